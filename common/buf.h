@@ -1,0 +1,22 @@
+#ifndef BUF_H
+#define BUF_H
+
+#include <stddef.h>
+
+/* Bytes added at the back and taken from the front.  All zeros is empty. */
+struct buf {
+	unsigned char *data; /* the first byte not yet taken */
+	size_t len;
+	unsigned char *base;
+	size_t size;
+};
+
+/* Room for len more bytes at the back; add those that you fill to b->len. */
+void *buf_reserve(struct buf *b, size_t len);
+void buf_add(struct buf *b, const void *data, size_t len);
+void buf_drop(struct buf *b, size_t len);
+
+/* Leaves the buffer empty and usable. */
+void buf_free(struct buf *b);
+
+#endif

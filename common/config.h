@@ -1,0 +1,92 @@
+#ifndef CONFIG_H
+#define CONFIG_H
+
+/* spaced.yaml(5), parsed and checked, with every default filled in. */
+
+#include <sys/types.h>
+
+#include <stdint.h>
+
+#define CONFIG_PATH	  "/etc/spaced/spaced.yaml"
+#define CONFIG_SIZE_MAX	  (1 << 20)
+#define CONFIG_ERROR_SIZE 1024
+#define VOLUMES_MAX	  8
+#define CPUS_MAX	  32
+#define SANDBOXES_MAX	  2000
+#define POOL_MAX	  256
+#define ROOT_CLIENT	  "root" /* owns what root makes; no client's name */
+
+enum vmm_driver { DRIVER_AUTO, DRIVER_QEMU };
+enum vmm_accel { ACCEL_AUTO, ACCEL_KVM, ACCEL_EMULATE };
+
+struct strings {
+	char **v;
+	size_t n;
+};
+
+struct volume_config {
+	char *path; /* in the guest */
+	char *image;
+};
+
+struct template_config {
+	char *name;
+	int line;
+	char *image;
+	uint32_t cpus;
+	uint64_t memory; /* bytes, whole MiB */
+	uint64_t disk;	 /* likewise */
+	uint32_t pool;
+	struct strings env; /* KEY=VALUE */
+	struct volume_config *volumes;
+	size_t nvolumes;
+	struct strings setup;	/* shell commands */
+	uint64_t setup_timeout; /* milliseconds, for each */
+};
+
+struct client_config {
+	char *name;
+	int line;
+	char *unix_group; /* a name or a number, or NULL */
+	gid_t gid;	  /* (gid_t)-1 until the parent looks it up */
+	struct strings templates;
+	uint32_t sandboxes; /* limits.sandboxes if not given */
+};
+
+struct config {
+	char *socket;
+	char *state_dir;
+	char *image_dir;
+	char *audit_log;
+	uid_t uid_base; /* the first of UID_BLOCK, or 0 for auto */
+	struct {
+		enum vmm_driver driver;
+		enum vmm_accel accel;
+		char *path; /* or NULL */
+	} vmm;
+	struct {
+		uint32_t sandboxes;
+		uint64_t memory;
+		uint64_t disk;
+	} limits;
+	struct template_config *templates; /* "default" if none is given */
+	size_t ntemplates;
+	struct client_config *clients;
+	size_t nclients;
+};
+
+/*
+ * Touches no file, so that a confined process can call it.  Returns NULL with
+ * "path:line: reason" in error.
+ */
+struct config *config_parse(const char *path, const void *text, size_t len,
+    char error[CONFIG_ERROR_SIZE]);
+void config_free(struct config *config);
+
+const struct template_config *config_template(
+    const struct config *config, const char *name);
+const struct client_config *config_client(
+    const struct config *config, const char *name);
+int strings_contain(const struct strings *list, const char *s);
+
+#endif

@@ -1,0 +1,68 @@
+#ifndef CTL_H
+#define CTL_H
+
+/*
+ * The control socket's protocol: messages (msg.h) with id 0.  A client has one
+ * request outstanding at a time, and gets exactly one of OK, ERROR or STREAM
+ * for it.  Requests are attribute lists; ? is optional and * repeats.  Each may
+ * also carry CLIENT.  SANDBOX is an id, a unique prefix of one, or a name.
+ */
+
+#define CTL_SOCKET	"/run/spaced/spaced.sock"
+#define CTL_REQUEST_MAX (1 << 20)
+
+enum ctl_msg {
+	/*
+	 * {TEMPLATE?, NAME?, LABEL*, ENV*, TTL?, TIED?}: OK with the sandbox.
+	 * A tied sandbox is destroyed when this connection closes.
+	 */
+	CTL_CREATE = 1,
+	CTL_LIST,    /* {ALL?, LABEL*}: OK with an array of sandboxes */
+	CTL_SHOW,    /* {SANDBOX}: OK with the sandbox, as the next three */
+	CTL_SET,     /* {SANDBOX, NAME?, TTL?, LABEL*}; TTL 0 or KEY= removes */
+	CTL_PAUSE,   /* {SANDBOX} */
+	CTL_RESUME,  /* {SANDBOX} */
+	CTL_DESTROY, /* {SANDBOX}: OK with the sandbox, once its VM is gone */
+	CTL_CONSOLE, /* {SANDBOX}: OK with the guest's own bytes, not JSON */
+	CTL_STATUS,
+	CTL_RELOAD,
+	/* {SANDBOX?, AFTER?, FOLLOW?, VERIFY?}: STREAM, of audit.h's. */
+	CTL_AUDIT,
+
+	/*
+	 * Each is answered with a STREAM to the agent, on which the operation
+	 * of the same name (agent.h) has been opened.
+	 */
+	/*
+	 * {SANDBOX, ARG*, ENV*, USER?, CWD?, STDIN?, TTY?, ROWS?, COLS?,
+	 * DETACH?, TIMEOUT?}
+	 */
+	CTL_EXEC = 32,
+	CTL_ATTACH,  /* {SANDBOX, PID} */
+	CTL_WAIT,    /* {SANDBOX, PID} */
+	CTL_KILL,    /* {SANDBOX, PID, SIGNAL} */
+	CTL_PS,	     /* {SANDBOX} */
+	CTL_PUT,     /* {SANDBOX, PATH} */
+	CTL_GET,     /* {SANDBOX, PATH} */
+	CTL_CONNECT, /* {SANDBOX, PORT} */
+
+	/*
+	 * {TOKEN}: the client has closed that stream, of which the daemon keeps
+	 * a duplicate.  Not a request: it has no answer and may come at any
+	 * time.  Closing the connection releases all its streams.
+	 */
+	CTL_RELEASE = 63,
+
+	/* From the daemon. */
+	CTL_OK = 64, /* JSON */
+	CTL_ERROR,   /* text: the cause and the remedy */
+	CTL_STREAM,  /* {TOKEN} and a blocking socket */
+	/*
+	 * {TOKEN, TEXT, TIMEOUT?}, at any time: why the host is ending that
+	 * stream.  After a timeout the agent has two seconds to deliver the
+	 * last output before the socket is shut down.
+	 */
+	CTL_STREAM_END,
+};
+
+#endif
