@@ -1,0 +1,83 @@
+/* Egress events as JSON.  They come from an uplink, which may lie. */
+
+#include <stdio.h>
+#include <string.h>
+
+#include "gateway.h"
+#include "text.h"
+
+static const struct {
+	const char *key;
+	int always; /* null rather than absent when it is empty */
+} members[EGRESS_NTEXTS] = {
+	[EGRESS_PROTOCOL] = { ",\"protocol\":", 1 },
+	[EGRESS_HOST] = { ",\"host\":", 1 },
+	[EGRESS_ADDRESS] = { ",\"address\":" },
+	[EGRESS_METHOD] = { ",\"method\":" },
+	[EGRESS_PATH] = { ",\"path\":" },
+	[EGRESS_RULE] = { ",\"rule\":", 1 },
+	[EGRESS_CREDENTIAL] = { ",\"credential\":" },
+	[EGRESS_REASON] = { ",\"reason\":", 1 },
+};
+
+static void
+add(struct buf *out, const char *s)
+{
+	buf_add(out, s, strlen(s));
+}
+
+static void
+add_string(struct buf *out, const char *s)
+{
+	static char printable[4 * EGRESS_TEXTS_MAX + 1];
+	size_t len = text_escape(printable, sizeof(printable), s, strlen(s), 0);
+	char *start = buf_reserve(out, 2 * len + 2), *p = start;
+
+	*p++ = '"';
+	for (size_t i = 0; i < len; i++) {
+		if (printable[i] == '"' || printable[i] == '\\')
+			*p++ = '\\';
+		*p++ = printable[i];
+	}
+	*p++ = '"';
+	out->len += p - start;
+}
+
+int
+egress_event_json(struct buf *out, const void *body, size_t len)
+{
+	const char *texts[EGRESS_NTEXTS], *p = body, *end = p + len;
+	struct egress_event event;
+	char number[32];
+
+	if (len < sizeof(event) || len > sizeof(event) + EGRESS_TEXTS_MAX)
+		return (-1);
+	memcpy(&event, p, sizeof(event));
+	p += sizeof(event);
+	for (int i = 0; i < EGRESS_NTEXTS; i++, p++) {
+		texts[i] = p;
+		if ((p = memchr(p, '\0', end - p)) == NULL)
+			return (-1);
+	}
+	if (p != end || event.allowed > 1 || event.count == 0)
+		return (-1);
+
+	add(out,
+	    event.allowed ? "\"verdict\":\"allow\"" : "\"verdict\":\"deny\"");
+	snprintf(number, sizeof(number), ",\"port\":%u", event.port);
+	add(out, number);
+	for (int i = 0; i < EGRESS_NTEXTS; i++) {
+		if (*texts[i] == '\0' && !members[i].always)
+			continue;
+		add(out, members[i].key);
+		if (*texts[i] == '\0')
+			add(out, "null");
+		else
+			add_string(out, texts[i]);
+	}
+	if (event.count > 1) {
+		snprintf(number, sizeof(number), ",\"count\":%u", event.count);
+		add(out, number);
+	}
+	return (0);
+}
