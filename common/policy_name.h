@@ -64,8 +64,8 @@ socklen_t address_to_sockaddr(
 /* The IPv4 address within a NAT64 or 6to4 one, or else the address itself. */
 struct address address_unwrap(const struct address *address);
 
-/* What kind of special-purpose address this is, or NULL for a public one. */
-const char *address_special(const struct address *address);
+/* Loopback, private, link-local and the like: anything but public. */
+int address_is_special(const struct address *address);
 
 /* ADDRESS or ADDRESS/BITS, with no bit set past the prefix. */
 int network_parse(struct network *network, const char *text);
