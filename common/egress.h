@@ -48,6 +48,9 @@ struct credential {
 	int keep_guest;
 };
 
+#define JSON_FIELD_MAX	255
+#define PATTERN_CONTEXT 256 /* how far behind a pattern may look */
+
 /* Counted, since a response in progress outlives a reload. */
 struct redact {
 	unsigned int refs;
