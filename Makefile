@@ -4,6 +4,7 @@
 VERSION	= 0.1.0
 PREFIX	?= /usr/local
 B	?= build
+IMAGES	?= $(B)/images
 
 CFLAGS	?= -O2 -g
 BASE_CFLAGS = -std=c17 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Icommon \
@@ -44,6 +45,12 @@ unit	= $(call link,UNITS,unit/$(1),regress/unit/$(1).c $(2),$(3) -lcmocka)
 fuzzer	= $(call link,FUZZERS,fuzz/$(1),regress/fuzz/$(1).c $(2),$(3) $(FUZZ_LIB))
 FUZZ_LIB := -fsanitize=fuzzer
 
+# Targets that set themselves up install first, and then build in another make:
+# on every core, and leaving standard input and output to what follows.
+DEPS	= scripts/deps.sh
+SUBMAKE	= $(MAKE) -s --no-print-directory </dev/null >&2 \
+	$(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
 include $(wildcard */module.mk spaced/*/module.mk)
@@ -61,19 +68,64 @@ $(B)/obj/common.a: $(call objects,$(wildcard common/*.c))
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
+deps:
+	@$(DEPS) build run
+
+root:
+	@[ "$$(id -u)" = 0 ] || { \
+	    echo "Virtual machines need root: sudo make $(MAKECMDGOALS)" >&2; \
+	    exit 1; }
+
+SPACEIMG = $(B)/sbin/spaceimg
+
+images: $(IMAGES)/default.erofs $(IMAGES)/.refreshed
+
+# A stamp, since spaceimg leaves an initramfs alone that would not change.
+$(IMAGES)/.refreshed: $(B)/libexec/spaced/spaced-agent $(SPACEIMG)
+	@echo "==> Making the guest's kernel and initramfs"
+	@[ -f $(IMAGES)/vmlinux ] || apt-get -qq update || true
+	@$(SPACEIMG) -d $(IMAGES) kernel
+	@touch $@
+
+$(IMAGES)/%.erofs: | $(IMAGES)/.refreshed
+	@echo "==> Making the image $*, which takes a minute or two"
+	@$(SPACEIMG) -d $(IMAGES) build $* $(IMAGE_PACKAGES)
+
+# CMD is the guest's to expand, not make's.
+unexport CMD
+run: export SPACED_COMMAND := $(value CMD)
+run: root
+	@$(DEPS) build run
+	+@$(SUBMAKE) all images
+	@exec scripts/run.sh $(B) $(IMAGES) "$$SPACED_COMMAND"
+
+# $(call installs,FILE,PATH,MODE): install FILE as $(PREFIX)/PATH.
+installs = $(1):$(2):$(3)
+INSTALLED = \
+	$(foreach f,$(PROGRAMS),$(call installs,$f,$(f:$(B)/%=%),755)) \
+	$(foreach n,1 5 7 8,$(foreach f,$(wildcard man/*.$n), \
+	    $(call installs,$f,share/man/man$n/$(notdir $f),644))) \
+	$(foreach f,$(wildcard README.md etc/spaced.yaml docs/*.md), \
+	    $(call installs,$f,share/doc/spaced/$(notdir $f),644))
+each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r file path mode
+
 install: all
-	for f in $(PROGRAMS:$(B)/%=%); do \
-		install -D -m 755 $(B)/$$f "$(DESTDIR)$(PREFIX)/$$f" || exit; \
+	@$(each_installed); do \
+		echo "  INSTALL $(DESTDIR)$(PREFIX)/$$path"; \
+		install -D -m $$mode $$file "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
-	for f in $(notdir $(wildcard man/*.[1-8])); do \
-		install -D -m 644 man/$$f \
-		    "$(DESTDIR)$(PREFIX)/share/man/man$${f##*.}/$$f" || exit; \
+
+uninstall:
+	@$(each_installed); do \
+		rm -fv "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/spaced" \
-	    etc/spaced.yaml README.md docs/*.md
+	@for d in libexec/spaced share/doc/spaced; do \
+		[ ! -d "$(DESTDIR)$(PREFIX)/$$d" ] || \
+		    rmdir "$(DESTDIR)$(PREFIX)/$$d" || exit; \
+	done
 
 clean:
 	rm -rf $(B)
 
-.PHONY: all units fuzzers install clean
+.PHONY: all units fuzzers deps root images run install uninstall clean
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

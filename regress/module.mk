@@ -1,0 +1,77 @@
+# Tests, fuzzing, lint and benchmarks.  ONLY=WORD picks by name.
+
+PYTHON	?= /usr/bin/python3
+FUZZ_SECONDS ?= 20
+RUFF_VERSION = 0.17.8
+
+HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) PYTHONDONTWRITEBYTECODE=1 \
+	PYTHONPATH=regress/e2e $(PYTHON)
+
+$(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
+
+test-setup: root
+	@$(DEPS) build run test
+	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs
+
+test: test-setup
+	+@$(SUBMAKE) B=$(B)/sanitize SANITIZE=1 all units
+	@$(HARNESS) regress/run.py --only '$(ONLY)' \
+	    release=$(B) sanitize=$(B)/sanitize
+
+test-slow: test-setup
+	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
+
+bench: test-setup
+	@$(HARNESS) regress/bench/bench.py
+
+FUZZ_NAMES = $(foreach name,$(notdir $(FUZZERS)), \
+	$(if $(findstring $(or $(ONLY),$(name)),$(name)),$(name)))
+
+fuzz:
+	@$(DEPS) build fuzz
+	+@$(SUBMAKE) B=$(B)/libfuzzer FUZZ=1 \
+	    $(or $(addprefix fuzz-,$(FUZZ_NAMES)),$(error no fuzzer matches $(ONLY)))
+
+# New inputs and crashes go to the build folder; the seeds are only read.
+fuzz-%: $(B)/fuzz/%
+	@mkdir -p $(B)/corpus/$*
+	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+	    -artifact_prefix=$(B)/$*- $(B)/corpus/$* regress/fuzz/seeds/$* \
+	    >$(B)/$*.log 2>&1 || { tail -n 60 $(B)/$*.log; exit 1; }
+	@echo "  FUZZ $*: $$(tail -n 1 $(B)/$*.log)"
+
+sources	= $(sort $(shell find $(filter-out build/ $(B)/,$(wildcard */)) -name '$(1)'))
+RUFF	= $(B)/ruff-$(RUFF_VERSION)/bin/ruff
+
+lint:
+	@$(DEPS) build lint
+	+@$(SUBMAKE) -k -Otarget lint-format lint-shell lint-man lint-python lint-tidy
+
+lint-format:
+	clang-format --dry-run --Werror $(call sources,*.[ch])
+
+lint-tidy: $(addprefix tidy/,$(call sources,*.c))
+tidy/%: %
+	@echo "  TIDY $<"
+	@out=$$(clang-tidy --quiet $< -- $(BASE_CFLAGS) $(CPPFLAGS) 2>&1) || \
+	    { echo "$$out"; exit 1; }
+
+lint-shell:
+	shellcheck .ci/run $(call sources,*.sh) $(call sources,*.bash)
+
+lint-man:
+	mandoc -Tlint -Wwarning $(wildcard man/*.[1-8])
+
+lint-python: $(RUFF)
+	$(RUFF) check --no-cache regress
+	$(RUFF) format --no-cache --diff --quiet regress
+	$(PYTHON) -m mypy --cache-dir $(B)/mypy $(foreach f,$(call sources,*.py), \
+	    $(if $(filter test_% conftest.py,$(notdir $f)),,$f))
+
+# Debian 12 has no ruff.
+$(RUFF):
+	$(PYTHON) -m venv $(@:/bin/ruff=)
+	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
+
+.PHONY: test-setup test test-slow bench fuzz lint lint-format lint-tidy \
+	lint-shell lint-man lint-python
