@@ -1,0 +1,40 @@
+# See spaced.yaml(5).  Every key is optional, and the values that are not
+# commented out are the defaults.  Check a file with: spaced -n -f FILE
+
+socket: /run/spaced/spaced.sock
+state_dir: /var/lib/spaced
+image_dir: /var/lib/spaced/images
+audit_log: /var/log/spaced/audit.jsonl
+uid_range: auto
+
+vmm:
+  driver: auto
+  accel: auto             # kvm, or emulate, which is no security boundary
+
+limits:
+  sandboxes: 200
+  memory: 64G             # as configured
+  disk: 500G              # as used
+
+templates:
+  default:
+    image: default        # made by: spaceimg build default
+    cpus: 1
+    memory: 512M
+    disk: 8G
+    pool: 2               # VMs kept waiting, for a fast start
+    setup_timeout: 10m
+
+  # analysis:
+  #   memory: 2G
+  #   env: {PYTHONUNBUFFERED: 1}
+  #   volumes: {/data: corpus}      # made by: spaceimg pack corpus FOLDER
+  #   setup:                        # run once, before the snapshot
+  #     - useradd -m analyst
+
+# Root may do anything; anyone else, only what a client grants.
+clients:
+  # agents:
+  #   unix_group: agents
+  #   templates: [default]
+  #   sandboxes: 50
