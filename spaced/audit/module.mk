@@ -1,0 +1,1 @@
+$(call role,audit,$(wildcard spaced/audit/*.c),-levent_core -ljansson -lmd)
