@@ -1,0 +1,375 @@
+/*
+ * The command line, which is the user's own.  This is not getopt_long(3), which
+ * would make a promise of every abbreviation and cannot read -KILL.
+ */
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "args.h"
+#include "attr.h"
+#include "text.h"
+#include "units.h"
+#include "util.h"
+
+enum kind { FLAG, TEXT, NUMBER, DURATION, SIGNAL, LABEL, VARIABLE };
+
+/* Where two of a command's options share a letter, the first has it. */
+static const struct option_row {
+	const char *name;
+	char letter;
+	enum kind kind;
+	uint32_t key; /* 0 if the daemon is not told */
+	const char *value;
+	const char *help;
+} rows[OPT_COUNT] = {
+	[OPT_TEMPLATE] = { "template", 0, TEXT, A_TEMPLATE, "T",
+	    "start from this template" },
+	[OPT_NAME] = { "name", 0, TEXT, A_NAME, "N", "name the sandbox" },
+	[OPT_LABEL] = { "label", 'l', LABEL, A_LABEL, "K=V",
+	    "a label; may repeat" },
+	[OPT_TTL] = { "ttl", 0, DURATION, A_TTL, "D",
+	    "destroy the sandbox after this long; 0 is never" },
+	[OPT_DETACH] = { "detach", 'd', FLAG, A_DETACH, NULL,
+	    "print the pid and leave the command running" },
+	[OPT_STDIN] = { "interactive", 'i', FLAG, A_STDIN, NULL,
+	    "pass standard input on" },
+	[OPT_TTY] = { "tty", 't', FLAG, A_TTY, NULL,
+	    "give the command a terminal" },
+	[OPT_USER] = { "user", 'u', TEXT, A_USER, "USER",
+	    "run as this user, not root" },
+	[OPT_WORKDIR] = { "workdir", 'w', TEXT, A_CWD, "DIR",
+	    "run in this folder" },
+	[OPT_ENV] = { "env", 'e', VARIABLE, A_ENV, "K[=V]",
+	    "set a variable, by default to your own value" },
+	[OPT_TIMEOUT] = { "timeout", 0, DURATION, A_TIMEOUT, "D",
+	    "kill the command after this long, and exit 124" },
+	[OPT_NO_STDIN] = { "no-stdin", 0, FLAG, 0, NULL,
+	    "do not pass standard input on" },
+	[OPT_SIGNAL] = { "signal", 's', SIGNAL, A_SIGNAL, "SIG",
+	    "send this, not TERM; also written -SIG" },
+	[OPT_ALL] = { "all", 'a', FLAG, A_ALL, NULL,
+	    "include sandboxes that ended lately" },
+	[OPT_QUIET] = { "quiet", 'q', FLAG, 0, NULL, "print only ids" },
+	[OPT_TAIL] = { "tail", 'n', NUMBER, 0, "N", "only the last N lines" },
+	[OPT_WAIT] = { "wait", 0, DURATION, 0, "D",
+	    "wait this long for templates and full pools" },
+	[OPT_FOLLOW] = { "follow", 'f', FLAG, A_FOLLOW, NULL,
+	    "go on to print new events" },
+	[OPT_AFTER] = { "after", 0, NUMBER, A_AFTER, "SEQ",
+	    "only events after this one" },
+	[OPT_VERIFY] = { "verify", 0, FLAG, A_VERIFY, NULL,
+	    "check the hash chain instead" },
+	[OPT_FORCE] = { "force", 'f', FLAG, 0, NULL, "always so" },
+	[OPT_RM] = { "rm", 0, FLAG, 0, NULL, "always so" },
+	[OPT_ARCHIVE] = { "archive", 'a', FLAG, 0, NULL, "always so" },
+	[OPT_RECURSIVE] = { "recursive", 'r', FLAG, 0, NULL, "always so" },
+	[OPT_SOCKET] = { "socket", 's', TEXT, 0, "SOCKET",
+	    "the daemon's socket; also $SPACED_SOCKET" },
+	[OPT_CLIENT] = { "client", 0, TEXT, 0, "C",
+	    "act as this client, if you are in several" },
+	[OPT_JSON] = { "json", 0, FLAG, 0, NULL, "print JSON" },
+	[OPT_HELP] = { "help", 'h', FLAG, 0, NULL, "print help" },
+	[OPT_VERSION] = { "version", 0, FLAG, 0, NULL, "print the version" },
+};
+
+PRINTF_LIKE(2, 3)
+static int
+reject(struct args *args, const char *fmt, ...)
+{
+	va_list ap;
+
+	va_start(ap, fmt);
+	vsnprintf(args->why, sizeof(args->why), fmt, ap);
+	va_end(ap);
+	return (-1);
+}
+
+static int
+is_in(uint64_t options, int option)
+{
+	return ((options >> option & 1) != 0);
+}
+
+static int
+is_allowed(const struct args *args, int option)
+{
+	return (is_in(OPTS_GLOBAL, option) ||
+	    (args->command != NULL && is_in(args->command->options, option)));
+}
+
+int
+args_signal(const char *text)
+{
+	const char *name;
+	uint64_t n;
+
+	if (units_parse_number(text, 0, NSIG - 1, &n) == 0)
+		return (n);
+	if (strncasecmp(text, "SIG", 3) == 0)
+		text += 3;
+	for (int sig = 1; sig < NSIG; sig++)
+		if ((name = sigabbrev_np(sig)) != NULL &&
+		    strcasecmp(text, name) == 0)
+			return (sig);
+	return (-1);
+}
+
+/* Returns NULL, or what the text should have been. */
+static const char *
+convert(enum kind kind, const char *text, uint64_t *n)
+{
+	switch (kind) {
+	case FLAG:
+		*n = 1;
+		return (NULL);
+	case NUMBER:
+		return (units_parse_number(text, 0, INT64_MAX, n) == -1 ?
+			"a number" :
+			NULL);
+	case DURATION:
+		return (units_parse_duration(text, n) == -1 ?
+			"a duration such as 30s, 5m or 1h" :
+			NULL);
+	case SIGNAL:
+		*n = args_signal(text);
+		return (*n >= NSIG ? "a signal such as TERM or 9" : NULL);
+	case LABEL:
+		return (*text == '=' || strchr(text, '=') == NULL ?
+			"KEY=VALUE" :
+			NULL);
+	case VARIABLE:
+		return (
+		    *text == '=' || *text == '\0' ? "KEY=VALUE or KEY" : NULL);
+	default:
+		return (*text == '\0' ? "a value" : NULL);
+	}
+}
+
+static int
+set_option(struct args *args, int option, const char *text)
+{
+	const struct option_row *row = &rows[option];
+	struct value *v = &args->options[option];
+	const char *wanted, *own;
+	char *pair;
+
+	if (text == NULL)
+		return (reject(args, "--%s needs a value", row->name));
+	if ((wanted = convert(row->kind, text, &v->number)) != NULL)
+		return (reject(args, "--%s takes %s, not \"%.200s\"", row->name,
+		    wanted, text));
+	v->text = text;
+	if (row->kind != LABEL && row->kind != VARIABLE)
+		buf_drop(&v->attrs, v->attrs.len);
+	if (row->key == 0 || (row->key == A_TIMEOUT && v->number == 0))
+		return (0);
+	if (row->key & ATTR_NUMBER)
+		attr_add_number(&v->attrs, row->key, v->number);
+	else if (row->kind != VARIABLE || strchr(text, '=') != NULL)
+		attr_add_string(&v->attrs, row->key, text);
+	else if ((own = getenv(text)) != NULL) {
+		pair = xasprintf("%s=%s", text, own);
+		attr_add_string(&v->attrs, row->key, pair);
+		free(pair);
+	}
+	return (0);
+}
+
+/* The next word of the command line, or NULL at its end. */
+static char *
+take(char ***argv)
+{
+	return (**argv == NULL ? NULL : *(*argv)++);
+}
+
+static int
+parse_long(struct args *args, const char *word, char ***argv)
+{
+	size_t len = strcspn(word, "=");
+
+	for (int i = 0; i < OPT_COUNT; i++) {
+		if (!is_allowed(args, i) || strlen(rows[i].name) != len ||
+		    strncmp(word, rows[i].name, len) != 0)
+			continue;
+		if (rows[i].kind != FLAG)
+			return (set_option(args, i,
+			    word[len] == '=' ? word + len + 1 : take(argv)));
+		if (word[len] == '=')
+			return (
+			    reject(args, "--%s takes no value", rows[i].name));
+		return (set_option(args, i, ""));
+	}
+	return (reject(args, "unknown option --%.*s", (int)len, word));
+}
+
+static int
+parse_letters(struct args *args, const char *word, char ***argv)
+{
+	int i, signals = is_allowed(args, OPT_SIGNAL);
+
+	if (signals && (args_signal(word) != -1 || strchr("hs", *word) == NULL))
+		return (set_option(args, OPT_SIGNAL, word));
+	for (; *word != '\0'; word++) {
+		for (i = 0; i < OPT_COUNT; i++)
+			if (is_allowed(args, i) && rows[i].letter == *word)
+				break;
+		if (i == OPT_COUNT)
+			return (reject(args, "unknown option -%c", *word));
+		if (rows[i].kind != FLAG)
+			return (set_option(
+			    args, i, word[1] != '\0' ? word + 1 : take(argv)));
+		set_option(args, i, "");
+	}
+	return (0);
+}
+
+const struct command *
+args_command(const struct command *commands, const char *name)
+{
+	for (const struct command *c = commands; c->name != NULL; c++)
+		if (strcmp(name, c->name) == 0 ||
+		    (c->alias != NULL && strcmp(name, c->alias) == 0))
+			return (c);
+	return (NULL);
+}
+
+static int
+check_count(struct args *args)
+{
+	const struct command *c = args->command;
+
+	if (args_has(args, OPT_HELP) || args_has(args, OPT_VERSION))
+		return (0);
+	if (c == NULL)
+		return (reject(args, "no command was given"));
+	if (args->count < c->min)
+		return (reject(args, "too few arguments"));
+	if (args->count > c->max)
+		return (reject(args, "unexpected argument \"%.200s\"",
+		    args->words[c->max]));
+	return (0);
+}
+
+int
+args_parse(struct args *args, const struct command *commands, char **argv)
+{
+	const struct command *c = NULL;
+	size_t argc = 0;
+	int literal = 0;
+	char *word;
+
+	while (argv[argc] != NULL)
+		argc++;
+	*args = (struct args){ .words = xcalloc(argc + 1, sizeof(char *)) };
+	while ((word = take(&argv)) != NULL) {
+		if (!literal && strcmp(word, "--") == 0)
+			literal = c != NULL;
+		else if (!literal && word[0] == '-' && word[1] != '\0') {
+			if ((word[1] == '-' ?
+				    parse_long(args, word + 2, &argv) :
+				    parse_letters(args, word + 1, &argv)) == -1)
+				return (-1);
+		} else if (c != NULL) {
+			args->words[args->count++] = word;
+			/* From its name on, the words are the program's. */
+			literal |= c->kind == COMMAND_RUNS &&
+			    args->count == c->min;
+		} else if ((args->command = c = args_command(commands, word)) ==
+		    NULL)
+			return (
+			    reject(args, "unknown command \"%.200s\"", word));
+	}
+	return (check_count(args));
+}
+
+void
+args_free(struct args *args)
+{
+	for (int i = 0; i < OPT_COUNT; i++)
+		buf_free(&args->options[i].attrs);
+	free(args->words);
+}
+
+int
+args_has(const struct args *args, enum option option)
+{
+	return (args->options[option].text != NULL);
+}
+
+void
+args_encode(const struct args *args, uint64_t options, struct buf *request)
+{
+	for (int i = 0; i < OPT_COUNT; i++)
+		if (is_in(options, i))
+			buf_add(request, args->options[i].attrs.data,
+			    args->options[i].attrs.len);
+}
+
+void
+args_print_options(uint64_t options)
+{
+	char form[64];
+
+	for (int i = 0; i < OPT_COUNT; i++) {
+		if (!is_in(options, i))
+			continue;
+		snprintf(form, sizeof(form), "--%s %s", rows[i].name,
+		    rows[i].value != NULL ? rows[i].value : "");
+		if (rows[i].letter != 0)
+			printf("  -%c, ", rows[i].letter);
+		else
+			printf("      ");
+		printf("%-17s%s\n", form, rows[i].help);
+	}
+}
+
+int
+args_misuse(const struct args *args, const char *why)
+{
+	const struct command *c = args->command;
+
+	log_warnx("%s", why);
+	if (c == NULL) {
+		fprintf(stderr,
+		    "usage: spacectl [options] COMMAND; "
+		    "\"spacectl help\" lists them\n");
+		return (EXIT_USAGE);
+	}
+	fprintf(stderr, "usage: spacectl %s %s\n", c->name, c->synopsis);
+	return (c->kind == COMMAND_RUNS ? EXIT_SPACED : EXIT_USAGE);
+}
+
+int
+args_ports(const char *text, uint16_t *local, uint16_t *port)
+{
+	char *first = xstrdup(text), *second = strchr(first, ':');
+	uint64_t a = 0, b = 0;
+	int rv;
+
+	if (second != NULL)
+		*second++ = '\0';
+	rv = units_parse_number(first, 0, UINT16_MAX, &a);
+	if (rv == 0)
+		rv = units_parse_number(
+		    second != NULL ? second : first, 1, UINT16_MAX, &b);
+	free(first);
+	*local = a;
+	*port = b;
+	return (rv);
+}
+
+const char *
+args_guest_path(const char *text)
+{
+	size_t len = strcspn(text, ":");
+	char name[NAME_SIZE];
+
+	if (text[len] != ':' || len >= sizeof(name))
+		return (NULL);
+	snprintf(name, sizeof(name), "%.*s", (int)len, text);
+	return (text_is_name(name) ? text + len + 1 : NULL);
+}

@@ -1,0 +1,50 @@
+#ifndef CLIENT_H
+#define CLIENT_H
+
+/* The process's one connection to the daemon, made when it is first needed. */
+
+#include <stdint.h>
+
+#include <jansson.h>
+
+#include "attr.h"
+#include "ctl.h"
+#include "msg.h"
+
+/* Either may be NULL. */
+void client_init(const char *socket, const char *client);
+void client_close(void);
+
+/* For poll(2); -1 once the connection is lost. */
+int client_fd(void);
+
+/* A request about that sandbox. */
+struct buf client_about(const char *sandbox);
+
+/*
+ * Each of these frees the request, which may be NULL.  They fail, with -1 or
+ * NULL, in silence: client_why() is the cause and the remedy.
+ */
+
+/* The reply's body lasts until the next call. */
+int client_call(uint32_t type, struct buf *request, struct msg *reply);
+json_t *client_json(uint32_t type, struct buf *request);
+/* Returns the stream's socket.  token may be NULL. */
+int client_stream(uint32_t type, struct buf *request, uint64_t *token);
+
+const char *client_why(void);
+/* Log client_why(), and return FAILED. */
+int client_failed(void);
+
+/* Wait no longer than this for any answer on connections yet to be made. */
+void client_set_patience(int64_t ms);
+
+void client_release(uint64_t token);
+
+/*
+ * Call when the connection is readable between requests: a stream is ending, or
+ * all are.  Sets client_why(), and returns whether that is a timeout.
+ */
+int client_read_end(void);
+
+#endif

@@ -1,0 +1,98 @@
+/* The table of commands, and the help that is made from it. */
+
+#include <stdio.h>
+
+#include "commands.h"
+#include "log.h"
+
+const struct command commands[] = {
+	{ "create", NULL, "[options]", "make a sandbox and print its id",
+	    command_create, OPTS_CREATE | OPT(ENV) },
+	{ "run", NULL, "[options] [--] CMD...",
+	    "run a command in a new sandbox, then destroy that", command_run,
+	    OPTS_CREATE | OPTS_EXEC | OPT(RM), 1, WORDS_ANY, COMMAND_RUNS },
+	{ "exec", NULL, "[options] SANDBOX [--] CMD...",
+	    "run a command in a sandbox", command_exec, OPTS_EXEC, 2, WORDS_ANY,
+	    COMMAND_RUNS },
+	{ "shell", NULL, "[options] SANDBOX", "start a login shell",
+	    command_shell, OPTS_PROCESS, 1, 1, COMMAND_JOINS },
+	{ "ps", NULL, "SANDBOX", "list the commands started in a sandbox",
+	    command_ps, 0, 0, 1 },
+	{ "attach", NULL, "[--no-stdin] SANDBOX PID",
+	    "connect to a command's input and output", command_attach,
+	    OPT(NO_STDIN), 2, 2, COMMAND_JOINS },
+	{ "wait", NULL, "SANDBOX PID",
+	    "wait for a command and exit with its status", command_wait, 0, 2,
+	    2, COMMAND_JOINS },
+	{ "kill", NULL, "[-SIG] SANDBOX PID", "signal a command", command_kill,
+	    OPT(SIGNAL), 1, 2 },
+	{ "cp", NULL, "SRC DST", "copy to or from SANDBOX:PATH", command_cp,
+	    OPT(ARCHIVE) | OPT(RECURSIVE), 2, 2 },
+	{ "forward", NULL, "SANDBOX [LOCAL:]PORT",
+	    "forward a loopback port to a sandbox", command_forward, 0, 2, 2 },
+	{ "list", "ls", "[-aq] [--label K=V]...", "list sandboxes",
+	    command_list, OPT(ALL) | OPT(QUIET) | OPT(LABEL) },
+	{ "show", "inspect", "SANDBOX", "describe a sandbox", command_show, 0,
+	    1, 1 },
+	{ "console", "logs", "[--tail N] SANDBOX",
+	    "print the end of a sandbox's console", command_console, OPT(TAIL),
+	    1, 1 },
+	{ "set", NULL, "SANDBOX [--name N] [--ttl D] [--label K=V]...",
+	    "change a sandbox's name, time to live or labels", command_set,
+	    OPT(NAME) | OPT(TTL) | OPT(LABEL), 1, 1 },
+	{ "pause", NULL, "SANDBOX", "stop a sandbox's processors",
+	    command_pause, 0, 1, 1 },
+	{ "resume", NULL, "SANDBOX", "let a paused sandbox run", command_resume,
+	    0, 1, 1 },
+	{ "destroy", "rm", "SANDBOX... | --label K=V...", "destroy sandboxes",
+	    command_destroy, OPT(LABEL) | OPT(FORCE), 0, WORDS_ANY },
+	{ "status", NULL, "[--wait D]", "say whether the daemon is ready",
+	    command_status, OPT(WAIT) },
+	{ "doctor", NULL, "", "check this host and say what to fix",
+	    command_doctor },
+	{ "reload", NULL, "", "have the daemon read its config again",
+	    command_reload },
+	{ "audit", NULL, "[--follow] [--after SEQ] [--verify] [SANDBOX]",
+	    "print the audit log", command_audit,
+	    OPT(FOLLOW) | OPT(AFTER) | OPT(VERIFY), 0, 1 },
+	{ "help", NULL, "[COMMAND]", "describe a command", command_help, 0, 0,
+	    1 },
+	{ NULL },
+};
+
+static void
+print_overview(void)
+{
+	char names[32];
+
+	printf("usage: spacectl [options] COMMAND\n\ncommands:\n");
+	for (const struct command *c = commands; c->name != NULL; c++) {
+		snprintf(names, sizeof(names), "%s%s%s", c->name,
+		    c->alias != NULL ? ", " : "",
+		    c->alias != NULL ? c->alias : "");
+		printf("  %-15s%s\n", names, c->summary);
+	}
+	printf("\noptions, before or after the command:\n");
+	args_print_options(OPTS_GLOBAL);
+}
+
+int
+command_help(const struct args *args)
+{
+	const struct command *c = args->command;
+
+	if (c != NULL && c->fn == command_help) {
+		c = args->count > 0 ? args_command(commands, args->words[0]) :
+				      NULL;
+		if (c == NULL && args->count > 0)
+			return (args_misuse(args, "there is no such command"));
+	}
+	if (c == NULL) {
+		print_overview();
+		return (0);
+	}
+	printf("usage: spacectl %s %s\n\n%s\n%s", c->name, c->synopsis,
+	    c->summary, c->options != 0 ? "\n" : "");
+	args_print_options(c->options);
+	return (0);
+}

@@ -1,0 +1,41 @@
+#ifndef COMMANDS_H
+#define COMMANDS_H
+
+#include "args.h"
+
+/* Ends with a row of zeros. */
+extern const struct command commands[];
+
+/* commands.c */
+int command_help(const struct args *args);
+
+/* sandbox.c */
+int command_create(const struct args *args);
+int command_list(const struct args *args);
+int command_show(const struct args *args);
+int command_set(const struct args *args);
+int command_pause(const struct args *args);
+int command_resume(const struct args *args);
+int command_destroy(const struct args *args);
+int command_console(const struct args *args);
+
+/* process.c */
+int command_exec(const struct args *args);
+int command_run(const struct args *args);
+int command_shell(const struct args *args);
+int command_attach(const struct args *args);
+int command_wait(const struct args *args);
+int command_kill(const struct args *args);
+int command_ps(const struct args *args);
+
+/* daemon.c */
+int command_status(const struct args *args);
+int command_reload(const struct args *args);
+int command_audit(const struct args *args);
+
+/* Each in the file of its name. */
+int command_cp(const struct args *args);
+int command_forward(const struct args *args);
+int command_doctor(const struct args *args);
+
+#endif

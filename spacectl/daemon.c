@@ -1,0 +1,204 @@
+/* The commands about the daemon itself, whose answers are trusted. */
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "audit.h"
+#include "client.h"
+#include "commands.h"
+#include "output.h"
+#include "reader.h"
+#include "util.h"
+
+#define POLL_MS	  25
+#define ANSWER_MS 10000 /* the least that a daemon is given for its status */
+
+static void
+add_usage(struct table *t, const json_t *status, const char *key, int is_size)
+{
+	const json_t *used = json_object_get(status, "used");
+	const json_t *limits = json_object_get(status, "limits");
+	char a[UNITS_SIZE], b[UNITS_SIZE];
+
+	table_add(t, "%s:", key);
+	if (is_size) {
+		field_size(a, used, key);
+		field_size(b, limits, key);
+	} else {
+		snprintf(a, sizeof(a), "%lld", field_number(used, key));
+		snprintf(b, sizeof(b), "%lld", field_number(limits, key));
+	}
+	table_add(t, "%s of %s", a, field_number(limits, key) > 0 ? b : "any");
+}
+
+static int
+has(const json_t *status, const char *key)
+{
+	return (json_is_true(json_object_get(status, key)));
+}
+
+static void
+print_status(const json_t *status)
+{
+	const json_t *vmm = json_object_get(status, "vmm"), *template;
+	struct table t = { 2 };
+	size_t i;
+
+	table_add(&t, "spaced:");
+	table_add(&t, "%s on %s, %s", field_text(status, "version"),
+	    field_text(status, "node"),
+	    has(status, "ready") ? "ready" : "not ready");
+	table_add(&t, "vmm:");
+	table_add(
+	    &t, "%s %s", field_text(vmm, "driver"), field_text(vmm, "version"));
+	table_add(&t, "accel:");
+	table_add(&t, "%s%s", field_text(vmm, "accel"),
+	    field_is(vmm, "accel", "emulate") ?
+		" (emulation is no security boundary)" :
+		"");
+	add_usage(&t, status, "sandboxes", 0);
+	add_usage(&t, status, "memory", 1);
+	add_usage(&t, status, "disk", 1);
+	table_print(&t);
+
+	putchar('\n');
+	t = table_with_heading("TEMPLATE STATE STANDBYS REASON");
+	json_array_foreach(json_object_get(status, "templates"), i, template) {
+		table_add(&t, "%s", field_text(template, "name"));
+		table_add(&t, "%s", field_text(template, "state"));
+		table_add(&t, "%lld of %lld",
+		    field_number(template, "standbys"),
+		    field_number(template, "pool"));
+		table_add(&t, "%s", field_text(template, "reason"));
+	}
+	table_print(&t);
+}
+
+static const json_t *
+failed_template(const json_t *status)
+{
+	const json_t *template;
+	size_t i;
+
+	json_array_foreach(json_object_get(status, "templates"), i, template)
+		if (field_is(template, "state", "failed"))
+			return (template);
+	return (NULL);
+}
+
+/* The status once there is nothing to wait for, or no time; or NULL. */
+static json_t *
+await_status(int64_t ms)
+{
+	int64_t deadline = monotonic_ms() + ms;
+	json_t *status;
+
+	client_set_patience(ms > ANSWER_MS ? ms : ANSWER_MS);
+	for (;; usleep(POLL_MS * 1000)) {
+		status = client_json(CTL_STATUS, NULL);
+		/* Unlike a daemon that is not there yet, a refusal is final. */
+		if ((status == NULL && client_fd() != -1) ||
+		    has(status, "settled") || failed_template(status) != NULL ||
+		    monotonic_ms() >= deadline)
+			return (status);
+		json_decref(status);
+	}
+}
+
+int
+command_status(const struct args *args)
+{
+	const struct value *wait = &args->options[OPT_WAIT];
+	const json_t *failed;
+	json_t *status;
+	int rv = FAILED;
+
+	if ((status = await_status(wait->number)) == NULL)
+		return (client_failed());
+	if (args_has(args, OPT_JSON))
+		output_json(status);
+	else
+		print_status(status);
+	fflush(stdout);
+
+	if ((failed = failed_template(status)) != NULL)
+		log_warnx("template %s failed: %s", field_text(failed, "name"),
+		    field_text(failed, "reason"));
+	else if (has(status, wait->text != NULL ? "settled" : "ready"))
+		rv = 0;
+	else if (wait->text == NULL)
+		log_warnx("not ready yet; \"spacectl status --wait 2m\" waits");
+	else
+		log_warnx("%s after %s; wait longer, or see spaced's log",
+		    has(status, "ready") ? "pools are not full" : "not ready",
+		    wait->text);
+	json_decref(status);
+	return (rv);
+}
+
+int
+command_reload(const struct args *args)
+{
+	json_t *answer;
+
+	if ((answer = client_json(CTL_RELOAD, NULL)) == NULL)
+		return (client_failed());
+	if (args_has(args, OPT_JSON))
+		output_json(answer);
+	json_decref(answer);
+	return (0);
+}
+
+static void
+print_verdict(const struct msg *msg, int json)
+{
+	char *text = output_escape(msg->data, msg->len, 0);
+	json_t *verdict = json_pack(
+	    "{sb ss}", "verified", msg->type == AUDIT_DONE, "text", text);
+
+	if (json)
+		output_json(verdict);
+	else if (msg->type == AUDIT_DONE)
+		puts(text);
+	json_decref(verdict);
+	free(text);
+}
+
+/* In a reader, since the lines quote guests. */
+static int
+print_log(int stream, const void *arg)
+{
+	const struct args *args = arg;
+	static struct buf store;
+	struct msg msg;
+
+	while (msg_read(stream, &msg, &store, AUDIT_LINES_MAX) == 1) {
+		if (msg.type == AUDIT_LINES) {
+			fwrite(msg.data, 1, msg.len, stdout);
+			if (output_flush() == -1)
+				return (FAILED);
+			continue;
+		}
+		if (args_has(args, OPT_VERIFY))
+			print_verdict(&msg, args_has(args, OPT_JSON));
+		if (msg.type == AUDIT_DONE)
+			return (0);
+		log_warnx("%.*s", (int)msg.len, (const char *)msg.data);
+		return (FAILED);
+	}
+	log_warnx("the audit log broke off, as it does when spaced stops or "
+		  "restarts; go on with --after");
+	return (FAILED);
+}
+
+int
+command_audit(const struct args *args)
+{
+	struct buf request = { 0 };
+
+	if (args->count > 0)
+		request = client_about(args->words[0]);
+	args_encode(args, args->command->options, &request);
+	return (reader_run(&(struct reader_task){ print_log, args },
+	    client_stream(CTL_AUDIT, &request, NULL)));
+}

@@ -1,0 +1,287 @@
+/*
+ * doctor: what this host lacks for running spaced.  It changes nothing, and
+ * needs neither privilege nor a daemon.
+ */
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <linux/seccomp.h>
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "commands.h"
+#include "confine.h"
+#include "output.h"
+#include "util.h"
+
+#define KERNEL_MIN	"5.13" /* the first with Landlock */
+#define CGROUPS		"/sys/fs/cgroup"
+#define QEMU		"qemu-system-x86_64"
+#define DESCRIPTORS_MIN 8192
+#define ANSWER_MS	5000
+
+enum result { PASS, WARN, FAIL };
+
+/* The fix is left out of a check that passes. */
+PRINTF_LIKE(5, 6)
+static void
+note(json_t *checks, const char *name, enum result result, const char *fix,
+    const char *fmt, ...)
+{
+	static const char *const results[] = { "ok", "warn", "fail" };
+	char raw[2048], *detail;
+	va_list ap;
+
+	va_start(ap, fmt);
+	vsnprintf(raw, sizeof(raw), fmt, ap);
+	va_end(ap);
+	detail = output_escape(raw, strlen(raw), 0);
+	json_array_append_new(checks,
+	    json_pack("{ss ss ss ss?}", "name", name, "result", results[result],
+		"detail", detail, "fix", result == PASS ? NULL : fix));
+	free(detail);
+}
+
+static void
+check_kernel(json_t *checks)
+{
+	uint32_t action = SECCOMP_RET_KILL_PROCESS;
+	struct utsname uts = { 0 };
+	long abi;
+	int ok;
+
+	uname(&uts);
+	ok = strverscmp(uts.release, KERNEL_MIN) >= 0 &&
+	    strcmp(uts.machine, "x86_64") == 0;
+	note(checks, "kernel", ok ? PASS : FAIL,
+	    "use Linux " KERNEL_MIN " or later on x86_64", "Linux %s on %s",
+	    uts.release, uts.machine);
+
+	if ((abi = syscall(SYS_landlock_create_ruleset, NULL, 0,
+		 LANDLOCK_CREATE_RULESET_VERSION)) > 0)
+		note(checks, "landlock", PASS, NULL, "version %ld", abi);
+	else
+		note(checks, "landlock", FAIL,
+		    "add landlock to lsm= on the kernel's command line",
+		    "not available");
+
+	ok = syscall(SYS_seccomp, SECCOMP_GET_ACTION_AVAIL, 0, &action) == 0;
+	note(checks, "seccomp", ok ? PASS : FAIL,
+	    "use a kernel built with CONFIG_SECCOMP_FILTER", "%savailable",
+	    ok ? "" : "not ");
+}
+
+static int
+has_word(const char *list, const char *word)
+{
+	for (size_t len; *list != '\0'; list += len + (list[len] != '\0'))
+		if ((len = strcspn(list, " \n")) == strlen(word) &&
+		    strncmp(list, word, len) == 0)
+			return (1);
+	return (0);
+}
+
+static void
+check_cgroups(json_t *checks)
+{
+	static const char *const needed[] = { "cpu", "memory", "pids" };
+	char offered[512], path[64];
+	int v2;
+
+	v2 = file_read(AT_FDCWD, CGROUPS "/cgroup.controllers", offered,
+		 sizeof(offered)) == 0;
+	for (size_t i = 0; i < nitems(needed); i++) {
+		snprintf(path, sizeof(path), CGROUPS "/%s/tasks", needed[i]);
+		if (v2 ? has_word(offered, needed[i]) : access(path, F_OK) == 0)
+			continue;
+		note(checks, "cgroups", FAIL,
+		    "mount cgroups at " CGROUPS ", and remove any "
+		    "cgroup_disable= from the kernel's command line",
+		    "no %s controller", needed[i]);
+		return;
+	}
+	note(checks, "cgroups", PASS, NULL, "v%d with cpu, memory and pids",
+	    v2 ? 2 : 1);
+}
+
+static void
+check_device(json_t *checks, const char *name, const char *path,
+    enum result without, const char *fix)
+{
+	struct stat st;
+	int ok = stat(path, &st) == 0 && S_ISCHR(st.st_mode);
+
+	note(checks, name, ok ? PASS : without, fix, "%s %s", path,
+	    ok ? "exists" : "is missing");
+}
+
+static void
+check_qemu(json_t *checks, const json_t *status)
+{
+	static const char *const paths[] = { "/usr/local/bin/" QEMU,
+		"/usr/bin/" QEMU };
+	const json_t *vmm = json_object_get(status, "vmm");
+
+	if (json_is_string(json_object_get(vmm, "version"))) {
+		note(checks, "vmm", PASS, NULL, "%s %s",
+		    field_text(vmm, "driver"), field_text(vmm, "version"));
+		return;
+	}
+	for (size_t i = 0; i < nitems(paths); i++)
+		if (access(paths[i], X_OK) == 0) {
+			note(checks, "vmm", PASS, NULL, "%s", paths[i]);
+			return;
+		}
+	note(checks, "vmm", FAIL,
+	    "apt-get install qemu-system-x86, or set vmm.path in the config",
+	    QEMU " is not installed");
+}
+
+static void
+check_descriptors(json_t *checks)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	note(checks, "descriptors",
+	    limit.rlim_max >= DESCRIPTORS_MIN ? PASS : WARN,
+	    "for many sandboxes, start spaced with LimitNOFILE=65536 or "
+	    "after ulimit -Hn 65536",
+	    "the hard limit is %llu", (unsigned long long)limit.rlim_max);
+}
+
+static void
+check_accel(json_t *checks, const json_t *vmm)
+{
+	if (field_is(vmm, "accel", "kvm"))
+		note(checks, "accel", PASS, NULL, "guests run on KVM");
+	else if (field_is(vmm, "accel", "emulate"))
+		note(checks, "accel", WARN,
+		    "for untrusted code, use a host where KVM works, with "
+		    "vmm.accel set to auto or kvm",
+		    "guests are emulated, and emulation is no security "
+		    "boundary");
+	else
+		note(checks, "accel", WARN, "ask again in a moment",
+		    "not known yet");
+}
+
+static void
+check_templates(json_t *checks, const json_t *templates)
+{
+	const json_t *t;
+	size_t i;
+
+	json_array_foreach(templates, i, t) {
+		if (field_is(t, "state", "failed"))
+			note(checks, "template", FAIL,
+			    "correct its image or its settings, then run "
+			    "\"spacectl reload\"",
+			    "%s failed: %s", field_text(t, "name"),
+			    field_text(t, "reason"));
+		else
+			note(checks, "template",
+			    field_is(t, "state", "ready") ? PASS : WARN,
+			    "wait with \"spacectl status --wait 2m\"",
+			    "%s is %s", field_text(t, "name"),
+			    field_text(t, "state"));
+	}
+}
+
+static void
+check_limits(json_t *checks, const json_t *status)
+{
+	static const char *const keys[] = { "sandboxes", "memory", "disk" };
+	const json_t *limits = json_object_get(status, "limits");
+	const json_t *used = json_object_get(status, "used");
+	long long limit;
+	int reached = 0;
+
+	for (size_t i = 0; i < nitems(keys); i++) {
+		limit = field_number(limits, keys[i]);
+		if (limit == 0 || field_number(used, keys[i]) < limit)
+			continue;
+		note(checks, "limits", WARN,
+		    "destroy sandboxes, or raise the limit and run "
+		    "\"spacectl reload\"",
+		    "limits.%s is reached", keys[i]);
+		reached = 1;
+	}
+	if (!reached)
+		note(checks, "limits", PASS, NULL, "none is reached");
+}
+
+static void
+check_daemon(json_t *checks, const json_t *status)
+{
+	if (status == NULL) {
+		note(checks, "daemon", WARN,
+		    "once it answers, run doctor again for the other checks",
+		    "%s", client_why());
+		return;
+	}
+	note(checks, "daemon", PASS, NULL, "spaced %s",
+	    field_text(status, "version"));
+	check_accel(checks, json_object_get(status, "vmm"));
+	check_templates(checks, json_object_get(status, "templates"));
+	check_limits(checks, status);
+}
+
+static void
+print_checks(const json_t *checks)
+{
+	struct table t = { 3 };
+	const json_t *c;
+	size_t i;
+
+	json_array_foreach(checks, i, c) {
+		table_add(&t, "%s", field_text(c, "result"));
+		table_add(&t, "%s", field_text(c, "name"));
+		table_add(&t, "%s", field_text(c, "detail"));
+		if (field_is(c, "result", "ok"))
+			continue;
+		table_add(&t, "%s", "");
+		table_add(&t, "%s", "");
+		table_add(&t, "fix: %s", field_text(c, "fix"));
+	}
+	table_print(&t);
+}
+
+int
+command_doctor(const struct args *args)
+{
+	json_t *checks = json_array(), *status, *report, *c;
+	int ok = 1;
+	size_t i;
+
+	client_set_patience(ANSWER_MS);
+	status = client_json(CTL_STATUS, NULL);
+	check_kernel(checks);
+	check_cgroups(checks);
+	check_device(checks, "kvm", "/dev/kvm", WARN,
+	    "turn on virtualization in the firmware and load kvm_intel or "
+	    "kvm_amd; until then guests are emulated, and emulation is no "
+	    "security boundary");
+	check_device(checks, "tun", "/dev/net/tun", FAIL, "modprobe tun");
+	check_qemu(checks, status);
+	check_descriptors(checks);
+	check_daemon(checks, status);
+
+	json_array_foreach(checks, i, c)
+		ok &= !field_is(c, "result", "fail");
+	report = json_pack("{sb so}", "ok", ok, "checks", checks);
+	if (args_has(args, OPT_JSON))
+		output_json(report);
+	else
+		print_checks(checks);
+	json_decref(report);
+	json_decref(status);
+	return (ok ? 0 : FAILED);
+}

@@ -1,0 +1,16 @@
+#ifndef GUEST_H
+#define GUEST_H
+
+/* The readers' tasks for an agent's answers.  See struct reader_task. */
+
+/* Copy a command's output to ours, and return its status. */
+int guest_relay(int stream, const void *unused);
+
+/* arg points to an int: whether to print JSON. */
+int guest_print_pid(int stream, const void *json);
+int guest_print_processes(int stream, const void *json);
+
+/* Reads no further than the OK. */
+int guest_expect_ok(int stream, const void *unused);
+
+#endif

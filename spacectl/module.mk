@@ -1,0 +1,4 @@
+SPACECTL_LIBS = -ljansson -lseccomp -lcap
+SPACECTL_PARTS = $(filter-out spacectl/main.c,$(wildcard spacectl/*.c))
+
+$(call program,bin/spacectl,spacectl/main.c $(SPACECTL_PARTS),$(SPACECTL_LIBS))

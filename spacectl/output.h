@@ -1,0 +1,41 @@
+#ifndef OUTPUT_H
+#define OUTPUT_H
+
+/* Standard output, on which no text of others' can drive a terminal. */
+
+#include <stdint.h>
+
+#include <jansson.h>
+
+#include "log.h"
+#include "units.h"
+
+/* Rows of escaped text, printed in columns.  Set columns, and zero the rest. */
+struct table {
+	size_t columns;
+	char **cells;
+	size_t count;
+};
+
+void table_add(struct table *t, const char *fmt, ...) PRINTF_LIKE(2, 3);
+/* Starts a table whose first row is these words. */
+struct table table_with_heading(const char *words);
+/* Also frees the cells. */
+void table_print(struct table *t);
+
+void output_json(const json_t *json);
+
+/* Returns -1, having said why, if any output was lost. */
+int output_flush(void);
+
+/* As text_escape(), whole.  The caller frees it. */
+char *output_escape(const void *text, size_t len, int flags);
+
+/* An object's member: "-", 0 or "0" if it is missing or null. */
+const char *field_text(const json_t *object, const char *key);
+long long field_number(const json_t *object, const char *key);
+const char *field_size(
+    char dst[UNITS_SIZE], const json_t *object, const char *key);
+int field_is(const json_t *object, const char *key, const char *text);
+
+#endif

@@ -1,0 +1,198 @@
+/* The commands about a guest's processes.  Their answers go to a reader. */
+
+#include <sys/socket.h>
+
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "commands.h"
+#include "guest.h"
+#include "output.h"
+#include "reader.h"
+#include "session.h"
+#include "terminal.h"
+#include "util.h"
+
+#define ANSWER_SECONDS 30 /* for what an agent should answer at once */
+
+static int
+ask_agent(const struct args *args, uint32_t type, struct buf *request,
+    int (*fn)(int, const void *))
+{
+	const struct timeval patience = { ANSWER_SECONDS };
+	int json = args_has(args, OPT_JSON), stream;
+
+	if ((stream = client_stream(type, request, NULL)) != -1)
+		setsockopt(stream, SOL_SOCKET, SO_RCVTIMEO, &patience,
+		    sizeof(patience));
+	return (reader_run(&(struct reader_task){ fn, &json }, stream));
+}
+
+static void
+describe_terminal(struct buf *request)
+{
+	const char *term = getenv("TERM");
+	char *pair;
+
+	attr_add_number(request, A_TTY, 1);
+	if (terminal_size(request) == -1) {
+		attr_add_number(request, A_ROWS, 24);
+		attr_add_number(request, A_COLS, 80);
+	}
+	pair = xasprintf(
+	    "TERM=%s", term != NULL && *term != '\0' ? term : "xterm");
+	attr_add_string(request, A_ENV, pair);
+	free(pair);
+}
+
+static int
+execute(
+    const struct args *args, const char *sandbox, char *const *argv, int flags)
+{
+	uint64_t timeout = args->options[OPT_TIMEOUT].number;
+	int64_t timeout_at = timeout > 0 ? monotonic_ms() + timeout : 0;
+	struct buf request = client_about(sandbox);
+	int stream;
+
+	for (; *argv != NULL; argv++)
+		attr_add_string(&request, A_ARG, *argv);
+	if (flags & SESSION_STDIN)
+		attr_add_number(&request, A_STDIN, 1);
+	/* Before the user's variables, so that their TERM wins. */
+	if (flags & SESSION_TTY)
+		describe_terminal(&request);
+	args_encode(args, OPTS_PROCESS | OPT(DETACH), &request);
+
+	if (args_has(args, OPT_DETACH))
+		return (ask_agent(args, CTL_EXEC, &request, guest_print_pid));
+	if ((stream = client_stream(CTL_EXEC, &request, NULL)) == -1)
+		return (client_failed());
+	return (session_run(stream, flags, timeout_at));
+}
+
+static int
+session_flags(const struct args *args)
+{
+	return ((args_has(args, OPT_STDIN) ? SESSION_STDIN : 0) |
+	    (args_has(args, OPT_TTY) ? SESSION_TTY : 0));
+}
+
+int
+command_exec(const struct args *args)
+{
+	return (execute(
+	    args, args->words[0], args->words + 1, session_flags(args)));
+}
+
+/* The sandbox is tied to the connection, so exiting is what destroys it. */
+int
+command_run(const struct args *args)
+{
+	struct buf request = { 0 };
+	json_t *sandbox;
+	int status;
+
+	if (args_has(args, OPT_DETACH))
+		return (args_misuse(
+		    args, "run cannot detach; use create, and then exec -d"));
+	args_encode(args, OPTS_CREATE | OPT(ENV), &request);
+	attr_add_number(&request, A_TIED, 1);
+	if ((sandbox = client_json(CTL_CREATE, &request)) == NULL)
+		return (client_failed());
+	status = execute(
+	    args, field_text(sandbox, "id"), args->words, session_flags(args));
+	json_decref(sandbox);
+	return (status);
+}
+
+int
+command_shell(const struct args *args)
+{
+	static char *const argv[] = { "/bin/sh", "-c",
+		"command -v bash >/dev/null && exec bash -l; exec /bin/sh -l",
+		NULL };
+	int tty = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
+
+	return (execute(args, args->words[0], argv,
+	    SESSION_STDIN | (tty ? SESSION_TTY : 0)));
+}
+
+/* From SANDBOX PID.  Returns 0, or the exit status for wrong usage. */
+static int
+about_process(const struct args *args, struct buf *request)
+{
+	uint64_t pid;
+
+	if (units_parse_number(args->words[1], 1, INT32_MAX, &pid) == -1)
+		return (args_misuse(args,
+		    "PID must be a number; \"spacectl ps SANDBOX\" lists "
+		    "them"));
+	*request = client_about(args->words[0]);
+	attr_add_number(request, A_PID, pid);
+	return (0);
+}
+
+int
+command_attach(const struct args *args)
+{
+	struct buf request;
+	int status, stream;
+
+	if ((status = about_process(args, &request)) != 0)
+		return (status);
+	if ((stream = client_stream(CTL_ATTACH, &request, NULL)) == -1)
+		return (client_failed());
+	return (session_run(stream,
+	    SESSION_ATTACHED | SESSION_TTY |
+		(args_has(args, OPT_NO_STDIN) ? 0 : SESSION_STDIN),
+	    0));
+}
+
+int
+command_wait(const struct args *args)
+{
+	struct buf request;
+	int status;
+
+	if ((status = about_process(args, &request)) != 0)
+		return (status);
+	return (reader_run(&(struct reader_task){ guest_relay },
+	    client_stream(CTL_WAIT, &request, NULL)));
+}
+
+int
+command_kill(const struct args *args)
+{
+	struct buf request;
+	int status;
+
+	if (args->count < 2)
+		return (args_misuse(args,
+		    "kill signals one process; to end a whole sandbox, "
+		    "use \"spacectl destroy\""));
+	if ((status = about_process(args, &request)) != 0)
+		return (status);
+	if (args_has(args, OPT_SIGNAL))
+		args_encode(args, OPT(SIGNAL), &request);
+	else
+		attr_add_number(&request, A_SIGNAL, SIGTERM);
+	return (ask_agent(args, CTL_KILL, &request, guest_expect_ok));
+}
+
+int
+command_ps(const struct args *args)
+{
+	struct buf request;
+
+	if (args->count == 0)
+		return (args_misuse(args,
+		    "ps lists one sandbox's commands; for the sandboxes, "
+		    "use \"spacectl list\""));
+	/* Even gmtime(3) opens the zone file, which a reader cannot. */
+	tzset();
+	request = client_about(args->words[0]);
+	return (ask_agent(args, CTL_PS, &request, guest_print_processes));
+}
