@@ -24,13 +24,17 @@ enum agent_msg {
 	AGENT_PING = 1,
 	/* {INDEX, PATH}: mount the INDEXth volume read-only.  OK. */
 	AGENT_MOUNT,
-	/* Freeze the workload, for a snapshot.  OK. */
+	/*
+	 * Freeze the workload, for a snapshot.  OK.  Until it thaws, an EXEC
+	 * that is no rehearsal gets EBUSY.
+	 */
 	AGENT_FREEZE,
 	/*
 	 * {TIME, SEED, SANDBOX, NAME, ENV*, REHEARSE?}: become that sandbox,
 	 * with NAME as host name and ENV in place of the last claim's, then
 	 * thaw.  A rehearsal does all but thaw.  With only TIME, set the clock.
-	 * OK.
+	 * The first claim after a freeze ends the operations under way and the
+	 * workload's connections to the outside.  OK.
 	 */
 	AGENT_CLAIM,
 	/*
@@ -57,6 +61,10 @@ enum agent_msg {
 	AGENT_GET,
 	/* {PORT}: OK, and after it the bytes of that port, unframed. */
 	AGENT_CONNECT,
+	/* {TIME?}: thaw in the cell that froze, keeping connections.  OK. */
+	AGENT_THAW,
+	/* Write what is cached to the upper drive.  OK. */
+	AGENT_SYNC,
 
 	/* From the agent. */
 	AGENT_OK = 64,

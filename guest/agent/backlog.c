@@ -1,0 +1,83 @@
+/* A bounded queue of output.  It holds no privilege and reads no content. */
+
+#include <string.h>
+
+#include "backlog.h"
+
+struct chunk {
+	uint32_t type;
+	uint32_t len; /* of the bytes that follow */
+};
+
+static size_t total;
+
+/* Drop at least excess bytes of the queue, cutting a chunk if need be. */
+static void
+trim(struct backlog *log, size_t excess)
+{
+	struct chunk chunk;
+	size_t gone;
+
+	for (; excess > 0; excess -= gone < excess ? gone : excess) {
+		memcpy(&chunk, log->chunks.data, sizeof(chunk));
+		if (chunk.len > excess) {
+			chunk.len -= excess;
+			memcpy(
+			    log->chunks.data + excess, &chunk, sizeof(chunk));
+			log->dropped += excess;
+			gone = excess;
+		} else {
+			log->dropped += chunk.len;
+			gone = sizeof(chunk) + chunk.len;
+		}
+		buf_drop(&log->chunks, gone);
+		total -= gone;
+	}
+}
+
+/* A queue that has been cut short gives its memory back. */
+static void
+shrink(struct buf *b)
+{
+	struct buf copy = { 0 };
+
+	buf_add(&copy, b->data, b->len);
+	buf_free(b);
+	*b = copy;
+}
+
+void
+backlog_add(struct backlog *log, uint32_t type, const void *data, size_t len)
+{
+	struct chunk chunk = { type, len };
+	size_t limit;
+
+	buf_add(&log->chunks, &chunk, sizeof(chunk));
+	buf_add(&log->chunks, data, len);
+	total += sizeof(chunk) + len;
+	limit = total > BACKLOG_TOTAL_MAX ? BACKLOG_MIN : BACKLOG_MAX;
+	if (log->chunks.len > limit)
+		trim(log, log->chunks.len - limit);
+	if (log->chunks.size > 4 * limit)
+		shrink(&log->chunks);
+}
+
+void
+backlog_replay(const struct backlog *log, backlog_fn *fn, void *arg)
+{
+	struct chunk chunk;
+
+	for (size_t at = 0; at < log->chunks.len; at += chunk.len) {
+		memcpy(&chunk, log->chunks.data + at, sizeof(chunk));
+		at += sizeof(chunk);
+		fn(arg, chunk.type, log->chunks.data + at, chunk.len);
+	}
+}
+
+void
+backlog_clear(struct backlog *log)
+{
+	total -= log->chunks.len;
+	buf_free(&log->chunks);
+	log->dropped = 0;
+}

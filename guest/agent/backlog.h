@@ -1,0 +1,32 @@
+#ifndef BACKLOG_H
+#define BACKLOG_H
+
+/* The newest output of a process that nobody is attached to. */
+
+#include <stdint.h>
+
+#include "buf.h"
+
+#define BACKLOG_MAX ((size_t)1 << 20)
+/* While all backlogs together hold more than this, each keeps BACKLOG_MIN. */
+#define BACKLOG_TOTAL_MAX ((size_t)8 << 20)
+#define BACKLOG_MIN	  ((size_t)16 << 10)
+
+/* All zeros is empty. */
+struct backlog {
+	struct buf chunks;
+	uint64_t dropped; /* bytes that newer ones pushed out */
+};
+
+typedef void backlog_fn(void *arg, uint32_t type, const void *data, size_t len);
+
+void backlog_add(
+    struct backlog *log, uint32_t type, const void *data, size_t len);
+
+/* Give fn each chunk, oldest first. */
+void backlog_replay(const struct backlog *log, backlog_fn *fn, void *arg);
+
+/* Leaves the backlog empty and usable. */
+void backlog_clear(struct backlog *log);
+
+#endif

@@ -1,0 +1,15 @@
+#ifndef BOOT_H
+#define BOOT_H
+
+#include "log.h"
+
+/* Load the modules, and leave the initramfs for the guest's own root. */
+void boot(void);
+
+/* Returns rv, unless it is -1: then says what failed, and reboots. */
+int boot_check(int rv, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+/* Mount the indexth volume at path, which is made if need be. */
+int boot_mount_volume(unsigned int index, const char *path);
+
+#endif

@@ -1,0 +1,369 @@
+/*
+ * Starting a command.  Runs as the guest's root, which is also what any client
+ * may ask to be.  Every exec waits for this, so it makes few system calls.
+ */
+
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
+#include <paths.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "boot.h"
+#include "command.h"
+#include "identity.h"
+#include "util.h"
+#include "workload.h"
+
+#define DEFAULT_PATH \
+	"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+#define DEFAULT_VARIABLES 6
+
+enum step { STEP_NONE, STEP_SETUP, STEP_USER, STEP_CWD, STEP_EXEC };
+
+/* What the child needs.  It shares our memory, and reports here. */
+struct launch {
+	struct command *cmd;
+	int fds[3];
+	int rehearsal, cwd_is_default;
+	const char **argv; /* with room for a shell before it */
+	const char **envp;
+	size_t nenv;
+	char *home, *user, *logname;
+
+	volatile enum step failed;
+	volatile int error;
+};
+
+static int null_fd;
+
+void
+command_init(void)
+{
+	null_fd = boot_check(
+	    open(_PATH_DEVNULL, O_RDWR | O_CLOEXEC), "open " _PATH_DEVNULL);
+}
+
+PRINTF_LIKE(3, 4)
+static int
+refuse(struct command *cmd, int error, const char *fmt, ...)
+{
+	va_list ap;
+
+	va_start(ap, fmt);
+	vsnprintf(cmd->why, sizeof(cmd->why), fmt, ap);
+	va_end(ap);
+	cmd->error = error;
+	return (-1);
+}
+
+static int
+find_account(struct command *cmd, const char *spec)
+{
+	char *passwd = etc_read("/etc/passwd"), *group = etc_read("/etc/group");
+	enum account_result result = etc_find_account(&cmd->account, spec,
+	    passwd != NULL ? passwd : "", group != NULL ? group : "");
+
+	free(passwd);
+	free(group);
+	if (result == ACCOUNT_NO_USER)
+		return (refuse(cmd, ENOENT,
+		    "no user %.*s in the sandbox's /etc/passwd",
+		    (int)strcspn(spec, ":"), spec));
+	if (result == ACCOUNT_NO_GROUP)
+		return (refuse(cmd, ENOENT,
+		    "no group %s in the sandbox's /etc/group",
+		    spec + strcspn(spec, ":") + 1));
+	return (0);
+}
+
+/* Later settings replace earlier ones. */
+static void
+set_variable(struct launch *l, const char *setting)
+{
+	size_t i, len = strcspn(setting, "=");
+
+	if (len == 0 || setting[len] != '=')
+		return;
+	for (i = 0; i < l->nenv; i++)
+		if (strncmp(l->envp[i], setting, len + 1) == 0)
+			break;
+	l->envp[i] = setting;
+	if (i == l->nenv)
+		l->nenv++;
+}
+
+static void
+make_vectors(struct launch *l, const struct attrs *request)
+{
+	const struct account *account = &l->cmd->account;
+	struct attrs claimed = identity_environment();
+	size_t argc = 1;
+
+	l->argv = xcalloc(attrs_count(request, A_ARG) + 2, sizeof(*l->argv));
+	ATTR_FOREACH(a, request, A_ARG)
+		l->argv[argc++] = a.value;
+
+	l->envp = xcalloc(DEFAULT_VARIABLES + attrs_count(&claimed, A_ENV) +
+		attrs_count(request, A_ENV) + 1,
+	    sizeof(*l->envp));
+	/* First, where search_path() expects it. */
+	set_variable(l, "PATH=" DEFAULT_PATH);
+	set_variable(l, l->home = xasprintf("HOME=%s", account->home));
+	set_variable(l, l->user = xasprintf("USER=%s", account->name));
+	set_variable(l, l->logname = xasprintf("LOGNAME=%s", account->name));
+	set_variable(l, "LANG=C.UTF-8");
+	if (l->cmd->terminal != -1)
+		set_variable(l, "TERM=xterm-256color");
+	ATTR_FOREACH(a, &claimed, A_ENV)
+		set_variable(l, a.value);
+	ATTR_FOREACH(a, request, A_ENV)
+		set_variable(l, a.value);
+}
+
+void
+command_resize(int terminal, const struct attrs *request)
+{
+	struct winsize size = { attrs_number(request, A_ROWS, 24),
+		attrs_number(request, A_COLS, 80) };
+
+	ioctl(terminal, TIOCSWINSZ, &size);
+}
+
+static int
+open_terminal(struct launch *l, const struct attrs *request)
+{
+	struct command *cmd = l->cmd;
+	int flags = O_RDWR | O_NOCTTY | O_CLOEXEC, master;
+	struct termios modes;
+
+	if ((master = cmd->fds[1] = open("/dev/ptmx", flags | O_NONBLOCK)) ==
+		-1 ||
+	    unlockpt(master) == -1 ||
+	    (cmd->terminal = ioctl(master, TIOCGPTPEER, flags)) == -1 ||
+	    fchown(cmd->terminal, cmd->account.uid, -1) == -1 ||
+	    tcgetattr(master, &modes) == -1)
+		return (-1);
+	modes.c_iflag |= IUTF8;
+	tcsetattr(master, TCSANOW, &modes);
+	command_resize(master, request);
+	if (attrs_number(request, A_STDIN, 0) &&
+	    (cmd->fds[0] = fcntl(master, F_DUPFD_CLOEXEC, 0)) == -1)
+		return (-1);
+	return (0);
+}
+
+static int
+open_pipes(struct launch *l, const struct attrs *request)
+{
+	uid_t uid = l->cmd->account.uid;
+	int ends[2];
+
+	for (int i = attrs_number(request, A_STDIN, 0) ? 0 : 1; i < 3; i++) {
+		if (pipe2(ends, O_CLOEXEC) == -1)
+			return (-1);
+		l->fds[i] = ends[i != STDIN_FILENO];
+		l->cmd->fds[i] = ends[i == STDIN_FILENO];
+		/* Only a pipe's owner can open it again, as /dev/stdout. */
+		if (fcntl(l->cmd->fds[i], F_SETFL, O_NONBLOCK) == -1 ||
+		    (uid != 0 && fchown(ends[0], uid, -1) == -1))
+			return (-1);
+	}
+	return (0);
+}
+
+/* As a shell does, this runs a file of no known format as a script. */
+static void
+execute(const struct launch *l, const char *path)
+{
+	const char *name = l->argv[1];
+
+	execve(path, (char **)l->argv + 1, (char **)l->envp);
+	if (errno != ENOEXEC)
+		return;
+	l->argv[0] = _PATH_BSHELL;
+	l->argv[1] = path;
+	execve(_PATH_BSHELL, (char **)l->argv, (char **)l->envp);
+	l->argv[1] = name;
+	errno = ENOEXEC;
+}
+
+/* execvpe(3) would search our PATH, not the command's. */
+static void
+search_path(const struct launch *l)
+{
+	const char *name = l->argv[1], *dir = l->envp[0] + strlen("PATH=");
+	size_t len, name_size = strlen(name) + 1;
+	char path[PATH_MAX];
+	int error = ENOENT;
+
+	for (; *name != '\0'; dir += len + 1) {
+		len = strcspn(dir, ":");
+		if (len + 1 + name_size <= sizeof(path)) {
+			memcpy(path, dir, len);
+			path[len] = '/';
+			memcpy(path + len + 1, name, name_size);
+			execute(l, len == 0 ? name : path);
+			if (errno != ENOENT && errno != ENOTDIR &&
+			    errno != EACCES)
+				return;
+			/* A folder that is closed to us is no find. */
+			if (errno == EACCES && access(path, F_OK) == 0)
+				error = EACCES;
+		}
+		if (dir[len] == '\0')
+			break;
+	}
+	errno = error;
+}
+
+/* Returns only on failure. */
+static enum step
+become_command(const struct launch *l)
+{
+	const struct command *cmd = l->cmd;
+	const struct account *account = &cmd->account;
+	int other = cmd->terminal != -1 ? cmd->terminal : null_fd;
+	sigset_t none;
+
+	/* Unlike being born there, joining works when it is full of forks. */
+	if ((!l->rehearsal && workload_join() == -1) || setsid() == -1 ||
+	    (cmd->terminal != -1 && ioctl(cmd->terminal, TIOCSCTTY, 0) == -1))
+		return (STEP_SETUP);
+	for (int i = 0; i < 3; i++)
+		if (dup2(l->fds[i] != -1 ? l->fds[i] : other, i) == -1)
+			return (STEP_SETUP);
+	if (setgroups(account->ngroups, account->groups) == -1 ||
+	    (account->gid != 0 && setgid(account->gid) == -1) ||
+	    (account->uid != 0 && setuid(account->uid) == -1))
+		return (STEP_USER);
+	if (chdir(cmd->cwd) == -1) {
+		if (!l->cwd_is_default)
+			return (STEP_CWD);
+		memcpy(cmd->cwd, "/", sizeof("/"));
+	}
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	if (strchr(l->argv[1], '/') != NULL)
+		execute(l, l->argv[1]);
+	else
+		search_path(l);
+	return (STEP_EXEC);
+}
+
+_Noreturn static void
+run_child(struct launch *l)
+{
+	l->failed = become_command(l);
+	l->error = errno;
+	_exit(127);
+}
+
+static int
+explain(const struct launch *l)
+{
+	struct command *cmd = l->cmd;
+	const char *name = l->argv[1], *cause = strerror(l->error);
+
+	switch (l->failed) {
+	case STEP_USER:
+		return (refuse(cmd, l->error, "cannot become %s: %s",
+		    cmd->account.name, cause));
+	case STEP_CWD:
+		return (refuse(
+		    cmd, l->error, "cannot enter %.900s: %s", cmd->cwd, cause));
+	case STEP_EXEC:
+		cmd->status = l->error == ENOENT ? 127 : 126;
+		if (l->error == ENOENT && strchr(name, '/') == NULL)
+			cause = "command not found";
+		else if (l->error == ENOENT &&
+		    faccessat(AT_FDCWD, name, F_OK, 0) == 0)
+			cause = "its interpreter is missing";
+		return (refuse(cmd, l->error, "%.900s: %s", name, cause));
+	default:
+		return (refuse(
+		    cmd, l->error, "cannot start %.900s: %s", name, cause));
+	}
+}
+
+static int
+launch(struct launch *l, const struct attrs *request)
+{
+	struct command *cmd = l->cmd;
+	pid_t pid;
+
+	if ((attrs_number(request, A_TTY, 0) ? open_terminal(l, request) :
+					       open_pipes(l, request)) == -1)
+		return (refuse(cmd, errno,
+		    "cannot make the command's streams: %s", strerror(errno)));
+	make_vectors(l, request);
+	if ((pid = vfork()) == 0)
+		run_child(l); /* NOLINT(clang-analyzer-unix.Vfork) */
+	if (pid == -1) {
+		l->failed = STEP_SETUP;
+		l->error = errno;
+	}
+	cmd->pid = pid;
+	return (l->failed == STEP_NONE ? 0 : explain(l));
+}
+
+/* A path that is not absolute starts from home, as does "~". */
+static char *
+resolve_cwd(const char *cwd, const char *home)
+{
+	if (cwd == NULL || strcmp(cwd, "~") == 0)
+		return (xstrdup(home));
+	if (cwd[0] == '/')
+		return (xstrdup(cwd));
+	return (xasprintf("%s/%s", strcmp(home, "/") == 0 ? "" : home,
+	    strncmp(cwd, "~/", 2) == 0 ? cwd + 2 : cwd));
+}
+
+int
+command_start(struct command *cmd, const struct attrs *request)
+{
+	const char *user = attrs_string(request, A_USER);
+	const char *cwd = attrs_string(request, A_CWD);
+	struct launch l = { .cmd = cmd,
+		.fds = { -1, -1, -1 },
+		.rehearsal = attrs_number(request, A_REHEARSE, 0) != 0,
+		.cwd_is_default = cwd == NULL };
+	int rv;
+
+	*cmd = (struct command){ .fds = { -1, -1, -1 }, .terminal = -1 };
+	if (attrs_string(request, A_ARG) == NULL)
+		return (refuse(cmd, EINVAL, "no command was given"));
+	/* The child would freeze, and we would wait for it. */
+	if (workload_is_frozen() && !l.rehearsal)
+		return (refuse(cmd, EBUSY, "the sandbox is frozen; try again"));
+	if (find_account(cmd, user != NULL ? user : "0") == -1)
+		return (-1);
+	cmd->cwd = resolve_cwd(cwd, cmd->account.home);
+
+	rv = launch(&l, request);
+	for (int i = 0; i < 3; i++) {
+		fd_close(&l.fds[i]);
+		if (rv == -1)
+			fd_close(&cmd->fds[i]);
+	}
+	if (rv == -1) {
+		fd_close(&cmd->terminal);
+		free(cmd->cwd);
+	}
+	free(l.argv);
+	free(l.envp);
+	free(l.home);
+	free(l.user);
+	free(l.logname);
+	return (rv);
+}

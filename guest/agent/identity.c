@@ -1,0 +1,165 @@
+/*
+ * The guest's clock, randomness, names and environment.  Runs as the guest's
+ * root and trusts the host.  Every create waits for this.
+ */
+
+#include <sys/ioctl.h>
+#include <sys/random.h>
+#include <linux/random.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "boot.h"
+#include "etc.h"
+#include "identity.h"
+#include "net.h"
+#include "text.h"
+#include "util.h"
+
+#define NANOSECONDS	1000000000
+#define SEED_MAX	256
+#define MACHINE_ID_SIZE 16
+#define UNCLAIMED_NAME	"spaced"
+#define RESOLV_CONF	"nameserver " NET_HOST_ADDR "\n"
+
+static int random_fd;
+static struct buf environment;
+static char sandbox[NAME_SIZE];
+static unsigned char machine_id[MACHINE_ID_SIZE];
+
+/* The workload may have made a file unwritable; the claim stands anyway. */
+static void
+update_file(const char *path, const void *data, size_t len)
+{
+	if (etc_write(path, data, len) == -1)
+		log_warn("cannot write %s", path);
+}
+
+static int
+set_host_name(const char *name)
+{
+	char line[HOST_NAME_MAX + 2], *hosts;
+	struct buf renamed = { 0 };
+
+	if (sethostname(name, strlen(name)) == -1)
+		return (-1);
+	update_file(
+	    "/etc/hostname", line, snprintf(line, sizeof(line), "%s\n", name));
+	if ((hosts = etc_read("/etc/hosts")) != NULL) {
+		etc_rename_host(&renamed, hosts, name);
+		update_file("/etc/hosts", renamed.data, renamed.len);
+	}
+	buf_free(&renamed);
+	free(hosts);
+	return (0);
+}
+
+static void
+write_machine_id(void)
+{
+	static const char digits[] = "0123456789abcdef";
+	char line[2 * MACHINE_ID_SIZE + 1], *p = line;
+
+	for (size_t i = 0; i < MACHINE_ID_SIZE; i++) {
+		*p++ = digits[machine_id[i] >> 4];
+		*p++ = digits[machine_id[i] & 0xf];
+	}
+	*p = '\n';
+	update_file("/etc/machine-id", line, sizeof(line));
+}
+
+void
+identity_init(void)
+{
+	static const char *const files[] = { "/etc/hostname", "/etc/hosts",
+		"/etc/machine-id", "/etc/resolv.conf" };
+	char target;
+
+	random_fd = boot_check(
+	    open("/dev/urandom", O_WRONLY | O_CLOEXEC), "open /dev/urandom");
+	/* Images link these to the files of daemons that will not run. */
+	for (size_t i = 0; i < nitems(files); i++)
+		if (readlink(files[i], &target, sizeof(target)) != -1)
+			unlink(files[i]);
+	update_file("/etc/resolv.conf", RESOLV_CONF, strlen(RESOLV_CONF));
+	boot_check(set_host_name(UNCLAIMED_NAME), "set the host name");
+	write_machine_id();
+}
+
+int
+identity_set_clock(const struct attrs *request)
+{
+	uint64_t now = attrs_number(request, A_TIME, 0);
+	struct timespec ts = { now / NANOSECONDS, now % NANOSECONDS };
+
+	return (now == 0 ? 0 : clock_settime(CLOCK_REALTIME, &ts));
+}
+
+static int
+reseed(const struct attrs *request)
+{
+	union {
+		struct rand_pool_info info;
+		char bytes[sizeof(struct rand_pool_info) + SEED_MAX];
+	} pool;
+	struct attr seed = { 0 };
+
+	if (!attrs_next(request, A_SEED, &seed) || seed.len == 0) {
+		errno = EINVAL;
+		return (-1);
+	}
+	pool.info.buf_size = seed.len < SEED_MAX ? seed.len : SEED_MAX;
+	pool.info.entropy_count = pool.info.buf_size * CHAR_BIT;
+	memcpy(pool.info.buf, seed.value, pool.info.buf_size);
+	if (ioctl(random_fd, RNDADDENTROPY, &pool) == -1)
+		return (-1);
+	return (ioctl(random_fd, RNDRESEEDCRNG));
+}
+
+static void
+set_environment(const struct attrs *request, const char *id)
+{
+	char *own = xasprintf("SPACED_SANDBOX=%s", id);
+
+	buf_drop(&environment, environment.len);
+	ATTR_FOREACH(a, request, A_ENV)
+		attr_add(&environment, A_ENV, a.value, a.len);
+	attr_add_string(&environment, A_ENV, own);
+	free(own);
+}
+
+const char *
+identity_claim(const struct attrs *request)
+{
+	const char *id = attrs_string(request, A_SANDBOX);
+	const char *name = attrs_string(request, A_NAME);
+	unsigned char fresh[MACHINE_ID_SIZE];
+
+	if (reseed(request) == -1 || getrandom(fresh, sizeof(fresh), 0) == -1)
+		return ("reseed");
+	if (set_host_name(name != NULL ? name : id) == -1)
+		return ("set the host name");
+	set_environment(request, id);
+
+	/* A sandbox that is renamed or rolled back is still the same machine.
+	 */
+	if (!attrs_number(request, A_REHEARSE, 0) && strcmp(id, sandbox) != 0) {
+		snprintf(sandbox, sizeof(sandbox), "%s", id);
+		memcpy(machine_id, fresh, sizeof(machine_id));
+	}
+	write_machine_id();
+	return (NULL);
+}
+
+struct attrs
+identity_environment(void)
+{
+	return ((struct attrs){ environment.data, environment.len });
+}

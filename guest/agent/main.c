@@ -1,0 +1,210 @@
+/*
+ * The agent: the guest's first process.  It is root there and nothing on the
+ * host, which it obeys and which believes nothing that it says.  It has no
+ * timers, so an idle guest sleeps.
+ */
+
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent.h"
+#include "boot.h"
+#include "command.h"
+#include "conn.h"
+#include "identity.h"
+#include "loop.h"
+#include "network.h"
+#include "process.h"
+#include "util.h"
+#include "worker.h"
+#include "workload.h"
+
+/* Since the last freeze, there has been neither a claim nor a thaw. */
+static int may_have_moved;
+static int had_outside_connections;
+
+static void
+conclude(struct conn *conn, const char *failed_step)
+{
+	if (failed_step == NULL)
+		conn_ok(conn);
+	else
+		conn_error(
+		    conn, errno, "cannot %s: %s", failed_step, strerror(errno));
+}
+
+static void
+op_ping(struct conn *conn, const struct attrs *request UNUSED)
+{
+	struct buf body = { 0 };
+
+	attr_add_number(&body, A_VERSION, AGENT_VERSION);
+	conn_finish(conn, AGENT_OK, body.data, body.len);
+	buf_free(&body);
+}
+
+static void
+op_mount(struct conn *conn, const struct attrs *request)
+{
+	uint64_t index = attrs_number(request, A_INDEX, UINT64_MAX);
+	const char *path = attrs_string(request, A_PATH);
+
+	if (path == NULL || index > UINT16_MAX)
+		conn_error(conn, EINVAL, "a mount needs an index and a path");
+	else if (boot_mount_volume(index, path) == -1)
+		conn_error(conn, errno, "cannot mount a volume at %s: %s", path,
+		    strerror(errno));
+	else
+		conn_ok(conn);
+}
+
+static void
+op_freeze(struct conn *conn, const struct attrs *request UNUSED)
+{
+	if (workload_freeze() == -1) {
+		conclude(conn, "freeze");
+		return;
+	}
+	may_have_moved = 1;
+	had_outside_connections = network_outside_connections(0) != 0;
+	process_forget_collected();
+	conn_ok(conn);
+}
+
+/* In a new cell, the other end of every old connection is gone. */
+static void
+leave_old_cell(void)
+{
+	conn_reset_all();
+	worker_reset_all();
+	if (had_outside_connections && network_outside_connections(1) == -1)
+		log_warn("cannot reset stale connections");
+	may_have_moved = 0;
+}
+
+static const char *
+claim(const struct attrs *request)
+{
+	const char *failed_step;
+
+	if (identity_set_clock(request) == -1)
+		return ("set the clock");
+	if (attrs_string(request, A_SANDBOX) == NULL)
+		return (NULL);
+	if ((failed_step = identity_claim(request)) != NULL)
+		return (failed_step);
+	if (may_have_moved)
+		leave_old_cell();
+	if (!attrs_number(request, A_REHEARSE, 0) && workload_thaw() == -1)
+		return ("thaw");
+	return (NULL);
+}
+
+static void
+op_claim(struct conn *conn, const struct attrs *request)
+{
+	conclude(conn, claim(request));
+}
+
+static void
+op_thaw(struct conn *conn, const struct attrs *request)
+{
+	may_have_moved = 0;
+	if (identity_set_clock(request) == -1)
+		conclude(conn, "set the clock");
+	else
+		conclude(conn, workload_thaw() == -1 ? "thaw" : NULL);
+}
+
+static void
+on_request(struct conn *conn, uint32_t type, const struct attrs *request)
+{
+	static void (*const operations[])(
+	    struct conn *, const struct attrs *) = {
+		[AGENT_PING] = op_ping,
+		[AGENT_MOUNT] = op_mount,
+		[AGENT_FREEZE] = op_freeze,
+		[AGENT_CLAIM] = op_claim,
+		[AGENT_EXEC] = process_exec,
+		[AGENT_ATTACH] = process_attach,
+		[AGENT_WAIT] = process_wait,
+		[AGENT_KILL] = process_kill,
+		[AGENT_PS] = process_list,
+		[AGENT_PUT] = worker_put,
+		[AGENT_GET] = worker_get,
+		[AGENT_CONNECT] = worker_connect,
+		[AGENT_THAW] = op_thaw,
+		[AGENT_SYNC] = worker_sync,
+	};
+
+	if (type < nitems(operations) && operations[type] != NULL)
+		operations[type](conn, request);
+	else
+		conn_error(conn, ENOSYS,
+		    "this sandbox's agent is too old for operation %u; "
+		    "create a new sandbox",
+		    type);
+}
+
+/* Every orphan in the guest ends up here too. */
+static void
+on_child(int fd, short what UNUSED, void *arg UNUSED)
+{
+	struct signalfd_siginfo info;
+	int status;
+	pid_t pid;
+
+	if (read(fd, &info, sizeof(info)) == -1)
+		return;
+	while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+		process_reaped(pid, status);
+		worker_reaped(pid);
+	}
+}
+
+/* Signals are blocked, not ignored, so one call restores them for a command. */
+static void
+watch_children(void)
+{
+	sigset_t set;
+	int fd;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGCHLD);
+	fd = boot_check(
+	    signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC), "watch children");
+	sigaddset(&set, SIGPIPE);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	loop_add(loop_event(fd, EV_READ | EV_PERSIST, on_child, NULL), -1);
+}
+
+int
+main(void)
+{
+	static const struct rlimit descriptors = { 65536, 524288 };
+
+	log_init("spaced-agent", 0);
+	if (getpid() != 1)
+		fatalx("this is a guest's init, and not to be run by hand");
+	/* Buffers come and go in bulk; keep them from faulting in each time. */
+	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
+	setrlimit(RLIMIT_NOFILE, &descriptors);
+
+	boot();
+	identity_init();
+	/* Or else every cell of a template would write these again. */
+	sync();
+	workload_init();
+	command_init();
+	watch_children();
+	conn_listen(network_start(), on_request);
+	loop_run();
+}

@@ -1,0 +1,580 @@
+/*
+ * Commands, from their start until they are forgotten, and the streams between
+ * them and their clients.  Runs as the guest's root.  Neither side is trusted
+ * to read, or to stop writing.
+ */
+
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "agent.h"
+#include "backlog.h"
+#include "command.h"
+#include "loop.h"
+#include "process.h"
+#include "util.h"
+
+#define ENDED_MAX	256
+#define LISTED_ARGS_MAX (16 * KIB)
+#define LISTED_TEXT_MAX (4 * KIB)
+#define QUEUE_HIGH	(256 * KIB) /* unsent to a client: stop reading */
+#define CREDIT_BATCH	(AGENT_STDIN_WINDOW / 4)
+/* Clients that have left may have left input behind. */
+#define INPUT_MAX (4 * (size_t)AGENT_STDIN_WINDOW)
+/* More than a terminal can hold. */
+#define TERMINAL_BYTES (256 * KIB)
+
+struct output {
+	struct process *process; /* NULL once it has ended */
+	uint32_t type;
+	int fd;
+	struct event *readable;
+};
+
+struct process {
+	TAILQ_ENTRY(process) entry;
+	pid_t pid;
+	uint64_t token;
+	int rehearsal;
+	struct buf description; /* for AGENT_PROCESS */
+	LIST_HEAD(, conn) watchers;
+
+	/* Held open, so that the master stays usable until the end. */
+	int terminal;
+	int has_terminal;
+
+	int input_fd;
+	struct event *input_writable;
+	struct buf input;
+	int input_closing, input_mid_line;
+
+	struct output *outputs[2];
+	int throttled;
+	struct backlog backlog;
+
+	int ended, collected, status;
+};
+
+TAILQ_HEAD(table, process);
+
+static struct table running = TAILQ_HEAD_INITIALIZER(running);
+static struct table ended = TAILQ_HEAD_INITIALIZER(ended);
+static size_t nended;
+
+static struct process *
+find_in(struct table *list, uint64_t pid, uint64_t token)
+{
+	struct process *p;
+
+	TAILQ_FOREACH(p, list, entry)
+		if ((uint64_t)p->pid == pid ||
+		    (token != 0 && p->token == token))
+			return (p);
+	return (NULL);
+}
+
+/* The process that a request names, or NULL once conn has been told. */
+static struct process *
+find_requested(struct conn *conn, const struct attrs *request)
+{
+	uint64_t pid = attrs_number(request, A_PID, 0);
+	uint64_t token = pid == 0 ? attrs_number(request, A_TOKEN, 0) : 0;
+	struct process *p;
+
+	if ((p = find_in(&running, pid, token)) == NULL &&
+	    (p = find_in(&ended, pid, token)) == NULL)
+		conn_error(conn, ESRCH,
+		    "no command has pid %llu; ps lists those that there are",
+		    (unsigned long long)pid);
+	return (p);
+}
+
+static void
+forget(struct process *p)
+{
+	TAILQ_REMOVE(&ended, p, entry);
+	nended--;
+	backlog_clear(&p->backlog);
+	buf_free(&p->description);
+	free(p);
+}
+
+/* Read output only while every attached client keeps up. */
+static void
+throttle(struct process *p)
+{
+	struct conn *conn;
+	int full = 0;
+
+	LIST_FOREACH(conn, &p->watchers, watchers)
+		if (conn->attached && peer_queued(conn->peer) >= QUEUE_HIGH)
+			full = 1;
+	if (full == p->throttled)
+		return;
+	p->throttled = full;
+	for (size_t i = 0; i < nitems(p->outputs); i++) {
+		if (p->outputs[i] == NULL)
+			continue;
+		if (full)
+			event_del(p->outputs[i]->readable);
+		else
+			loop_add(p->outputs[i]->readable, -1);
+	}
+}
+
+static void
+deliver(struct process *p, uint32_t type, const void *data, size_t len)
+{
+	struct conn *conn;
+	int taken = 0;
+
+	LIST_FOREACH(conn, &p->watchers, watchers) {
+		if (conn->attached) {
+			conn_send(conn, type, data, len);
+			taken = 1;
+		}
+	}
+	if (!taken)
+		backlog_add(&p->backlog, type, data, len);
+}
+
+static ssize_t
+output_read(struct output *out)
+{
+	static char data[AGENT_DATA_MAX];
+	ssize_t n;
+
+	if ((n = read(out->fd, data, sizeof(data))) > 0 && out->process != NULL)
+		deliver(out->process, out->type, data, n);
+	return (n);
+}
+
+static void
+output_free(struct output *out)
+{
+	if (out->process != NULL)
+		out->process->outputs[out->type - AGENT_STDOUT] = NULL;
+	loop_free(&out->readable);
+	close(out->fd);
+	free(out);
+}
+
+static void
+on_output(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct output *out = arg;
+	ssize_t n = output_read(out);
+
+	if (n == 0 || (n == -1 && errno != EAGAIN))
+		output_free(out);
+	else if (out->process != NULL)
+		throttle(out->process);
+}
+
+static struct output *
+output_new(struct process *p, uint32_t type, int fd)
+{
+	struct output *out;
+
+	if (fd == -1)
+		return (NULL);
+	out = xcalloc(1, sizeof(*out));
+	*out = (struct output){ p, type, fd,
+		loop_event(fd, EV_READ | EV_PERSIST, on_output, out) };
+	loop_add(out->readable, -1);
+	return (out);
+}
+
+/*
+ * Take what an ended command wrote.  A child that it left may hold the other
+ * end and write for ever: that is read and thrown away, to spare it SIGPIPE.
+ */
+static void
+output_finish(struct output *out)
+{
+	struct process *p = out->process;
+	int left = TERMINAL_BYTES;
+	ssize_t n;
+
+	if (!p->has_terminal && ioctl(out->fd, FIONREAD, &left) == -1)
+		left = 0;
+	while (left > 0 && (n = output_read(out)) > 0)
+		left -= n;
+	p->outputs[out->type - AGENT_STDOUT] = NULL;
+	out->process = NULL;
+	loop_add(out->readable, -1);
+}
+
+static void
+input_close(struct process *p)
+{
+	loop_free(&p->input_writable);
+	fd_close(&p->input_fd);
+	buf_free(&p->input);
+}
+
+/* Whoever sent what still waits, the rest of a client's input is used up. */
+static void
+give_credit(struct process *p)
+{
+	size_t least = p->input.len == 0 ? 1 : CREDIT_BATCH;
+	struct conn *conn;
+
+	LIST_FOREACH(conn, &p->watchers, watchers) {
+		if (conn->uncredited < p->input.len + least)
+			continue;
+		conn_send_number(conn, AGENT_CREDIT, A_COUNT,
+		    conn->uncredited - p->input.len);
+		conn->uncredited = p->input.len;
+	}
+}
+
+static void
+on_input_writable(int fd, short what UNUSED, void *arg)
+{
+	struct process *p = arg;
+	ssize_t n = 0;
+
+	if (p->input.len > 0 &&
+	    (n = write(fd, p->input.data, p->input.len)) > 0)
+		buf_drop(&p->input, n);
+	if ((n == -1 && errno != EAGAIN) ||
+	    (p->input.len == 0 && p->input_closing))
+		input_close(p);
+	else if (p->input.len == 0)
+		event_del(p->input_writable);
+	give_credit(p);
+}
+
+/* A terminal cannot be half closed: type what ends a read, and keep it open. */
+static void
+type_end_of_file(struct process *p)
+{
+	struct termios modes;
+
+	if (tcgetattr(p->input_fd, &modes) == -1)
+		return;
+	for (int i = p->input_mid_line ? 2 : 1; i > 0; i--)
+		buf_add(&p->input, &modes.c_cc[VEOF], 1);
+	p->input_mid_line = 0;
+}
+
+static int
+take_input(struct conn *conn, const unsigned char *data, size_t len)
+{
+	struct process *p = conn->process;
+
+	if ((conn->uncredited += len) > AGENT_STDIN_WINDOW ||
+	    p->input.len > INPUT_MAX)
+		return (-1);
+	if (p->input_fd == -1 || p->input_closing) {
+		give_credit(p);
+		return (0);
+	}
+	if (len > 0) {
+		buf_add(&p->input, data, len);
+		p->input_mid_line = data[len - 1] != '\n' &&
+		    data[len - 1] != '\r';
+	} else if (p->has_terminal)
+		type_end_of_file(p);
+	else
+		p->input_closing = 1;
+	loop_add(p->input_writable, -1);
+	return (0);
+}
+
+static int
+send_signal(const struct process *p, const struct attrs *request, int to_group)
+{
+	uint64_t number = attrs_number(request, A_SIGNAL, SIGTERM);
+
+	if (number >= NSIG) {
+		errno = EINVAL;
+		return (-1);
+	}
+	return (kill(to_group ? -p->pid : p->pid, number));
+}
+
+static int
+on_message(struct conn *conn, const struct msg *msg)
+{
+	struct process *p = conn->process;
+	struct attrs list;
+
+	if (!conn->attached)
+		return (-1);
+	if (msg->type == AGENT_STDIN)
+		return (take_input(conn, msg->data, msg->len));
+	if (attrs_parse(&list, msg->data, msg->len) == -1)
+		return (-1);
+	if (msg->type == AGENT_SIGNAL)
+		send_signal(p, &list, 1);
+	else if (p->has_terminal && p->outputs[0] != NULL)
+		command_resize(p->outputs[0]->fd, &list);
+	return (0);
+}
+
+static void
+on_drained(struct conn *conn)
+{
+	throttle(conn->process);
+}
+
+static void
+on_detached(struct conn *conn)
+{
+	LIST_REMOVE(conn, watchers);
+	throttle(conn->process);
+}
+
+static void
+add_exit(struct buf *body, const struct process *p)
+{
+	if (WIFSIGNALED(p->status))
+		attr_add_number(body, A_SIGNAL, WTERMSIG(p->status));
+	else
+		attr_add_number(body, A_STATUS, WEXITSTATUS(p->status));
+}
+
+static void
+send_exit(struct conn *conn, struct process *p)
+{
+	struct buf body = { 0 };
+
+	p->collected |= conn->attached;
+	add_exit(&body, p);
+	conn_finish(conn, AGENT_EXIT, body.data, body.len);
+	buf_free(&body);
+}
+
+static void
+watch(struct conn *conn, struct process *p)
+{
+	static const struct conn_ops ops = { on_message, on_drained,
+		on_detached };
+
+	if (p->ended) {
+		send_exit(conn, p);
+		return;
+	}
+	conn->process = p;
+	LIST_INSERT_HEAD(&p->watchers, conn, watchers);
+	conn_watch(conn, &ops);
+}
+
+static void
+send_started(struct conn *conn, const struct process *p, int last)
+{
+	struct buf body = { 0 };
+
+	attr_add_number(&body, A_PID, p->pid);
+	if (p->has_terminal)
+		attr_add_number(&body, A_TTY, 1);
+	if (p->input_fd != -1 && !p->input_closing)
+		attr_add_number(&body, A_STDIN, 1);
+	(last ? conn_finish : conn_send)(
+	    conn, AGENT_STARTED, body.data, body.len);
+	buf_free(&body);
+}
+
+static void
+send_chunk(void *conn, uint32_t type, const void *data, size_t len)
+{
+	conn_send(conn, type, data, len);
+}
+
+static void
+attach(struct conn *conn, struct process *p)
+{
+	conn->attached = 1;
+	send_started(conn, p, 0);
+	if (p->backlog.dropped > 0)
+		conn_send_number(
+		    conn, AGENT_DROPPED, A_COUNT, p->backlog.dropped);
+	backlog_replay(&p->backlog, send_chunk, conn);
+	backlog_clear(&p->backlog);
+	watch(conn, p);
+}
+
+static void
+add_clipped(struct buf *b, uint32_t key, const char *s, size_t max)
+{
+	size_t len = strnlen(s, max);
+
+	/* Copy one byte more, and make that the terminator. */
+	attr_add(b, key, s, len + 1);
+	b->data[b->len - 1] = '\0';
+}
+
+static void
+describe(struct buf *b, const struct command *cmd, const struct attrs *request)
+{
+	const char *tag = attrs_string(request, A_TAG);
+
+	attr_add_number(b, A_PID, cmd->pid);
+	ATTR_FOREACH(a, request, A_ARG)
+		if (b->len < LISTED_ARGS_MAX)
+			add_clipped(
+			    b, A_ARG, a.value, LISTED_ARGS_MAX - b->len);
+	attr_add_string(b, A_USER, cmd->account.name);
+	add_clipped(b, A_CWD, cmd->cwd, LISTED_TEXT_MAX);
+	attr_add_number(b, A_TIME, wall_ms() * 1000000);
+	if (cmd->terminal != -1)
+		attr_add_number(b, A_TTY, 1);
+	if (tag != NULL)
+		add_clipped(b, A_TAG, tag, LISTED_TEXT_MAX);
+}
+
+/* The process takes the command's descriptors. */
+static struct process *
+process_new(const struct command *cmd, const struct attrs *request)
+{
+	struct process *p;
+
+	if ((p = find_in(&ended, cmd->pid, 0)) != NULL)
+		forget(p);
+	p = xcalloc(1, sizeof(*p));
+	p->pid = cmd->pid;
+	p->token = attrs_number(request, A_TOKEN, 0);
+	p->rehearsal = attrs_number(request, A_REHEARSE, 0) != 0;
+	describe(&p->description, cmd, request);
+	p->terminal = cmd->terminal;
+	p->has_terminal = cmd->terminal != -1;
+	if ((p->input_fd = cmd->fds[STDIN_FILENO]) != -1)
+		p->input_writable = loop_event(
+		    p->input_fd, EV_WRITE | EV_PERSIST, on_input_writable, p);
+	p->outputs[0] = output_new(p, AGENT_STDOUT, cmd->fds[STDOUT_FILENO]);
+	p->outputs[1] = output_new(p, AGENT_STDERR, cmd->fds[STDERR_FILENO]);
+	TAILQ_INSERT_TAIL(&running, p, entry);
+	return (p);
+}
+
+void
+process_exec(struct conn *conn, const struct attrs *request)
+{
+	struct buf body = { 0 };
+	struct command cmd;
+	struct process *p;
+
+	if (command_start(&cmd, request) == -1) {
+		conn_error_body(&body, cmd.error, cmd.why);
+		if (cmd.status != 0)
+			attr_add_number(&body, A_STATUS, cmd.status);
+		conn_finish(conn, AGENT_ERROR, body.data, body.len);
+		buf_free(&body);
+		return;
+	}
+	p = process_new(&cmd, request);
+	free(cmd.cwd);
+	if (attrs_number(request, A_DETACH, 0))
+		send_started(conn, p, 1);
+	else
+		attach(conn, p);
+}
+
+void
+process_attach(struct conn *conn, const struct attrs *request)
+{
+	struct process *p;
+
+	if ((p = find_requested(conn, request)) != NULL)
+		attach(conn, p);
+}
+
+void
+process_wait(struct conn *conn, const struct attrs *request)
+{
+	struct process *p;
+
+	if ((p = find_requested(conn, request)) != NULL)
+		watch(conn, p);
+}
+
+void
+process_kill(struct conn *conn, const struct attrs *request)
+{
+	struct process *p;
+
+	if ((p = find_requested(conn, request)) == NULL)
+		return;
+	if (p->ended)
+		conn_error(conn, ESRCH, "command %d has already ended", p->pid);
+	else if (send_signal(p, request,
+		     attrs_number(request, A_WHOLE_GROUP, 0) != 0) == -1)
+		conn_error(conn, errno, "cannot signal command %d: %s", p->pid,
+		    strerror(errno));
+	else
+		conn_ok(conn);
+}
+
+void
+process_list(struct conn *conn, const struct attrs *request UNUSED)
+{
+	struct table *lists[] = { &ended, &running };
+	struct process *p;
+
+	for (size_t i = 0; i < nitems(lists); i++)
+		TAILQ_FOREACH(p, lists[i], entry)
+			if (!p->rehearsal)
+				conn_send(conn, AGENT_PROCESS,
+				    p->description.data, p->description.len);
+	conn_ok(conn);
+}
+
+/* Make room, sparing for as long as we can what a client has yet to fetch. */
+static void
+forget_one(void)
+{
+	struct process *p;
+
+	TAILQ_FOREACH(p, &ended, entry)
+		if (p->collected)
+			break;
+	forget(p != NULL ? p : TAILQ_FIRST(&ended));
+}
+
+void
+process_reaped(pid_t pid, int status)
+{
+	struct conn *conn, *next;
+	struct process *p;
+
+	if ((p = find_in(&running, pid, 0)) == NULL)
+		return;
+	fd_close(&p->terminal);
+	for (size_t i = 0; i < nitems(p->outputs); i++)
+		if (p->outputs[i] != NULL)
+			output_finish(p->outputs[i]);
+	input_close(p);
+	p->ended = 1;
+	p->status = status;
+	add_exit(&p->description, p);
+	LIST_FOREACH_SAFE(conn, &p->watchers, watchers, next)
+		send_exit(conn, p);
+
+	if (nended == ENDED_MAX)
+		forget_one();
+	TAILQ_REMOVE(&running, p, entry);
+	TAILQ_INSERT_TAIL(&ended, p, entry);
+	nended++;
+	if (p->rehearsal)
+		forget(p);
+}
+
+void
+process_forget_collected(void)
+{
+	struct process *p, *next;
+
+	TAILQ_FOREACH_SAFE(p, &ended, entry, next)
+		if (p->collected)
+			forget(p);
+}

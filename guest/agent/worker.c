@@ -1,0 +1,291 @@
+/*
+ * Copying, forwarding and syncing, each in a child that has only its
+ * connection.  They run as the guest's root, outside the workload's limits, so
+ * they work in a guest that is frozen or out of processes.
+ */
+
+#include <sys/socket.h>
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent.h"
+#include "etc.h"
+#include "net.h"
+#include "network.h"
+#include "tree.h"
+#include "util.h"
+#include "worker.h"
+
+#define WORKER_SOCK   3
+#define OOM_SCORE_ADJ (-900)
+
+struct worker {
+	LIST_ENTRY(worker) entry;
+	pid_t pid;
+	int sock; /* the same socket as the child's */
+};
+
+/* One direction of a forwarded connection. */
+struct flow {
+	int from, to, ended;
+	size_t sent, len;
+	char data[AGENT_DATA_MAX];
+};
+
+static LIST_HEAD(, worker) workers = LIST_HEAD_INITIALIZER(workers);
+
+static void
+start(struct conn *conn, const struct attrs *request,
+    void (*fn)(const struct attrs *))
+{
+	struct worker *w;
+	pid_t pid;
+
+	if ((pid = fork()) == -1) {
+		conn_error(
+		    conn, errno, "the agent cannot fork: %s", strerror(errno));
+		return;
+	}
+	if (pid == 0) {
+		dup2(conn->sock, WORKER_SOCK);
+		closefrom(WORKER_SOCK + 1);
+		fcntl(WORKER_SOCK, F_SETFL, 0);
+		file_write(
+		    AT_FDCWD, "/proc/self/oom_score_adj", "%d", OOM_SCORE_ADJ);
+		/* Bulk work gets a command's share of time, not the agent's. */
+		setsid();
+		fn(request);
+		_exit(0);
+	}
+	w = xcalloc(1, sizeof(*w));
+	w->pid = pid;
+	w->sock = conn_release(conn);
+	LIST_INSERT_HEAD(&workers, w, entry);
+}
+
+void
+worker_reaped(pid_t pid)
+{
+	struct worker *w;
+
+	LIST_FOREACH(w, &workers, entry) {
+		if (w->pid == pid) {
+			LIST_REMOVE(w, entry);
+			close(w->sock);
+			free(w);
+			return;
+		}
+	}
+}
+
+/* Disconnecting resets the connection under every descriptor for it. */
+static void
+reset(int sock)
+{
+	static const struct sockaddr nobody = { .sa_family = AF_UNSPEC };
+
+	if (connect(sock, &nobody, sizeof(nobody)) == -1)
+		shutdown(sock, SHUT_RDWR);
+}
+
+void
+worker_reset_all(void)
+{
+	struct worker *w;
+
+	LIST_FOREACH(w, &workers, entry)
+		reset(w->sock);
+}
+
+/* Closing with input unread would reset the connection under our answer. */
+static void
+linger(void)
+{
+	static char unread[AGENT_DATA_MAX];
+
+	shutdown(WORKER_SOCK, SHUT_WR);
+	while (read(WORKER_SOCK, unread, sizeof(unread)) > 0)
+		continue;
+}
+
+/* A relative path starts where root's commands do. */
+static const char *
+enter_home(const struct attrs *request)
+{
+	char *passwd = etc_read("/etc/passwd");
+	struct account root;
+
+	etc_find_account(&root, "0", passwd != NULL ? passwd : "", "");
+	if (chdir(root.home) == -1)
+		log_debug("%s: staying in /", root.home);
+	free(passwd);
+	return (attrs_string(request, A_PATH));
+}
+
+static void
+put(const struct attrs *request)
+{
+	char why[TREE_WHY_SIZE];
+
+	tree_receive(WORKER_SOCK, enter_home(request), NULL, why);
+	linger();
+}
+
+static void
+get(const struct attrs *request)
+{
+	char why[TREE_WHY_SIZE];
+
+	tree_send(WORKER_SOCK, enter_home(request), why);
+	linger();
+}
+
+static void
+start_copy(struct conn *conn, const struct attrs *request,
+    void (*fn)(const struct attrs *))
+{
+	if (attrs_string(request, A_PATH) == NULL)
+		conn_error(conn, EINVAL, "no path was given");
+	else
+		start(conn, request, fn);
+}
+
+void
+worker_put(struct conn *conn, const struct attrs *request)
+{
+	start_copy(conn, request, put);
+}
+
+void
+worker_get(struct conn *conn, const struct attrs *request)
+{
+	start_copy(conn, request, get);
+}
+
+static int
+dial(const void *address, socklen_t len)
+{
+	const struct sockaddr *sa = address;
+	int sock = socket(sa->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	if (sock != -1 && connect(sock, sa, len) == -1)
+		fd_close(&sock);
+	return (sock);
+}
+
+/* A server may be bound to any one of the guest's addresses. */
+static int
+dial_port(uint16_t port)
+{
+	struct sockaddr_in lo = network_address("127.0.0.1", port);
+	struct sockaddr_in eth = network_address(NET_GUEST_ADDR, port);
+	struct sockaddr_in6 lo6 = { .sin6_family = AF_INET6,
+		.sin6_port = htons(port),
+		.sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	int sock;
+
+	if ((sock = dial(&lo, sizeof(lo))) == -1 &&
+	    (sock = dial(&lo6, sizeof(lo6))) == -1)
+		sock = dial(&eth, sizeof(eth));
+	return (sock);
+}
+
+/* Move what can be moved without waiting, and say in pfd what to wait for. */
+static int
+flow_step(struct flow *f, struct pollfd *pfd)
+{
+	ssize_t n = 0;
+
+	if (f->len == 0 && !f->ended) {
+		n = recv(f->from, f->data, sizeof(f->data), MSG_DONTWAIT);
+		if (n > 0)
+			f->len = n;
+		else if (n == 0) {
+			f->ended = 1;
+			shutdown(f->to, SHUT_WR);
+		}
+	}
+	if (f->len > 0 &&
+	    (n = send(f->to, f->data + f->sent, f->len - f->sent,
+		 MSG_DONTWAIT)) > 0 &&
+	    (f->sent += n) == f->len)
+		f->sent = f->len = 0;
+
+	if (f->len > 0)
+		*pfd = (struct pollfd){ f->to, POLLOUT };
+	else
+		*pfd = (struct pollfd){ f->ended ? -1 : f->from, POLLIN };
+	return (n == -1 && errno != EAGAIN ? -1 : 0);
+}
+
+static void
+relay(int a, int b)
+{
+	static struct flow flows[2];
+	struct pollfd pfds[2];
+
+	flows[0].from = flows[1].to = a;
+	flows[0].to = flows[1].from = b;
+	while (flow_step(&flows[0], &pfds[0]) == 0 &&
+	    flow_step(&flows[1], &pfds[1]) == 0) {
+		if (flows[0].ended && flows[1].ended)
+			return;
+		poll(pfds, nitems(pfds), -1);
+	}
+}
+
+static void
+forward(const struct attrs *request)
+{
+	unsigned int port = attrs_number(request, A_PORT, 0);
+	struct buf body = { 0 };
+	int error, on = 1, sock;
+	char *text;
+
+	if ((sock = dial_port(port)) == -1) {
+		error = errno;
+		text = xasprintf("cannot connect to port %u in the sandbox: %s",
+		    port, strerror(error));
+		conn_error_body(&body, error, text);
+		msg_write(WORKER_SOCK, AGENT_ERROR, 0, -1, body.data, body.len);
+		buf_free(&body);
+		free(text);
+		linger();
+		return;
+	}
+	setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	if (msg_write(WORKER_SOCK, AGENT_OK, 0, -1, NULL, 0) == 0)
+		relay(WORKER_SOCK, sock);
+}
+
+void
+worker_connect(struct conn *conn, const struct attrs *request)
+{
+	uint64_t port = attrs_number(request, A_PORT, 0);
+
+	if (port == 0 || port > UINT16_MAX)
+		conn_error(conn, EINVAL, "a port is a number from 1 to 65535");
+	else
+		start(conn, request, forward);
+}
+
+static void
+sync_disk(const struct attrs *request UNUSED)
+{
+	sync();
+	msg_write(WORKER_SOCK, AGENT_OK, 0, -1, NULL, 0);
+}
+
+void
+worker_sync(struct conn *conn, const struct attrs *request)
+{
+	start(conn, request, sync_disk);
+}

@@ -1,0 +1,27 @@
+# The agent runs alone in an initramfs, where no sanitizer's runtime can, so it
+# is static and has objects of its own.
+AGENT_SOURCES = $(wildcard guest/agent/*.c) $(addprefix common/, \
+	attr.c buf.c log.c loop.c msg.c peer.c text.c util.c) \
+	$(wildcard common/tree*.c)
+AGENT_HARDEN = -fstack-protector-strong -fstack-clash-protection -fPIE \
+	-ffunction-sections -D_FORTIFY_SOURCE=3 -ftrivial-auto-var-init=zero
+# libevent names these, and the real ones cannot be linked statically.
+AGENT_UNUSED = freeaddrinfo getaddrinfo getprotobynumber getservbyname
+
+PROGRAMS += $(B)/libexec/spaced/spaced-agent $(B)/sbin/spaceimg
+
+$(B)/obj/static/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "  CC $< (static)"
+	@$(CC) $(BASE_CFLAGS) $(AGENT_HARDEN) $(CPPFLAGS) $(CFLAGS) -MMD -MP \
+	    -c -o $@ $<
+
+# Stripped, so that the initramfs does not depend on where it was built.
+$(B)/libexec/spaced/spaced-agent: $(AGENT_SOURCES:%.c=$(B)/obj/static/%.o)
+	@mkdir -p $(@D)
+	@echo "  LD $@"
+	@$(CC) $(BASE_LDFLAGS) $(LDFLAGS) -static-pie -s -Wl,--build-id=none \
+	    $(AGENT_UNUSED:%=-Wl,--defsym=%=abort) -o $@ $^ -levent_core
+
+$(B)/sbin/spaceimg: guest/spaceimg.sh
+	@install -D -m 755 $< $@

@@ -1,0 +1,314 @@
+#!/bin/sh
+#
+# Make the kernel, initramfs and images that guests boot from.
+#
+# Runs with its caller's privilege, which for build is root's, and trusts the
+# machine's apt settings.  Everything is made in a scratch folder beside its
+# destination and then renamed.
+
+set -eu
+umask 022
+export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
+
+BASE_PACKAGES=python3,curl,git,ca-certificates
+KERNEL_MIN=6.12
+KERNEL_PACKAGES="linux-image-$KERNEL_MIN-cloud-amd64 linux-image-cloud-amd64"
+MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag"
+
+dir=/var/lib/spaced/images
+work=
+
+usage() {
+	cat >&2 <<-END
+	usage: spaceimg [-d dir] build name [package ...]
+	       spaceimg [-d dir] pack name folder
+	       spaceimg [-d dir] kernel
+	END
+	exit 2
+}
+
+say() {
+	printf 'spaceimg: %s\n' "$*" >&2
+}
+
+die() {
+	say "$@"
+	exit 1
+}
+
+# need PROGRAM:PACKAGE ...
+need() {
+	for tool; do
+		command -v "${tool%:*}" >/dev/null ||
+		    die "${tool%:*} is missing; install the package ${tool#*:}"
+	done
+}
+
+check_name() {
+	case $1 in
+	'' | [!A-Za-z0-9]* | *[!A-Za-z0-9._-]*) ;;
+	*) [ ${#1} -gt 63 ] || return 0 ;;
+	esac
+	die "bad name '$1': use up to 63 letters, digits, '.', '_' and '-'," \
+	    "beginning with a letter or digit"
+}
+
+start_work() {
+	if ! mkdir -p -- "$dir" 2>/dev/null || [ ! -w "$dir" ]; then
+		die "cannot write to $dir; run as root, or name a folder with -d"
+	fi
+	dir=$(realpath -- "$dir")
+	trap 'rm -rf --one-file-system "$work"' EXIT
+	trap 'exit 1' HUP INT TERM
+	work=$(mktemp -d "$dir/.work.XXXXXX")
+	# apt downloads under a user of its own.
+	if chgrp "$(id -g _apt 2>/dev/null)" "$work" 2>/dev/null; then
+		chmod 710 "$work"
+	fi
+}
+
+# publish FILE NAME.  A file that is replaced has its templates rebuilt, so an
+# equal one is left alone.
+publish() {
+	if cmp -s "$1" "$dir/$2"; then
+		say "$dir/$2 is up to date"
+		return
+	fi
+	cp -l "$1" "$work/new"
+	chmod 444 "$work/new"
+	sync "$work/new"
+	mv -fT "$work/new" "$dir/$2"
+	sync "$dir"
+	say "wrote $dir/$2"
+}
+
+# make_image NAME FOLDER.  Uncompressed: each guest would pay to unpack it.
+make_image() {
+	say "packing $1"
+	mkfs.erofs --quiet -U00000000-0000-0000-0000-000000000000 \
+	    "$work/image" "$2" || die "cannot pack $2"
+	publish "$work/image" "$1.erofs"
+}
+
+# Print the package that holds the newest suitable kernel, as NAME=VERSION.
+kernel_candidate() {
+	for meta in $KERNEL_PACKAGES; do
+		apt-cache show --no-all-versions "$meta" 2>/dev/null |
+		    sed -n 's/^Depends:.*\(linux-image-[^ ]*\) (= \([^)]*\)).*/\1=\2/p' \
+		    >"$work/candidate"
+		read -r candidate <"$work/candidate" || continue
+		if dpkg --compare-versions "${candidate#*=}" ge $KERNEL_MIN; then
+			echo "$candidate"
+			return
+		fi
+	done
+}
+
+# number FILE OFFSET SIZE
+number() {
+	od -An -j "$(($2))" -N "$3" -t "u$3" "$1" | tr -d ' '
+}
+
+# Print the ELF file inside a bzImage, found as the x86 boot protocol says.
+extract_vmlinux() {
+	start=$((($(number "$1" 0x1f1 1) + 1) * 512 + $(number "$1" 0x248 4)))
+	# The last four bytes are the unpacked size.
+	length=$(($(number "$1" 0x24c 4) - 4))
+	case $(od -An -j $start -N 2 -t x1 "$1") in
+	' 28 b5') unpack=zstd ;;
+	' fd 37') unpack=xz ;;
+	' 1f 8b') unpack=gzip ;;
+	*) die "the kernel is compressed in an unknown way" ;;
+	esac
+	tail -c +$((start + 1)) "$1" | head -c $length | $unpack -dc
+}
+
+# add_module TREE NAME DEST: unpack it, numbered after those that it needs.
+add_module() (
+	pattern=$(echo "$2" | sed 's/[-_]/[-_]/g')
+	if [ -n "$(find "$3" -name "??-$pattern.ko")" ] ||
+	    find "$1" -name modules.builtin -exec cat {} + |
+	    grep -q "/$pattern\.ko$"; then
+		return
+	fi
+	file=$(find "$1" -name "$pattern.ko.xz")
+	[ -n "$file" ] || die "the kernel has no module $2"
+	for other in $(xz -dc "$file" | tr '\0,' '\n ' |
+	    sed -n 's/^depends=//p'); do
+		add_module "$1" "$other" "$3"
+	done
+	xz -dc "$file" >"$3/$(printf %02d "$(find "$3" -type f | wc -l)")-$2.ko"
+)
+
+# fetch_kernel NAME=VERSION: put what guests need of it into $cache.
+fetch_kernel() {
+	need xz:xz-utils zstd:zstd
+	say "fetching ${1%=*}"
+	mkdir -p "$work/download" "$work/kernel/modules"
+	chown _apt "$work/download" 2>/dev/null || true
+	(cd "$work/download" && apt-get -qq download "$1") ||
+	    die "cannot fetch ${1%=*}; try apt-get update"
+	dpkg-deb -x "$work"/download/*.deb "$work/package"
+	extract_vmlinux "$(find "$work/package" -name 'vmlinuz*')" \
+	    >"$work/kernel/vmlinux"
+	for module in $MODULES; do
+		add_module "$work/package" "$module" "$work/kernel/modules"
+	done
+	echo "$1 $MODULES" >"$work/kernel/source"
+	sync -f "$work/kernel"
+	rm -rf "$cache"
+	mv -T "$work/kernel" "$cache"
+}
+
+# Asking apt is slow, and its answer changes only with its lists.
+update_cache() {
+	lists=
+	eval "$(apt-config shell lists Dir::State::lists/d)"
+	if grep -qs " $MODULES$" "$cache/source" &&
+	    [ -z "$(find "$lists" -prune -newer "$cache/source")" ]; then
+		return
+	fi
+	package=$(kernel_candidate)
+	if [ -z "$package" ]; then
+		[ -f "$cache/source" ] || die "apt offers no Debian cloud" \
+		    "kernel of $KERNEL_MIN or later; check that its sources have" \
+		    "Debian's security updates, and run apt-get update"
+	elif grep -qsxF "$package $MODULES" "$cache/source"; then
+		touch "$cache/source"
+	else
+		fetch_kernel "$package"
+	fi
+}
+
+make_initramfs() {
+	tree=$work/initramfs
+	mke2fs=$(command -v mke2fs)
+	install -D "$agent" "$tree/init"
+	install -D "$mke2fs" "$tree/sbin/mke2fs"
+	for library in $(ldd "$mke2fs" | grep -o '/[^ ]*'); do
+		install -D "$library" "$tree$library"
+	done
+	cp -R "$cache/modules" "$tree/modules"
+	find "$tree" -exec touch -d @0 {} +
+	(cd "$tree" && find . -mindepth 1 | sort |
+	    cpio --quiet --reproducible -o -H newc -R 0:0) >"$tree.cpio"
+}
+
+make_kernel() {
+	need apt-get:apt cpio:cpio mke2fs:e2fsprogs flock:util-linux
+	agent=$(dirname "$(dirname "$(realpath "$0")")")/libexec/spaced/spaced-agent
+	[ -f "$agent" ] || die "$agent is missing; build or install spaced first"
+	cache=$dir/.kernel
+	exec 9<"$dir"
+	flock 9
+	update_cache
+	make_initramfs
+	publish "$cache/vmlinux" vmlinux
+	publish "$work/initramfs.cpio" initramfs
+	exec 9<&-
+}
+
+# Print the machine's sources of Debian itself.
+debian_sources() {
+	# shellcheck disable=SC2016
+	apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) $(COMPONENT)' \
+	    'Created-By: Packages' 'Origin: Debian' | sort -u
+}
+
+# Print how the machine's apt reaches them.
+apt_settings() {
+	apt-config dump --no-empty Acquire |
+	    grep -iE '^Acquire::(https?::|ftp::|Check-|Force|Retries)' || true
+	netrc='' parts=''
+	eval "$(apt-config shell netrc Dir::Etc::netrc/f \
+	    parts Dir::Etc::netrcparts/d)"
+	printf 'Dir::Etc::netrc "%s";\nDir::Etc::netrcparts "%s";\n' \
+	    "$netrc" "$parts"
+}
+
+check_packages() {
+	for package; do
+		case $package in
+		'' | [!a-z0-9]* | *[!a-z0-9.+-]*)
+			die "'$package' is not the name of a package" ;;
+		esac
+	done
+	[ $# -gt 0 ] || return 0
+	apt-cache -o APT::Cache::AllNames=true pkgnames >"$work/known"
+	for package; do
+		grep -qxF "$package" "$work/known" ||
+		    die "unknown package $package; try apt-cache search"
+	done
+}
+
+# Remove what the root learned of this machine, and what clones must not share.
+scrub() {
+	rm -f "$1/etc/apt/apt.conf.d/99mmdebstrap" "$1/etc/hostname" \
+	    "$1/etc/resolv.conf" "$1/etc/mailname" "$1"/etc/ssh/ssh_host_*
+	sed 's,://[^/ ]*@,://,' "$work/sources.list" >"$1/etc/apt/sources.list"
+	: >"$1/etc/machine-id"
+}
+
+cmd_build() {
+	[ $# -ge 1 ] || usage
+	name=$1
+	shift
+	check_name "$name"
+	[ "$(id -u)" -eq 0 ] || die "build needs root; run it with sudo"
+	need mmdebstrap:mmdebstrap mkfs.erofs:erofs-utils
+	start_work
+	check_packages "$@"
+	(umask 077 && debian_sources >"$work/sources.list" &&
+	    apt_settings >"$work/apt.conf")
+	[ -s "$work/sources.list" ] ||
+	    die "apt knows no source of Debian; add one and run apt-get update"
+	if [ ! -f "$dir/vmlinux" ] || [ ! -f "$dir/initramfs" ]; then
+		make_kernel
+	fi
+
+	suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+	say "installing Debian $suite for $name"
+	# Packages record the host name, so they get one of their own.
+	unshare --uts sh -c 'hostname localhost && exec "$@"' sh \
+	    mmdebstrap --mode=root --variant=minbase --format=directory \
+	    --aptopt="$work/apt.conf" --include="$BASE_PACKAGES $*" \
+	    "$suite" "$work/root" "$work/sources.list" </dev/null ||
+	    die "cannot install Debian; the reason is above"
+	scrub "$work/root"
+	make_image "$name" "$work/root"
+}
+
+cmd_pack() {
+	[ $# -eq 2 ] || usage
+	check_name "$1"
+	[ -d "$2" ] || die "$2 is not a folder"
+	need mkfs.erofs:erofs-utils
+	folder=$(realpath -- "$2")
+	case $(realpath -m -- "$dir")/ in
+	"${folder%/}"/*) die "$2 holds $dir, so the image would hold itself" ;;
+	esac
+	start_work
+	make_image "$1" "$folder"
+}
+
+cmd_kernel() {
+	[ $# -eq 0 ] || usage
+	start_work
+	make_kernel
+}
+
+while getopts d: option; do
+	case $option in
+	d) dir=$OPTARG ;;
+	*) usage ;;
+	esac
+done
+shift $((OPTIND - 1))
+case ${1-} in
+build | kernel | pack)
+	command=$1
+	shift
+	"cmd_$command" "$@"
+	;;
+*) usage ;;
+esac
