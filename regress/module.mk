@@ -22,7 +22,7 @@ test-slow: test-setup
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup
-	@$(HARNESS) regress/bench/bench.py
+	@$(HARNESS) regress/bench/bench.py $(if $(ROUNDS),--rounds $(ROUNDS))
 
 FUZZ_NAMES = $(foreach name,$(notdir $(FUZZERS)), \
 	$(if $(findstring $(or $(ONLY),$(name)),$(name)),$(name)))

@@ -1,5 +1,6 @@
 """Fixtures for the end-to-end tests.  harness.py has the classes behind them."""
 
+import contextlib
 import os
 import signal
 
@@ -8,6 +9,7 @@ import pytest
 import harness
 from harness import Daemon
 from procfs import DAEMON_ROLES
+from terminal import Terminal
 
 TEST_DEADLINE, SLOW_TEST_DEADLINE = 300, 3600
 
@@ -132,3 +134,10 @@ def image_dir(tmp_path):
         except OSError:
             harness.run(["cp", "-p", harness.IMAGES / name, folder])
     return folder
+
+
+@pytest.fixture
+def terminal():
+    """Starts commands on terminals, which hang up when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **size: stack.enter_context(contextlib.closing(Terminal(*args, **size)))

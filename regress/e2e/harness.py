@@ -27,6 +27,7 @@ SPACED = BUILD / "sbin/spaced"
 SPACEIMG = BUILD / "sbin/spaceimg"
 SPACECTL = BUILD / "bin/spacectl"
 LIBEXEC = BUILD / "libexec/spaced"
+SANITIZED = SPACED.exists() and b"__asan_init" in SPACED.read_bytes()
 
 # Long enough for a busy machine under emulation: it only ends hangs.
 DEADLINE = 120.0
@@ -244,6 +245,12 @@ class Daemon:
                 with contextlib.suppress(OSError):
                     yield from map(int, Path(folder, "cgroup.procs").read_text().split())
 
+    def kill(self, process: procfs.Process, sig: int = signal.SIGKILL) -> None:
+        """Signal a process, having made sure that it is this daemon's."""
+        assert process in self.processes()
+        assert process.role != "vmm" or process.pid in self.cgroup_pids()
+        os.kill(process.pid, sig)
+
     def end_clients(self) -> None:
         while self.clients:
             with contextlib.suppress(BrokenPipeError), self.clients.pop() as client:
@@ -321,7 +328,7 @@ class Sandbox:
         return self.daemon.json("show", self)
 
     def wait_state(self, state: str) -> Any:
-        wait_for(lambda: self.show()["state"] == state, f"{self} to be {state}")
+        wait_for(lambda: bool(self.show()["state"] == state), f"{self} to be {state}")
         return self.show()
 
     def process(self, role: str) -> procfs.Process:

@@ -15,7 +15,7 @@ UIDS_PER_DAEMON, UIDS_PER_CELL = 16, 8
 def fields(path: Path) -> dict[str, str]:
     """A file of "Name: value" lines."""
     pairs = (line.partition(":") for line in path.read_text().splitlines())
-    return {name: value.strip() for name, _, value in pairs}
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Process:
 
     def status(self) -> dict[str, str]:
         return fields(self.dir / "status")
+
+    def threads(self) -> Iterator[dict[str, str]]:
+        """Each thread's status: credentials and filters are a thread's own."""
+        for task in (self.dir / "task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                yield fields(task / "status")
 
     def alive(self) -> bool:
         try:

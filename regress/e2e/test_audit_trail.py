@@ -1,0 +1,75 @@
+"""Every operation on a real sandbox is in the audit log."""
+
+import json
+import socket
+import time
+from datetime import datetime
+
+from harness import wait_for
+
+
+def last_seq(daemon):
+    return daemon.audit()[-1]["seq"]
+
+
+def test_each_operation_is_logged(daemon, tmp_path):
+    start, began = last_seq(daemon), time.time()
+    sandbox, other = daemon.create("-e", "TOKEN=hunter2"), daemon.create()
+    pid = sandbox.exec("sleep", "1000", flags=["-d", "-e", "KEY=hunter2"]).stdout.strip()
+    daemon.ctl("kill", sandbox, pid)
+    daemon.ctl("attach", sandbox, pid, status=143)
+    daemon.ctl("cp", f"{sandbox}:/etc/passwd", tmp_path)
+    daemon.ctl("cp", tmp_path / "passwd", f"{sandbox}:/root")
+    port = json.loads(daemon.spawn("--json", "forward", sandbox, "0:80").stdout.readline())["port"]
+    socket.create_connection(("127.0.0.1", port)).close()
+    wait_for(lambda: daemon.audit(sandbox)[-1]["event"] == "forward", "its line")
+    daemon.ctl("set", sandbox, "--label", "a=b")
+    daemon.ctl("pause", sandbox)
+    daemon.ctl("resume", sandbox)
+    sandbox.destroy()
+
+    lines = daemon.audit(sandbox)
+    expected = "create exec kill attach cp cp forward set pause resume destroy"
+    assert " ".join(line["event"] for line in lines) == expected
+    for line in lines:
+        assert (line["sandbox"], line["client"], line["uid"]) == (sandbox.id, "root", 0)
+        assert began - 1 <= datetime.fromisoformat(line["time"]).timestamp() <= time.time()
+    assert "sleep" in json.dumps(lines[1])
+
+    everything = daemon.audit("--after", start)
+    assert [line["seq"] - start for line in everything] == list(range(1, len(everything) + 1))
+    assert other.id in {line["sandbox"] for line in everything}
+    assert "hunter2" not in daemon.audit_log.read_text() + daemon.log()
+
+
+def test_end_is_logged_with_its_reason(daemon):
+    sandbox = daemon.create("--ttl", "1s")
+    reason = sandbox.wait_state("ended")["reason"]
+    line = daemon.audit(sandbox)[-1]
+    assert (line["event"], line["reason"]) == ("end", reason)
+
+
+def test_follow(daemon, sandbox):
+    follower = daemon.spawn("audit", "--follow", sandbox)
+    assert json.loads(follower.stdout.readline())["event"] == "create"
+    daemon.create()
+    sandbox.exec("true", '\n{"event": "forged"}\x1b[2J', b"\xff".decode(errors="surrogateescape"))
+    assert json.loads(line := follower.stdout.readline())["event"] == "exec"
+    assert b"\x1b" not in line
+    sandbox.destroy()
+    assert json.loads(follower.stdout.readline())["event"] == "destroy"
+
+
+def test_verify_notices_a_changed_line(daemon, sandbox):
+    daemon.ctl("audit", "--verify")
+    original = daemon.audit_log.read_bytes()
+    with daemon.audit_log.open("r+b", buffering=0) as log:
+        place = original.index(b'"start"') + 1
+        try:
+            log.seek(place)
+            log.write(b"S")
+            daemon.ctl("audit", "--verify", status=1)
+        finally:
+            log.seek(place)
+            log.write(b"s")
+    daemon.ctl("audit", "--verify")

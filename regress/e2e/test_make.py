@@ -1,0 +1,113 @@
+"""The make targets that a user types."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness import BUILD, DEADLINE, IMAGES, SANITIZED, TOP, run, run_fetching
+from procfs import processes
+
+pytestmark = pytest.mark.skipif(SANITIZED, reason="these targets make the release build")
+
+# Not those of the make that runs the tests.
+ENV = {key: value for key, value in os.environ.items() if not key.startswith(("MAKE", "MFLAGS"))}
+
+
+def make(*args):
+    return ["make", "--no-print-directory", "-C", TOP, f"B={BUILD}", f"IMAGES={IMAGES}", *args]
+
+
+def left_running():
+    first = int((BUILD / "run/state/uid_range").read_text())
+    return list(processes(range(first, first + harness.UID_BLOCK)))
+
+
+def test_install_and_uninstall(new_daemon, tmp_path, monkeypatch):
+    place = [f"DESTDIR={tmp_path}/a root", "PREFIX=/opt/spaced"]
+    prefix = tmp_path / "a root/opt/spaced"
+    run(make("install", *place), env=ENV)
+    for path in "sbin/spaceimg", "share/man/man8/spaced.8", "share/man/man1/spacectl.1":
+        assert (prefix / path).is_file()
+
+    monkeypatch.setattr(harness, "SPACED", prefix / "sbin/spaced")
+    monkeypatch.setattr(harness, "SPACECTL", prefix / "bin/spacectl")
+    daemon = new_daemon()
+    assert daemon.create().works()
+    assert (daemon.process("engine").dir / "exe").readlink().is_relative_to(prefix)
+    daemon.stop()
+
+    run(make("uninstall", *place), env=ENV)
+    assert [path for path in prefix.rglob("*") if not path.is_dir()] == []
+
+
+def test_run_passes_the_command_as_typed_and_reuses_its_snapshot():
+    command = """x='$(shell false)  "#'; echo "$x" $((6*7)) `cat` \\$HOME"""
+    done = run(make("run", f"CMD={command}"), env=ENV, input="input\n")
+    assert done.stdout == '$(shell false)  "# 42 input $HOME\n'
+    assert left_running() == []
+
+    snapshots = list(BUILD.glob("run/state/engine/snapshots/*"))
+    assert run(make("run", "CMD=false"), env=ENV, status=2).stdout == ""
+    assert list(BUILD.glob("run/state/engine/snapshots/*")) == snapshots != []
+
+
+def test_run_cleans_up_after_ctrl_c():
+    with subprocess.Popen(
+        make("run", "CMD=echo started; sleep 1000"),
+        env=ENV,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as job:
+        try:
+            assert job.stdout.readline() == b"started\n"
+            (engine,) = (process for process in left_running() if process.role == "engine")
+            config = Path(
+                Path(f"/proc/{engine.status()['PPid']}/cmdline").read_text().split("\0")[-2]
+            )
+        finally:
+            os.killpg(job.pid, signal.SIGINT)
+        assert job.wait(DEADLINE) != 0
+    assert left_running() == [] and not config.parent.exists()
+
+
+def test_run_gives_a_shell(terminal):
+    session = terminal(["env", "-u", "MAKEFLAGS", *map(str, make("run"))])
+    session.expect("# $")
+    session.type("echo $((6*7)); exit\r")
+    session.expect("42\r\n")
+    assert session.wait() == 0
+
+
+@pytest.mark.slow
+def test_clean_root_needs_only_the_package_list(tmp_path):
+    root = tmp_path / "root"
+    targets = ["apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) $(COMPONENT)"]
+    sources = run([*targets, "Created-By: Packages", "Origin: Debian"]).stdout.splitlines()
+    settings = run(["apt-config", "dump", "--no-empty", "Acquire"]).stdout.splitlines()
+    bootstrap = [
+        *("mmdebstrap", "--variant=minbase", "--include=make,sudo"),
+        *(f"--aptopt={line}" for line in settings if line.lower().startswith("acquire::http")),
+        *("bookworm", root, *sorted(set(sources))),
+    ]
+    run_fetching(bootstrap, timeout=10 * DEADLINE)
+    shutil.copy("/etc/hosts", root / "etc")
+    shutil.copytree(
+        TOP, root / "spaced", ignore=shutil.ignore_patterns(".git", "build", BUILD.name)
+    )
+
+    # A root of its own, not a chroot, in which mounting would be refused.
+    enter = """set -e
+        mount --bind "$0" "$0"; cd "$0"
+        for folder in dev proc sys; do mount --rbind /$folder $folder; done
+        pivot_root . mnt; umount -l /mnt; cd /spaced
+        exec env -i PATH=/usr/bin:/bin "$@" """
+    command = ["sudo", "make", "run", """CMD=python3 -c "print(6*7)\""""]
+    done = run_fetching(["unshare", "--mount", "sh", "-c", enter, root, *command], timeout=3000)
+    assert done.stdout == "42\n"
+    assert "==> Installing" in done.stderr and "==> Making the image" in done.stderr
