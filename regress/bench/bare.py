@@ -31,6 +31,8 @@ TUNSETIFF, TAP_FLAGS = 0x400454CA, 0x5002
 FD_CONTROL, FD_TAP, FD_STATE = 3, 4, 5
 START = b'{"execute":"qmp_capabilities"}{"execute":"cont"}'
 
+NO_ENVIRONMENT: dict[str, str] = {}
+
 
 class BareRestore:
     def __init__(self, standby_argv: list[str], snapshot: Path, scratch: Path) -> None:
@@ -42,10 +44,11 @@ class BareRestore:
             "disk": scratch / "disk",
             "console": scratch / "console",
         }
-        self.argv = [
-            re.sub(r"(?<==)/(\w+)", lambda found: str(files[found[1]]), word)
-            for word in standby_argv
-        ]
+
+        def outside(jailed: re.Match[str]) -> str:
+            return str(files[jailed[1]])
+
+        self.argv = [re.sub(r"(?<==)/(\w+)", outside, word) for word in standby_argv]
         self.tap = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
         fcntl.ioctl(self.tap, TUNSETIFF, struct.pack("16sH22x", TAP.encode(), TAP_FLAGS))
         run(["ip", "-batch", "-"], input=NETWORK)
@@ -55,7 +58,7 @@ class BareRestore:
         places = {FD_CONTROL: control.fileno(), FD_TAP: self.tap, FD_STATE: state}
         moves = [(os.POSIX_SPAWN_DUP2, fd, 100 + place) for place, fd in places.items()]
         moves += [(os.POSIX_SPAWN_DUP2, 100 + place, place) for place in places]
-        return os.posix_spawn(self.argv[0], self.argv, {}, file_actions=moves)
+        return os.posix_spawn(self.argv[0], self.argv, NO_ENVIRONMENT, file_actions=moves)
 
     def run_true(self) -> None:
         with socket.socket() as claim, socket.socket() as command:

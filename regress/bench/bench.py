@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
-from bare import BareRestore
+from bare import NO_ENVIRONMENT, BareRestore
 from harness import MIB, SPACECTL, Daemon, isolate, wait_for
 from procfs import DAEMON_ROLES, Process, fields
 
@@ -59,7 +59,7 @@ class Bench:
         """Seconds until each of so many spacectls has exited."""
         argv = [str(SPACECTL), "-s", str(self.daemon.socket), *args]
         start = time.perf_counter()
-        running = {os.posix_spawn(SPACECTL, argv, {}) for _ in range(count)}
+        running = {os.posix_spawn(SPACECTL, argv, NO_ENVIRONMENT) for _ in range(count)}
         times = []
         while running:
             pid, status = os.wait()
@@ -111,7 +111,7 @@ class Bench:
         heat = "warm" if pool >= BURST else "mostly cold"
         each = [seconds for burst in bursts for seconds in burst]
         self.report(f"{BURST} runs at once, pool: {pool}, each", heat, each)
-        self.report(f"{BURST} runs at once, pool: {pool}, the last", heat, list(map(max, bursts)))
+        self.report(f"{BURST} runs at once, pool: {pool}, the last", heat, [b[-1] for b in bursts])
 
     def costs(self) -> None:
         self.daemon.reload(templates=templates(POOL))
