@@ -12,6 +12,7 @@
 
 #include "config_read.h"
 #include "ctl.h"
+#include "egress_read.h"
 #include "text.h"
 #include "uids.h"
 #include "units.h"
@@ -107,8 +108,8 @@ read_folder(struct ydoc *doc, const struct ynode *node, const char *otherwise)
 	return (config_path(doc, node, ydoc_string(doc, node, otherwise)));
 }
 
-static char *
-read_file(struct ydoc *doc, const struct ynode *node, const char *otherwise)
+char *
+config_file(struct ydoc *doc, const struct ynode *node, const char *otherwise)
 {
 	const char *path = ydoc_string(doc, node, otherwise);
 
@@ -126,7 +127,7 @@ read_paths(struct ydoc *doc, const struct ynode *root, struct config *config)
 	struct sockaddr_un address;
 	char *images;
 
-	config->socket = read_file(doc, socket, CTL_SOCKET);
+	config->socket = config_file(doc, socket, CTL_SOCKET);
 	if (strlen(config->socket) >= sizeof(address.sun_path))
 		ydoc_fail(doc, socket,
 		    "the path is too long: a socket's can have %zu bytes",
@@ -137,7 +138,8 @@ read_paths(struct ydoc *doc, const struct ynode *root, struct config *config)
 	config->image_dir = read_folder(
 	    doc, ynode_get(root, "image_dir"), images);
 	free(images);
-	config->audit_log = read_file(doc, log, "/var/log/spaced/audit.jsonl");
+	config->audit_log = config_file(
+	    doc, log, "/var/log/spaced/audit.jsonl");
 	if (strcmp(config->audit_log, config->socket) == 0)
 		ydoc_fail(doc, log != NULL ? log : socket,
 		    "socket and audit_log are the same file");
@@ -179,7 +181,7 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 	config->vmm.driver = ydoc_choice(
 	    doc, ynode_get(node, "driver"), drivers);
 	config->vmm.accel = ydoc_choice(doc, ynode_get(node, "accel"), accels);
-	config->vmm.path = read_file(doc, ynode_get(node, "path"), NULL);
+	config->vmm.path = config_file(doc, ynode_get(node, "path"), NULL);
 }
 
 static void
@@ -214,8 +216,8 @@ static void
 read_client(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct client_config *client)
 {
-	static const char *const keys[] = { "unix_group", "templates",
-		"sandboxes", NULL };
+	static const char *const keys[] = { "unix_group", "templates", "groups",
+		"default_groups", "sandboxes", NULL };
 	const struct ynode *group = ynode_get(node, "unix_group"), *items;
 	const char *s;
 	size_t n;
@@ -242,6 +244,10 @@ read_client(struct ydoc *doc, const struct ynode *node,
 			fail_template(doc, &items[i], config, s);
 		strings_add(&client->templates, xstrdup(s));
 	}
+	egress_read_grants(
+	    doc, ynode_get(node, "groups"), config->egress, &client->groups);
+	egress_read_set(doc, ynode_get(node, "default_groups"), config->egress,
+	    &client->groups, &client->default_groups);
 	client->sandboxes = ydoc_number(doc, ynode_get(node, "sandboxes"), 0,
 	    SANDBOXES_MAX, config->limits.sandboxes);
 }
@@ -252,7 +258,8 @@ read_config(struct ydoc *doc, struct config *config)
 	/* Keys that begin with x- are a place for anchors. */
 	static const char *const keys[] = { "socket", "state_dir", "image_dir",
 		"audit_log", "uid_range", "vmm", "limits", "templates",
-		"clients", "x-*", NULL };
+		"credentials", "groups", "upstream", "ca", "clients", "x-*",
+		NULL };
 	const struct ynode *root = ydoc_root(doc);
 	const struct ynode *clients = ynode_get(root, "clients");
 
@@ -261,6 +268,7 @@ read_config(struct ydoc *doc, struct config *config)
 	config->uid_base = read_uid_range(doc, ynode_get(root, "uid_range"));
 	read_vmm(doc, ynode_get(root, "vmm"), config);
 	read_limits(doc, ynode_get(root, "limits"), config);
+	config->egress = egress_read(doc, root);
 	config_read_templates(doc, ynode_get(root, "templates"), config);
 	config->nclients = ydoc_map(doc, clients, CLIENTS_MAX);
 	config->clients = xcalloc(config->nclients, sizeof(*config->clients));
@@ -300,9 +308,12 @@ config_free(struct config *config)
 		free(config->clients[i].name);
 		free(config->clients[i].unix_group);
 		strings_free(&config->clients[i].templates);
+		strings_free(&config->clients[i].groups);
+		strings_free(&config->clients[i].default_groups);
 	}
 	free(config->clients);
 	config_free_templates(config);
+	egress_free(config->egress);
 	free(config->socket);
 	free(config->state_dir);
 	free(config->image_dir);

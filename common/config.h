@@ -42,6 +42,7 @@ struct template_config {
 	size_t nvolumes;
 	struct strings setup;	/* shell commands */
 	uint64_t setup_timeout; /* milliseconds, for each */
+	struct strings setup_groups;
 };
 
 struct client_config {
@@ -50,6 +51,8 @@ struct client_config {
 	char *unix_group; /* a name or a number, or NULL */
 	gid_t gid;	  /* (gid_t)-1 until the parent looks it up */
 	struct strings templates;
+	struct strings groups;
+	struct strings default_groups;
 	uint32_t sandboxes; /* limits.sandboxes if not given */
 };
 
@@ -73,6 +76,7 @@ struct config {
 	size_t ntemplates;
 	struct client_config *clients;
 	size_t nclients;
+	struct egress *egress; /* egress.h */
 };
 
 /*

@@ -20,7 +20,11 @@ char *config_name(struct ydoc *doc, const struct ynode *node, const char *name);
  */
 char *config_path(struct ydoc *doc, const struct ynode *node, const char *path);
 
-/* After the limits. */
+/* The same for the file that node names, or else for otherwise. */
+char *config_file(
+    struct ydoc *doc, const struct ynode *node, const char *otherwise);
+
+/* After the limits and the egress sections. */
 void config_read_templates(
     struct ydoc *doc, const struct ynode *node, struct config *config);
 void config_free_templates(struct config *config);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "config_read.h"
+#include "egress_read.h"
 #include "text.h"
 #include "units.h"
 #include "util.h"
@@ -141,7 +142,8 @@ read_template(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct template_config *t)
 {
 	static const char *const keys[] = { "image", "cpus", "memory", "disk",
-		"pool", "env", "volumes", "setup", "setup_timeout", NULL };
+		"pool", "env", "volumes", "setup", "setup_timeout",
+		"setup_groups", NULL };
 	const struct ynode *image = ynode_get(node, "image");
 	const struct ynode *memory = ynode_get(node, "memory");
 	char wanted[UNITS_SIZE], limit[UNITS_SIZE];
@@ -161,6 +163,8 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	read_env(doc, ynode_get(node, "env"), &t->env);
 	read_volumes(doc, ynode_get(node, "volumes"), t);
 	read_setup(doc, ynode_get(node, "setup"), &t->setup);
+	egress_read_set(doc, ynode_get(node, "setup_groups"), config->egress,
+	    NULL, &t->setup_groups);
 	t->setup_timeout = ydoc_duration(doc, ynode_get(node, "setup_timeout"),
 	    1, MINUTE * 60 * 24 * 7, 10 * MINUTE);
 
@@ -202,6 +206,7 @@ config_free_templates(struct config *config)
 		free(t->volumes);
 		strings_free(&t->env);
 		strings_free(&t->setup);
+		strings_free(&t->setup_groups);
 		free(t->image);
 		free(t->name);
 	}

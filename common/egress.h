@@ -9,12 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "config.h"
 #include "policy_name.h"
-
-struct words {
-	char **v;
-	size_t n;
-};
 
 enum credential_kind {
 	CREDENTIAL_PLAIN,	/* only its placeholder is replaced */
@@ -34,9 +30,9 @@ struct credential {
 	/* Exactly one of these three is set. */
 	char *file;
 	char *env;
-	struct words command; /* v[n] is NULL */
-	char *user;	      /* who runs the command */
-	uint64_t ttl;	      /* milliseconds; 0 is until a reload */
+	struct strings command; /* v[n] is NULL */
+	char *user;		/* who runs the command */
+	uint64_t ttl;		/* milliseconds; 0 is until a reload */
 
 	char *env_name; /* or NULL */
 	char placeholder[PLACEHOLDER_LEN + 1];
@@ -54,9 +50,9 @@ struct credential {
 /* Counted, since a response in progress outlives a reload. */
 struct redact {
 	unsigned int refs;
-	struct words headers;
-	struct words json_fields;
-	struct words patterns;
+	struct strings headers;
+	struct strings json_fields;
+	struct strings patterns;
 	struct pcre2_real_code_8 **compiled; /* one for each pattern */
 };
 
@@ -75,8 +71,8 @@ struct rule {
 	struct port_range *ports;
 	size_t nports;
 	enum protocol protocol;
-	struct words methods; /* none means all */
-	struct words paths;   /* likewise */
+	struct strings methods; /* none means all */
+	struct strings paths;	/* likewise */
 	const struct credential *credential;
 	struct redact *redact; /* or NULL */
 	int proxy_resolves;
@@ -99,7 +95,7 @@ struct parent_proxy {
 	uint16_t port;
 	int tls;			     /* its URL is https */
 	const struct credential *credential; /* BASIC, HEADER or NULL */
-	struct words except;		     /* for host_matches() */
+	struct strings except;		     /* for host_matches() */
 	struct networks except_networks;
 };
 

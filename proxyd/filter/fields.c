@@ -51,7 +51,7 @@ static int
 name_is_listed(
     const struct fields *f, struct redact *const redacts[], size_t nredacts)
 {
-	const struct words *names;
+	const struct strings *names;
 
 	for (size_t i = 0; i < nredacts; i++) {
 		names = &redacts[i]->json_fields;

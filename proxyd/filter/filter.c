@@ -48,17 +48,11 @@ filter_is_idle(const struct filter *filter)
 }
 
 static int
-words_cover(const struct words *have, const struct words *want)
+strings_cover(const struct strings *have, const struct strings *want)
 {
-	size_t j;
-
-	for (size_t i = 0; i < want->n; i++) {
-		for (j = 0; j < have->n; j++)
-			if (strcmp(have->v[j], want->v[i]) == 0)
-				break;
-		if (j == have->n)
+	for (size_t i = 0; i < want->n; i++)
+		if (!strings_contain(have, want->v[i]))
 			return (0);
-	}
 	return (1);
 }
 
@@ -69,9 +63,9 @@ filter_has(const struct filter *filter, const struct redact *want)
 
 	for (size_t i = 0; i < filter->mask.nredacts; i++) {
 		have = filter->mask.redacts[i];
-		if (words_cover(&have->headers, &want->headers) &&
-		    words_cover(&have->json_fields, &want->json_fields) &&
-		    words_cover(&have->patterns, &want->patterns))
+		if (strings_cover(&have->headers, &want->headers) &&
+		    strings_cover(&have->json_fields, &want->json_fields) &&
+		    strings_cover(&have->patterns, &want->patterns))
 			return (1);
 	}
 	return (0);
@@ -90,7 +84,7 @@ filter_covers(const struct filter *filter, const struct verdict *verdict)
 int
 filter_drops(const struct filter *filter, const char *name, size_t len)
 {
-	const struct words *names;
+	const struct strings *names;
 
 	for (size_t i = 0; i < filter->mask.nredacts; i++) {
 		names = &filter->mask.redacts[i]->headers;
