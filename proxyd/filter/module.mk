@@ -3,3 +3,12 @@
 FILTER_SRCS = $(wildcard proxyd/filter/*.c)
 FILTER_LIBS = -lpcre2-8 -lz -lzstd -lcrypto
 POSTGRES_SRCS = $(wildcard proxyd/uplink/postgres*.c)
+
+POLICY_LIBS = -lyaml -lpcre2-8
+
+$(foreach kind,unit fuzzer, \
+	$(call $(kind),egress,,$(POLICY_LIBS)) \
+	$(call $(kind),policy,,$(POLICY_LIBS)) \
+	$(call $(kind),filter,$(FILTER_SRCS),$(POLICY_LIBS) $(FILTER_LIBS)) \
+	$(call $(kind),inject,$(FILTER_SRCS),$(POLICY_LIBS) $(FILTER_LIBS)) \
+	$(call $(kind),postgres,$(POSTGRES_SRCS) proxyd/filter/base64.c,-lcrypto))

@@ -145,6 +145,12 @@ escaper_bit(unsigned char c)
 	return (p == NULL ? 0 : 1U << (p - escapers));
 }
 
+static int
+begins_escape(unsigned char c)
+{
+	return (c == '%' || c == '\\' || c == '&' || c == '+');
+}
+
 /* escaped says which of the escapers stand for themselves nowhere. */
 static enum match
 pattern_match(const struct pattern *p, unsigned int escaped,
@@ -168,7 +174,7 @@ pattern_match(const struct pattern *p, unsigned int escaped,
 			at++;
 			continue;
 		}
-		if (text[at] != '+' && escaper_bit(text[at]) == 0)
+		if (!begins_escape(text[at]))
 			return (MATCH_NONE);
 		spell(&s, c);
 		if ((m = spellings_match(&s, text, len, &at)) != MATCH_WHOLE)
@@ -187,10 +193,14 @@ scrub_try(const struct scrub *scrub, const unsigned char *text,
 	unsigned int escaped;
 	enum match m;
 	size_t end;
-	int partial = 0;
+	int partial = 0,
+	    plain = len > 1 && !begins_escape(text[0]) &&
+	    !begins_escape(text[1]);
 
 	for (size_t i = 0; i < scrub->npatterns; i++) {
 		p = &scrub->patterns[i];
+		if (plain && p->len > 1 && memcmp(p->text, text, 2) != 0)
+			continue;
 		escaped = p->escapers;
 		do {
 			m = pattern_match(p, escaped, text, len, &end);
