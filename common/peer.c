@@ -35,6 +35,8 @@ struct peer {
 	size_t read_size;
 	/* One of a message that is still arriving, one from the last read. */
 	int in_fds[2];
+	uint64_t in_fd_ends[2]; /* where the read that brought each ended */
+	uint64_t delivered;
 
 	struct buf out;
 	uint64_t sent;
@@ -96,6 +98,7 @@ dispatch(struct peer *peer)
 			if ((msg.fd = peer->in_fds[0]) == -1)
 				return ("descriptor missing");
 			peer->in_fds[0] = peer->in_fds[1];
+			peer->in_fd_ends[0] = peer->in_fd_ends[1];
 			peer->in_fds[1] = -1;
 		}
 		rv = h->fn(peer->arg, &msg);
@@ -105,9 +108,13 @@ dispatch(struct peer *peer)
 		if (rv != 0)
 			return ("invalid message");
 		buf_drop(&peer->in, sizeof(header) + header.len);
+		peer->delivered += sizeof(header) + header.len;
+
+		/* No message that began in its read is left to claim it. */
+		if (peer->in_fds[0] != -1 &&
+		    peer->in_fd_ends[0] <= peer->delivered)
+			return ("surplus descriptor");
 	}
-	if (peer->in.len == 0 && peer->in_fds[0] != -1)
-		return ("surplus descriptor");
 	if (peer->in.len == 0 && peer->in.size > KEEP_MAX)
 		buf_free(&peer->in);
 	return (NULL);
@@ -118,7 +125,7 @@ static int
 receive(struct peer *peer)
 {
 	ssize_t n;
-	int fd;
+	int fd, slot;
 
 	n = msg_recv_bytes(peer->sock, buf_reserve(&peer->in, peer->read_size),
 	    peer->read_size, &fd, MSG_DONTWAIT);
@@ -137,8 +144,11 @@ receive(struct peer *peer)
 		drop(peer, "surplus descriptor");
 		return (-1);
 	}
-	if (fd != -1)
-		peer->in_fds[peer->in_fds[0] != -1] = fd;
+	if (fd != -1) {
+		slot = peer->in_fds[0] != -1;
+		peer->in_fds[slot] = fd;
+		peer->in_fd_ends[slot] = peer->delivered + peer->in.len;
+	}
 	return (0);
 }
 
