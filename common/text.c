@@ -1,11 +1,17 @@
 /* Keeping other people's text harmless in logs, terminals and JSON. */
 
+#include <sys/param.h>
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
 #include "text.h"
+
+/* The years of four digits, in milliseconds since 1970. */
+#define TIME_FIRST (-30610224000000)
+#define TIME_LAST  253402300799999
 
 /* The length of the printable character at s, or 0 if there is none. */
 static size_t
@@ -30,8 +36,9 @@ printable_len(const unsigned char *s, size_t len)
 	}
 	if (c < shortest[n] || c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff))
 		return (0);
-	/* Line separators and bidirectional overrides can disguise a line. */
-	if ((c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069))
+	/* Line separators and bidirectional controls can disguise a line. */
+	if (c == 0x61c || c == 0x200e || c == 0x200f ||
+	    (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069))
 		return (0);
 	return (n);
 }
@@ -88,10 +95,12 @@ text_is_name(const char *s)
 void
 text_time(char dst[TIME_SIZE], int64_t ms)
 {
-	time_t seconds = ms / 1000;
+	time_t seconds;
 	struct tm tm = { 0 };
 	size_t len;
 
+	ms = MIN(MAX(ms, TIME_FIRST), TIME_LAST) - TIME_FIRST;
+	seconds = ms / 1000 + TIME_FIRST / 1000;
 	gmtime_r(&seconds, &tm);
 	len = strftime(dst, TIME_SIZE, "%Y-%m-%dT%H:%M:%S", &tm);
 	snprintf(dst + len, TIME_SIZE - len, ".%03dZ", (int)(ms % 1000));

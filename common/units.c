@@ -33,9 +33,9 @@ static const struct unit sizes[] = {
 
 static const struct unit durations[] = {
 	{ "d day days ", DAY },
-	{ "h hr hour hours ", HOUR },
-	{ "m min minute minutes ", MINUTE },
-	{ "s sec second seconds ", SECOND },
+	{ "h hr hrs hour hours ", HOUR },
+	{ "m min mins minute minutes ", MINUTE },
+	{ "s sec secs second seconds ", SECOND },
 	{ "ms ", 1 },
 	{ NULL, 0 },
 };
@@ -141,7 +141,8 @@ units_format_size(char dst[UNITS_SIZE], uint64_t bytes)
 {
 	const struct unit *u = sizes;
 
-	while (u->scale > bytes && u->scale > 1)
+	/* What would round to 1024.0 of one unit is 1.0 of the next. */
+	while (u->scale - u->scale / 20480 > bytes && u->scale > 1)
 		u++;
 	snprintf(dst, UNITS_SIZE, "%.*f%c", bytes % u->scale != 0,
 	    (double)bytes / (double)u->scale, toupper(u->names[0]));
