@@ -42,10 +42,11 @@ static void
 read_env(struct ydoc *doc, const struct ynode *node, struct strings *env)
 {
 	const struct ynode *items, *item;
+	int is_map = node != NULL && node->kind == YNODE_MAP;
 	size_t n, len, total = 0;
 	const char *s;
 
-	if (node != NULL && node->kind == YNODE_MAP) {
+	if (is_map) {
 		n = ydoc_map(doc, node, ENV_MAX);
 		items = node->items;
 	} else
@@ -53,7 +54,7 @@ read_env(struct ydoc *doc, const struct ynode *node, struct strings *env)
 	for (size_t i = 0; i < n; i++) {
 		item = &items[i];
 		s = ydoc_string(doc, item, "");
-		if (node->kind == YNODE_MAP)
+		if (is_map)
 			add_variable(doc, item, env,
 			    xasprintf("%s=%s", item->key, s),
 			    strlen(item->key));

@@ -1,0 +1,15 @@
+# Every common/*.c is in the archive that all programs link; these test it.
+
+$(call unit,attr)
+$(call unit,buf)
+$(call unit,config,,-lyaml -lseccomp)
+$(call unit,msg)
+$(call unit,peer,,-levent_core)
+$(call unit,text)
+$(call unit,units)
+
+$(call fuzzer,attr)
+$(call fuzzer,config,,-lyaml)
+$(call fuzzer,msg,,-levent_core)
+$(call fuzzer,text)
+$(call fuzzer,units)
