@@ -1,5 +1,6 @@
 /* A cell's nftables rules.  Holds CAP_NET_ADMIN; takes no input at all. */
 
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -13,8 +14,7 @@
 #define QUOTE(x)  #x
 #define STRING(x) QUOTE(x)
 
-#define SPENT_MAX 32
-#define SPENT_MS  100
+#define IDLE_MS 100
 
 /*
  * No connection tracking: a segment from the agent's port that opens nothing
@@ -41,29 +41,35 @@ static const char rules[] =
 /* clang-format on */
 
 /*
- * A context's socket belongs to one namespace, so each is used once.  Closing
- * it right after a commit would wait for an RCU grace period; a moment later it
- * waits for nothing.
+ * A context's socket belongs to one namespace, so each is used once.  On some
+ * kernels, closing it right after a commit waits for an RCU grace period, so
+ * that is left until the next cell or an idle moment.
  */
-static struct nft_ctx *spent[SPENT_MAX];
-static size_t nspent;
+static struct nft_ctx *spent;
+static struct event *idle_timer;
 
 static void
-free_spent(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+free_spent(void)
 {
-	while (nspent > 0)
-		nft_ctx_free(spent[--nspent]);
+	if (spent != NULL)
+		nft_ctx_free(spent);
+	spent = NULL;
+}
+
+static void
+on_idle(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	free_spent();
+	malloc_trim(0); /* it took over half a megabyte */
 }
 
 static void
 free_later(struct nft_ctx *nft)
 {
-	static struct event *timer;
-
-	if (timer == NULL)
-		timer = loop_timer(free_spent, NULL);
-	spent[nspent++] = nft;
-	loop_add(timer, SPENT_MS);
+	if (idle_timer == NULL)
+		idle_timer = loop_timer(on_idle, NULL);
+	spent = nft;
+	loop_add(idle_timer, IDLE_MS);
 }
 
 int
@@ -73,8 +79,7 @@ filter_create(char error[ERROR_SIZE])
 	const char *why;
 	int rv;
 
-	if (nspent == SPENT_MAX)
-		free_spent(-1, 0, NULL);
+	free_spent();
 	if ((nft = nft_ctx_new(NFT_CTX_DEFAULT)) == NULL ||
 	    nft_ctx_buffer_error(nft) != 0)
 		fatalx("out of memory");

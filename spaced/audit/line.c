@@ -19,7 +19,7 @@
 #define PREV_END (LEN(PREV) + HASH_LEN + 1 + HASH_END)
 
 /* Plain ASCII cannot disturb a terminal, or hide the end of a line. */
-#define DUMP_FLAGS (JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15))
+#define DUMP_FLAGS (JSON_COMPACT | JSON_ENSURE_ASCII)
 
 /* They lead every line, so that filters need not parse the rest. */
 static const char *const leading[] = { "event", "sandbox", "client" };

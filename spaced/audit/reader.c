@@ -28,7 +28,8 @@ struct reader {
 	struct logfile *file;
 	unsigned int shrunk; /* as the file had it when offset was found */
 	off_t offset;
-	off_t end; /* unless following */
+	off_t end;     /* unless following */
+	uint64_t sent; /* the seq up to which nothing is wanted any more */
 	struct buf lines;
 	struct verify verify;
 	int answered;
@@ -63,6 +64,7 @@ enter_file(struct reader *r, struct logfile *file)
 	r->file = logfile_hold(file);
 	logfile_release(old);
 	r->shrunk = file->shrunk;
+	r->request.after = r->sent;
 	r->offset = r->request.verify ? 0 :
 					logfile_seek(file, r->request.after);
 }
@@ -74,8 +76,10 @@ collect_line(void *arg, const char *text, size_t len)
 	struct line line;
 
 	if (line_parse(&line, text, len) == 0 &&
-	    line_matches(&line, &r->request))
+	    line_matches(&line, &r->request)) {
 		buf_add(&r->lines, text, len);
+		r->sent = line.seq;
+	}
 	return (0);
 }
 
@@ -84,11 +88,9 @@ send_lines(struct reader *r)
 {
 	int rv;
 
-	/* Emptied under us: what is there now is new. */
-	if (r->request.follow && r->shrunk != r->file->shrunk) {
-		r->shrunk = r->file->shrunk;
-		r->offset = 0;
-	}
+	/* Cut short under us, so the offset means nothing. */
+	if (r->request.follow && r->shrunk != r->file->shrunk)
+		enter_file(r, r->file);
 	rv = logfile_scan(r->file, &r->offset,
 	    r->request.follow ? r->file->size : r->end, collect_line, r);
 	if (r->lines.len > 0)
@@ -174,6 +176,7 @@ reader_start(int sock, const struct audit_read *request)
 	r->peer = peer_new(sock, &ops, r);
 	r->turn = loop_timer(on_turn, r);
 	r->request = *request;
+	r->sent = request->after;
 	if (request->verify)
 		r->request.follow = 0;
 	if (has_room(request->client)) {
