@@ -1,0 +1,102 @@
+"""spacectl with no daemon: help, wrong usage, and doctor."""
+
+import json
+import re
+import resource
+
+import pytest
+
+from harness import SPACECTL, TOP, run
+
+
+@pytest.fixture
+def ctl(tmp_path):
+    return lambda *args, **options: run([SPACECTL, "-s", tmp_path / "absent", *args], **options)
+
+
+def test_help_and_manual_cover_every_command_and_option(ctl):
+    manual = (TOP / "man/spacectl.1").read_text()
+    overview = ctl("--help").stdout
+    assert overview == ctl("help").stdout
+    commands = re.findall(r"^  ([a-z]+)", overview, re.MULTILINE)
+    assert {"create", "exec", "cp", "doctor"} <= set(commands)
+    for command in commands:
+        assert re.search(rf"^\.It (Xo\n\.)?Cm {command}\b", manual, re.MULTILINE), command
+        text = ctl("help", command).stdout
+        assert text.startswith(f"usage: spacectl {command} ")
+        assert command == "help" or ctl(command, "-h").stdout == text
+        for option in re.findall(r"--([a-z-]+)", text + overview):
+            assert f"Fl -{option}" in manual, option
+    assert re.fullmatch(r"spacectl \d+\.\d+\.\d+\n", ctl("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    "line, status, hint",
+    [
+        ("", 2, "help"),
+        ("frobnicate", 2, "frobnicate"),
+        ("help frobnicate", 2, "no such command"),
+        ("list --colour", 2, "--colour"),
+        ("create --ttl soon", 2, "30s"),
+        ("create --label novalue", 2, "KEY=VALUE"),
+        ("show", 2, "SANDBOX"),
+        ("set box", 2, "nothing to set"),
+        ("destroy", 2, "--label"),
+        ("destroy box --label a=b", 2, "either"),
+        ("ps", 2, "spacectl list"),
+        ("kill box", 2, "destroy"),
+        ("kill -NOPE box 5", 2, "NOPE"),
+        ("kill box 0", 2, "PID"),
+        ("wait box five", 2, "PID"),
+        ("cp a b", 2, "SANDBOX:PATH"),
+        ("cp a:/x b:/y", 2, "exactly one"),
+        ("cp a: b", 2, "empty"),
+        ("cp a:/x -", 2, "tar"),
+        ("forward box 70000", 2, "65535"),
+        ("exec box", 125, "CMD"),
+        ("exec --timeout never box true", 125, "never"),
+        ("run -d true", 125, "exec -d"),
+    ],
+)
+def test_wrong_usage(ctl, line, status, hint):
+    done = ctl(*line.split(), status=status)
+    assert done.stdout == "" and hint in done.stderr and "usage: " in done.stderr
+
+
+@pytest.mark.parametrize(
+    "line, status",
+    [("list", 1), ("status", 1), ("status --wait 100ms", 1), ("run true", 125), ("shell a", 125)],
+)
+def test_absent_daemon(ctl, tmp_path, line, status):
+    error = ctl(*line.split(), status=status).stderr
+    assert str(tmp_path / "absent") in error and "start spaced" in error
+
+
+def test_oversized_arguments(ctl):
+    assert "exceed" in ctl("exec", "box", *["x" * 100_000] * 11, status=125).stderr
+    assert "107" in ctl("-s", "/" + "x" * 200, "list", status=1).stderr
+
+
+def test_lost_output_is_an_error(ctl):
+    with open("/dev/full", "w") as full:
+        assert "No space" in ctl("help", stdout=full, status=1).stderr
+
+
+def test_doctor_needs_no_daemon(ctl):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
+
+    report = json.loads(ctl("doctor", "--json", preexec_fn=few_descriptors).stdout)
+    checks = {check["name"]: check for check in report["checks"]}
+    for name in "kernel", "landlock", "seccomp", "cgroups", "tun", "vmm":
+        assert checks[name]["result"] == "ok"
+    assert checks["daemon"]["result"] == checks["descriptors"]["result"] == "warn"
+    assert "ulimit" in checks["descriptors"]["fix"]
+
+
+def test_doctor_says_how_to_fix_a_bare_host(tmp_path):
+    script = 'mount -t tmpfs none /dev/net && mount -t tmpfs none /sys/fs/cgroup && exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "-s", tmp_path / "absent"]
+    text = run([*argv, "doctor"], status=1).stdout
+    assert re.search(r"^fail +tun .*\n +fix: modprobe tun$", text, re.MULTILINE)
+    assert re.search(r"^fail +cgroups .*\n +fix: mount", text, re.MULTILINE)
