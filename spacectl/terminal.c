@@ -30,8 +30,12 @@ terminal_size(struct buf *attrs)
 int
 terminal_raw(int keep_interrupt)
 {
+	pid_t foreground = tcgetpgrp(STDIN_FILENO);
 	struct termios raw;
 
+	/* A background job that reads nothing should not stop on SIGTTOU. */
+	if (keep_interrupt && foreground > 0 && foreground != getpgrp())
+		return (-1);
 	if (tcgetattr(STDIN_FILENO, &saved) == -1)
 		return (-1);
 	raw = saved;
