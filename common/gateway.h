@@ -111,6 +111,10 @@ enum uplink_msg {
 	UPLINK_EDGE,
 };
 
+/* Beyond the base and event loop lists.  vmmd's filter must include both. */
+extern const struct syscall_rule *const edge_syscalls;
+extern const struct syscall_rule *const uplink_syscalls;
+
 /* On an uplink's own channel to audit. */
 enum egress_msg {
 	EGRESS_EVENT = 1, /* to audit: struct egress_event, and its texts */

@@ -1,0 +1,23 @@
+/* What edge may call, beyond the base and event loop lists: no socket(2). */
+
+#include <sys/ioctl.h>
+
+#include <linux/sockios.h>
+
+#include <fcntl.h>
+
+#include "confine.h"
+#include "gateway.h"
+
+const struct syscall_rule *const edge_syscalls = (const struct syscall_rule[]){
+	ALLOW(accept4),
+	ALLOW(recvfrom),
+	ALLOW(sendto),
+	ALLOW(getsockname), /* the address that the guest asked for */
+	ALLOW(getsockopt),
+	ALLOW(setsockopt),
+	ALLOW_IF(ioctl, 1, SIOCOUTQ),
+	ALLOW_IF(fcntl, 1, F_GETFL),
+	ALLOW_IF(fcntl, 1, F_SETFL),
+	SYSCALLS_END,
+};

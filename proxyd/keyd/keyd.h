@@ -1,0 +1,8 @@
+#ifndef KEYD_H
+#define KEYD_H
+
+#include "confine.h"
+
+extern const struct syscall_rule *const keyd_syscalls;
+
+#endif

@@ -1,0 +1,346 @@
+/*
+ * Reading and checking secrets, the CA and trust roots, from descriptors that
+ * the parent opened.  No message here quotes what was read.
+ */
+
+#include <sys/mman.h>
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../keys.h"
+#include "../pem.h"
+#include "setup.h"
+#include "units.h"
+#include "util.h"
+
+#define CERTS_MAX     (64 * KIB)
+#define HOST_FILE_MAX (16 * MIB)
+#define UTF8_BOM      "\xef\xbb\xbf"
+
+PRINTF_LIKE(2, 3)
+static int
+fail(struct setup *s, const char *fmt, ...)
+{
+	va_list ap;
+
+	va_start(ap, fmt);
+	if (s->error[0] == '\0')
+		vsnprintf(s->error, sizeof(s->error), fmt, ap);
+	va_end(ap);
+	return (-1);
+}
+
+void
+secret_wipe(struct buf *b)
+{
+	if (b->base != NULL)
+		explicit_bzero(b->base, b->size);
+	buf_free(b);
+}
+
+/* The room is taken at once, so that growing leaves no copy behind. */
+static int
+read_file(struct setup *s, const char *what, int fd, size_t max, struct buf *b)
+{
+	char size[UNITS_SIZE];
+	ssize_t n;
+
+	secret_wipe(b);
+	buf_reserve(b, max + 1);
+	if (fd_nonblock(fd) == -1)
+		return (fail(s, "%s: %s", what, strerror(errno)));
+	while (b->len <= max &&
+	    (n = read(fd, b->data + b->len, max + 1 - b->len)) != 0) {
+		/* A command's child may still hold its pipe open. */
+		if (n == -1 && errno == EAGAIN)
+			break;
+		if (n == -1)
+			return (fail(s, "%s: %s", what, strerror(errno)));
+		b->len += n;
+	}
+	if (b->len > max)
+		return (fail(s, "%s is over %s; is it the right file?", what,
+		    units_format_size(size, max)));
+	return (0);
+}
+
+/* As editors and commands leave it. */
+static void
+trim_secret(struct buf *b)
+{
+	if (b->len > 3 && memcmp(b->data, UTF8_BOM, 3) == 0)
+		buf_drop(b, 3);
+	while (b->len > 0 &&
+	    (b->data[b->len - 1] == '\n' || b->data[b->len - 1] == '\r'))
+		b->len--;
+}
+
+static const char *
+check_client_cert(const struct secret *secret)
+{
+	const struct buf *pem = &secret->client_cert;
+	EVP_PKEY *key = pem_key(secret->value.data, secret->value.len);
+	STACK_OF(X509) *certs = pem_certs(pem->data, pem->len);
+	const char *why = NULL;
+
+	if (key == NULL)
+		why = "its key must be in PEM, with no passphrase";
+	else if (certs == NULL)
+		why = "its client_cert must be in PEM";
+	else if (X509_check_private_key(sk_X509_value(certs, 0), key) != 1)
+		why = "its client_cert is not for its key";
+	EVP_PKEY_free(key);
+	pem_certs_free(certs);
+	return (why);
+}
+
+static int
+check_secret(struct setup *s, const struct credential *c, struct secret *secret)
+{
+	struct buf *value = &secret->value;
+	const char *why = NULL;
+
+	trim_secret(value);
+	if (value->len == 0)
+		why = "its secret is empty";
+	else if (c->kind == CREDENTIAL_CLIENT_CERT)
+		why = check_client_cert(secret);
+	else
+		for (size_t i = 0; i < value->len; i++)
+			if (iscntrl(value->data[i]))
+				why = "its secret holds a control byte; "
+				      "give one line of text";
+	return (why == NULL ? 0 : fail(s, "credential %s: %s", c->name, why));
+}
+
+static struct secret *
+secret_of(struct setup *s, const struct credential *c)
+{
+	return (&s->secrets[c - s->config->egress->credentials]);
+}
+
+static int
+read_credential(struct setup *s, enum keyd_file kind, const char *name, int fd)
+{
+	const struct credential *c = egress_credential(s->config->egress, name);
+	char what[128];
+
+	if (c == NULL)
+		return (fail(s, "there is no credential %s", name));
+	snprintf(what, sizeof(what), "credential %s: its %s", name,
+	    kind == KEYD_SECRET ? "secret" : "client_cert");
+	if (kind == KEYD_SECRET)
+		return (read_file(
+		    s, what, fd, SECRET_MAX, &secret_of(s, c)->value));
+	return (
+	    read_file(s, what, fd, CERTS_MAX, &secret_of(s, c)->client_cert));
+}
+
+/* Indexed, so that an uplink need parse only the root that a chain names. */
+static void
+add_roots(struct setup *s, const struct buf *pem)
+{
+	STACK_OF(X509) *certs = pem_certs(pem->data, pem->len);
+	struct buf root = { 0 };
+	unsigned char *der;
+	uint32_t hash;
+	X509 *cert;
+	int len;
+
+	if (certs == NULL && pem->len > 0)
+		fail(s,
+		    "upstream.ca_file, or the system's bundle of roots, "
+		    "is not a list of certificates in PEM");
+	for (int i = 0; i < sk_X509_num(certs); i++) {
+		cert = sk_X509_value(certs, i);
+		hash = X509_subject_name_hash(cert);
+		der = NULL;
+		if ((len = i2d_X509_AUX(cert, &der)) <= 0)
+			fatalx("out of memory");
+		buf_add(&root, &hash, sizeof(hash));
+		buf_add(&root, der, len);
+		attr_add(&s->roots, COMMON_ROOT, root.data, root.len);
+		buf_drop(&root, root.len);
+		OPENSSL_free(der);
+	}
+	buf_free(&root);
+	pem_certs_free(certs);
+}
+
+static void
+read_host_file(struct setup *s, enum keyd_file kind, int fd)
+{
+	const char *what = kind == KEYD_ROOTS ? "a file of trust roots" :
+	    kind == KEYD_HOSTS		      ? "/etc/hosts" :
+						"/etc/resolv.conf";
+	struct buf text = { 0 };
+
+	if (read_file(s, what, fd, HOST_FILE_MAX, &text) == 0) {
+		if (kind == KEYD_ROOTS)
+			add_roots(s, &text);
+		else
+			attr_add(&s->attrs,
+			    kind == KEYD_HOSTS ? COMMON_HOSTS :
+						 COMMON_RESOLV_CONF,
+			    text.data, text.len);
+	}
+	buf_free(&text);
+}
+
+struct setup *
+setup_new(const void *text, size_t len)
+{
+	struct setup *s = xcalloc(1, sizeof(*s));
+
+	s->common = s->ca_key_fd = s->ca_cert_fd = -1;
+	if ((s->config = config_parse("spaced.yaml", text, len, s->error)) ==
+	    NULL)
+		return (s);
+	s->error[0] = '\0';
+	s->secrets = xcalloc(
+	    s->config->egress->ncredentials, sizeof(*s->secrets));
+	attr_add(&s->attrs, COMMON_CONFIG, text, len);
+	return (s);
+}
+
+void
+setup_add_file(struct setup *s, enum keyd_file kind, const char *name, int *fd)
+{
+	int *kept = kind == KEYD_CA_KEY ? &s->ca_key_fd : &s->ca_cert_fd;
+
+	if (s->error[0] != '\0')
+		return;
+	if (kind == KEYD_SECRET || kind == KEYD_CLIENT_CERT)
+		read_credential(s, kind, name, *fd);
+	else if (kind == KEYD_CA_KEY || kind == KEYD_CA_CERT) {
+		fd_close(kept);
+		*kept = *fd;
+		*fd = -1;
+	} else
+		read_host_file(s, kind, *fd);
+}
+
+static const char *
+save(int fd, const struct buf *pem)
+{
+	static char why[128];
+
+	if (write_all(fd, pem->data, pem->len) == 0 && fsync(fd) == 0)
+		return (NULL);
+	snprintf(
+	    why, sizeof(why), "cannot save a new one: %s", strerror(errno));
+	return (why);
+}
+
+/* The key is saved first, so that a crash in between is mended next time. */
+static const char *
+load_ca(struct setup *s, struct buf *key, struct buf *cert)
+{
+	const char *why = NULL;
+
+	if (key->len == 0 && cert->len > 0)
+		return ("it has a certificate but no key; restore the key, "
+			"or remove the certificate to have both made anew");
+	if (key->len == 0) {
+		ca_make_key(key);
+		why = save(s->ca_key_fd, key);
+	}
+	if (why != NULL || (why = ca_load_key(&s->ca, key)) != NULL)
+		return (why);
+	if (cert->len == 0) {
+		ca_make_cert(&s->ca, cert);
+		why = save(s->ca_cert_fd, cert);
+	}
+	return (why != NULL ? why : ca_load_cert(&s->ca, cert));
+}
+
+static void
+check_ca(struct setup *s)
+{
+	struct buf key = { 0 }, cert = { 0 };
+	const char *why;
+
+	if (read_file(s, "ca: its key", s->ca_key_fd, SECRET_MAX, &key) == 0 &&
+	    read_file(s, "ca: its cert", s->ca_cert_fd, CERTS_MAX, &cert) ==
+		0 &&
+	    (why = load_ca(s, &key, &cert)) != NULL)
+		fail(s, "ca: %s", why);
+	secret_wipe(&key);
+	secret_wipe(&cert);
+}
+
+static void
+seal_common(struct setup *s)
+{
+	attr_add(&s->attrs, COMMON_ROOTS, s->roots.data, s->roots.len);
+	if ((s->common = memfd_create(
+		 "gateway", MFD_CLOEXEC | MFD_ALLOW_SEALING)) == -1 ||
+	    write_all(s->common, s->attrs.data, s->attrs.len) == -1 ||
+	    fcntl(s->common, F_ADD_SEALS,
+		F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) == -1)
+		fail(s, "cannot store the configuration: %s", strerror(errno));
+}
+
+static void
+drop_inputs(struct setup *s)
+{
+	buf_free(&s->attrs);
+	buf_free(&s->roots);
+	fd_close(&s->ca_key_fd);
+	fd_close(&s->ca_cert_fd);
+}
+
+int
+setup_check(struct setup *s)
+{
+	for (size_t i = 0;
+	     s->error[0] == '\0' && i < s->config->egress->ncredentials; i++)
+		check_secret(
+		    s, &s->config->egress->credentials[i], &s->secrets[i]);
+	if (s->error[0] == '\0')
+		check_ca(s);
+	if (s->error[0] == '\0')
+		seal_common(s);
+	drop_inputs(s);
+	return (s->error[0] == '\0' ? 0 : -1);
+}
+
+void
+setup_renew(struct setup *s, const char *name, int fd)
+{
+	const struct credential *c = egress_credential(s->config->egress, name);
+
+	if (c == NULL ||
+	    (fd != -1 && read_credential(s, KEYD_SECRET, name, fd) == 0 &&
+		check_secret(s, c, secret_of(s, c)) == 0))
+		return;
+	if (fd != -1)
+		log_warnx("%s; requests that need it will fail", s->error);
+	s->error[0] = '\0';
+	secret_wipe(&secret_of(s, c)->value);
+}
+
+void
+setup_free(struct setup *s)
+{
+	if (s == NULL)
+		return;
+	for (size_t i = 0;
+	     s->config != NULL && i < s->config->egress->ncredentials; i++) {
+		secret_wipe(&s->secrets[i].value);
+		secret_wipe(&s->secrets[i].client_cert);
+	}
+	free(s->secrets);
+	config_free(s->config);
+	ca_clear(&s->ca);
+	fd_close(&s->common);
+	drop_inputs(s);
+	free(s);
+}

@@ -1,0 +1,42 @@
+#ifndef SETUP_H
+#define SETUP_H
+
+/* One configuration, with all that was read for it. */
+
+#include "ca.h"
+#include "config.h"
+#include "egress.h"
+#include "gateway.h"
+
+struct secret {
+	struct buf value; /* empty while there is none */
+	struct buf client_cert;
+};
+
+struct setup {
+	struct config *config;
+	struct secret *secrets; /* one for each of its credentials */
+	struct ca ca;
+	int common; /* the sealed file for uplinks, once checked */
+	char error[CONFIG_ERROR_SIZE]; /* the first, or empty */
+
+	/* Until it is checked. */
+	struct buf attrs, roots;
+	int ca_key_fd, ca_cert_fd;
+};
+
+/* Failures are kept in error, for setup_check() to report. */
+struct setup *setup_new(const void *text, size_t len);
+/* Sets *fd to -1 if it keeps that. */
+void setup_add_file(
+    struct setup *setup, enum keyd_file kind, const char *name, int *fd);
+int setup_check(struct setup *setup);
+void setup_free(struct setup *setup);
+
+/* Replace a secret; with -1, or if fd holds no good one, by none. */
+void setup_renew(struct setup *setup, const char *name, int fd);
+
+/* Overwrite and free. */
+void secret_wipe(struct buf *b);
+
+#endif

@@ -1,0 +1,289 @@
+/*
+ * Every flow comes through here, and again at each new grant.  Its name is
+ * judged before it is resolved, and each address before it is dialled.
+ */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include <bsd/string.h>
+
+#include "../filter/logpath.h"
+#include "../rate.h"
+#include "flow.h"
+#include "grant.h"
+#include "origin.h"
+#include "record.h"
+
+#define NAMES_KEPT 512
+
+/* A name that is looked up carries data to whoever serves its zone. */
+static struct rate new_names = { 256, 4 };
+
+int
+verdict_deny(struct verdict *verdict, const char *reason)
+{
+	*verdict = (struct verdict){ .reason = reason };
+	return (0);
+}
+
+static const char *
+protocol_of(const struct flow *f)
+{
+	if (f->kind == FLOW_HTTP)
+		return (f->place.tls ? "https" : "http");
+	if (f->kind == FLOW_POSTGRES)
+		return ("postgres");
+	return (f->kind == FLOW_TLS ? "tls" : "tcp");
+}
+
+void
+flow_record(struct flow *f, const char *reason)
+{
+	static char path[LOGPATH_SIZE], address[ADDRESS_SIZE];
+	struct record r = { { protocol_of(f), f->host.name }, f->place.port };
+	const struct head *head = &f->request.head;
+
+	r.texts[EGRESS_REASON] = reason;
+	r.sends_nothing = reason != NULL;
+	if (f->addresses.n > 0)
+		r.texts[EGRESS_ADDRESS] = address_format(
+		    address, &f->addresses.v[0]);
+	if (f->kind == FLOW_HTTP) {
+		logpath(path, scrub, head->target, strlen(head->target));
+		r.texts[EGRESS_METHOD] = head->method;
+		r.texts[EGRESS_PATH] = path;
+	}
+	record(&r, &f->verdict);
+	f->recorded = 1;
+}
+
+static void
+deny(struct flow *f, unsigned int status, const char *error)
+{
+	flow_record(f, NULL);
+	if (!f->responding) {
+		reply_refuse(
+		    f, (struct failure){ status, error, f->verdict.reason });
+		return;
+	}
+	link_send(&f->link, LINK_RESET, NULL, 0);
+	flow_free(f);
+}
+
+static void
+deny_by_verdict(struct flow *f)
+{
+	if (record_is_possible())
+		deny(f, 403, "http_request_denied");
+	else
+		deny(f, 503, "proxy_internal_error");
+}
+
+static int
+judge_tunnel(struct flow *f)
+{
+	struct verdict *v = &f->verdict;
+	struct host host = f->host;
+
+	if (f->kind == FLOW_TLS)
+		policy_connect(
+		    grant->policy, &host, f->place.port, &f->dialled, v);
+	else
+		policy_accept(
+		    grant->policy, &f->dialled, f->place.port, &host, v);
+	if (v->allow &&
+	    (v->protocol == PROTOCOL_HTTP ||
+		strcmp(host.name, f->host.name) != 0 ||
+		(v->credential != NULL) != (f->kind == FLOW_POSTGRES)))
+		verdict_deny(v, "no rule allows it to be carried in this way");
+	return (v->allow);
+}
+
+static int
+judge(struct flow *f)
+{
+	if (f->kind == FLOW_HTTP ? !request_judge(f) : !judge_tunnel(f))
+		return (0);
+	return (record_is_possible() || verdict_deny(&f->verdict, RECORD_DOWN));
+}
+
+/* With no addresses, the parent proxy was left to find one. */
+static int
+judge_addresses(const struct flow *f, const struct addresses *addresses,
+    struct verdict *verdict)
+{
+	if (addresses->n == 0 && !verdict->proxy_resolves)
+		return (verdict_deny(verdict, "its address was not checked"));
+	for (size_t i = 0; i < addresses->n; i++)
+		policy_address(grant->policy, &addresses->v[i], f->place.port,
+		    &grant->own, verdict);
+	return (verdict->allow);
+}
+
+int
+flow_may_reach(const struct flow *f, const struct addresses *addresses)
+{
+	struct verdict verdict = f->verdict;
+
+	return (judge_addresses(f, addresses, &verdict));
+}
+
+static int
+may_look_up(const struct flow *f)
+{
+	static char *seen[NAMES_KEPT];
+	const struct rule *rule = f->verdict.rule;
+	char **slot;
+	size_t hash = 0;
+
+	if (rule->host == NULL || rule->host[0] != '*')
+		return (1);
+	for (const char *p = f->host.name; *p != '\0'; p++)
+		hash = hash * 31 + *p;
+	slot = &seen[hash % NAMES_KEPT];
+	if (*slot != NULL && strcmp(*slot, f->host.name) == 0)
+		return (1);
+	if (!rate_take(&new_names))
+		return (0);
+	free(*slot);
+	*slot = xstrdup(f->host.name);
+	return (1);
+}
+
+static void
+go_by(struct flow *f, struct origin *origin)
+{
+	if (origin != NULL)
+		f->addresses = origin->addresses;
+	if (!f->recorded)
+		flow_record(f, NULL);
+	if (origin != NULL)
+		origin_join(origin, f);
+	else
+		origin_dial(f);
+}
+
+static void
+on_resolved(void *arg, const struct addresses *found, const char *error)
+{
+	struct flow *f = arg;
+	struct verdict verdict = f->verdict;
+
+	if (found->n == 0) {
+		flow_fail(f, (struct failure){ 502, "dns_error", error });
+		return;
+	}
+	for (size_t i = found->n; i-- > 0;) {
+		verdict = f->verdict;
+		if (!policy_address(grant->policy, &found->v[i], f->place.port,
+			&grant->own, &verdict))
+			continue;
+		memmove(f->addresses.v + 1, f->addresses.v,
+		    f->addresses.n++ * sizeof(found->v[i]));
+		f->addresses.v[0] = found->v[i];
+	}
+	if (f->addresses.n > 0) {
+		go_by(f, origin_find(f));
+		return;
+	}
+	f->verdict = verdict;
+	f->addresses = *found;
+	deny(f, 403, "destination_ip_prohibited");
+}
+
+void
+flow_route(struct flow *f)
+{
+	struct origin *origin = origin_find(f);
+
+	f->addresses.n = 0;
+	f->wait = (struct resolve_wait){ on_resolved, f };
+	if (origin == NULL && !may_look_up(f)) {
+		verdict_deny(
+		    &f->verdict, "too many new names under a wildcard");
+		deny(f, 429, "http_request_denied");
+	} else if (origin != NULL ||
+	    (f->verdict.proxy_resolves && !f->host.is_address &&
+		policy_proxy(grant->policy, &f->host) != NULL))
+		go_by(f, origin);
+	else
+		resolve(&f->host, &f->wait);
+}
+
+static int
+lacks_secret(const struct credential *c)
+{
+	return (c != NULL && grant_secret(c) == NULL);
+}
+
+void
+flow_start(struct flow *f)
+{
+	const struct credential *c;
+	const struct parent_proxy *proxy;
+
+	if (!judge(f)) {
+		deny_by_verdict(f);
+		return;
+	}
+	c = f->verdict.credential;
+	proxy = policy_proxy(grant->policy, &f->host);
+	if (lacks_secret(c) ||
+	    (proxy != NULL && lacks_secret(proxy->credential))) {
+		verdict_deny(&f->verdict,
+		    "a credential could not be renewed; see the daemon's log");
+		deny(f, 503, "proxy_configuration_error");
+		return;
+	}
+	strlcpy(f->credential, c != NULL ? c->name : "", sizeof(f->credential));
+
+	if (f->kind == FLOW_HTTP || f->kind == FLOW_POSTGRES) {
+		filter_free(f->filter);
+		f->filter = filter_new(scrub, &f->verdict);
+	}
+	if (f->kind == FLOW_HTTP && !request_prepare(f))
+		deny_by_verdict(f);
+	else if (f->kind == FLOW_POSTGRES && !f->login_heard)
+		login_hear_guest(f);
+	else
+		flow_route(f);
+}
+
+/* Whether a flow that is under way is all that the new grant would make it. */
+static int
+may_go_on(struct flow *f)
+{
+	struct verdict *v = &f->verdict;
+
+	if (!judge(f) || !judge_addresses(f, &f->addresses, v))
+		return (0);
+	if (f->credential[0] != '\0' &&
+	    (v->credential == NULL ||
+		strcmp(v->credential->name, f->credential) != 0))
+		return (verdict_deny(v, "its credential has been taken away"));
+	if (f->filter != NULL &&
+	    (!filter_covers(f->filter, v) || (f->partial && v->no_ranges) ||
+		(f->unread && !filter_is_idle(f->filter))))
+		return (verdict_deny(v, "its reply now needs to be filtered"));
+	return (1);
+}
+
+void
+flows_review(void)
+{
+	struct flow *f, *next;
+
+	/* What is still being dialled was chosen under the old grant. */
+	TAILQ_FOREACH(f, &flows, entry)
+		if (!f->started) {
+			resolve_cancel(&f->wait);
+			origin_leave(f);
+		}
+	TAILQ_FOREACH_SAFE(f, &flows, entry, next) {
+		if (!f->started)
+			flow_start(f);
+		else if (!may_go_on(f))
+			deny_by_verdict(f);
+	}
+}

@@ -1,0 +1,112 @@
+/* The channel to audit.  What goes here holds no secret and no query's values.
+ */
+
+#include <string.h>
+
+#include "../link.h"
+#include "../rate.h"
+#include "flow.h"
+#include "loop.h"
+#include "record.h"
+#include "uplink.h"
+
+#define TEXT_MAX    (EGRESS_TEXTS_MAX / EGRESS_NTEXTS - 1)
+#define BACKLOG_MAX (64 * KIB)
+#define SUMMARY_MS  1000
+
+static struct peer *audit;
+static int healthy;
+
+/* Denials and lookups cost a guest nothing, so a flood of them is counted. */
+static struct rate rate = { 2000, 100 };
+static uint32_t unlogged[2];
+static struct event *summary_timer;
+
+static void
+send_event(const struct record *r, uint32_t count)
+{
+	static char body[sizeof(struct egress_event) + EGRESS_TEXTS_MAX];
+	struct egress_event event = { count, r->port, r->allowed != 0 };
+	char *p = mempcpy(body, &event, sizeof(event));
+
+	for (int i = 0; i < EGRESS_NTEXTS; i++) {
+		if (r->texts[i] != NULL)
+			p = mempcpy(
+			    p, r->texts[i], strnlen(r->texts[i], TEXT_MAX));
+		*p++ = '\0';
+	}
+	peer_send(audit, EGRESS_EVENT, 0, -1, body, p - body);
+	if (peer_queued(audit) > BACKLOG_MAX)
+		uplink_hold(HOLD_FOR_AUDIT, 1);
+}
+
+static void
+on_summary(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	struct record r = { { [EGRESS_REASON] = "too many lookups or denials "
+						"to log one by one" } };
+
+	for (r.allowed = 0; r.allowed < 2; r.allowed++) {
+		if (unlogged[r.allowed] > 0)
+			send_event(&r, unlogged[r.allowed]);
+		unlogged[r.allowed] = 0;
+	}
+}
+
+void
+record(struct record *r, const struct verdict *verdict)
+{
+	if (audit == NULL)
+		return;
+	if (verdict != NULL) {
+		r->allowed = verdict->allow;
+		if (r->texts[EGRESS_REASON] == NULL)
+			r->texts[EGRESS_REASON] = verdict->reason;
+		if (verdict->rule != NULL)
+			r->texts[EGRESS_RULE] = verdict->rule->name;
+		if (verdict->allow && verdict->credential != NULL)
+			r->texts[EGRESS_CREDENTIAL] = verdict->credential->name;
+	}
+	if ((r->allowed && !r->sends_nothing) || rate_take(&rate)) {
+		send_event(r, 1);
+		return;
+	}
+	if (unlogged[0] + unlogged[1] == 0)
+		loop_add(summary_timer, SUMMARY_MS);
+	unlogged[r->allowed != 0]++;
+}
+
+int
+record_is_possible(void)
+{
+	return (healthy);
+}
+
+static int
+on_health(void *arg UNUSED, struct msg *msg)
+{
+	if (!(healthy = msg->len == 0))
+		flows_review();
+	return (0);
+}
+
+static void
+on_drained(void *arg UNUSED)
+{
+	uplink_hold(HOLD_FOR_AUDIT, 0);
+}
+
+void
+record_init(int sock)
+{
+	static const struct peer_handler handlers[] = {
+		{ EGRESS_HEALTH, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_health },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "audit", handlers, link_lost,
+		on_drained };
+
+	audit = peer_new(sock, &ops, "audit");
+	summary_timer = loop_timer(on_summary, NULL);
+	healthy = 1;
+}

@@ -1,0 +1,29 @@
+#ifndef RECORD_H
+#define RECORD_H
+
+/* Telling audit of each decision. */
+
+#include "gateway.h"
+#include "policy.h"
+
+#define RECORD_DOWN "the audit log cannot be written"
+
+struct record {
+	const char *texts[EGRESS_NTEXTS]; /* any may be NULL */
+	uint16_t port;
+	int allowed;
+	int sends_nothing; /* so, like a denial, it may be merely counted */
+};
+
+void record_init(int sock);
+
+/* Whether what is decided now will be logged.  If not, allow nothing. */
+int record_is_possible(void);
+
+/*
+ * It is written to audit's socket before anything that is queued later in this
+ * turn of the loop.  verdict, unless it is NULL, supplies what r leaves out.
+ */
+void record(struct record *r, const struct verdict *verdict);
+
+#endif

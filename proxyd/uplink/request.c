@@ -1,0 +1,255 @@
+/*
+ * An HTTP request, from edge's word for it to what the server is sent.  All of
+ * it is checked again here, and only what was checked goes on.
+ */
+
+#include <string.h>
+
+#include "../filter/inject.h"
+#include "flow.h"
+#include "grant.h"
+#include "origin.h"
+
+void
+request_keep(
+    struct flow *f, const struct msg *msg, const struct link_request *request)
+{
+	const struct head *head = &request->head;
+	struct msg copy = *msg;
+
+	f->body_ended = (head->flags & HEAD_END) != 0;
+	buf_add(&f->kept, msg->data, msg->len);
+	copy.data = f->kept.data;
+	link_parse_request(&copy, &f->request);
+}
+
+static int
+is_well_formed(const struct head *head)
+{
+	size_t len = strlen(head->method);
+
+	if ((head->flags & HEAD_END) && head->length > 0)
+		return (0);
+	if ((head->flags & HEAD_WEBSOCKET) &&
+	    (head->flags & (HEAD_END | HEAD_HTTP2)) != HEAD_END)
+		return (0);
+	return (len <= HTTP_METHOD_MAX && http_is_token(head->method, len) &&
+	    http_is_target(head->target) && fields_are_valid(&head->fields));
+}
+
+/*
+ * Set f->host and f->authority.  The connection's port is the one that counts:
+ * many clients leave it out of Host.  Returns the port that the request names.
+ */
+static int
+name_host(struct flow *f)
+{
+	const struct head *head = &f->request.head;
+	const char *text = *head->authority != '\0' ? head->authority :
+						      f->request.sni;
+	uint16_t port = 0;
+
+	host_from_address(&f->host, &f->dialled);
+	if (*text != '\0' &&
+	    host_parse_authority(&f->host, &port, text, strlen(text)) == -1) {
+		host_from_address(&f->host, &f->dialled);
+		return (-1);
+	}
+	origin_authority(f->authority, &f->host, port);
+	if (port != 0)
+		return (port);
+	if (head->flags & HEAD_ABSOLUTE)
+		return (head->flags & HEAD_HTTPS ? 443 : 80);
+	return (f->place.port);
+}
+
+/* Under TLS with no SNI, the guest was shown a certificate for the address. */
+static int
+agrees_with_sni(const struct flow *f)
+{
+	const char *sni = f->request.sni;
+	struct host host;
+
+	if (*sni == '\0')
+		return (f->host.is_address);
+	return (host_parse(&host, sni, strlen(sni)) == 0 &&
+	    strcmp(host.name, f->host.name) == 0);
+}
+
+static int
+judge_as(const struct flow *f, const char *method, struct verdict *verdict)
+{
+	const char *target = f->request.head.target;
+	struct policy_request request = { &f->host, f->place.port,
+		f->place.tls != 0, method, strlen(method), target,
+		strlen(target) };
+
+	return (policy_request(grant->policy, &request, verdict));
+}
+
+/* Many servers take these fields for the method. */
+static int
+judge_overrides(struct flow *f)
+{
+	struct verdict other;
+
+	FIELDS_FOREACH(field, &f->request.head.fields)
+	{
+		if (field.kind != FIELD_METHOD_OVERRIDE)
+			continue;
+		if (!http_is_token(field.value, field.value_len) ||
+		    !judge_as(f, field.value, &other) ||
+		    other.credential != f->verdict.credential ||
+		    other.nrules != f->verdict.nrules ||
+		    memcmp(other.rules, f->verdict.rules,
+			other.nrules * sizeof(other.rules[0])) != 0)
+			return (verdict_deny(&f->verdict,
+			    "the method that a header asks for "
+			    "falls under other rules"));
+	}
+	return (1);
+}
+
+int
+request_judge(struct flow *f)
+{
+	const struct head *head = &f->request.head;
+	struct verdict *v = &f->verdict, connection;
+	int port = name_host(f);
+
+	if (port == -1)
+		return (verdict_deny(v, "the host's name is malformed"));
+	if (!is_well_formed(head))
+		return (verdict_deny(v, "the request is malformed"));
+	if (!judge_as(f, head->method, v))
+		return (0);
+	if (v->protocol == PROTOCOL_POSTGRES)
+		return (verdict_deny(v, "only PostgreSQL is allowed"));
+	if (port != f->place.port ||
+	    ((head->flags & HEAD_ABSOLUTE) &&
+		!(head->flags & HEAD_HTTPS) != !f->place.tls))
+		return (verdict_deny(v,
+		    "the request is for another port or scheme than its "
+		    "connection; if a proxy is set in the sandbox, unset it"));
+	if (f->place.tls && !agrees_with_sni(f))
+		return (verdict_deny(v, "Host and the TLS server name differ"));
+	if (!policy_connect(grant->policy, &f->host, f->place.port, &f->dialled,
+		&connection)) {
+		*v = connection;
+		return (0);
+	}
+	return (judge_overrides(f));
+}
+
+static struct injection
+injection_of(const struct credential *c)
+{
+	const struct secret *secret = grant_secret(c);
+
+	return ((struct injection){ c, secret->value, secret->len });
+}
+
+int
+request_proxy_login(const struct credential *c, struct buf *value)
+{
+	struct injection injection;
+
+	if (c == NULL)
+		return (-1);
+	injection = injection_of(c);
+	return (inject_finish(&injection, value) != NULL ? 0 : -1);
+}
+
+/* Add a field whose value holds a secret, and leave no copy of that. */
+static void
+add_secret_field(struct flow *f, const char *name, struct buf *value)
+{
+	fields_add(&f->fields, name, strlen(name), (const char *)value->data,
+	    value->len);
+	explicit_bzero(value->data, value->len);
+	buf_drop(value, value->len);
+}
+
+/* Ask only for a reply that can be filtered.  Returns 1 if that was all. */
+static int
+limit_reply(struct flow *f, const struct field *field, int ranged)
+{
+	if (field->kind == FIELD_WEBSOCKET_EXTENSIONS ||
+	    (field->kind == FIELD_RANGE && f->verdict.no_ranges))
+		return (1);
+	if (filter_is_idle(f->filter))
+		return (0);
+	if (field->kind != FIELD_ACCEPT_ENCODING)
+		return (strcasecmp(field->name, "grpc-accept-encoding") == 0);
+
+	/* A part of a compressed body cannot be decoded. */
+	fields_add_text(&f->fields, field->name,
+	    ranged ? "identity" : coding_offer(field->value, field->value_len));
+	return (1);
+}
+
+int
+request_prepare(struct flow *f)
+{
+	static struct buf value;
+	const struct credential *c = f->verdict.credential;
+	const struct head *head = &f->request.head;
+	struct injection injection = { 0 };
+	enum inject_action action;
+	const char *name;
+	int ranged = 0;
+
+	if (c != NULL && c->kind != CREDENTIAL_CLIENT_CERT)
+		injection = injection_of(c);
+	FIELDS_FOREACH(field, &head->fields)
+	ranged |= field.kind == FIELD_RANGE && !f->verdict.no_ranges;
+	buf_drop(&f->fields, f->fields.len);
+	buf_reserve(&f->fields, head->fields.len + injection.secret_len + 128);
+
+	FIELDS_FOREACH(field, &head->fields)
+	{
+		if (limit_reply(f, &field, ranged))
+			continue;
+		action = injection.credential == NULL ?
+		    INJECT_KEEP :
+		    inject_header(&injection, field.name, field.name_len,
+			field.value, field.value_len, &value);
+		if (action == INJECT_SIGNED)
+			return (verdict_deny(&f->verdict,
+			    "the request is signed with the placeholder, "
+			    "and the gateway cannot sign it again"));
+		if (action == INJECT_KEEP)
+			fields_add_field(&f->fields, &field);
+		else if (action == INJECT_REPLACE)
+			add_secret_field(f, field.name, &value);
+	}
+	if (injection.credential != NULL &&
+	    (name = inject_finish(&injection, &value)) != NULL)
+		add_secret_field(f, name, &value);
+	if (origin_is_forwarded(f) &&
+	    request_proxy_login(
+		policy_proxy(grant->policy, &f->host)->credential, &value) == 0)
+		add_secret_field(f, "Proxy-Authorization", &value);
+
+	f->head = *head;
+	f->head.authority = f->authority;
+	f->head.fields = fields_of(&f->fields);
+	f->head.flags &= HEAD_END | HEAD_WEBSOCKET | HEAD_TRAILERS;
+	return (1);
+}
+
+/* A server may merge trailers with the head, so none may say what that did. */
+int
+request_keep_trailers(struct flow *f, const struct fields *trailers)
+{
+	const struct credential *c = f->verdict.credential;
+
+	if (!fields_are_valid(trailers))
+		return (-1);
+	FIELDS_FOREACH(field, trailers)
+	if (field.kind == FIELD_OTHER &&
+	    (c == NULL || c->header == NULL ||
+		strcasecmp(field.name, c->header) != 0))
+		fields_add_field(&f->body_trailers, &field);
+	return (0);
+}

@@ -1,0 +1,31 @@
+/* What uplink may call, beyond the base and event loop lists. */
+
+#include <sys/socket.h>
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "confine.h"
+#include "gateway.h"
+
+const struct syscall_rule *const uplink_syscalls =
+    (const struct syscall_rule[]){
+	    /* It dials, but never listens, and reaches no local socket. */
+	    ALLOW_IF(socket, 0, AF_INET),
+	    ALLOW_IF(socket, 0, AF_INET6),
+	    ALLOW(connect),
+	    ALLOW(recvfrom),
+	    ALLOW(sendto),
+	    ALLOW(getsockopt),
+	    ALLOW(setsockopt),
+	    ALLOW(lseek), /* the size of what keyd hands it */
+
+	    /* c-ares, which also looks for its files. */
+	    ALLOW_IF(fcntl, 1, F_GETFL),
+	    ALLOW_IF(fcntl, 1, F_SETFL),
+	    ALLOW_IF(fcntl, 1, F_SETFD),
+	    REFUSE(openat, ENOENT),
+	    REFUSE(newfstatat, ENOENT),
+	    REFUSE(sysinfo, ENOSYS), /* qsort(3) */
+	    SYSCALLS_END,
+    };

@@ -1,0 +1,135 @@
+/*
+ * uplink is one sandbox's way to the host's network, and holds that sandbox's
+ * secrets.  It has no files.  It trusts the engine, keyd and audit, and neither
+ * edge nor any server.
+ */
+
+#include <string.h>
+
+#include "../wire.h"
+#include "confine.h"
+#include "dispatch.h"
+#include "flow.h"
+#include "grant.h"
+#include "origin.h"
+#include "record.h"
+#include "role.h"
+#include "trust.h"
+#include "uplink.h"
+#include "util.h"
+
+struct peer *keyd;
+
+static int have[UPLINK_EDGE + 1];
+static unsigned int holds = HOLD_FOR_GRANT;
+static struct event *edge_spoke, *grant_spent;
+
+void
+uplink_hold(enum hold reason, int on)
+{
+	holds = on ? holds | reason : holds & ~reason;
+	if (link_peer != NULL && holds != 0)
+		peer_pause(link_peer);
+	else if (link_peer != NULL)
+		peer_resume(link_peer);
+}
+
+/*
+ * A grant is asked for when edge first speaks.  Until the cell is claimed it is
+ * asked for each time, so that a sandbox's first request cannot overtake it.
+ */
+static void
+on_edge_spoke(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	peer_send(keyd, KEYS_WANT, 0, -1, NULL, 0);
+}
+
+static void
+on_grant_spent(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if (grant->claimed)
+		return;
+	uplink_hold(HOLD_FOR_GRANT, 1);
+	loop_add(edge_spoke, -1);
+}
+
+static int
+on_grant(void *arg UNUSED, struct msg *msg)
+{
+	struct grant *old = grant;
+
+	if ((grant = grant_new(msg->data, msg->len, msg->fd)) == NULL)
+		return (-1);
+	explicit_bzero((void *)msg->data, msg->len);
+	resolve_reset();
+	trust_reset();
+	origins_retire();
+	flows_review();
+	grant_free(old);
+
+	peer_send(keyd, KEYS_APPLIED, msg->id, -1, NULL, 0);
+	uplink_hold(HOLD_FOR_GRANT, 0);
+	loop_add(grant_spent, 0);
+	return (0);
+}
+
+static void
+start_keyd(int sock)
+{
+	static const struct peer_handler handlers[] = {
+		{ KEYS_GRANT, BODY_UPTO(MSG_MAX), WITH_FD, on_grant },
+		{ KEYS_LEAF, BODY_UPTO(LINK_LEAF_MAX), NO_FD, dispatch_leaf },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "keyd", handlers, link_lost };
+
+	keyd = peer_new(sock, &ops, "keyd");
+}
+
+static void
+start_edge(int sock)
+{
+	dispatch_init(sock);
+	uplink_hold(HOLD_FOR_GRANT, 1);
+	edge_spoke = loop_event(sock, EV_READ, on_edge_spoke, NULL);
+	grant_spent = loop_timer(on_grant_spent, NULL);
+}
+
+static int
+on_channel(void *arg UNUSED, struct msg *msg)
+{
+	if (have[msg->type]++)
+		return (-1);
+	if (msg->type == UPLINK_KEYD)
+		start_keyd(msg->fd);
+	else if (msg->type == UPLINK_EDGE)
+		start_edge(msg->fd);
+	else
+		record_init(msg->fd);
+	msg->fd = -1;
+	if (msg->type != UPLINK_AUDIT && have[UPLINK_KEYD] && have[UPLINK_EDGE])
+		loop_add(edge_spoke, -1);
+	return (0);
+}
+
+int
+main(int argc, char *argv[])
+{
+	static const struct peer_handler handlers[] = {
+		{ UPLINK_KEYD, BODY_NONE, WITH_FD, on_channel },
+		{ UPLINK_AUDIT, BODY_NONE, WITH_FD, on_channel },
+		{ UPLINK_EDGE, BODY_NONE, WITH_FD, on_channel },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "engine", handlers, link_lost };
+	uid_t uid = role_init(argc, argv);
+
+	wire_init();
+	peer_new(ROLE_FD, &ops, "engine");
+	confine_root();
+	confine_user(uid, 0, 0);
+	confine_files(NULL);
+	confine_syscalls((const struct syscall_rule *const[]){
+	    syscalls_base, syscalls_loop, uplink_syscalls, NULL });
+	loop_run();
+}
