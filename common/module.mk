@@ -2,14 +2,14 @@
 
 $(call unit,attr)
 $(call unit,buf)
-$(call unit,config,,-lyaml -lseccomp)
+$(call unit,config,,-lyaml -lpcre2-8 -lseccomp)
 $(call unit,msg)
 $(call unit,peer,,-levent_core)
 $(call unit,text)
 $(call unit,units)
 
 $(call fuzzer,attr)
-$(call fuzzer,config,,-lyaml)
+$(call fuzzer,config,,-lyaml -lpcre2-8)
 $(call fuzzer,msg,,-levent_core)
 $(call fuzzer,text)
 $(call fuzzer,units)

@@ -110,8 +110,7 @@ h2_parse(const struct buf *block, struct head *head)
 		.length = -1,
 		.flags = HEAD_HTTP2 };
 	buf_drop(&kept, kept.len);
-	FIELDS_FOREACH(f, &fields)
-	{
+	FIELDS_FOREACH(f, &fields) {
 		if (*f.name == ':')
 			note_pseudo(&f, head);
 		else if (f.kind < FIELD_HOP)
@@ -163,7 +162,7 @@ h2_list(const struct head *head, const char *scheme, size_t *n)
 	}
 	/* nghttp2 puts the names in lower case. */
 	FIELDS_FOREACH(f, &head->fields)
-	list_add(&list, f.name, f.value);
+		list_add(&list, f.name, f.value);
 	if (head->length != -1) {
 		snprintf(
 		    length, sizeof(length), "%lld", (long long)head->length);

@@ -115,9 +115,9 @@ int
 fields_are_valid(const struct fields *fields)
 {
 	FIELDS_FOREACH(f, fields)
-	if (f.kind >= FIELD_HOP || !http_is_token(f.name, f.name_len) ||
-	    !http_is_value(f.value, f.value_len))
-		return (0);
+		if (f.kind >= FIELD_HOP || !http_is_token(f.name, f.name_len) ||
+		    !http_is_value(f.value, f.value_len))
+			return (0);
 	return (1);
 }
 

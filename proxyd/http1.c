@@ -163,8 +163,7 @@ keep_fields(const char *connection)
 	struct fields fields = fields_of(&all);
 
 	buf_drop(&kept, kept.len);
-	FIELDS_FOREACH(f, &fields)
-	{
+	FIELDS_FOREACH(f, &fields) {
 		/* Dropping a body's description would hide it from filters. */
 		if (f.kind == FIELD_CONTENT_ENCODING ||
 		    f.kind == FIELD_CONTENT_TYPE ||
@@ -185,8 +184,8 @@ parse_fields(struct http1 *p, char *rest, struct head *head, struct hop *hop)
 		return (-1);
 	fields = fields_of(&all);
 	FIELDS_FOREACH(f, &fields)
-	if (f.kind > FIELD_HOP && note_field(p, &f, head, hop) == -1)
-		return (-1);
+		if (f.kind > FIELD_HOP && note_field(p, &f, head, hop) == -1)
+			return (-1);
 	if (hop->chunked && head->length != -1)
 		return (fail(p, 400, "the body is both sized and chunked"));
 	if (hop->chunked && (head->flags & HEAD_HTTP10))

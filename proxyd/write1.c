@@ -26,8 +26,7 @@ write_each(struct buf *out, const struct fields *fields)
 {
 	char *p;
 
-	FIELDS_FOREACH(f, fields)
-	{
+	FIELDS_FOREACH(f, fields) {
 		p = buf_reserve(out, f.name_len + f.value_len + 4);
 		p = mempcpy(p, f.name, f.name_len);
 		p = mempcpy(p, ": ", 2);

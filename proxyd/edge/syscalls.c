@@ -4,6 +4,7 @@
 
 #include <linux/sockios.h>
 
+#include <errno.h>
 #include <fcntl.h>
 
 #include "confine.h"
@@ -19,5 +20,6 @@ const struct syscall_rule *const edge_syscalls = (const struct syscall_rule[]){
 	ALLOW_IF(ioctl, 1, SIOCOUTQ),
 	ALLOW_IF(fcntl, 1, F_GETFL),
 	ALLOW_IF(fcntl, 1, F_SETFL),
+	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
 	SYSCALLS_END,
 };

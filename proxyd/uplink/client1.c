@@ -22,8 +22,7 @@ join_cookies(const struct fields *fields)
 
 	buf_drop(&joined, joined.len);
 	buf_drop(&cookies, cookies.len);
-	FIELDS_FOREACH(field, fields)
-	{
+	FIELDS_FOREACH(field, fields) {
 		if (field.kind != FIELD_COOKIE) {
 			fields_add_field(&joined, &field);
 			continue;

@@ -20,8 +20,7 @@ filter_fields(
 {
 	char *name;
 
-	FIELDS_FOREACH(field, from)
-	{
+	FIELDS_FOREACH(field, from) {
 		/* Alt-Svc would send the guest looking for HTTP/3. */
 		if (field.kind == FIELD_ALT_SVC ||
 		    (decoded && field.kind == FIELD_CONTENT_ENCODING) ||
@@ -97,8 +96,7 @@ reply_head(struct flow *f, const struct head *head)
 	if ((f->partial = head->status == 206) && f->verdict.no_ranges)
 		return (reject(f, "a part of a reply cannot be filtered"));
 
-	FIELDS_FOREACH(field, &head->fields)
-	{
+	FIELDS_FOREACH(field, &head->fields) {
 		if (field.kind == FIELD_CONTENT_ENCODING)
 			coding = coding_parse(
 			    coding, field.value, field.value_len);

@@ -93,8 +93,7 @@ judge_overrides(struct flow *f)
 {
 	struct verdict other;
 
-	FIELDS_FOREACH(field, &f->request.head.fields)
-	{
+	FIELDS_FOREACH(field, &f->request.head.fields) {
 		if (field.kind != FIELD_METHOD_OVERRIDE)
 			continue;
 		if (!http_is_token(field.value, field.value_len) ||
@@ -202,12 +201,11 @@ request_prepare(struct flow *f)
 	if (c != NULL && c->kind != CREDENTIAL_CLIENT_CERT)
 		injection = injection_of(c);
 	FIELDS_FOREACH(field, &head->fields)
-	ranged |= field.kind == FIELD_RANGE && !f->verdict.no_ranges;
+		ranged |= field.kind == FIELD_RANGE && !f->verdict.no_ranges;
 	buf_drop(&f->fields, f->fields.len);
 	buf_reserve(&f->fields, head->fields.len + injection.secret_len + 128);
 
-	FIELDS_FOREACH(field, &head->fields)
-	{
+	FIELDS_FOREACH(field, &head->fields) {
 		if (limit_reply(f, &field, ranged))
 			continue;
 		action = injection.credential == NULL ?
@@ -247,9 +245,9 @@ request_keep_trailers(struct flow *f, const struct fields *trailers)
 	if (!fields_are_valid(trailers))
 		return (-1);
 	FIELDS_FOREACH(field, trailers)
-	if (field.kind == FIELD_OTHER &&
-	    (c == NULL || c->header == NULL ||
-		strcasecmp(field.name, c->header) != 0))
-		fields_add_field(&f->body_trailers, &field);
+		if (field.kind == FIELD_OTHER &&
+		    (c == NULL || c->header == NULL ||
+			strcasecmp(field.name, c->header) != 0))
+			fields_add_field(&f->body_trailers, &field);
 	return (0);
 }

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 import harness
+from gateway_fixtures import *  # noqa: F403
 from harness import Daemon
 from procfs import DAEMON_ROLES
 from terminal import Terminal

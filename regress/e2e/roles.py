@@ -72,15 +72,20 @@ class Channel:
 
 
 class Role:
-    """spaced-NAME, started as common/role.h says, with root as its root-to-be."""
+    """spaced-NAME, started as common/role.h says, with root as its root-to-be.
 
-    def __init__(self, name: str, root: Path, engine_message: int) -> None:
-        self.uid = FIRST_UID + procfs.DAEMON_ROLES.index(name)
+    It runs in the given network namespace, or else in a new one.
+    """
+
+    def __init__(
+        self, name: str, root: Path, engine_message: int, uid: int = 0, network: int | None = None
+    ) -> None:
+        self.uid = uid or FIRST_UID + procfs.DAEMON_ROLES.index(name)
         self.engine_message = engine_message
         self.log_file = root.with_suffix(".log")
         self.parent = Channel()
         launch = 'exec env -i "$@" 3<&0 </dev/null'
-        with self.log_file.open("wb") as log, self.parent.far, namespace(None):
+        with self.log_file.open("wb") as log, self.parent.far, namespace(network):
             self.child = subprocess.Popen(
                 ["sh", "-c", launch, "sh", LIBEXEC / f"spaced-{name}", str(self.uid), "0"],
                 stdin=self.parent.far.fileno(),
