@@ -184,6 +184,15 @@ open_parser(const struct builder *b, yaml_parser_t *parser)
 	yaml_parser_set_input_string(parser, b->text, b->len);
 }
 
+/* Text copied from a web page has these, and to YAML they are letters. */
+static int
+has_no_break_space(const yaml_token_t *token)
+{
+	return (token->type == YAML_SCALAR_TOKEN &&
+	    token->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+	    strstr((const char *)token->data.scalar.value, "\xc2\xa0") != NULL);
+}
+
 /*
  * libyaml takes quadratic time over %TAG directives, before it gives any event,
  * and over open brackets.  So look at the tokens first, and stop early.  Syntax
@@ -202,6 +211,10 @@ screen_tokens(struct builder *b)
 	    yaml_parser_scan(&scanner, &token)) {
 		type = token.type;
 		line = line_of(&token.start_mark);
+		if (has_no_break_space(&token))
+			rv = FAIL_AT(b, line,
+			    "a no-break space (U+00A0); "
+			    "type a plain space, or quote the text");
 		yaml_token_delete(&token);
 		if (type == YAML_TAG_DIRECTIVE_TOKEN)
 			rv = FAIL_AT(b, line, "%%TAG is not supported");

@@ -197,6 +197,8 @@ static const struct {
 	{ "vmm:\nlimits:\nvmm:", 3, "key \"vmm\", first given on line 1" },
 	{ "vmm:\n\taccel: kvm", 2, "indent with spaces" },
 	{ "vmm:\nsocket:/a\nlimits:", 2, "space after the colon" },
+	{ "\nsocket:\xc2\xa0/a\nvmm: {}", 2, "no-break space" },
+	{ "vmm:\n\xc2\xa0path: /a", 2, "no-break space" },
 	{ "vmm: a\n  accel: kvm", 2, "indentation" },
 	{ "vmm:\nsocket: \"/a\n\n", 3, "begins on line 2" },
 	{ "vmm: {accel: kvm\n", 1, "expected ',' or '}'" },
