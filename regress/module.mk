@@ -59,8 +59,10 @@ tidy/%: %
 lint-shell:
 	shellcheck .ci/run $(call sources,*.sh) $(call sources,*.bash)
 
+# Pages refer to each other before any is installed.
 lint-man:
-	mandoc -Tlint -Wwarning $(wildcard man/*.[1-8])
+	! mandoc -Tlint $(wildcard man/*.[1-8]) 2>&1 | \
+	    grep -v -e 'referenced manual not found' -e 'outdated mandoc.db'
 
 lint-python: $(RUFF)
 	$(RUFF) check --no-cache regress

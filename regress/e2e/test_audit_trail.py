@@ -42,11 +42,13 @@ def test_each_operation_is_logged(daemon, tmp_path):
     assert "hunter2" not in daemon.audit_log.read_text() + daemon.log()
 
 
-def test_end_is_logged_with_its_reason(daemon):
-    sandbox = daemon.create("--ttl", "1s")
-    reason = sandbox.wait_state("ended")["reason"]
-    line = daemon.audit(sandbox)[-1]
-    assert (line["event"], line["reason"]) == ("end", reason)
+def test_end_that_nobody_asked_for_is_logged_with_its_reason(daemon):
+    expired, crashed = daemon.create("--ttl", "1s"), daemon.create()
+    daemon.kill(crashed.process("vmm"))
+    for sandbox, state, event in (expired, "ended", "destroy"), (crashed, "failed", "end"):
+        reason = sandbox.wait_state(state)["reason"]
+        line = daemon.audit(sandbox)[-1]
+        assert (line["event"], line["reason"], line["uid"]) == (event, reason, None)
 
 
 def test_follow(daemon, sandbox):

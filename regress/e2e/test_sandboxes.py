@@ -83,7 +83,7 @@ def test_id_prefixes(daemon):
         by_digit[second.id[0]] = second
     first = by_digit[second.id[0]]
     assert daemon.json("show", first.id[:8])["id"] == first.id
-    assert "no " not in daemon.ctl("destroy", first.id[0], status=1).stderr
+    assert "ambiguous" in daemon.ctl("destroy", first.id[0], status=1).stderr
     assert daemon.ctl("destroy", "", status=None).returncode != 0
     assert {first.id, second.id} <= ids(daemon)
 
