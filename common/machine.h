@@ -1,0 +1,34 @@
+#ifndef MACHINE_H
+#define MACHINE_H
+
+/*
+ * What a VM is made of.  Files are given by number, never by path: a pin is
+ * engine/pins/NUMBER in the state folder, a snapshot engine/snapshots/NUMBER/.
+ */
+
+#include <inttypes.h>
+
+#include "config.h"
+
+#define PIN_FORMAT "%016" PRIx64
+#define ID_FORMAT  "%012" PRIx64 /* of sandboxes and snapshots */
+#define ID_SIZE	   17
+
+struct machine {
+	uint64_t memory, disk; /* bytes */
+	uint32_t cpus;
+	uint32_t accel; /* ACCEL_KVM or ACCEL_EMULATE */
+	uint64_t kernel, initramfs, image;
+	uint64_t nvolumes, volumes[VOLUMES_MAX];
+};
+
+/* The files of a snapshot, and of a cell, whose VMM can write them. */
+enum part { PART_DISK, PART_MEMORY, PART_STATE, PARTS };
+
+static inline const char *
+part_name(enum part part)
+{
+	return ((const char *const[]){ "disk", "memory", "state" }[part]);
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* Copying files that are mostly holes.  Their bytes are never interpreted. */
+
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <linux/fs.h>
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "sparse.h"
+#include "util.h"
+
+#define BLOCK 4096
+#define CHUNK (256 * KIB)
+
+static int
+is_zero(const char *p, size_t len)
+{
+	return (p[0] == 0 && memcmp(p, p + 1, len - 1) == 0);
+}
+
+static int
+write_at(int fd, const char *data, size_t len, off_t at)
+{
+	ssize_t n;
+
+	for (size_t done = 0; done < len; done += n)
+		if ((n = pwrite(fd, data + done, len - done, at + done)) == -1)
+			return (-1);
+	return (0);
+}
+
+static int
+write_nonzero(int fd, const char *data, size_t len, off_t at)
+{
+	size_t run = 0, step;
+
+	for (size_t i = 0; i < len; i += step) {
+		step = MIN(BLOCK, len - i);
+		if (!is_zero(data + i, step))
+			continue;
+		if (write_at(fd, data + run, i - run, at + run) == -1)
+			return (-1);
+		run = i + step;
+	}
+	return (write_at(fd, data + run, len - run, at + run));
+}
+
+static int
+copy_range(int from, int to, off_t at, off_t end)
+{
+	static char chunk[CHUNK];
+	ssize_t n;
+
+	for (; at < end; at += n) {
+		if ((n = pread(
+			 from, chunk, MIN(CHUNK, (size_t)(end - at)), at)) == 0)
+			errno = ENODATA;
+		if (n <= 0 || write_nonzero(to, chunk, n, at) == -1)
+			return (-1);
+	}
+	return (0);
+}
+
+int
+sparse_copy(int from, int to, uint64_t size)
+{
+	off_t data, hole = 0;
+
+	if (ioctl(to, FICLONE, from) == 0)
+		return (ftruncate(to, size));
+	while ((data = lseek(from, hole, SEEK_DATA)) != -1 &&
+	    (uint64_t)data < size) {
+		if ((hole = lseek(from, data, SEEK_HOLE)) == -1 ||
+		    copy_range(from, to, data, MIN(hole, (off_t)size)) == -1)
+			return (-1);
+	}
+	if (data == -1 && errno != ENXIO)
+		return (-1);
+	return (ftruncate(to, size));
+}

@@ -1,0 +1,59 @@
+#ifndef VMMD_H
+#define VMMD_H
+
+/* vmmd's protocol.  A message's id is the cell's number. */
+
+#include <limits.h>
+#include <stdint.h>
+
+#include "machine.h"
+
+enum vmmd_msg {
+	/* From the parent, once.  vmmd starts in the state folder. */
+	VMMD_SETUP = 1, /* struct vmmd_setup and the channel to the engine */
+
+	/* From the engine.  What fails is reported as EXITED or FAILED. */
+	VMMD_CREATE = 16, /* struct vmmd_create and the network namespace */
+	VMMD_START,	  /* uint32_t, enum cell_uid, and that role's channel */
+	VMMD_OPEN,	  /* struct vmmd_open: FILE or FAILED */
+	VMMD_HURRY,   /* give a cell made in the background its full share */
+	VMMD_DESTROY, /* GONE */
+	VMMD_MEASURE, /* USAGE; no cell's message */
+	VMMD_FINISH,  /* FINISHED; likewise, and once no cell is left */
+
+	/* To the engine.  First a FOUND for each cell of an earlier run. */
+	VMMD_FOUND = 32, /* uint64_t: its serial, or 0 if its VMM has gone */
+	VMMD_SCANNED,
+	VMMD_FILE,
+	VMMD_FAILED, /* text */
+	VMMD_EXITED, /* text: how the VMM ended, or nothing if of itself */
+	VMMD_GONE,
+	VMMD_USAGE, /* struct vmmd_usage for each cell */
+	VMMD_FINISHED,
+};
+
+struct vmmd_setup {
+	uint32_t driver; /* enum vmm_driver */
+	char vmm[PATH_MAX];
+	char libexec[PATH_MAX];
+};
+
+/* Make a cell and start its VMM, which waits for the monitor's word. */
+struct vmmd_create {
+	struct machine machine;
+	uint64_t serial;   /* numbers are used again; this is not */
+	uint64_t snapshot; /* 0 to boot the kernel */
+	uint64_t background;
+};
+
+struct vmmd_open {
+	uint32_t part;
+	uint32_t writable;
+};
+
+struct vmmd_usage {
+	uint64_t cell;
+	uint64_t disk; /* bytes that its drive occupies */
+};
+
+#endif

@@ -1,0 +1,365 @@
+/*
+ * A cell's processes.  None of them can fork, so vmmd knows them all, and holds
+ * each by a pidfd.  A cell is swept away once the last has gone.
+ */
+
+#include <sys/fsuid.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <bsd/sys/queue.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cell.h"
+#include "cgroup.h"
+#include "folder.h"
+#include "loop.h"
+#include "monitor.h"
+#include "role.h"
+#include "units.h"
+#include "util.h"
+
+#define MEMBERS_MAX 64
+#define SWEEP_TRIES 200 /* 10 ms apart: an emptied cgroup may still be busy */
+#define VMM_FILES   1024
+
+enum kind { VMM, ROLE, SWEEPER };
+
+struct process {
+	LIST_ENTRY(process) entry;
+	struct cell *cell;
+	enum kind kind;
+	const char *name;
+	int pidfd;
+	struct event *exit;
+};
+
+struct cell {
+	unsigned int number;
+	int netns;
+	int console; /* keeps a VMM's last words until a monitor reads them */
+	int doomed;
+	LIST_HEAD(, process) processes;
+};
+
+static struct cell *cells[CELLS_MAX];
+static struct peer *engine;
+static struct vmmd_setup setup;
+static const struct launcher *launcher;
+static uid_t uid_base;
+
+static void on_exit_of(int, short, void *);
+
+int
+cell_exists(unsigned int number)
+{
+	return (number < CELLS_MAX && cells[number] != NULL);
+}
+
+static struct cell *
+cell_new(unsigned int number, int netns)
+{
+	struct cell *cell = xcalloc(1, sizeof(*cell));
+
+	*cell = (struct cell){ number, netns, -1 };
+	return (cells[number] = cell);
+}
+
+static int
+open_console(unsigned int number, int flags)
+{
+	return (folder_open(
+	    number, FOLDER_MONITOR "/" MONITOR_CONSOLE_PATH, flags));
+}
+
+static void
+watch(struct cell *cell, enum kind kind, const char *name, int pidfd)
+{
+	struct process *p = xcalloc(1, sizeof(*p));
+
+	*p = (struct process){ { 0 }, cell, kind, name, pidfd,
+		loop_event(pidfd, EV_READ, on_exit_of, p) };
+	loop_add(p->exit, -1);
+	LIST_INSERT_HEAD(&cell->processes, p, entry);
+}
+
+/* In a child, since freeing a large drive takes a while. */
+static void
+sweep(struct cell *cell)
+{
+	int pidfd, tries = 0;
+	pid_t pid;
+
+	fd_close(&cell->netns);
+	fd_close(&cell->console);
+	if ((pid = fork()) == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		while (cgroup_remove(cell->number) == -1)
+			if (errno != EBUSY || ++tries == SWEEP_TRIES ||
+			    usleep(10000) == -1)
+				fatal("cell %u: cgroup", cell->number);
+		if (folder_remove(cell->number) == -1)
+			fatal("cell %u: folder", cell->number);
+		_exit(0);
+	}
+	if (pid == -1 || (pidfd = pidfd_open(pid, 0)) == -1)
+		fatal("cell %u: cannot sweep", cell->number);
+	watch(cell, SWEEPER, "sweeper", pidfd);
+}
+
+/* How an adopted VMM ended is not for us to learn. */
+static void
+report_vmm(const struct cell *cell, const siginfo_t *info)
+{
+	if (cgroup_ran_out_of_memory(cell->number))
+		peer_sendf(engine, VMMD_EXITED, cell->number,
+		    "the VMM ran out of memory");
+	else if (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
+		peer_sendf(engine, VMMD_EXITED, cell->number,
+		    "the VMM was killed by signal %d (%s)", info->si_status,
+		    strsignal(info->si_status));
+	else if (info->si_status != 0)
+		peer_sendf(engine, VMMD_EXITED, cell->number,
+		    "the VMM exited with status %d", info->si_status);
+	else
+		peer_send(engine, VMMD_EXITED, cell->number, -1, NULL, 0);
+}
+
+static void
+on_exit_of(int pidfd, short what UNUSED, void *arg)
+{
+	struct process *p = arg;
+	struct cell *cell = p->cell;
+	enum kind kind = p->kind;
+	siginfo_t info = { 0 };
+
+	/* While a debugger holds it, a child is dead but not yet ours. */
+	if (waitid(P_PIDFD, pidfd, &info, WEXITED | WNOHANG) == 0 &&
+	    info.si_pid == 0) {
+		loop_add(p->exit, -1);
+		return;
+	}
+	if (kind == VMM && !cell->doomed)
+		report_vmm(cell, &info);
+	else if (!cell->doomed && info.si_pid != 0 &&
+	    info.si_code != CLD_EXITED)
+		log_warnx("cell %u: %s died: %s", cell->number, p->name,
+		    strsignal(info.si_status));
+	LIST_REMOVE(p, entry);
+	loop_free(&p->exit);
+	close(pidfd);
+	free(p);
+
+	if (kind == SWEEPER) {
+		peer_send(engine, VMMD_GONE, cell->number, -1, NULL, 0);
+		cells[cell->number] = NULL;
+		free(cell);
+	} else if (cell->doomed && LIST_EMPTY(&cell->processes))
+		sweep(cell);
+}
+
+void
+cell_destroy(unsigned int number)
+{
+	struct cell *cell = cells[number];
+	struct process *p;
+
+	if (cell->doomed)
+		return;
+	cell->doomed = 1;
+	LIST_FOREACH(p, &cell->processes, entry)
+		pidfd_send_signal(p->pidfd, SIGKILL, NULL, 0);
+	if (LIST_EMPTY(&cell->processes))
+		sweep(cell);
+}
+
+/* Returns 0 in a child that is inside the cell. */
+static pid_t
+fork_into(struct cell *cell, enum kind kind, const char *name)
+{
+	int pidfd = -1;
+	pid_t pid;
+
+	if ((pid = cgroup_fork(cell->number, &pidfd)) > 0)
+		watch(cell, kind, name, pidfd);
+	else if (pid == 0 && setns(cell->netns, CLONE_NEWNET) == -1)
+		fatal("cell %u: setns", cell->number);
+	return (pid);
+}
+
+static _Noreturn void
+become_vmm(const struct launch *launch)
+{
+	const struct machine *m = &launch->create->machine;
+	rlim_t largest = m->disk > m->memory ? m->disk : m->memory;
+	int console;
+
+	/* Read and write, so that it outlasts any monitor. */
+	if ((console = open_console(launch->cell, O_RDWR)) == -1 ||
+	    dup2(console, STDOUT_FILENO) == -1 ||
+	    dup2(console, STDERR_FILENO) == -1)
+		fatal("cell %u: console", launch->cell);
+	log_init("vmmd", 0);
+
+	/* No other cell's descriptors, which the limit also needs gone. */
+	if (dup2(launch->control, ROLE_FD) == -1 ||
+	    close_range(ROLE_FD + 1, ~0U, 0) == -1 ||
+	    setrlimit(RLIMIT_FSIZE, &(struct rlimit){ largest, largest }) ==
+		-1 ||
+	    setrlimit(
+		RLIMIT_NOFILE, &(struct rlimit){ VMM_FILES, VMM_FILES }) == -1)
+		fatal("cannot limit the VMM");
+	launcher->exec(&(struct launch){ launch->program, launch->create,
+	    launch->cell, launch->uid, ROLE_FD });
+	_exit(1);
+}
+
+void
+cell_create(unsigned int number, const struct vmmd_create *create, int netns)
+{
+	struct cell *cell = cell_new(number, netns);
+	struct launch launch = { setup.vmm, create, number,
+		cell_uid(uid_base, number, UID_VMM), -1 };
+	const char *failed = NULL;
+	pid_t pid;
+
+	if (folder_create(number, create, uid_base) == -1 ||
+	    (cell->console = open_console(number, O_RDONLY | O_NONBLOCK)) ==
+		-1 ||
+	    (launch.control = folder_listen(number, uid_base)) == -1)
+		failed = "files";
+	else if (cgroup_create(number, &create->machine) == -1 ||
+	    cgroup_set_background(number, create->background != 0) == -1)
+		failed = "cgroup";
+	else if ((pid = fork_into(cell, VMM, "VMM")) == -1)
+		failed = "process";
+	else if (pid == 0)
+		become_vmm(&launch);
+	if (failed != NULL)
+		peer_sendf(engine, VMMD_EXITED, number,
+		    "cannot make the VM's %s: %s", failed, strerror(errno));
+	fd_close(&launch.control);
+}
+
+void
+cell_start_role(unsigned int number, enum cell_uid who, int channel)
+{
+	static const int to_confine_itself[] = { CAP_SYS_CHROOT, CAP_SETGID,
+		CAP_SETUID };
+	const char *name = who == UID_MONITOR ? "monitor" : "saver";
+	char path[FOLDER_PATH_SIZE];
+	pid_t pid;
+
+	/* The engine learns of a failure when the channel closes. */
+	if (cells[number]->doomed)
+		return;
+	if ((pid = fork_into(cells[number], ROLE, name)) == -1)
+		log_warn("cell %u: cannot start the %s", number, name);
+	if (pid != 0)
+		return;
+	if (chdir(who == UID_MONITOR ?
+		    folder_path(path, number, FOLDER_MONITOR) :
+		    "empty") == -1)
+		fatal("cell %u: chdir", number);
+	for (size_t i = 0; i < nitems(to_confine_itself); i++)
+		if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE,
+			to_confine_itself[i], 0, 0) == -1)
+			fatal("cell %u: capabilities", number);
+	role_exec(
+	    setup.libexec, name, cell_uid(uid_base, number, who), channel);
+}
+
+/* Without CAP_SYS_PTRACE this works only on a process that runs as uid. */
+static int
+open_netns(pid_t pid, uid_t uid)
+{
+	char path[64];
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
+	setfsgid(uid);
+	setfsuid(uid);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	setfsuid(getuid());
+	setfsgid(getgid());
+	return (fd);
+}
+
+static int
+is_member(unsigned int number, pid_t pid)
+{
+	pid_t pids[MEMBERS_MAX];
+	size_t n = cgroup_members(number, pids, nitems(pids));
+
+	while (n > 0 && pids[n - 1] != pid)
+		n--;
+	return (n > 0);
+}
+
+static void
+adopt(unsigned int number)
+{
+	struct cell *cell = cell_new(number, -1);
+	uint64_t serial = 0;
+	pid_t pids[MEMBERS_MAX];
+	size_t n = cgroup_members(number, pids, nitems(pids));
+	int pidfd;
+
+	cell->console = open_console(number, O_RDONLY | O_NONBLOCK);
+	for (size_t i = 0; i < n; i++) {
+		/* Looked for twice, in case the number went to another. */
+		if ((pidfd = pidfd_open(pids[i], 0)) == -1 ||
+		    !is_member(number, pids[i]))
+			fd_close(&pidfd);
+		else if (cell->netns == -1 &&
+		    (cell->netns = open_netns(
+			 pids[i], cell_uid(uid_base, number, UID_VMM))) != -1) {
+			serial = folder_serial(number);
+			watch(cell, VMM, "VMM", pidfd);
+		} else {
+			pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+			watch(cell, ROLE, "an old helper", pidfd);
+		}
+	}
+	peer_send(engine, VMMD_FOUND, number, -1, &serial, sizeof(serial));
+}
+
+void
+cells_init(struct peer *peer, const struct vmmd_setup *s,
+    const struct launcher *l, uid_t base)
+{
+	struct dirent *e;
+	uint64_t number;
+	int death_signal;
+	DIR *dir;
+
+	engine = peer;
+	setup = *s;
+	launcher = l;
+	uid_base = base;
+	if (prctl(PR_GET_PDEATHSIG, &death_signal) == -1 ||
+	    (dir = opendir("cells")) == NULL)
+		fatal("state_dir: cells");
+	while ((e = readdir(dir)) != NULL)
+		if (units_parse_number(e->d_name, 0, CELLS_MAX - 1, &number) ==
+			0 &&
+		    cells[number] == NULL)
+			adopt(number);
+	closedir(dir);
+
+	/* setfsuid(2) resets both. */
+	if (prctl(PR_SET_PDEATHSIG, death_signal) == -1 ||
+	    prctl(PR_SET_DUMPABLE, 0) == -1)
+		fatal("prctl");
+	peer_send(engine, VMMD_SCANNED, 0, -1, NULL, 0);
+}

@@ -1,0 +1,22 @@
+#ifndef CELL_H
+#define CELL_H
+
+/* Cells and their processes.  What happens to them is told to the engine. */
+
+#include "launch.h"
+#include "peer.h"
+#include "uids.h"
+
+/* Also adopts what an earlier vmmd left, and says so. */
+void cells_init(struct peer *engine, const struct vmmd_setup *setup,
+    const struct launcher *launcher, uid_t uid_base);
+
+int cell_exists(unsigned int number);
+
+/* The cell owns netns, and exists from here on even if nothing else works. */
+void cell_create(
+    unsigned int number, const struct vmmd_create *create, int netns);
+void cell_start_role(unsigned int number, enum cell_uid who, int channel);
+void cell_destroy(unsigned int number);
+
+#endif

@@ -1,0 +1,135 @@
+/* A cell's files.  Paths are relative to the state folder. */
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "folder.h"
+#include "monitor.h"
+#include "uids.h"
+#include "util.h"
+
+#define CONTROL FOLDER_MONITOR "/" MONITOR_CONTROL_PATH
+#define CONSOLE FOLDER_MONITOR "/" MONITOR_CONSOLE_PATH
+#define SERIAL	"serial"
+
+const char *
+folder_path(char path[FOLDER_PATH_SIZE], unsigned int cell, const char *file)
+{
+	snprintf(path, FOLDER_PATH_SIZE, "cells/%u/%s", cell, file);
+	return (path);
+}
+
+int
+folder_open(unsigned int cell, const char *file, int flags)
+{
+	char path[FOLDER_PATH_SIZE];
+
+	return (open_beneath(AT_FDCWD, folder_path(path, cell, file), flags,
+	    flags & O_CREAT ? 0600 : 0));
+}
+
+static int
+make_part(unsigned int cell, enum part part, uint64_t size, uid_t owner)
+{
+	int fd, rv;
+
+	if ((fd = folder_open(
+		 cell, part_name(part), O_WRONLY | O_CREAT | O_EXCL)) == -1)
+		return (-1);
+	rv = ftruncate(fd, size) == -1 ? -1 : fchown(fd, owner, owner);
+	fd_close(&fd);
+	return (rv);
+}
+
+static int
+store_serial(unsigned int cell, uint64_t serial)
+{
+	int fd, rv;
+
+	if ((fd = folder_open(cell, SERIAL, O_WRONLY | O_CREAT | O_EXCL)) == -1)
+		return (-1);
+	rv = write_all(fd, &serial, sizeof(serial));
+	fd_close(&fd);
+	return (rv);
+}
+
+int
+folder_create(unsigned int cell, const struct vmmd_create *c, uid_t uid_base)
+{
+	uid_t vmm = cell_uid(uid_base, cell, UID_VMM);
+	char path[FOLDER_PATH_SIZE];
+
+	/* The console is the monitor's to read, and the VMM's group writes it.
+	 */
+	if (mkdir(folder_path(path, cell, ""), 0700) == -1 ||
+	    mkdir(folder_path(path, cell, FOLDER_MONITOR), 0755) == -1 ||
+	    mkfifo(folder_path(path, cell, CONSOLE), 0620) == -1 ||
+	    lchown(path, cell_uid(uid_base, cell, UID_MONITOR), vmm) == -1 ||
+	    store_serial(cell, c->serial) == -1 ||
+	    make_part(cell, PART_DISK, c->machine.disk, vmm) == -1 ||
+	    make_part(cell, PART_STATE, 0, vmm) == -1)
+		return (-1);
+	return (c->snapshot == 0 ?
+		make_part(cell, PART_MEMORY, c->machine.memory, vmm) :
+		0);
+}
+
+int
+folder_remove(unsigned int cell)
+{
+	const char *entries[] = { SERIAL, CONTROL, CONSOLE, FOLDER_MONITOR,
+		part_name(PART_DISK), part_name(PART_MEMORY),
+		part_name(PART_STATE), "" };
+	char path[FOLDER_PATH_SIZE];
+
+	for (size_t i = 0; i < nitems(entries); i++)
+		if (remove(folder_path(path, cell, entries[i])) == -1 &&
+		    errno != ENOENT)
+			return (-1);
+	return (0);
+}
+
+int
+folder_listen(unsigned int cell, uid_t uid_base)
+{
+	uid_t monitor = cell_uid(uid_base, cell, UID_MONITOR);
+	struct sockaddr_un sun = { AF_UNIX };
+	int fd;
+
+	folder_path(sun.sun_path, cell, CONTROL);
+	if ((fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) != -1 &&
+	    (bind(fd, (struct sockaddr *)&sun, sizeof(sun)) == -1 ||
+		lchown(sun.sun_path, monitor, monitor) == -1 ||
+		listen(fd, 4) == -1))
+		fd_close(&fd);
+	return (fd);
+}
+
+uint64_t
+folder_serial(unsigned int cell)
+{
+	uint64_t serial;
+	int fd = folder_open(cell, SERIAL, O_RDONLY);
+
+	if (fd == -1 || read(fd, &serial, sizeof(serial)) != sizeof(serial))
+		serial = 0;
+	fd_close(&fd);
+	return (serial);
+}
+
+uint64_t
+folder_disk_used(unsigned int cell)
+{
+	char path[FOLDER_PATH_SIZE];
+	struct stat st;
+
+	if (stat(folder_path(path, cell, part_name(PART_DISK)), &st) == -1)
+		return (0);
+	return ((uint64_t)st.st_blocks * 512);
+}

@@ -1,0 +1,31 @@
+#ifndef LAUNCH_H
+#define LAUNCH_H
+
+/*
+ * The privileged half of a driver: how its VMM is jailed and started.  The
+ * other half, which talks to it, is the monitor's.
+ */
+
+#include "confine.h"
+#include "vmmd.h"
+
+struct launch {
+	const char *program;
+	const struct vmmd_create *create;
+	unsigned int cell;
+	uid_t uid;
+	int control; /* a listening socket that the monitor can dial */
+};
+
+struct launcher {
+	const struct syscall_rule *syscalls;
+	/*
+	 * In a child that is in the cell's groups and network namespace, with
+	 * the console as its output.  It does not return.
+	 */
+	void (*exec)(const struct launch *launch);
+};
+
+extern const struct launcher qemu_launcher;
+
+#endif

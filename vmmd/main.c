@@ -1,0 +1,208 @@
+/*
+ * vmmd.  It is as good as root, so it takes only numbers from the engine,
+ * checks them again, and reads nothing that a guest or a VMM wrote.
+ */
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "cell.h"
+#include "cgroup.h"
+#include "folder.h"
+#include "loop.h"
+#include "monitor.h"
+#include "role.h"
+#include "saver.h"
+#include "util.h"
+
+#define MACHINE_SIZE_MAX ((uint64_t)1 << 50)
+
+#define HERITABLE \
+	(CAP_BIT(CAP_SYS_CHROOT) | CAP_BIT(CAP_SETUID) | CAP_BIT(CAP_SETGID))
+#define CAPABILITIES                                               \
+	(HERITABLE | CAP_BIT(CAP_SYS_ADMIN) | CAP_BIT(CAP_CHOWN) | \
+	    CAP_BIT(CAP_MKNOD) | CAP_BIT(CAP_DAC_OVERRIDE) |       \
+	    CAP_BIT(CAP_KILL))
+
+/* clang-format off */
+static const struct syscall_rule vmmd_syscalls[] = {
+	/* Cells' folders and cgroups. */
+	ALLOW(openat), ALLOW(openat2), ALLOW(newfstatat), ALLOW(fstat),
+	ALLOW(getdents64), ALLOW(mkdir), ALLOW(mkdirat), ALLOW(mknodat),
+	ALLOW(lchown), ALLOW(fchown), ALLOW(ftruncate), ALLOW(unlink),
+	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
+	ALLOW(listen), ALLOW(clock_nanosleep),
+
+	/* Their processes. */
+	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),
+	ALLOW(pidfd_open), ALLOW(pidfd_send_signal), ALLOW(setfsuid),
+	ALLOW(setfsgid), ALLOW(getuid), ALLOW(getgid),
+
+	/* Jails. */
+	ALLOW(setns), ALLOW(unshare), ALLOW(mount), ALLOW(open_tree),
+	ALLOW(mount_setattr), ALLOW(move_mount), ALLOW(pivot_root),
+	ALLOW(umount2), ALLOW(umask), ALLOW(chdir), ALLOW(fchdir), ALLOW(fcntl),
+	ALLOW(dup2), ALLOW(close_range), ALLOW(rt_sigaction), ALLOW(execve),
+
+	/* A child, from its exec until it has confined itself. */
+	ALLOW(mmap), ALLOW(mprotect), ALLOW(access), ALLOW(pread64),
+	ALLOW(lseek), ALLOW(arch_prctl), ALLOW(set_tid_address), ALLOW(rseq),
+	ALLOW(prlimit64), ALLOW(epoll_create1), ALLOW(pipe2), ALLOW(geteuid),
+	ALLOW(getegid), ALLOW(chroot), ALLOW(setgroups), ALLOW(setresgid),
+	ALLOW(setresuid), ALLOW(capget), ALLOW(capset), ALLOW(prctl),
+	ALLOW(seccomp), ALLOW(landlock_create_ruleset), ALLOW(landlock_add_rule),
+	ALLOW(landlock_restrict_self),
+#ifdef SANITIZE
+	ALLOW(open), ALLOW(readlink), ALLOW(getrlimit), ALLOW(setrlimit),
+	ALLOW(stat),
+#endif
+	SYSCALLS_END,
+};
+/* clang-format on */
+
+static struct peer *engine;
+static uid_t uid_base;
+
+static int
+on_create(void *arg UNUSED, struct msg *msg)
+{
+	struct vmmd_create c;
+	const struct machine *m = &c.machine;
+
+	memcpy(&c, msg->data, sizeof(c));
+	if (msg->id >= CELLS_MAX || cell_exists(msg->id) || m->cpus == 0 ||
+	    m->cpus > CPUS_MAX || m->memory > MACHINE_SIZE_MAX ||
+	    m->disk > MACHINE_SIZE_MAX || m->nvolumes > VOLUMES_MAX)
+		return (-1);
+	cell_create(msg->id, &c, msg->fd);
+	msg->fd = -1;
+	return (0);
+}
+
+static int
+on_start(void *arg UNUSED, struct msg *msg)
+{
+	uint32_t who;
+
+	memcpy(&who, msg->data, sizeof(who));
+	if (!cell_exists(msg->id) || (who != UID_MONITOR && who != UID_SAVER))
+		return (-1);
+	cell_start_role(msg->id, who, msg->fd);
+	return (0);
+}
+
+static int
+on_open(void *arg UNUSED, struct msg *msg)
+{
+	struct vmmd_open o;
+	int fd;
+
+	memcpy(&o, msg->data, sizeof(o));
+	if (!cell_exists(msg->id) || o.part >= PARTS)
+		return (-1);
+	if ((fd = folder_open(msg->id, part_name(o.part),
+		 o.writable ? O_WRONLY : O_RDONLY)) == -1)
+		peer_sendf(engine, VMMD_FAILED, msg->id,
+		    "cannot open the VM's %s: %s", part_name(o.part),
+		    strerror(errno));
+	else
+		peer_send(engine, VMMD_FILE, msg->id, fd, NULL, 0);
+	return (0);
+}
+
+static int
+on_hurry(void *arg UNUSED, struct msg *msg)
+{
+	if (!cell_exists(msg->id))
+		return (-1);
+	if (cgroup_set_background(msg->id, 0) == -1)
+		log_warn("cell %u: cgroup", msg->id);
+	return (0);
+}
+
+static int
+on_destroy(void *arg UNUSED, struct msg *msg)
+{
+	if (!cell_exists(msg->id))
+		return (-1);
+	cell_destroy(msg->id);
+	return (0);
+}
+
+static int
+on_measure(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	static struct vmmd_usage usage[CELLS_MAX];
+	size_t n = 0;
+
+	for (unsigned int cell = 0; cell < CELLS_MAX; cell++)
+		if (cell_exists(cell))
+			usage[n++] = (struct vmmd_usage){ cell,
+				folder_disk_used(cell) };
+	peer_send(engine, VMMD_USAGE, 0, -1, usage, n * sizeof(*usage));
+	return (0);
+}
+
+static int
+on_finish(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	cgroup_finish();
+	peer_send(engine, VMMD_FINISHED, 0, -1, NULL, 0);
+	return (0);
+}
+
+static const struct peer_handler engine_handlers[] = {
+	{ VMMD_CREATE, BODY_IS(struct vmmd_create), WITH_FD, on_create },
+	{ VMMD_START, BODY_IS(uint32_t), WITH_FD, on_start },
+	{ VMMD_OPEN, BODY_IS(struct vmmd_open), NO_FD, on_open },
+	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
+	{ VMMD_DESTROY, BODY_NONE, NO_FD, on_destroy },
+	{ VMMD_MEASURE, BODY_NONE, NO_FD, on_measure },
+	{ VMMD_FINISH, BODY_NONE, NO_FD, on_finish },
+	{ 0 },
+};
+static const struct peer_ops engine_ops = { "engine", engine_handlers };
+
+static int
+on_setup(void *arg UNUSED, struct msg *msg)
+{
+	struct vmmd_setup setup;
+
+	memcpy(&setup, msg->data, sizeof(setup));
+	if (engine != NULL || setup.driver != DRIVER_QEMU)
+		return (-1);
+	engine = peer_new(msg->fd, &engine_ops, NULL);
+	msg->fd = -1;
+	cgroup_init(uid_base);
+	cells_init(engine, &setup, &qemu_launcher, uid_base);
+	return (0);
+}
+
+static const struct peer_handler parent_handlers[] = {
+	{ VMMD_SETUP, BODY_IS(struct vmmd_setup), WITH_FD, on_setup },
+	{ 0 },
+};
+static const struct peer_ops parent_ops = { "parent", parent_handlers };
+
+int
+main(int argc, char *argv[])
+{
+	uid_t uid = role_init(argc, argv);
+
+	uid_base = uid - UID_VMMD;
+	umask(002);
+	loop_base();
+
+	confine_user(uid, CAPABILITIES, HERITABLE);
+	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
+				  syscalls_loop, vmmd_syscalls, NULL },
+	    (const struct syscall_rule *[]){ qemu_launcher.syscalls,
+		monitor_syscalls, saver_syscalls, NULL });
+
+	peer_new(ROLE_FD, &parent_ops, NULL);
+	loop_run();
+}

@@ -1,0 +1,82 @@
+/* The console.  A guest may flood it; its bytes are kept, never read. */
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "console.h"
+#include "loop.h"
+#include "monitor.h"
+#include "util.h"
+
+/* A serial port delivers a byte at a time; let them gather. */
+#define READ_PAUSE 20 /* milliseconds */
+
+static char ring[CONSOLE_SIZE];
+static uint64_t total;
+static int fifo;
+static struct event *readable, *rested;
+
+void
+console_add(const void *data, size_t len)
+{
+	const char *p = data;
+	size_t at, n;
+
+	for (; len > 0; p += n, len -= n, total += n) {
+		at = total % sizeof(ring);
+		n = len < sizeof(ring) - at ? len : sizeof(ring) - at;
+		memcpy(ring + at, p, n);
+	}
+}
+
+static void
+drain(void)
+{
+	char chunk[4096];
+	ssize_t n;
+
+	for (size_t taken = 0;
+	     taken < sizeof(ring) && (n = read(fifo, chunk, sizeof(chunk))) > 0;
+	     taken += n)
+		console_add(chunk, n);
+}
+
+static void
+on_readable(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	drain();
+	loop_add(rested, READ_PAUSE);
+}
+
+static void
+on_rested(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	loop_add(readable, -1);
+}
+
+void
+console_open(void)
+{
+	/* Being a writer too, it never sees an end. */
+	if ((fifo = open(
+		 MONITOR_CONSOLE_PATH, O_RDWR | O_NONBLOCK | O_CLOEXEC)) == -1)
+		fatal("%s", MONITOR_CONSOLE_PATH);
+	readable = loop_event(fifo, EV_READ, on_readable, NULL);
+	rested = loop_timer(on_rested, NULL);
+	loop_add(readable, -1);
+}
+
+void
+console_send(struct peer *peer, uint32_t type, uint32_t id)
+{
+	size_t at;
+
+	drain();
+	at = total % sizeof(ring);
+	peer_sendv(peer, type, id, -1,
+	    (struct iovec[]){
+		{ ring + at, total < sizeof(ring) ? 0 : sizeof(ring) - at },
+		{ ring, at } },
+	    2);
+}

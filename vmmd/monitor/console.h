@@ -1,0 +1,14 @@
+#ifndef CONSOLE_H
+#define CONSOLE_H
+
+/* The last CONSOLE_SIZE bytes from the guest's serial port and from its VMM. */
+
+#include "peer.h"
+
+void console_open(void);
+void console_add(const void *data, size_t len);
+
+/* With whatever has not been read yet. */
+void console_send(struct peer *peer, uint32_t type, uint32_t id);
+
+#endif

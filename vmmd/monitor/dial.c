@@ -1,0 +1,257 @@
+/* Talking to the agent, which is the guest's and so may say anything. */
+
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+
+#include <bsd/sys/queue.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent.h"
+#include "attr.h"
+#include "console.h"
+#include "dial.h"
+#include "loop.h"
+#include "monitor.h"
+#include "net.h"
+#include "util.h"
+
+/* A booting guest answers nothing, and TCP would try again only each second. */
+#define BOOT_RETRY_FIRST 50 /* milliseconds */
+#define BOOT_RETRY_STEP	 5
+
+struct dial {
+	LIST_ENTRY(dial) entry;
+	uint32_t id;
+	int hand_over;
+	uint32_t operation;
+	struct buf opening;
+	int sock;
+	int retry; /* milliseconds, or -1 not to */
+	struct event *connecting;
+	struct peer *agent;
+};
+
+static LIST_HEAD(, dial) dials;
+static struct peer *engine;
+
+static void connect_agent(struct dial *);
+
+static void
+hang_up(struct dial *d)
+{
+	loop_free(&d->connecting);
+	peer_free(d->agent);
+	d->agent = NULL;
+	fd_close(&d->sock);
+}
+
+static void
+dial_free(struct dial *d)
+{
+	hang_up(d);
+	buf_free(&d->opening);
+	LIST_REMOVE(d, entry);
+	free(d);
+}
+
+static void
+fail(struct dial *d, const char *why)
+{
+	peer_sendf(engine, MONITOR_FAILED, d->id, "the guest's agent: %s", why);
+	dial_free(d);
+}
+
+static int
+on_output(void *arg UNUSED, struct msg *msg)
+{
+	console_add(msg->data, msg->len);
+	return (0);
+}
+
+static int
+on_ignored(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	return (0);
+}
+
+static int
+on_end(void *arg, struct msg *msg)
+{
+	struct dial *d = arg;
+	struct attrs list;
+	const char *text;
+	uint32_t status;
+
+	if (attrs_parse(&list, msg->data, msg->len) == -1)
+		return (-1);
+	if (msg->type == AGENT_ERROR) {
+		text = attrs_string(&list, A_TEXT);
+		fail(d, text != NULL ? text : "it gives no reason");
+		return (0);
+	}
+	status = attrs_number(&list, A_STATUS, 0);
+	if (attrs_count(&list, A_SIGNAL) > 0)
+		status = 128 + attrs_number(&list, A_SIGNAL, 0) % 128;
+	peer_send(engine, MONITOR_OK, d->id, -1, &status, sizeof(status));
+	dial_free(d);
+	return (0);
+}
+
+static void
+on_closed(void *arg, const char *why)
+{
+	fail(arg, why != NULL ? why : "it closed the connection");
+}
+
+/* The opening message has left; the rest is between the agent and a client. */
+static void
+on_drained(void *arg)
+{
+	struct dial *d = arg;
+	int copy;
+
+	if (!d->hand_over)
+		return;
+	peer_free(d->agent);
+	d->agent = NULL;
+	if ((copy = fcntl(d->sock, F_DUPFD_CLOEXEC, 0)) == -1)
+		fail(d, strerror(errno));
+	else
+		peer_send(engine, MONITOR_SOCKET, d->id, copy, NULL, 0);
+}
+
+static const struct peer_handler agent_handlers[] = {
+	{ AGENT_OK, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_end },
+	{ AGENT_ERROR, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_end },
+	{ AGENT_EXIT, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_end },
+	{ AGENT_STDOUT, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_output },
+	{ AGENT_STDERR, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_output },
+	{ AGENT_STARTED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
+	{ AGENT_DROPPED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
+	{ 0 },
+};
+static const struct peer_ops agent_ops = { "agent", agent_handlers, on_closed,
+	on_drained };
+
+static void
+on_retry(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct dial *d = arg;
+
+	hang_up(d);
+	d->retry += BOOT_RETRY_STEP;
+	connect_agent(d);
+}
+
+static void
+on_connected(int sock, short what, void *arg)
+{
+	struct dial *d = arg;
+	socklen_t len = sizeof(int);
+	int error = ETIMEDOUT, copy;
+
+	if (what & EV_WRITE)
+		getsockopt(sock, SOL_SOCKET, SO_ERROR, &error, &len);
+	loop_free(&d->connecting);
+	if (error != 0 && d->retry != -1) {
+		d->connecting = loop_timer(on_retry, d);
+		loop_add(d->connecting, what & EV_WRITE ? BOOT_RETRY_STEP : 0);
+		return;
+	}
+	if (error != 0 || fcntl(sock, F_SETFL, 0) == -1 ||
+	    (copy = fcntl(sock, F_DUPFD_CLOEXEC, 0)) == -1) {
+		fail(d, strerror(error != 0 ? error : errno));
+		return;
+	}
+	d->agent = peer_new(copy, &agent_ops, d);
+	if (d->hand_over)
+		peer_pause(d->agent);
+	peer_send(
+	    d->agent, d->operation, 0, -1, d->opening.data, d->opening.len);
+	buf_free(&d->opening);
+}
+
+/* A socket that lingered for a VM that has gone would keep its namespace. */
+static int
+set_reset_on_close(int sock, int on)
+{
+	const struct linger linger = { on, 0 };
+
+	return (
+	    setsockopt(sock, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)));
+}
+
+static void
+connect_agent(struct dial *d)
+{
+	const struct sockaddr_in sin = { AF_INET, htons(NET_AGENT_PORT),
+		{ inet_addr(NET_GUEST_ADDR) } };
+	const int on = 1;
+
+	if ((d->sock = socket(AF_INET,
+		 SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) == -1 ||
+	    setsockopt(d->sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ==
+		-1 ||
+	    set_reset_on_close(d->sock, 1) == -1 ||
+	    (connect(d->sock, (const struct sockaddr *)&sin, sizeof(sin)) ==
+		    -1 &&
+		errno != EINPROGRESS)) {
+		fail(d, strerror(errno));
+		return;
+	}
+	d->connecting = loop_event(d->sock, EV_WRITE, on_connected, d);
+	loop_add(d->connecting, d->retry);
+}
+
+void
+dial_start(struct peer *peer, const struct msg *msg)
+{
+	struct dial *d = xcalloc(1, sizeof(*d));
+
+	engine = peer;
+	d->id = msg->id;
+	d->hand_over = msg->type == MONITOR_DIAL;
+	memcpy(&d->operation, msg->data, sizeof(d->operation));
+	buf_add(&d->opening, (const char *)msg->data + sizeof(d->operation),
+	    msg->len - sizeof(d->operation));
+	d->retry = d->operation == AGENT_PING ? BOOT_RETRY_FIRST : -1;
+	LIST_INSERT_HEAD(&dials, d, entry);
+	connect_agent(d);
+}
+
+void
+dial_release(uint32_t id)
+{
+	struct dial *d;
+	int unsent;
+
+	LIST_FOREACH(d, &dials, entry) {
+		if (d->id != id)
+			continue;
+		/* What a client wrote last must still arrive. */
+		if (d->operation == AGENT_CONNECT &&
+		    ioctl(d->sock, TIOCOUTQ, &unsent) == 0 && unsent > 0)
+			set_reset_on_close(d->sock, 0);
+		else if (d->sock != -1)
+			shutdown(d->sock, SHUT_RDWR);
+		dial_free(d);
+		return;
+	}
+}
+
+void
+dial_shutdown_all(void)
+{
+	struct dial *d;
+
+	LIST_FOREACH(d, &dials, entry)
+		if (d->hand_over && d->sock != -1)
+			shutdown(d->sock, SHUT_RDWR);
+}

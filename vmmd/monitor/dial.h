@@ -1,0 +1,15 @@
+#ifndef DIAL_H
+#define DIAL_H
+
+/* Connections to the agent, each known by the id of the engine's call. */
+
+#include "peer.h"
+
+/* For MONITOR_CALL and MONITOR_DIAL.  The answer goes to engine. */
+void dial_start(struct peer *engine, const struct msg *msg);
+void dial_release(uint32_t id);
+
+/* The VM is about to vanish, and will not say so to those who read from it. */
+void dial_shutdown_all(void);
+
+#endif

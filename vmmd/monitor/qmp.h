@@ -1,0 +1,19 @@
+#ifndef QMP_H
+#define QMP_H
+
+/* QEMU's replies: one JSON object a line. */
+
+#include "buf.h"
+
+#define QMP_LINE_MAX  (16 << 10)
+#define QMP_TEXT_SIZE 256
+
+enum qmp_result { QMP_MORE, QMP_OK, QMP_ERROR };
+
+/*
+ * Take lines from in, up to the reply to the command with that id.  text gets
+ * the error, or the reply's "status" if it has one.
+ */
+enum qmp_result qmp_parse(struct buf *in, int id, char text[QMP_TEXT_SIZE]);
+
+#endif

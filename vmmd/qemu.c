@@ -1,0 +1,325 @@
+/* Jailing and starting QEMU.  This runs with vmmd's privileges until it execs.
+ */
+
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/sysmacros.h>
+#include <linux/if.h>
+#include <linux/if_tun.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+#include "folder.h"
+#include "jail.h"
+#include "launch.h"
+#include "monitor.h"
+#include "net.h"
+#include "util.h"
+
+#define ARGS_MAX 128
+
+/* What QEMU is handed, besides the console as its output. */
+enum { FD_MEMORY = 0, FD_CONTROL = 3, FD_TAP, FD_STATE, FD_END };
+
+#define THREAD (CLONE_THREAD | CLONE_VM | CLONE_FILES)
+
+/* clang-format off */
+static const struct syscall_rule qemu_syscalls[] = {
+	/* Starting: Landlock limits execve, and then QEMU forbids it itself. */
+	ALLOW(execve), ALLOW(arch_prctl), ALLOW(set_tid_address),
+	ALLOW(set_robust_list), ALLOW(rseq), ALLOW(prlimit64), ALLOW(seccomp),
+	ALLOW_IF(prctl, 0, PR_SET_NO_NEW_PRIVS), ALLOW_IF(prctl, 0, PR_SET_NAME),
+	ALLOW_IF(prctl, 0, PR_SET_TIMERSLACK), ALLOW_IF(prctl, 0, PR_MCE_KILL), ALLOW(sysinfo), ALLOW(uname),
+	ALLOW(getuid), ALLOW(geteuid), ALLOW(getgid), ALLOW(getegid),
+	ALLOW(sched_getaffinity), ALLOW(getcwd), ALLOW(getppid),
+
+	/* Libraries, and the emulator's translated code. */
+	ALLOW(mmap), ALLOW(mprotect), ALLOW(memfd_create), ALLOW(membarrier),
+
+	/* Threads, but no processes: seccomp cannot see clone3's flags. */
+	ALLOW_MASKED(clone, 0, THREAD, THREAD), REFUSE(clone3, ENOSYS),
+	ALLOW(gettid), ALLOW(tgkill), ALLOW(sched_yield), ALLOW(rt_sigaction),
+	ALLOW(rt_sigtimedwait), ALLOW(rt_sigpending), ALLOW(sigaltstack),
+	ALLOW(signalfd4), ALLOW(clock_nanosleep), ALLOW(clock_getres),
+
+	/* The files of its jail. */
+	ALLOW(openat), ALLOW(access), ALLOW(readlink), ALLOW(newfstatat),
+	ALLOW(fstat), ALLOW(statx), ALLOW(statfs), ALLOW(fstatfs),
+	ALLOW(getdents64), ALLOW(lseek), ALLOW(readv), ALLOW(pread64),
+	ALLOW(pwrite64), ALLOW(preadv), ALLOW(pwritev), ALLOW(fallocate),
+	ALLOW(fdatasync), ALLOW(fcntl), ALLOW(dup), ALLOW(fadvise64),
+	ALLOW_MASKED(ioctl, 1, 0xff00, 0xae00), /* KVM */
+	ALLOW_MASKED(ioctl, 1, 0xff00, 'T' << 8), /* the tap */
+	ALLOW_MASKED(ioctl, 1, 0xff00, 0x1200), /* probes for a block device */
+	ALLOW_MASKED(ioctl, 1, 0xff00, 'X' << 8), /* and for XFS's alignment */
+
+	/* Its event loop, and the sockets that it was given. */
+	ALLOW(ppoll), ALLOW(poll), ALLOW(eventfd2), ALLOW(epoll_create1),
+	ALLOW(pipe2), ALLOW(accept4), ALLOW(listen), ALLOW(getsockname),
+	ALLOW(getpeername), ALLOW(getsockopt), ALLOW(setsockopt),
+
+	/* Probes that it does without. */
+	REFUSE(io_uring_setup, ENOSYS), REFUSE(get_mempolicy, ENOSYS),
+	REFUSE(set_mempolicy, ENOSYS), REFUSE(mbind, ENOSYS),
+	REFUSE(socket, EACCES), REFUSE(unlink, EACCES), REFUSE(fchdir, EACCES),
+	REFUSE(userfaultfd, ENOSYS),
+	SYSCALLS_END,
+};
+/* clang-format on */
+
+static char *args[ARGS_MAX];
+static size_t nargs;
+
+PRINTF_LIKE(2, 3)
+static void
+option(const char *name, const char *fmt, ...)
+{
+	va_list ap;
+
+	va_start(ap, fmt);
+	args[nargs++] = (char *)name;
+	if (nargs + 2 > ARGS_MAX || vasprintf(&args[nargs++], fmt, ap) == -1)
+		fatalx("too many arguments");
+	va_end(ap);
+}
+
+/* Nanoseconds and cycles, from the try that was disturbed least. */
+static void
+read_clocks(double *ns, double *cycles)
+{
+	uint64_t before, took, best = UINT64_MAX;
+	struct timespec ts;
+
+	for (int i = 0; i < 16; i++) {
+		before = __rdtsc();
+		clock_gettime(CLOCK_MONOTONIC_RAW, &ts);
+		if ((took = __rdtsc() - before) < best) {
+			best = took;
+			*cycles = before + took / 2.0;
+			*ns = ts.tv_sec * 1e9 + ts.tv_nsec;
+		}
+	}
+}
+
+/* An emulated guest has our counter, and may hang trying to calibrate it. */
+static unsigned long
+counter_khz(void)
+{
+	double ns[2] = { 0 }, cycles[2] = { 0 };
+
+	read_clocks(&ns[0], &cycles[0]);
+	usleep(20000);
+	read_clocks(&ns[1], &cycles[1]);
+	return ((cycles[1] - cycles[0]) / (ns[1] - ns[0]) * 1e6);
+}
+
+static void
+add_pin(struct jail *jail, const char *path, uint64_t pin)
+{
+	jail_add_file(
+	    jail, path, xasprintf("engine/pins/" PIN_FORMAT, pin), JAIL_READ);
+}
+
+/* A cell's drive goes with the cell, so a guest's flush has nothing to save. */
+static void
+add_drive(const char *name, const char *options)
+{
+	option("-drive",
+	    "id=%s,file=/%s,if=none,format=raw,file.locking=off,%s", name, name,
+	    options);
+	option("-device", "virtio-blk-device,drive=%s", name);
+}
+
+static void
+add_drives(struct jail *jail, const struct launch *l)
+{
+	const struct machine *m = &l->create->machine;
+	char path[FOLDER_PATH_SIZE], *name;
+
+	add_pin(jail, "/image", m->image);
+	add_drive("image", "readonly=on");
+	jail_add_file(jail, "/disk",
+	    folder_path(path, l->cell, part_name(PART_DISK)), JAIL_WRITE);
+	add_drive("disk", "cache=unsafe,discard=unmap,werror=report");
+	for (size_t i = 0; i < m->nvolumes; i++) {
+		name = xasprintf("/volume%zu", i);
+		add_pin(jail, name, m->volumes[i]);
+		add_drive(name + 1, "readonly=on");
+	}
+}
+
+static void
+add_machine(struct jail *jail, const struct vmmd_create *c)
+{
+	const struct machine *m = &c->machine;
+
+	option("-M",
+	    "microvm,acpi=on,rtc=on,pit=off,pic=off,memory-backend=ram,"
+	    "dump-guest-core=off,mem-merge=off");
+	option("-smp", "%u", m->cpus);
+	option("-m", "%" PRIu64 "M", m->memory / MIB);
+	option("-object",
+	    "memory-backend-file,id=ram,mem-path=/memory,size=%" PRIu64
+	    ",share=%s",
+	    m->memory, c->snapshot == 0 ? "on" : "off");
+	if (m->accel == ACCEL_KVM) {
+		jail_add_device(jail, "/dev/kvm", makedev(10, 232));
+		option("-accel", "kvm");
+		option("-cpu", "host,-vmx,-svm");
+	} else {
+		option("-accel", "tcg,tb-size=32");
+		option("-cpu", "qemu64,+arat");
+	}
+	option("-global", "migration.send-configuration=off");
+	if (c->snapshot != 0) {
+		option("-incoming", "fd:%d", FD_STATE);
+		return;
+	}
+
+	/* With random addresses, every command would be translated anew. */
+	add_pin(jail, "/kernel", m->kernel);
+	add_pin(jail, "/initramfs", m->initramfs);
+	option("-kernel", "/kernel");
+	option("-initrd", "/initramfs");
+	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s",
+	    m->accel == ACCEL_KVM ?
+		"" :
+		xasprintf(" norandmaps tsc=reliable tsc_early_khz=%lu",
+		    counter_khz()));
+}
+
+static void
+add_program(struct jail *jail, const char *program)
+{
+	static const char *const libraries[] = { "/lib64",
+		"/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu/qemu" };
+	const char *prefix = dirname(dirname(xstrdup(program)));
+
+	args[nargs++] = (char *)program;
+	jail_add_host(jail, program, JAIL_RUN);
+	for (size_t i = 0; i < nitems(libraries); i++)
+		jail_add_host(jail, libraries[i], JAIL_RUN);
+	jail_add_host(jail, xasprintf("%s/share/qemu", prefix), JAIL_READ);
+	jail_add_host(jail, "/usr/share/seabios", JAIL_READ);
+
+	args[nargs++] = "-S";
+	args[nargs++] = "-nodefaults";
+	args[nargs++] = "-no-user-config";
+	args[nargs++] = "-no-reboot";
+	option("-display", "none");
+	option(
+	    "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
+}
+
+static void
+add_channels(struct jail *jail, unsigned int cell)
+{
+	char path[FOLDER_PATH_SIZE];
+
+	jail_add_file(jail, "/console",
+	    folder_path(path, cell, FOLDER_MONITOR "/" MONITOR_CONSOLE_PATH),
+	    JAIL_WRITE);
+	jail_add_file(jail, "/state",
+	    folder_path(path, cell, part_name(PART_STATE)), JAIL_WRITE);
+	option("-chardev", "file,id=console,path=/console,append=on");
+	option("-serial", "chardev:console");
+	option("-chardev", "socket,id=control,fd=%d,server=on,wait=off",
+	    FD_CONTROL);
+	option("-mon", "control,mode=control");
+	option("-netdev", "tap,id=net,fd=%d", FD_TAP);
+	option("-device", "virtio-net-device,netdev=net,mac=" NET_GUEST_MAC);
+}
+
+static int
+open_saved(uint64_t snapshot, enum part part)
+{
+	return (open_beneath(AT_FDCWD,
+	    xasprintf(
+		"engine/snapshots/" ID_FORMAT "/%s", snapshot, part_name(part)),
+	    O_RDONLY, 0));
+}
+
+/*
+ * QEMU before 8.2 opens its memory file for writing even to map it privately,
+ * and no VMM may write a snapshot.  That open alone has no flag but O_RDWR.
+ * Answered with "error 0" it yields descriptor 0, which is the file.
+ */
+static void
+substitute_memory(void)
+{
+	scmp_filter_ctx filter;
+
+	if ((filter = seccomp_init(SCMP_ACT_ALLOW)) == NULL ||
+	    seccomp_rule_add(filter, SCMP_ACT_ERRNO(FD_MEMORY),
+		SCMP_SYS(openat), 1,
+		SCMP_A2(SCMP_CMP_MASKED_EQ, UINT32_MAX, O_RDWR)) != 0 ||
+	    seccomp_load(filter) != 0)
+		fatalx("cannot load the seccomp filter");
+}
+
+/* Put fds[n] at n, by way of numbers that are out of the way. */
+static void
+arrange_fds(int fds[FD_END])
+{
+	for (int n = 0; n < FD_END; n++)
+		if (fds[n] != -1 &&
+		    (fds[n] = fcntl(fds[n], F_DUPFD, FD_END)) == -1)
+			fatal("dup");
+	for (int n = 0; n < FD_END; n++)
+		if (fds[n] == -1)
+			close(n);
+		else if (dup2(fds[n], n) == -1)
+			fatal("dup2");
+	if (close_range(FD_END, ~0U, 0) == -1)
+		fatal("close_range");
+}
+
+static void
+qemu_exec(const struct launch *l)
+{
+	struct ifreq tap = { .ifr_name = NET_TAP,
+		.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
+	int fds[FD_END] = { -1, STDOUT_FILENO, STDERR_FILENO, l->control, -1,
+		-1 };
+	uint64_t snapshot = l->create->snapshot;
+	struct jail jail;
+
+	if ((fds[FD_TAP] = open("/dev/net/tun", O_RDWR)) == -1)
+		fatal("/dev/net/tun");
+	fds[FD_MEMORY] = snapshot == 0 ?
+	    folder_open(l->cell, part_name(PART_MEMORY), O_RDWR) :
+	    open_saved(snapshot, PART_MEMORY);
+	if (fds[FD_MEMORY] == -1 ||
+	    (snapshot != 0 &&
+		(fds[FD_STATE] = open_saved(snapshot, PART_STATE)) == -1))
+		fatal("cannot open the snapshot");
+
+	jail_begin(&jail);
+	add_program(&jail, l->program);
+	add_machine(&jail, l->create);
+	add_drives(&jail, l);
+	add_channels(&jail, l->cell);
+	jail_enter(&jail, l->uid);
+
+	/* The tap is this uid's. */
+	if (ioctl(fds[FD_TAP], TUNSETIFF, &tap) == -1)
+		fatal("%s", NET_TAP);
+	arrange_fds(fds);
+	substitute_memory();
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, qemu_syscalls, NULL });
+	execve(l->program, args, (char *[]){ NULL });
+	fatal("%s", l->program);
+}
+
+const struct launcher qemu_launcher = { qemu_syscalls, qemu_exec };

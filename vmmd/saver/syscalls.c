@@ -1,0 +1,16 @@
+/* What the saver may call, beyond the base list. */
+
+#include <linux/fs.h>
+
+#include "confine.h"
+#include "saver.h"
+
+const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
+	ALLOW_IF(ioctl, 1, FICLONE),
+	ALLOW(lseek),
+	ALLOW(pread64),
+	ALLOW(pwrite64),
+	ALLOW(ftruncate),
+	ALLOW(fsync),
+	SYSCALLS_END,
+};
