@@ -1,0 +1,24 @@
+/* Requests on the control socket: a byte for the type, then the body. */
+
+#include <stdlib.h>
+
+#include "../../spaced/control/schema.h"
+#include "attr.h"
+#include "ctl.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+int
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+	struct attrs list;
+
+	if (len == 0 || schema_check(data[0], data + 1, len - 1) != NULL)
+		return (0);
+
+	/* The engine relies on these. */
+	if (attrs_parse(&list, data + 1, len - 1) == -1 ||
+	    (data[0] >= CTL_EXEC && attrs_count(&list, A_SANDBOX) != 1))
+		abort();
+	return (0);
+}

@@ -1,0 +1,53 @@
+#ifndef CALL_H
+#define CALL_H
+
+/*
+ * Asking things of a cell's helpers.  Each call's fn, if there is one, runs
+ * exactly once, and before the cell's owner hears that it has ended.  Success
+ * means that the cell is still alive.  Waits are in milliseconds; -1 is
+ * forever.
+ */
+
+#include "attr.h"
+#include "cell.h"
+
+#define CALL_WAIT 30000 /* for what takes a healthy guest no time */
+
+struct reply {
+	const char *error; /* printable, or NULL */
+	const void *data;
+	size_t len;
+	int fd;		 /* set it to -1 to keep it */
+	uint32_t status; /* of a command */
+	int late;	 /* the error is that time ran out */
+};
+
+typedef void reply_fn(void *arg, struct reply *reply);
+
+void call_monitor(struct cell *cell, uint32_t type, const void *data,
+    size_t len, int64_t wait, reply_fn *fn, void *arg);
+
+/* These two use up body, which may be NULL. */
+void call_agent(struct cell *cell, uint32_t operation, struct buf *body,
+    int64_t wait, reply_fn *fn, void *arg);
+
+/* The monitor keeps a duplicate until call_release() of what this returns. */
+uint32_t call_dial(struct cell *cell, uint32_t operation, struct buf *body,
+    reply_fn *fn, void *arg);
+void call_release(struct cell *cell, uint32_t id);
+
+void call_open(
+    struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg);
+
+/* Orders for the cell's saver, which is started as needed.  It owns the fds. */
+void saver_copy(struct cell *cell, int from, int to, uint64_t most);
+void saver_sync(struct cell *cell, int fd);
+void saver_report(struct cell *cell, reply_fn *fn, void *arg);
+void saver_dismiss(struct cell *cell);
+
+/* For cell.c. */
+void calls_start_monitor(struct cell *cell);
+void calls_opened(struct cell *cell, struct msg *msg);
+void calls_fail(struct cell *cell);
+
+#endif

@@ -1,0 +1,415 @@
+/* Cells, from their first step to their last.  netd and vmmd are trusted. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent.h"
+#include "call.h"
+#include "cell.h"
+#include "loop.h"
+#include "monitor.h"
+#include "netd.h"
+#include "postmortem.h"
+#include "saver.h"
+#include "uids.h"
+#include "util.h"
+#include "value.h"
+#include "vmmd.h"
+
+#define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
+#define FINISH_WAIT 2000
+
+static struct cell *cells[CELLS_MAX];
+static size_t ncells;
+static struct peer *netd, *vmmd;
+static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
+
+void
+cell_tell_vmmd(
+    struct cell *cell, uint32_t type, int fd, const void *data, size_t len)
+{
+	peer_send(vmmd, type, cell->number, fd, data, len);
+}
+
+static struct cell *
+allocate(unsigned int number)
+{
+	struct cell *cell = xcalloc(1, sizeof(*cell));
+
+	cell->number = number;
+	TAILQ_INIT(&cell->calls);
+	ncells++;
+	return (cells[number] = cell);
+}
+
+static void
+forget(struct cell *cell)
+{
+	cells[cell->number] = NULL;
+	if (cell->owner != NULL && cell->owner->gone != NULL)
+		cell->owner->gone(cell->arg, cell);
+	snapshot_release(cell->snapshot);
+	buf_free(&cell->console);
+	free(cell->reason);
+	free(cell);
+	if (--ncells == 0 && on_finished != NULL)
+		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
+}
+
+void
+cell_give(struct cell *cell, const struct cell_owner *owner, void *arg)
+{
+	cell->owner = owner;
+	cell->arg = arg;
+}
+
+void
+cell_hurry(struct cell *cell)
+{
+	if (cell->background && cell->in_vmmd && cell->state != CELL_ENDED)
+		cell_tell_vmmd(cell, VMMD_HURRY, -1, NULL, 0);
+	cell->background = 0;
+}
+
+static void
+on_last_words(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	char *reason;
+
+	if (reply->error == NULL)
+		buf_add(&cell->console, reply->data, reply->len);
+	if (cell->vmm_exited) {
+		reason = postmortem(cell->reason, &cell->console);
+		free(cell->reason);
+		cell->reason = reason;
+	}
+	log_debug("cell %u: %s", cell->number, cell->reason);
+	calls_fail(cell);
+
+	/* Dying processes need their turn on a CPU as well. */
+	cell_hurry(cell);
+	cell->state = CELL_ENDED;
+	if (cell->owner != NULL && cell->owner->ended != NULL)
+		cell->owner->ended(cell->arg, cell);
+	if (cell->in_vmmd)
+		cell_tell_vmmd(cell, VMMD_DESTROY, -1, NULL, 0);
+	else if (!cell->in_netd)
+		forget(cell);
+}
+
+static void
+on_ending(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct cell *cell = arg;
+
+	loop_free(&cell->ending);
+	if (cell->monitor != NULL)
+		call_monitor(cell, MONITOR_FINISH, NULL, 0, FINISH_WAIT,
+		    on_last_words, cell);
+	else
+		on_last_words(cell, &(struct reply){ "no monitor" });
+}
+
+void
+cell_end(struct cell *cell, const char *fmt, ...)
+{
+	char text[1024];
+	va_list ap;
+
+	if (cell->state >= CELL_ENDING)
+		return;
+	va_start(ap, fmt);
+	vsnprintf(text, sizeof(text), fmt, ap);
+	va_end(ap);
+	cell->reason = printable(text, strlen(text), sizeof(text));
+	cell->state = CELL_ENDING;
+	cell->ending = loop_timer(on_ending, cell);
+	loop_add(cell->ending, 0);
+}
+
+/* Starting, last step first.  Each returns at once if the one before failed. */
+
+static int
+failed(struct cell *cell, const struct reply *reply, const char *what)
+{
+	if (reply->error != NULL)
+		cell_end(cell, "cannot %s: %s", what, reply->error);
+	return (reply->error != NULL);
+}
+
+static void
+on_agent_up(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	struct buf mount = { 0 };
+	const char *path = json_string_value(
+	    json_array_get(cell->snapshot->mounts, cell->mounted));
+
+	if (failed(
+		cell, reply, cell->mounted ? "mount a volume" : "start the VM"))
+		return;
+	if (cell->mode != CELL_RESTORE && path != NULL) {
+		attr_add_number(&mount, A_INDEX, cell->mounted++);
+		attr_add_string(&mount, A_PATH, path);
+		call_agent(
+		    cell, AGENT_MOUNT, &mount, CALL_WAIT, on_agent_up, cell);
+		return;
+	}
+	cell->state = CELL_READY;
+	if (cell->owner != NULL && cell->owner->ready != NULL)
+		cell->owner->ready(cell->arg, cell);
+}
+
+/* A VMM that cannot be driven is exiting, and its own words say more. */
+static void
+on_running(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (cell->state != CELL_STARTING)
+		return;
+	if ((cell->undriven = failed(cell, reply, "start the VM")))
+		loop_add(cell->ending, FINISH_WAIT);
+	else
+		call_agent(
+		    cell, AGENT_PING, NULL, cell->patience, on_agent_up, cell);
+}
+
+static void
+on_disk_ready(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	struct monitor_start start = { cell->snapshot->machine,
+		cell->mode == CELL_RESTORE };
+
+	saver_dismiss(cell);
+	if (!failed(cell, reply, "copy the VM's disk"))
+		call_monitor(cell, MONITOR_START, &start, sizeof(start),
+		    BOOT_WAIT, on_running, cell);
+}
+
+static void
+on_disk_open(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	int source;
+
+	if (failed(cell, reply, "start the VM"))
+		return;
+	if ((source = snapshot_open(
+		 cell->snapshot, part_name(PART_DISK), O_RDONLY)) == -1) {
+		cell_end(cell, "snapshot %s: disk: %s", cell->snapshot->id,
+		    strerror(errno));
+		return;
+	}
+	saver_copy(cell, source, reply->fd, cell->snapshot->machine.disk);
+	reply->fd = -1;
+	saver_report(cell, on_disk_ready, cell);
+}
+
+static int
+on_namespace(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell = msg->id < CELLS_MAX ? cells[msg->id] : NULL;
+	struct vmmd_create create;
+
+	if (cell == NULL || !cell->in_netd)
+		return (-1);
+	cell->in_netd = 0;
+	if (msg->type == NETD_FAILED)
+		cell_end(cell, "cannot make the VM's network: %.*s",
+		    (int)msg->len, (const char *)msg->data);
+	if (cell->state != CELL_STARTING) {
+		if (cell->state == CELL_ENDED)
+			forget(cell);
+		return (0);
+	}
+
+	create = (struct vmmd_create){ cell->snapshot->machine, cell->serial,
+		cell->mode == CELL_RESTORE ? id_number(cell->snapshot->id) : 0,
+		cell->background };
+	cell_tell_vmmd(cell, VMMD_CREATE, msg->fd, &create, sizeof(create));
+	msg->fd = -1;
+	cell->in_vmmd = 1;
+
+	/* The VMM does not touch its disk until the monitor lets it run. */
+	calls_start_monitor(cell);
+	if (cell->mode == CELL_FRESH)
+		on_disk_ready(cell, &(struct reply){ 0 });
+	else
+		call_open(cell, PART_DISK, 1, on_disk_open, cell);
+	return (0);
+}
+
+struct cell *
+cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
+{
+	static unsigned int number;
+	struct cell *cell;
+
+	if (ncells == CELLS_MAX || on_finished != NULL)
+		return (NULL);
+
+	/* In turn, so that a uid rests for long before it is another cell's. */
+	while (cells[number] != NULL)
+		number = (number + 1) % CELLS_MAX;
+	cell = allocate(number);
+	number = (number + 1) % CELLS_MAX;
+	arc4random_buf(&cell->serial, sizeof(cell->serial));
+	cell->serial |= 1;
+	cell->snapshot = snapshot_hold(snapshot);
+	cell->mode = mode;
+	cell->background = background;
+	cell->patience = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
+	cell->in_netd = 1;
+	peer_send(netd, NETD_CREATE, cell->number, -1, NULL, 0);
+	return (cell);
+}
+
+static int
+on_found(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell;
+
+	if (msg->id >= CELLS_MAX || cells[msg->id] != NULL)
+		return (-1);
+	cell = allocate(msg->id);
+	memcpy(&cell->serial, msg->data, sizeof(cell->serial));
+	cell->state = CELL_READY;
+	cell->in_vmmd = 1;
+	return (0);
+}
+
+struct cell *
+cell_adopt(uint64_t serial, struct snapshot *snapshot)
+{
+	for (size_t n = 0; n < CELLS_MAX && serial != 0; n++) {
+		if (cells[n] == NULL || cells[n]->serial != serial)
+			continue;
+		cells[n]->snapshot = snapshot_hold(snapshot);
+		calls_start_monitor(cells[n]);
+		return (cells[n]);
+	}
+	return (NULL);
+}
+
+void
+cells_end_unowned(void)
+{
+	for (size_t n = 0; n < CELLS_MAX; n++)
+		if (cells[n] != NULL && cells[n]->owner == NULL)
+			cell_end(cells[n], "left over from an earlier run");
+}
+
+void
+cells_finish(void (*done)(void))
+{
+	on_finished = done;
+	for (size_t n = 0; n < CELLS_MAX; n++)
+		if (cells[n] != NULL)
+			cell_end(cells[n], "spaced was stopped");
+	if (ncells == 0)
+		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
+}
+
+void
+cells_measure(void (*done)(void))
+{
+	on_measured = done;
+	peer_send(vmmd, VMMD_MEASURE, 0, -1, NULL, 0);
+}
+
+static int
+on_usage(void *arg UNUSED, struct msg *msg)
+{
+	struct vmmd_usage u;
+
+	for (size_t at = 0; at + sizeof(u) <= msg->len; at += sizeof(u)) {
+		memcpy(&u, (const char *)msg->data + at, sizeof(u));
+		if (u.cell < CELLS_MAX && cells[u.cell] != NULL)
+			cells[u.cell]->disk_used = u.disk;
+	}
+	on_measured();
+	return (0);
+}
+
+static int
+on_milestone(void *arg UNUSED, struct msg *msg)
+{
+	(msg->type == VMMD_SCANNED ? on_scanned : on_finished)();
+	return (0);
+}
+
+static void
+on_vmm_exit(struct cell *cell, const struct msg *msg)
+{
+	if (cell->state < CELL_ENDING)
+		cell_end(cell, "its VMM has gone");
+	else if (cell->ending == NULL || !cell->undriven)
+		return;
+	free(cell->reason);
+	cell->reason = printable(msg->data, msg->len, msg->len * 4);
+	cell->vmm_exited = 1;
+	loop_add(cell->ending, 0);
+}
+
+static int
+on_cell_news(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell = msg->id < CELLS_MAX ? cells[msg->id] : NULL;
+
+	if (cell == NULL || !cell->in_vmmd)
+		return (-1);
+	switch (msg->type) {
+	case VMMD_EXITED:
+		on_vmm_exit(cell, msg);
+		return (0);
+	case VMMD_GONE:
+		if (cell->state != CELL_ENDED)
+			return (-1);
+		forget(cell);
+		return (0);
+	default:
+		calls_opened(cell, msg);
+		return (0);
+	}
+}
+
+static const struct peer_handler netd_handlers[] = {
+	{ NETD_NAMESPACE, BODY_NONE, WITH_FD, on_namespace },
+	{ NETD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_namespace },
+	{ 0 },
+};
+static const struct peer_ops netd_ops = { "netd", netd_handlers };
+
+static const struct peer_handler vmmd_handlers[] = {
+	{ VMMD_FOUND, BODY_IS(uint64_t), NO_FD, on_found },
+	{ VMMD_SCANNED, BODY_NONE, NO_FD, on_milestone },
+	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_news },
+	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_news },
+	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,
+	    on_usage },
+	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_milestone },
+	{ 0 },
+};
+static const struct peer_ops vmmd_ops = { "vmmd", vmmd_handlers };
+
+void
+cells_use_netd(int channel)
+{
+	netd = peer_new(channel, &netd_ops, NULL);
+}
+
+void
+cells_use_vmmd(int channel, void (*scanned)(void))
+{
+	on_scanned = scanned;
+	vmmd = peer_new(channel, &vmmd_ops, NULL);
+}

@@ -1,0 +1,83 @@
+#ifndef CELL_H
+#define CELL_H
+
+/*
+ * A cell: one VM and its helpers, made through netd and vmmd, used once.
+ * Nothing here or in call.h runs a callback before it returns.
+ */
+
+#include <bsd/sys/queue.h>
+
+#include "peer.h"
+#include "snapshot.h"
+
+enum cell_mode {
+	CELL_FRESH, /* boot the snapshot's machine with an empty disk */
+	CELL_RESTORE,
+};
+
+struct cell;
+
+/* Each is optional. */
+struct cell_owner {
+	void (*ready)(void *arg, struct cell *cell); /* its agent answers */
+	/* Its calls have failed, and reason and console are final.  Make no
+	 * more. */
+	void (*ended)(void *arg, struct cell *cell);
+	void (*gone)(void *arg, struct cell *cell); /* nothing of it is left */
+};
+
+struct cell {
+	unsigned int number;
+	uint64_t serial;
+	enum { CELL_STARTING, CELL_READY, CELL_ENDING, CELL_ENDED } state;
+	struct snapshot *snapshot;
+	enum cell_mode mode;
+	int background;
+	int64_t patience; /* milliseconds for the agent's first answer */
+	uint64_t disk_used;
+	char *reason;
+	struct buf console;
+
+	const struct cell_owner *owner;
+	void *arg;
+
+	/* cell.c's */
+	int in_netd, in_vmmd, undriven, vmm_exited;
+	size_t mounted;
+	struct event *ending;
+
+	/* call.c's */
+	TAILQ_HEAD(, call) calls;
+	struct peer *monitor, *saver;
+	int64_t monitor_lost; /* when it last was */
+	int monitor_losses;
+};
+
+void cells_use_netd(int channel);
+
+/* scanned runs when every cell of an earlier run can be adopted. */
+void cells_use_vmmd(int channel, void (*scanned)(void));
+struct cell *cell_adopt(uint64_t serial, struct snapshot *snapshot);
+void cells_end_unowned(void);
+
+/* Refresh each disk_used, and run done. */
+void cells_measure(void (*done)(void));
+
+/* End them all, make no more, and run done when the last has gone. */
+void cells_finish(void (*done)(void));
+
+/* NULL if no more can be made. */
+struct cell *cell_start(
+    struct snapshot *snapshot, enum cell_mode mode, int background);
+void cell_give(struct cell *cell, const struct cell_owner *owner, void *arg);
+void cell_hurry(struct cell *cell);
+
+/* The first reason stands. */
+void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+/* For call.c. */
+void cell_tell_vmmd(
+    struct cell *cell, uint32_t type, int fd, const void *data, size_t len);
+
+#endif

@@ -1,0 +1,171 @@
+/* The state database.  Only the engine ever opens it. */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <sqlite3.h>
+
+#include "db.h"
+#include "util.h"
+
+#define DB_PATH	   "/state.db"
+#define DB_VERSION 1
+
+static const char *const names[TABLES] = { "sandboxes", "snapshots", "consoles",
+	"facts" };
+
+static sqlite3 *db;
+static struct {
+	sqlite3_stmt *put, *delete, *all, *one;
+} statements[TABLES];
+
+static void
+run(const char *sql)
+{
+	if (sqlite3_exec(db, sql, NULL, NULL, NULL) != SQLITE_OK)
+		fatalx("state.db: %s", sqlite3_errmsg(db));
+}
+
+static sqlite3_stmt *
+prepare(const char *before, const char *table, const char *after)
+{
+	char *sql = xasprintf("%s %s %s", before, table, after);
+	sqlite3_stmt *s;
+
+	if (sqlite3_prepare_v2(db, sql, -1, &s, NULL) != SQLITE_OK)
+		fatalx("state.db: %s", sqlite3_errmsg(db));
+	free(sql);
+	return (s);
+}
+
+static void
+create_tables(void)
+{
+	char sql[256];
+
+	run("BEGIN");
+	for (int t = 0; t < TABLES; t++) {
+		snprintf(sql, sizeof(sql),
+		    "CREATE TABLE %s (id TEXT PRIMARY KEY NOT NULL, "
+		    "record TEXT NOT NULL, data BLOB)",
+		    names[t]);
+		run(sql);
+	}
+	snprintf(sql, sizeof(sql), "PRAGMA user_version = %d", DB_VERSION);
+	run(sql);
+	run("COMMIT");
+}
+
+void
+db_open(void)
+{
+	sqlite3_stmt *s;
+	int version;
+
+	if (sqlite3_open_v2(DB_PATH, &db,
+		SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE |
+		    SQLITE_OPEN_NOMUTEX,
+		NULL) != SQLITE_OK)
+		fatalx("state.db: %s", sqlite3_errmsg(db));
+
+	/* A commit is then one write, which the event loop can afford. */
+	run("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
+	    "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
+	    "PRAGMA cache_size = -512; PRAGMA secure_delete = FAST");
+	s = prepare("PRAGMA", "user_version", "");
+	if (sqlite3_step(s) != SQLITE_ROW)
+		fatalx("state.db: %s", sqlite3_errmsg(db));
+	version = sqlite3_column_int(s, 0);
+	sqlite3_finalize(s);
+	if (version > DB_VERSION)
+		fatalx("state.db is of format %d, from a later spaced; this "
+		       "one reads up to %d",
+		    version, DB_VERSION);
+	if (version == 0)
+		create_tables();
+
+	for (int t = 0; t < TABLES; t++) {
+		statements[t].put = prepare("INSERT INTO", names[t],
+		    "VALUES (?1, ?2, ?3) "
+		    "ON CONFLICT (id) DO UPDATE SET record = ?2, data = ?3");
+		statements[t].delete = prepare(
+		    "DELETE FROM", names[t], "WHERE id = ?1");
+		statements[t].all = prepare(
+		    "SELECT * FROM", names[t], "ORDER BY rowid");
+		statements[t].one = prepare(
+		    "SELECT * FROM", names[t], "WHERE id = ?1");
+	}
+}
+
+void
+db_close(void)
+{
+	sqlite3_stmt *s;
+
+	while ((s = sqlite3_next_stmt(db, NULL)) != NULL)
+		sqlite3_finalize(s);
+	sqlite3_close(db);
+}
+
+static const char *
+change(sqlite3_stmt *s, const char *id)
+{
+	static char error[256];
+	int rv;
+
+	sqlite3_bind_text(s, 1, id, -1, SQLITE_STATIC);
+	if ((rv = sqlite3_step(s)) != SQLITE_DONE) {
+		snprintf(error, sizeof(error), "cannot write to state.db: %s",
+		    sqlite3_errmsg(db));
+		log_warnx("%s", error);
+	}
+	sqlite3_reset(s);
+	sqlite3_clear_bindings(s);
+	return (rv == SQLITE_DONE ? NULL : error);
+}
+
+const char *
+db_put(enum table table, const char *id, json_t *record, const struct buf *data)
+{
+	sqlite3_stmt *s = statements[table].put;
+
+	sqlite3_bind_text(s, 2, json_dumps(record, JSON_COMPACT), -1, free);
+	json_decref(record);
+	if (data != NULL)
+		sqlite3_bind_blob(s, 3, data->data, data->len, SQLITE_STATIC);
+	return (change(s, id));
+}
+
+const char *
+db_delete(enum table table, const char *id)
+{
+	return (change(statements[table].delete, id));
+}
+
+void
+db_read(enum table table, const char *id, db_row_fn *fn, void *arg)
+{
+	sqlite3_stmt *s = id ? statements[table].one : statements[table].all;
+	struct buf data = { 0 };
+	const char *text;
+	json_t *record;
+	int rv;
+
+	if (id != NULL)
+		sqlite3_bind_text(s, 1, id, -1, SQLITE_STATIC);
+	while ((rv = sqlite3_step(s)) == SQLITE_ROW) {
+		text = (const char *)sqlite3_column_text(s, 1);
+		record = json_loads(text != NULL ? text : "", 0, NULL);
+		data.data = (void *)sqlite3_column_blob(s, 2);
+		data.len = sqlite3_column_bytes(s, 2);
+		fn(arg, (const char *)sqlite3_column_text(s, 0), record, &data);
+		json_decref(record);
+	}
+
+	/* To go on with half the records would sweep away the rest's files. */
+	if (rv != SQLITE_DONE)
+		fatalx("state.db: %s", sqlite3_errmsg(db));
+	sqlite3_reset(s);
+	sqlite3_clear_bindings(s);
+}

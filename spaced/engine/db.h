@@ -1,0 +1,30 @@
+#ifndef DB_H
+#define DB_H
+
+/*
+ * state.db.  Each table holds records under an id: a JSON object, and bytes for
+ * what need not be text.  A write outlives any process once it returns.
+ */
+
+#include <jansson.h>
+
+#include "buf.h"
+
+enum table { SANDBOXES, SNAPSHOTS, CONSOLES, FACTS, TABLES };
+
+typedef void db_row_fn(
+    void *arg, const char *id, json_t *record, const struct buf *data);
+
+void db_open(void);
+void db_close(void);
+
+/* These return NULL, or what went wrong.  record is used up; data is optional.
+ */
+const char *db_put(
+    enum table table, const char *id, json_t *record, const struct buf *data);
+const char *db_delete(enum table table, const char *id);
+
+/* Every row in the order of its first writing, or only that of id. */
+void db_read(enum table table, const char *id, db_row_fn *fn, void *arg);
+
+#endif

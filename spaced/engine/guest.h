@@ -1,0 +1,21 @@
+#ifndef GUEST_H
+#define GUEST_H
+
+/* What the engine itself asks of the agent, as calls (call.h). */
+
+#include "call.h"
+
+#define GUEST_REHEARSE 0x1 /* leave the workload frozen */
+
+/* Become the sandbox id; name may be empty and env NULL. */
+void guest_claim(struct cell *cell, const char *id, const char *name,
+    const struct buf *env, int flags, reply_fn *fn, void *arg);
+
+/* argv ends with NULL. */
+void guest_run(struct cell *cell, const char *const argv[], int flags,
+    int64_t wait, reply_fn *fn, void *arg);
+
+/* Kill the command that was started with token, and its process group. */
+void guest_kill(struct cell *cell, uint64_t token);
+
+#endif

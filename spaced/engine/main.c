@@ -1,0 +1,174 @@
+/*
+ * The engine.  It decides everything and can do nothing: its root is its part
+ * of the state folder, and the rest is asked of the other processes.
+ */
+
+#include <sys/socket.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "confine.h"
+#include "db.h"
+#include "lifecycle.h"
+#include "loop.h"
+#include "pool.h"
+#include "quota.h"
+#include "reload.h"
+#include "role.h"
+#include "settings.h"
+#include "template.h"
+#include "trail.h"
+#include "util.h"
+#include "value.h"
+
+/* clang-format off */
+static const struct syscall_rule engine_syscalls[] = {
+	ALLOW_IF(socketpair, 0, AF_UNIX), /* channels to a cell's helpers */
+
+	/* Snapshots' folders. */
+	ALLOW(openat), ALLOW(mkdir), ALLOW(rmdir), ALLOW(unlink),
+	ALLOW(getdents64), ALLOW(newfstatat), ALLOW(fstat), ALLOW(fcntl),
+
+	/* SQLite. */
+	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
+	ALLOW(fsync), ALLOW(fdatasync), ALLOW(access), ALLOW(geteuid),
+	REFUSE(fchmod, EPERM),
+	SYSCALLS_END,
+};
+/* clang-format on */
+
+static struct peer *parent;
+static int started, stopping;
+
+static void
+on_finished(void)
+{
+	trail_write("stop", NULL, NULL, NO_UID, NULL, NULL);
+	trail_flush();
+	db_close();
+	peer_send(parent, PARENT_STOPPED, 0, -1, NULL, 0);
+	peer_flush(parent);
+
+	/* Nothing more may run, now that the database is closed. */
+	while (read(ROLE_FD, &(char){ 0 }, 1) > 0)
+		continue;
+	_exit(0);
+}
+
+static void
+stop(void)
+{
+	struct sandbox *sb;
+
+	requests_stop();
+	lifecycle_templates_settled();
+	snapshots_keep();
+	templates_stop();
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		sandbox_destroy(sb, NO_UID, "spaced was stopped");
+	cells_finish(on_finished);
+}
+
+/* vmmd has found what an earlier run left. */
+static void
+start(void)
+{
+	trail_write("start", NULL, NULL, NO_UID, NULL,
+	    json_pack("{ss}", "version", VERSION));
+	snapshots_load();
+	sandboxes_load();
+	cells_end_unowned();
+	templates_apply(lifecycle_templates_settled);
+	snapshots_settle();
+	quota_start();
+	requests_start();
+	peer_send(parent, PARENT_READY, 0, -1, NULL, 0);
+	started = 1;
+	if (stopping)
+		stop();
+}
+
+static int
+on_channel(void *arg UNUSED, struct msg *msg)
+{
+	if (msg->type == ENGINE_AUDIT)
+		trail_init(msg->fd);
+	else if (msg->type == ENGINE_CONTROL)
+		requests_use_control(msg->fd);
+	else if (msg->type == ENGINE_NETD)
+		cells_use_netd(msg->fd);
+	else
+		cells_use_vmmd(msg->fd, start);
+	msg->fd = -1;
+	return (0);
+}
+
+static int
+on_config(void *arg UNUSED, struct msg *msg)
+{
+	int is_reload = config != NULL;
+	char *error = NULL;
+
+	if (msg->type == ENGINE_BAD_CONFIG)
+		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	else if (!is_reload || !stopping)
+		settings_commit(msg->data, msg->len);
+	if (error == NULL && started && !stopping) {
+		templates_apply(lifecycle_templates_settled);
+		pools_review();
+	}
+	if (is_reload)
+		reload_done(error);
+	free(error);
+	return (0);
+}
+
+static int
+on_signal(void *arg UNUSED, struct msg *msg)
+{
+	if (msg->type == ENGINE_HANGUP)
+		reload_hangup();
+	else if (!stopping++ && started)
+		stop();
+	return (0);
+}
+
+static const struct peer_handler parent_handlers[] = {
+	{ ENGINE_AUDIT, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_CONTROL, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_VMMD, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_HOST, BODY_IS(struct host), NO_FD, settings_collect },
+	{ ENGINE_PIN, BODY_IS(struct pin), NO_FD, settings_collect },
+	{ ENGINE_GID, BODY_IS(struct client_gid), NO_FD, settings_collect },
+	{ ENGINE_CONFIG, BODY_UPTO(CONFIG_SIZE_MAX), NO_FD, on_config },
+	{ ENGINE_BAD_CONFIG, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_config },
+	{ ENGINE_HANGUP, BODY_NONE, NO_FD, on_signal },
+	{ ENGINE_STOP, BODY_NONE, NO_FD, on_signal },
+	{ 0 },
+};
+static const struct peer_ops parent_ops = { "parent", parent_handlers };
+
+int
+main(int argc, char *argv[])
+{
+	uid_t uid = role_init(argc, argv);
+
+	/* Or jansson would open /dev/urandom for a seed. */
+	json_object_seed(arc4random() | 1);
+	loop_base();
+
+	confine_root();
+	confine_user(uid, 0, 0);
+	confine_files((struct file_rule[]){
+	    { "/", FILES_READ | FILES_WRITE | FILES_MANAGE }, { NULL } });
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, engine_syscalls, NULL });
+
+	db_open();
+	parent = peer_new(ROLE_FD, &parent_ops, NULL);
+	reload_init(parent);
+	loop_run();
+}

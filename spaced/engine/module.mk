@@ -1,0 +1,2 @@
+$(call role,engine,$(wildcard spaced/engine/*.c),\
+	-levent_core -ljansson -lsqlite3 -lyaml)

@@ -1,0 +1,66 @@
+/* Reasons from a console.  The guest wrote it, so it can choose its own. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "postmortem.h"
+#include "util.h"
+#include "value.h"
+
+#define QUOTE_MAX 300
+#define PANIC	  "Kernel panic - not syncing: "
+#define AGENT	  "spaced-agent: "
+
+/* The rest of the last line that holds mark, or NULL. */
+static char *
+after_last(const struct buf *console, const char *mark)
+{
+	const unsigned char *p, *end;
+	size_t len = strlen(mark);
+
+	for (size_t left = len; left <= console->len; left++) {
+		p = console->data + console->len - left;
+		if (memcmp(p, mark, len) != 0)
+			continue;
+		for (end = p + len;
+		     end < p + left && *end != '\n' && *end != '\r';)
+			end++;
+		return (printable(p + len, end - p - len, QUOTE_MAX));
+	}
+	return (NULL);
+}
+
+char *
+postmortem_last_line(const struct buf *console)
+{
+	size_t start, end = console->len;
+
+	while (end > 0 && console->data[end - 1] <= ' ')
+		end--;
+	if (end == 0)
+		return (xstrdup(""));
+	for (start = end; start > 0 && console->data[start - 1] != '\n';)
+		start--;
+	return (printable(console->data + start, end - start, QUOTE_MAX));
+}
+
+char *
+postmortem(const char *how, const struct buf *console)
+{
+	char *quote, *reason;
+
+	if (strstr(how, "signal") != NULL || strstr(how, "memory") != NULL)
+		return (xstrdup(how));
+	if ((quote = after_last(console, AGENT)) != NULL)
+		reason = xasprintf("the guest's agent gave up: %s", quote);
+	else if ((quote = after_last(console, PANIC)) != NULL)
+		reason = xasprintf("guest kernel panic: %s", quote);
+	else if (*how == '\0')
+		reason = xstrdup("the guest powered off or rebooted");
+	else {
+		quote = postmortem_last_line(console);
+		reason = xasprintf("%s%s%s", how, *quote ? ": " : "", quote);
+	}
+	free(quote);
+	return (reason);
+}

@@ -1,0 +1,13 @@
+#ifndef POSTMORTEM_H
+#define POSTMORTEM_H
+
+#include "buf.h"
+
+/* These return printable text, for the caller to free. */
+
+/* Why a VM ended: how its VMM did ("" if of itself), and what its console
+ * shows. */
+char *postmortem(const char *how, const struct buf *console);
+char *postmortem_last_line(const struct buf *console);
+
+#endif

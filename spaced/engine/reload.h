@@ -1,0 +1,16 @@
+#ifndef RELOAD_H
+#define RELOAD_H
+
+/* Reloads, one at a time: the parent reads the config when it is asked to. */
+
+#include "peer.h"
+#include "request.h"
+
+void reload_init(struct peer *parent);
+void reload_request(struct request *request);
+void reload_hangup(void);
+
+/* The parent has answered: with a config, now in force, or with this error. */
+void reload_done(const char *error);
+
+#endif

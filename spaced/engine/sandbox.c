@@ -1,0 +1,398 @@
+/* Sandboxes: their records, their names and their ends. */
+
+#include <bsd/string.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "db.h"
+#include "lifecycle.h"
+#include "loop.h"
+#include "pool.h"
+#include "sandbox.h"
+#include "settings.h"
+#include "stream.h"
+#include "trail.h"
+#include "util.h"
+#include "value.h"
+
+#define ENDED_KEPT 100
+
+struct sandboxes sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
+static struct event *pruning;
+
+static const char *const state_names[] = { "starting", "running", "paused",
+	"failed", "ended" };
+
+const char *
+sandbox_title(const struct sandbox *sb)
+{
+	return (sb->name[0] != '\0' ? sb->name : sb->id);
+}
+
+static void
+on_expiry(int fd UNUSED, short what UNUSED, void *arg)
+{
+	sandbox_destroy(arg, NO_UID, "its ttl ran out");
+}
+
+void
+sandbox_set_expiry(struct sandbox *sb, int64_t expires)
+{
+	int64_t left = expires - wall_ms();
+
+	sb->expires = expires;
+	event_del(sb->expiry);
+	if (expires != 0 && sb->state != SANDBOX_ENDED)
+		loop_add(sb->expiry, left > 0 ? left : 0);
+}
+
+static struct sandbox *
+allocate(void)
+{
+	struct sandbox *sb = xcalloc(1, sizeof(*sb));
+
+	TAILQ_INIT(&sb->parked);
+	TAILQ_INIT(&sb->mourners);
+	sb->expiry = loop_timer(on_expiry, sb);
+	TAILQ_INSERT_TAIL(&sandboxes, sb, entry);
+	return (sb);
+}
+
+struct sandbox *
+sandbox_new(const char *client, const struct snapshot *from)
+{
+	struct sandbox *sb = allocate();
+
+	id_make(sb->id);
+	strlcpy(sb->client, client, sizeof(sb->client));
+	strlcpy(sb->template, from->template, sizeof(sb->template));
+	sb->labels = json_object();
+	sb->cpus = from->machine.cpus;
+	sb->memory = from->machine.memory;
+	sb->disk = from->machine.disk;
+	return (sb);
+}
+
+static void
+sandbox_free(struct sandbox *sb)
+{
+	if (sb->created != 0) {
+		db_delete(CONSOLES, sb->id);
+		db_delete(SANDBOXES, sb->id);
+	}
+	TAILQ_REMOVE(&sandboxes, sb, entry);
+	loop_free(&sb->expiry);
+	json_decref(sb->labels);
+	buf_free(&sb->env);
+	free(sb->reason);
+	free(sb);
+}
+
+/* Free those that nobody was told of, and those that ended longest ago. */
+static void
+prune(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	struct sandbox *sb, *next, *oldest = NULL;
+	size_t kept = 0;
+
+	TAILQ_FOREACH_SAFE(sb, &sandboxes, entry, next) {
+		if (sb->state != SANDBOX_ENDED || sb->busy || sb->ncells > 0)
+			continue;
+		if (sb->created == 0)
+			sandbox_free(sb);
+		else if (kept++ == 0 || sb->ended < oldest->ended)
+			oldest = sb;
+	}
+	if (kept > ENDED_KEPT)
+		sandbox_free(oldest);
+	if (kept > ENDED_KEPT + 1)
+		loop_add(pruning, 0);
+}
+
+static void
+prune_soon(void)
+{
+	if (pruning == NULL)
+		pruning = loop_timer(prune, NULL);
+	loop_add(pruning, 0);
+}
+
+void
+sandbox_set_idle(struct sandbox *sb)
+{
+	sb->busy = 0;
+	requests_retry(&sb->parked);
+	if (sb->state == SANDBOX_ENDED)
+		prune_soon();
+}
+
+struct sandbox *
+sandbox_holding(const char *client, const char *name)
+{
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->state != SANDBOX_ENDED && strcmp(sb->name, name) == 0 &&
+		    strcmp(sb->client, client) == 0)
+			break;
+	return (sb);
+}
+
+/* How well sb answers to word: the living before the ended, one's own first. */
+static int
+rank(const struct sandbox *sb, const struct request *r, const char *word)
+{
+	int alive = sb->state != SANDBOX_ENDED;
+
+	if (sb->created == 0 || !request_may_see(r, sb->client))
+		return (0);
+	if (strcmp(sb->name, word) == 0)
+		return (1 + 2 * alive + (strcmp(sb->client, r->client) == 0));
+	return (strncmp(sb->id, word, strlen(word)) == 0 ? 1 + alive : 0);
+}
+
+struct sandbox *
+sandbox_named(struct request *r)
+{
+	const char *word = attrs_string(&r->args, A_SANDBOX);
+	struct sandbox *sb, *found = NULL;
+	int best = 0, score, clash = 0;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (word == NULL || (score = rank(sb, r, word)) == 0 ||
+		    score < best)
+			continue;
+		/* Of ended namesakes, the last is meant. */
+		clash = score == best &&
+		    (sb->state != SANDBOX_ENDED || strcmp(sb->name, word) != 0);
+		best = score;
+		found = sb;
+	}
+
+	/* Another client's sandbox gets the same answer as none at all. */
+	if (found == NULL)
+		request_fail(r, "no such sandbox: %s; see spacectl list",
+		    word != NULL ? word : "");
+	else if (clash)
+		request_fail(r,
+		    "%s is ambiguous: more than one sandbox matches; give the "
+		    "whole id",
+		    word);
+	return (clash ? NULL : found);
+}
+
+json_t *
+sandbox_json(const struct sandbox *sb)
+{
+	return (json_pack(
+	    "{ss so ss so ss s[] sO ss ss so so so si sI sI sI so}", "id",
+	    sb->id, "name", json_text(sb->name), "state",
+	    state_names[sb->state], "reason", json_text(sb->reason), "template",
+	    sb->template, "groups", "labels", sb->labels, "node", host.node,
+	    "client", sb->client, "created", json_time(sb->created), "expires",
+	    json_time(sb->expires), "ended", json_time(sb->ended), "cpus",
+	    (int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
+	    (json_int_t)sb->disk, "disk_used",
+	    (json_int_t)(sb->cell ? sb->cell->disk_used : 0), "cell",
+	    sb->cell ? json_integer(sb->cell->number) : json_null()));
+}
+
+void
+sandbox_fail_request(const struct sandbox *sb, struct request *r)
+{
+	const char *why = sb->reason != NULL ? sb->reason : "";
+
+	if (sb->state == SANDBOX_PAUSED)
+		request_fail(r, "sandbox %s is paused%s%s; see spacectl resume",
+		    sandbox_title(sb), *why ? ": " : "", why);
+	else
+		request_fail(r, "sandbox %s has %s: %s", sandbox_title(sb),
+		    state_names[sb->state], why);
+}
+
+void
+sandbox_audit(const struct sandbox *sb, const char *event, uid_t uid,
+    const char *reason, json_t *details)
+{
+	trail_write(event, sb->id, sb->client, uid, reason, details);
+}
+
+const char *
+sandbox_store(const struct sandbox *sb)
+{
+	const struct cell *cell = sb->cell;
+
+	if (sb->created == 0)
+		return (NULL);
+	return (db_put(SANDBOXES, sb->id,
+	    json_pack("{ss ss ss ss ss? sO sI sI sI si sI sI sb so ss}", "name",
+		sb->name, "client", sb->client, "template", sb->template,
+		"state", state_names[sb->state], "reason", sb->reason, "labels",
+		sb->labels, "created", (json_int_t)sb->created, "expires",
+		(json_int_t)sb->expires, "ended", (json_int_t)sb->ended, "cpus",
+		(int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
+		(json_int_t)sb->disk, "tied", sb->tie != NULL, "cell",
+		json_sprintf("%" PRIx64, cell ? cell->serial : 0), "base",
+		cell ? cell->snapshot->id : ""),
+	    &sb->env));
+}
+
+const char *
+sandbox_set_state(
+    struct sandbox *sb, enum sandbox_state state, const char *reason)
+{
+	char *copy = reason ? printable(reason, strlen(reason), 1024) : NULL;
+
+	free(sb->reason);
+	sb->reason = copy;
+	sb->state = state;
+	sb->ended = state >= SANDBOX_FAILED ? wall_ms() : 0;
+	return (sandbox_store(sb));
+}
+
+static void
+on_cell_ended(void *arg, struct cell *cell)
+{
+	struct sandbox *sb = arg;
+
+	if (sb->cell != cell)
+		return;
+	stream_end_all(sb, cell->reason);
+	sb->cell = NULL;
+	if (sb->created != 0 && cell->console.len > 0)
+		db_put(CONSOLES, sb->id, json_object(), &cell->console);
+	if (sb->state == SANDBOX_RUNNING || sb->state == SANDBOX_PAUSED) {
+		log_info("sandbox %s failed: %s", sb->id, cell->reason);
+		sandbox_set_state(sb, SANDBOX_FAILED, cell->reason);
+		sandbox_audit(sb, "end", NO_UID, cell->reason, NULL);
+	}
+	pools_review();
+}
+
+static void
+on_cell_gone(void *arg, struct cell *cell UNUSED)
+{
+	struct sandbox *sb = arg;
+	struct request *r;
+
+	if (--sb->ncells > 0)
+		return;
+	while ((r = TAILQ_FIRST(&sb->mourners)) != NULL) {
+		TAILQ_REMOVE(&sb->mourners, r, entry);
+		request_reply(r, sandbox_json(sb));
+	}
+	prune_soon();
+}
+
+static const struct cell_owner owner = { NULL, on_cell_ended, on_cell_gone };
+
+void
+sandbox_take_cell(struct sandbox *sb, struct cell *cell)
+{
+	sb->cell = cell;
+	sb->ncells++;
+	cell_give(cell, &owner, sb);
+}
+
+void
+sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
+{
+	char *why;
+
+	if (sb->state == SANDBOX_ENDED)
+		return;
+	if (sb->created != 0)
+		sandbox_audit(sb, "destroy", uid, reason, NULL);
+	stream_end_all(sb, reason);
+	if (sb->cell != NULL)
+		cell_end(sb->cell, "%s", reason);
+	event_del(sb->expiry);
+	sb->tie = NULL;
+	buf_free(&sb->env);
+
+	/* What it failed of is the more telling. */
+	why = xstrdup(sb->state == SANDBOX_FAILED ? sb->reason : reason);
+	sandbox_set_state(sb, SANDBOX_ENDED, why);
+	free(why);
+	pools_review();
+	prune_soon();
+}
+
+void
+sandboxes_untie(const struct conn *conn)
+{
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->tie == conn)
+			sandbox_destroy(sb, conn->ids[0], "its run is over");
+}
+
+/* Stands for the connections of an earlier run, which have all closed. */
+static const struct conn lost_conn = { .ids = (uint32_t[]){ NO_UID } };
+
+static void
+load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+{
+	const char *name, *client, *template, *state, *serial, *base;
+	json_int_t created, expires, ended, memory, disk;
+	json_t *reason, *labels;
+	struct snapshot *snapshot;
+	struct sandbox *sb;
+	struct cell *cell;
+	int cpus, tied;
+
+	if (json_unpack(record,
+		"{ss ss ss ss so so sI sI sI si sI sI sb ss ss}", "name", &name,
+		"client", &client, "template", &template, "state", &state,
+		"reason", &reason, "labels", &labels, "created", &created,
+		"expires", &expires, "ended", &ended, "cpus", &cpus, "memory",
+		&memory, "disk", &disk, "tied", &tied, "cell", &serial, "base",
+		&base) == -1) {
+		log_warnx("sandbox %s: its record is damaged", id);
+		return;
+	}
+	sb = allocate();
+	strlcpy(sb->id, id, sizeof(sb->id));
+	strlcpy(sb->name, name, sizeof(sb->name));
+	strlcpy(sb->client, client, sizeof(sb->client));
+	strlcpy(sb->template, template, sizeof(sb->template));
+	while (sb->state < SANDBOX_ENDED &&
+	    strcmp(state, state_names[sb->state]) != 0)
+		sb->state++;
+	if (json_is_string(reason))
+		sb->reason = xstrdup(json_string_value(reason));
+	sb->labels = json_incref(labels);
+	buf_add(&sb->env, env->data, env->len);
+	sb->created = created;
+	sb->ended = ended;
+	sb->cpus = cpus;
+	sb->memory = memory;
+	sb->disk = disk;
+	sb->tie = tied ? &lost_conn : NULL;
+	sandbox_set_expiry(sb, expires);
+	if (sb->state < SANDBOX_FAILED &&
+	    (snapshot = snapshot_find(base)) != NULL &&
+	    (cell = cell_adopt(id_number(serial), snapshot)) != NULL)
+		sandbox_take_cell(sb, cell);
+}
+
+void
+sandboxes_load(void)
+{
+	static const char lost[] = "its VM ended while spaced was not running";
+	struct sandbox *sb;
+
+	db_read(SANDBOXES, NULL, load, NULL);
+	sandboxes_untie(&lost_conn);
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->state >= SANDBOX_FAILED)
+			continue;
+		if (sb->cell != NULL)
+			lifecycle_adopt(sb);
+		else {
+			sandbox_set_state(sb, SANDBOX_FAILED, lost);
+			sandbox_audit(sb, "end", NO_UID, lost, NULL);
+		}
+	}
+}

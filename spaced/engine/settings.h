@@ -1,0 +1,21 @@
+#ifndef SETTINGS_H
+#define SETTINGS_H
+
+/* The config in force, and what the parent looked up for it. */
+
+#include "config.h"
+#include "msg.h"
+#include "parent.h"
+
+extern const struct config *config;
+extern struct host host;
+
+/* Handles ENGINE_HOST, PIN and GID, which take effect with the text. */
+int settings_collect(void *arg, struct msg *msg);
+void settings_commit(const void *text, size_t len);
+
+/* A file of image_dir.  Its number is 0 if it is missing. */
+const struct pin *settings_pin(const char *stem, const char *type);
+int settings_use_pin(uint64_t number);
+
+#endif

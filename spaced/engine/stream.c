@@ -1,0 +1,257 @@
+/*
+ * Streams.  The engine writes what opens one, so that the audit log says what
+ * was asked, and never reads from it.  Timeouts are kept here, not in the
+ * guest.
+ */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent.h"
+#include "ctl.h"
+#include "guest.h"
+#include "loop.h"
+#include "stream.h"
+#include "units.h"
+#include "util.h"
+#include "value.h"
+
+#define STREAMS_PER_CONN 1024
+#define LAST_OUTPUT_WAIT 2000 /* milliseconds */
+#define AUDITED_ARGS_MAX 4096 /* bytes */
+
+struct stream {
+	LIST_ENTRY(stream) of_sandbox, of_conn;
+	struct sandbox *sandbox; /* NULL once its cell is going */
+	struct conn *conn;	 /* NULL unless a client holds it */
+	struct request *request; /* until the agent has been dialled */
+	uint64_t token, timeout;
+	uint32_t call;
+	struct event *timer;
+	int timed_out;
+};
+
+static const struct kind {
+	uint32_t request, operation;
+	const char *event;
+} kinds[] = {
+	{ CTL_EXEC, AGENT_EXEC, "exec" },
+	{ CTL_ATTACH, AGENT_ATTACH, "attach" },
+	{ CTL_WAIT, AGENT_WAIT },
+	{ CTL_KILL, AGENT_KILL, "kill" },
+	{ CTL_PS, AGENT_PS },
+	{ CTL_PUT, AGENT_PUT, "cp" },
+	{ CTL_GET, AGENT_GET, "cp" },
+	{ CTL_CONNECT, AGENT_CONNECT, "forward" },
+};
+
+static void
+leave_conn(struct stream *s)
+{
+	if (s->conn == NULL)
+		return;
+	LIST_REMOVE(s, of_conn);
+	s->conn->nstreams--;
+	s->conn = NULL;
+}
+
+static void
+stream_free(struct stream *s)
+{
+	leave_conn(s);
+	if (s->sandbox != NULL)
+		LIST_REMOVE(s, of_sandbox);
+	loop_free(&s->timer);
+	free(s);
+}
+
+static void
+tell_why(const struct stream *s, const char *text, int timed_out)
+{
+	struct buf body = { 0 };
+
+	if (s->conn == NULL)
+		return;
+	attr_add_number(&body, A_TOKEN, s->token);
+	attr_add_string(&body, A_TEXT, text);
+	if (timed_out)
+		attr_add_number(&body, A_TIMEOUT, s->timeout);
+	conn_send(s->conn, CTL_STREAM_END, &body);
+	buf_free(&body);
+}
+
+static void
+on_timeout(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct stream *s = arg;
+	char limit[UNITS_SIZE], *text;
+
+	if (!s->timed_out) {
+		s->timed_out = 1;
+		text = xasprintf("timed out after %s",
+		    units_format_duration(limit, s->timeout));
+		tell_why(s, text, 1);
+		free(text);
+		guest_kill(s->sandbox->cell, s->token);
+		if (s->conn != NULL) {
+			loop_add(s->timer, LAST_OUTPUT_WAIT);
+			return;
+		}
+	}
+	call_release(s->sandbox->cell, s->call);
+	stream_free(s);
+}
+
+static void
+release(struct stream *s)
+{
+	leave_conn(s);
+	call_release(s->sandbox->cell, s->call);
+	if (s->timer == NULL || s->timed_out)
+		stream_free(s);
+}
+
+void
+stream_release(struct conn *conn, uint64_t token)
+{
+	struct stream *s;
+
+	LIST_FOREACH(s, &conn->streams, of_conn) {
+		if (s->token == token) {
+			release(s);
+			return;
+		}
+	}
+}
+
+void
+stream_release_all(struct conn *conn)
+{
+	while (!LIST_EMPTY(&conn->streams))
+		release(LIST_FIRST(&conn->streams));
+}
+
+void
+stream_end_all(struct sandbox *sb, const char *reason)
+{
+	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), reason);
+	struct stream *s;
+
+	while ((s = LIST_FIRST(&sb->streams)) != NULL) {
+		LIST_REMOVE(s, of_sandbox);
+		s->sandbox = NULL;
+
+		/* One that is being dialled goes when its call fails. */
+		if (s->request == NULL) {
+			tell_why(s, text, 0);
+			stream_free(s);
+		}
+	}
+	free(text);
+}
+
+static void
+on_dialled(void *arg, struct reply *reply)
+{
+	struct stream *s = arg;
+	struct request *r = s->request;
+	struct buf body = { 0 };
+
+	s->request = NULL;
+	if (reply->error != NULL) {
+		request_fail(r, "sandbox %s: %s", sandbox_title(r->sandbox),
+		    reply->error);
+		stream_free(s);
+		return;
+	}
+	if (s->timeout != 0) {
+		s->timer = loop_timer(on_timeout, s);
+		loop_add(s->timer, s->timeout);
+	}
+	if ((s->conn = r->conn) != NULL) {
+		LIST_INSERT_HEAD(&s->conn->streams, s, of_conn);
+		s->conn->nstreams++;
+	}
+	attr_add_number(&body, A_TOKEN, s->token);
+	request_send(r, CTL_STREAM, reply->fd, body.data, body.len);
+	reply->fd = -1;
+	buf_free(&body);
+	if (s->conn == NULL)
+		release(s);
+}
+
+/* Not the environment, which is where users put what they think secret. */
+static json_t *
+describe(const struct request *r)
+{
+	json_t *details = json_object(), *argv = json_array();
+	size_t total = 0;
+	char *arg;
+
+	ATTR_FOREACH(a, &r->args, A_ARG) {
+		arg = printable(a.value, a.len - 1, AUDITED_ARGS_MAX - total);
+		total += strlen(arg) + 3;
+		json_array_append_new(argv, json_string(arg));
+		free(arg);
+		if (total >= AUDITED_ARGS_MAX) {
+			json_object_set(details, "truncated", json_true());
+			break;
+		}
+	}
+	if (r->type == CTL_EXEC)
+		json_object_set(details, "argv", argv);
+	json_decref(argv);
+	if (r->type == CTL_PUT || r->type == CTL_GET)
+		json_object_set_new(details, "direction",
+		    json_string(r->type == CTL_PUT ? "in" : "out"));
+	ATTR_FOREACH(a, &r->args, 0) {
+		if (a.key == A_USER || a.key == A_CWD || a.key == A_PATH)
+			json_object_set_new(details,
+			    a.key == A_USER    ? "user" :
+				a.key == A_CWD ? "cwd" :
+						 "path",
+			    json_text(a.value));
+		if (a.key == A_PID || a.key == A_SIGNAL || a.key == A_PORT)
+			json_object_set_new(details,
+			    a.key == A_PID	? "pid" :
+				a.key == A_PORT ? "port" :
+						  "signal",
+			    json_integer(attrs_number(&r->args, a.key, 0)));
+	}
+	return (details);
+}
+
+void
+stream_open(struct request *r)
+{
+	const struct kind *kind = kinds;
+	struct buf body = { 0 };
+	struct stream *s;
+
+	if (r->conn->nstreams >= STREAMS_PER_CONN) {
+		request_fail(r, "a connection has %d open streams at most",
+		    STREAMS_PER_CONN);
+		return;
+	}
+	while (kind->request != r->type)
+		kind++;
+	s = xcalloc(1, sizeof(*s));
+	s->request = r;
+	s->sandbox = r->sandbox;
+	LIST_INSERT_HEAD(&s->sandbox->streams, s, of_sandbox);
+	arc4random_buf(&s->token, sizeof(s->token));
+	s->token |= 1;
+	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
+
+	ATTR_FOREACH(a, &r->args, 0)
+		if (a.key != A_SANDBOX && a.key != A_CLIENT &&
+		    a.key != A_TIMEOUT)
+			attr_add(&body, a.key, a.value, a.len);
+	if (r->type == CTL_EXEC)
+		attr_add_number(&body, A_TOKEN, s->token);
+	s->call = call_dial(
+	    s->sandbox->cell, kind->operation, &body, on_dialled, s);
+	if (kind->event != NULL)
+		sandbox_audit(
+		    s->sandbox, kind->event, r->uid, NULL, describe(r));
+}

@@ -1,0 +1,17 @@
+#ifndef STREAM_H
+#define STREAM_H
+
+/* Connections to the agent that are handed to clients. */
+
+#include "sandbox.h"
+
+void stream_open(struct request *request);
+
+/* The client has done with it.  A command's timeout still runs. */
+void stream_release(struct conn *conn, uint64_t token);
+void stream_release_all(struct conn *conn);
+
+/* The sandbox's cell is going: tell the clients why. */
+void stream_end_all(struct sandbox *sandbox, const char *reason);
+
+#endif

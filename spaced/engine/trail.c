@@ -1,0 +1,75 @@
+/* Events for the audit process, which numbers, dates and chains them. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "peer.h"
+#include "trail.h"
+#include "util.h"
+#include "value.h"
+
+static struct peer *audit;
+static char *trouble;
+
+static int
+on_health(void *arg UNUSED, struct msg *msg)
+{
+	free(trouble);
+	trouble = msg->len == 0 ? NULL : printable(msg->data, msg->len, 256);
+	return (0);
+}
+
+static const struct peer_handler handlers[] = {
+	{ AUDIT_HEALTH, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_health },
+	{ 0 },
+};
+static const struct peer_ops ops = { "audit", handlers };
+
+void
+trail_init(int channel)
+{
+	audit = peer_new(channel, &ops, NULL);
+}
+
+void
+trail_write(const char *event, const char *sandbox, const char *client,
+    uid_t uid, const char *reason, json_t *details)
+{
+	static char line[AUDIT_EVENT_MAX];
+	json_t *basics, *whole;
+	size_t len;
+
+	basics = json_pack("{ss so so so so}", "event", event, "sandbox",
+	    json_text(sandbox), "client", json_text(client), "uid",
+	    uid == NO_UID ? json_null() : json_integer(uid), "reason",
+	    json_text(reason));
+	whole = json_copy(basics);
+	json_object_update_missing(whole, details);
+	if ((len = json_dumpb(whole, line, sizeof(line), JSON_COMPACT)) >
+	    sizeof(line)) {
+		json_object_set(basics, "truncated", json_true());
+		len = json_dumpb(basics, line, sizeof(line), JSON_COMPACT);
+	}
+	peer_send(audit, AUDIT_EVENT, 0, -1, line, len);
+	json_decref(details);
+	json_decref(whole);
+	json_decref(basics);
+}
+
+void
+trail_read(const struct audit_read *query, int sock)
+{
+	peer_send(audit, AUDIT_READ, 0, sock, query, sizeof(*query));
+}
+
+const char *
+trail_trouble(void)
+{
+	return (trouble);
+}
+
+void
+trail_flush(void)
+{
+	peer_flush(audit);
+}

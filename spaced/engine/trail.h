@@ -1,0 +1,27 @@
+#ifndef TRAIL_H
+#define TRAIL_H
+
+/* The engine's side of the audit log. */
+
+#include <sys/types.h>
+
+#include <jansson.h>
+
+#include "audit.h"
+
+#define NO_UID ((uid_t)-1) /* the daemon's own doing */
+
+void trail_init(int channel);
+
+/* Any of the strings may be NULL, as may details, which is used up. */
+void trail_write(const char *event, const char *sandbox, const char *client,
+    uid_t uid, const char *reason, json_t *details);
+
+/* Have audit answer on sock, which it then owns. */
+void trail_read(const struct audit_read *query, int sock);
+
+/* Why the log cannot be written, or NULL. */
+const char *trail_trouble(void);
+void trail_flush(void);
+
+#endif

@@ -1,0 +1,97 @@
+/* Small values.  Text in them may come from clients and guests. */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "text.h"
+#include "util.h"
+#include "value.h"
+
+#define JSON_TEXT_MAX 2048
+
+void
+id_make(char id[ID_SIZE])
+{
+	uint64_t rest;
+
+	arc4random_buf(&rest, sizeof(rest));
+	snprintf(id, ID_SIZE, ID_FORMAT,
+	    (uint64_t)(1 + arc4random_uniform(9)) << 44 | rest >> 20);
+}
+
+uint64_t
+id_number(const char *id)
+{
+	return (strtoull(id, NULL, 16));
+}
+
+static int
+sets_same_variable(const struct attrs *list, const char *variable)
+{
+	size_t len = strcspn(variable, "=") + 1;
+
+	ATTR_FOREACH(a, list, A_ENV)
+		if (strncmp(a.value, variable, len) == 0)
+			return (1);
+	return (0);
+}
+
+void
+env_merge(struct buf *env, const struct attrs *from)
+{
+	struct buf merged = { 0 };
+	struct attrs old;
+
+	attrs_parse(&old, env->data, env->len);
+	ATTR_FOREACH(a, &old, A_ENV)
+		if (!sets_same_variable(from, a.value))
+			attr_add_string(&merged, A_ENV, a.value);
+	ATTR_FOREACH(a, from, A_ENV)
+		attr_add_string(&merged, A_ENV, a.value);
+	buf_free(env);
+	*env = merged;
+}
+
+void
+env_merge_strings(struct buf *env, const struct strings *from)
+{
+	struct buf list = { 0 };
+
+	for (size_t i = 0; i < from->n; i++)
+		attr_add_string(&list, A_ENV, from->v[i]);
+	env_merge(env, &(struct attrs){ list.data, list.len });
+	buf_free(&list);
+}
+
+char *
+printable(const void *bytes, size_t len, size_t max)
+{
+	size_t size = (len < max / 4 ? 4 * len : max) + 1;
+	char *s = xcalloc(1, size);
+
+	text_escape(s, size, bytes, len, 0);
+	return (s);
+}
+
+json_t *
+json_text(const char *s)
+{
+	char text[JSON_TEXT_MAX];
+
+	if (s == NULL || *s == '\0')
+		return (json_null());
+	text_escape(text, sizeof(text), s, strlen(s), 0);
+	return (json_string(text));
+}
+
+json_t *
+json_time(int64_t ms)
+{
+	char text[TIME_SIZE];
+
+	if (ms == 0)
+		return (json_null());
+	text_time(text, ms);
+	return (json_string(text));
+}

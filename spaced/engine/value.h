@@ -1,0 +1,26 @@
+#ifndef VALUE_H
+#define VALUE_H
+
+/* Ids, environments and JSON values, as the engine's modules share them. */
+
+#include <jansson.h>
+
+#include "attr.h"
+#include "machine.h"
+
+/* Twelve hex digits, of which the first is a decimal one, as no name's is. */
+void id_make(char id[ID_SIZE]);
+uint64_t id_number(const char *id);
+
+/* An environment is a list of A_ENV.  Those of from replace their namesakes. */
+void env_merge(struct buf *env, const struct attrs *from);
+void env_merge_strings(struct buf *env, const struct strings *from);
+
+/* A printable copy of anybody's bytes, of at most max. */
+char *printable(const void *bytes, size_t len, size_t max);
+
+/* Each is null for NULL, "" or 0. */
+json_t *json_text(const char *s);
+json_t *json_time(int64_t ms);
+
+#endif

@@ -1,0 +1,186 @@
+/* Root: starting and ending the processes that there is one of. */
+
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/wait.h>
+
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "audit.h"
+#include "children.h"
+#include "control.h"
+#include "netd.h"
+#include "role.h"
+#include "uids.h"
+#include "util.h"
+
+#define AUDIT_GRACE 3000 /* milliseconds to write its last lines */
+
+static struct child {
+	const char *name;
+	const char *root; /* in the state folder; netd's is made for it */
+	pid_t pid;
+	int channel;
+} children[] = {
+	[UID_CONTROL] = { "control", "empty" },
+	[UID_ENGINE] = { "engine", "engine" },
+	[UID_AUDIT] = { "audit", "empty" },
+	[UID_NETD] = { "netd", NULL },
+	[UID_VMMD] = { "vmmd", "." },
+};
+
+static struct peer *engine;
+
+/* The state folder may be mounted nodev. */
+static int
+make_tun_root(void)
+{
+	int fs, root;
+
+	umask(0);
+	if ((fs = fsopen("tmpfs", FSOPEN_CLOEXEC)) == -1 ||
+	    fsconfig(fs, FSCONFIG_SET_STRING, "mode", "555", 0) == -1 ||
+	    fsconfig(fs, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == -1 ||
+	    (root = fsmount(fs, FSMOUNT_CLOEXEC,
+		 MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)) == -1 ||
+	    mknodat(root, "tun", S_IFCHR | 0666, makedev(10, 200)) == -1)
+		return (-1);
+	return (root);
+}
+
+static void
+spawn(enum daemon_uid who, const struct state *state, const char *libexec)
+{
+	struct child *child = &children[who];
+	int pair[2], root;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1 ||
+	    (child->pid = fork()) == -1)
+		fatal("cannot start %s", child->name);
+	if (child->pid == 0) {
+		root = child->root == NULL ?
+		    make_tun_root() :
+		    open_beneath(state->dir, child->root, O_DIRECTORY, 0);
+
+		/* A terminal's signals are not for them, nor for the VMMs. */
+		if (root == -1 || fchdir(root) == -1 || setsid() == -1 ||
+		    (who != UID_VMMD && unshare(CLONE_NEWNET) == -1))
+			fatal("cannot start %s", child->name);
+		role_exec(libexec, child->name, state->uid_base + who, pair[1]);
+	}
+	close(pair[1]);
+	child->channel = pair[0];
+}
+
+/* A child that cannot be told has died, which is dealt with when it is reaped.
+ */
+static void
+tell(enum daemon_uid who, uint32_t type, int fd, const void *data, size_t len)
+{
+	msg_write(children[who].channel, type, 0, fd, data, len);
+}
+
+static void
+introduce(enum daemon_uid who, uint32_t its_type, const void *data, size_t len,
+    uint32_t engine_type)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		fatal("socketpair");
+	tell(who, its_type, pair[0], data, len);
+	close(pair[0]);
+	peer_send(engine, engine_type, 0, pair[1], NULL, 0);
+}
+
+void
+children_send_log(int audit_log)
+{
+	tell(UID_AUDIT, AUDIT_LOG, audit_log, NULL, 0);
+}
+
+struct peer *
+children_start(const struct state *state, const struct setup *setup,
+    int audit_log, const struct peer_ops *engine_ops)
+{
+	int head;
+
+	if ((head = open_beneath(
+		 state->dir, "audit.head", O_RDWR | O_CREAT, 0600)) == -1)
+		fatal("state_dir: audit.head");
+	for (size_t who = 0; who < nitems(children); who++)
+		spawn(who, state, setup->vmmd.libexec);
+	engine = peer_new(children[UID_ENGINE].channel, engine_ops, NULL);
+	children[UID_ENGINE].channel = -1;
+
+	tell(UID_AUDIT, AUDIT_HEAD, head, NULL, 0);
+	close(head);
+	children_send_log(audit_log);
+	introduce(UID_AUDIT, AUDIT_ENGINE, NULL, 0, ENGINE_AUDIT);
+	introduce(UID_NETD, NETD_ENGINE, NULL, 0, ENGINE_NETD);
+	setup_send(setup, engine);
+	introduce(UID_VMMD, VMMD_SETUP, &setup->vmmd, sizeof(setup->vmmd),
+	    ENGINE_VMMD);
+	introduce(UID_CONTROL, CONTROL_ENGINE, NULL, 0, ENGINE_CONTROL);
+	tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
+	return (engine);
+}
+
+static void
+signal_all_but_audit(int sig)
+{
+	for (size_t who = 0; who < nitems(children); who++)
+		if (children[who].pid != 0 && who != UID_AUDIT)
+			kill(children[who].pid, sig);
+}
+
+void
+children_stop(void)
+{
+	int64_t deadline = monotonic_ms() + AUDIT_GRACE;
+	struct child *child;
+
+	/* Stopped first, so that none complains of another's going. */
+	signal_all_but_audit(SIGSTOP);
+	signal_all_but_audit(SIGKILL);
+	peer_free(engine);
+	engine = NULL;
+	for (child = children; child < children + nitems(children); child++) {
+		fd_close(&child->channel);
+		while (child->pid != 0 &&
+		    waitpid(child->pid, NULL, WNOHANG) == 0) {
+			if (monotonic_ms() > deadline)
+				kill(child->pid, SIGKILL);
+			usleep(1000);
+		}
+		child->pid = 0;
+	}
+}
+
+int
+children_reap(void)
+{
+	int status, lost = 0;
+	pid_t pid;
+
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		for (size_t who = 0; who < nitems(children); who++) {
+			if (children[who].pid != pid)
+				continue;
+			if (WIFSIGNALED(status))
+				log_warnx("%s died: %s", children[who].name,
+				    strsignal(WTERMSIG(status)));
+			else
+				log_warnx("%s exited", children[who].name);
+			children[who].pid = 0;
+			lost = 1;
+		}
+	}
+	return (lost);
+}

@@ -1,0 +1,149 @@
+/* Root: what this machine offers.  Runs the VMM, as nobody, for its version. */
+
+#include <sys/utsname.h>
+#include <sys/wait.h>
+
+#include <bsd/string.h>
+#include <cpuid.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <libgen.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "host.h"
+#include "util.h"
+
+#define NOBODY	      65534
+#define VERSION_WAIT  10 /* seconds */
+#define VERSION_LABEL "QEMU emulator version "
+
+static const char *const qemu_paths[] = {
+	"/usr/local/bin/qemu-system-x86_64",
+	"/usr/bin/qemu-system-x86_64",
+};
+
+static int
+find_vmm(const char *configured, char path[PATH_MAX], char *error)
+{
+	if (configured != NULL) {
+		if (realpath(configured, path) != NULL)
+			return (0);
+		snprintf(error, CONFIG_ERROR_SIZE, "vmm.path: %s: %s",
+		    configured, strerror(errno));
+		return (-1);
+	}
+	for (size_t i = 0; i < nitems(qemu_paths); i++)
+		if (realpath(qemu_paths[i], path) != NULL)
+			return (0);
+	strlcpy(error, "found no VMM; install qemu-system-x86 or set vmm.path",
+	    CONFIG_ERROR_SIZE);
+	return (-1);
+}
+
+static _Noreturn void
+exec_version(const char *vmm, int out)
+{
+	char *argv[] = { (char *)vmm, "--version", NULL };
+	int program = open(vmm, O_PATH | O_CLOEXEC);
+
+	alarm(VERSION_WAIT);
+	if (dup2(out, STDOUT_FILENO) != -1 &&
+	    (geteuid() != 0 ||
+		(setgroups(0, NULL) == 0 && setgid(NOBODY) == 0 &&
+		    setuid(NOBODY) == 0)))
+		fexecve(program, argv, (char *[]){ NULL });
+	_exit(1);
+}
+
+static int
+ask_version(const char *vmm, char version[HOST_TEXT_SIZE])
+{
+	char text[256] = "", *p;
+	int fds[2];
+	pid_t pid;
+
+	if (pipe2(fds, O_CLOEXEC) == -1)
+		return (-1);
+	if ((pid = fork()) == 0)
+		exec_version(vmm, fds[1]);
+	close(fds[1]);
+	while (pid != -1 && waitpid(pid, NULL, 0) == -1 && errno == EINTR)
+		continue;
+	p = read(fds[0], text, sizeof(text) - 1) > 0 ?
+	    strstr(text, VERSION_LABEL) :
+	    NULL;
+	close(fds[0]);
+	if (p == NULL)
+		return (-1);
+	p += strlen(VERSION_LABEL);
+	text_escape(version, HOST_TEXT_SIZE, p, strcspn(p, " \n"), 0);
+	return (0);
+}
+
+/* Under KVM a snapshot holds this CPU's features, and always its clock rate. */
+static void
+describe_cpu(char cpu[HOST_TEXT_SIZE])
+{
+	unsigned int brand[13] = { 0 }, *r = brand, model = 0, other;
+
+	for (unsigned int leaf = 0x80000002; leaf <= 0x80000004; leaf++, r += 4)
+		__get_cpuid(leaf, &r[0], &r[1], &r[2], &r[3]);
+	__get_cpuid(1, &model, &other, &other, &other);
+	snprintf(cpu, HOST_TEXT_SIZE, "%.48s (%x)", (char *)brand, model);
+}
+
+static void
+find_libexec(char libexec[PATH_MAX])
+{
+	static char *found;
+	char self[PATH_MAX];
+
+	/* Only once: after an upgrade the link names a deleted file. */
+	if (found == NULL) {
+		if (realpath("/proc/self/exe", self) == NULL)
+			fatal("/proc/self/exe");
+		found = xasprintf("%s/libexec/spaced", dirname(dirname(self)));
+	}
+	strlcpy(libexec, found, PATH_MAX);
+}
+
+int
+host_examine(const struct config *config, struct host *host,
+    struct vmmd_setup *setup, char error[CONFIG_ERROR_SIZE])
+{
+	struct utsname names;
+	cpu_set_t cpus;
+
+	if (find_vmm(config->vmm.path, setup->vmm, error) == -1)
+		return (-1);
+	if (ask_version(setup->vmm, host->version) == -1) {
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%.512s: is not a QEMU that any user can run", setup->vmm);
+		return (-1);
+	}
+	setup->driver = DRIVER_QEMU;
+	strlcpy(host->driver, "qemu", sizeof(host->driver));
+	find_libexec(setup->libexec);
+
+	host->has_kvm = access("/dev/kvm", F_OK) == 0;
+	if (config->vmm.accel == ACCEL_KVM && !host->has_kvm) {
+		strlcpy(error,
+		    "vmm.accel is kvm, but there is no /dev/kvm; "
+		    "load kvm_intel or kvm_amd",
+		    CONFIG_ERROR_SIZE);
+		return (-1);
+	}
+	uname(&names);
+	text_escape(host->node, sizeof(host->node), names.nodename,
+	    strlen(names.nodename), 0);
+	strlcpy(host->kernel, names.release, sizeof(host->kernel));
+	describe_cpu(host->cpu);
+	host->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ?
+	    CPU_COUNT(&cpus) :
+	    CPU_SETSIZE;
+	return (0);
+}

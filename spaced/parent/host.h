@@ -1,0 +1,12 @@
+#ifndef HOST_H
+#define HOST_H
+
+#include "config.h"
+#include "parent.h"
+#include "vmmd.h"
+
+/* Find the VMM and describe this machine.  Returns -1 with text in error. */
+int host_examine(const struct config *config, struct host *host,
+    struct vmmd_setup *setup, char error[CONFIG_ERROR_SIZE]);
+
+#endif

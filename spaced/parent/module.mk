@@ -1,0 +1,1 @@
+$(call program,sbin/spaced,$(wildcard spaced/parent/*.c),-levent_core -lyaml)

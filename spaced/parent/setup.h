@@ -1,0 +1,38 @@
+#ifndef SETUP_H
+#define SETUP_H
+
+/* A config, with all that has to be looked up on the host to use it. */
+
+#include "buf.h"
+#include "config.h"
+#include "parent.h"
+#include "peer.h"
+#include "vmmd.h"
+
+struct setup {
+	const char *path;
+	struct buf text;
+	struct config *config;
+	struct host host;
+	struct vmmd_setup vmmd;
+	struct pin *pins;
+	size_t npins;
+};
+
+/* These return NULL or -1 with the reason in error. */
+
+/* Touches nothing.  If optional, a missing file is an empty one. */
+struct setup *setup_read(
+    const char *path, int optional, char error[CONFIG_ERROR_SIZE]);
+
+/* Pin each template's files, or with pins at -1 only look for them. */
+int setup_pin(struct setup *setup, int pins, char error[CONFIG_ERROR_SIZE]);
+
+/* Whether a running daemon can go from one to the other. */
+int setup_can_follow(const struct setup *old, const struct setup *new,
+    char error[CONFIG_ERROR_SIZE]);
+
+void setup_send(const struct setup *setup, struct peer *engine);
+void setup_free(struct setup *setup);
+
+#endif
