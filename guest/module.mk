@@ -25,3 +25,7 @@ $(B)/libexec/spaced/spaced-agent: $(AGENT_SOURCES:%.c=$(B)/obj/static/%.o)
 
 $(B)/sbin/spaceimg: guest/spaceimg.sh
 	@install -D -m 755 $< $@
+
+$(call unit,agent_backlog,guest/agent/backlog.c)
+$(call unit,agent_etc,guest/agent/etc.c)
+$(call fuzzer,agent_etc,guest/agent/etc.c)

@@ -46,20 +46,37 @@ shrink(struct buf *b)
 	*b = copy;
 }
 
-void
-backlog_add(struct backlog *log, uint32_t type, const void *data, size_t len)
+static void
+limit_to(struct backlog *log, size_t limit)
 {
-	struct chunk chunk = { type, len };
-	size_t limit;
-
-	buf_add(&log->chunks, &chunk, sizeof(chunk));
-	buf_add(&log->chunks, data, len);
-	total += sizeof(chunk) + len;
-	limit = total > BACKLOG_TOTAL_MAX ? BACKLOG_MIN : BACKLOG_MAX;
 	if (log->chunks.len > limit)
 		trim(log, log->chunks.len - limit);
 	if (log->chunks.size > 4 * limit)
 		shrink(&log->chunks);
+}
+
+int
+backlog_crowded(size_t len)
+{
+	return (total + sizeof(struct chunk) + len > BACKLOG_TOTAL_MAX);
+}
+
+void
+backlog_squeeze(struct backlog *log)
+{
+	limit_to(log, BACKLOG_MIN);
+}
+
+void
+backlog_add(struct backlog *log, uint32_t type, const void *data, size_t len)
+{
+	struct chunk chunk = { type, len };
+	size_t limit = backlog_crowded(len) ? BACKLOG_MIN : BACKLOG_MAX;
+
+	buf_add(&log->chunks, &chunk, sizeof(chunk));
+	buf_add(&log->chunks, data, len);
+	total += sizeof(chunk) + len;
+	limit_to(log, limit);
 }
 
 void

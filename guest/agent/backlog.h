@@ -8,7 +8,7 @@
 #include "buf.h"
 
 #define BACKLOG_MAX ((size_t)1 << 20)
-/* While all backlogs together hold more than this, each keeps BACKLOG_MIN. */
+/* Past this much in all backlogs together, one that grows keeps BACKLOG_MIN. */
 #define BACKLOG_TOTAL_MAX ((size_t)8 << 20)
 #define BACKLOG_MIN	  ((size_t)16 << 10)
 
@@ -22,6 +22,12 @@ typedef void backlog_fn(void *arg, uint32_t type, const void *data, size_t len);
 
 void backlog_add(
     struct backlog *log, uint32_t type, const void *data, size_t len);
+
+/* Whether len more bytes would pass BACKLOG_TOTAL_MAX. */
+int backlog_crowded(size_t len);
+
+/* Keep only BACKLOG_MIN. */
+void backlog_squeeze(struct backlog *log);
 
 /* Give fn each chunk, oldest first. */
 void backlog_replay(const struct backlog *log, backlog_fn *fn, void *arg);

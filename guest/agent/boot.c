@@ -31,6 +31,16 @@
 #define EXT4_MAGIC_OFFSET 1080
 #define MS_INERT	  (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
+/* Left to draw its own, mke2fs would wait seconds for randomness. */
+#define UPPER_UUID "73706163-6564-4000-8000-000000000001"
+#define UPPER_FEATURES                                                 \
+	"none,has_journal,ext_attr,dir_index,filetype,extent,flex_bg," \
+	"sparse_super,sparse_super2,large_file,huge_file,uninit_bg,"   \
+	"dir_nlink,extra_isize"
+#define UPPER_OPTIONS                                                   \
+	"nodiscard,lazy_itable_init,lazy_journal_init,num_backup_sb=0," \
+	"packed_meta_blocks,hash_seed=" UPPER_UUID
+
 static const struct {
 	const char *type, *path;
 	unsigned long flags;
@@ -135,16 +145,10 @@ load_modules(void)
 static int
 format_upper(char *drive, off_t size)
 {
-	char *argv[] = { "/sbin/mke2fs", "-qF", "-text4", "-b4096", "-I256",
-		"-i8192", "-m0", "-G256",
-		size < (off_t)(256 * MIB) ? "-Jsize=4" : "-Jsize=16",
-		("-Onone,has_journal,ext_attr,dir_index,filetype,extent,flex_"
-		 "bg,"
-		 "sparse_super,sparse_super2,large_file,huge_file,uninit_bg,"
-		 "dir_nlink,extra_isize"),
-		("-Enodiscard,lazy_itable_init,lazy_journal_init,"
-		 "num_backup_sb=0,packed_meta_blocks"),
-		drive, NULL };
+	char *journal = size < (off_t)(256 * MIB) ? "size=4" : "size=16";
+	char *argv[] = { "/sbin/mke2fs", "-qF", "-b4096", "-I256", "-i8192",
+		"-m0", "-G256", "-U", UPPER_UUID, "-J", journal, "-O",
+		UPPER_FEATURES, "-E", UPPER_OPTIONS, drive, NULL };
 	char *envp[] = { NULL };
 	int status;
 	pid_t pid;

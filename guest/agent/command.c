@@ -28,8 +28,9 @@
 #define DEFAULT_PATH \
 	"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_VARIABLES 6
+#define VARIABLES_MAX	  4096
 
-enum step { STEP_NONE, STEP_SETUP, STEP_USER, STEP_CWD, STEP_EXEC };
+enum step { STEP_NONE, STEP_SETUP, STEP_USER, STEP_CWD, STEP_FIND, STEP_EXEC };
 
 /* What the child needs.  It shares our memory, and reports here. */
 struct launch {
@@ -182,30 +183,56 @@ open_pipes(struct launch *l, const struct attrs *request)
 	return (0);
 }
 
-/* As a shell does, this runs a file of no known format as a script. */
-static void
+static int
+looks_like_text(const char *path)
+{
+	char head[128];
+	ssize_t n;
+	int fd;
+
+	if ((fd = open(path, O_RDONLY | O_CLOEXEC)) == -1)
+		return (0);
+	n = read(fd, head, sizeof(head));
+	close(fd);
+	return (n != -1 && memchr(head, '\0', n) == NULL);
+}
+
+/* As a shell does, this runs text with no "#!" as a script.  Returns errno. */
+static int
 execute(const struct launch *l, const char *path)
 {
 	const char *name = l->argv[1];
 
 	execve(path, (char **)l->argv + 1, (char **)l->envp);
 	if (errno != ENOEXEC)
-		return;
-	l->argv[0] = _PATH_BSHELL;
-	l->argv[1] = path;
-	execve(_PATH_BSHELL, (char **)l->argv, (char **)l->envp);
-	l->argv[1] = name;
-	errno = ENOEXEC;
+		return (errno);
+	if (looks_like_text(path)) {
+		l->argv[0] = _PATH_BSHELL;
+		l->argv[1] = path;
+		execve(_PATH_BSHELL, (char **)l->argv, (char **)l->envp);
+		l->argv[1] = name;
+	}
+	return (ENOEXEC);
+}
+
+/* Run a file if it is there.  Returns only on failure. */
+static enum step
+try_file(const struct launch *l, const char *path)
+{
+	if (access(path, F_OK) == -1)
+		return (STEP_FIND);
+	errno = execute(l, path);
+	return (STEP_EXEC);
 }
 
 /* execvpe(3) would search our PATH, not the command's. */
-static void
+static enum step
 search_path(const struct launch *l)
 {
 	const char *name = l->argv[1], *dir = l->envp[0] + strlen("PATH=");
 	size_t len, name_size = strlen(name) + 1;
 	char path[PATH_MAX];
-	int error = ENOENT;
+	int denied = 0;
 
 	for (; *name != '\0'; dir += len + 1) {
 		len = strcspn(dir, ":");
@@ -213,18 +240,17 @@ search_path(const struct launch *l)
 			memcpy(path, dir, len);
 			path[len] = '/';
 			memcpy(path + len + 1, name, name_size);
-			execute(l, len == 0 ? name : path);
-			if (errno != ENOENT && errno != ENOTDIR &&
-			    errno != EACCES)
-				return;
-			/* A folder that is closed to us is no find. */
-			if (errno == EACCES && access(path, F_OK) == 0)
-				error = EACCES;
+			if (try_file(l, len == 0 ? name : path) == STEP_EXEC) {
+				if (errno != EACCES)
+					return (STEP_EXEC);
+				denied = 1;
+			}
 		}
 		if (dir[len] == '\0')
 			break;
 	}
-	errno = error;
+	errno = denied ? EACCES : ENOENT;
+	return (denied ? STEP_EXEC : STEP_FIND);
 }
 
 /* Returns only on failure. */
@@ -237,7 +263,7 @@ become_command(const struct launch *l)
 	sigset_t none;
 
 	/* Unlike being born there, joining works when it is full of forks. */
-	if ((!l->rehearsal && workload_join() == -1) || setsid() == -1 ||
+	if (workload_join(l->rehearsal) == -1 || setsid() == -1 ||
 	    (cmd->terminal != -1 && ioctl(cmd->terminal, TIOCSCTTY, 0) == -1))
 		return (STEP_SETUP);
 	for (int i = 0; i < 3; i++)
@@ -255,10 +281,8 @@ become_command(const struct launch *l)
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	if (strchr(l->argv[1], '/') != NULL)
-		execute(l, l->argv[1]);
-	else
-		search_path(l);
-	return (STEP_EXEC);
+		return (try_file(l, l->argv[1]));
+	return (search_path(l));
 }
 
 _Noreturn static void
@@ -282,13 +306,13 @@ explain(const struct launch *l)
 	case STEP_CWD:
 		return (refuse(
 		    cmd, l->error, "cannot enter %.900s: %s", cmd->cwd, cause));
+	case STEP_FIND:
 	case STEP_EXEC:
 		cmd->status = l->error == ENOENT ? 127 : 126;
-		if (l->error == ENOENT && strchr(name, '/') == NULL)
-			cause = "command not found";
-		else if (l->error == ENOENT &&
-		    faccessat(AT_FDCWD, name, F_OK, 0) == 0)
+		if (l->error == ENOENT && l->failed == STEP_EXEC)
 			cause = "its interpreter is missing";
+		else if (l->error == ENOENT && strchr(name, '/') == NULL)
+			cause = "command not found";
 		return (refuse(cmd, l->error, "%.900s: %s", name, cause));
 	default:
 		return (refuse(
@@ -343,6 +367,9 @@ command_start(struct command *cmd, const struct attrs *request)
 	*cmd = (struct command){ .fds = { -1, -1, -1 }, .terminal = -1 };
 	if (attrs_string(request, A_ARG) == NULL)
 		return (refuse(cmd, EINVAL, "no command was given"));
+	if (attrs_count(request, A_ENV) > VARIABLES_MAX)
+		return (refuse(cmd, E2BIG,
+		    "a command takes at most %d variables", VARIABLES_MAX));
 	/* The child would freeze, and we would wait for it. */
 	if (workload_is_frozen() && !l.rehearsal)
 		return (refuse(cmd, EBUSY, "the sandbox is frozen; try again"));

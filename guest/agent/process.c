@@ -26,6 +26,8 @@
 #define LISTED_ARGS_MAX (16 * KIB)
 #define LISTED_TEXT_MAX (4 * KIB)
 #define QUEUE_HIGH	(256 * KIB) /* unsent to a client: stop reading */
+#define PIPE_NARROW	(64 << 10)
+#define PIPE_WIDE	(1 << 20)
 #define CREDIT_BATCH	(AGENT_STDIN_WINDOW / 4)
 /* Clients that have left may have left input behind. */
 #define INPUT_MAX (4 * (size_t)AGENT_STDIN_WINDOW)
@@ -37,6 +39,7 @@ struct output {
 	uint32_t type;
 	int fd;
 	struct event *readable;
+	int widened;
 };
 
 struct process {
@@ -54,7 +57,7 @@ struct process {
 	int input_fd;
 	struct event *input_writable;
 	struct buf input;
-	int input_closing, input_mid_line;
+	int input_closing, input_mid_line, input_widened;
 
 	struct output *outputs[2];
 	int throttled;
@@ -142,8 +145,22 @@ deliver(struct process *p, uint32_t type, const void *data, size_t len)
 			taken = 1;
 		}
 	}
-	if (!taken)
-		backlog_add(&p->backlog, type, data, len);
+	if (taken)
+		return;
+	/* The output of commands that ended long ago goes first. */
+	for (struct process *old = TAILQ_FIRST(&ended);
+	     old != NULL && backlog_crowded(len); old = TAILQ_NEXT(old, entry))
+		backlog_squeeze(&old->backlog);
+	backlog_add(&p->backlog, type, data, len);
+}
+
+/* Switching between the two ends of a pipe is most of the cost of bulk. */
+static void
+widen(int fd, int *done)
+{
+	if (!*done)
+		fcntl(fd, F_SETPIPE_SZ, PIPE_WIDE);
+	*done = 1;
 }
 
 static ssize_t
@@ -154,6 +171,8 @@ output_read(struct output *out)
 
 	if ((n = read(out->fd, data, sizeof(data))) > 0 && out->process != NULL)
 		deliver(out->process, out->type, data, n);
+	if (n >= PIPE_NARROW)
+		widen(out->fd, &out->widened);
 	return (n);
 }
 
@@ -243,6 +262,8 @@ on_input_writable(int fd, short what UNUSED, void *arg)
 	struct process *p = arg;
 	ssize_t n = 0;
 
+	if (p->input.len >= PIPE_NARROW)
+		widen(fd, &p->input_widened);
 	if (p->input.len > 0 &&
 	    (n = write(fd, p->input.data, p->input.len)) > 0)
 		buf_drop(&p->input, n);

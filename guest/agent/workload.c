@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@
 #define MEMORY_RESERVED (24 * MIB)
 #define FREEZE_WAIT_MS	1000
 
+static const struct sched_param no_priority;
 static int procs_fd, freeze_fd, events_fd, frozen;
 
 /* The number after label in a file of /proc. */
@@ -70,12 +72,16 @@ workload_init(void)
 	setsid();
 	if (file_write(AT_FDCWD, "/proc/self/autogroup", "-20") == -1)
 		log_warn("cannot raise the agent's priority");
+	/* Let a writer finish its turn: each switch is dear under emulation. */
+	sched_setscheduler(0, SCHED_BATCH, &no_priority);
 }
 
 int
-workload_join(void)
+workload_join(int rehearsal)
 {
-	return (write_all(procs_fd, "0", 1));
+	if (!rehearsal && write_all(procs_fd, "0", 1) == -1)
+		return (-1);
+	return (sched_setscheduler(0, SCHED_OTHER, &no_priority));
 }
 
 static int

@@ -5,8 +5,8 @@
 
 void workload_init(void);
 
-/* Move the calling process there.  Safe after vfork(2). */
-int workload_join(void);
+/* Make the caller a part of it, or only like one.  Safe after vfork(2). */
+int workload_join(int rehearsal);
 
 int workload_freeze(void);
 int workload_thaw(void);
