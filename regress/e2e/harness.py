@@ -30,7 +30,7 @@ LIBEXEC = BUILD / "libexec/spaced"
 SANITIZED = SPACED.exists() and b"__asan_init" in SPACED.read_bytes()
 
 # Long enough for a busy machine under emulation: it only ends hangs.
-DEADLINE = 120.0
+DEADLINE = float(os.environ.get("SPACED_DEADLINE", 120))
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 UID_BLOCK = 65536
