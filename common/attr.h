@@ -33,6 +33,7 @@ enum attr_key {
 	A_CLIENT,
 	A_TEMPLATE,
 	A_LABEL, /* KEY=VALUE */
+	A_SNAPSHOT,
 
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */
@@ -60,6 +61,9 @@ enum attr_key {
 	A_FOLLOW,
 	A_AFTER,
 	A_VERIFY,
+	A_IDLE, /* milliseconds */
+	A_COLD,
+	A_DISK,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

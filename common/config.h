@@ -43,6 +43,12 @@ struct template_config {
 	struct strings setup;	/* shell commands */
 	uint64_t setup_timeout; /* milliseconds, for each */
 	struct strings setup_groups;
+	struct {
+		uint64_t checkpoint; /* milliseconds; 0 without a supervisor */
+		char *health;	     /* a shell command, or NULL */
+		uint64_t interval, timeout;
+		uint32_t keep;
+	} supervise;
 };
 
 struct client_config {

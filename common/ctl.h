@@ -13,21 +13,37 @@
 
 enum ctl_msg {
 	/*
-	 * {TEMPLATE?, NAME?, LABEL*, ENV*, TTL?, TIED?}: OK with the sandbox.
-	 * A tied sandbox is destroyed when this connection closes.
+	 * {TEMPLATE? or SNAPSHOT?, COLD?, NAME?, LABEL*, ENV*, TTL?, IDLE?,
+	 * TIED?}: OK with the sandbox.  A tied sandbox is destroyed when this
+	 * connection closes.
 	 */
 	CTL_CREATE = 1,
-	CTL_LIST,    /* {ALL?, LABEL*}: OK with an array of sandboxes */
-	CTL_SHOW,    /* {SANDBOX}: OK with the sandbox, as the next three */
-	CTL_SET,     /* {SANDBOX, NAME?, TTL?, LABEL*}; TTL 0 or KEY= removes */
-	CTL_PAUSE,   /* {SANDBOX} */
-	CTL_RESUME,  /* {SANDBOX} */
+	CTL_LIST, /* {ALL?, LABEL*}: OK with an array of sandboxes */
+	CTL_SHOW, /* {SANDBOX}: OK with the sandbox, as the next three */
+	CTL_SET,  /* {SANDBOX, NAME?, TTL?, IDLE?, LABEL*}; 0 or KEY= removes */
+	CTL_PAUSE,   /* {SANDBOX, DISK?} */
+	CTL_RESUME,  /* {SANDBOX, COLD?} */
 	CTL_DESTROY, /* {SANDBOX}: OK with the sandbox, once its VM is gone */
 	CTL_CONSOLE, /* {SANDBOX}: OK with the guest's own bytes, not JSON */
 	CTL_STATUS,
 	CTL_RELOAD,
 	/* {SANDBOX?, AFTER?, FOLLOW?, VERIFY?}: STREAM, of audit.h's. */
 	CTL_AUDIT,
+	CTL_SNAPSHOT,  /* {SANDBOX, NAME?}: OK with the snapshot */
+	CTL_SNAPSHOTS, /* {SANDBOX?}: OK with an array, oldest first */
+	CTL_FORGET,    /* {SNAPSHOT}: OK with the snapshot */
+	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?}: OK with the sandbox */
+	CTL_BRANCH,    /* {SANDBOX, COUNT?, LABEL*, TTL?}: OK with an array */
+	/*
+	 * {SANDBOX}: take a checkpoint and begin a trial, once any other on
+	 * that sandbox is over.  If the connection closes first, it is rewound.
+	 */
+	CTL_TRY,
+	/*
+	 * {TEXT?}: end this connection's trial, and given a reason, return to
+	 * its checkpoint.  OK with {"rewound": whether it did}.
+	 */
+	CTL_JUDGE,
 
 	/*
 	 * Each is answered with a STREAM to the agent, on which the operation
