@@ -65,6 +65,11 @@ enum agent_msg {
 	AGENT_THAW,
 	/* Write what is cached to the upper drive.  OK. */
 	AGENT_SYNC,
+	/*
+	 * {CERTIFICATE}: have programs trust the gateway's CA, in place of any
+	 * earlier one.  Also while frozen.  OK.
+	 */
+	AGENT_TRUST,
 
 	/* From the agent. */
 	AGENT_OK = 64,

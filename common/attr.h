@@ -19,6 +19,7 @@
 
 enum attr_key {
 	A_SEED = ATTR_BYTES + 1,
+	A_CERTIFICATE, /* PEM */
 
 	A_ARG = ATTR_STRING + 1,
 	A_ENV, /* KEY=VALUE */
@@ -34,6 +35,10 @@ enum attr_key {
 	A_TEMPLATE,
 	A_LABEL, /* KEY=VALUE */
 	A_SNAPSHOT,
+	A_GROUP,
+	A_METHOD,
+	A_URL,
+	A_ADDRESS,
 
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */
@@ -64,6 +69,7 @@ enum attr_key {
 	A_IDLE, /* milliseconds */
 	A_COLD,
 	A_DISK,
+	A_NO_GROUPS,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

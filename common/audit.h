@@ -25,6 +25,11 @@ enum audit_msg {
 	 */
 	AUDIT_EVENT = 16,
 	AUDIT_READ, /* struct audit_read, and a socket to answer on */
+	/*
+	 * An uplink's channel (gateway.h), and a JSON object with the sandbox,
+	 * client and uid that each of its lines is to name.
+	 */
+	AUDIT_UPLINK,
 
 	/* To the engine: text if the log cannot be written, empty once it can.
 	 */

@@ -14,8 +14,8 @@
 enum ctl_msg {
 	/*
 	 * {TEMPLATE? or SNAPSHOT?, COLD?, NAME?, LABEL*, ENV*, TTL?, IDLE?,
-	 * TIED?}: OK with the sandbox.  A tied sandbox is destroyed when this
-	 * connection closes.
+	 * TIED?, GROUP* or NO_GROUPS?}: OK with the sandbox.  A tied sandbox is
+	 * destroyed when this connection closes.
 	 */
 	CTL_CREATE = 1,
 	CTL_LIST, /* {ALL?, LABEL*}: OK with an array of sandboxes */
@@ -44,6 +44,15 @@ enum ctl_msg {
 	 * its checkpoint.  OK with {"rewound": whether it did}.
 	 */
 	CTL_JUDGE,
+	/* {SANDBOX, GROUP* or NO_GROUPS}: OK with the sandbox, once in force.
+	 */
+	CTL_GROUPS,
+	/*
+	 * {SANDBOX? or GROUP*, METHOD, URL, ADDRESS?}: OK with {"verdict",
+	 * "rule", "reason", "credential", "protocol"}, of which any but the
+	 * first may be null.  With neither, the client's default groups count.
+	 */
+	CTL_POLICY,
 
 	/*
 	 * Each is answered with a STREAM to the agent, on which the operation

@@ -8,6 +8,11 @@ enum netd_msg {
 
 	/* From the engine; each gets one answer, in order. */
 	NETD_CREATE = 16,
+	/*
+	 * A cell's namespace, in which nothing listens: make edge's sockets.
+	 * The one answer is FAILED, or all of TCP, DNS and NFLOG in that order.
+	 */
+	NETD_LISTEN,
 
 	/*
 	 * To the engine.  The namespace has no name and netd keeps nothing of
@@ -15,6 +20,9 @@ enum netd_msg {
 	 */
 	NETD_NAMESPACE = 32,
 	NETD_FAILED, /* text */
+	NETD_TCP,
+	NETD_DNS,
+	NETD_NFLOG,
 };
 
 #endif

@@ -13,6 +13,7 @@ enum parent_msg {
 	ENGINE_CONTROL,
 	ENGINE_NETD,
 	ENGINE_VMMD,
+	ENGINE_KEYD,
 
 	/*
 	 * At start, and in answer to PARENT_RELOAD: all that the parent looked

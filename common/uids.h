@@ -8,8 +8,15 @@
 #define UID_BLOCK 65536
 #define CELLS_MAX 4096
 
-enum daemon_uid { UID_CONTROL, UID_ENGINE, UID_AUDIT, UID_NETD, UID_VMMD };
-enum cell_uid { UID_VMM, UID_MONITOR, UID_SAVER };
+enum daemon_uid {
+	UID_CONTROL,
+	UID_ENGINE,
+	UID_AUDIT,
+	UID_NETD,
+	UID_VMMD,
+	UID_KEYD,
+};
+enum cell_uid { UID_VMM, UID_MONITOR, UID_SAVER, UID_EDGE, UID_UPLINK };
 
 #define UIDS_PER_DAEMON 16
 #define UIDS_PER_CELL	8
