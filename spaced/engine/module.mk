@@ -1,2 +1,2 @@
 $(call role,engine,$(wildcard spaced/engine/*.c),\
-	-levent_core -ljansson -lsqlite3 -lyaml)
+	-levent_core -ljansson -lsqlite3 -lyaml -lpcre2-8)
