@@ -7,7 +7,7 @@
  */
 
 #include "../link.h"
-#include "../wire.h"
+#include "wire.h"
 
 const unsigned char *leaf_public_key(void); /* LINK_KEY_SIZE bytes */
 

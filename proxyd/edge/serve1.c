@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../http1.h"
-#include "../write1.h"
+#include "http1.h"
+#include "write1.h"
 #include "guest.h"
 #include "util.h"
 

@@ -4,7 +4,7 @@
 /* edge's end of the streams to uplink. */
 
 #include "../link.h"
-#include "../wire.h"
+#include "wire.h"
 
 /* Any may free the stream.  Those that its kind cannot get may be NULL. */
 struct stream_ops {

@@ -11,4 +11,4 @@ $(foreach kind,unit fuzzer, \
 	$(call $(kind),policy,,$(POLICY_LIBS)) \
 	$(call $(kind),filter,$(FILTER_SRCS),$(POLICY_LIBS) $(FILTER_LIBS)) \
 	$(call $(kind),inject,$(FILTER_SRCS),$(POLICY_LIBS) $(FILTER_LIBS)) \
-	$(call $(kind),postgres,$(POSTGRES_SRCS) proxyd/filter/base64.c,-lcrypto))
+	$(call $(kind),postgres,$(POSTGRES_SRCS),-lcrypto))

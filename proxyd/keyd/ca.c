@@ -9,7 +9,7 @@
 #include <openssl/x509v3.h>
 
 #include "../link.h"
-#include "../pem.h"
+#include "pem.h"
 #include "ca.h"
 #include "util.h"
 

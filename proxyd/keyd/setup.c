@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "../keys.h"
-#include "../pem.h"
+#include "pem.h"
 #include "setup.h"
 #include "units.h"
 #include "util.h"

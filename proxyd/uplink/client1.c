@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../http1.h"
-#include "../write1.h"
+#include "http1.h"
+#include "write1.h"
 #include "origin.h"
 #include "util.h"
 

@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../http1.h"
-#include "../write1.h"
+#include "http1.h"
+#include "write1.h"
 #include "grant.h"
 #include "origin.h"
 #include "trust.h"

@@ -12,7 +12,7 @@
 #include <openssl/evp.h>
 #include <openssl/x509.h>
 
-#include "../filter/base64.h"
+#include "base64.h"
 #include "postgres.h"
 #include "postgres_scram.h"
 #include "util.h"

@@ -8,7 +8,7 @@
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 
-#include "../filter/base64.h"
+#include "base64.h"
 #include "postgres_scram.h"
 
 /* The loop waits meanwhile.  PostgreSQL's default is 4096. */

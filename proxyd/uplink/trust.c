@@ -7,7 +7,7 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
-#include "../pem.h"
+#include "pem.h"
 #include "trust.h"
 #include "util.h"
 

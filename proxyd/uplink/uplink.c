@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "../wire.h"
+#include "wire.h"
 #include "confine.h"
 #include "dispatch.h"
 #include "flow.h"

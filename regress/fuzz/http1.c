@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../proxyd/http1.h"
-#include "../../proxyd/write1.h"
+#include "http1.h"
+#include "write1.h"
 
 struct reader {
 	int response;

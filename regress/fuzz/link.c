@@ -9,7 +9,7 @@
 #include <jansson.h>
 
 #include "../../proxyd/link.h"
-#include "../../proxyd/write1.h"
+#include "write1.h"
 #include "gateway.h"
 
 static void

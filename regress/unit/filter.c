@@ -5,7 +5,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "../../proxyd/filter/base64.h"
+#include "base64.h"
 #include "../../proxyd/filter/filter.h"
 #include "egress_fixture.h"
 
