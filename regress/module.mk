@@ -7,6 +7,8 @@ RUFF_VERSION = 0.17.8
 HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) PYTHONDONTWRITEBYTECODE=1 \
 	PYTHONPATH=regress/e2e $(PYTHON)
 
+$(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
+
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
 
 test-setup: root
@@ -22,7 +24,8 @@ test-slow: test-setup
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup
-	@$(HARNESS) regress/bench/bench.py $(if $(ROUNDS),--rounds $(ROUNDS))
+	@$(HARNESS) regress/bench/bench.py --only '$(ONLY)' \
+	    $(if $(ROUNDS),--rounds $(ROUNDS))
 
 FUZZ_NAMES = $(foreach name,$(notdir $(FUZZERS)), \
 	$(if $(findstring $(or $(ONLY),$(name)),$(name)),$(name)))

@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import wire
+from figures import NO_ENVIRONMENT
 from harness import DEADLINE, IMAGES, run
 from wire import attr, message
 
@@ -30,8 +31,6 @@ TUNSETIFF, TAP_FLAGS = 0x400454CA, 0x5002
 # As in vmmd/qemu.c and vmmd/monitor/qemu.c.
 FD_CONTROL, FD_TAP, FD_STATE = 3, 4, 5
 START = b'{"execute":"qmp_capabilities"}{"execute":"cont"}'
-
-NO_ENVIRONMENT: dict[str, str] = {}
 
 
 class BareRestore:
