@@ -16,7 +16,10 @@
 #define ENV_MAX	      1024
 #define ENV_SIZE_MAX  (256 * KIB)
 #define ARG_LEN_MAX   (128 * KIB - 1) /* execve(2)'s, for one string */
-#define MINUTE	      ((uint64_t)60 * 1000)
+#define KEEP_MAX      100
+#define SECOND	      ((uint64_t)1000)
+#define MINUTE	      (60 * SECOND)
+#define WEEK	      (MINUTE * 60 * 24 * 7)
 
 /* Takes over pair, whose name has len bytes. */
 static void
@@ -139,12 +142,38 @@ read_setup(struct ydoc *doc, const struct ynode *node, struct strings *setup)
 }
 
 static void
+read_supervise(
+    struct ydoc *doc, const struct ynode *node, struct template_config *t)
+{
+	static const char *const keys[] = { "checkpoint", "health", "interval",
+		"timeout", "keep", NULL };
+	const struct ynode *health = ynode_get(node, "health");
+	const char *command = ydoc_string(doc, health, "");
+
+	if (node == NULL)
+		return;
+	ydoc_keys(doc, node, keys);
+	t->supervise.checkpoint = ydoc_duration(
+	    doc, ynode_get(node, "checkpoint"), SECOND, WEEK, 5 * MINUTE);
+	t->supervise.interval = ydoc_duration(
+	    doc, ynode_get(node, "interval"), SECOND / 10, WEEK, 30 * SECOND);
+	t->supervise.timeout = ydoc_duration(
+	    doc, ynode_get(node, "timeout"), SECOND / 10, WEEK, 30 * SECOND);
+	t->supervise.keep = ydoc_number(
+	    doc, ynode_get(node, "keep"), 1, KEEP_MAX, 3);
+	if (strlen(command) > ARG_LEN_MAX)
+		ydoc_fail(doc, health, "a command must be shorter than 128K");
+	if (*command != '\0')
+		t->supervise.health = xstrdup(command);
+}
+
+static void
 read_template(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct template_config *t)
 {
 	static const char *const keys[] = { "image", "cpus", "memory", "disk",
 		"pool", "env", "volumes", "setup", "setup_timeout",
-		"setup_groups", NULL };
+		"setup_groups", "supervise", NULL };
 	const struct ynode *image = ynode_get(node, "image");
 	const struct ynode *memory = ynode_get(node, "memory");
 	char wanted[UNITS_SIZE], limit[UNITS_SIZE];
@@ -166,8 +195,9 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	read_setup(doc, ynode_get(node, "setup"), &t->setup);
 	egress_read_set(doc, ynode_get(node, "setup_groups"), config->egress,
 	    NULL, &t->setup_groups);
-	t->setup_timeout = ydoc_duration(doc, ynode_get(node, "setup_timeout"),
-	    1, MINUTE * 60 * 24 * 7, 10 * MINUTE);
+	t->setup_timeout = ydoc_duration(
+	    doc, ynode_get(node, "setup_timeout"), 1, WEEK, 10 * MINUTE);
+	read_supervise(doc, ynode_get(node, "supervise"), t);
 
 	/* Not so the disk, which is sparse and counts only as it is used. */
 	if (t->memory > config->limits.memory)
@@ -208,6 +238,7 @@ config_free_templates(struct config *config)
 		strings_free(&t->env);
 		strings_free(&t->setup);
 		strings_free(&t->setup_groups);
+		free(t->supervise.health);
 		free(t->image);
 		free(t->name);
 	}

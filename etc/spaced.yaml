@@ -31,6 +31,9 @@ templates:
   #   volumes: {/data: corpus}      # made by: spaceimg pack corpus FOLDER
   #   setup:                        # run once, before the snapshot
   #     - useradd -m analyst
+  #   supervise:                    # rewind a sandbox that breaks
+  #     checkpoint: 5m
+  #     health: python3 -c 'import json'
 
 # Root may do anything; anyone else, only what a client grants.
 clients:

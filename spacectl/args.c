@@ -15,7 +15,18 @@
 #include "units.h"
 #include "util.h"
 
-enum kind { FLAG, TEXT, NUMBER, DURATION, SIGNAL, LABEL, VARIABLE };
+enum kind {
+	FLAG,
+	TEXT,
+	NUMBER,
+	COUNT,
+	DURATION,
+	SIGNAL,
+	/* These may repeat. */
+	ITEM,
+	LABEL,
+	VARIABLE
+};
 
 /* Where two of a command's options share a letter, the first has it. */
 static const struct option_row {
@@ -28,11 +39,31 @@ static const struct option_row {
 } rows[OPT_COUNT] = {
 	[OPT_TEMPLATE] = { "template", 0, TEXT, A_TEMPLATE, "T",
 	    "start from this template" },
-	[OPT_NAME] = { "name", 0, TEXT, A_NAME, "N", "name the sandbox" },
+	[OPT_FROM] = { "from", 0, TEXT, A_SNAPSHOT, "SNAPSHOT",
+	    "start from this snapshot" },
+	[OPT_COLD] = { "cold", 0, FLAG, A_COLD, NULL,
+	    "boot from the snapshot's disk, without its memory" },
+	[OPT_NAME] = { "name", 0, TEXT, A_NAME, "N", "give it this name" },
+	[OPT_SANDBOX] = { "sandbox", 0, TEXT, A_SANDBOX, "S",
+	    "judge by this sandbox's groups" },
+	[OPT_GROUP] = { "group", 'g', ITEM, A_GROUP, "G",
+	    "an egress group, in place of the defaults; may repeat" },
+	[OPT_NO_GROUPS] = { "no-groups", 0, FLAG, A_NO_GROUPS, NULL,
+	    "no egress, not even the default groups" },
+	[OPT_NONE] = { "none", 0, FLAG, A_NO_GROUPS, NULL,
+	    "take every group away" },
+	[OPT_ADDRESS] = { "address", 0, TEXT, A_ADDRESS, "A",
+	    "suppose that the name resolves to this" },
+	[OPT_BRANCHES] = { "count", 'n', COUNT, A_COUNT, "N",
+	    "make this many, not one" },
 	[OPT_LABEL] = { "label", 'l', LABEL, A_LABEL, "K=V",
 	    "a label; may repeat" },
 	[OPT_TTL] = { "ttl", 0, DURATION, A_TTL, "D",
 	    "destroy the sandbox after this long; 0 is never" },
+	[OPT_IDLE] = { "idle", 0, DURATION, A_IDLE, "D",
+	    "save to disk when unused for this long; 0 is never" },
+	[OPT_DISK] = { "disk", 0, FLAG, A_DISK, NULL,
+	    "save to disk, and free the memory" },
 	[OPT_DETACH] = { "detach", 'd', FLAG, A_DETACH, NULL,
 	    "print the pid and leave the command running" },
 	[OPT_STDIN] = { "interactive", 'i', FLAG, A_STDIN, NULL,
@@ -47,6 +78,10 @@ static const struct option_row {
 	    "set a variable, by default to your own value" },
 	[OPT_TIMEOUT] = { "timeout", 0, DURATION, A_TIMEOUT, "D",
 	    "kill the command after this long, and exit 124" },
+	[OPT_REWIND] = { "rewind", 0, FLAG, 0, NULL,
+	    "undo everything if the command fails" },
+	[OPT_CHECK] = { "check", 0, TEXT, 0, "CMD",
+	    "also undo it if this shell command then fails" },
 	[OPT_NO_STDIN] = { "no-stdin", 0, FLAG, 0, NULL,
 	    "do not pass standard input on" },
 	[OPT_SIGNAL] = { "signal", 's', SIGNAL, A_SIGNAL, "SIG",
@@ -56,7 +91,7 @@ static const struct option_row {
 	[OPT_QUIET] = { "quiet", 'q', FLAG, 0, NULL, "print only ids" },
 	[OPT_TAIL] = { "tail", 'n', NUMBER, 0, "N", "only the last N lines" },
 	[OPT_WAIT] = { "wait", 0, DURATION, 0, "D",
-	    "wait this long for templates and full pools" },
+	    "wait this long for templates, pools and standbys" },
 	[OPT_FOLLOW] = { "follow", 'f', FLAG, A_FOLLOW, NULL,
 	    "go on to print new events" },
 	[OPT_AFTER] = { "after", 0, NUMBER, A_AFTER, "SEQ",
@@ -130,6 +165,10 @@ convert(enum kind kind, const char *text, uint64_t *n)
 		return (units_parse_number(text, 0, INT64_MAX, n) == -1 ?
 			"a number" :
 			NULL);
+	case COUNT:
+		return (units_parse_number(text, 1, INT64_MAX, n) == -1 ?
+			"a number from 1 up" :
+			NULL);
 	case DURATION:
 		return (units_parse_duration(text, n) == -1 ?
 			"a duration such as 30s, 5m or 1h" :
@@ -163,7 +202,7 @@ set_option(struct args *args, int option, const char *text)
 		return (reject(args, "--%s takes %s, not \"%.200s\"", row->name,
 		    wanted, text));
 	v->text = text;
-	if (row->kind != LABEL && row->kind != VARIABLE)
+	if (row->kind < ITEM)
 		buf_drop(&v->attrs, v->attrs.len);
 	if (row->key == 0 || (row->key == A_TIMEOUT && v->number == 0))
 		return (0);
@@ -238,7 +277,30 @@ args_command(const struct command *commands, const char *name)
 }
 
 static int
-check_count(struct args *args)
+check_clashes(struct args *args)
+{
+	static const enum option clashes[][2] = {
+		{ OPT_TEMPLATE, OPT_FROM },
+		{ OPT_GROUP, OPT_NO_GROUPS },
+		{ OPT_SANDBOX, OPT_GROUP },
+		{ OPT_DETACH, OPT_REWIND },
+		{ OPT_DETACH, OPT_CHECK },
+	};
+
+	for (size_t i = 0; i < nitems(clashes); i++)
+		if (args_has(args, clashes[i][0]) &&
+		    args_has(args, clashes[i][1]))
+			return (reject(args, "give --%s or --%s, not both",
+			    rows[clashes[i][0]].name,
+			    rows[clashes[i][1]].name));
+	if (is_allowed(args, OPT_FROM) && args_has(args, OPT_COLD) &&
+	    !args_has(args, OPT_FROM))
+		return (reject(args, "--cold needs --from"));
+	return (0);
+}
+
+static int
+check_whole(struct args *args)
 {
 	const struct command *c = args->command;
 
@@ -251,7 +313,7 @@ check_count(struct args *args)
 	if (args->count > c->max)
 		return (reject(args, "unexpected argument \"%.200s\"",
 		    args->words[c->max]));
-	return (0);
+	return (check_clashes(args));
 }
 
 int
@@ -283,7 +345,7 @@ args_parse(struct args *args, const struct command *commands, char **argv)
 			return (
 			    reject(args, "unknown command \"%.200s\"", word));
 	}
-	return (check_count(args));
+	return (check_whole(args));
 }
 
 void

@@ -11,9 +11,19 @@
 /* In the order that help lists them. */
 enum option {
 	OPT_TEMPLATE,
+	OPT_FROM,
+	OPT_COLD,
 	OPT_NAME,
+	OPT_SANDBOX,
+	OPT_GROUP,
+	OPT_NO_GROUPS,
+	OPT_NONE,
+	OPT_ADDRESS,
+	OPT_BRANCHES,
 	OPT_LABEL,
 	OPT_TTL,
+	OPT_IDLE,
+	OPT_DISK,
 	OPT_DETACH,
 	OPT_STDIN,
 	OPT_TTY,
@@ -21,6 +31,8 @@ enum option {
 	OPT_WORKDIR,
 	OPT_ENV,
 	OPT_TIMEOUT,
+	OPT_REWIND,
+	OPT_CHECK,
 	OPT_NO_STDIN,
 	OPT_SIGNAL,
 	OPT_ALL,
@@ -45,9 +57,13 @@ enum option {
 #define OPT(name) ((uint64_t)1 << OPT_##name)
 #define OPTS_GLOBAL \
 	(OPT(SOCKET) | OPT(CLIENT) | OPT(JSON) | OPT(HELP) | OPT(VERSION))
-#define OPTS_CREATE  (OPT(TEMPLATE) | OPT(NAME) | OPT(LABEL) | OPT(TTL))
+#define OPTS_CREATE                                                       \
+	(OPT(TEMPLATE) | OPT(FROM) | OPT(COLD) | OPT(NAME) | OPT(GROUP) | \
+	    OPT(NO_GROUPS) | OPT(LABEL) | OPT(TTL) | OPT(IDLE))
 #define OPTS_PROCESS (OPT(USER) | OPT(WORKDIR) | OPT(ENV) | OPT(TIMEOUT))
-#define OPTS_EXEC    (OPTS_PROCESS | OPT(DETACH) | OPT(STDIN) | OPT(TTY))
+#define OPTS_EXEC                                                           \
+	(OPTS_PROCESS | OPT(DETACH) | OPT(STDIN) | OPT(TTY) | OPT(REWIND) | \
+	    OPT(CHECK))
 
 #define EXIT_USAGE   2
 #define EXIT_TIMEOUT 124
@@ -61,6 +77,7 @@ enum option {
 
 enum command_kind {
 	COMMAND_PLAIN,
+	COMMAND_TESTS, /* exits 1 to say no, so fails with 2 */
 	COMMAND_JOINS, /* exits as a guest's process does, so fails with 125 */
 	COMMAND_RUNS,  /* likewise, and its last words are that process's own */
 };

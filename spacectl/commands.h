@@ -19,6 +19,17 @@ int command_resume(const struct args *args);
 int command_destroy(const struct args *args);
 int command_console(const struct args *args);
 
+/* snapshot.c */
+int command_snapshot(const struct args *args);
+int command_snapshots(const struct args *args);
+int command_forget(const struct args *args);
+int command_rollback(const struct args *args);
+int command_branch(const struct args *args);
+
+/* egress.c */
+int command_groups(const struct args *args);
+int command_policy(const struct args *args);
+
 /* process.c */
 int command_exec(const struct args *args);
 int command_run(const struct args *args);

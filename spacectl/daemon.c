@@ -130,7 +130,8 @@ command_status(const struct args *args)
 		log_warnx("not ready yet; \"spacectl status --wait 2m\" waits");
 	else
 		log_warnx("%s after %s; wait longer, or see spaced's log",
-		    has(status, "ready") ? "pools are not full" : "not ready",
+		    has(status, "ready") ? "standbys are not all ready" :
+					   "not ready",
 		    wait->text);
 	json_decref(status);
 	return (rv);

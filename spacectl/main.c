@@ -51,6 +51,14 @@ dispatch(const struct args *args)
 	return (args->command->fn(args));
 }
 
+static int
+failure_status(const struct command *command)
+{
+	if (command == NULL || command->kind == COMMAND_PLAIN)
+		return (EXIT_FAILURE);
+	return (command->kind == COMMAND_TESTS ? EXIT_USAGE : EXIT_SPACED);
+}
+
 int
 main(int argc, char **argv)
 {
@@ -65,10 +73,7 @@ main(int argc, char **argv)
 	else
 		status = dispatch(&args);
 	if (output_flush() == -1 || status == FAILED)
-		status = args.command != NULL &&
-			args.command->kind != COMMAND_PLAIN ?
-		    EXIT_SPACED :
-		    EXIT_FAILURE;
+		status = failure_status(args.command);
 	args_free(&args);
 	return (status);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "output.h"
 #include "text.h"
@@ -38,6 +39,21 @@ table_add(struct table *t, const char *fmt, ...)
 		    t->cells, 2 * t->count, sizeof(*t->cells));
 	t->cells[t->count++] = output_escape(text, len, 0);
 	free(text);
+}
+
+void
+table_add_age(struct table *t, const char *created)
+{
+	char text[UNITS_SIZE] = "-";
+	struct tm tm = { 0 };
+	int64_t seconds;
+
+	if (strptime(created, "%Y-%m-%dT%H:%M:%S", &tm) != NULL) {
+		seconds = wall_ms() / 1000 - timegm(&tm);
+		units_format_duration(
+		    text, seconds > 0 ? seconds * 1000 : 1000);
+	}
+	table_add(t, "%s", text);
 }
 
 struct table
@@ -95,6 +111,22 @@ output_json(const json_t *json)
 	/* In ASCII, since JSON lets a terminal's 8-bit controls through. */
 	json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
 	putchar('\n');
+}
+
+void
+output_id(const json_t *object)
+{
+	printf("%s\n", field_text(object, "id"));
+}
+
+void
+output_ids(const json_t *list)
+{
+	const json_t *object;
+	size_t i;
+
+	json_array_foreach(list, i, object)
+		output_id(object);
 }
 
 int

@@ -18,12 +18,16 @@ struct table {
 };
 
 void table_add(struct table *t, const char *fmt, ...) PRINTF_LIKE(2, 3);
+/* How long ago that time in RFC 3339 was. */
+void table_add_age(struct table *t, const char *created);
 /* Starts a table whose first row is these words. */
 struct table table_with_heading(const char *words);
 /* Also frees the cells. */
 void table_print(struct table *t);
 
 void output_json(const json_t *json);
+void output_id(const json_t *object);
+void output_ids(const json_t *list);
 
 /* Returns -1, having said why, if any output was lost. */
 int output_flush(void);

@@ -55,7 +55,8 @@ execute(
 	uint64_t timeout = args->options[OPT_TIMEOUT].number;
 	int64_t timeout_at = timeout > 0 ? monotonic_ms() + timeout : 0;
 	struct buf request = client_about(sandbox);
-	int stream;
+	uint64_t token;
+	int status, stream;
 
 	for (; *argv != NULL; argv++)
 		attr_add_string(&request, A_ARG, *argv);
@@ -68,9 +69,13 @@ execute(
 
 	if (args_has(args, OPT_DETACH))
 		return (ask_agent(args, CTL_EXEC, &request, guest_print_pid));
-	if ((stream = client_stream(CTL_EXEC, &request, NULL)) == -1)
+	if ((stream = client_stream(CTL_EXEC, &request, &token)) == -1)
 		return (client_failed());
-	return (session_run(stream, flags, timeout_at));
+	status = session_run(stream, flags, timeout_at);
+	/* Or its timeout would be taken for that of the check that follows. */
+	if (args_has(args, OPT_CHECK))
+		client_release(token);
+	return (status);
 }
 
 static int
@@ -80,11 +85,117 @@ session_flags(const struct args *args)
 	    (args_has(args, OPT_TTY) ? SESSION_TTY : 0));
 }
 
+/* All that it prints goes to standard error, apart from the command's data. */
+static int
+run_check(const struct args *args, const char *sandbox)
+{
+	char *script = xstrdup(args->options[OPT_CHECK].text);
+	char *const argv[] = { "/bin/sh", "-c", script, NULL };
+	int output, status;
+
+	if ((output = dup(STDOUT_FILENO)) == -1 ||
+	    dup2(STDERR_FILENO, STDOUT_FILENO) == -1)
+		fatal("dup");
+	status = execute(args, sandbox, argv, 0);
+	if (dup2(output, STDOUT_FILENO) == -1)
+		fatal("dup");
+	close(output);
+	free(script);
+	return (status);
+}
+
+/* Why what began then and ended with that status failed, or NULL. */
+static char *
+explain(const struct args *args, const char *what, int status, int64_t began)
+{
+	int64_t timeout = args->options[OPT_TIMEOUT].number;
+
+	if (status == 0)
+		return (NULL);
+	if (status == FAILED)
+		return (xasprintf("the %s could not finish", what));
+	if (status == EXIT_TIMEOUT && timeout > 0 &&
+	    monotonic_ms() - began >= timeout)
+		return (xasprintf("the %s timed out", what));
+	return (xasprintf("the %s exited with status %d", what, status));
+}
+
+/* End the trial, with a rewind if there is a reason.  Returns 0 or FAILED. */
+static int
+judge(const char *reason)
+{
+	struct buf request = { 0 };
+	json_t *answer = NULL;
+	int rewound;
+
+	if (reason != NULL)
+		attr_add_string(&request, A_TEXT, reason);
+	/* A trial is its connection's, so a new one would be no use. */
+	if (client_fd() != -1)
+		answer = client_json(CTL_JUDGE, &request);
+	buf_free(&request);
+	if (answer == NULL) {
+		log_warnx("%s, but %s: %s",
+		    reason != NULL ? reason : "the command succeeded",
+		    reason != NULL ? "the sandbox was not rewound" :
+				     "its work may have been undone",
+		    client_why());
+		return (FAILED);
+	}
+	rewound = json_is_true(json_object_get(answer, "rewound"));
+	json_decref(answer);
+	if (rewound)
+		log_warnx("rewound, since %s",
+		    reason != NULL ? reason :
+				     "the guest died after the command");
+	else if (reason != NULL)
+		log_warnx("%s, but the sandbox was not rewound", reason);
+	return (rewound == (reason != NULL) ? 0 : FAILED);
+}
+
+/* The daemon rewinds by itself if this process dies on the way. */
+static int
+run_on_trial(const struct args *args, const char *sandbox, char *const *argv)
+{
+	struct buf request = client_about(sandbox);
+	struct msg reply;
+	sigset_t mask;
+	int64_t began;
+	char *reason;
+	int status;
+
+	if (client_call(CTL_TRY, &request, &reply) == -1)
+		return (client_failed());
+	sigprocmask(SIG_SETMASK, NULL, &mask);
+	began = monotonic_ms();
+	status = execute(args, sandbox, argv, session_flags(args));
+	reason = explain(args, "command", status, began);
+	if (status == 0 && args_has(args, OPT_CHECK) && client_fd() != -1) {
+		began = monotonic_ms();
+		reason = explain(
+		    args, "check", run_check(args, sandbox), began);
+		status = reason != NULL ? EXIT_FAILURE : 0;
+	}
+	/* No session is left to catch signals. */
+	sigprocmask(SIG_SETMASK, &mask, NULL);
+	if (judge(reason) == FAILED)
+		status = FAILED;
+	free(reason);
+	return (status);
+}
+
+static int
+run_as_asked(const struct args *args, const char *sandbox, char *const *argv)
+{
+	if (args_has(args, OPT_REWIND) || args_has(args, OPT_CHECK))
+		return (run_on_trial(args, sandbox, argv));
+	return (execute(args, sandbox, argv, session_flags(args)));
+}
+
 int
 command_exec(const struct args *args)
 {
-	return (execute(
-	    args, args->words[0], args->words + 1, session_flags(args)));
+	return (run_as_asked(args, args->words[0], args->words + 1));
 }
 
 /* The sandbox is tied to the connection, so exiting is what destroys it. */
@@ -102,8 +213,7 @@ command_run(const struct args *args)
 	attr_add_number(&request, A_TIED, 1);
 	if ((sandbox = client_json(CTL_CREATE, &request)) == NULL)
 		return (client_failed());
-	status = execute(
-	    args, field_text(sandbox, "id"), args->words, session_flags(args));
+	status = run_as_asked(args, field_text(sandbox, "id"), args->words);
 	json_decref(sandbox);
 	return (status);
 }

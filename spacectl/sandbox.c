@@ -5,57 +5,15 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "ask.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
 #include "reader.h"
 #include "text.h"
 #include "util.h"
-
-/* Make a request, and print its answer as JSON or else with print, if any. */
-static int
-ask(const struct args *args, uint32_t type, struct buf *request,
-    void (*print)(const json_t *))
-{
-	json_t *answer;
-
-	if ((answer = client_json(type, request)) == NULL)
-		return (client_failed());
-	if (args_has(args, OPT_JSON))
-		output_json(answer);
-	else if (print != NULL)
-		print(answer);
-	json_decref(answer);
-	return (0);
-}
-
-static int
-ask_about(const struct args *args, uint32_t type, void (*print)(const json_t *))
-{
-	struct buf request = client_about(args->words[0]);
-
-	args_encode(args, args->command->options, &request);
-	return (ask(args, type, &request, print));
-}
-
-static void
-print_id(const json_t *sandbox)
-{
-	printf("%s\n", field_text(sandbox, "id"));
-}
-
-static void
-print_ids(const json_t *list)
-{
-	const json_t *sandbox;
-	size_t i;
-
-	json_array_foreach(list, i, sandbox)
-		print_id(sandbox);
-}
 
 /* An array's strings, or an object's KEY=VALUE, with commas between. */
 static void
@@ -84,21 +42,6 @@ add_joined(struct table *t, json_t *items)
 }
 
 static void
-add_age(struct table *t, const char *created)
-{
-	char text[UNITS_SIZE] = "-";
-	struct tm tm = { 0 };
-	int64_t seconds;
-
-	if (strptime(created, "%Y-%m-%dT%H:%M:%S", &tm) != NULL) {
-		seconds = wall_ms() / 1000 - timegm(&tm);
-		units_format_duration(
-		    text, seconds > 0 ? seconds * 1000 : 1000);
-	}
-	table_add(t, "%s", text);
-}
-
-static void
 print_list(const json_t *list)
 {
 	struct table t = table_with_heading(
@@ -111,7 +54,7 @@ print_list(const json_t *list)
 		table_add(&t, "%s", field_text(s, "name"));
 		table_add(&t, "%s", field_text(s, "state"));
 		table_add(&t, "%s", field_text(s, "template"));
-		add_age(&t, field_text(s, "created"));
+		table_add_age(&t, field_text(s, "created"));
 		add_joined(&t, json_object_get(s, "labels"));
 		table_add(&t, "%s", field_text(s, "reason"));
 	}
@@ -123,7 +66,7 @@ print_sandbox(const json_t *s)
 {
 	static const char *const keys[] = { "id", "name", "state", "reason",
 		"template", "groups", "labels", "node", "client", "created",
-		"expires", "ended" };
+		"expires", "ended", "snapshot" };
 	char size[UNITS_SIZE], used[UNITS_SIZE];
 	struct table t = { 2 };
 	json_t *value;
@@ -135,6 +78,11 @@ print_sandbox(const json_t *s)
 		else
 			add_joined(&t, value);
 	}
+	table_add(&t, "idle:");
+	table_add(&t, "%s",
+	    field_number(s, "idle") == 0 ?
+		"-" :
+		units_format_duration(size, field_number(s, "idle")));
 	table_add(&t, "cpus:");
 	table_add(&t, "%lld", field_number(s, "cpus"));
 	table_add(&t, "memory:");
@@ -151,7 +99,7 @@ command_create(const struct args *args)
 	struct buf request = { 0 };
 
 	args_encode(args, args->command->options, &request);
-	return (ask(args, CTL_CREATE, &request, print_id));
+	return (ask(args, CTL_CREATE, &request, output_id));
 }
 
 int
@@ -161,7 +109,7 @@ command_list(const struct args *args)
 
 	args_encode(args, args->command->options, &request);
 	return (ask(args, CTL_LIST, &request,
-	    args_has(args, OPT_QUIET) ? print_ids : print_list));
+	    args_has(args, OPT_QUIET) ? output_ids : print_list));
 }
 
 int
@@ -192,30 +140,22 @@ command_resume(const struct args *args)
 }
 
 static int
-destroy(const char *name, json_t *destroyed)
-{
-	struct buf request = client_about(name);
-	json_t *sandbox;
-
-	if ((sandbox = client_json(CTL_DESTROY, &request)) == NULL)
-		return (client_failed());
-	return (json_array_append_new(destroyed, sandbox));
-}
-
-static int
-destroy_labelled(const struct args *args, json_t *destroyed)
+destroy_labelled(const struct args *args)
 {
 	struct buf request = { 0 };
 	json_t *list, *sandbox;
-	int status = 0;
+	const char **ids;
+	int status;
 	size_t i;
 
 	args_encode(args, OPT(LABEL), &request);
 	if ((list = client_json(CTL_LIST, &request)) == NULL)
 		return (client_failed());
+	ids = xcalloc(json_array_size(list) + 1, sizeof(*ids));
 	json_array_foreach(list, i, sandbox)
-		if (destroy(field_text(sandbox, "id"), destroyed) != 0)
-			status = FAILED;
+		ids[i] = field_text(sandbox, "id");
+	status = ask_each(args, CTL_DESTROY, A_SANDBOX, ids);
+	free(ids);
 	json_decref(list);
 	return (status);
 }
@@ -223,23 +163,12 @@ destroy_labelled(const struct args *args, json_t *destroyed)
 int
 command_destroy(const struct args *args)
 {
-	json_t *destroyed;
-	int status = 0;
-
 	if (args_has(args, OPT_LABEL) == (args->count > 0))
 		return (args_misuse(args, "give either sandboxes or --label"));
-	destroyed = json_array();
 	if (args_has(args, OPT_LABEL))
-		status = destroy_labelled(args, destroyed);
-	for (size_t i = 0; i < args->count; i++)
-		if (destroy(args->words[i], destroyed) != 0)
-			status = FAILED;
-	if (args_has(args, OPT_JSON))
-		output_json(destroyed);
-	else
-		print_ids(destroyed);
-	json_decref(destroyed);
-	return (status);
+		return (destroy_labelled(args));
+	return (ask_each(
+	    args, CTL_DESTROY, A_SANDBOX, (const char *const *)args->words));
 }
 
 /* The last lines of a console, with the serial line's CR LF made plain. */

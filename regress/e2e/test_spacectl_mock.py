@@ -40,7 +40,8 @@ from wire import (
 A_USER, A_TARGET, A_TEXT = STRING + 3, STRING + 8, STRING + 9
 A_STDIN, A_TOKEN, A_PID, A_SIGNAL = NUMBER + 5, NUMBER + 10, NUMBER + 11, NUMBER + 12
 A_COUNT, A_TIMEOUT = NUMBER + 17, NUMBER + 20
-CTL_RELEASE, CTL_STREAM_END = 63, 67
+A_GROUP = STRING + 15
+CTL_TRY, CTL_JUDGE, CTL_GROUPS, CTL_RELEASE, CTL_STREAM_END = 17, 18, 19, 63, 67
 AGENT_ERROR, AGENT_STDOUT, AGENT_PROCESS, AGENT_CREDIT = 65, 67, 70, 71
 AGENT_STDIN, AGENT_SIGNAL = 96, 98
 TREE_FOLDER, TREE_FILE, TREE_SYMLINK, TREE_DATA = 128, 129, 130, 132
@@ -390,3 +391,62 @@ def test_status_does_not_wait_out_a_refusal(mock):
     receive(mock.start("status", "--wait", "1h").control)
     mock.control.sendall(message(CTL_ERROR, b"you are no client"))
     assert "no client" in mock.finish(1)[1]
+
+
+def test_check_follows_the_command_and_keeps_out_of_its_output(mock):
+    assert mock.start("exec", "--check", "make test", "box", "true").answer({})[0] == CTL_TRY
+    mock.stream().sendall(STARTED + message(AGENT_STDOUT, b"data") + SUCCESS)
+    assert receive(mock.control) == (CTL_RELEASE, attr(A_TOKEN, 1))
+    failure = message(AGENT_EXIT, attr(A_STATUS, 3))
+    mock.stream().sendall(STARTED + message(AGENT_STDOUT, b"noise\n") + failure)
+    assert attr(A_ARG, "make test") in mock.request[1]
+    assert receive(mock.control)[0] == CTL_RELEASE
+    reason = "the check exited with status 3"
+    assert mock.answer({"rewound": True}) == (CTL_JUDGE, attr(A_TEXT, reason))
+    assert mock.finish(1) == ("data", f"noise\nspacectl: rewound, since {reason}\n")
+
+
+@pytest.mark.parametrize(
+    "status, rewound, ours", [(0, False, 0), (3, True, 3), (0, True, 125), (3, False, 125)]
+)
+def test_status_stands_only_if_the_rewind_agrees_with_it(mock, status, rewound, ours):
+    mock.start("exec", "--rewind", "box", "true").answer({})
+    mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, status)))
+    kind, body = mock.answer({"rewound": rewound})
+    assert kind == CTL_JUDGE and bool(body) == bool(status)
+    assert ("rewound" in mock.finish(ours)[1]) == (ours != 0)
+
+
+def test_failed_rewind_is_reported(mock):
+    mock.start("exec", "--rewind", "box", "false").answer({})
+    mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, 1)))
+    receive(mock.control)
+    mock.control.sendall(message(CTL_ERROR, b"no room"))
+    assert "status 1, but the sandbox was not rewound: no room" in mock.finish(125)[1]
+
+
+def test_snapshots_are_drawn_as_a_tree(mock):
+    parents = {"a": "gone", "b": "a", "x": None, "c": "a", "d": "b"}
+    mock.start("snapshots").answer([{"id": k, "parent": v} for k, v in parents.items()])
+    rows = mock.finish(0)[0].splitlines()[1:]
+    assert [row[:5].rstrip() for row in rows] == ["a", "`-b", "  `-d", "`-c", "x"]
+
+
+def test_long_descent_stays_on_the_screen(mock):
+    mock.start("snapshots").answer([{"id": f"{n + 1}", "parent": f"{n}"} for n in range(5000)])
+    rows = mock.finish(0)[0].splitlines()
+    assert len(rows) == 5001 and max(map(len, rows)) < 80
+
+
+def test_groups_are_replaced_and_printed(mock):
+    kind, body = mock.start("groups", "box", "a", "b").answer({"groups": ["a", "b"]})
+    assert kind == CTL_GROUPS and attr(A_GROUP, "a") + attr(A_GROUP, "b") in body
+    assert mock.finish(0)[0] == "a\nb\n"
+
+
+@pytest.mark.parametrize("verdict, status", [("allow", 0), ("deny", 1)])
+def test_policy_exits_with_its_verdict(mock, verdict, status):
+    mock.start("policy", "-g", "a", "--group", "b", "GET", "https://a.example/")
+    _, body = mock.answer({"verdict": verdict, "rule": "a:1", "credential": None})
+    assert attr(A_GROUP, "a") + attr(A_GROUP, "b") in body
+    assert mock.finish(status)[0] == f"{verdict}\nrule:  a:1\n"

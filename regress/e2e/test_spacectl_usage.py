@@ -56,6 +56,17 @@ def test_help_and_manual_cover_every_command_and_option(ctl):
         ("exec box", 125, "CMD"),
         ("exec --timeout never box true", 125, "never"),
         ("run -d true", 125, "exec -d"),
+        ("exec -d --rewind box true", 125, "not both"),
+        ("exec -d --check true box true", 125, "not both"),
+        ("create --template t --from s", 2, "not both"),
+        ("create --group g --no-groups", 2, "not both"),
+        ("create --cold", 2, "needs --from"),
+        ("run --cold true", 125, "needs --from"),
+        ("branch --count 0 box", 2, "from 1 up"),
+        ("forget", 2, "SNAPSHOT"),
+        ("groups box g --none", 2, "not both"),
+        ("policy https://a.example/", 2, "METHOD URL"),
+        ("policy --sandbox box --group g GET https://a.example/", 2, "not both"),
     ],
 )
 def test_wrong_usage(ctl, line, status, hint):
@@ -65,7 +76,14 @@ def test_wrong_usage(ctl, line, status, hint):
 
 @pytest.mark.parametrize(
     "line, status",
-    [("list", 1), ("status", 1), ("status --wait 100ms", 1), ("run true", 125), ("shell a", 125)],
+    [
+        ("list", 1),
+        ("status", 1),
+        ("status --wait 100ms", 1),
+        ("run true", 125),
+        ("shell a", 125),
+        ("policy GET https://a.example/", 2),
+    ],
 )
 def test_absent_daemon(ctl, tmp_path, line, status):
     error = ctl(*line.split(), status=status).stderr

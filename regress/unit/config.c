@@ -63,6 +63,7 @@ check_defaults(struct config *c)
 	assert_true(t->cpus == 1 && t->memory == 512 * MIB &&
 	    t->disk == 8 * GIB && t->pool == 2 && t->setup_timeout == 600000);
 	assert_int_equal(t->env.n + t->nvolumes + t->setup.n, 0);
+	assert_int_equal(t->supervise.checkpoint, 0);
 	config_free(c);
 }
 
@@ -105,7 +106,9 @@ static const char full[] =
     "      echo a\n"
     "      echo b\n"
     "    setup_timeout: 1h30m\n"
-    "  listed: {env: [A=1, AB=], setup: [true, \"a: b\"]}\n";
+    "    supervise: {checkpoint: 1m, health: true, interval: 2s,\n"
+    "      timeout: 500ms, keep: 7}\n"
+    "  listed: {env: [A=1, AB=], setup: [true, \"a: b\"], supervise: {}}\n";
 
 static void
 check_strings(const struct strings *list, const char *expected)
@@ -135,7 +138,15 @@ check_full(struct config *c)
 	assert_true(t->nvolumes == 2 && t->setup_timeout == 5400000);
 	assert_string_equal(t->volumes[0].path, "/data");
 	assert_string_equal(t->volumes[0].image, "corpus");
+	assert_true(t->supervise.checkpoint == 60000 &&
+	    t->supervise.interval == 2000 && t->supervise.timeout == 500 &&
+	    t->supervise.keep == 7);
+	assert_string_equal(t->supervise.health, "true");
 	t = config_template(c, "listed");
+	assert_true(t->supervise.checkpoint == 300000 &&
+	    t->supervise.interval == 30000 && t->supervise.timeout == 30000 &&
+	    t->supervise.keep == 3);
+	assert_null(t->supervise.health);
 	check_strings(&t->env, "A=1|AB=|");
 	check_strings(&t->setup, "true|a: b|");
 	assert_null(config_template(c, "default"));
@@ -179,7 +190,7 @@ reads_every_encoding(void **state UNUSED)
 		encode(&b, e, full);
 		check_full(parse_bytes(b.data, b.len));
 		encode(&b, e, "socket: \x01\n");
-		refuse(b.data, b.len, 21, "control characters");
+		refuse(b.data, b.len, 23, "control characters");
 		buf_free(&b);
 	}
 }
@@ -234,6 +245,11 @@ static const struct {
 	{ TEMPLATE "pool: -1", 3, "whole number" },
 	{ TEMPLATE "image: ../a", 3, "not a name" },
 	{ TEMPLATE "setup_timeout: 0", 3, "duration" },
+	{ TEMPLATE "supervise: yes", 3, "supervise" },
+	{ TEMPLATE "supervise: {checkpoint: 0}", 3, "duration" },
+	{ TEMPLATE "supervise: {keep: 0}", 3, "whole number" },
+	{ TEMPLATE "supervise: {helth: x}", 3, "health" },
+	{ TEMPLATE "supervise: {health: [a, b]}", 3, "one value" },
 	{ TEMPLATE "setup:\n    - a\n    - echo a: b", 5, "quote" },
 	{ TEMPLATE "env: {A=1}", 3, "write NAME: value" },
 	{ TEMPLATE "env: {A: [1]}", 3, "A: expected one value" },
