@@ -88,8 +88,14 @@ def identify(pid: int, offset: int) -> Process:
 
 
 def processes(block: range) -> Iterator[Process]:
-    """The living processes whose uid is in a daemon's block."""
-    for pid, status in statuses():
-        uid = int(status["Uid"].split()[0])
-        if uid in block and status["State"][0] not in "ZX":
-            yield identify(pid, uid - block.start)
+    """The living processes whose uid is in a daemon's block.
+
+    A fork that has yet to take a uid of its own has the role "launching".
+    """
+    living = {pid: status for pid, status in statuses() if status["State"][0] not in "ZX"}
+    uids = {pid: int(status["Uid"].split()[0]) for pid, status in living.items()}
+    for pid, uid in uids.items():
+        if uid in block:
+            process = identify(pid, uid - block.start)
+            forked = process.role == "vmmd" and uids.get(int(living[pid]["PPid"])) == uid
+            yield Process(pid, "launching") if forked else process
