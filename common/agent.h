@@ -42,6 +42,7 @@ enum agent_msg {
 	 * TOKEN?, TAG?, REHEARSE?}: STARTED, and unless detached, output and
 	 * EXIT. TOKEN is the host's name for the process, TAG a client's.  A
 	 * rehearsal runs outside the frozen workload and is not listed.
+	 * With no USER it is root; "" or "-" is the image's default.
 	 */
 	AGENT_EXEC,
 	/* {PID}: STARTED, the output that nobody has had yet, more, EXIT. */

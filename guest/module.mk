@@ -29,3 +29,4 @@ $(B)/sbin/spaceimg: guest/spaceimg.sh
 $(call unit,agent_backlog,guest/agent/backlog.c)
 $(call unit,agent_etc,guest/agent/etc.c)
 $(call fuzzer,agent_etc,guest/agent/etc.c)
+$(call fuzzer,agent_image,guest/agent/image.c guest/agent/etc.c)

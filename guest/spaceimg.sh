@@ -2,18 +2,19 @@
 #
 # Make the kernel, initramfs and images that guests boot from.
 #
-# Runs with its caller's privilege, which for build is root's, and trusts the
-# machine's apt settings.  Everything is made in a scratch folder beside its
-# destination and then renamed.
+# Runs with its caller's privilege, which for build and import is root's.  It
+# trusts the machine's apt settings, but nothing in an imported image.
+# Everything is made in a scratch folder beside its destination and then renamed.
 
 set -eu
 umask 022
 export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 
-BASE_PACKAGES=python3,curl,git,ca-certificates
+BASE_PACKAGES=python3,curl,git,ca-certificates,sudo
 KERNEL_MIN=6.12
 KERNEL_PACKAGES="linux-image-$KERNEL_MIN-cloud-amd64 linux-image-cloud-amd64"
 MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag"
+SETTINGS_MAX=1048576
 
 dir=/var/lib/spaced/images
 work=
@@ -21,6 +22,7 @@ work=
 usage() {
 	cat >&2 <<-END
 	usage: spaceimg [-d dir] build name [package ...]
+	       spaceimg [-d dir] import name source
 	       spaceimg [-d dir] pack name folder
 	       spaceimg [-d dir] kernel
 	END
@@ -180,14 +182,19 @@ update_cache() {
 	fi
 }
 
+# add_program NAME TREE: as /sbin/NAME, with its libraries.
+add_program() {
+	program=$(command -v "$1")
+	install -D "$program" "$2/sbin/$1"
+	for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*'); do
+		install -D "$library" "$2$library"
+	done
+}
+
 make_initramfs() {
 	tree=$work/initramfs
-	mke2fs=$(command -v mke2fs)
 	install -D "$agent" "$tree/init"
-	install -D "$mke2fs" "$tree/sbin/mke2fs"
-	for library in $(ldd "$mke2fs" | grep -o '/[^ ]*'); do
-		install -D "$library" "$tree$library"
-	done
+	add_program mke2fs "$tree"
 	cp -R "$cache/modules" "$tree/modules"
 	find "$tree" -exec touch -d @0 {} +
 	(cd "$tree" && find . -mindepth 1 | sort |
@@ -206,6 +213,12 @@ make_kernel() {
 	publish "$cache/vmlinux" vmlinux
 	publish "$work/initramfs.cpio" initramfs
 	exec 9<&-
+}
+
+ensure_kernel() {
+	if [ ! -f "$dir/vmlinux" ] || [ ! -f "$dir/initramfs" ]; then
+		make_kernel
+	fi
 }
 
 # Print the machine's sources of Debian itself.
@@ -249,6 +262,17 @@ scrub() {
 	: >"$1/etc/machine-id"
 }
 
+# sudo keeps the variables, since some say how to get through the gateway.
+add_user() {
+	chroot "$1" useradd --create-home --shell /bin/bash user ||
+	    die "cannot add the account user"
+	cat >"$1/etc/sudoers.d/user" <<-END
+	Defaults:user !env_reset, always_set_home, !fqdn
+	user ALL=(ALL:ALL) NOPASSWD: ALL
+	END
+	chmod 440 "$1/etc/sudoers.d/user"
+}
+
 cmd_build() {
 	[ $# -ge 1 ] || usage
 	name=$1
@@ -262,9 +286,7 @@ cmd_build() {
 	    apt_settings >"$work/apt.conf")
 	[ -s "$work/sources.list" ] ||
 	    die "apt knows no source of Debian; add one and run apt-get update"
-	if [ ! -f "$dir/vmlinux" ] || [ ! -f "$dir/initramfs" ]; then
-		make_kernel
-	fi
+	ensure_kernel
 
 	suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 	say "installing Debian $suite for $name"
@@ -274,8 +296,81 @@ cmd_build() {
 	    --aptopt="$work/apt.conf" --include="$BASE_PACKAGES $*" \
 	    "$suite" "$work/root" "$work/sources.list" </dev/null ||
 	    die "cannot install Debian; the reason is above"
+	add_user "$work/root"
 	scrub "$work/root"
 	make_image "$name" "$work/root"
+}
+
+# fetch_oci SOURCE: leave its layers in $jail/oci and its settings in $config.
+fetch_oci() {
+	say "fetching $1"
+	# umoci knows no other compression.
+	skopeo --tmpdir "$jail" copy --quiet --remove-signatures --format oci \
+	    --dest-compress-format gzip --dest-compress-level 1 \
+	    -- "$1" "oci:$jail/oci:image" </dev/null ||
+	    die "cannot fetch $1; the reason is above"
+	skopeo inspect --config "oci:$jail/oci:image" >"$config" ||
+	    die "$1 is not a container image"
+	platform=$(jq '"\(.os)/\(.architecture)"' "$config")
+	[ "$platform" = '"linux/amd64"' ] ||
+	    die "$1 is for $platform, and guests are \"linux/amd64\""
+}
+
+# umoci keeps each layer's paths and links inside the root.  Should it ever fail
+# to, there is nothing else within its reach.
+unpack_oci() {
+	say "unpacking the layers"
+	add_program umoci "$jail"
+	unshare --net --root="$jail" /sbin/umoci --log error raw unpack \
+	    --image /oci:image /root </dev/null ||
+	    die "cannot unpack the layers; the reason is above"
+	rm -rf "$jail/oci"
+	is_folder "$jail/root" || die "the image's root is not a folder"
+}
+
+# Whether this is a folder that no link leads to.
+is_folder() {
+	[ -d "$1" ] && [ "$(realpath -- "$1")" = "$1" ]
+}
+
+# write_settings ROOT, in the format of guest/agent/image.h.  A name that the
+# image has taken may be a link, so it is removed first.
+write_settings() {
+	rm -rf "$1/.spaced-image"
+	jq -j '.config | "version=1",
+	    "user=\(.User // "")", "cwd=\(.WorkingDir // "")", "env=\(.Env[]?)" |
+	    if explode | all(. != 0) then . + "\u0000"
+	    else error("a setting holds a NUL") end' \
+	    "$config" >"$1/.spaced-image" || die "cannot use the image's settings"
+	[ "$(wc -c <"$1/.spaced-image")" -le $SETTINGS_MAX ] ||
+	    die "the image's settings exceed $SETTINGS_MAX bytes"
+
+	# /etc/profile gives a login shell the distribution's PATH.
+	is_folder "$1/etc/profile.d" || return 0
+	rm -rf "$1/etc/profile.d/00-spaced-image.sh"
+	jq -r '.config.Env[]? | select(startswith("PATH=")) | @sh "export \(.)"' \
+	    "$config" >"$1/etc/profile.d/00-spaced-image.sh"
+}
+
+cmd_import() {
+	[ $# -eq 2 ] || usage
+	check_name "$1"
+	case $2 in
+	containers-storage:* | dir:* | docker:* | docker-*:* | oci:* | oci-*:*) ;;
+	*) die "'$2' does not say where the image is; for one in a registry," \
+	    "write docker://$2" ;;
+	esac
+	[ "$(id -u)" -eq 0 ] || die "import needs root; run it with sudo"
+	need skopeo:skopeo umoci:umoci jq:jq mkfs.erofs:erofs-utils
+	start_work
+	# Nobody else may reach the image's devices and setuid programs.
+	jail=$work/jail config=$work/config.json
+	mkdir -m 700 "$jail"
+	fetch_oci "$2"
+	unpack_oci
+	write_settings "$jail/root"
+	ensure_kernel
+	make_image "$1" "$jail/root"
 }
 
 cmd_pack() {
@@ -305,7 +400,7 @@ while getopts d: option; do
 done
 shift $((OPTIND - 1))
 case ${1-} in
-build | kernel | pack)
+build | import | kernel | pack)
 	command=$1
 	shift
 	"cmd_$command" "$@"

@@ -24,6 +24,7 @@
 
 #include "agent.h"
 #include "boot.h"
+#include "image.h"
 #include "util.h"
 
 #define DRIVE_PATH_SIZE	  16
@@ -201,6 +202,9 @@ enter_root(void)
 	drive_path(image, DRIVE_IMAGE);
 	boot_check(mount_at(image, "/image", "erofs", MS_RDONLY, NULL),
 	    "mount the image");
+	/* From beneath the overlay, where the workload cannot spoil them. */
+	boot_check(
+	    image_load("/image" IMAGE_FILE), "read the image's " IMAGE_FILE);
 	mount_upper();
 	boot_check(mount_at("overlay", "/root", "overlay", MS_NOATIME,
 		       "lowerdir=/image,upperdir=/disk/upper,"
@@ -242,6 +246,8 @@ boot(void)
 	mkdir("/etc", 0755);
 	make_shared_folder("/tmp");
 	make_shared_folder("/run/lock");
+	if (image_cwd() != NULL)
+		make_folders(image_cwd());
 }
 
 int

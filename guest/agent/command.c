@@ -22,6 +22,7 @@
 #include "boot.h"
 #include "command.h"
 #include "identity.h"
+#include "image.h"
 #include "util.h"
 #include "workload.h"
 
@@ -109,14 +110,15 @@ make_vectors(struct launch *l, const struct attrs *request)
 {
 	const struct account *account = &l->cmd->account;
 	struct attrs claimed = identity_environment();
+	struct attrs image = image_environment();
 	size_t argc = 1;
 
 	l->argv = xcalloc(attrs_count(request, A_ARG) + 2, sizeof(*l->argv));
 	ATTR_FOREACH(a, request, A_ARG)
 		l->argv[argc++] = a.value;
 
-	l->envp = xcalloc(DEFAULT_VARIABLES + attrs_count(&claimed, A_ENV) +
-		attrs_count(request, A_ENV) + 1,
+	l->envp = xcalloc(DEFAULT_VARIABLES + attrs_count(&image, A_ENV) +
+		attrs_count(&claimed, A_ENV) + attrs_count(request, A_ENV) + 1,
 	    sizeof(*l->envp));
 	/* First, where search_path() expects it. */
 	set_variable(l, "PATH=" DEFAULT_PATH);
@@ -126,6 +128,8 @@ make_vectors(struct launch *l, const struct attrs *request)
 	set_variable(l, "LANG=C.UTF-8");
 	if (l->cmd->terminal != -1)
 		set_variable(l, "TERM=xterm-256color");
+	ATTR_FOREACH(a, &image, A_ENV)
+		set_variable(l, a.value);
 	ATTR_FOREACH(a, &claimed, A_ENV)
 		set_variable(l, a.value);
 	ATTR_FOREACH(a, request, A_ENV)
@@ -373,9 +377,12 @@ command_start(struct command *cmd, const struct attrs *request)
 	/* The child would freeze, and we would wait for it. */
 	if (workload_is_frozen() && !l.rehearsal)
 		return (refuse(cmd, EBUSY, "the sandbox is frozen; try again"));
+	if (user != NULL && (*user == '\0' || strcmp(user, "-") == 0))
+		user = image_user();
 	if (find_account(cmd, user != NULL ? user : "0") == -1)
 		return (-1);
-	cmd->cwd = resolve_cwd(cwd, cmd->account.home);
+	cmd->cwd = resolve_cwd(
+	    cwd != NULL ? cwd : image_cwd(), cmd->account.home);
 
 	rv = launch(&l, request);
 	for (int i = 0; i < 3; i++) {

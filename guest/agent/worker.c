@@ -18,6 +18,7 @@
 
 #include "agent.h"
 #include "etc.h"
+#include "image.h"
 #include "net.h"
 #include "network.h"
 #include "tree.h"
@@ -124,8 +125,8 @@ enter_home(const struct attrs *request)
 	struct account root;
 
 	etc_find_account(&root, "0", passwd != NULL ? passwd : "", "");
-	if (chdir(root.home) == -1)
-		log_debug("%s: staying in /", root.home);
+	if (chdir(image_cwd() != NULL ? image_cwd() : root.home) == -1)
+		log_debug("staying in /");
 	free(passwd);
 	return (attrs_string(request, A_PATH));
 }

@@ -1,0 +1,246 @@
+"""spaceimg import, on OCI images that are made here, and the account that build adds."""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from harness import IMAGES, SPACEIMG, run
+
+OCI = "application/vnd.oci.image"
+PACKERS = {
+    "": bytes,
+    "+gzip": lambda data: gzip.compress(data, 1),
+    "+zstd": lambda data: run(["zstd", "-1"], input=data).stdout,
+}
+NET_RAW = "\x01\x00\x00\x02\x00\x20" + "\x00" * 14
+
+
+def entry(name, data=b"", **fields):
+    info = tarfile.TarInfo(name)
+    for key, value in {"size": len(data), **fields}.items():
+        setattr(info, key, value)
+    return info, data
+
+
+def folder(name, **fields):
+    return entry(name, **{"type": tarfile.DIRTYPE, "mode": 0o755} | fields)
+
+
+def symlink(name, target):
+    return entry(name, type=tarfile.SYMTYPE, linkname=str(target))
+
+
+def hardlink(name, target):
+    return entry(name, type=tarfile.LNKTYPE, linkname=str(target))
+
+
+def programs(*paths):
+    """This machine's programs, with the libraries that they load."""
+    libraries = re.findall(r"\s(/\S+) \(", run(["ldd", *paths], None).stdout)
+    return [entry(f[1:], Path(f).read_bytes(), mode=0o755) for f in sorted({*paths, *libraries})]
+
+
+def oci_image(path, *layers, packing="+gzip", architecture="amd64", **settings):
+    """Write an OCI layout, and return its name for skopeo."""
+    (blobs := path / "blobs/sha256").mkdir(parents=True)
+
+    def blob(kind, data):
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        (blobs / (digest := hashlib.sha256(data).hexdigest())).write_bytes(data)
+        return {"mediaType": f"{OCI}.{kind}", "digest": f"sha256:{digest}", "size": len(data)}
+
+    def archive(entries):
+        with tarfile.open(fileobj=(out := io.BytesIO()), mode="w") as tar:
+            for info, data in entries:
+                tar.addfile(info, io.BytesIO(data))
+        return out.getvalue()
+
+    tars = [archive(layer) for layer in layers]
+    ids = [f"sha256:{hashlib.sha256(tar).hexdigest()}" for tar in tars]
+    config = {"os": "linux", "architecture": architecture, "config": settings}
+    manifest = {
+        "schemaVersion": 2,
+        "config": blob("config.v1+json", config | {"rootfs": {"type": "layers", "diff_ids": ids}}),
+        "layers": [blob(f"layer.v1.tar{packing}", PACKERS[packing](tar)) for tar in tars],
+    }
+    index = {"schemaVersion": 2, "manifests": [blob("manifest.v1+json", manifest)]}
+    (path / "index.json").write_text(json.dumps(index))
+    (path / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
+    return f"oci:{path}"
+
+
+def imports(images, name, source, status=0):
+    if not images.exists():
+        images.mkdir()
+        for file in "vmlinux", "initramfs":
+            run(["cp", IMAGES / file, images])
+    return run([SPACEIMG, "-d", images, "import", name, source], status)
+
+
+def imported_root(tmp_path, source):
+    imports(tmp_path / "images", "image", source)
+    run(["fsck.erofs", f"--extract={tmp_path}/root", tmp_path / "images/image.erofs"])
+    return tmp_path / "root"
+
+
+@pytest.fixture(scope="module")
+def importer(tmp_path_factory, module_daemon):
+    scratch = tmp_path_factory.mktemp("import")
+    base = [
+        *programs("/bin/bash", "/usr/bin/id", "/usr/bin/env", "/usr/bin/stat", "/sbin/getcap"),
+        symlink("bin/sh", "bash"),
+        entry("etc/passwd", b"root:x:0:0::/root:/bin/sh\napp:x:700:701::/home/app:/bin/sh\n"),
+        entry("etc/profile", b"PATH=/bin; for f in /etc/profile.d/*.sh; do . $f; done"),
+        folder("etc/profile.d"),
+        folder("srv/app", uid=700, gid=701, mode=0o750),
+        *[entry(f"data/{name}") for name in ("kept", "gone", "tree/gone", "opaque/old")],
+        entry("opt/setuid", mode=0o4755, uid=700),
+        entry("opt/capable", pax_headers={"SCHILY.xattr.security.capability": NET_RAW}),
+    ]
+    changes = [
+        *[entry(f"data/{name}") for name in (".wh.gone", ".wh.tree", "opaque/.wh..wh..opq")],
+        entry("data/opaque/new"),
+        entry("opt/it's/tool", b"#!/bin/sh\necho found", mode=0o755),
+    ]
+    variables = ["PATH=/opt/it's:/usr/bin:/bin", "ODD=a b\n$c=é", "A=image", "B=image", "C=image"]
+    glibc = oci_image(
+        scratch / "glibc", base, changes, Env=variables, User="app", WorkingDir="/srv/app"
+    )
+    busybox = entry("busybox", Path("/bin/busybox").read_bytes(), mode=0o755)
+    static = oci_image(scratch / "static", [busybox], User="65532:65533", WorkingDir="/not/yet")
+    imports(scratch / "images", "glibc", glibc)
+    imports(scratch / "images", "static", static)
+    small = {"memory": "128M", "pool": 0}
+    templates = {
+        "default": {"image": "glibc", "env": {"B": "template", "C": "template"}, **small},
+        "static": {"image": "static", **small},
+    }
+    return module_daemon(image_dir=scratch / "images", templates=templates)
+
+
+@pytest.fixture(scope="module")
+def glibc(importer):
+    return importer.create()
+
+
+def test_variables_are_kept_and_give_way(glibc):
+    out = glibc.sh('echo "$ODD|$A|$B|$C"', flags=["-e", "C=command"])
+    assert out == "a b\n$c=é|image|template|command"
+    assert glibc.exec("tool").stdout == "found\n"
+    assert glibc.exec("bash", "-lc", "tool").stdout == "found\n"
+
+
+def test_user_and_working_folder_are_kept(glibc, importer, tmp_path):
+    who = "echo $(id -u):$(id -g) $PWD $HOME"
+    assert glibc.sh(who) == "0:0 /srv/app /root"
+    assert glibc.sh(who, flags=["-u", "-"]) == "700:701 /srv/app /home/app"
+    assert glibc.sh("pwd", flags=["-w", "/data"]) == "/data"
+    (tmp_path / "file").touch()
+    importer.ctl("cp", tmp_path / "file", f"{glibc}:copied")
+    glibc.sh("test -f /srv/app/copied")
+
+
+def test_whiteouts_remove_files(glibc):
+    listed = glibc.sh("shopt -s globstar dotglob; cd /data; echo **")
+    assert listed.split() == ["kept", "opaque", "opaque/new"]
+
+
+def test_owners_modes_and_capabilities_are_kept(glibc):
+    assert glibc.sh("stat -c %u:%a / /srv/app /opt/setuid").split() == [
+        "0:755",
+        "700:750",
+        "700:4755",
+    ]
+    assert "cap_net_raw=ep" in glibc.sh("/sbin/getcap /opt/capable")
+
+
+def test_one_static_program_and_no_shell(importer):
+    sandbox = importer.create("--template", "static")
+    assert sandbox.exec("/busybox", "pwd").stdout == "/not/yet\n"
+    assert "uid=65532 gid=65533" in sandbox.exec("/busybox", "id", flags=["-u", "-"]).stdout
+    sandbox.exec("sh", status=127)
+
+
+def test_a_built_image_has_a_user_with_sudo(sandbox):
+    script = "echo $USER $PWD; touch mine; sudo -n sh -c 'echo $(id -u) $HOME $KEPT'"
+    done = sandbox.exec("sh", "-ec", script, flags=["-u", "-", "-e", "KEPT=kept"])
+    assert (done.stdout, done.stderr) == ("user /home/user\n0 /root kept\n", "")
+    sandbox.sh("sed -i /^user:/d /etc/passwd")
+    assert sandbox.sh("id -u", flags=["-u", "-"]) == "0"
+
+
+@pytest.mark.parametrize("packing", PACKERS)
+def test_layers_may_be_packed_in_any_way(tmp_path, packing):
+    source = oci_image(tmp_path / "oci", [entry("file", b"text")], packing=packing)
+    assert (imported_root(tmp_path, source) / "file").read_text() == "text"
+
+
+@pytest.mark.parametrize("transport", ["docker-archive", "oci-archive", "dir"])
+def test_other_sources(tmp_path, transport):
+    source = f"{transport}:{tmp_path}/a copy"
+    run(["skopeo", "copy", oci_image(tmp_path / "oci", [entry("file", b"text")]), source])
+    assert (imported_root(tmp_path, source) / "file").read_text() == "text"
+
+
+UP = "../" * 20
+ESCAPES = {
+    "dots": lambda out: [[entry(f"{UP}{out}/file", b"x"), entry(f"{UP}{out}/new")]],
+    "absolute": lambda out: [[entry(f"{out}/file", b"x")]],
+    "link": lambda out: [[symlink("l", out), entry("l/file", b"x"), folder("l/new")]],
+    "earlier link": lambda out: [[symlink("l", f"{UP}{out}")], [entry("l/file", b"x")]],
+    "link to file": lambda out: [[symlink("l", out / "file")], [entry("l", b"x")]],
+    "mode": lambda out: [[symlink("l", out)], [folder("l/", mode=0o777, uid=1)]],
+    "hard link": lambda out: [[hardlink("l", f"{UP}{out}/file")]],
+    "whiteout": lambda out: [[symlink("l", out)], [entry("l/.wh.file")]],
+    "opaque": lambda out: [[symlink("l", out)], [entry("l/.wh..wh..opq")]],
+    "root": lambda out: [[symlink(".", out)], [entry("file", b"x")]],
+    "settings": lambda out: [[symlink(".spaced-image", out / "file")]],
+    "etc": lambda out: [[symlink("etc", out)]],
+    "profiles": lambda out: [[symlink("etc/profile.d", out)]],
+    "profile": lambda out: [[symlink("etc/profile.d/00-spaced-image.sh", out / "file")]],
+}
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_layers_reach_nothing_outside(tmp_path, escape):
+    def state():
+        return {p: (p.lstat().st_ctime_ns, p.lstat().st_size) for p in [out, *out.rglob("*")]}
+
+    (out := tmp_path / "outside").mkdir()
+    (out / "profile.d").mkdir()
+    (out / "file").write_text("the host's own")
+    before, images = state(), tmp_path / "images"
+    source = oci_image(tmp_path / "oci", *ESCAPES[escape](out), Env=["PATH=/bin"])
+    refused = escape in ("hard link", "root")
+    done = imports(images, "image", source, status=int(refused))
+    assert state() == before
+    if refused:
+        assert "cannot unpack" in done.stderr
+    else:
+        assert b"the host's own" not in (images / "image.erofs").read_bytes()
+
+
+def test_bad_sources_are_named_and_keep_the_old_image(tmp_path):
+    images, layer = tmp_path / "images", [entry("file", bytes(9999))]
+    imports(images, "image", oci_image(tmp_path / "good", layer))
+    before = {path: path.stat().st_ino for path in images.iterdir()}
+    corrupt = oci_image(tmp_path / "corrupt", layer, packing="")
+    blob = max((tmp_path / "corrupt/blobs/sha256").iterdir(), key=os.path.getsize)
+    blob.write_bytes(blob.read_bytes().replace(bytes(9000), b"x" * 9000, 1))
+    for source, text in [
+        ("python:3", "write docker://python:3"),
+        (f"oci:{tmp_path}/absent", "cannot fetch"),
+        (corrupt, "Digest did not match"),
+        (oci_image(tmp_path / "arm", layer, architecture="arm64"), 'is for "linux/arm64"'),
+        (oci_image(tmp_path / "nul", layer, Env=["A=\0user=0"]), "holds a NUL"),
+        (oci_image(tmp_path / "big", layer, Env=["A=" + "a" * 99999] * 11), "settings exceed"),
+    ]:
+        assert text in imports(images, "image", source, status=1).stderr
+    assert {path: path.stat().st_ino for path in images.iterdir()} == before
