@@ -37,7 +37,7 @@ enum keyd_msg {
 	 */
 	KEYD_CONFIG, /* the text of spaced.yaml */
 	KEYD_FILE,   /* id: enum keyd_file; a descriptor; a credential's name */
-	KEYD_CHECK,
+	KEYD_CHECK,  /* id 1: a credential with no SECRET is taken as expired */
 	KEYD_COMMIT,
 	KEYD_ABORT,
 

@@ -17,4 +17,11 @@ int link_create(uid_t owner, char error[ERROR_SIZE]);
 /* The packet filter. */
 int filter_create(char error[ERROR_SIZE]);
 
+/*
+ * edge's sockets, in the order of NETD_TCP and those after it.  errno is
+ * EADDRINUSE while an earlier edge has one.
+ */
+#define LISTEN_SOCKETS 3
+int listen_create(int socks[LISTEN_SOCKETS], char error[ERROR_SIZE]);
+
 #endif

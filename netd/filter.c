@@ -7,6 +7,7 @@
 #include <nftables/libnftables.h>
 
 #include "cellnet.h"
+#include "gateway.h"
 #include "loop.h"
 #include "net.h"
 #include "util.h"
@@ -18,7 +19,8 @@
 
 /*
  * No connection tracking: a segment from the agent's port that opens nothing
- * either belongs to one of the host's connections or is reset by TCP.
+ * either belongs to one of the host's connections or is reset by TCP.  While
+ * no edge listens, tproxy does not match, and so all is refused.
  */
 /* clang-format off */
 static const char rules[] =
@@ -30,7 +32,13 @@ static const char rules[] =
     "		ip saddr " NET_GUEST_ADDR " ip daddr " NET_HOST_ADDR
 		    " tcp sport " STRING(NET_AGENT_PORT)
 		    " tcp flags & (syn | ack) != syn accept\n"
+    "		ip saddr " NET_GUEST_ADDR " meta l4proto tcp"
+		    " tproxy ip to :" STRING(GATEWAY_TCP_PORT) " accept\n"
+    "		ip saddr " NET_GUEST_ADDR " udp dport " STRING(GATEWAY_DNS_PORT)
+		    " tproxy ip to :" STRING(GATEWAY_DNS_PORT) " accept\n"
     "		counter name refused\n"
+    "		limit rate 10/second burst 20 packets"
+		    " log group " STRING(GATEWAY_LOG_GROUP) " queue-threshold 1\n"
     "		reject with tcp reset\n"
     "		reject with icmpx port-unreachable\n"
     "	}\n"
@@ -87,7 +95,8 @@ filter_create(char error[ERROR_SIZE])
 		why = nft_ctx_get_error_buffer(nft);
 		snprintf(error, ERROR_SIZE,
 		    "cannot load the packet filter: %.*s; the kernel needs "
-		    "nf_tables and nft_reject_inet",
+		    "nf_tables, nft_tproxy, nft_limit, nft_log and "
+		    "nft_reject_inet",
 		    (int)strcspn(why, "\n"), why);
 	}
 	free_later(nft);

@@ -1,7 +1,8 @@
 /*
  * netd makes each cell's network namespace.  It holds CAP_SYS_ADMIN and
  * CAP_NET_ADMIN, which are as good as root, so all it takes from the engine is
- * a cell's number.  It never sees a packet, nor the host's network.
+ * a cell's number and namespace.  It never sees a packet, nor the host's
+ * network.
  */
 
 #include <sys/ioctl.h>
@@ -29,6 +30,8 @@
 #include "util.h"
 
 #define SETTINGS_PATH "/proc/sys/net"
+#define BUSY_WAIT_MS  5000 /* for an edge that was killed to be gone */
+#define BUSY_POLL_MS  2
 
 static const struct syscall_rule syscalls_netd[] = {
 	/* Into a new namespace, and back. */
@@ -42,6 +45,10 @@ static const struct syscall_rule syscalls_netd[] = {
 	ALLOW_IF(ioctl, 1, TUNSETOWNER),
 	ALLOW_IF(ioctl, 1, TUNSETPERSIST),
 	ALLOW_IF(ioctl, 1, SIOCGIFINDEX),
+
+	/* edge's listeners. */
+	ALLOW_IF(socket, 0, AF_INET),
+	ALLOW(listen),
 
 	/* libnl and libnftables. */
 	ALLOW_IF(socket, 0, AF_NETLINK),
@@ -66,6 +73,14 @@ static int idle_namespace = -1;
  * the namespace that we are in at the time, which is never the host's.
  */
 static int settings = -1;
+
+/* The NETD_LISTEN that is being served.  Others wait, to keep their order. */
+static struct {
+	uint32_t cell;
+	int namespace;
+	int64_t deadline;
+	struct event *retry;
+} listening;
 
 /* There is no /proc here, but a socket knows where it was made. */
 static int
@@ -134,6 +149,62 @@ engine_create(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* Low ports are opened to all here, which spares netd a third capability. */
+static int
+listen_inside(int namespace, int socks[LISTEN_SOCKETS], char error[ERROR_SIZE])
+{
+	int rv = -1, cause;
+
+	if (setns(namespace, CLONE_NEWNET) == -1)
+		snprintf(error, ERROR_SIZE, "cannot enter the namespace: %s",
+		    strerror(cause = errno));
+	else if (file_write(settings, "ipv4/ip_unprivileged_port_start", "0") ==
+	    -1)
+		snprintf(error, ERROR_SIZE,
+		    "cannot listen for DNS: " SETTINGS_PATH ": %s",
+		    strerror(cause = errno));
+	else {
+		rv = listen_create(socks, error);
+		cause = errno;
+	}
+	if (setns(idle_namespace, CLONE_NEWNET) == -1)
+		fatal("cannot leave a cell's namespace");
+	errno = cause;
+	return (rv);
+}
+
+static void
+try_listening(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	char error[ERROR_SIZE];
+	int socks[LISTEN_SOCKETS];
+
+	if (listen_inside(listening.namespace, socks, error) == 0) {
+		for (int i = 0; i < LISTEN_SOCKETS; i++)
+			peer_send(engine, NETD_TCP + i, listening.cell,
+			    socks[i], NULL, 0);
+	} else if (errno == EADDRINUSE && monotonic_ms() < listening.deadline) {
+		peer_pause(engine);
+		loop_add(listening.retry, BUSY_POLL_MS);
+		return;
+	} else
+		peer_sendf(engine, NETD_FAILED, listening.cell, "%s", error);
+	fd_close(&listening.namespace);
+	peer_flush(engine);
+	peer_resume(engine);
+}
+
+static int
+engine_listen(void *arg UNUSED, struct msg *msg)
+{
+	listening.cell = msg->id;
+	listening.namespace = msg->fd;
+	listening.deadline = monotonic_ms() + BUSY_WAIT_MS;
+	msg->fd = -1;
+	try_listening(-1, 0, NULL);
+	return (0);
+}
+
 static void
 on_closed(void *arg, const char *why)
 {
@@ -147,6 +218,7 @@ parent_engine(void *arg UNUSED, struct msg *msg)
 {
 	static const struct peer_handler handlers[] = {
 		{ NETD_CREATE, BODY_NONE, NO_FD, engine_create },
+		{ NETD_LISTEN, BODY_NONE, WITH_FD, engine_listen },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers, on_closed };
@@ -184,6 +256,7 @@ main(int argc, char *argv[])
 		 OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC)) == -1)
 		fatal("%s", SETTINGS_PATH);
 	peer_new(ROLE_FD, &ops, "parent");
+	listening.retry = loop_timer(try_listening, NULL);
 
 	/* Landlock first, while both paths can be named. */
 	confine_files(files);

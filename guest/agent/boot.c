@@ -90,8 +90,8 @@ drive_path(char path[DRIVE_PATH_SIZE], unsigned int drive)
 	snprintf(path, DRIVE_PATH_SIZE, "/dev/vd%c", 'a' + drive);
 }
 
-static int
-make_folders(const char *path)
+int
+boot_make_folders(const char *path)
 {
 	char *copy = xstrdup(path);
 
@@ -109,7 +109,7 @@ static int
 mount_at(const char *source, const char *path, const char *type,
     unsigned long flags, const char *options)
 {
-	if (make_folders(path) == -1)
+	if (boot_make_folders(path) == -1)
 		return (-1);
 	return (mount(source, path, type, flags, options));
 }
@@ -180,8 +180,8 @@ mount_upper(void)
 	boot_check(mount_at(drive, "/disk", "ext4", MS_NOATIME,
 		       "discard,noinit_itable,no_prefetch_block_bitmaps"),
 	    "mount the disk");
-	boot_check(make_folders("/disk/upper"), "make the upper layer");
-	boot_check(make_folders("/disk/work"), "make the upper layer");
+	boot_check(boot_make_folders("/disk/upper"), "make the upper layer");
+	boot_check(boot_make_folders("/disk/work"), "make the upper layer");
 }
 
 static int
@@ -247,7 +247,7 @@ boot(void)
 	make_shared_folder("/tmp");
 	make_shared_folder("/run/lock");
 	if (image_cwd() != NULL)
-		make_folders(image_cwd());
+		boot_make_folders(image_cwd());
 }
 
 int

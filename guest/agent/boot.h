@@ -12,4 +12,7 @@ int boot_check(int rv, const char *fmt, ...) PRINTF_LIKE(2, 3);
 /* Mount the indexth volume at path, which is made if need be. */
 int boot_mount_volume(unsigned int index, const char *path);
 
+/* As mkdir -p does. */
+int boot_make_folders(const char *path);
+
 #endif

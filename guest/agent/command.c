@@ -23,6 +23,7 @@
 #include "command.h"
 #include "identity.h"
 #include "image.h"
+#include "trust.h"
 #include "util.h"
 #include "workload.h"
 
@@ -110,6 +111,7 @@ make_vectors(struct launch *l, const struct attrs *request)
 {
 	const struct account *account = &l->cmd->account;
 	struct attrs claimed = identity_environment();
+	struct attrs trust = trust_environment();
 	struct attrs image = image_environment();
 	size_t argc = 1;
 
@@ -117,8 +119,9 @@ make_vectors(struct launch *l, const struct attrs *request)
 	ATTR_FOREACH(a, request, A_ARG)
 		l->argv[argc++] = a.value;
 
-	l->envp = xcalloc(DEFAULT_VARIABLES + attrs_count(&image, A_ENV) +
-		attrs_count(&claimed, A_ENV) + attrs_count(request, A_ENV) + 1,
+	l->envp = xcalloc(DEFAULT_VARIABLES + attrs_count(&trust, A_ENV) +
+		attrs_count(&image, A_ENV) + attrs_count(&claimed, A_ENV) +
+		attrs_count(request, A_ENV) + 1,
 	    sizeof(*l->envp));
 	/* First, where search_path() expects it. */
 	set_variable(l, "PATH=" DEFAULT_PATH);
@@ -129,6 +132,8 @@ make_vectors(struct launch *l, const struct attrs *request)
 	if (l->cmd->terminal != -1)
 		set_variable(l, "TERM=xterm-256color");
 	ATTR_FOREACH(a, &image, A_ENV)
+		set_variable(l, a.value);
+	ATTR_FOREACH(a, &trust, A_ENV)
 		set_variable(l, a.value);
 	ATTR_FOREACH(a, &claimed, A_ENV)
 		set_variable(l, a.value);

@@ -239,3 +239,23 @@ etc_rename_host(struct buf *out, const char *hosts, const char *name)
 	add_text(out, name);
 	add_text(out, HOSTS_MARK "\n");
 }
+
+int
+etc_replace_cert(
+    struct buf *out, const char *bundle, const char *old, const char *pem)
+{
+	const char *found;
+
+	/* A chain may have grown around the old one. */
+	if (strstr(bundle, pem) != NULL &&
+	    (strstr(pem, old) != NULL || strstr(bundle, old) == NULL))
+		return (0);
+	for (; *old != '\0' && (found = strstr(bundle, old)) != NULL;
+	     bundle = found + strlen(old))
+		buf_add(out, bundle, found - bundle);
+	add_text(out, bundle);
+	if (out->len > 0 && out->data[out->len - 1] != '\n')
+		add_text(out, "\n");
+	add_text(out, pem);
+	return (1);
+}

@@ -37,4 +37,11 @@ enum account_result etc_find_account(struct account *account, const char *spec,
 /* Add the text of hosts to out, with name in the line that is the agent's. */
 void etc_rename_host(struct buf *out, const char *hosts, const char *name);
 
+/*
+ * Add the text of a bundle of certificates to out, with pem in place of old,
+ * which may be empty.  Returns 0, and adds nothing, if it is so already.
+ */
+int etc_replace_cert(
+    struct buf *out, const char *bundle, const char *old, const char *pem);
+
 #endif

@@ -25,14 +25,17 @@
 
 #define NANOSECONDS	1000000000
 #define SEED_MAX	256
-#define MACHINE_ID_SIZE 16
+#define ID_SIZE		16
+#define ID_LINE_SIZE	(2 * ID_SIZE + 1)
+#define RUN_FOLDER	"/run/spaced"
+#define GENERATION_PATH RUN_FOLDER "/generation"
 #define UNCLAIMED_NAME	"spaced"
 #define RESOLV_CONF	"nameserver " NET_HOST_ADDR "\n"
 
-static int random_fd;
+static int random_fd, generation_fd;
 static struct buf environment;
 static char sandbox[NAME_SIZE];
-static unsigned char machine_id[MACHINE_ID_SIZE];
+static unsigned char machine_id[ID_SIZE];
 
 /* The workload may have made a file unwritable; the claim stands anyway. */
 static void
@@ -62,17 +65,35 @@ set_host_name(const char *name)
 }
 
 static void
-write_machine_id(void)
+format_id(char line[ID_LINE_SIZE], const unsigned char id[ID_SIZE])
 {
 	static const char digits[] = "0123456789abcdef";
-	char line[2 * MACHINE_ID_SIZE + 1], *p = line;
 
-	for (size_t i = 0; i < MACHINE_ID_SIZE; i++) {
-		*p++ = digits[machine_id[i] >> 4];
-		*p++ = digits[machine_id[i] & 0xf];
+	for (size_t i = 0; i < ID_SIZE; i++) {
+		*line++ = digits[id[i] >> 4];
+		*line++ = digits[id[i] & 0xf];
 	}
-	*p = '\n';
+	*line = '\n';
+}
+
+static void
+write_machine_id(void)
+{
+	char line[ID_LINE_SIZE];
+
+	format_id(line, machine_id);
 	update_file("/etc/machine-id", line, sizeof(line));
+}
+
+/* In place, so that a program can map the file and look at it for nothing. */
+static void
+write_generation(const unsigned char value[ID_SIZE])
+{
+	char line[ID_LINE_SIZE];
+
+	format_id(line, value);
+	if (pwrite(generation_fd, line, sizeof(line), 0) == -1)
+		log_warn("cannot write " GENERATION_PATH);
 }
 
 void
@@ -91,6 +112,11 @@ identity_init(void)
 	update_file("/etc/resolv.conf", RESOLV_CONF, strlen(RESOLV_CONF));
 	boot_check(set_host_name(UNCLAIMED_NAME), "set the host name");
 	write_machine_id();
+	boot_make_folders(RUN_FOLDER);
+	generation_fd = boot_check(
+	    open(GENERATION_PATH, O_WRONLY | O_CREAT | O_CLOEXEC, 0444),
+	    "make " GENERATION_PATH);
+	write_generation(machine_id);
 }
 
 int
@@ -140,7 +166,7 @@ identity_claim(const struct attrs *request)
 {
 	const char *id = attrs_string(request, A_SANDBOX);
 	const char *name = attrs_string(request, A_NAME);
-	unsigned char fresh[MACHINE_ID_SIZE];
+	unsigned char fresh[2][ID_SIZE];
 
 	if (reseed(request) == -1 || getrandom(fresh, sizeof(fresh), 0) == -1)
 		return ("reseed");
@@ -152,9 +178,10 @@ identity_claim(const struct attrs *request)
 	 */
 	if (!attrs_number(request, A_REHEARSE, 0) && strcmp(id, sandbox) != 0) {
 		snprintf(sandbox, sizeof(sandbox), "%s", id);
-		memcpy(machine_id, fresh, sizeof(machine_id));
+		memcpy(machine_id, fresh[0], sizeof(machine_id));
 	}
 	write_machine_id();
+	write_generation(fresh[1]);
 	return (NULL);
 }
 

@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -22,6 +23,7 @@
 #include "loop.h"
 #include "network.h"
 #include "process.h"
+#include "trust.h"
 #include "util.h"
 #include "worker.h"
 #include "workload.h"
@@ -29,6 +31,7 @@
 /* Since the last freeze, there has been neither a claim nor a thaw. */
 static int may_have_moved;
 static int had_outside_connections;
+static uint64_t cell; /* the TOKEN of the last claim */
 
 static void
 conclude(struct conn *conn, const char *failed_step)
@@ -89,6 +92,20 @@ leave_old_cell(void)
 	may_have_moved = 0;
 }
 
+/* A snapshot that was taken without a freeze shows only in the cell's name. */
+static void
+notice_cell(const struct attrs *request)
+{
+	uint64_t last = cell;
+
+	cell = attrs_number(request, A_TOKEN, last);
+	if (cell == last || last == 0 || may_have_moved)
+		return;
+	may_have_moved = had_outside_connections = 1;
+	if (workload_freeze() == -1)
+		log_warn("cannot freeze");
+}
+
 static const char *
 claim(const struct attrs *request)
 {
@@ -98,6 +115,7 @@ claim(const struct attrs *request)
 		return ("set the clock");
 	if (attrs_string(request, A_SANDBOX) == NULL)
 		return (NULL);
+	notice_cell(request);
 	if ((failed_step = identity_claim(request)) != NULL)
 		return (failed_step);
 	if (may_have_moved)
@@ -124,6 +142,23 @@ op_thaw(struct conn *conn, const struct attrs *request)
 }
 
 static void
+op_trust(struct conn *conn, const struct attrs *request)
+{
+	struct attr cert = { 0 };
+	char *pem;
+
+	if (!attrs_next(request, A_CERTIFICATE, &cert) || cert.len == 0 ||
+	    memchr(cert.value, '\0', cert.len) != NULL) {
+		conn_error(conn, EINVAL, "no certificate was given");
+		return;
+	}
+	pem = xasprintf("%.*s", (int)cert.len, (const char *)cert.value);
+	trust_set(pem);
+	free(pem);
+	conn_ok(conn);
+}
+
+static void
 on_request(struct conn *conn, uint32_t type, const struct attrs *request)
 {
 	static void (*const operations[])(
@@ -142,6 +177,7 @@ on_request(struct conn *conn, uint32_t type, const struct attrs *request)
 		[AGENT_CONNECT] = worker_connect,
 		[AGENT_THAW] = op_thaw,
 		[AGENT_SYNC] = worker_sync,
+		[AGENT_TRUST] = op_trust,
 	};
 
 	if (type < nitems(operations) && operations[type] != NULL)
@@ -200,6 +236,7 @@ main(void)
 
 	boot();
 	identity_init();
+	trust_init();
 	/* Or else every cell of a template would write these again. */
 	sync();
 	workload_init();

@@ -298,12 +298,13 @@ drop_inputs(struct setup *s)
 }
 
 int
-setup_check(struct setup *s)
+setup_check(struct setup *s, int partial)
 {
 	for (size_t i = 0;
 	     s->error[0] == '\0' && i < s->config->egress->ncredentials; i++)
-		check_secret(
-		    s, &s->config->egress->credentials[i], &s->secrets[i]);
+		if (!partial || s->secrets[i].value.base != NULL)
+			check_secret(s, &s->config->egress->credentials[i],
+			    &s->secrets[i]);
 	if (s->error[0] == '\0')
 		check_ca(s);
 	if (s->error[0] == '\0')

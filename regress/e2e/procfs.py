@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # As in common/uids.h.
-DAEMON_ROLES = ("control", "engine", "audit", "netd", "vmmd")
+DAEMON_ROLES = ("control", "engine", "audit", "netd", "vmmd", "keyd")
 CELL_ROLES = ("vmm", "monitor", "saver")
 UIDS_PER_DAEMON, UIDS_PER_CELL = 16, 8
 

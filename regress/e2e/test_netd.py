@@ -16,7 +16,8 @@ import pytest
 from harness import KIB, MIB, run, wait_for
 from roles import FIRST_UID, Role, namespace, tmpfs
 
-ENGINE, CREATE, NAMESPACE, FAILED = 1, 16, 32, 33
+ENGINE, CREATE, LISTEN = 1, 16, 17
+NAMESPACE, FAILED, TCP, DNS, NFLOG = range(32, 37)
 CELLS_MAX = 4096
 HOST, GUEST, AGENT_PORT = "192.0.0.1", "192.0.0.2", 1019
 HOST_MAC, GUEST_MAC = "02:00:c0:00:00:01", "02:00:c0:00:00:02"
@@ -184,6 +185,68 @@ def test_guests_udp_is_refused_every_time(cell, guest):
         with pytest.raises(ConnectionRefusedError):
             sock.recv(1)
     assert refused(cell) == 200
+
+
+def receive_listeners(netd):
+    answers = [netd.engine.receive() for _ in range(3)]
+    assert [(a.type, a.id) for a in answers] == [(TCP, 7), (DNS, 7), (NFLOG, 7)], answers
+    sockets = [socket.socket(fileno=answer.fd) for answer in answers]
+    for sock in sockets:
+        sock.settimeout(PATIENCE)
+    return sockets
+
+
+def listen(netd, cell):
+    netd.engine.send(LISTEN, ident=7, fd=cell)
+    return receive_listeners(netd)
+
+
+def test_edge_gets_all_tcp_and_dns_and_a_sample_of_the_rest(netd, cell, guest):
+    tcp, dns, nflog = listen(netd, cell)
+    with tcp, dns, nflog:
+        for place in ("192.0.2.1", 443), (HOST, 53), ("198.18.0.1", AGENT_PORT):
+            guest().connect(place)
+            with tcp.accept()[0] as accepted:
+                assert accepted.getsockname() == place
+        guest(socket.SOCK_DGRAM).sendto(b"query", ("192.0.2.53", 53))
+        query_text, [(_, _, original)], _, _ = dns.recvmsg(64, 64)
+        assert (query_text, socket.inet_ntoa(original[4:8])) == (b"query", "192.0.2.53")
+        assert refused(cell) == 0
+
+        quic = guest(socket.SOCK_DGRAM)
+        quic.connect(("192.0.2.1", 443))
+        quic.send(b"sampled" + bytes(100) + b"beyond")
+        with pytest.raises(ConnectionRefusedError):
+            quic.recv(1)
+        sample = nflog.recv(4 * KIB)
+        assert b"sampled" in sample and b"beyond" not in sample
+    with pytest.raises(ConnectionRefusedError):
+        guest().connect(("192.0.2.1", 443))
+
+
+@pytest.mark.parametrize("last", range(3))
+def test_new_edge_waits_for_the_old_to_go(netd, cell, guest, last):
+    old = listen(netd, cell)
+    guest().connect(("192.0.2.1", 443))
+    old[0].accept()[0].close()
+    with old.pop(last):
+        for sock in old:
+            sock.close()
+        netd.engine.send(LISTEN, ident=7, fd=cell)
+        netd.engine.send(CREATE, ident=CELLS_MAX)
+        assert select.select([netd.engine.sock], [], [], 0.1)[0] == []
+    tcp, dns, nflog = receive_listeners(netd)
+    assert netd.engine.receive().type == FAILED
+    with tcp, dns, nflog:
+        guest().connect(("192.0.2.1", 443))
+        tcp.accept()[0].close()
+
+
+def test_listening_needs_a_network_namespace(netd):
+    with open("/proc/self/ns/mnt") as other:
+        netd.engine.send(LISTEN, fd=other.fileno())
+    assert b"cannot enter the namespace" in netd.engine.receive().body
+    os.close(create(netd))
 
 
 def test_answers_come_in_order_and_a_bad_number_fails(netd):

@@ -16,6 +16,7 @@
 #include "peer.h"
 #include "reader.h"
 #include "role.h"
+#include "uplinks.h"
 #include "util.h"
 #include "writer.h"
 
@@ -41,16 +42,23 @@ report_health(void)
 	if (engine != NULL)
 		peer_sendf(engine, AUDIT_HEALTH, 0, "%s",
 		    trouble != NULL ? trouble : "");
+	uplinks_report_health();
 }
 
 static _Noreturn void
+on_finished(void)
+{
+	_exit(writer_finish() == 0 ? 0 : 1);
+}
+
+static void
 finish(const char *who, const char *why)
 {
-	int rv = writer_finish();
-
-	if (why != NULL)
+	if (why != NULL) {
+		writer_finish();
 		fatalx("%s: %s", who, why);
-	_exit(rv == 0 ? 0 : 1);
+	}
+	uplinks_finish(on_finished);
 }
 
 static int
@@ -76,6 +84,12 @@ engine_read(void *arg UNUSED, struct msg *msg)
 	reader_start(msg->fd, &request);
 	msg->fd = -1;
 	return (0);
+}
+
+static int
+engine_uplink(void *arg UNUSED, struct msg *msg)
+{
+	return (uplinks_add(msg));
 }
 
 static void
@@ -117,6 +131,8 @@ parent_engine(void *arg UNUSED, struct msg *msg)
 		    engine_event },
 		{ AUDIT_READ, BODY_IS(struct audit_read), WITH_FD,
 		    engine_read },
+		{ AUDIT_UPLINK, BODY_UPTO(AUDIT_EVENT_MAX), WITH_FD,
+		    engine_uplink },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers,

@@ -111,16 +111,10 @@ add_hash(struct buf *out, const char *label, const char hash[HASH_LEN])
 }
 
 void
-line_format(struct buf *out, struct link *last, int64_t ms, json_t *event)
+line_members(struct buf *out, json_t *event)
 {
-	char time[TIME_SIZE], text[128];
-	size_t start = out->len;
 	json_t *value;
 
-	text_time(time, ms);
-	snprintf(text, sizeof(text), OPENING "%" PRIu64 ",\"time\":\"%s\"",
-	    ++last->seq, time);
-	add_string(out, text);
 	for (size_t i = 0; i < nitems(leading); i++) {
 		add_string(out, ",\"");
 		add_string(out, leading[i]);
@@ -134,10 +128,37 @@ line_format(struct buf *out, struct link *last, int64_t ms, json_t *event)
 		add_string(out, ",");
 		add_json(out, event, JSON_EMBED);
 	}
+}
+
+void
+line_seal(
+    struct buf *out, struct link *last, int64_t ms, const struct buf *members)
+{
+	static char time[TIME_SIZE];
+	static int64_t time_ms = -1;
+	size_t start = out->len;
+	char text[128];
+
+	if (ms != time_ms)
+		text_time(time, time_ms = ms);
+	snprintf(text, sizeof(text), OPENING "%" PRIu64 ",\"time\":\"%s\"",
+	    ++last->seq, time);
+	add_string(out, text);
+	buf_add(out, members->data, members->len);
 	add_hash(out, PREV, last->hash);
 	digest(last->hash, out->data + start, out->len - start);
 	add_hash(out, HASH, last->hash);
 	add_string(out, CLOSING);
+}
+
+void
+line_format(struct buf *out, struct link *last, int64_t ms, json_t *event)
+{
+	struct buf members = { 0 };
+
+	line_members(&members, event);
+	line_seal(out, last, ms, &members);
+	buf_free(&members);
 }
 
 int

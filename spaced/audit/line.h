@@ -46,6 +46,11 @@ json_t *line_event(const void *data, size_t len);
 /* Add the line that follows *last to out, and advance *last.  Alters event. */
 void line_format(struct buf *out, struct link *last, int64_t ms, json_t *event);
 
+/* The same in two steps, for members that many lines share.  Alters event. */
+void line_members(struct buf *out, json_t *event);
+void line_seal(
+    struct buf *out, struct link *last, int64_t ms, const struct buf *members);
+
 /* Find the chain's fields.  Returns -1 if this is not shaped like our lines. */
 int line_parse(struct line *line, const char *text, size_t len);
 int line_is_intact(const struct line *line);

@@ -180,20 +180,40 @@ writer_flush(void)
 	set_trouble(why);
 }
 
-void
-writer_add(json_t *event)
+size_t
+writer_add_members(const struct buf *members)
 {
+	size_t before = backlog.len, len;
+
 	if (backlog.len >= BACKLOG_MAX || lost > 0)
 		lost++;
 	else
-		line_format(&backlog, &sealed, wall_ms(), event);
-	json_decref(event);
+		line_seal(&backlog, &sealed, wall_ms(), members);
+	len = backlog.len - before;
 	if (trouble[0] != '\0')
-		return;
+		return (len);
 	if (backlog.len >= BATCH_MAX)
 		writer_flush();
 	else
 		event_active(flush_event, EV_TIMEOUT, 0);
+	return (len);
+}
+
+void
+writer_add(json_t *event)
+{
+	struct buf members = { 0 };
+
+	line_members(&members, event);
+	json_decref(event);
+	writer_add_members(&members);
+	buf_free(&members);
+}
+
+int
+writer_is_crowded(void)
+{
+	return (backlog.len >= BACKLOG_MAX / 2 || lost > 0);
 }
 
 struct recovery {

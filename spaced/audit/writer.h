@@ -17,7 +17,12 @@ void writer_reopen(int log);
 
 /* Takes over event, from line_event().  Whoever sent it is settled by now. */
 void writer_add(json_t *event);
+/* Likewise, from line_members().  Returns the length of the line. */
+size_t writer_add_members(const struct buf *members);
 void writer_flush(void);
+
+/* Whether so much is unwritten that those who can wait should. */
+int writer_is_crowded(void);
 
 /* Before exit.  Returns -1 if events are lost. */
 int writer_finish(void);

@@ -99,7 +99,7 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		requests_use_control(msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
-	else
+	else if (msg->type == ENGINE_VMMD)
 		cells_use_vmmd(msg->fd, start);
 	msg->fd = -1;
 	return (0);
@@ -140,6 +140,7 @@ static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_CONTROL, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_VMMD, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_KEYD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_HOST, BODY_IS(struct host), NO_FD, settings_collect },
 	{ ENGINE_PIN, BODY_IS(struct pin), NO_FD, settings_collect },
 	{ ENGINE_GID, BODY_IS(struct client_gid), NO_FD, settings_collect },

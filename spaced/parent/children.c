@@ -15,11 +15,15 @@
 #include "audit.h"
 #include "children.h"
 #include "control.h"
+#include "gateway.h"
+#include "keys.h"
 #include "netd.h"
 #include "role.h"
+#include "secret.h"
 #include "uids.h"
 #include "util.h"
 
+#define NOBODY	    65534
 #define AUDIT_GRACE 3000 /* milliseconds to write its last lines */
 
 static struct child {
@@ -33,27 +37,49 @@ static struct child {
 	[UID_AUDIT] = { "audit", "empty" },
 	[UID_NETD] = { "netd", NULL },
 	[UID_VMMD] = { "vmmd", "." },
+	[UID_KEYD] = { "keyd", "empty" },
 };
 
 static struct peer *engine;
+static int serving;
+
+static int
+make_empty_root(void)
+{
+	int fs;
+
+	if ((fs = fsopen("tmpfs", FSOPEN_CLOEXEC)) == -1 ||
+	    fsconfig(fs, FSCONFIG_SET_STRING, "mode", "555", 0) == -1 ||
+	    fsconfig(fs, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == -1)
+		return (-1);
+	return (fsmount(
+	    fs, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC));
+}
 
 /* The state folder may be mounted nodev. */
 static int
 make_tun_root(void)
 {
-	int fs, root;
+	int root;
 
 	umask(0);
-	if ((fs = fsopen("tmpfs", FSOPEN_CLOEXEC)) == -1 ||
-	    fsconfig(fs, FSCONFIG_SET_STRING, "mode", "555", 0) == -1 ||
-	    fsconfig(fs, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == -1 ||
-	    (root = fsmount(fs, FSMOUNT_CLOEXEC,
-		 MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC)) == -1 ||
+	if ((root = make_empty_root()) == -1 ||
 	    mknodat(root, "tun", S_IFCHR | 0666, makedev(10, 200)) == -1)
 		return (-1);
 	return (root);
 }
 
+static int
+open_root(const struct child *child, const struct state *state)
+{
+	if (state == NULL)
+		return (make_empty_root());
+	if (child->root == NULL)
+		return (make_tun_root());
+	return (open_beneath(state->dir, child->root, O_DIRECTORY, 0));
+}
+
+/* With no state, it gets neither a folder nor a uid of the daemon's. */
 static void
 spawn(enum daemon_uid who, const struct state *state, const char *libexec)
 {
@@ -64,15 +90,14 @@ spawn(enum daemon_uid who, const struct state *state, const char *libexec)
 	    (child->pid = fork()) == -1)
 		fatal("cannot start %s", child->name);
 	if (child->pid == 0) {
-		root = child->root == NULL ?
-		    make_tun_root() :
-		    open_beneath(state->dir, child->root, O_DIRECTORY, 0);
+		root = open_root(child, state);
 
 		/* A terminal's signals are not for them, nor for the VMMs. */
 		if (root == -1 || fchdir(root) == -1 || setsid() == -1 ||
 		    (who != UID_VMMD && unshare(CLONE_NEWNET) == -1))
 			fatal("cannot start %s", child->name);
-		role_exec(libexec, child->name, state->uid_base + who, pair[1]);
+		role_exec(libexec, child->name,
+		    state != NULL ? state->uid_base + who : NOBODY, pair[1]);
 	}
 	close(pair[1]);
 	child->channel = pair[0];
@@ -107,7 +132,8 @@ children_send_log(int audit_log)
 
 struct peer *
 children_start(const struct state *state, const struct setup *setup,
-    int audit_log, const struct peer_ops *engine_ops)
+    int audit_log, const struct peer_ops *engine_ops,
+    void (*keyd_broken)(const char *why))
 {
 	int head;
 
@@ -124,12 +150,30 @@ children_start(const struct state *state, const struct setup *setup,
 	children_send_log(audit_log);
 	introduce(UID_AUDIT, AUDIT_ENGINE, NULL, 0, ENGINE_AUDIT);
 	introduce(UID_NETD, NETD_ENGINE, NULL, 0, ENGINE_NETD);
+	introduce(UID_KEYD, KEYD_ENGINE, NULL, 0, ENGINE_KEYD);
+	keys_attach(children[UID_KEYD].channel, keyd_broken);
+	children[UID_KEYD].channel = -1;
 	setup_send(setup, engine);
 	introduce(UID_VMMD, VMMD_SETUP, &setup->vmmd, sizeof(setup->vmmd),
 	    ENGINE_VMMD);
 	introduce(UID_CONTROL, CONTROL_ENGINE, NULL, 0, ENGINE_CONTROL);
-	tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
+	serving = 0;
 	return (engine);
+}
+
+void
+children_serve(const struct state *state)
+{
+	if (!serving)
+		tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
+	serving = 1;
+}
+
+int
+children_start_keyd(const struct setup *setup)
+{
+	spawn(UID_KEYD, NULL, setup->vmmd.libexec);
+	return (children[UID_KEYD].channel);
 }
 
 static void
@@ -149,6 +193,7 @@ children_stop(void)
 	/* Stopped first, so that none complains of another's going. */
 	signal_all_but_audit(SIGSTOP);
 	signal_all_but_audit(SIGKILL);
+	keys_detach();
 	peer_free(engine);
 	engine = NULL;
 	for (child = children; child < children + nitems(children); child++) {
@@ -170,6 +215,7 @@ children_reap(void)
 	pid_t pid;
 
 	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		secret_reaped(pid, status);
 		for (size_t who = 0; who < nitems(children); who++) {
 			if (children[who].pid != pid)
 				continue;

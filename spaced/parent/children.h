@@ -5,11 +5,21 @@
 #include "setup.h"
 #include "state.h"
 
-/* Start every child and introduce them.  Returns the engine's channel. */
+/*
+ * Start every child and introduce them.  Returns the engine's channel; keyd's
+ * goes to keys_attach().
+ */
 struct peer *children_start(const struct state *state,
-    const struct setup *setup, int audit_log, const struct peer_ops *engine);
+    const struct setup *setup, int audit_log, const struct peer_ops *engine,
+    void (*keyd_broken)(const char *why));
 
-/* End every child and wait for it.  The engine's channel is freed. */
+/* Let clients in, unless that has been done. */
+void children_serve(const struct state *state);
+
+/* For checking a config: keyd alone, as nobody.  Returns its channel. */
+int children_start_keyd(const struct setup *setup);
+
+/* End every child and wait for it.  Their channels are freed. */
 void children_stop(void);
 
 /* Collect the dead.  Returns whether a child, not just a VMM, was among them.

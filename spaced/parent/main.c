@@ -1,6 +1,6 @@
 /*
  * The parent.  It stays root, and so reads nothing but the administrator's
- * files and three empty messages from the engine.
+ * files, three empty messages from the engine, and keyd's verdicts.
  */
 
 #include <sys/prctl.h>
@@ -18,6 +18,7 @@
 
 #include "children.h"
 #include "detach.h"
+#include "keys.h"
 #include "loop.h"
 #include "setup.h"
 #include "state.h"
@@ -29,11 +30,13 @@
 
 static struct state state;
 static struct setup *setup;
+static struct setup *next;  /* during a reload */
 static struct peer *engine; /* NULL between one set of children and the next */
-static struct event *restart;
+static struct event *restart, *keys_retry;
 static int64_t started_at, restart_delay;
 static int audit_log = -1;
 static int default_config = 1, ever_ready, stopping, hangup_missed;
+static int engine_ready, keys_ready, reload_waiting;
 
 static int
 open_audit_log(const char *path, char error[CONFIG_ERROR_SIZE])
@@ -61,37 +64,120 @@ finish(int status)
 	exit(status);
 }
 
+/* It has started once the engine is ready and keyd has every secret. */
+static void
+check_ready(void)
+{
+	if (!engine_ready || !keys_ready)
+		return;
+	ever_ready = 1;
+	detach_ready();
+}
+
 static int
 on_ready(void *arg UNUSED, struct msg *msg UNUSED)
 {
-	ever_ready = 1;
-	detach_ready();
+	engine_ready = 1;
+	check_ready();
 	return (0);
+}
+
+static void
+keys_in_force(void)
+{
+	keys_commit();
+	event_del(keys_retry);
+	keys_ready = 1;
+	children_serve(&state);
+	check_ready();
+}
+
+static void
+refuse_reload(const char *error)
+{
+	log_warnx("reload failed: %s", error);
+	peer_sendf(engine, ENGINE_BAD_CONFIG, 0, "%s", error);
+	setup_free(next);
+	next = NULL;
+}
+
+static void
+on_next_loaded(const char *why)
+{
+	char error[CONFIG_ERROR_SIZE];
+	int log;
+
+	if (why != NULL) {
+		refuse_reload(why);
+		return;
+	}
+	if ((log = open_audit_log(next->config->audit_log, error)) == -1) {
+		keys_abort();
+		refuse_reload(error);
+		return;
+	}
+	keys_in_force();
+	setup_free(setup);
+	setup = next;
+	next = NULL;
+	close(audit_log);
+	children_send_log(audit_log = log);
+	setup_send(setup, engine);
+	log_info("reloaded %s", setup->path);
+}
+
+static void
+reload(void)
+{
+	char error[CONFIG_ERROR_SIZE];
+
+	reload_waiting = 0;
+	if ((next = setup_read(setup->path, default_config, error)) == NULL ||
+	    setup_can_follow(setup, next, error) == -1 ||
+	    setup_pin(next, state.pins, error) == -1)
+		refuse_reload(error);
+	else
+		keys_load(
+		    next->config, &next->text, KEYS_WHOLE, on_next_loaded);
 }
 
 static int
 on_reload(void *arg UNUSED, struct msg *msg UNUSED)
 {
-	char error[CONFIG_ERROR_SIZE];
-	struct setup *new;
-	int log;
-
-	if ((new = setup_read(setup->path, default_config, error)) == NULL ||
-	    setup_can_follow(setup, new, error) == -1 ||
-	    setup_pin(new, state.pins, error) == -1 ||
-	    (log = open_audit_log(new->config->audit_log, error)) == -1) {
-		log_warnx("reload failed: %s", error);
-		peer_sendf(engine, ENGINE_BAD_CONFIG, 0, "%s", error);
-		setup_free(new);
-		return (0);
-	}
-	setup_free(setup);
-	setup = new;
-	close(audit_log);
-	children_send_log(audit_log = log);
-	setup_send(setup, engine);
-	log_info("reloaded %s", setup->path);
+	if (next != NULL || reload_waiting)
+		return (-1);
+	if (keys_are_loading())
+		reload_waiting = 1;
+	else
+		reload();
 	return (0);
+}
+
+/* A new keyd's verdict on the config that is in force. */
+static void
+on_loaded(const char *error)
+{
+	if (error == NULL)
+		keys_in_force();
+	else if (!ever_ready) {
+		log_warnx("%s", error);
+		finish(1);
+	} else {
+		log_warnx("no sandbox has egress: %s", error);
+		loop_add(keys_retry, RESTART_DELAY_MAX);
+	}
+	if (reload_waiting)
+		reload();
+}
+
+static void
+load_keys(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if (keys_are_loading())
+		loop_add(keys_retry, RESTART_DELAY_MAX);
+	else
+		keys_load(setup->config, &setup->text,
+		    ever_ready ? KEYS_RECOVER : KEYS_WHOLE, on_loaded);
 }
 
 static int
@@ -115,6 +201,11 @@ recover(void)
 	}
 	children_stop();
 	engine = NULL;
+	event_del(keys_retry);
+	hangup_missed |= next != NULL || reload_waiting;
+	reload_waiting = 0;
+	setup_free(next);
+	next = NULL;
 	if (monotonic_ms() - started_at > STEADY_AFTER)
 		restart_delay = 0;
 	loop_add(restart, restart_delay);
@@ -132,6 +223,15 @@ on_engine_closed(void *arg UNUSED, const char *why)
 	}
 }
 
+static void
+on_keyd_closed(const char *why)
+{
+	if (why != NULL) {
+		log_warnx("keyd: %s", why);
+		recover();
+	}
+}
+
 static const struct peer_handler engine_handlers[] = {
 	{ PARENT_READY, BODY_NONE, NO_FD, on_ready },
 	{ PARENT_RELOAD, BODY_NONE, NO_FD, on_reload },
@@ -145,7 +245,11 @@ static void
 on_restart(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	started_at = monotonic_ms();
-	engine = children_start(&state, setup, audit_log, &engine_ops);
+	engine = children_start(
+	    &state, setup, audit_log, &engine_ops, on_keyd_closed);
+	if (ever_ready)
+		children_serve(&state);
+	load_keys(-1, 0, NULL);
 	if (stopping || hangup_missed)
 		peer_send(engine, stopping ? ENGINE_STOP : ENGINE_HANGUP, 0, -1,
 		    NULL, 0);
@@ -179,6 +283,9 @@ prepare_process(void)
 
 	umask(022);
 	signal(SIGPIPE, SIG_IGN);
+	/* The environment may hold secrets. */
+	if (prctl(PR_SET_DUMPABLE, 0) == -1)
+		fatal("prctl");
 	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
 		fatal("getrlimit");
 	files.rlim_cur = files.rlim_max;
@@ -217,8 +324,45 @@ run(int foreground)
 		loop_add(loop_event(signals[i], EV_SIGNAL | EV_PERSIST,
 			     on_signal, NULL),
 		    -1);
+	keys_retry = loop_timer(load_keys, NULL);
 	restart = loop_timer(on_restart, NULL);
 	loop_add(restart, 0);
+	loop_run();
+}
+
+/* Without our name in front, so that editors can follow it. */
+static _Noreturn void
+conclude_check(const char *error)
+{
+	char line[4 * CONFIG_ERROR_SIZE] = "configuration OK";
+
+	if (error != NULL)
+		text_escape(line, sizeof(line), error, strlen(error), 0);
+	fprintf(stderr, "%s\n", line);
+	exit(error != NULL);
+}
+
+static _Noreturn void
+on_checker_closed(const char *why)
+{
+	fatalx("keyd: %s", why != NULL ? why : "it could not start");
+}
+
+/* Only root can confine a keyd, to look at what the files hold. */
+static _Noreturn void
+check_config(void)
+{
+	char error[CONFIG_ERROR_SIZE];
+
+	if (setup_pin(setup, -1, error) == -1)
+		log_warnx("warning: %s", error);
+	if (keys_check_sources(setup->config, error) == -1)
+		conclude_check(error);
+	if (geteuid() != 0)
+		conclude_check(NULL);
+	prepare_process();
+	keys_attach(children_start_keyd(setup), on_checker_closed);
+	keys_load(setup->config, &setup->text, KEYS_DRY_RUN, conclude_check);
 	loop_run();
 }
 
@@ -233,7 +377,7 @@ int
 main(int argc, char *argv[])
 {
 	const char *path = CONFIG_PATH;
-	char error[CONFIG_ERROR_SIZE], line[4 * CONFIG_ERROR_SIZE];
+	char error[CONFIG_ERROR_SIZE];
 	int ch, foreground = 0, check = 0;
 
 	while ((ch = getopt(argc, argv, "df:nVv")) != -1) {
@@ -261,16 +405,9 @@ main(int argc, char *argv[])
 	if (optind != argc)
 		usage();
 
-	/* Without our name in front, so that editors can follow it. */
-	if ((setup = setup_read(path, default_config, error)) == NULL) {
-		text_escape(line, sizeof(line), error, strlen(error), 0);
-		fprintf(stderr, "%s\n", line);
-		return (1);
-	}
-	if (!check)
-		run(foreground);
-	if (setup_pin(setup, -1, error) == -1)
-		log_warnx("warning: %s", error);
-	fprintf(stderr, "configuration OK\n");
-	return (0);
+	if ((setup = setup_read(path, default_config, error)) == NULL)
+		conclude_check(error);
+	if (check)
+		check_config();
+	run(foreground);
 }

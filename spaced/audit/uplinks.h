@@ -1,0 +1,17 @@
+#ifndef UPLINKS_H
+#define UPLINKS_H
+
+/* The uplinks' channels, each of which speaks for one sandbox. */
+
+#include "msg.h"
+
+/* Take an AUDIT_UPLINK.  Returns -1 if it is malformed. */
+int uplinks_add(struct msg *msg);
+
+/* writer_trouble() has changed. */
+void uplinks_report_health(void);
+
+/* Hang up on them all, log what they had sent, and then call done. */
+void uplinks_finish(void (*done)(void));
+
+#endif

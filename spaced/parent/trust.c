@@ -1,0 +1,125 @@
+/* Root: opening the files that keyd needs besides the credentials'. */
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "egress.h"
+#include "gateway.h"
+#include "secret.h"
+#include "state.h"
+#include "trust.h"
+#include "util.h"
+
+static const char *const system_roots[] = {
+	"/etc/ssl/certs/ca-certificates.crt",
+	"/etc/pki/tls/certs/ca-bundle.crt",
+	"/etc/ssl/ca-bundle.pem",
+	"/etc/ssl/cert.pem",
+};
+
+/* Guests come to trust what is written to it, so its name must last too. */
+static int
+create_durably(const char *path, mode_t mode)
+{
+	char *copy = xstrdup(path);
+	int dir = -1, fd = -1;
+
+	if (state_make_parents(path) == -1 ||
+	    (fd = open(path,
+		 O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, mode)) ==
+		-1 ||
+	    fchmod(fd, mode) == -1 ||
+	    (dir = open(dirname(copy), O_RDONLY | O_CLOEXEC)) == -1 ||
+	    fsync(dir) == -1)
+		fd_close(&fd);
+	fd_close(&dir);
+	free(copy);
+	return (fd);
+}
+
+/* keyd may write only to one that is still to be filled. */
+static int
+open_ca_file(const char *path, mode_t mode, int dry_run, char *error)
+{
+	struct stat st;
+	int fd;
+
+	if (stat(path, &st) == 0 ? st.st_size > 0 || !S_ISREG(st.st_mode) :
+				   errno != ENOENT)
+		return (secret_open_file("ca", path, error));
+	if ((fd = dry_run ? memfd_create("ca", MFD_CLOEXEC) :
+			    create_durably(path, mode)) == -1)
+		snprintf(error, CONFIG_ERROR_SIZE, "ca: cannot make %s: %s",
+		    path, strerror(errno));
+	return (fd);
+}
+
+static int
+send_file(struct peer *keyd, enum keyd_file kind, int fd)
+{
+	if (fd == -1)
+		return (-1);
+	peer_send(keyd, KEYD_FILE, kind, fd, NULL, 0);
+	return (0);
+}
+
+/* By default it lies above the engine's part of the state folder. */
+static int
+send_ca(
+    struct peer *keyd, const struct config *config, int dry_run, char *error)
+{
+	const struct egress *egress = config->egress;
+	char *key = xasprintf("%s/ca.key", config->state_dir);
+	char *cert = xasprintf("%s/ca.crt", config->state_dir);
+	int own = egress->ca.key == NULL, rv;
+
+	if ((rv = send_file(keyd, KEYD_CA_KEY,
+		 open_ca_file(
+		     own ? key : egress->ca.key, 0600, dry_run, error))) == 0)
+		rv = send_file(keyd, KEYD_CA_CERT,
+		    open_ca_file(
+			own ? cert : egress->ca.cert, 0644, dry_run, error));
+	free(key);
+	free(cert);
+	return (rv);
+}
+
+/* Returns 1, or 0 if this host has no such file, or -1. */
+static int
+send_if_present(
+    struct peer *keyd, enum keyd_file kind, const char *path, char *error)
+{
+	if (send_file(keyd, kind, secret_open_file("upstream", path, error)) ==
+	    0)
+		return (1);
+	return (errno == ENOENT ? 0 : -1);
+}
+
+int
+trust_send(struct peer *keyd, const struct config *config, int dry_run,
+    char error[CONFIG_ERROR_SIZE])
+{
+	const char *ca_file = config->egress->upstream.ca_file;
+	int rv = 0;
+
+	for (size_t i = 0; rv == 0 && i < nitems(system_roots); i++)
+		rv = send_if_present(keyd, KEYD_ROOTS, system_roots[i], error);
+	if (rv == -1 ||
+	    (ca_file != NULL &&
+		send_file(keyd, KEYD_ROOTS,
+		    secret_open_file("upstream.ca_file", ca_file, error)) ==
+		    -1) ||
+	    send_if_present(
+		keyd, KEYD_RESOLV_CONF, "/etc/resolv.conf", error) == -1 ||
+	    send_if_present(keyd, KEYD_HOSTS, "/etc/hosts", error) == -1)
+		return (-1);
+	return (send_ca(keyd, config, dry_run, error));
+}
