@@ -93,7 +93,7 @@ def start_nginx(world: World) -> None:
     run(["git", "init", "--bare", "--initial-branch=main", world.dir / "git/repo.git"])
     world.start(["fcgiwrap", "-s", f"tcp:{NGINX}:9000"], (NGINX, 9000))
     http = f"""
-        access_log off; client_max_body_size 0; root www;
+        access_log off; client_max_body_size 0; root www; map_hash_bucket_size 128;
         map $http_authorization $stranger {{
             default 1;
             'Bearer {SECRETS["token"]}' 0;
