@@ -12,6 +12,8 @@
 #include "scrub.h"
 
 #define FILTER_PIECE (64 << 10)
+#define GRPC_UNPACKED_MAX \
+	(16 << 20) /* four times what clients take by default */
 
 enum coding {
 	CODING_IDENTITY,
@@ -29,8 +31,8 @@ const char *coding_offer(const char *value, size_t len);
 
 /*
  * Nothing is held back past the end of a message, or a peer that waits for one
- * would wait for ever.  Compressed messages are an error, so do not pass on the
- * guest's Sec-WebSocket-Extensions or grpc-accept-encoding.
+ * would wait for ever.  Compressed WebSocket messages are an error, so do not
+ * pass on the guest's Sec-WebSocket-Extensions.  Those of gRPC are unpacked.
  */
 enum framing {
 	FRAMING_NONE,
@@ -76,9 +78,9 @@ void filter_body(
     struct filter *filter, enum coding coding, enum framing framing);
 
 /*
- * Move about FILTER_PIECE bytes at most from in to out.  last says that the
- * body ends, whole, with in.  If it was cut instead, never say so: what is held
- * back may be most of a secret.
+ * Move about FILTER_PIECE bytes, or unpacked messages, from in to out.  last
+ * says that the body ends, whole, with in.  If it was cut instead, never say
+ * so: what is held back may be most of a secret.
  */
 enum filter_status filter_run(
     struct filter *filter, struct buf *in, int last, struct buf *out);

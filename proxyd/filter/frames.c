@@ -5,10 +5,12 @@
 
 #include <sys/param.h>
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "decoder.h"
 #include "frames.h"
 
 #define WS_FINAL    0x80
@@ -20,7 +22,8 @@
 #define WS_LEN64    127
 
 #define PREFIX_LEN	  5    /* a byte, then a length of 32 bits */
-#define GRPC_WEB_TRAILERS 0x80 /* as its first byte */
+#define GRPC_COMPRESSED	  0x01 /* in its first byte */
+#define GRPC_WEB_TRAILERS 0x80
 
 enum framing
 framing_of_type(const char *value, size_t len)
@@ -119,11 +122,58 @@ prefix_head(struct frames *f, struct buf *out)
 		if (f->left < PREFIX_LEN - 1)
 			return ("a PostgreSQL message has a bad length");
 		f->left -= PREFIX_LEN - 1;
-	} else if (f->head[0] != 0 && f->head[0] != GRPC_WEB_TRAILERS) {
-		return ("a gRPC message is compressed");
+	} else if (f->head[0] & ~(GRPC_COMPRESSED | GRPC_WEB_TRAILERS)) {
+		return ("a gRPC message has an unknown flag");
+	} else if ((f->packed = f->head[0] & GRPC_COMPRESSED) && f->left == 0) {
+		return ("a compressed gRPC message is empty");
 	}
-	buf_add(out, f->head, PREFIX_LEN);
+	if (!f->packed)
+		buf_add(out, f->head, PREFIX_LEN);
 	return (NULL);
+}
+
+/* Each coding that gRPC uses can be told by its first byte. */
+static enum coding
+grpc_coding(unsigned char first)
+{
+	if (first == 0x1f)
+		return (CODING_GZIP);
+	return (first == 0x28 ? CODING_ZSTD : CODING_DEFLATE);
+}
+
+/*
+ * Servers compress whatever they are told to accept.  A message's new length
+ * must go first, so it is kept whole.
+ */
+static const char *
+grpc_unpack(struct frames *f, struct mask *mask, const unsigned char *data,
+    size_t len, struct buf *out)
+{
+	struct buf in = { (unsigned char *)data, len };
+	enum filter_status status;
+	const char *error = NULL;
+	uint32_t size;
+
+	if (f->decoder == NULL)
+		f->decoder = decoder_new(grpc_coding(data[0]));
+	do {
+		status = decoder_run(
+		    f->decoder, &in, f->left == 0, &f->piece, &error);
+		if (out->len + f->piece.len > GRPC_UNPACKED_MAX)
+			return ("a compressed gRPC message is too large");
+	} while (status == FILTER_MORE);
+	if (status != FILTER_DONE)
+		return (error);
+
+	f->head[0] &= ~GRPC_COMPRESSED;
+	size = htobe32(f->piece.len);
+	buf_add(out, f->head, 1);
+	buf_add(out, &size, sizeof(size));
+	error = mask_run(mask, f->piece.data, f->piece.len, 1, out);
+	buf_free(&f->piece);
+	decoder_free(f->decoder);
+	f->decoder = NULL;
+	return (error);
 }
 
 static const char *
@@ -133,6 +183,8 @@ frames_payload(struct frames *f, struct mask *mask, const unsigned char *data,
 	const char *error;
 
 	f->left -= len;
+	if (f->packed)
+		return (grpc_unpack(f, mask, data, len, out));
 	if (f->final)
 		return (mask_run(mask, data, len, f->left == 0, out));
 
@@ -186,7 +238,9 @@ frames_end(const struct frames *f)
 void
 frames_free(struct frames *f)
 {
-	if (f != NULL)
-		buf_free(&f->piece);
+	if (f == NULL)
+		return;
+	decoder_free(f->decoder);
+	buf_free(&f->piece);
 	free(f);
 }

@@ -18,6 +18,9 @@ struct frames {
 
 	int open;	      /* a WebSocket message has begun */
 	unsigned char opcode; /* for the next frame that is sent of it */
+
+	int packed; /* a gRPC message is compressed */
+	struct decoder *decoder;
 	struct buf piece;
 };
 

@@ -5,6 +5,10 @@
  * A secret yields a few patterns: itself, its hex, its base64.  Any byte of a
  * pattern may be spelled as an escape.  Two bytes that are neighbours in no
  * spelling cannot lie within a match, so most of a text is stepped over unread.
+ *
+ * A guest can see what is held back.  If that were exactly what could still
+ * become a secret, a server in league with it could guess one byte by byte.  So
+ * only a pattern's first few bytes have a say in it.
  */
 
 #include <sys/param.h>
@@ -23,6 +27,9 @@
 #define SPELLINGS_MAX 10
 #define ENCODED_MIN   4 /* a shorter piece of base64 is found everywhere */
 #define TAIL_MIN      16
+#define TELLTALE      4 /* bytes of a pattern that decide what is held back */
+#define ESCAPE_MAX    6 /* "\u002f" */
+#define BREAK_MAX     4 /* "\r\n", as JSON has it */
 
 /*
  * base64 may break its line, but not this early in a match, or every line that
@@ -55,7 +62,7 @@ struct scrub {
 	size_t nvalues;
 	struct pattern *patterns;
 	size_t npatterns;
-	size_t shortest;
+	size_t shortest, longest;
 	struct pairs inside; /* neighbours anywhere in a match */
 	struct pairs starts; /* a match's first two bytes */
 };
@@ -184,8 +191,8 @@ pattern_match(const struct pattern *p, unsigned int escaped,
 	return (MATCH_WHOLE);
 }
 
-/* Mask what matches at the start of text.  Returns 1 if more yet could. */
-static int
+/* Mask what matches at the start of text. */
+static void
 scrub_try(const struct scrub *scrub, const unsigned char *text,
     unsigned char *copy, size_t len)
 {
@@ -193,8 +200,7 @@ scrub_try(const struct scrub *scrub, const unsigned char *text,
 	unsigned int escaped;
 	enum match m;
 	size_t end;
-	int partial = 0,
-	    plain = len > 1 && !begins_escape(text[0]) &&
+	int plain = len > 1 && !begins_escape(text[0]) &&
 	    !begins_escape(text[1]);
 
 	for (size_t i = 0; i < scrub->npatterns; i++) {
@@ -204,14 +210,63 @@ scrub_try(const struct scrub *scrub, const unsigned char *text,
 		escaped = p->escapers;
 		do {
 			m = pattern_match(p, escaped, text, len, &end);
-			partial |= m == MATCH_PARTIAL;
 			for (size_t k = 0; m == MATCH_WHOLE && k < end; k++)
 				if (text[k] != '\r' && text[k] != '\n')
 					copy[k] = SCRUB_MASK;
 			escaped = (escaped - 1) & p->escapers;
 		} while (escaped != p->escapers);
 	}
-	return (partial);
+}
+
+/* Whether text could begin, and not finish, any pattern of so many bytes. */
+static int
+could_go_on(const unsigned char *text, size_t len, size_t left, int base64)
+{
+	int broken = 0;
+
+	for (size_t i = 0; i < len && left > 0; i++) {
+		if (base64 && !broken && (text[i] == '\r' || text[i] == '\n')) {
+			broken = text[i] == '\n';
+			continue;
+		}
+		broken = 0;
+		if (escaper_bit(text[i]) != 0)
+			left += ESCAPE_MAX - 2;
+		else if (iscntrl(text[i]) ||
+		    (base64 && !isalnum(text[i]) &&
+			strchr("+/-_#;", text[i]) == NULL))
+			return (0);
+		else
+			left--;
+	}
+	return (left > 0);
+}
+
+/* Whether a match may begin at the start of text, and end beyond it. */
+static int
+scrub_is_open(const struct scrub *scrub, const unsigned char *text, size_t len)
+{
+	const struct pattern *p;
+	struct pattern start;
+	unsigned int escaped;
+	enum match m;
+	size_t end;
+
+	for (size_t i = 0; i < scrub->npatterns; i++) {
+		start = *(p = &scrub->patterns[i]);
+		start.len = MIN(p->len, TELLTALE);
+		escaped = p->escapers;
+		do {
+			m = pattern_match(&start, escaped, text, len, &end);
+			if (m == MATCH_PARTIAL ||
+			    (m == MATCH_WHOLE &&
+				could_go_on(text + end, len - end,
+				    p->len - start.len, p->wraps)))
+				return (1);
+			escaped = (escaped - 1) & p->escapers;
+		} while (escaped != p->escapers);
+	}
+	return (0);
 }
 
 static inline int
@@ -222,32 +277,46 @@ pairs_have(const struct pairs *pairs, const unsigned char *two)
 	return (pairs->bits[i / 64] >> i % 64 & 1);
 }
 
-size_t
-scrub_scan(const struct scrub *scrub, const unsigned char *text,
-    unsigned char *copy, size_t len, int last)
+static inline int
+may_start(const struct scrub *scrub, const unsigned char *text, size_t len)
+{
+	return (len == 1 || pairs_have(&scrub->starts, text));
+}
+
+static void
+scrub_mask(const struct scrub *scrub, const unsigned char *text,
+    unsigned char *copy, size_t len)
 {
 	size_t at = 0, known = 0, end, i;
 
-	if (scrub->npatterns == 0)
-		return (len);
-	while (at < len) {
-		/* Any match from at covers end; pairs before known may match.
-		 */
-		end = MIN(at + scrub->shortest, len) - 1;
+	/* Any match from at covers end.  The pairs before known may match. */
+	for (; len - at >= scrub->shortest; known = end) {
+		end = at + scrub->shortest - 1;
 		known = MAX(known, at);
 		for (i = end;
 		     i > known && pairs_have(&scrub->inside, text + i - 1); i--)
 			continue;
-		if (i > known)
+		if (i > known) {
 			at = i;
-		else if ((at + 1 == len ||
-			     pairs_have(&scrub->starts, text + at)) &&
-		    scrub_try(scrub, text + at, copy + at, len - at) && !last)
-			return (at);
-		else
-			at++;
-		known = end;
+			continue;
+		}
+		if (may_start(scrub, text + at, len - at))
+			scrub_try(scrub, text + at, copy + at, len - at);
+		at++;
 	}
+}
+
+size_t
+scrub_scan(const struct scrub *scrub, const unsigned char *text,
+    unsigned char *copy, size_t len, int last)
+{
+	size_t reach = scrub->longest * (ESCAPE_MAX + BREAK_MAX);
+
+	scrub_mask(scrub, text, copy, len);
+	for (size_t at = len - MIN(len, reach); !last && at < len; at++)
+		if (may_start(scrub, text + at, len - at) &&
+		    scrub_is_open(scrub, text + at, len - at))
+			return (at);
 	return (len);
 }
 
@@ -345,6 +414,7 @@ scrub_pattern(struct scrub *scrub, const void *text, size_t len, int wraps)
 	for (size_t k = 0; k < len; k++)
 		p->escapers |= escaper_bit(p->text[k]);
 	scrub->shortest = MIN(scrub->shortest, len);
+	scrub->longest = MAX(scrub->longest, len);
 	scrub_index(scrub, p);
 }
 
@@ -445,7 +515,7 @@ scrub_clear(struct scrub *scrub)
 		explicit_bzero(scrub->patterns[i].text, scrub->patterns[i].len);
 		free(scrub->patterns[i].text);
 	}
-	scrub->npatterns = 0;
+	scrub->npatterns = scrub->longest = 0;
 	scrub->shortest = SIZE_MAX;
 	explicit_bzero(&scrub->inside, sizeof(scrub->inside));
 	explicit_bzero(&scrub->starts, sizeof(scrub->starts));

@@ -25,7 +25,7 @@ int scrub_is_empty(const struct scrub *scrub);
 
 /*
  * Wherever text holds a secret, mask the same bytes of copy.  Returns how many
- * leading bytes are settled; the rest could begin a secret, and is to be
+ * leading bytes are settled; the rest begins as a secret does, and is to be
  * scanned again with what follows.  If last, nothing follows.
  */
 size_t scrub_scan(const struct scrub *scrub, const unsigned char *text,

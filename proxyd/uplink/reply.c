@@ -23,7 +23,9 @@ filter_fields(
 	FIELDS_FOREACH(field, from) {
 		/* Alt-Svc would send the guest looking for HTTP/3. */
 		if (field.kind == FIELD_ALT_SVC ||
-		    (decoded && field.kind == FIELD_CONTENT_ENCODING) ||
+		    (decoded &&
+			(field.kind == FIELD_CONTENT_ENCODING ||
+			    field.kind == FIELD_DIGEST)) ||
 		    filter_drops(f->filter, field.name, field.name_len))
 			continue;
 		fields_add_field(to, &field);
@@ -162,6 +164,8 @@ reply_deliver(struct flow *f)
 		status = deliver_piece(f);
 	if (f->reply.len == 0)
 		buf_free(&f->reply);
+	if (filtered.size > MIB)
+		buf_free(&filtered);
 
 	if (status == FILTER_FAILED) {
 		verdict_deny(&f->verdict, filter_error(f->filter));

@@ -77,9 +77,9 @@ agrees_with_sni(const struct flow *f)
 }
 
 static int
-judge_as(const struct flow *f, const char *method, struct verdict *verdict)
+judge_as(const struct flow *f, const char *method, const char *target,
+    struct verdict *verdict)
 {
-	const char *target = f->request.head.target;
 	struct policy_request request = { &f->host, f->place.port,
 		f->place.tls != 0, method, strlen(method), target,
 		strlen(target) };
@@ -87,23 +87,41 @@ judge_as(const struct flow *f, const char *method, struct verdict *verdict)
 	return (policy_request(grant->policy, &request, verdict));
 }
 
-/* Many servers take these fields for the method. */
+/* Whether the request would fare just the same with this method and target. */
 static int
-judge_overrides(struct flow *f)
+fares_alike(const struct flow *f, const char *method, const char *target)
 {
 	struct verdict other;
 
-	FIELDS_FOREACH(field, &f->request.head.fields) {
-		if (field.kind != FIELD_METHOD_OVERRIDE)
+	return (http_is_token(method, strlen(method)) &&
+	    judge_as(f, method, target, &other) &&
+	    other.credential == f->verdict.credential &&
+	    other.nrules == f->verdict.nrules &&
+	    memcmp(other.rules, f->verdict.rules,
+		other.nrules * sizeof(other.rules[0])) == 0);
+}
+
+/* Many servers take these fields for the method or the path. */
+static int
+judge_overrides(struct flow *f)
+{
+	const struct head *head = &f->request.head;
+	const char *method = head->method, *target = head->target;
+	int methods = 0, targets = 0;
+
+	FIELDS_FOREACH(field, &head->fields) {
+		if (field.kind == FIELD_METHOD_OVERRIDE) {
+			method = field.value;
+			methods++;
+		} else if (field.kind == FIELD_TARGET_OVERRIDE) {
+			target = field.value;
+			targets++;
+		} else
 			continue;
-		if (!http_is_token(field.value, field.value_len) ||
-		    !judge_as(f, field.value, &other) ||
-		    other.credential != f->verdict.credential ||
-		    other.nrules != f->verdict.nrules ||
-		    memcmp(other.rules, f->verdict.rules,
-			other.nrules * sizeof(other.rules[0])) != 0)
+		if ((methods > 0 && targets > 0) ||
+		    !fares_alike(f, method, target))
 			return (verdict_deny(&f->verdict,
-			    "the method that a header asks for "
+			    "the method or path that a header asks for "
 			    "falls under other rules"));
 	}
 	return (1);
@@ -120,7 +138,7 @@ request_judge(struct flow *f)
 		return (verdict_deny(v, "the host's name is malformed"));
 	if (!is_well_formed(head))
 		return (verdict_deny(v, "the request is malformed"));
-	if (!judge_as(f, head->method, v))
+	if (!judge_as(f, head->method, head->target, v))
 		return (0);
 	if (v->protocol == PROTOCOL_POSTGRES)
 		return (verdict_deny(v, "only PostgreSQL is allowed"));
@@ -178,12 +196,15 @@ limit_reply(struct flow *f, const struct field *field, int ranged)
 		return (1);
 	if (filter_is_idle(f->filter))
 		return (0);
-	if (field->kind != FIELD_ACCEPT_ENCODING)
-		return (strcasecmp(field->name, "grpc-accept-encoding") == 0);
+	if (field->kind != FIELD_ACCEPT_ENCODING &&
+	    field->kind != FIELD_GRPC_ACCEPT_ENCODING)
+		return (0);
 
 	/* A part of a compressed body cannot be decoded. */
 	fields_add_text(&f->fields, field->name,
-	    ranged ? "identity" : coding_offer(field->value, field->value_len));
+	    ranged || field->kind == FIELD_GRPC_ACCEPT_ENCODING ?
+		"identity" :
+		coding_offer(field->value, field->value_len));
 	return (1);
 }
 

@@ -91,6 +91,7 @@ def start_nginx(world: World) -> None:
     """www.example.test, in HTTP/2 on 443 and HTTP/1.1 on 8443; 9443 wants a certificate."""
     world.file("www/hello", "hello\n")
     run(["git", "init", "--bare", "--initial-branch=main", world.dir / "git/repo.git"])
+    run(["git", "-C", world.dir / "git/repo.git", "config", "http.receivepack", "true"])
     world.start(["fcgiwrap", "-s", f"tcp:{NGINX}:9000"], (NGINX, 9000))
     http = f"""
         access_log off; client_max_body_size 0; root www; map_hash_bucket_size 128;
@@ -208,8 +209,11 @@ def start_squid(world: World) -> Path:
         cache deny all
         pid_filename none
         pinger_enable off
+        shutdown_lifetime 0 seconds
         visible_hostname proxy.example.test
     """
     config = world.file("proxy/squid.conf", text)
-    world.start(["squid", "-N", "-n", world.dir.name[-8:].replace("_", "0"), "-f", config], (SQUID, 3128), **become)
+    # The name keeps its shared memory apart from any other Squid's.
+    name = world.dir.name[-8:].replace("_", "0")
+    world.start(["squid", "-N", "-n", name, "-f", config], (SQUID, 3128), **become)
     return home / "access.log"

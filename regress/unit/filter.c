@@ -2,6 +2,8 @@
 
 #include <sys/param.h>
 
+#include <endian.h>
+
 #include <zlib.h>
 #include <zstd.h>
 
@@ -171,12 +173,36 @@ only_the_start_of_a_secret_is_held(UNUSED void **state)
 	expect(open, "line d\n", "line d\n");
 	expect(open, "a tok_9f8e7d6c5b4", "a ");
 	expect(open, "a tok_%3", "a ");
-	expect(open, "a " PLAIN "!", "a " STARS "!");
+	expect(open, "a " PLAIN "\n", "a " STARS "\n");
+	expect(open, "a toke!", "a toke!");
 	expect((struct job){ 0 }, "a tok_9f8e7d6c5b4", "a tok_9f8e7d6c5b4");
 	expect((struct job){ 0 }, "tok_" PLAIN PLAIN, "tok_" STARS STARS);
 
 	/* Two secrets that overlap. */
 	expect_masked(PLAIN "-and-more");
+}
+
+/* Or a server could learn a secret from a guest that watches it guess. */
+static void
+holding_back_confirms_no_guess(UNUSED void **state)
+{
+	static const char *const spellings[] = { PLAIN,
+		"746f6b5f396638653764366335623461", "dG9rXzlmOGU3ZDZjNWI0Y" };
+	struct job open = { .unfinished = 1 };
+	char guess[64];
+	size_t right;
+
+	for (size_t i = 0; i < nitems(spellings); i++)
+		for (size_t n = 8; n < strlen(spellings[i]); n++) {
+			memcpy(guess, spellings[i], n);
+			run(open, guess, n, n);
+			right = out.len;
+			for (guess[n - 1] = 'A'; guess[n - 1] <= 'Z';
+			     guess[n - 1]++) {
+				run(open, guess, n, n);
+				assert_int_equal(out.len, right);
+			}
+		}
 }
 
 static void
@@ -419,6 +445,46 @@ a_message_that_ends_is_not_held(UNUSED void **state)
 	assert_int_equal(run(postgres, BYTES("D\0\0\0\3"), 1), FILTER_FAILED);
 }
 
+static void
+add_packed_message(struct buf *b, int window, const void *data, size_t len)
+{
+	struct buf packed = { 0 };
+	uint32_t size;
+
+	pack(&packed, window, data, len);
+	size = htobe32(packed.len);
+	buf_add(b, "\1", 1);
+	buf_add(b, &size, sizeof(size));
+	buf_add(b, packed.data, packed.len);
+	buf_free(&packed);
+}
+
+static void
+compressed_grpc_messages_are_unpacked(UNUSED void **state)
+{
+	static const char plain[] = "\0\0\0\0\x11" STARS "t";
+	static const int windows[] = { 31, 15, 0 };
+	struct job grpc = { .framing = FRAMING_GRPC };
+	size_t len = sizeof(plain) - 1, huge = GRPC_UNPACKED_MAX + 1;
+	char *zeros = xcalloc(huge, 1);
+	struct buf in = { 0 };
+
+	for (size_t i = 0; i < nitems(windows); i++)
+		add_packed_message(&in, windows[i], BYTES(PLAIN "t"));
+	for (size_t step = 1; step <= in.len; step++) {
+		assert_int_equal(run(grpc, in.data, in.len, step), FILTER_DONE);
+		assert_int_equal(out.len, nitems(windows) * len);
+		for (size_t i = 0; i < nitems(windows); i++)
+			assert_memory_equal(out.data + i * len, plain, len);
+	}
+	buf_free(&in);
+	add_packed_message(&in, 0, zeros, huge);
+	assert_int_equal(run(grpc, in.data, in.len, 100), FILTER_FAILED);
+	assert_non_null(strstr(failure, "too large"));
+	buf_free(&in);
+	free(zeros);
+}
+
 static int
 setup(UNUSED void **state)
 {
@@ -452,6 +518,7 @@ main(void)
 		cmocka_unit_test(any_mix_of_escapes_is_masked),
 		cmocka_unit_test(base64_is_masked_at_every_offset),
 		cmocka_unit_test(only_the_start_of_a_secret_is_held),
+		cmocka_unit_test(holding_back_confirms_no_guess),
 		cmocka_unit_test(other_bytes_are_untouched),
 		cmocka_unit_test(rotated_secrets_are_kept_for_a_while),
 		cmocka_unit_test(json_fields_are_blanked),
@@ -462,6 +529,7 @@ main(void)
 		cmocka_unit_test(expansion_is_bounded),
 		cmocka_unit_test(websocket_messages_are_masked_across_frames),
 		cmocka_unit_test(a_message_that_ends_is_not_held),
+		cmocka_unit_test(compressed_grpc_messages_are_unpacked),
 	};
 
 	return (cmocka_run_group_tests(tests, setup, teardown));
