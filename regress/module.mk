@@ -24,6 +24,7 @@ test-slow: test-setup
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup
+	@$(DEPS) bench
 	@$(HARNESS) regress/bench/bench.py --only '$(ONLY)' \
 	    $(if $(ROUNDS),--rounds $(ROUNDS))
 

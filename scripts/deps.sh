@@ -14,8 +14,9 @@ if ! command -v dpkg-query >/dev/null; then
 	exit 0
 fi
 
-installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' |
-    sed -n 's/^installed //p')
+# What a package provides counts: some builds of nodejs bring their own npm.
+installed=$(dpkg-query -W -f '${db:Status-Status} ${Package},${Provides}\n' |
+    sed -n 's/^installed //p' | tr , '\n' | awk 'NF { print $1 }')
 missing=$(echo "$wanted" | grep -vxF "$installed" | xargs)
 [ -n "$missing" ] || exit 0
 
@@ -27,6 +28,14 @@ fi
 
 echo "==> Installing $missing" >&2
 export DEBIAN_FRONTEND=noninteractive
+# The tests start their own servers, so keep Debian from starting them too.
+no_services=/usr/sbin/policy-rc.d
+if [ ! -e $no_services ]; then
+	trap 'rm -f $no_services' EXIT
+	trap 'exit 1' HUP INT TERM
+	printf '#!/bin/sh\nexit 101\n' >$no_services
+	chmod 755 $no_services
+fi
 # One broken source among several should not stop us; install has the last word.
 apt-get -q update >&2 </dev/null || true
 # shellcheck disable=SC2086
