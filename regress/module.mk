@@ -10,6 +10,8 @@ HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) PYTHONDONTWRITEBYTECODE=1 \
 $(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
 
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
+$(IMAGES)/clients.erofs: IMAGE_PACKAGES = nodejs npm postgresql-client \
+	python3-grpcio python3-pip python3-requests python3-websockets
 
 test-setup: root
 	@$(DEPS) build run test
@@ -21,6 +23,7 @@ test: test-setup
 	    release=$(B) sanitize=$(B)/sanitize
 
 test-slow: test-setup
+	+@$(SUBMAKE) $(IMAGES)/clients.erofs
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup

@@ -127,6 +127,8 @@ class Daemon:
         self.parent: subprocess.Popen[bytes] | None = None
         self.clients: list[subprocess.Popen[Any]] = []
         self.log_read = 0
+        self.launcher: list[str] = []  # must end by executing its arguments
+        self.environment: dict[str, str] = {}
         self.config: dict[str, Any] = {
             "socket": self.socket,
             "state_dir": self.state_dir,
@@ -147,16 +149,21 @@ class Daemon:
         self.configure(**sections)
         self.ctl("reload")
 
-    def start(self, wait: bool = True) -> "Daemon":
-        """Returns once pools are full or, without wait, once the daemon answers."""
+    def launch(self) -> "subprocess.Popen[bytes]":
         with self.log_file.open("ab") as log:
-            self.parent = parent = subprocess.Popen(
-                [SPACED, "-d", "-f", self.config_file],
+            self.parent = subprocess.Popen(
+                [*self.launcher, SPACED, "-d", "-f", self.config_file],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                env=os.environ | self.environment,
                 start_new_session=True,
             )
+        return self.parent
+
+    def start(self, wait: bool = True) -> "Daemon":
+        """Returns once pools are full or, without wait, once the daemon answers."""
+        parent = self.launch()
         wait_for(lambda: parent.poll() is not None or self.answers(), "the daemon to answer")
         assert parent.returncode is None, f"spaced exited {parent.returncode}:\n{self.log()}"
         if wait:
@@ -219,6 +226,10 @@ class Daemon:
     @property
     def first_uid(self) -> int:
         return int((self.state_dir / "uid_range").read_text())
+
+    def parent_process(self) -> procfs.Process:
+        assert self.parent is not None
+        return procfs.Process(self.parent.pid, "parent")
 
     def processes(self, role: str | None = None) -> list[procfs.Process]:
         """Whatever runs under a uid of this daemon's block."""

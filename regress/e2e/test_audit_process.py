@@ -2,20 +2,23 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import random
 import re
 import signal
+import socket
 import struct
 import threading
 
 import pytest
 
-from harness import KIB, MIB, wait_for
-from roles import Role, pack, tmpfs
+from harness import DEADLINE, KIB, MIB, wait_for
+from roles import Message, Role, pack, tmpfs
 
 HEAD, LOG, ENGINE, EVENT, READ, HEALTH, LINES, DONE, FAILED = 1, 2, 3, 16, 17, 32, 48, 49, 50
+UPLINK, EGRESS_EVENT, EGRESS_HEALTH = 18, 1, 2
 
 
 class Audit(Role):
@@ -357,3 +360,109 @@ def test_readers_are_limited_by_client_and_released(audit):
         reader.close()
     wait_for(lambda: len(audit.process.descriptors()) == idle, "readers to be released")
     assert audit.read() == []
+
+
+def decision(path=b"/", allowed=1):
+    texts = b"https", b"api.example.test", b"", b"GET", path, b"main:1", b"", b""
+    return pack(EGRESS_EVENT, struct.pack("<IHH", 1, 443, allowed) + b"\0".join(texts) + b"\0")
+
+
+def uplink(audit, sandbox):
+    subject = {"sandbox": sandbox, "client": "agents", "uid": 7}
+    return audit.engine.introduce(UPLINK, json.dumps(subject).encode())
+
+
+@contextlib.contextmanager
+def flooding(channel):
+    """Sends numbered decisions for as long as audit takes them."""
+
+    def send():
+        with contextlib.suppress(OSError):
+            for n in itertools.count(0, 100):
+                batch = (decision(b"/%d/" % (n + i) + b"x" * 300) for i in range(100))
+                channel.sock.sendall(b"".join(batch))
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    try:
+        yield
+    finally:
+        channel.sock.shutdown(socket.SHUT_WR)
+        sender.join()
+
+
+def test_the_channel_names_the_sandbox_and_a_guests_text_stays_text(audit, log):
+    path = b'/","sandbox":"1bbb"}\n\x1b[2J\xff\\'
+    (first := uplink(audit, "1aaa")).sock.sendall(decision(path))
+    (second := uplink(audit, "1bbb")).sock.sendall(decision(allowed=0))
+    wait_for(lambda: len(audit.read()) == 2, "both lines")
+    (line,) = audit.read(sandbox="1aaa")
+    expected = {"event": "egress", "client": "agents", "uid": 7, "verdict": "allow", "port": 443}
+    assert (expected | {"host": "api.example.test", "reason": None}).items() <= line.items()
+    assert line["path"] == r'/","sandbox":"1bbb"}\x0a\x1b[2J\xff' + "\\"
+    assert [line["verdict"] for line in audit.read(sandbox="1bbb")] == ["deny"]
+    assert len(chain(log)) == 2
+    idle = len(audit.process.descriptors())
+    first.close()
+    second.close()
+    wait_for(lambda: len(audit.process.descriptors()) <= idle - 2, "the channels to be freed")
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [decision(allowed=2), decision(b"a\0b"), decision(b"x" * 5000), pack(EVENT, b'{"event":"a"}')],
+    ids=["verdict", "surplus text", "too long", "the engine's message"],
+)
+def test_bad_uplink_is_dropped_alone(audit, bad):
+    good, channel = uplink(audit, "1aaa"), uplink(audit, "1bbb")
+    channel.sock.sendall(decision() + bad + decision())
+    with contextlib.suppress(ConnectionResetError):
+        assert channel.receive() is None
+    good.sock.sendall(decision())
+    wait_for(lambda: audit.read(sandbox="1aaa"), "the other's line")
+    first, last = audit.read(sandbox="1bbb")
+    assert first["verdict"] == "allow" and "the uplink was dropped" in last["reason"]
+
+
+def test_flooding_uplink_keeps_nobody_waiting_and_loses_nothing(audit, log):
+    quiet = uplink(audit, "1bbb")
+    with flooding(uplink(audit, "1aaa")):
+        wait_for(lambda: log.stat().st_size > MIB, "the flood")
+        quiet.sock.sendall(decision())
+        audit.add(sandbox="1bbb")
+        wait_for(lambda: len(audit.read(sandbox="1bbb")) == 2, "the others' lines")
+    assert audit.stop() == 0
+    numbers = [int(e["path"].split("/")[1]) for e in chain(log) if e["sandbox"] == "1aaa"]
+    assert numbers == list(range(len(numbers)))
+
+
+def test_uplinks_last_words_are_written_before_exit(audit, log):
+    channel = uplink(audit, "1aaa")
+    assert audit.read() == []
+    audit.child.send_signal(signal.SIGSTOP)
+    channel.sock.sendall(decision() * 2000)
+    audit.parent.close()
+    audit.child.send_signal(signal.SIGCONT)
+    assert audit.wait() == 0
+    assert len(chain(log)) == 2000
+
+
+def test_uplinks_hear_of_a_full_disk_and_leave_room_for_the_engine(start, tmp_path):
+    with tmpfs(tmp_path / "disk", "size=16m") as disk:
+        (disk / "filler").write_bytes(bytes(16 * MIB - 64 * KIB))
+        audit = start(log := disk / "audit.jsonl")
+        early = uplink(audit, "1aaa")
+        early.sock.settimeout(1)
+        with pytest.raises(TimeoutError):
+            early.sock.sendall(decision(b"x" * 1000) * 20000)
+        early.sock.settimeout(DEADLINE)
+        late = uplink(audit, "1bbb")
+        audit.add(1000, sandbox="1ccc")
+        for channel in early, late:
+            assert b"No space left" in channel.receive().body
+        (disk / "filler").unlink()
+        for channel in early, late:
+            assert channel.receive() == Message(EGRESS_HEALTH, 0, b"", None)
+        assert audit.stop() == 0
+        events = [line["event"] for line in chain(log)]
+        assert events.count("exec") == 1000 and "lost" not in events

@@ -9,12 +9,25 @@ import gateway_services as services
 from gateway_fixtures import API, TOKEN, URL, WWW, credential, rule
 from gateway_guest import PATIENCE
 from gateway_services import SECRETS, USER
+from gateway_whole import Whole
 from gateway_world import SQUID
 from harness import MIB, run, wait_for
 
 HELLO = f"https://{WWW}/hello"
 MASKED = "Bearer " + "*" * len(TOKEN)
 DATABASE = rule("db.example.test", ports=[5432], protocol="postgres", credential="database")
+
+
+@pytest.fixture(scope="module")
+def whole(world, module_daemon):
+    template = {"image": "clients", "memory": "1G", "pool": 0}
+    return Whole(world, module_daemon(start=False, templates={"default": template}))
+
+
+@pytest.fixture(params=["rig", pytest.param("vm", marks=pytest.mark.slow)])
+def gateway(request, gateway):
+    """Each test runs quickly in a namespace, and slowly in a real guest."""
+    return gateway if request.param == "rig" else request.getfixturevalue("whole")
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
 	char *spec = xcalloc(len + 2, 1), *text, *once, *twice;
+	struct buf bundle = { 0 };
 	struct account a;
 
 	memcpy(spec, data, len);
@@ -39,6 +40,10 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	twice = renamed(once);
 	if (strcmp(once, twice) != 0)
 		abort();
+	if (etc_replace_cert(&bundle, text, spec, "new\n") &&
+	    memmem(bundle.data, bundle.len, "new\n", 4) == NULL)
+		abort();
+	buf_free(&bundle);
 	free(once);
 	free(twice);
 	free(spec);

@@ -100,6 +100,34 @@ renames_only_its_own_line(void **state UNUSED)
 }
 
 static void
+replaces_only_the_old_certificate(void **state UNUSED)
+{
+	/* The bundle, the old one, the new one, and the result if it changes.
+	 */
+	static const char *const cases[][4] = {
+		{ "", "", "N\n", "N\n" },
+		{ "A", "", "N\n", "A\nN\n" },
+		{ "A\n", "O\n", "N\n", "A\nN\n" },
+		{ "O\nA\nO\nB\n", "O\n", "N\n", "A\nB\nN\n" },
+		{ "A\nO\nN\n", "O\nN\n", "N\n", "A\nN\n" },
+		{ "A\nN\n", "O\n", "N\n", NULL },
+		{ "N\nA\n", "N\n", "N\n", NULL },
+		{ "A\nO\nN\n", "O\n", "O\nN\n", NULL },
+	};
+	struct buf out = { 0 };
+
+	for (size_t i = 0; i < nitems(cases); i++) {
+		assert_int_equal(etc_replace_cert(&out, cases[i][0],
+				     cases[i][1], cases[i][2]),
+		    cases[i][3] != NULL);
+		buf_add(&out, "", 1);
+		assert_string_equal(
+		    out.data, cases[i][3] != NULL ? cases[i][3] : "");
+		buf_free(&out);
+	}
+}
+
+static void
 assert_text(const char *path, const char *expected)
 {
 	char *text = etc_read(path);
@@ -139,6 +167,7 @@ main(void)
 		cmocka_unit_test(finds_accounts),
 		cmocka_unit_test(refuses_the_unknown),
 		cmocka_unit_test(renames_only_its_own_line),
+		cmocka_unit_test(replaces_only_the_old_certificate),
 		cmocka_unit_test(uses_only_regular_files),
 	};
 

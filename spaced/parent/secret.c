@@ -24,6 +24,7 @@
 #include <unistd.h>
 
 #include "egress.h"
+#include "gateway.h"
 #include "loop.h"
 #include "secret.h"
 #include "units.h"
@@ -40,7 +41,7 @@ struct secret_run {
 	const struct credential *credential;
 	pid_t pid;
 	int output;
-	struct event *deadline;
+	struct event *deadline, *printed;
 	secret_fn *fn;
 	void *arg;
 };
@@ -179,6 +180,7 @@ secret_cancel(struct secret_run *run)
 	}
 	LIST_REMOVE(run, entry);
 	loop_free(&run->deadline);
+	loop_free(&run->printed);
 	fd_close(&run->output);
 	free(run);
 }
@@ -211,6 +213,27 @@ on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 	conclude(arg, why);
 }
 
+static int
+unread(const struct secret_run *run)
+{
+	int n;
+
+	return (ioctl(run->output, FIONREAD, &n) == -1 ? 0 : n);
+}
+
+/* Or else one that prints without end would wait at a full pipe. */
+static void
+on_printed(int fd UNUSED, short what UNUSED, void *arg)
+{
+	char why[64], size[UNITS_SIZE];
+
+	if (unread(arg) <= SECRET_MAX)
+		return;
+	snprintf(why, sizeof(why), "printed over %s",
+	    units_format_size(size, SECRET_MAX));
+	conclude(arg, why);
+}
+
 struct secret_run *
 secret_run(const struct credential *c, secret_fn *fn, void *arg,
     char error[CONFIG_ERROR_SIZE])
@@ -233,9 +256,13 @@ secret_run(const struct credential *c, secret_fn *fn, void *arg,
 	close(ends[1]);
 	run = xcalloc(1, sizeof(*run));
 	*run = (struct secret_run){ { 0 }, c, pid, ends[0],
-		loop_timer(on_deadline, run), fn, arg };
+		loop_timer(on_deadline, run),
+		loop_event(
+		    ends[0], EV_READ | EV_ET | EV_PERSIST, on_printed, run),
+		fn, arg };
 	LIST_INSERT_HEAD(&runs, run, entry);
 	loop_add(run->deadline, (int64_t)COMMAND_SECONDS * 1000);
+	loop_add(run->printed, -1);
 	return (run);
 }
 
@@ -244,7 +271,6 @@ static const char *
 judge(const struct secret_run *run, int status)
 {
 	static char why[64];
-	int unread = 0;
 
 	if (WIFSIGNALED(status))
 		snprintf(
@@ -256,7 +282,7 @@ judge(const struct secret_run *run, int status)
 	else if (WEXITSTATUS(status) != 0)
 		snprintf(
 		    why, sizeof(why), "exited with %d", WEXITSTATUS(status));
-	else if (ioctl(run->output, FIONREAD, &unread) == -1 || unread == 0)
+	else if (unread(run) == 0)
 		return ("printed nothing");
 	else
 		return (NULL);
