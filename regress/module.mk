@@ -4,8 +4,8 @@ PYTHON	?= /usr/bin/python3
 FUZZ_SECONDS ?= 20
 RUFF_VERSION = 0.17.8
 
-HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) PYTHONDONTWRITEBYTECODE=1 \
-	PYTHONPATH=regress/e2e $(PYTHON)
+HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
+	PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=regress/e2e $(PYTHON)
 
 $(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
 
@@ -13,9 +13,17 @@ $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
 $(IMAGES)/clients.erofs: IMAGE_PACKAGES = nodejs npm postgresql-client \
 	python3-grpcio python3-pip python3-requests python3-websockets
 
+# Clients that Debian lacks, each in an environment of its own.
+$(B)/venv/%/installed: regress/venv/%.txt
+	@echo "==> Installing the Python packages of $<"
+	@$(PYTHON) -m venv --clear $(@D)
+	@$(@D)/bin/pip install --quiet --no-compile --requirement $<
+	@touch $@
+
 test-setup: root
 	@$(DEPS) build run test
-	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs
+	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs \
+	    $(B)/venv/mcp/installed
 
 test: test-setup
 	+@$(SUBMAKE) B=$(B)/sanitize SANITIZE=1 all units

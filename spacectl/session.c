@@ -44,6 +44,14 @@ struct session {
 	int leaving; /* before the command has ended */
 };
 
+static int killing_signal;
+
+void
+session_kill_on(int sig)
+{
+	killing_signal = sig;
+}
+
 static void
 queue(struct session *s, uint32_t type, const void *data, size_t len)
 {
@@ -173,6 +181,10 @@ handle_signal(struct session *s, int sig)
 
 	if (sig == SIGWINCH) {
 		send_size(s);
+		return;
+	}
+	if (sig == killing_signal) {
+		abandon(s, "the command", ECANCELED);
 		return;
 	}
 	send_signal(s, sig);

@@ -17,4 +17,7 @@
  */
 int session_run(int stream, int flags, int64_t timeout_at);
 
+/* Have this signal kill a command, and not just be passed on to it. */
+void session_kill_on(int sig);
+
 #endif

@@ -1,0 +1,87 @@
+/* An MCP client's lines, with no daemon; and the same bytes as a guest's
+ * output. */
+
+#include <sys/mman.h>
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "../../spacectl/client.h"
+#include "../../spacectl/mcp.h"
+#include "util.h"
+
+#define REPEATS_MAX 64
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static int
+new_file(void)
+{
+	int fd;
+
+	if ((fd = memfd_create("file", 0)) == -1)
+		abort();
+	return (fd);
+}
+
+static void
+check_answers(const uint8_t *data, size_t size)
+{
+	int out = new_file();
+	json_t *answer;
+	FILE *answers;
+	char *line = NULL;
+	size_t room = 0;
+
+	rpc_init(out);
+	rpc_input(data, size / 2);
+	rpc_input(data + size / 2, size - size / 2);
+	rpc_input("\n", 1);
+	lseek(out, 0, SEEK_SET);
+	if ((answers = fdopen(out, "r")) == NULL)
+		abort();
+	while (getline(&line, &room, answers) != -1) {
+		answer = json_loads(line, JSON_ALLOW_NUL, NULL);
+		if (json_object_size(answer) != 3)
+			abort();
+		json_decref(answer);
+	}
+	free(line);
+	fclose(answers);
+}
+
+static void
+check_clip(const uint8_t *data, size_t size)
+{
+	static char text[CLIP_TEXT_MAX];
+	int in = new_file(), out = new_file();
+	json_t *string;
+	ssize_t n;
+
+	for (size_t i = 0; i <= size % REPEATS_MAX; i++)
+		write_all(in, data, size);
+	lseek(in, 0, SEEK_SET);
+	if (clip_stream(in, out) == -1 ||
+	    (n = pread(out, text, sizeof(text), 0)) == -1 ||
+	    n == sizeof(text) || (string = json_stringn(text, n)) == NULL)
+		abort();
+	json_decref(string);
+	close(in);
+	close(out);
+}
+
+int
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const struct args none;
+	static int ready;
+
+	if (!ready) {
+		client_init("/nonexistent/spaced.sock", NULL);
+		tools_init(&none);
+		ready = 1;
+	}
+	check_answers(data, size);
+	check_clip(data, size);
+	return (0);
+}
