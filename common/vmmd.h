@@ -16,6 +16,7 @@ enum vmmd_msg {
 	VMMD_CREATE = 16, /* struct vmmd_create and the network namespace */
 	VMMD_START,	  /* uint32_t, enum cell_uid, and that role's channel */
 	VMMD_OPEN,	  /* struct vmmd_open: FILE or FAILED */
+	VMMD_NETWORK, /* kill edge and uplink; FILE, the namespace, or FAILED */
 	VMMD_HURRY,   /* give a cell made in the background its full share */
 	VMMD_DESTROY, /* GONE */
 	VMMD_MEASURE, /* USAGE; no cell's message */

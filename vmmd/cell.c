@@ -33,7 +33,7 @@
 #define SWEEP_TRIES 200 /* 10 ms apart: an emptied cgroup may still be busy */
 #define VMM_FILES   1024
 
-enum kind { VMM, ROLE, SWEEPER };
+enum kind { VMM, ROLE, EDGE, UPLINK, SWEEPER };
 
 struct process {
 	LIST_ENTRY(process) entry;
@@ -183,7 +183,18 @@ cell_destroy(unsigned int number)
 		sweep(cell);
 }
 
-/* Returns 0 in a child that is inside the cell. */
+int
+cell_reclaim_network(unsigned int number)
+{
+	struct process *p;
+
+	LIST_FOREACH(p, &cells[number]->processes, entry)
+		if (p->kind == EDGE || p->kind == UPLINK)
+			pidfd_send_signal(p->pidfd, SIGKILL, NULL, 0);
+	return (fcntl(cells[number]->netns, F_DUPFD_CLOEXEC, 0));
+}
+
+/* Returns 0 in a child that is inside the cell, but for uplink's network. */
 static pid_t
 fork_into(struct cell *cell, enum kind kind, const char *name)
 {
@@ -192,7 +203,8 @@ fork_into(struct cell *cell, enum kind kind, const char *name)
 
 	if ((pid = cgroup_fork(cell->number, &pidfd)) > 0)
 		watch(cell, kind, name, pidfd);
-	else if (pid == 0 && setns(cell->netns, CLONE_NEWNET) == -1)
+	else if (pid == 0 && kind != UPLINK &&
+	    setns(cell->netns, CLONE_NEWNET) == -1)
 		fatal("cell %u: setns", cell->number);
 	return (pid);
 }
@@ -256,14 +268,23 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 {
 	static const int to_confine_itself[] = { CAP_SYS_CHROOT, CAP_SETGID,
 		CAP_SETUID };
-	const char *name = who == UID_MONITOR ? "monitor" : "saver";
+	static const struct {
+		const char *name;
+		enum kind kind;
+	} roles[] = {
+		[UID_MONITOR] = { "monitor", ROLE },
+		[UID_SAVER] = { "saver", ROLE },
+		[UID_EDGE] = { "edge", EDGE },
+		[UID_UPLINK] = { "uplink", UPLINK },
+	};
+	const char *name = roles[who].name;
 	char path[FOLDER_PATH_SIZE];
 	pid_t pid;
 
 	/* The engine learns of a failure when the channel closes. */
 	if (cells[number]->doomed)
 		return;
-	if ((pid = fork_into(cells[number], ROLE, name)) == -1)
+	if ((pid = fork_into(cells[number], roles[who].kind, name)) == -1)
 		log_warn("cell %u: cannot start the %s", number, name);
 	if (pid != 0)
 		return;

@@ -19,4 +19,7 @@ void cell_create(
 void cell_start_role(unsigned int number, enum cell_uid who, int channel);
 void cell_destroy(unsigned int number);
 
+/* Kill its edge and uplink, and return a descriptor of its namespace. */
+int cell_reclaim_network(unsigned int number);
+
 #endif

@@ -13,6 +13,7 @@
 #include "cell.h"
 #include "cgroup.h"
 #include "folder.h"
+#include "gateway.h"
 #include "loop.h"
 #include "monitor.h"
 #include "role.h"
@@ -89,28 +90,42 @@ on_start(void *arg UNUSED, struct msg *msg)
 	uint32_t who;
 
 	memcpy(&who, msg->data, sizeof(who));
-	if (!cell_exists(msg->id) || (who != UID_MONITOR && who != UID_SAVER))
+	if (!cell_exists(msg->id) || who < UID_MONITOR || who > UID_UPLINK)
 		return (-1);
 	cell_start_role(msg->id, who, msg->fd);
 	return (0);
+}
+
+static void
+hand_over(unsigned int cell, const char *what, int fd)
+{
+	if (fd == -1)
+		peer_sendf(engine, VMMD_FAILED, cell,
+		    "cannot open the VM's %s: %s", what, strerror(errno));
+	else
+		peer_send(engine, VMMD_FILE, cell, fd, NULL, 0);
 }
 
 static int
 on_open(void *arg UNUSED, struct msg *msg)
 {
 	struct vmmd_open o;
-	int fd;
 
 	memcpy(&o, msg->data, sizeof(o));
 	if (!cell_exists(msg->id) || o.part >= PARTS)
 		return (-1);
-	if ((fd = folder_open(msg->id, part_name(o.part),
-		 o.writable ? O_WRONLY : O_RDONLY)) == -1)
-		peer_sendf(engine, VMMD_FAILED, msg->id,
-		    "cannot open the VM's %s: %s", part_name(o.part),
-		    strerror(errno));
-	else
-		peer_send(engine, VMMD_FILE, msg->id, fd, NULL, 0);
+	hand_over(msg->id, part_name(o.part),
+	    folder_open(
+		msg->id, part_name(o.part), o.writable ? O_WRONLY : O_RDONLY));
+	return (0);
+}
+
+static int
+on_network(void *arg UNUSED, struct msg *msg)
+{
+	if (!cell_exists(msg->id))
+		return (-1);
+	hand_over(msg->id, "network", cell_reclaim_network(msg->id));
 	return (0);
 }
 
@@ -159,6 +174,7 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_CREATE, BODY_IS(struct vmmd_create), WITH_FD, on_create },
 	{ VMMD_START, BODY_IS(uint32_t), WITH_FD, on_start },
 	{ VMMD_OPEN, BODY_IS(struct vmmd_open), NO_FD, on_open },
+	{ VMMD_NETWORK, BODY_NONE, NO_FD, on_network },
 	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
 	{ VMMD_DESTROY, BODY_NONE, NO_FD, on_destroy },
 	{ VMMD_MEASURE, BODY_NONE, NO_FD, on_measure },
@@ -201,7 +217,8 @@ main(int argc, char *argv[])
 	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
 				  syscalls_loop, vmmd_syscalls, NULL },
 	    (const struct syscall_rule *[]){ qemu_launcher.syscalls,
-		monitor_syscalls, saver_syscalls, NULL });
+		monitor_syscalls, saver_syscalls, edge_syscalls,
+		uplink_syscalls, NULL });
 
 	peer_new(ROLE_FD, &parent_ops, NULL);
 	loop_run();

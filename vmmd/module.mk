@@ -1,5 +1,6 @@
 $(call role,vmmd,$(wildcard vmmd/*.c) vmmd/monitor/syscalls.c \
-	vmmd/saver/syscalls.c,-levent_core)
+	vmmd/saver/syscalls.c proxyd/edge/syscalls.c \
+	proxyd/uplink/syscalls.c,-levent_core)
 $(call role,monitor,$(wildcard vmmd/monitor/*.c),-levent_core -ljansson)
 $(call role,saver,$(wildcard vmmd/saver/*.c))
 $(call fuzzer,qmp,vmmd/monitor/qmp.c,-ljansson)

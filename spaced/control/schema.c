@@ -12,6 +12,7 @@
 #include "util.h"
 
 #define TEN_YEARS	(3653 * 86400000ULL) /* milliseconds */
+#define BRANCHES_MAX	1000
 #define LABEL_KEY_MAX	128
 #define LABEL_VALUE_MAX 1024
 #define STRING_MAX	(128 * KIB - 1) /* the most that execve(2) takes */
@@ -45,20 +46,29 @@ static const struct field {
 	const char *rule;
 	int (*valid)(const char *);
 } fields[] = {
+	{ A_ADDRESS, 1, 1, 64, "that is not an IPv4 or IPv6 address",
+	    text_is_printable },
 	{ A_AFTER, 1, 0, UINT64_MAX, "bad sequence number" },
 	{ A_ARG, SIZE_MAX, 0, STRING_MAX,
 	    "a command is needed, with arguments of under 128K each" },
 	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
 	    text_is_name },
 	{ A_COLS, 1, 0, USHRT_MAX, "bad terminal size" },
+	{ A_COUNT, 1, 1, BRANCHES_MAX, "a count is from 1 to 1000" },
 	{ A_CWD, 1, 1, PATH_MAX - 1, "a folder's path has 1 to 4095 bytes" },
 	{ A_ENV, 4096, 2, STRING_MAX,
 	    "variables are KEY=VALUE, under 128K each and 4096 at most",
 	    is_variable },
+	{ A_GROUP, 512, 1, NAME_SIZE - 1,
+	    "no such group: that is not a name, or there are over 512",
+	    text_is_name },
+	{ A_IDLE, 1, 0, TEN_YEARS, "an idle time is ten years at most" },
 	{ A_LABEL, 64, 2, LABEL_KEY_MAX + 1 + LABEL_VALUE_MAX,
 	    "labels are KEY=VALUE in printable text, with up to 128 and 1024 "
 	    "bytes, and 64 at most",
 	    is_label },
+	{ A_METHOD, 1, 1, 64, "a method has 1 to 64 printable bytes",
+	    text_is_printable },
 	{ A_NAME, 1, 1, NAME_SIZE - 1,
 	    "a name begins with a letter and has up to 63 letters, digits, "
 	    "'.', '_' and '-'",
@@ -70,10 +80,15 @@ static const struct field {
 	{ A_SANDBOX, 1, 1, NAME_SIZE - 1,
 	    "no such sandbox: that is neither a name nor an id", text_is_name },
 	{ A_SIGNAL, 1, 0, NSIG - 1, "no such signal" },
+	{ A_SNAPSHOT, 1, 1, NAME_SIZE - 1,
+	    "no such snapshot: that is neither a name nor an id",
+	    text_is_name },
 	{ A_TEMPLATE, 1, 1, NAME_SIZE - 1,
 	    "no such template: that is not a name", text_is_name },
+	{ A_TEXT, 1, 1, STRING_MAX, "a reason is under 128K" },
 	{ A_TIMEOUT, 1, 0, TEN_YEARS, "a timeout is ten years at most" },
 	{ A_TTL, 1, 0, TEN_YEARS, "a ttl is ten years at most" },
+	{ A_URL, 1, 1, 64 * KIB, "a URL has 1 byte to 64K" },
 	{ A_USER, 1, 1, 256, "a user has 1 to 256 bytes" },
 };
 static const struct field flag = { 0, 1, 0, 1, "a flag is 0 or 1, once" };
@@ -85,7 +100,8 @@ static const struct request {
 	uint32_t optional[12];
 } requests[] = {
 	{ CTL_CREATE, { 0 },
-	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED } },
+	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
+		A_NO_GROUPS } },
 	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL } },
 	{ CTL_SHOW, { A_SANDBOX } },
 	{ CTL_SET, { A_SANDBOX }, { A_NAME, A_TTL, A_LABEL } },
@@ -96,6 +112,8 @@ static const struct request {
 	{ CTL_STATUS },
 	{ CTL_RELOAD },
 	{ CTL_AUDIT, { 0 }, { A_SANDBOX, A_AFTER, A_FOLLOW, A_VERIFY } },
+	{ CTL_GROUPS, { A_SANDBOX }, { A_GROUP, A_NO_GROUPS } },
+	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_EXEC, { A_SANDBOX, A_ARG },
 	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,
 		A_TIMEOUT } },

@@ -22,7 +22,7 @@
 #define ERROR_MAX	   512
 #define MONITOR_LOSSES_MAX 5 /* in a row, each within a second of the last */
 
-enum callee { MONITOR, SAVER, VMMD };
+enum callee { MONITOR, SAVER, VMMD, KEYD };
 
 struct call {
 	TAILQ_ENTRY(call) entry;
@@ -79,7 +79,7 @@ call_new(struct cell *cell, enum callee callee, reply_fn *fn, void *arg)
 
 	*call = (struct call){ .cell = cell,
 		callee,
-		++last_id,
+		last_id = last_id % UINT32_MAX + 1,
 		.deadline = loop_timer(on_deadline, call),
 		fn,
 		arg };
@@ -134,8 +134,8 @@ answerable(struct call *call)
 	return (call);
 }
 
-static struct peer *
-start_helper(struct cell *cell, uint32_t who, const struct peer_ops *ops)
+struct peer *
+call_start_helper(struct cell *cell, uint32_t who, const struct peer_ops *ops)
 {
 	int pair[2];
 
@@ -193,7 +193,7 @@ static const struct peer_ops monitor_ops = { "monitor", monitor_handlers,
 void
 calls_start_monitor(struct cell *cell)
 {
-	cell->monitor = start_helper(cell, UID_MONITOR, &monitor_ops);
+	cell->monitor = call_start_helper(cell, UID_MONITOR, &monitor_ops);
 }
 
 static uint32_t
@@ -268,6 +268,30 @@ call_open(
 }
 
 void
+call_network(struct cell *cell, reply_fn *fn, void *arg)
+{
+	call_new(cell, VMMD, fn, arg);
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_NETWORK, -1, NULL, 0);
+}
+
+uint32_t
+call_expect_keyd(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
+{
+	struct call *call = call_new(cell, KEYD, fn, arg);
+
+	loop_add(call->deadline, wait);
+	return (call->id);
+}
+
+void
+calls_granted(struct cell *cell, uint32_t serial)
+{
+	while (answerable(find(cell, KEYD, &serial)) != NULL)
+		answer(find(cell, KEYD, NULL), &(struct reply){ .fd = -1 });
+}
+
+void
 calls_opened(struct cell *cell, struct msg *msg)
 {
 	deliver(
@@ -300,7 +324,7 @@ static void
 order(struct cell *cell, uint32_t type, int fd, const void *data, size_t len)
 {
 	if (cell->saver == NULL)
-		cell->saver = start_helper(cell, UID_SAVER, &saver_ops);
+		cell->saver = call_start_helper(cell, UID_SAVER, &saver_ops);
 	if (cell->saver != NULL)
 		peer_send(cell->saver, type, 0, fd, data, len);
 	else

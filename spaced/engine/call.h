@@ -39,6 +39,16 @@ void call_release(struct cell *cell, uint32_t id);
 void call_open(
     struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg);
 
+/* The cell's network namespace, cleared of its edge and uplink. */
+void call_network(struct cell *cell, reply_fn *fn, void *arg);
+
+/* For proxy.c: a serial for keyd to confirm, its confirmation, and a helper. */
+uint32_t call_expect_keyd(
+    struct cell *cell, int64_t wait, reply_fn *fn, void *arg);
+void calls_granted(struct cell *cell, uint32_t serial);
+struct peer *call_start_helper(
+    struct cell *cell, uint32_t who, const struct peer_ops *ops);
+
 /* Orders for the cell's saver, which is started as needed.  It owns the fds. */
 void saver_copy(struct cell *cell, int from, int to, uint64_t most);
 void saver_sync(struct cell *cell, int fd);

@@ -117,5 +117,6 @@ capture(struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg)
 	struct capture *c = xcalloc(1, sizeof(*c));
 
 	*c = (struct capture){ cell, snapshot, .fn = fn, arg };
+	snapshot->ca = cell->ca;
 	take_step(c, NULL);
 }

@@ -14,7 +14,7 @@
 #include "monitor.h"
 #include "netd.h"
 #include "postmortem.h"
-#include "saver.h"
+#include "proxy.h"
 #include "uids.h"
 #include "util.h"
 #include "value.h"
@@ -33,6 +33,18 @@ cell_tell_vmmd(
     struct cell *cell, uint32_t type, int fd, const void *data, size_t len)
 {
 	peer_send(vmmd, type, cell->number, fd, data, len);
+}
+
+void
+cell_tell_netd(struct cell *cell, uint32_t type, int fd)
+{
+	peer_send(netd, type, cell->number, fd, NULL, 0);
+}
+
+struct cell *
+cell_numbered(unsigned int number)
+{
+	return (number < CELLS_MAX ? cells[number] : NULL);
 }
 
 static struct cell *
@@ -108,6 +120,7 @@ on_ending(int fd UNUSED, short what UNUSED, void *arg)
 	struct cell *cell = arg;
 
 	loop_free(&cell->ending);
+	proxy_stop(cell);
 	if (cell->monitor != NULL)
 		call_monitor(cell, MONITOR_FINISH, NULL, 0, FINISH_WAIT,
 		    on_last_words, cell);
@@ -142,6 +155,16 @@ failed(struct cell *cell, const struct reply *reply, const char *what)
 	return (reply->error != NULL);
 }
 
+void
+cell_part_ready(struct cell *cell)
+{
+	if (cell->state != CELL_STARTING || --cell->parts_awaited > 0)
+		return;
+	cell->state = CELL_READY;
+	if (cell->owner != NULL && cell->owner->ready != NULL)
+		cell->owner->ready(cell->arg, cell);
+}
+
 static void
 on_agent_up(void *arg, struct reply *reply)
 {
@@ -160,9 +183,7 @@ on_agent_up(void *arg, struct reply *reply)
 		    cell, AGENT_MOUNT, &mount, CALL_WAIT, on_agent_up, cell);
 		return;
 	}
-	cell->state = CELL_READY;
-	if (cell->owner != NULL && cell->owner->ready != NULL)
-		cell->owner->ready(cell->arg, cell);
+	cell_part_ready(cell);
 }
 
 /* A VMM that cannot be driven is exiting, and its own words say more. */
@@ -212,14 +233,11 @@ on_disk_open(void *arg, struct reply *reply)
 	saver_report(cell, on_disk_ready, cell);
 }
 
-static int
-on_namespace(void *arg UNUSED, struct msg *msg)
+static void
+on_namespace(struct cell *cell, struct msg *msg)
 {
-	struct cell *cell = msg->id < CELLS_MAX ? cells[msg->id] : NULL;
 	struct vmmd_create create;
 
-	if (cell == NULL || !cell->in_netd)
-		return (-1);
 	cell->in_netd = 0;
 	if (msg->type == NETD_FAILED)
 		cell_end(cell, "cannot make the VM's network: %.*s",
@@ -227,7 +245,7 @@ on_namespace(void *arg UNUSED, struct msg *msg)
 	if (cell->state != CELL_STARTING) {
 		if (cell->state == CELL_ENDED)
 			forget(cell);
-		return (0);
+		return;
 	}
 
 	create = (struct vmmd_create){ cell->snapshot->machine, cell->serial,
@@ -243,6 +261,21 @@ on_namespace(void *arg UNUSED, struct msg *msg)
 		on_disk_ready(cell, &(struct reply){ 0 });
 	else
 		call_open(cell, PART_DISK, 1, on_disk_open, cell);
+	proxy_start(cell);
+}
+
+/* A cell may have gone since its listeners were asked for. */
+static int
+on_netd(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell = cell_numbered(msg->id);
+
+	if (cell != NULL && cell->in_netd)
+		on_namespace(cell, msg);
+	else if (msg->type == NETD_NAMESPACE)
+		return (-1);
+	else if (cell != NULL)
+		proxy_from_netd(cell, msg);
 	return (0);
 }
 
@@ -267,7 +300,9 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->background = background;
 	cell->patience = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
 	cell->in_netd = 1;
-	peer_send(netd, NETD_CREATE, cell->number, -1, NULL, 0);
+	cell->parts_awaited = 2;
+	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
+	cell_tell_netd(cell, NETD_CREATE, -1);
 	return (cell);
 }
 
@@ -293,6 +328,7 @@ cell_adopt(uint64_t serial, struct snapshot *snapshot)
 			continue;
 		cells[n]->snapshot = snapshot_hold(snapshot);
 		calls_start_monitor(cells[n]);
+		proxy_start(cells[n]);
 		return (cells[n]);
 	}
 	return (NULL);
@@ -361,7 +397,7 @@ on_vmm_exit(struct cell *cell, const struct msg *msg)
 static int
 on_cell_news(void *arg UNUSED, struct msg *msg)
 {
-	struct cell *cell = msg->id < CELLS_MAX ? cells[msg->id] : NULL;
+	struct cell *cell = cell_numbered(msg->id);
 
 	if (cell == NULL || !cell->in_vmmd)
 		return (-1);
@@ -381,8 +417,11 @@ on_cell_news(void *arg UNUSED, struct msg *msg)
 }
 
 static const struct peer_handler netd_handlers[] = {
-	{ NETD_NAMESPACE, BODY_NONE, WITH_FD, on_namespace },
-	{ NETD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_namespace },
+	{ NETD_NAMESPACE, BODY_NONE, WITH_FD, on_netd },
+	{ NETD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_netd },
+	{ NETD_TCP, BODY_NONE, WITH_FD, on_netd },
+	{ NETD_DNS, BODY_NONE, WITH_FD, on_netd },
+	{ NETD_NFLOG, BODY_NONE, WITH_FD, on_netd },
 	{ 0 },
 };
 static const struct peer_ops netd_ops = { "netd", netd_handlers };

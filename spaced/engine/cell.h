@@ -44,8 +44,12 @@ struct cell {
 
 	/* cell.c's */
 	int in_netd, in_vmmd, undriven, vmm_exited;
+	int parts_awaited; /* of its agent and its gateway */
 	size_t mounted;
 	struct event *ending;
+
+	struct proxy *proxy; /* proxy.c's */
+	uint64_t ca;	     /* the hash of the one that its guest trusts */
 
 	/* call.c's */
 	TAILQ_HEAD(, call) calls;
@@ -76,7 +80,10 @@ void cell_hurry(struct cell *cell);
 /* The first reason stands. */
 void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
-/* For call.c. */
+/* For call.c and proxy.c. */
+struct cell *cell_numbered(unsigned int number);
+void cell_part_ready(struct cell *cell);
+void cell_tell_netd(struct cell *cell, uint32_t type, int fd);
 void cell_tell_vmmd(
     struct cell *cell, uint32_t type, int fd, const void *data, size_t len);
 

@@ -11,6 +11,9 @@
 void guest_claim(struct cell *cell, const char *id, const char *name,
     const struct buf *env, int flags, reply_fn *fn, void *arg);
 
+/* Have it trust the gateway's CA, unless it does.  A claim does this too. */
+void guest_trust(struct cell *cell);
+
 /* argv ends with NULL. */
 void guest_run(struct cell *cell, const char *const argv[], int flags,
     int64_t wait, reply_fn *fn, void *arg);

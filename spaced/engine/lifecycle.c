@@ -6,7 +6,7 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
-#include "guest.h"
+#include "groups.h"
 #include "lifecycle.h"
 #include "monitor.h"
 #include "pool.h"
@@ -109,8 +109,8 @@ on_claimed(void *arg, struct reply *reply)
 		return;
 	}
 	sandbox_audit(sb, "create", r->uid, NULL,
-	    json_pack("{so ss}", "name", json_text(sb->name), "template",
-		sb->template));
+	    json_pack("{so ss sO}", "name", json_text(sb->name), "template",
+		sb->template, "groups", sb->groups));
 	conclude(r, "create", NULL);
 }
 
@@ -127,7 +127,8 @@ on_cell(void *arg, struct cell *cell, const char *error)
 		return;
 	}
 	sandbox_take_cell(sb, cell);
-	guest_claim(cell, sb->id, sb->name, &sb->env, 0, on_claimed, r);
+	sandbox_claim_gateway(sb, cell);
+	sandbox_claim_guest(sb, cell, on_claimed, r);
 }
 
 /* The ready template, or NULL with the request answered or parked. */
@@ -171,7 +172,7 @@ lifecycle_create(struct request *r)
 	const char *name = attrs_string(&r->args, A_NAME);
 	const struct template *t;
 	struct sandbox *sb;
-	json_t *labels;
+	json_t *labels, *groups;
 
 	if (trail_trouble() != NULL) {
 		request_fail(
@@ -183,11 +184,17 @@ lifecycle_create(struct request *r)
 	    !quota_admit(r, t->snapshot->machine.memory) ||
 	    (labels = relabel(NULL, r, 0)) == NULL)
 		return;
+	if ((groups = groups_requested(r)) == NULL) {
+		json_decref(labels);
+		return;
+	}
 
 	sb = r->sandbox = sandbox_new(r->client, t->snapshot);
 	strlcpy(sb->name, name != NULL ? name : "", sizeof(sb->name));
 	json_decref(sb->labels);
 	sb->labels = labels;
+	sb->groups = groups;
+	sb->uid = r->uid;
 	env_merge_strings(&sb->env, &config_template(config, t->name)->env);
 	env_merge(&sb->env, &r->args);
 	if (attrs_number(&r->args, A_TIED, 0)) {
@@ -239,8 +246,7 @@ lifecycle_set(struct request *r)
 
 	sb->busy = 1;
 	if (name != NULL && sb->state == SANDBOX_RUNNING)
-		guest_claim(
-		    sb->cell, sb->id, sb->name, &sb->env, 0, on_guest_told, r);
+		sandbox_claim_guest(sb, sb->cell, on_guest_told, r);
 	else
 		conclude(r, "change", NULL);
 }
@@ -325,7 +331,7 @@ on_resumed(void *arg, struct reply *reply)
 	sandbox_audit(sb, "resume", r->uid, NULL, NULL);
 
 	/* Its clock stood still, and it may have been renamed meanwhile. */
-	guest_claim(sb->cell, sb->id, sb->name, &sb->env, 0, on_guest_told, r);
+	sandbox_claim_guest(sb, sb->cell, on_guest_told, r);
 }
 
 void

@@ -11,9 +11,11 @@
 
 #include "confine.h"
 #include "db.h"
+#include "guest.h"
 #include "lifecycle.h"
 #include "loop.h"
 #include "pool.h"
+#include "proxy.h"
 #include "quota.h"
 #include "reload.h"
 #include "role.h"
@@ -40,7 +42,11 @@ static const struct syscall_rule engine_syscalls[] = {
 /* clang-format on */
 
 static struct peer *parent;
-static int started, stopping;
+static int scanned, started, stopping;
+
+/* A config takes effect here once it has in keyd as well. */
+static struct buf next_config;
+static int config_is_due, keyd_is_ready;
 
 static void
 on_finished(void)
@@ -71,10 +77,11 @@ stop(void)
 	cells_finish(on_finished);
 }
 
-/* vmmd has found what an earlier run left. */
 static void
 start(void)
 {
+	if (!scanned || config == NULL)
+		return;
 	trail_write("start", NULL, NULL, NO_UID, NULL,
 	    json_pack("{ss}", "version", VERSION));
 	snapshots_load();
@@ -90,6 +97,46 @@ start(void)
 		stop();
 }
 
+/* vmmd has found what an earlier run left. */
+static void
+on_scanned(void)
+{
+	scanned = 1;
+	start();
+}
+
+static void
+apply_config(void)
+{
+	int is_reload = config != NULL;
+	struct sandbox *sb;
+
+	if (!config_is_due || !keyd_is_ready)
+		return;
+	config_is_due = keyd_is_ready = 0;
+	if (!is_reload || !stopping)
+		settings_commit(next_config.data, next_config.len);
+	buf_free(&next_config);
+	if (started && !stopping) {
+		templates_apply(lifecycle_templates_settled);
+		pools_review();
+		TAILQ_FOREACH(sb, &sandboxes, entry)
+			if (sb->state == SANDBOX_RUNNING)
+				guest_trust(sb->cell);
+	}
+	if (is_reload)
+		reload_done(NULL);
+	else
+		start();
+}
+
+static void
+on_keyd_ready(void)
+{
+	keyd_is_ready = 1;
+	apply_config();
+}
+
 static int
 on_channel(void *arg UNUSED, struct msg *msg)
 {
@@ -99,8 +146,10 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		requests_use_control(msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
-	else if (msg->type == ENGINE_VMMD)
-		cells_use_vmmd(msg->fd, start);
+	else if (msg->type == ENGINE_KEYD)
+		proxy_use_keyd(msg->fd, on_keyd_ready);
+	else
+		cells_use_vmmd(msg->fd, on_scanned);
 	msg->fd = -1;
 	return (0);
 }
@@ -108,19 +157,19 @@ on_channel(void *arg UNUSED, struct msg *msg)
 static int
 on_config(void *arg UNUSED, struct msg *msg)
 {
-	int is_reload = config != NULL;
-	char *error = NULL;
+	buf_free(&next_config);
+	buf_add(&next_config, msg->data, msg->len);
+	config_is_due = 1;
+	apply_config();
+	return (0);
+}
 
-	if (msg->type == ENGINE_BAD_CONFIG)
-		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
-	else if (!is_reload || !stopping)
-		settings_commit(msg->data, msg->len);
-	if (error == NULL && started && !stopping) {
-		templates_apply(lifecycle_templates_settled);
-		pools_review();
-	}
-	if (is_reload)
-		reload_done(error);
+static int
+on_bad_config(void *arg UNUSED, struct msg *msg)
+{
+	char *error = printable(msg->data, msg->len, PEER_TEXT_MAX);
+
+	reload_done(error);
 	free(error);
 	return (0);
 }
@@ -145,7 +194,7 @@ static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_PIN, BODY_IS(struct pin), NO_FD, settings_collect },
 	{ ENGINE_GID, BODY_IS(struct client_gid), NO_FD, settings_collect },
 	{ ENGINE_CONFIG, BODY_UPTO(CONFIG_SIZE_MAX), NO_FD, on_config },
-	{ ENGINE_BAD_CONFIG, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_config },
+	{ ENGINE_BAD_CONFIG, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_bad_config },
 	{ ENGINE_HANGUP, BODY_NONE, NO_FD, on_signal },
 	{ ENGINE_STOP, BODY_NONE, NO_FD, on_signal },
 	{ 0 },

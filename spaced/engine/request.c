@@ -10,6 +10,7 @@
 
 #include "control.h"
 #include "ctl.h"
+#include "groups.h"
 #include "lifecycle.h"
 #include "loop.h"
 #include "peer.h"
@@ -44,6 +45,8 @@ static const struct operation {
 	{ CTL_STATUS, query_status },
 	{ CTL_RELOAD, reload_request },
 	{ CTL_AUDIT, query_audit },
+	{ CTL_GROUPS, groups_set, NAMES },
+	{ CTL_POLICY, groups_policy },
 	{ CTL_EXEC, stream_open, NAMES | RUNNING },
 	{ CTL_ATTACH, stream_open, NAMES | RUNNING },
 	{ CTL_WAIT, stream_open, NAMES | RUNNING },

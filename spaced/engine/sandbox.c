@@ -5,9 +5,12 @@
 #include <stdlib.h>
 
 #include "db.h"
+#include "groups.h"
+#include "guest.h"
 #include "lifecycle.h"
 #include "loop.h"
 #include "pool.h"
+#include "proxy.h"
 #include "sandbox.h"
 #include "settings.h"
 #include "stream.h"
@@ -83,6 +86,7 @@ sandbox_free(struct sandbox *sb)
 	TAILQ_REMOVE(&sandboxes, sb, entry);
 	loop_free(&sb->expiry);
 	json_decref(sb->labels);
+	json_decref(sb->groups);
 	buf_free(&sb->env);
 	free(sb->reason);
 	free(sb);
@@ -185,13 +189,13 @@ json_t *
 sandbox_json(const struct sandbox *sb)
 {
 	return (json_pack(
-	    "{ss so ss so ss s[] sO ss ss so so so si sI sI sI so}", "id",
+	    "{ss so ss so ss sO sO ss ss so so so si sI sI sI so}", "id",
 	    sb->id, "name", json_text(sb->name), "state",
 	    state_names[sb->state], "reason", json_text(sb->reason), "template",
-	    sb->template, "groups", "labels", sb->labels, "node", host.node,
-	    "client", sb->client, "created", json_time(sb->created), "expires",
-	    json_time(sb->expires), "ended", json_time(sb->ended), "cpus",
-	    (int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
+	    sb->template, "groups", sb->groups, "labels", sb->labels, "node",
+	    host.node, "client", sb->client, "created", json_time(sb->created),
+	    "expires", json_time(sb->expires), "ended", json_time(sb->ended),
+	    "cpus", (int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
 	    (json_int_t)sb->disk, "disk_used",
 	    (json_int_t)(sb->cell ? sb->cell->disk_used : 0), "cell",
 	    sb->cell ? json_integer(sb->cell->number) : json_null()));
@@ -225,15 +229,17 @@ sandbox_store(const struct sandbox *sb)
 	if (sb->created == 0)
 		return (NULL);
 	return (db_put(SANDBOXES, sb->id,
-	    json_pack("{ss ss ss ss ss? sO sI sI sI si sI sI sb so ss}", "name",
-		sb->name, "client", sb->client, "template", sb->template,
-		"state", state_names[sb->state], "reason", sb->reason, "labels",
-		sb->labels, "created", (json_int_t)sb->created, "expires",
-		(json_int_t)sb->expires, "ended", (json_int_t)sb->ended, "cpus",
-		(int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
-		(json_int_t)sb->disk, "tied", sb->tie != NULL, "cell",
+	    json_pack("{ss ss ss ss ss? sO sI sI sI si sI sI sb so ss sO sI}",
+		"name", sb->name, "client", sb->client, "template",
+		sb->template, "state", state_names[sb->state], "reason",
+		sb->reason, "labels", sb->labels, "created",
+		(json_int_t)sb->created, "expires", (json_int_t)sb->expires,
+		"ended", (json_int_t)sb->ended, "cpus", (int)sb->cpus, "memory",
+		(json_int_t)sb->memory, "disk", (json_int_t)sb->disk, "tied",
+		sb->tie != NULL, "cell",
 		json_sprintf("%" PRIx64, cell ? cell->serial : 0), "base",
-		cell ? cell->snapshot->id : ""),
+		cell ? cell->snapshot->id : "", "groups", sb->groups, "uid",
+		(json_int_t)sb->uid),
 	    &sb->env));
 }
 
@@ -295,6 +301,25 @@ sandbox_take_cell(struct sandbox *sb, struct cell *cell)
 }
 
 void
+sandbox_claim_gateway(const struct sandbox *sb, struct cell *cell)
+{
+	proxy_claim(cell, sb->id, sb->client, sb->uid);
+	proxy_grant(cell, sb->groups, NULL, NULL);
+}
+
+void
+sandbox_claim_guest(
+    const struct sandbox *sb, struct cell *cell, reply_fn *fn, void *arg)
+{
+	struct buf env = { 0 };
+
+	buf_add(&env, sb->env.data, sb->env.len);
+	groups_add_placeholders(&env, sb->groups, &sb->env);
+	guest_claim(cell, sb->id, sb->name, &env, 0, fn, arg);
+	buf_free(&env);
+}
+
+void
 sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 {
 	char *why;
@@ -335,20 +360,20 @@ static void
 load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 {
 	const char *name, *client, *template, *state, *serial, *base;
-	json_int_t created, expires, ended, memory, disk;
-	json_t *reason, *labels;
+	json_int_t created, expires, ended, memory, disk, uid;
+	json_t *reason, *labels, *groups;
 	struct snapshot *snapshot;
 	struct sandbox *sb;
 	struct cell *cell;
 	int cpus, tied;
 
 	if (json_unpack(record,
-		"{ss ss ss ss so so sI sI sI si sI sI sb ss ss}", "name", &name,
-		"client", &client, "template", &template, "state", &state,
-		"reason", &reason, "labels", &labels, "created", &created,
-		"expires", &expires, "ended", &ended, "cpus", &cpus, "memory",
-		&memory, "disk", &disk, "tied", &tied, "cell", &serial, "base",
-		&base) == -1) {
+		"{ss ss ss ss so so sI sI sI si sI sI sb ss ss so sI}", "name",
+		&name, "client", &client, "template", &template, "state",
+		&state, "reason", &reason, "labels", &labels, "created",
+		&created, "expires", &expires, "ended", &ended, "cpus", &cpus,
+		"memory", &memory, "disk", &disk, "tied", &tied, "cell",
+		&serial, "base", &base, "groups", &groups, "uid", &uid) == -1) {
 		log_warnx("sandbox %s: its record is damaged", id);
 		return;
 	}
@@ -363,6 +388,8 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	if (json_is_string(reason))
 		sb->reason = xstrdup(json_string_value(reason));
 	sb->labels = json_incref(labels);
+	sb->groups = json_incref(groups);
+	sb->uid = uid;
 	buf_add(&sb->env, env->data, env->len);
 	sb->created = created;
 	sb->ended = ended;
@@ -388,9 +415,10 @@ sandboxes_load(void)
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->state >= SANDBOX_FAILED)
 			continue;
-		if (sb->cell != NULL)
+		if (sb->cell != NULL) {
+			sandbox_claim_gateway(sb, sb->cell);
 			lifecycle_adopt(sb);
-		else {
+		} else {
 			sandbox_set_state(sb, SANDBOX_FAILED, lost);
 			sandbox_audit(sb, "end", NO_UID, lost, NULL);
 		}

@@ -3,7 +3,7 @@
 
 /* A sandbox: a name, an owner and a current cell. */
 
-#include "cell.h"
+#include "call.h"
 #include "request.h"
 
 #define LABELS_MAX 64
@@ -24,13 +24,15 @@ struct sandbox {
 	char template[NAME_SIZE];
 	enum sandbox_state state;
 	char *reason;
-	json_t *labels;
+	uid_t uid; /* of whoever made it */
+	json_t *labels, *groups;
 	struct buf env;
 	int64_t created, expires, ended; /* wall time, or 0 */
 	uint32_t cpus;
 	uint64_t memory, disk;
 
 	struct cell *cell;
+	struct cell *incoming;	/* being claimed, to take its place */
 	const struct conn *tie; /* it ends with this connection */
 	uint64_t disk_allowed;	/* over limits.disk, what it was resumed with */
 	LIST_HEAD(, stream) streams;
@@ -67,6 +69,12 @@ void sandbox_audit(const struct sandbox *sandbox, const char *event, uid_t uid,
     const char *reason, json_t *details);
 
 void sandbox_take_cell(struct sandbox *sandbox, struct cell *cell);
+
+/* Tell a cell's gateway, or as a call (call.h) its guest, whose it is. */
+void sandbox_claim_gateway(const struct sandbox *sandbox, struct cell *cell);
+void sandbox_claim_guest(
+    const struct sandbox *sandbox, struct cell *cell, reply_fn *fn, void *arg);
+
 void sandbox_set_expiry(struct sandbox *sandbox, int64_t expires);
 
 /* These store the sandbox, and return NULL or why that failed. */

@@ -180,14 +180,14 @@ snapshot_publish(struct snapshot *s)
 	for (size_t i = 0; i < m->nvolumes; i++)
 		json_array_append_new(volumes, pin_to_json(m->volumes[i]));
 	why = db_put(SNAPSHOTS, s->id,
-	    json_pack("{si ss sI sO sO? si sI sI so so so so sO}", "format",
+	    json_pack("{si ss sI sO sO? si sI sI so so so so sO so}", "format",
 		SNAPSHOT_FORMAT, "template", s->template, "created",
 		(json_int_t)s->created, "origin", s->origin, "recipe",
 		s->recipe, "cpus", (int)m->cpus, "memory",
 		(json_int_t)m->memory, "disk", (json_int_t)m->disk, "kernel",
 		pin_to_json(m->kernel), "initramfs", pin_to_json(m->initramfs),
 		"image", pin_to_json(m->image), "volumes", volumes, "mounts",
-		s->mounts),
+		s->mounts, "ca", pin_to_json(s->ca)),
 	    NULL);
 	s->published |= why == NULL;
 	return (why);
@@ -197,18 +197,18 @@ static void
 load(void *arg UNUSED, const char *id, json_t *record,
     const struct buf *data UNUSED)
 {
-	const char *template, *kernel, *initramfs, *image, *accel, *volume;
+	const char *template, *kernel, *initramfs, *image, *accel, *volume, *ca;
 	json_t *origin, *recipe, *volumes, *mounts;
 	json_int_t created, memory, disk;
 	struct snapshot *s;
 	int format, cpus;
 
-	if (json_unpack(record, "{si ss sI so so si sI sI ss ss ss so so}",
+	if (json_unpack(record, "{si ss sI so so si sI sI ss ss ss so so ss}",
 		"format", &format, "template", &template, "created", &created,
 		"origin", &origin, "recipe", &recipe, "cpus", &cpus, "memory",
 		&memory, "disk", &disk, "kernel", &kernel, "initramfs",
 		&initramfs, "image", &image, "volumes", &volumes, "mounts",
-		&mounts) == -1 ||
+		&mounts, "ca", &ca) == -1 ||
 	    format != SNAPSHOT_FORMAT ||
 	    json_unpack(origin, "{ss}", "accel", &accel) == -1 || cpus < 1 ||
 	    cpus > CPUS_MAX || json_array_size(volumes) > VOLUMES_MAX) {
@@ -228,6 +228,7 @@ load(void *arg UNUSED, const char *id, json_t *record,
 	s->mounts = json_incref(mounts);
 	s->origin = json_incref(origin);
 	s->recipe = json_incref(recipe);
+	s->ca = id_number(ca);
 	s->created = created;
 	s->published = 1;
 }

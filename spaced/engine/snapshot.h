@@ -21,6 +21,7 @@ struct snapshot {
 	json_t *mounts; /* each volume's path */
 	json_t *origin; /* the VMM and CPU that it needs */
 	json_t *recipe; /* all that went into a template's */
+	uint64_t ca;	/* the hash of the one that its guest trusts */
 	int64_t created;
 	int published;
 	unsigned int holds;

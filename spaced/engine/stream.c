@@ -9,6 +9,7 @@
 
 #include "agent.h"
 #include "ctl.h"
+#include "groups.h"
 #include "guest.h"
 #include "loop.h"
 #include "stream.h"
@@ -243,6 +244,10 @@ stream_open(struct request *r)
 	s->token |= 1;
 	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
 
+	/* Its groups, or their credentials, may be newer than its claim. */
+	if (r->type == CTL_EXEC)
+		groups_add_placeholders(
+		    &body, s->sandbox->groups, &s->sandbox->env);
 	ATTR_FOREACH(a, &r->args, 0)
 		if (a.key != A_SANDBOX && a.key != A_CLIENT &&
 		    a.key != A_TIMEOUT)

@@ -5,9 +5,11 @@
 
 #include "accel.h"
 #include "capture.h"
+#include "groups.h"
 #include "guest.h"
 #include "pool.h"
 #include "postmortem.h"
+#include "proxy.h"
 #include "settings.h"
 #include "template.h"
 #include "trail.h"
@@ -154,11 +156,17 @@ static void
 on_builder_ready(void *arg, struct cell *cell)
 {
 	struct template *t = arg;
-	struct buf env = { 0 };
+	json_t *groups = json_object_get(t->snapshot->recipe, "groups");
+	struct buf env = { 0 }, placeholders = { 0 };
 
 	/* Without a setup, the snapshot does not depend on it. */
 	if (config_of(t)->setup.n > 0)
 		env_merge_strings(&env, &config_of(t)->env);
+	groups_add_placeholders(&placeholders, groups, &env);
+	env_merge(&env, &(struct attrs){ placeholders.data, placeholders.len });
+	buf_free(&placeholders);
+	proxy_claim(cell, t->snapshot->id, NULL, NO_UID);
+	proxy_grant(cell, groups, NULL, NULL);
 	guest_claim(
 	    cell, t->snapshot->id, "template", &env, 0, run_setup, cell);
 	buf_free(&env);
@@ -207,16 +215,6 @@ describe(const struct template_config *tc, struct machine *m)
 	return (NULL);
 }
 
-static json_t *
-list_of(const struct strings *strings)
-{
-	json_t *list = json_array();
-
-	for (size_t i = 0; i < strings->n; i++)
-		json_array_append_new(list, json_string(strings->v[i]));
-	return (list);
-}
-
 static struct snapshot *
 plan(const struct template_config *tc, const struct machine *m)
 {
@@ -227,8 +225,11 @@ plan(const struct template_config *tc, const struct machine *m)
 		json_array_append_new(mounts, json_string(tc->volumes[i].path));
 	s = snapshot_new(tc->name, m, mounts);
 	json_decref(mounts);
-	s->recipe = json_pack("{so so}", "setup", list_of(&tc->setup), "env",
-	    tc->setup.n > 0 ? list_of(&tc->env) : json_array());
+	s->recipe = json_pack("{so so so so}", "setup",
+	    json_strings(&tc->setup), "env",
+	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
+	    json_strings(&tc->setup_groups), "ca",
+	    json_sprintf("%" PRIx64, proxy_ca_hash()));
 	return (s);
 }
 

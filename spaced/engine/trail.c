@@ -31,6 +31,25 @@ trail_init(int channel)
 	audit = peer_new(channel, &ops, NULL);
 }
 
+json_t *
+trail_subject(const char *sandbox, const char *client, uid_t uid)
+{
+	return (json_pack("{so so so}", "sandbox", json_text(sandbox), "client",
+	    json_text(client), "uid",
+	    uid == NO_UID ? json_null() : json_integer(uid)));
+}
+
+void
+trail_add_uplink(const json_t *subject, int sock)
+{
+	char text[4 * NAME_SIZE];
+	size_t len = json_dumpb(subject, text, sizeof(text), JSON_COMPACT);
+
+	if (len > sizeof(text))
+		fatalx("a sandbox's names are too long");
+	peer_send(audit, AUDIT_UPLINK, 0, sock, text, len);
+}
+
 void
 trail_write(const char *event, const char *sandbox, const char *client,
     uid_t uid, const char *reason, json_t *details)
@@ -39,10 +58,9 @@ trail_write(const char *event, const char *sandbox, const char *client,
 	json_t *basics, *whole;
 	size_t len;
 
-	basics = json_pack("{ss so so so so}", "event", event, "sandbox",
-	    json_text(sandbox), "client", json_text(client), "uid",
-	    uid == NO_UID ? json_null() : json_integer(uid), "reason",
-	    json_text(reason));
+	basics = json_pack("{ss}", "event", event);
+	json_object_update_new(basics, trail_subject(sandbox, client, uid));
+	json_object_set_new(basics, "reason", json_text(reason));
 	whole = json_copy(basics);
 	json_object_update_missing(whole, details);
 	if ((len = json_dumpb(whole, line, sizeof(line), JSON_COMPACT)) >

@@ -17,6 +17,10 @@ void trail_init(int channel);
 void trail_write(const char *event, const char *sandbox, const char *client,
     uid_t uid, const char *reason, json_t *details);
 
+/* Whom a line is about; and have an uplink's lines, from sock, name them. */
+json_t *trail_subject(const char *sandbox, const char *client, uid_t uid);
+void trail_add_uplink(const json_t *subject, int sock);
+
 /* Have audit answer on sock, which it then owns. */
 void trail_read(const struct audit_read *query, int sock);
 

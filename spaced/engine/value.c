@@ -26,8 +26,8 @@ id_number(const char *id)
 	return (strtoull(id, NULL, 16));
 }
 
-static int
-sets_same_variable(const struct attrs *list, const char *variable)
+int
+env_sets(const struct attrs *list, const char *variable)
 {
 	size_t len = strcspn(variable, "=") + 1;
 
@@ -45,7 +45,7 @@ env_merge(struct buf *env, const struct attrs *from)
 
 	attrs_parse(&old, env->data, env->len);
 	ATTR_FOREACH(a, &old, A_ENV)
-		if (!sets_same_variable(from, a.value))
+		if (!env_sets(from, a.value))
 			attr_add_string(&merged, A_ENV, a.value);
 	ATTR_FOREACH(a, from, A_ENV)
 		attr_add_string(&merged, A_ENV, a.value);
@@ -94,4 +94,14 @@ json_time(int64_t ms)
 		return (json_null());
 	text_time(text, ms);
 	return (json_string(text));
+}
+
+json_t *
+json_strings(const struct strings *strings)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < strings->n; i++)
+		json_array_append_new(list, json_string(strings->v[i]));
+	return (list);
 }

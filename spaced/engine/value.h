@@ -16,11 +16,16 @@ uint64_t id_number(const char *id);
 void env_merge(struct buf *env, const struct attrs *from);
 void env_merge_strings(struct buf *env, const struct strings *from);
 
+/* Whether list sets the variable of this KEY=VALUE. */
+int env_sets(const struct attrs *list, const char *variable);
+
 /* A printable copy of anybody's bytes, of at most max. */
 char *printable(const void *bytes, size_t len, size_t max);
 
 /* Each is null for NULL, "" or 0. */
 json_t *json_text(const char *s);
 json_t *json_time(int64_t ms);
+
+json_t *json_strings(const struct strings *strings);
 
 #endif

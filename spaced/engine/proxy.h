@@ -1,0 +1,35 @@
+#ifndef PROXY_H
+#define PROXY_H
+
+/* Each cell's edge and uplink, and what keyd is told of them. */
+
+#include <sys/types.h>
+
+#include "call.h"
+
+/* committed runs each time that keyd has put a config into force. */
+void proxy_use_keyd(int channel, void (*committed)(void));
+
+/* The certificate that guests must trust, and its hash. */
+const struct buf *proxy_ca(void);
+uint64_t proxy_ca_hash(void);
+
+/* Name the cell's owner for the audit log, once and before any grant. */
+void proxy_claim(
+    struct cell *cell, const char *sandbox, const char *client, uid_t uid);
+
+/*
+ * Put an array of groups into force.  With fn this is a call (call.h), which is
+ * answered once connections that they do not allow have been cut.
+ */
+void proxy_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg);
+
+/* Replace a pair that does not obey. */
+void proxy_restart(struct cell *cell);
+
+/* For cell.c.  proxy_start() leads to cell_part_ready(), or the cell's end. */
+void proxy_start(struct cell *cell);
+void proxy_from_netd(struct cell *cell, struct msg *msg);
+void proxy_stop(struct cell *cell);
+
+#endif

@@ -1,0 +1,19 @@
+#ifndef URL_H
+#define URL_H
+
+/* URLs as "spacectl policy" takes them. */
+
+#include "policy_name.h"
+
+struct url {
+	struct host host;
+	uint16_t port;
+	int tls;
+	const char *target; /* within the text; may lack its leading slash */
+	size_t target_len;
+};
+
+/* Without a scheme it is https.  Returns NULL, or what is wrong. */
+const char *url_parse(struct url *url, const char *text);
+
+#endif
