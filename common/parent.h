@@ -19,7 +19,7 @@ enum parent_msg {
 	 * At start, and in answer to PARENT_RELOAD: all that the parent looked
 	 * up for a config, and then its text, which puts the whole into force.
 	 */
-	ENGINE_HOST = 16, /* struct host */
+	ENGINE_HOST = 16, /* struct platform */
 	ENGINE_PIN,	  /* struct pin */
 	ENGINE_GID,	  /* struct client_gid */
 	ENGINE_CONFIG,
@@ -36,7 +36,7 @@ enum parent_msg {
 
 #define HOST_TEXT_SIZE 80
 
-struct host {
+struct platform {
 	char node[HOST_TEXT_SIZE];
 	char kernel[HOST_TEXT_SIZE];
 	char cpu[HOST_TEXT_SIZE];

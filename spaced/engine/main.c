@@ -190,7 +190,7 @@ static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_VMMD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_KEYD, BODY_NONE, WITH_FD, on_channel },
-	{ ENGINE_HOST, BODY_IS(struct host), NO_FD, settings_collect },
+	{ ENGINE_HOST, BODY_IS(struct platform), NO_FD, settings_collect },
 	{ ENGINE_PIN, BODY_IS(struct pin), NO_FD, settings_collect },
 	{ ENGINE_GID, BODY_IS(struct client_gid), NO_FD, settings_collect },
 	{ ENGINE_CONFIG, BODY_UPTO(CONFIG_SIZE_MAX), NO_FD, on_config },

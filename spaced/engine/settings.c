@@ -8,7 +8,7 @@
 #include "util.h"
 
 const struct config *config;
-struct host host;
+struct platform host;
 
 static struct buf pins, next_pins, next_gids;
 

@@ -8,7 +8,7 @@
 #include "parent.h"
 
 extern const struct config *config;
-extern struct host host;
+extern struct platform host;
 
 /* Handles ENGINE_HOST, PIN and GID, which take effect with the text. */
 int settings_collect(void *arg, struct msg *msg);

@@ -112,7 +112,7 @@ find_libexec(char libexec[PATH_MAX])
 }
 
 int
-host_examine(const struct config *config, struct host *host,
+host_examine(const struct config *config, struct platform *host,
     struct vmmd_setup *setup, char error[CONFIG_ERROR_SIZE])
 {
 	struct utsname names;

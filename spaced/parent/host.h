@@ -6,7 +6,7 @@
 #include "vmmd.h"
 
 /* Find the VMM and describe this machine.  Returns -1 with text in error. */
-int host_examine(const struct config *config, struct host *host,
+int host_examine(const struct config *config, struct platform *host,
     struct vmmd_setup *setup, char error[CONFIG_ERROR_SIZE]);
 
 #endif

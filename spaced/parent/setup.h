@@ -13,7 +13,7 @@ struct setup {
 	const char *path;
 	struct buf text;
 	struct config *config;
-	struct host host;
+	struct platform host;
 	struct vmmd_setup vmmd;
 	struct pin *pins;
 	size_t npins;
