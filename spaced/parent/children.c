@@ -177,6 +177,16 @@ children_start_keyd(const struct setup *setup)
 }
 
 static void
+report_end(const struct child *child, int status)
+{
+	if (WIFSIGNALED(status))
+		log_warnx(
+		    "%s died: %s", child->name, strsignal(WTERMSIG(status)));
+	else
+		log_warnx("%s exited", child->name);
+}
+
+static void
 signal_all_but_audit(int sig)
 {
 	for (size_t who = 0; who < nitems(children); who++)
@@ -197,13 +207,20 @@ children_stop(void)
 	peer_free(engine);
 	engine = NULL;
 	for (child = children; child < children + nitems(children); child++) {
+		int status = 0;
+
 		fd_close(&child->channel);
 		while (child->pid != 0 &&
-		    waitpid(child->pid, NULL, WNOHANG) == 0) {
+		    waitpid(child->pid, &status, WNOHANG) == 0) {
 			if (monotonic_ms() > deadline)
 				kill(child->pid, SIGKILL);
 			usleep(1000);
 		}
+
+		/* The one that crashed may be reaped after those it took along.
+		 */
+		if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+			report_end(child, status);
 		child->pid = 0;
 	}
 }
@@ -219,11 +236,7 @@ children_reap(void)
 		for (size_t who = 0; who < nitems(children); who++) {
 			if (children[who].pid != pid)
 				continue;
-			if (WIFSIGNALED(status))
-				log_warnx("%s died: %s", children[who].name,
-				    strsignal(WTERMSIG(status)));
-			else
-				log_warnx("%s exited", children[who].name);
+			report_end(&children[who], status);
 			children[who].pid = 0;
 			lost = 1;
 		}
