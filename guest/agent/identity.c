@@ -20,7 +20,6 @@
 #include "etc.h"
 #include "identity.h"
 #include "net.h"
-#include "text.h"
 #include "util.h"
 
 #define NANOSECONDS	1000000000
@@ -34,8 +33,6 @@
 
 static int random_fd, generation_fd;
 static struct buf environment;
-static char sandbox[NAME_SIZE];
-static unsigned char machine_id[ID_SIZE];
 
 /* The workload may have made a file unwritable; the claim stands anyway. */
 static void
@@ -76,12 +73,22 @@ format_id(char line[ID_LINE_SIZE], const unsigned char id[ID_SIZE])
 	*line = '\n';
 }
 
+/*
+ * From the sandbox's random id, by FNV-1a, so that one that is renamed, rolled
+ * back or booted cold is still the same machine.
+ */
 static void
-write_machine_id(void)
+write_machine_id(const char *sandbox)
 {
+	uint64_t halves[2], hash = 0xcbf29ce484222325;
 	char line[ID_LINE_SIZE];
 
-	format_id(line, machine_id);
+	for (size_t i = 0; i < nitems(halves); i++) {
+		for (const char *p = sandbox; *p != '\0'; p++)
+			hash = (hash ^ (unsigned char)*p) * 0x100000001b3;
+		halves[i] = hash;
+	}
+	format_id(line, (const unsigned char *)halves);
 	update_file("/etc/machine-id", line, sizeof(line));
 }
 
@@ -111,12 +118,12 @@ identity_init(void)
 			unlink(files[i]);
 	update_file("/etc/resolv.conf", RESOLV_CONF, strlen(RESOLV_CONF));
 	boot_check(set_host_name(UNCLAIMED_NAME), "set the host name");
-	write_machine_id();
+	write_machine_id(UNCLAIMED_NAME);
 	boot_make_folders(RUN_FOLDER);
 	generation_fd = boot_check(
 	    open(GENERATION_PATH, O_WRONLY | O_CREAT | O_CLOEXEC, 0444),
 	    "make " GENERATION_PATH);
-	write_generation(machine_id);
+	write_generation((const unsigned char[ID_SIZE]){ 0 });
 }
 
 int
@@ -166,22 +173,15 @@ identity_claim(const struct attrs *request)
 {
 	const char *id = attrs_string(request, A_SANDBOX);
 	const char *name = attrs_string(request, A_NAME);
-	unsigned char fresh[2][ID_SIZE];
+	unsigned char fresh[ID_SIZE];
 
 	if (reseed(request) == -1 || getrandom(fresh, sizeof(fresh), 0) == -1)
 		return ("reseed");
 	if (set_host_name(name != NULL ? name : id) == -1)
 		return ("set the host name");
 	set_environment(request, id);
-
-	/* A sandbox that is renamed or rolled back is still the same machine.
-	 */
-	if (!attrs_number(request, A_REHEARSE, 0) && strcmp(id, sandbox) != 0) {
-		snprintf(sandbox, sizeof(sandbox), "%s", id);
-		memcpy(machine_id, fresh[0], sizeof(machine_id));
-	}
-	write_machine_id();
-	write_generation(fresh[1]);
+	write_machine_id(id);
+	write_generation(fresh);
 	return (NULL);
 }
 

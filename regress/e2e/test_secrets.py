@@ -130,6 +130,14 @@ def test_command_gets_nothing_of_the_parents_and_does_not_hold_it_up(daemon):
     wait_for(lambda: not command.alive(), "the command to end", 10)
 
 
+def test_as_many_credentials_as_a_config_may_have(daemon):
+    files = {f"f{n}": {"file": daemon.dir / "secret"} for n in range(4056)}
+    commands = {f"c{n}": {"command": ["echo", SECRET]} for n in range(40)}
+    daemon.configure(credentials=files | commands)
+    daemon.start(wait=False)
+    assert len(daemon.parent_process().descriptors()) < 32
+
+
 @pytest.mark.parametrize("names", [None, ("ca/a.crt", "ca/a.key")])
 def test_ca_is_made_at_the_first_start_and_kept(daemon, names):
     cert, key = (daemon.dir / name for name in names or ("state/ca.crt", "state/ca.key"))

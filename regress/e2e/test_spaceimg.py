@@ -46,18 +46,21 @@ QEMU = """qemu-system-x86_64 -M microvm,acpi=on,rtc=on,pit=off,pic=off -accel tc
     -device virtio-net-device,netdev=net,mac=02:00:c0:00:00:02"""
 
 Op = enum.IntEnum(
-    "Op", "PING MOUNT FREEZE CLAIM EXEC ATTACH WAIT KILL PS PUT GET CONNECT THAW SYNC"
+    "Op", "PING MOUNT FREEZE CLAIM EXEC ATTACH WAIT KILL PS PUT GET CONNECT THAW SYNC TRUST"
 )
 OK, ERROR, STARTED, STDOUT, STDERR, EXIT, PROCESS, CREDIT, DROPPED = range(64, 73)
 STDIN, RESIZE, SIGNAL = range(96, 99)
 TREE_FILE, TREE_DATA, TREE_END = 129, 132, 133
+
+OLD_CA, NEW_CA = (b"-----BEGIN-----\n%s\n-----END-----\n" % word for word in (b"old", b"new"))
+DEBIAN_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
 STRINGS = "arg env user cwd tag path name target text sandbox"
 NUMBERS = """version time rehearse index stdin tty rows cols detach token pid signal
     whole_group status errno port count mode"""
 KEYS = {
     name: key
-    for kind, names in [(wire.BYTES, "seed"), (wire.STRING, STRINGS), (wire.NUMBER, NUMBERS)]
+    for kind, names in [(wire.BYTES, "seed certificate"), (wire.STRING, STRINGS), (wire.NUMBER, NUMBERS)]
     for key, name in enumerate(names.split(), kind + 1)
 }
 NAMES = {key: name for name, key in KEYS.items()}
@@ -171,6 +174,15 @@ class Guest(contextlib.AbstractContextManager):
         assert end == {"status": 0}, (out, err)
         return out.decode().strip()
 
+    def exists(self, path):
+        with self.open(Op.GET, path=path) as sock:
+            return wire.receive(sock)[0] == TREE_FILE
+
+    def get(self, path):
+        with self.open(Op.GET, path=path) as sock:
+            assert receive(sock)[0] == TREE_FILE
+            return receive(sock)[1]
+
     def listed(self):
         with self.open(Op.PS) as sock:
             return {attrs["pid"]: attrs for _, attrs in iter(lambda: receive(sock), (OK, {}))}
@@ -281,9 +293,51 @@ def test_a_root_may_be_nearly_empty(tmp_path):
     spaceimg(tmp_path, "pack", "bare", root)
     with Guest(tmp_path, tmp_path / "bare.erofs") as bare:
         bare.wait()
+        bare.ask(Op.TRUST, certificate=OLD_CA)
+        assert bare.get(DEBIAN_BUNDLE) == OLD_CA
         _, err, end = finish(bare.open(Op.EXEC, arg="/static"))
         assert b"not to be run by hand" in err and end == {"status": 1}
         assert "spaced-agent:" not in bare.console.read_text()
+
+
+def test_the_ca_goes_into_red_hats_store_and_outlasts_a_boot(tmp_path):
+    pki = tmp_path / "root/etc/pki"
+    for folder in "tls/certs", "ca-trust/extracted/pem", "ca-trust/source/anchors":
+        (pki / folder).mkdir(parents=True)
+    (pki / "ca-trust/extracted/pem/tls-ca-bundle.pem").write_text("public")
+    (pki / "tls/certs/ca-bundle.crt").symlink_to("../../ca-trust/extracted/pem/tls-ca-bundle.pem")
+    shutil.copy("/bin/busybox", tmp_path / "root/env")
+    spaceimg(tmp_path, "pack", "hat", tmp_path / "root")
+    with Guest(tmp_path, tmp_path / "hat.erofs") as first:
+        first.wait()
+        first.ask(Op.FREEZE)
+        first.ask(Op.TRUST, certificate=OLD_CA)
+        first.ask(Op.SYNC)
+        machine = first.get("/etc/machine-id")
+    with Guest(tmp_path, tmp_path / "hat.erofs") as second:
+        second.wait()
+        assert second.get("/etc/machine-id") == machine
+        variables = finish(second.open(Op.EXEC, arg="/env"))[0].split()
+        assert b"SSL_CERT_FILE=/etc/pki/tls/certs/ca-bundle.crt" in variables
+        second.ask(Op.TRUST, certificate=NEW_CA)
+        assert second.get("/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem") == b"public\n" + NEW_CA
+        assert second.get("/etc/pki/ca-trust/source/anchors/spaced.crt") == NEW_CA
+
+
+def test_agent_needs_nothing_of_a_wrecked_and_busy_guest(tmp_path):
+    with Guest(tmp_path) as wreck:
+        wreck.wait()
+        loops = "for i in 1 2 3 4; do while :; do :; done & done"
+        pid = wreck.detach(f"rm -rf /usr /etc /run/*; {loops}; echo >/wrecked; wait")
+        wait_for(lambda: wreck.exists("/wrecked"), "the damage")
+        wreck.ask(Op.FREEZE)
+        wreck.ask(Op.TRUST, certificate=OLD_CA)
+        wreck.ask(Op.SYNC)
+        wreck.claim("2other")
+        assert wreck.get("/etc/hostname") == b"2other\n"
+        assert wreck.ask(Op.EXEC, ERROR, arg="sh")["status"] == 127
+        wreck.ask(Op.KILL, pid=pid, signal=signal.SIGKILL, whole_group=1)
+        assert finish(wreck.open(Op.WAIT, pid=pid))[2] == {"signal": signal.SIGKILL}
 
 
 def test_a_failed_boot_says_why_and_ends(tmp_path):
@@ -309,7 +363,7 @@ def test_the_disk_is_sparse_and_boots_again(tmp_path):
 
 def test_agent_refuses_bad_requests(guest):
     assert guest.ask(60, ERROR)["errno"] == errno.ENOSYS
-    for op in Op.MOUNT, Op.EXEC, Op.PUT, Op.GET, Op.CONNECT:
+    for op in Op.MOUNT, Op.EXEC, Op.PUT, Op.GET, Op.CONNECT, Op.TRUST:
         assert guest.ask(op, ERROR)["errno"] == errno.EINVAL
     for op in Op.ATTACH, Op.WAIT, Op.KILL:
         assert guest.ask(op, ERROR, pid=1)["errno"] == errno.ESRCH
@@ -345,7 +399,9 @@ def test_claim(guest):
     ]
     assert guest.sh("date +%Y") == "2033"
     machine = guest.sh("cat /etc/machine-id")
+    generation = guest.sh("grep -xE '[0-9a-f]{32}' /run/spaced/generation")
     guest.claim("2first", env="B=b")
+    assert guest.sh("cat /run/spaced/generation") != generation
     assert guest.sh(show).split() == [*["2first"] * 2, "127.0.1.1", "2first", "2first", "b"]
     assert guest.sh("cat /etc/machine-id") == machine
     guest.claim("3second")
@@ -366,8 +422,11 @@ def test_freeze_rehearse_and_thaw(guest):
         assert finish(sock)[2] == {"status": 0}
 
 
-@pytest.mark.parametrize("address", [HOST, f"::ffff:{HOST}"])
-def test_a_claim_after_a_freeze_resets_what_leads_outside(guest, address):
+@pytest.mark.parametrize(
+    "address, frozen", [(HOST, True), (f"::ffff:{HOST}", True), (HOST, False)]
+)
+def test_a_claim_in_another_cell_resets_what_leads_outside(guest, address, frozen):
+    guest.claim(token=1)
     with guest.socket() as server:
         server.bind((HOST, 0))
         server.listen()
@@ -381,9 +440,10 @@ except ConnectionError: near.send(b'intact'); print(here.accept()[0].recv(6).dec
         with guest.open(Op.EXEC, arg=["python3", "-c", program]) as old:
             pid = receive(old)[1]["pid"]
             expect(old, b"ready\n")
-            guest.claim()
-            guest.ask(Op.FREEZE)
-            guest.claim(rehearse=1)
+            guest.claim(token=1)
+            if frozen:
+                guest.ask(Op.FREEZE)
+            guest.claim(rehearse=1, token=1 if frozen else 2)
             with pytest.raises(ConnectionResetError):
                 receive(old)
         assert "status" not in guest.listed()[pid]

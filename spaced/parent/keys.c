@@ -24,6 +24,10 @@
 #define RETRY_MIN 250 /* milliseconds */
 #define RETRY_MAX 30000
 
+/* So that thousands of credentials use few descriptors and processes. */
+#define QUEUED_MAX  (4 * KIB)
+#define RUNNING_MAX 16
+
 /* Where one credential's secret comes from. */
 struct source {
 	const struct credential *credential;
@@ -48,8 +52,9 @@ static struct {
 	const struct config *config;
 	enum keys_mode mode;
 	void (*done)(const char *); /* NULL unless one is under way */
+	size_t started;		    /* sources */
 	size_t running;		    /* commands */
-	int asked;		    /* keyd owes its verdict */
+	enum { SENDING, ASKED, SETTLED } stage;
 	struct event *failure;
 	char error[CONFIG_ERROR_SIZE];
 } load;
@@ -125,8 +130,8 @@ ring_fill(struct ring *ring, const struct egress *egress)
 	for (size_t i = 0; i < ring->nsources; i++) {
 		s = &ring->sources[i];
 		*s = (struct source){ &egress->credentials[i], NULL,
-			loop_timer(on_renewal, s), loop_timer(on_expiry, s),
-			monotonic_ms(), RETRY_MIN };
+			loop_timer(on_renewal, s), loop_timer(on_expiry, s), 0,
+			RETRY_MIN };
 	}
 }
 
@@ -191,25 +196,26 @@ fail(const char *error)
 {
 	if (load.error[0] == '\0')
 		strlcpy(load.error, error, sizeof(load.error));
+	load.stage = SETTLED;
 	loop_add(load.failure, 0);
 }
 
 /* The CA's files come last, so that a load that is doomed makes none. */
 static void
-ask_when_complete(void)
+ask(void)
 {
 	char error[CONFIG_ERROR_SIZE];
 
-	if (load.running > 0 || load.error[0] != '\0')
-		return;
 	if (trust_send(keyd, load.config, load.mode == KEYS_DRY_RUN, error) ==
 	    -1) {
 		fail(error);
 		return;
 	}
 	peer_send(keyd, KEYD_CHECK, load.mode != KEYS_WHOLE, -1, NULL, 0);
-	load.asked = 1;
+	load.stage = ASKED;
 }
+
+static void advance(void);
 
 static void
 on_fetched(void *arg, int fd, const char *error)
@@ -222,7 +228,7 @@ on_fetched(void *arg, int fd, const char *error)
 		send_named(s, KEYD_FILE, KEYD_SECRET, fd);
 	else
 		fail(error);
-	ask_when_complete();
+	advance();
 }
 
 static int
@@ -241,6 +247,7 @@ start_source(struct source *s, char *error)
 	const struct credential *c = s->credential;
 	int fd;
 
+	s->asked_at = monotonic_ms();
 	if (c->client_cert != NULL) {
 		if ((fd = open_client_cert(c, error)) == -1)
 			return (-1);
@@ -259,22 +266,35 @@ start_source(struct source *s, char *error)
 	return (0);
 }
 
+static void
+advance(void)
+{
+	char error[CONFIG_ERROR_SIZE];
+
+	while (load.done != NULL && load.stage == SENDING &&
+	    load.running < RUNNING_MAX && peer_queued(keyd) < QUEUED_MAX) {
+		if (load.started < load.ring.nsources) {
+			if (start_source(&load.ring.sources[load.started++],
+				error) == -1)
+				fail(error);
+		} else if (load.running == 0)
+			ask();
+		else
+			break;
+	}
+}
+
 void
 keys_load(const struct config *config, const struct buf *text,
     enum keys_mode mode, void (*done)(const char *error))
 {
-	char error[CONFIG_ERROR_SIZE];
-
 	load.config = config;
 	load.mode = mode;
 	load.done = done;
 	load.failure = loop_timer(on_failure, NULL);
 	ring_fill(&load.ring, config->egress);
 	peer_send(keyd, KEYD_CONFIG, 0, -1, text->data, text->len);
-	for (size_t i = 0; i < load.ring.nsources && load.error[0] == '\0'; i++)
-		if (start_source(&load.ring.sources[i], error) == -1)
-			fail(error);
-	ask_when_complete();
+	advance();
 }
 
 int
@@ -288,9 +308,9 @@ on_verdict(void *arg UNUSED, struct msg *msg)
 {
 	char error[CONFIG_ERROR_SIZE];
 
-	if (!load.asked)
+	if (load.stage != ASKED)
 		return (-1);
-	load.asked = 0;
+	load.stage = SETTLED;
 	if (msg->type == KEYD_READY)
 		load.done(NULL);
 	else {
@@ -306,6 +326,12 @@ on_closed(void *arg UNUSED, const char *why)
 	on_broken(why);
 }
 
+static void
+on_drained(void *arg UNUSED)
+{
+	advance();
+}
+
 void
 keys_attach(int sock, void (*broken)(const char *why))
 {
@@ -314,7 +340,8 @@ keys_attach(int sock, void (*broken)(const char *why))
 		{ KEYD_FAILED, 1, PEER_TEXT_MAX, NO_FD, on_verdict },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "keyd", handlers, on_closed };
+	static const struct peer_ops ops = { "keyd", handlers, on_closed,
+		on_drained };
 
 	on_broken = broken;
 	keyd = peer_new(sock, &ops, NULL);
