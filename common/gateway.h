@@ -37,7 +37,7 @@ enum keyd_msg {
 	 */
 	KEYD_CONFIG, /* the text of spaced.yaml */
 	KEYD_FILE,   /* id: enum keyd_file; a descriptor; a credential's name */
-	KEYD_CHECK,  /* id 1: a credential with no SECRET is taken as expired */
+	KEYD_CHECK,  /* id: enum keyd_check */
 	KEYD_COMMIT,
 	KEYD_ABORT,
 
@@ -70,6 +70,9 @@ enum keyd_msg {
 	 */
 	KEYD_GRANTED,
 };
+
+/* Which secrets are taken as expired, and do not fail the check. */
+enum keyd_check { KEYD_EXCUSE_NONE, KEYD_EXCUSE_ABSENT, KEYD_EXCUSE_ANY };
 
 /* keyd reads each to its end, without waiting. */
 enum keyd_file {

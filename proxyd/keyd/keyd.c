@@ -84,7 +84,7 @@ on_check(void *arg, struct msg *msg)
 {
 	if (pending == NULL || pending->common != -1)
 		return (-1);
-	if (setup_check(pending, msg->id == 1) == 0) {
+	if (setup_check(pending, msg->id) == 0) {
 		peer_send(parent, KEYD_READY, 0, -1, NULL, 0);
 		return (0);
 	}

@@ -297,14 +297,30 @@ drop_inputs(struct setup *s)
 	fd_close(&s->ca_cert_fd);
 }
 
-int
-setup_check(struct setup *s, int partial)
+static void
+withdraw(struct setup *s, struct secret *secret)
 {
+	if (s->error[0] != '\0')
+		log_warnx("%s; requests that need it will fail", s->error);
+	s->error[0] = '\0';
+	secret_wipe(&secret->value);
+}
+
+int
+setup_check(struct setup *s, enum keyd_check excuse)
+{
+	struct secret *secret;
+
 	for (size_t i = 0;
-	     s->error[0] == '\0' && i < s->config->egress->ncredentials; i++)
-		if (!partial || s->secrets[i].value.base != NULL)
-			check_secret(s, &s->config->egress->credentials[i],
-			    &s->secrets[i]);
+	     s->error[0] == '\0' && i < s->config->egress->ncredentials; i++) {
+		secret = &s->secrets[i];
+		if (excuse != KEYD_EXCUSE_NONE && secret->value.base == NULL)
+			continue;
+		if (check_secret(
+			s, &s->config->egress->credentials[i], secret) == -1 &&
+		    excuse == KEYD_EXCUSE_ANY)
+			withdraw(s, secret);
+	}
 	if (s->error[0] == '\0')
 		check_ca(s);
 	if (s->error[0] == '\0')
@@ -322,10 +338,7 @@ setup_renew(struct setup *s, const char *name, int fd)
 	    (fd != -1 && read_credential(s, KEYD_SECRET, name, fd) == 0 &&
 		check_secret(s, c, secret_of(s, c)) == 0))
 		return;
-	if (fd != -1)
-		log_warnx("%s; requests that need it will fail", s->error);
-	s->error[0] = '\0';
-	secret_wipe(&secret_of(s, c)->value);
+	withdraw(s, secret_of(s, c));
 }
 
 void

@@ -30,8 +30,7 @@ struct setup *setup_new(const void *text, size_t len);
 /* Sets *fd to -1 if it keeps that. */
 void setup_add_file(
     struct setup *setup, enum keyd_file kind, const char *name, int *fd);
-/* If partial, a credential may have been given no secret. */
-int setup_check(struct setup *setup, int partial);
+int setup_check(struct setup *setup, enum keyd_check excuse);
 void setup_free(struct setup *setup);
 
 /* Replace a secret; with -1, or if fd holds no good one, by none. */

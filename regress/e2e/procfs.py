@@ -8,7 +8,7 @@ from pathlib import Path
 
 # As in common/uids.h.
 DAEMON_ROLES = ("control", "engine", "audit", "netd", "vmmd", "keyd")
-CELL_ROLES = ("vmm", "monitor", "saver")
+CELL_ROLES = ("vmm", "monitor", "saver", "edge", "uplink")
 UIDS_PER_DAEMON, UIDS_PER_CELL = 16, 8
 
 

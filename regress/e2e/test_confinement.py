@@ -21,6 +21,8 @@ SYS_GETPID = (39,)
 SYS_CHROOT_NOWHERE = (161, 0)
 SYS_RR_INTERVAL = (148, 0, 0)
 
+SYS_TCP_SOCKET = (41, 2, 1, 0)
+
 # Of an event loop.
 LOOP = r"UNIX-STREAM|pipe|\[eventpoll\]|\[timerfd\]"
 
@@ -47,6 +49,10 @@ TABLE = {
         SYS_ADMIN | SYS_CHROOT | SETUID | SETGID | CHOWN | MKNOD | DAC_OVERRIDE | KILL,
         heritable=SYS_CHROOT | SETUID | SETGID,
     ),
+    # The memfd is sealed, and holds the config and the roots.
+    "keyd": Allowed("", rf"{LOOP}|/memfd:gateway.*"),
+    "edge": Allowed("", rf"{LOOP}|TCP|UDP|NETLINK"),
+    "uplink": Allowed("", rf"{LOOP}|(TCP|UDP)(v6)?"),
     "monitor": Allowed("control|console", rf"{LOOP}|TCP|STATE/cells/CELL/\w+/console"),
     "saver": Allowed("", r"UNIX-STREAM|STATE/(cells/CELL|engine/snapshots)/.*"),
     "vmm": Allowed(
@@ -68,7 +74,7 @@ def daemon(confined_daemon, borrow):
     """With a sandbox that is running a command, and a standby."""
     borrow(confined_daemon, may_restart=True).create().spawn("sleep 1000")
     confined_daemon.settle()
-    wait_for(lambda: len(confined_daemon.processes()) == len(DAEMON_ROLES) + 4, "two whole cells")
+    wait_for(lambda: len(confined_daemon.processes()) == len(DAEMON_ROLES) + 8, "two whole cells")
     return confined_daemon
 
 
@@ -167,15 +173,16 @@ def test_saver_is_confined(daemon):
         assert saver.attempt(*SYS_CHROOT_NOWHERE) is signal.SIGSYS
 
 
-def test_only_vmmd_is_on_the_hosts_network_and_cells_share_none(daemon):
+def test_only_vmmd_and_uplinks_are_on_the_hosts_network_and_cells_share_none(daemon):
     host, users = os.readlink("/proc/self/ns/net"), {}
     for process in daemon.processes():
         users.setdefault(process.namespace("net"), []).append(process)
-    assert {process.role for process in users.pop(host, [])} <= {"vmmd"}
+    assert {process.role for process in users.pop(host, [])} == {"vmmd", "uplink"}
     for group in users.values():
         assert len({process.cell for process in group}) == 1, group
     for monitor in daemon.processes("monitor"):
-        assert monitor.namespace("net") == daemon.process("vmm", monitor.cell).namespace("net")
+        for role in "vmm", "edge":
+            assert monitor.namespace("net") == daemon.process(role, monitor.cell).namespace("net")
 
 
 def test_only_control_and_the_parent_hold_the_control_socket(daemon):
@@ -208,22 +215,30 @@ def test_cell_is_limited_by_its_cgroup(daemon):
     assert sandbox["memory"] < int(setting("memory.max", "memory.limit_in_bytes")[0]) < 1 << 30
     assert int(setting("pids.max")[0]) < 1000
     assert 0 < int(setting("cpu.max", "cpu.cfs_quota_us")[0]) <= 200_000
-    for role in "vmm", "monitor":
+    for role in "vmm", "monitor", "edge", "uplink":
         assert str(daemon.process(role, sandbox["cell"]).pid) in setting("cgroup.procs")
 
 
 def test_cells_processes_have_narrowed_vmmds_filter(daemon):
     vmmd = daemon.process("vmmd")
     assert filters(vmmd) == filters(Process(daemon.parent.pid, "parent")) + 1
-    for process in daemon.processes("monitor") + daemon.processes("vmm"):
+    for process in (p for p in daemon.processes() if p.cell is not None):
         assert all(int(thread["Seccomp_filters"]) > filters(vmmd) for thread in process.threads())
 
     with traced(vmmd) as tracee:
         assert tracee.attempt(*SYS_CHROOT_NOWHERE) == -errno.EFAULT
-    with traced(daemon.processes("monitor")[0]) as tracee:
-        assert tracee.attempt(*SYS_GETPID) > 0
-        assert tracee.attempt(*SYS_CHROOT_NOWHERE) is signal.SIGSYS
+    for role in "monitor", "uplink":
+        with traced(daemon.processes(role)[0]) as tracee:
+            assert tracee.attempt(*SYS_GETPID) > 0
+            assert tracee.attempt(*SYS_CHROOT_NOWHERE) is signal.SIGSYS
     assert vmmd.alive()
+
+
+@pytest.mark.parametrize("role", ["edge", "keyd"])
+def test_what_must_not_reach_the_network_cannot_make_a_socket(daemon, role):
+    with traced(daemon.processes(role)[0]) as tracee:
+        assert tracee.attempt(*SYS_TCP_SOCKET) is signal.SIGSYS
+    wait_for(daemon.answers, "the daemon to answer")
 
 
 @pytest.mark.parametrize("role", DAEMON_ROLES)

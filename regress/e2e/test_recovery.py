@@ -88,15 +88,16 @@ def test_kill_a_child(daemon, role):
     scene.assert_recovered()
 
 
-def test_kill_a_monitor(daemon):
+@pytest.mark.parametrize("role", ["monitor", "edge", "uplink"])
+def test_kill_a_cells_helper(daemon, role):
     scene = Scene(daemon)
     engine = daemon.process("engine")
-    monitors = daemon.processes("monitor")
-    for monitor in monitors:
-        daemon.kill(monitor)
-    wait_for(lambda: scene.running.process("monitor") not in monitors, "a new monitor")
+    helpers = daemon.processes(role)
+    for helper in helpers:
+        daemon.kill(helper)
+    wait_for(lambda: scene.running.process(role) not in helpers, f"a new {role}")
     scene.assert_recovered()
-    assert engine.alive(), "a monitor is just started again"
+    assert engine.alive(), "it is just started again"
 
 
 def test_kill_a_saver(daemon):

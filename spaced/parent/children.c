@@ -41,7 +41,6 @@ static struct child {
 };
 
 static struct peer *engine;
-static int serving;
 
 static int
 make_empty_root(void)
@@ -157,23 +156,20 @@ children_start(const struct state *state, const struct setup *setup,
 	introduce(UID_VMMD, VMMD_SETUP, &setup->vmmd, sizeof(setup->vmmd),
 	    ENGINE_VMMD);
 	introduce(UID_CONTROL, CONTROL_ENGINE, NULL, 0, ENGINE_CONTROL);
-	serving = 0;
+	tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
 	return (engine);
-}
-
-void
-children_serve(const struct state *state)
-{
-	if (!serving)
-		tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
-	serving = 1;
 }
 
 int
 children_start_keyd(const struct setup *setup)
 {
+	int channel;
+
 	spawn(UID_KEYD, NULL, setup->vmmd.libexec);
-	return (children[UID_KEYD].channel);
+	channel = children[UID_KEYD].channel;
+	for (size_t who = 0; who < nitems(children); who++)
+		children[who].channel = -1;
+	return (channel);
 }
 
 static void

@@ -13,9 +13,6 @@ struct peer *children_start(const struct state *state,
     const struct setup *setup, int audit_log, const struct peer_ops *engine,
     void (*keyd_broken)(const char *why));
 
-/* Let clients in, unless that has been done. */
-void children_serve(const struct state *state);
-
 /* For checking a config: keyd alone, as nobody.  Returns its channel. */
 int children_start_keyd(const struct setup *setup);
 

@@ -204,14 +204,18 @@ fail(const char *error)
 static void
 ask(void)
 {
+	static const enum keyd_check excuses[] = {
+		[KEYS_WHOLE] = KEYD_EXCUSE_NONE,
+		[KEYS_RECOVER] = KEYD_EXCUSE_ANY,
+		[KEYS_DRY_RUN] = KEYD_EXCUSE_ABSENT,
+	};
 	char error[CONFIG_ERROR_SIZE];
 
-	if (trust_send(keyd, load.config, load.mode == KEYS_DRY_RUN, error) ==
-	    -1) {
+	if (trust_send(keyd, load.config, load.mode, error) == -1) {
 		fail(error);
 		return;
 	}
-	peer_send(keyd, KEYD_CHECK, load.mode != KEYS_WHOLE, -1, NULL, 0);
+	peer_send(keyd, KEYD_CHECK, excuses[load.mode], -1, NULL, 0);
 	load.stage = ASKED;
 }
 
@@ -250,7 +254,7 @@ start_source(struct source *s, char *error)
 	s->asked_at = monotonic_ms();
 	if (c->client_cert != NULL) {
 		if ((fd = open_client_cert(c, error)) == -1)
-			return (-1);
+			return (load.mode == KEYS_WHOLE ? -1 : 0);
 		send_named(s, KEYD_FILE, KEYD_CLIENT_CERT, fd);
 	}
 	if (c->command.n == 0) {
@@ -297,10 +301,16 @@ keys_load(const struct config *config, const struct buf *text,
 	advance();
 }
 
-int
-keys_are_loading(void)
+void
+keys_hurry(void)
 {
-	return (load.done != NULL);
+	load.mode = KEYS_RECOVER;
+	for (size_t i = 0; i < load.ring.nsources; i++) {
+		secret_cancel(load.ring.sources[i].run);
+		load.ring.sources[i].run = NULL;
+	}
+	load.running = 0;
+	advance();
 }
 
 static int

@@ -29,9 +29,11 @@ void keys_detach(void);
  */
 void keys_load(const struct config *config, const struct buf *text,
     enum keys_mode mode, void (*done)(const char *error));
-int keys_are_loading(void);
 void keys_commit(void);
 void keys_abort(void);
+
+/* Go on with any load that is under way as KEYS_RECOVER. */
+void keys_hurry(void);
 
 /* As much of a dry run as needs no keyd.  Returns -1 with text in error. */
 int keys_check_sources(

@@ -32,11 +32,11 @@ static struct state state;
 static struct setup *setup;
 static struct setup *next;  /* during a reload */
 static struct peer *engine; /* NULL between one set of children and the next */
-static struct event *restart, *keys_retry;
+static struct event *restart;
 static int64_t started_at, restart_delay;
 static int audit_log = -1;
 static int default_config = 1, ever_ready, stopping, hangup_missed;
-static int engine_ready, keys_ready, reload_waiting;
+static int keys_ready; /* this keyd has a config, so the engine can start */
 
 static int
 open_audit_log(const char *path, char error[CONFIG_ERROR_SIZE])
@@ -64,32 +64,12 @@ finish(int status)
 	exit(status);
 }
 
-/* It has started once the engine is ready and keyd has every secret. */
-static void
-check_ready(void)
-{
-	if (!engine_ready || !keys_ready)
-		return;
-	ever_ready = 1;
-	detach_ready();
-}
-
 static int
 on_ready(void *arg UNUSED, struct msg *msg UNUSED)
 {
-	engine_ready = 1;
-	check_ready();
+	ever_ready = 1;
+	detach_ready();
 	return (0);
-}
-
-static void
-keys_in_force(void)
-{
-	keys_commit();
-	event_del(keys_retry);
-	keys_ready = 1;
-	children_serve(&state);
-	check_ready();
 }
 
 static void
@@ -116,7 +96,7 @@ on_next_loaded(const char *why)
 		refuse_reload(error);
 		return;
 	}
-	keys_in_force();
+	keys_commit();
 	setup_free(setup);
 	setup = next;
 	next = NULL;
@@ -126,12 +106,13 @@ on_next_loaded(const char *why)
 	log_info("reloaded %s", setup->path);
 }
 
-static void
-reload(void)
+static int
+on_reload(void *arg UNUSED, struct msg *msg UNUSED)
 {
 	char error[CONFIG_ERROR_SIZE];
 
-	reload_waiting = 0;
+	if (!keys_ready || next != NULL)
+		return (-1);
 	if ((next = setup_read(setup->path, default_config, error)) == NULL ||
 	    setup_can_follow(setup, next, error) == -1 ||
 	    setup_pin(next, state.pins, error) == -1)
@@ -139,45 +120,7 @@ reload(void)
 	else
 		keys_load(
 		    next->config, &next->text, KEYS_WHOLE, on_next_loaded);
-}
-
-static int
-on_reload(void *arg UNUSED, struct msg *msg UNUSED)
-{
-	if (next != NULL || reload_waiting)
-		return (-1);
-	if (keys_are_loading())
-		reload_waiting = 1;
-	else
-		reload();
 	return (0);
-}
-
-/* A new keyd's verdict on the config that is in force. */
-static void
-on_loaded(const char *error)
-{
-	if (error == NULL)
-		keys_in_force();
-	else if (!ever_ready) {
-		log_warnx("%s", error);
-		finish(1);
-	} else {
-		log_warnx("no sandbox has egress: %s", error);
-		loop_add(keys_retry, RESTART_DELAY_MAX);
-	}
-	if (reload_waiting)
-		reload();
-}
-
-static void
-load_keys(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	if (keys_are_loading())
-		loop_add(keys_retry, RESTART_DELAY_MAX);
-	else
-		keys_load(setup->config, &setup->text,
-		    ever_ready ? KEYS_RECOVER : KEYS_WHOLE, on_loaded);
 }
 
 static int
@@ -201,9 +144,8 @@ recover(void)
 	}
 	children_stop();
 	engine = NULL;
-	event_del(keys_retry);
-	hangup_missed |= next != NULL || reload_waiting;
-	reload_waiting = 0;
+	keys_ready = 0;
+	hangup_missed |= next != NULL;
 	setup_free(next);
 	next = NULL;
 	if (monotonic_ms() - started_at > STEADY_AFTER)
@@ -242,18 +184,35 @@ static const struct peer_ops engine_ops = { "engine", engine_handlers,
 	on_engine_closed };
 
 static void
+pass_signal(void)
+{
+	peer_send(
+	    engine, stopping ? ENGINE_STOP : ENGINE_HANGUP, 0, -1, NULL, 0);
+	hangup_missed = 0;
+}
+
+static void
+on_loaded(const char *error)
+{
+	if (error != NULL) {
+		log_warnx("%s", error);
+		recover();
+		return;
+	}
+	keys_commit();
+	keys_ready = 1;
+	if (stopping || hangup_missed)
+		pass_signal();
+}
+
+static void
 on_restart(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	started_at = monotonic_ms();
 	engine = children_start(
 	    &state, setup, audit_log, &engine_ops, on_keyd_closed);
-	if (ever_ready)
-		children_serve(&state);
-	load_keys(-1, 0, NULL);
-	if (stopping || hangup_missed)
-		peer_send(engine, stopping ? ENGINE_STOP : ENGINE_HANGUP, 0, -1,
-		    NULL, 0);
-	hangup_missed = 0;
+	keys_load(setup->config, &setup->text,
+	    ever_ready || stopping ? KEYS_RECOVER : KEYS_WHOLE, on_loaded);
 }
 
 static void
@@ -267,9 +226,10 @@ on_signal(int sig, short what UNUSED, void *arg UNUSED)
 	if (stopping)
 		return;
 	stopping = sig != SIGHUP;
-	if (engine != NULL)
-		peer_send(engine, stopping ? ENGINE_STOP : ENGINE_HANGUP, 0, -1,
-		    NULL, 0);
+	if (keys_ready)
+		pass_signal();
+	else if (stopping)
+		keys_hurry();
 	else
 		hangup_missed = 1;
 }
@@ -324,7 +284,6 @@ run(int foreground)
 		loop_add(loop_event(signals[i], EV_SIGNAL | EV_PERSIST,
 			     on_signal, NULL),
 		    -1);
-	keys_retry = loop_timer(load_keys, NULL);
 	restart = loop_timer(on_restart, NULL);
 	loop_add(restart, 0);
 	loop_run();
@@ -340,6 +299,13 @@ conclude_check(const char *error)
 		text_escape(line, sizeof(line), error, strlen(error), 0);
 	fprintf(stderr, "%s\n", line);
 	exit(error != NULL);
+}
+
+static _Noreturn void
+on_checked(const char *error)
+{
+	children_stop();
+	conclude_check(error);
 }
 
 static _Noreturn void
@@ -362,7 +328,7 @@ check_config(void)
 		conclude_check(NULL);
 	prepare_process();
 	keys_attach(children_start_keyd(setup), on_checker_closed);
-	keys_load(setup->config, &setup->text, KEYS_DRY_RUN, conclude_check);
+	keys_load(setup->config, &setup->text, KEYS_DRY_RUN, on_checked);
 	loop_run();
 }
 

@@ -103,23 +103,35 @@ send_if_present(
 	return (errno == ENOENT ? 0 : -1);
 }
 
+/* With fewer roots less is trusted, so a recovery can do without these. */
+static int
+send_own_roots(
+    struct peer *keyd, const char *path, enum keys_mode mode, char *error)
+{
+	if (path == NULL ||
+	    send_file(keyd, KEYD_ROOTS,
+		secret_open_file("upstream.ca_file", path, error)) == 0)
+		return (0);
+	if (mode != KEYS_RECOVER)
+		return (-1);
+	log_warnx("%s; restore it and reload", error);
+	return (0);
+}
+
 int
-trust_send(struct peer *keyd, const struct config *config, int dry_run,
+trust_send(struct peer *keyd, const struct config *config, enum keys_mode mode,
     char error[CONFIG_ERROR_SIZE])
 {
-	const char *ca_file = config->egress->upstream.ca_file;
 	int rv = 0;
 
 	for (size_t i = 0; rv == 0 && i < nitems(system_roots); i++)
 		rv = send_if_present(keyd, KEYD_ROOTS, system_roots[i], error);
 	if (rv == -1 ||
-	    (ca_file != NULL &&
-		send_file(keyd, KEYD_ROOTS,
-		    secret_open_file("upstream.ca_file", ca_file, error)) ==
-		    -1) ||
+	    send_own_roots(
+		keyd, config->egress->upstream.ca_file, mode, error) == -1 ||
 	    send_if_present(
 		keyd, KEYD_RESOLV_CONF, "/etc/resolv.conf", error) == -1 ||
 	    send_if_present(keyd, KEYD_HOSTS, "/etc/hosts", error) == -1)
 		return (-1);
-	return (send_ca(keyd, config, dry_run, error));
+	return (send_ca(keyd, config, mode == KEYS_DRY_RUN, error));
 }
