@@ -12,6 +12,13 @@ from procfs import DAEMON_ROLES, Process
 
 AT_ONCE = 8
 
+# The host's, which vanish here too if someone removes what they are mounted on.
+INHERITED_MOUNTS = set(Path("/proc/self/mountinfo").read_text().splitlines())
+
+
+def mounts(process):
+    return set((process.dir / "mountinfo").read_text().splitlines()) - INHERITED_MOUNTS
+
 
 def holdings(daemon):
     """All that a daemon with no pool and no sandbox has.
@@ -25,7 +32,7 @@ def holdings(daemon):
         "children": {pid for pid, status in procfs.statuses() if int(status["PPid"]) in pids},
         "descriptors": {p.role: sorted(p.descriptors().values()) for p in ours},
         "namespaces": {p.role: (p.namespace("net"), p.namespace("mnt")) for p in ours},
-        "mounts": {p.role: (p.dir / "mountinfo").read_text() for p in ours},
+        "mounts": {p.role: mounts(p) for p in ours},
         "cgroups": {folder for top in daemon.cgroups() for folder, _, _ in os.walk(top)},
         "files": {
             Path(folder, name)
@@ -51,7 +58,8 @@ def wait_idle(daemon, expected):
     try:
         wait_for(same, "the daemon to let go", timeout=30)
     except AssertionError:
-        assert holdings(daemon) == expected
+        for kind, held in holdings(daemon).items():
+            assert held == expected[kind], kind
 
 
 @pytest.mark.parametrize("cycles", [32, pytest.param(500, marks=pytest.mark.slow)])
