@@ -107,6 +107,24 @@ def test_plain_programs_get_a_credential_and_each_decision_is_logged(allow, orig
     guest.logged(verdict="deny", protocol="udp", port=443)
 
 
+def test_guests_trust_the_ca_beside_the_public_roots(allow, gateway):
+    guest, ca = allow(), gateway.ca.read_text().strip()
+    variables = dict(line.split("=", 1) for line in guest.run("env").stdout.splitlines())
+    bundles = """SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT REQUESTS_CA_BUNDLE
+        CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"""
+    (bundle,) = {variables[name] for name in bundles.split()}
+    assert bundle == "/etc/ssl/certs/ca-certificates.crt"
+    roots = guest.sh(f"cat {bundle}")
+    assert ca in roots and roots.count("BEGIN CERTIFICATE") > 50
+    assert guest.sh('cat "$NODE_EXTRA_CA_CERTS" "$DENO_CERT"') == f"{ca}\n{ca}"
+
+
+@pytest.mark.slow
+def test_trust_outlasts_a_rebuild_of_the_systems_store(allow, origin):
+    guest = allow(rule())
+    assert guest.sh(f"update-ca-certificates --fresh >&2; env -i curl -sS {URL}") == "hello"
+
+
 def test_a_secret_is_in_its_uplink_and_keyd_and_nowhere_else(allow, origin, world, gateway, daemon):
     marker = secrets.token_hex(12).encode()
 

@@ -25,9 +25,14 @@ def whole(world, module_daemon):
 
 
 @pytest.fixture(params=["rig", pytest.param("vm", marks=pytest.mark.slow)])
-def gateway(request, gateway):
+def place(request):
     """Each test runs quickly in a namespace, and slowly in a real guest."""
-    return gateway if request.param == "rig" else request.getfixturevalue("whole")
+    return request.param
+
+
+@pytest.fixture
+def gateway(request, place, gateway):
+    return gateway if place == "rig" else request.getfixturevalue("whole")
 
 
 @pytest.fixture
@@ -71,18 +76,6 @@ print(urllib.request.urlopen({HELLO!r}).read(), requests.get({HELLO!r}).content)
 def test_node(guest):
     script = f"fetch({HELLO!r}).then(reply => reply.text()).then(console.log)"
     assert guest.run("node", "-e", script).stdout.strip() == "hello"
-
-
-def test_the_daemon_makes_guests_trust_its_ca_beside_the_public_roots(allow, gateway):
-    if not gateway.whole:
-        pytest.skip("the rig sets up its guests' trust itself")
-    guest, ca = allow(), gateway.ca.read_text().strip()
-    bundles = "SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT REQUESTS_CA_BUNDLE"
-    for name in *bundles.split(), "CARGO_HTTP_CAINFO":
-        roots = guest.sh(f'cat "${name}"')
-        assert ca in roots and roots.count("BEGIN CERTIFICATE") > 50, name
-    for path in "/etc/ssl/certs/ca-certificates.crt", "$NODE_EXTRA_CA_CERTS", "$DENO_CERT":
-        assert ca in guest.sh(f'cat "{path}"'), path
 
 
 @pytest.mark.parametrize("version", ["1.1", "2"])

@@ -35,7 +35,7 @@ def attempt(address, kind, port):
 tcp, udp = socket.SOCK_STREAM, socket.SOCK_DGRAM
 print(json.dumps({
     "tcp": [attempt("192.0.2.1", tcp, port) for port in range(440, 470)],
-    "udp": [attempt("198.51.100.1", udp, port) for port in range(50, 80)],
+    "udp": [attempt("198.51.100.1", udp, port) for port in range(54, 84)],
     "ipv6": [attempt("2001:db8::1", tcp, 443)],
 }))
 """
@@ -103,7 +103,8 @@ def test_forward_refuses_a_port_in_use(daemon, sandbox):
 
 def test_guests_connections_are_refused_and_not_left_to_time_out(sandbox):
     results = json.loads(sandbox.exec("python3", "-c", PROBE).stdout)
-    assert set(results["tcp"]) == {"ECONNREFUSED"}
+    # edge has to accept a connection to learn where it was meant to go.
+    assert set(results["tcp"]) <= {"ECONNREFUSED", "ECONNRESET", "EPIPE"}
     assert set(results["udp"]) <= {"ECONNREFUSED", "EHOSTUNREACH"}
     assert set(results["ipv6"]) <= {"ECONNREFUSED", "ENETUNREACH", "EADDRNOTAVAIL"}
 
