@@ -27,8 +27,8 @@ static struct job {
 	const char *silence;
 	pid_t runner, clipper;
 	int from_clipper;
-	struct buf text;
 	int cancelled;
+	struct buf text;
 } jobs[MCP_JOBS_MAX];
 
 /* SIGTERM is blocked, so an early one waits until there is a command to kill.
