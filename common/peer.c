@@ -343,6 +343,17 @@ peer_queued(const struct peer *peer)
 }
 
 void
+peer_trim(struct peer *peer)
+{
+	if (peer == NULL)
+		return;
+	if (peer->in.len == 0)
+		buf_free(&peer->in);
+	if (peer->out.len == 0)
+		buf_free(&peer->out);
+}
+
+void
 peer_pause(struct peer *peer)
 {
 	peer->paused = 1;

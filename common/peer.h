@@ -64,6 +64,9 @@ void peer_sendf(struct peer *peer, uint32_t type, uint32_t id, const char *fmt,
 void peer_flush(struct peer *peer);
 size_t peer_queued(const struct peer *peer);
 
+/* Free the buffers that are empty.  Not from one of its own handlers. */
+void peer_trim(struct peer *peer);
+
 /* Stop or start delivering messages, for back-pressure. */
 void peer_pause(struct peer *peer);
 void peer_resume(struct peer *peer);

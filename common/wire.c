@@ -29,13 +29,24 @@ static struct {
 } source;
 
 static struct event *tidy_timer;
+static void (*tidy)(void);
 static int untidy;
+static struct buf received;
 
 static void
 on_tidy(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	untidy = 0;
+	if (tidy != NULL)
+		tidy();
+	buf_free(&received);
 	malloc_trim(0);
+}
+
+void
+wire_on_tidy(void (*fn)(void))
+{
+	tidy = fn;
 }
 
 void
@@ -91,7 +102,8 @@ decrypt(struct wire *w, const void *data, size_t len)
 
 	source.data = data;
 	source.len = len;
-	ERR_clear_error();
+	if (ERR_peek_error() != 0)
+		ERR_clear_error();
 	if (w->handshaking && (n = SSL_do_handshake(w->ssl)) == 1)
 		w->handshaking = 0;
 	while (n > 0 && source.len > 0) {
@@ -264,10 +276,10 @@ notify(struct wire *w)
 static void
 on_readable(int fd, short what UNUSED, void *arg)
 {
-	static unsigned char bytes[READ_SIZE];
+	void *bytes = buf_reserve(&received, READ_SIZE);
 	ssize_t n;
 
-	if ((n = recv(fd, bytes, sizeof(bytes), 0)) != -1)
+	if ((n = recv(fd, bytes, READ_SIZE, 0)) != -1)
 		take_input(arg, bytes, n);
 	else if (errno != EAGAIN)
 		end_input(arg, errno);

@@ -42,6 +42,8 @@ struct wire {
 
 /* Once, before the first wire. */
 void wire_init(void);
+/* fn is to free what it can spare, whenever memory goes back to the kernel. */
+void wire_on_tidy(void (*fn)(void));
 
 /* The wire owns fd, which does not block. */
 struct wire *wire_new(int fd, int connecting, void (*run)(void *), void *arg);

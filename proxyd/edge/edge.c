@@ -56,6 +56,12 @@ on_socket(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static void
+tidy(void)
+{
+	peer_trim(link_peer);
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -70,6 +76,7 @@ main(int argc, char *argv[])
 	uid_t uid = role_init(argc, argv);
 
 	wire_init();
+	wire_on_tidy(tidy);
 	peer_new(ROLE_FD, &ops, "engine");
 	confine_root();
 	confine_user(uid, 0, 0);

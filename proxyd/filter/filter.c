@@ -133,8 +133,7 @@ filter_plain(
 enum filter_status
 filter_run(struct filter *f, struct buf *in, int last, struct buf *out)
 {
-	static struct buf decoded; /* empty between calls */
-	struct buf *plain = in;
+	struct buf decoded = { 0 }, *plain = in;
 	enum filter_status status;
 	const char *error;
 
@@ -150,6 +149,7 @@ filter_run(struct filter *f, struct buf *in, int last, struct buf *out)
 	}
 	error = filter_plain(f, plain, MIN(plain->len, FILTER_PIECE),
 	    status == FILTER_DONE, out);
+	buf_free(&decoded);
 	if (f->error == NULL)
 		f->error = error;
 	return (f->error != NULL ? FILTER_FAILED : status);

@@ -217,7 +217,8 @@ settle(struct origin *o, struct flow *f, int lost)
 	}
 	if (x->closed || x->ended || lost) {
 		if (!x->sent || x->error == NGHTTP2_REFUSED_STREAM) {
-			o->retired = 1;
+			/* If the server takes few streams, spread them out. */
+			o->retired = f->unshared = 1;
 			flow_lost(f, 1, origin_failure(o));
 		} else if (lost)
 			flow_lost(f, 0, origin_failure(o));

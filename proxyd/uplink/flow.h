@@ -121,6 +121,7 @@ void reply_end(struct flow *f, const struct fields *trailers);
 void reply_cut(struct flow *f);
 int reply_deliver(struct flow *f);
 void reply_refuse(struct flow *f, struct failure failure);
+void reply_trim(void);
 
 /* login.c: PostgreSQL, before there is an origin. */
 void login_hear_guest(struct flow *f);

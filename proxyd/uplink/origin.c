@@ -10,9 +10,10 @@
 #include "trust.h"
 #include "util.h"
 
-#define SPARE_MAX 128
-#define SPARE_MS  (30 * 1000)
-#define TICK_MS	  5000
+#define SPARE_MAX   128
+#define SPARE_MS    (30 * 1000)
+#define TICK_MS	    5000
+#define SHARERS_MAX 100 /* streams, until the server has named its limit */
 
 static LIST_HEAD(, origin) origins;
 static size_t nspare; /* origins with no flow */
@@ -235,12 +236,13 @@ come_up(struct origin *o)
 	loop_add(o->timer, tick_ms());
 	origin_set_carrier(o, choose_carrier(o));
 	LIST_FOREACH_SAFE(f, &o->flows, on_origin, next) {
-		if (o->uses == 0 || o->carrier == &carrier_http2) {
+		if (o->uses == 0 ||
+		    (o->carrier == &carrier_http2 && o->uses < SHARERS_MAX)) {
 			start_flow(o, f);
 			continue;
 		}
 		origin_leave(f);
-		f->unshared = 1;
+		f->unshared |= o->carrier != &carrier_http2;
 		flow_route(f);
 	}
 }

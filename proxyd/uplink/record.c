@@ -76,6 +76,12 @@ record(struct record *r, const struct verdict *verdict)
 	unlogged[r->allowed != 0]++;
 }
 
+void
+record_trim(void)
+{
+	peer_trim(audit);
+}
+
 int
 record_is_possible(void)
 {

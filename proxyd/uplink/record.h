@@ -16,6 +16,7 @@ struct record {
 };
 
 void record_init(int sock);
+void record_trim(void);
 
 /* Whether what is decided now will be logged.  If not, allow nothing. */
 int record_is_possible(void);

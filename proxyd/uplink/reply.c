@@ -14,6 +14,13 @@
 
 static struct buf fields, filtered;
 
+void
+reply_trim(void)
+{
+	buf_free(&fields);
+	buf_free(&filtered);
+}
+
 static void
 filter_fields(
     struct flow *f, const struct fields *from, int decoded, struct buf *to)
@@ -164,8 +171,6 @@ reply_deliver(struct flow *f)
 		status = deliver_piece(f);
 	if (f->reply.len == 0)
 		buf_free(&f->reply);
-	if (filtered.size > MIB)
-		buf_free(&filtered);
 
 	if (status == FILTER_FAILED) {
 		verdict_deny(&f->verdict, filter_error(f->filter));
