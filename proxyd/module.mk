@@ -12,6 +12,9 @@ $(call role,keyd,$(wildcard proxyd/keyd/*.c), \
 
 $(call unit,http1)
 
+$(call unit,leaf,proxyd/edge/leaf.c proxyd/keyd/ca.c, \
+	-levent_core -lssl -lcrypto -Xlinker --wrap=wall_ms)
+
 $(call fuzzer,dns,proxyd/edge/dnsmsg.c)
 $(call fuzzer,hello,proxyd/edge/hello.c)
 $(call fuzzer,hostfiles,proxyd/uplink/hostfiles.c)

@@ -13,7 +13,7 @@ from gateway_rig import Rig
 from gateway_services import SECRETS, USER, start_nginx
 from gateway_world import ORIGIN, ZONE, Network, World, server_context
 
-__all__ = ["allow", "gateway", "nginx", "origin", "serve", "world"]
+__all__ = ["allow", "gateway", "nginx", "origin", "rig", "serve", "world"]
 
 API, WWW = "api.example.test", "www.example.test"
 URL = f"https://{API}"
@@ -48,6 +48,13 @@ def world() -> Iterator[World]:
 def gateway(world: World) -> Iterator[Gateway]:
     with contextlib.closing(Rig(world)) as made:
         yield made
+
+
+@pytest.fixture
+def rig(gateway: Gateway) -> Rig:
+    if not isinstance(gateway, Rig):
+        pytest.skip("only the rig lets a test stand in for the daemon's other processes")
+    return gateway
 
 
 @pytest.fixture(scope="session")

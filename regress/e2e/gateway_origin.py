@@ -124,7 +124,8 @@ class Server:
         self.requests: list[Head] = []
         self.connections: list[socket.socket] = []
         with network.enter():
-            self.listener = socket.create_server(at, backlog=1024)
+            family = socket.AF_INET6 if ":" in at[0] else socket.AF_INET
+            self.listener = socket.create_server(at, family=family, backlog=1024)
         self.thread = threading.Thread(target=self.accept, daemon=True)
         self.thread.start()
 
@@ -134,8 +135,10 @@ class Server:
                 sock, _ = self.listener.accept()
                 sock.settimeout(30 * PATIENCE)
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if self.tls is not None:
-                    sock = self.tls.wrap_socket(sock, True, do_handshake_on_connect=False)
+                # One that is reset by now is left closed, and fails in serve().
+                with contextlib.suppress(OSError):
+                    if self.tls is not None:
+                        sock = self.tls.wrap_socket(sock, True, do_handshake_on_connect=False)
                 self.connections.append(sock)
                 threading.Thread(target=self.serve, args=(sock,), daemon=True).start()
 

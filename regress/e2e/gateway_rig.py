@@ -1,4 +1,4 @@
-"""The real, confined keyd, uplink and edge, with this module as the rest of the daemon.
+"""The real, confined keyd, uplink, edge and audit, with this module as parent and engine.
 
 A plain network namespace stands in for the VM, whose emulation would hide the
 gateway's own cost and slow every test.  The numbers are those of common/gateway.h.
@@ -12,8 +12,7 @@ import os
 import socket
 import struct
 import subprocess
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +22,12 @@ from procfs import Process
 from roles import FIRST_UID, Channel, Message, Role
 
 KEYD_ENGINE, KEYD_ADDRESSES, KEYD_CONFIG, KEYD_FILE, KEYD_CHECK, KEYD_COMMIT = range(1, 7)
+KEYD_RENEW, KEYD_EXPIRE = 8, 9
 KEYD_READY, KEYD_UPLINK, KEYD_GRANT, KEYD_CA, KEYD_GRANTED = 16, 32, 33, 48, 49
 SECRET, CLIENT_CERT, CA_KEY, CA_CERT, ROOTS, RESOLV_CONF = range(1, 7)
 EDGE_UPLINK, EDGE_TCP, EDGE_DNS, EDGE_NFLOG = range(1, 5)
 UPLINK_KEYD, UPLINK_AUDIT, UPLINK_EDGE = range(1, 4)
-EGRESS_HEALTH = 2
-EGRESS_TEXTS = "protocol", "host", "address", "method", "path", "rule", "credential", "reason"
+AUDIT_HEAD, AUDIT_LOG, AUDIT_ENGINE, AUDIT_UPLINK = 1, 2, 3, 18
 
 GATEWAY, GUEST = "192.0.0.1", "192.0.0.2"
 TCP_PORT, DNS_PORT, LOG_GROUP, LOG_BYTES = 1, 53, 1, 64
@@ -110,15 +109,30 @@ class Rig(Gateway):
         self.numbers = itertools.count(1)
         self.config: dict[str, Any] = {}
         self.cells: list[Cell] = []
-        self.start_keyd()
+        self.system_roots = SYSTEM_ROOTS
+        self.audit_log = self.dir / "audit.jsonl"
+        self.start_daemons()
 
-    def start(self, name: str, network: Network | None) -> Role:
+    def start(self, name: str, network: Network | None, engine_message: int = 0) -> Role:
         root = self.dir / f"{name}-{(number := next(self.numbers))}"
         root.mkdir()
-        return Role(name, root, KEYD_ENGINE, FIRST_UID + 100 + number, network and network.fd)
+        fd = network.fd if network else None
+        return Role(name, root, engine_message, FIRST_UID + 100 + number, fd)
 
-    def start_keyd(self) -> None:
-        self.keyd = self.start("keyd", None)
+    def give_audit(self, kind: int, path: Path, flags: int = 0) -> None:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
+        self.audit.parent.send(kind, fd=fd)
+        os.close(fd)
+
+    def reopen_log(self) -> None:
+        self.give_audit(AUDIT_LOG, self.audit_log, os.O_APPEND)
+
+    def start_daemons(self) -> None:
+        self.audit = self.start("audit", None, AUDIT_ENGINE)
+        self.give_audit(AUDIT_HEAD, self.dir / "audit.head")
+        self.reopen_log()
+        self.audit.connect()
+        self.keyd = self.start("keyd", None, KEYD_ENGINE)
         self.keyd.connect()
         self.keyd.parent.send(KEYD_ADDRESSES, ipaddress.ip_address(f"::ffff:{HOST}").packed)
         self.reload()
@@ -140,12 +154,13 @@ class Rig(Gateway):
                 self.send_file(CLIENT_CERT, credential["client_cert"], name)
         self.send_file(CA_KEY, self.ca.with_suffix(".key"), flags=os.O_RDWR | os.O_CREAT)
         self.send_file(CA_CERT, self.ca, flags=os.O_RDWR | os.O_CREAT)
-        self.send_file(ROOTS, SYSTEM_ROOTS)
+        self.send_file(ROOTS, self.system_roots)
         if ca_file := config.get("upstream", {}).get("ca_file"):
             self.send_file(ROOTS, ca_file)
         self.send_file(RESOLV_CONF, self.world.resolv_conf)
         parent.send(KEYD_CHECK)
-        assert (answer := parent.receive()) is not None, self.keyd.log()
+        answer = parent.receive()
+        assert answer is not None, self.keyd.log()
         if answer.type != KEYD_READY:
             raise ConfigError(answer.body.decode())
         parent.send(KEYD_COMMIT)
@@ -154,12 +169,27 @@ class Rig(Gateway):
         for cell in self.cells:
             cell.set_groups(*cell.groups)
 
-    def restart_keyd(self) -> None:
-        self.keyd.kill()
+    def renew(self, name: str, secret: Path | None) -> None:
+        """As when a credential's command has run again, or has failed."""
+        if secret is None:
+            self.keyd.parent.send(KEYD_EXPIRE, name.encode())
+        else:
+            with secret.open() as file:
+                self.keyd.parent.send(KEYD_RENEW, name.encode(), fd=file.fileno())
+        # It answers in order, so after this it has heard.
+        self.keyd.parent.send(KEYD_CONFIG, b"unknown: key")
+        self.keyd.parent.send(KEYD_CHECK)
+        assert self.keyd.parent.receive() is not None
+        for cell in self.cells:
+            cell.set_groups(*cell.groups)
+
+    def restart(self, dead: Role) -> None:
+        dead.kill()
         cells, self.cells = self.cells, []
         for cell in cells:
             cell.wait()
-        self.start_keyd()
+        self.close()
+        self.start_daemons()
         self.cells = cells
         for cell in cells:
             cell.start()
@@ -185,14 +215,17 @@ class Rig(Gateway):
         return sorted(self.dir.glob("*.log"))
 
     def close(self) -> None:
-        self.keyd.stop()
+        for role in self.keyd, self.audit:
+            role.stop()
+            role.engine.close()
 
 
 class Cell(Guest):
     def __init__(self, rig: Rig, groups: Sequence[str]) -> None:
         super().__init__(rig)
-        self.rig, self.groups, self.number = rig, groups, len(rig.cells)
-        self.decisions: list[dict[str, Any]] = []
+        self.rig, self.groups = rig, groups
+        self.number: int = max((cell.number + 1 for cell in rig.cells), default=0)
+        self.id, self.log_start = f"cell-{next(rig.numbers)}", rig.audit_log.stat().st_size
         self.network, self.inside = Network(), Network()
         self.network.ip(
             f"link add tap0 type veth peer name eth0 netns {self.inside.path}",
@@ -220,39 +253,33 @@ class Cell(Guest):
         rig.cells.append(self)
         self.start()
 
+    def start_uplink(self) -> Channel:
+        """Returns the channel that is for edge."""
+        self.uplink = self.rig.start("uplink", self.rig.world.host)
+        subject = json.dumps({"sandbox": self.id, "client": "root", "uid": 0}).encode()
+        with self.uplink.parent.introduce(UPLINK_KEYD).sock as end:
+            self.rig.keyd.engine.send(KEYD_UPLINK, ident=self.number, fd=end.fileno())
+        with self.uplink.parent.introduce(UPLINK_AUDIT).sock as end:
+            self.rig.audit.engine.send(AUDIT_UPLINK, subject, fd=end.fileno())
+        self.set_groups(*self.groups)
+        return self.uplink.parent.introduce(UPLINK_EDGE)
+
     def start(self) -> None:
         self.edge = self.rig.start("edge", self.network)
-        self.uplink = self.rig.start("uplink", self.rig.world.host)
-        for near, kind, ident, uplinks_kind in (
-            (self.rig.keyd.engine, KEYD_UPLINK, self.number, UPLINK_KEYD),
-            (self.edge.parent, EDGE_UPLINK, 0, UPLINK_EDGE),
-        ):
-            one, other = socket.socketpair()
-            with one, other:
-                near.send(kind, ident=ident, fd=one.fileno())
-                self.uplink.parent.send(uplinks_kind, fd=other.fileno())
+        with self.start_uplink().sock as end:
+            self.edge.parent.send(EDGE_UPLINK, fd=end.fileno())
         for kind, sock in self.sockets.items():
             self.edge.parent.send(kind, fd=sock.fileno())
-        self.audit = self.uplink.parent.introduce(UPLINK_AUDIT)
-        self.keep_log(self.audit)
-        self.set_groups(*self.groups)
 
-    def keep_log(self, channel: Channel) -> None:
-        def read() -> None:
-            channel.sock.settimeout(None)
-            with channel.sock, contextlib.suppress(ConnectionResetError):
-                while (message := channel.receive()) is not None:
-                    count, port, allowed = struct.unpack_from("<IHH", message.body)
-                    texts = message.body[8:-1].decode(errors="backslashreplace").split("\0")
-                    self.decisions.append(
-                        {"verdict": "allow" if allowed else "deny", "port": port, "count": count}
-                        | {key: text or None for key, text in zip(EGRESS_TEXTS, texts, strict=True)}
-                    )
-
-        threading.Thread(target=read, daemon=True).start()
-
-    def set_log_health(self, trouble: str) -> None:
-        self.audit.send(EGRESS_HEALTH, trouble.encode())
+    @contextlib.contextmanager
+    def as_edge(self) -> Iterator[Channel]:
+        """For a while, the caller has edge's channel to a new uplink."""
+        self.edge.stop()
+        self.wait()
+        with contextlib.closing(self.start_uplink()) as channel:
+            yield channel
+        self.wait()
+        self.start()
 
     def command(self, argv: Sequence[object]) -> list[str]:
         enter = "nsenter", f"--target={self.holder.pid}", "--net", "--mount"
@@ -267,10 +294,14 @@ class Cell(Guest):
         assert expect(self.rig.keyd.engine, KEYD_GRANTED).body == serial
 
     def events(self) -> list[dict[str, Any]]:
-        return list(self.decisions)
+        with self.rig.audit_log.open("rb") as log:
+            log.seek(self.log_start)
+            events = [json.loads(line) for line in log if line.endswith(b"\n")]
+        return [event for event in events if event["sandbox"] == self.id]
 
     def role(self, name: str) -> Role:
-        return {"edge": self.edge, "uplink": self.uplink, "keyd": self.rig.keyd}[name]
+        own = {"edge": self.edge, "uplink": self.uplink}
+        return (own | {"keyd": self.rig.keyd, "audit": self.rig.audit})[name]
 
     def process(self, role: str) -> Process:
         return self.role(role).process
@@ -282,8 +313,8 @@ class Cell(Guest):
             role.parent.close()
 
     def crash(self, role: str) -> None:
-        if role == "keyd":
-            self.rig.restart_keyd()
+        if role in ("keyd", "audit"):
+            self.rig.restart(self.role(role))
         else:
             self.role(role).kill()
             self.wait()
@@ -296,6 +327,8 @@ class Cell(Guest):
         self.edge.stop()
         self.wait()
         self.holder.communicate()
-        for resource in *self.sockets.values(), self.network, self.inside:
-            resource.close()
+        for sock in self.sockets.values():
+            sock.close()
+        self.network.close()
+        self.inside.close()
         assert statuses == (None, None), f"{statuses}\n{self.edge.log()}{self.uplink.log()}"

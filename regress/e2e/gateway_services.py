@@ -16,7 +16,7 @@ from gateway_world import NGINX, ORIGIN, POSTGRES, RESOLVER, SQUID, World
 from harness import run
 
 SECRETS = {
-    "token": "tok-Zq81/xW+3v9Kc\"LmN0p~r?s>Tu",
+    "token": 'tok-Zq81/xW+3v9Kc"LmN0p~r?s>Tu',
     "key": "key_5f2b8e1d7c4a90368bd2",
     "login": "pw-H7c2Lk9Qe4Vb6Ns1",
     "proxy": "px-R3d8Wy5Gt0Jm7Ua2",

@@ -109,10 +109,11 @@ def test_apt(allow, world, nginx):
     script = f"""
         mkdir -p etc/apt.conf.d etc/preferences.d lists/partial
         echo 'deb [trusted=yes] https://{WWW}/apt ./' >etc/sources.list
-        echo "Dir::Etc \\"$PWD/etc\\"; Dir::State::Lists \\"$PWD/lists\\"; Dir::Cache \\"$PWD\\";" >conf
+        printf 'Dir::%s "%s";' Etc $PWD/etc State::Lists $PWD/lists Cache $PWD >conf
         export APT_CONFIG=$PWD/conf
         unset SSL_CERT_FILE
-        apt-get -q update >&2 && apt-get -q download demo >&2 && dpkg-deb -f demo_1_all.deb Package"""
+        apt-get -q update >&2 && apt-get -q download demo >&2
+        dpkg-deb -f demo_1_all.deb Package"""
     assert allow(rule(WWW, credential="login")).sh(script) == "demo"
 
 
@@ -249,7 +250,11 @@ def test_a_parent_proxy_carries_tls_and_http(allow, serve, origin, squid):
     assert not any(request["proxy-authorization"] for request in origin.requests + plain.requests)
 
     guest.set_groups()
-    for line in f"{USER} CONNECT {API}:443", f"{USER} CONNECT ssh.example.test:22", f"//{API}/plain":
+    for line in (
+        f"{USER} CONNECT {API}:443",
+        f"{USER} CONNECT ssh.example.test:22",
+        f"//{API}/plain",
+    ):
         wait_for(lambda line=line: line in squid.read_text(), line, PATIENCE / 3)
     assert "direct" not in squid.read_text()
 
