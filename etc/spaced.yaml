@@ -35,9 +35,33 @@ templates:
   #     checkpoint: 5m
   #     health: python3 -c 'import json'
 
+# Secrets that the gateway adds to requests.  No sandbox ever holds one.
+credentials:
+  # forge:
+  #   file: /etc/spaced/forge.token
+  #   env_name: FORGE_TOKEN         # sandboxes see a placeholder here
+  #   header: Authorization
+  #   value: "Bearer {secret}"
+
+# A sandbox reaches only what its groups allow.  policy.md is the guide.
+groups:
+  # forge:
+  #   - {host: api.example.com, paths: ["/repos/acme/*"], credential: forge}
+  #   - {host: api.example.com, paths: ["/repos/acme/keys*"], action: deny}
+  # mirrors:
+  #   - {host: "*.example.org", ports: [80, 443], methods: [GET, HEAD]}
+
+upstream:
+  dns_pool: 198.18.0.0/15 # what guests are told that allowed names resolve to
+  idle_timeout: 1h
+  # ca_file: /etc/spaced/corp-ca.pem
+  # proxy: {url: "http://proxy.corp.example:3128", except: ["*.corp.example"]}
+
 # Root may do anything; anyone else, only what a client grants.
 clients:
   # agents:
   #   unix_group: agents
   #   templates: [default]
+  #   groups: [forge, mirrors]
+  #   default_groups: [mirrors]
   #   sandboxes: 50
