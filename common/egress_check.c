@@ -1,4 +1,5 @@
-/* spaced.yaml: rules that contradict each other.  Runs wherever config.c does.
+/*
+ * spaced.yaml: rules that contradict each other.  Runs wherever config.c does.
  */
 
 #include <string.h>

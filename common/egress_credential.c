@@ -1,4 +1,5 @@
-/* spaced.yaml: credentials.  Runs wherever config.c does, and sees no secret.
+/*
+ * spaced.yaml: credentials.  Runs wherever config.c does, and sees no secret.
  */
 
 #include <ctype.h>

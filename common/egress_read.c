@@ -1,4 +1,5 @@
-/* spaced.yaml: upstream, ca, and lists of groups.  Runs wherever config.c does.
+/*
+ * spaced.yaml: upstream, ca, and lists of groups.  Runs wherever config.c does.
  */
 
 #include <ctype.h>

@@ -1,4 +1,5 @@
-/* spaced.yaml: groups, and each rule by itself.  Runs wherever config.c does.
+/*
+ * spaced.yaml: groups, and each rule by itself.  Runs wherever config.c does.
  */
 
 #include <ctype.h>

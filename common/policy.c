@@ -112,7 +112,8 @@ verdict_keep(struct verdict *verdict, const struct rule *rule)
 	return (1);
 }
 
-/* Add a rule that allows.  The one with a credential, or the closest, is named.
+/*
+ * Add a rule that allows.  The one with a credential, or the closest, is named.
  */
 static int
 verdict_add(struct verdict *verdict, const struct rule *rule)
@@ -259,7 +260,8 @@ policy_connect(const struct policy *policy, const struct host *host,
 	if (host->is_address && network_contains(pool, &host->address))
 		return (deny(verdict, NULL, "no name was given"));
 
-	/* Outside the pool, a name's address is the guest's guess: ignore it.
+	/*
+	 * Outside the pool, a name's address is the guest's guess: ignore it.
 	 */
 	if (dialled != NULL &&
 	    (host->is_address || network_contains(pool, dialled))) {
@@ -275,7 +277,8 @@ policy_connect(const struct policy *policy, const struct host *host,
 	return (verdict->allow = 1);
 }
 
-/* Find the host that has this address, among those that cannot name themselves.
+/*
+ * Find the host that has this address, among those that cannot name themselves.
  */
 static int
 policy_find_nameless(const struct policy *policy, const struct address *dialled,
@@ -375,7 +378,8 @@ policy_reading(const struct policy *policy,
 			continue;
 		if (rule->deny)
 			return (deny_by(verdict, rule));
-		/* A tunnel that must be inspected allows what it would carry.
+		/*
+		 * A tunnel that must be inspected allows what it would carry.
 		 */
 		if (rule->protocol == PROTOCOL_POSTGRES ||
 		    (rule->protocol == PROTOCOL_TLS && !request->tls))

@@ -42,7 +42,8 @@ struct policy *policy_new(
     const struct egress *egress, char *const groups[], size_t ngroups);
 void policy_free(struct policy *policy);
 
-/* Whether the sandbox's uplink needs this secret, if only for a parent proxy.
+/*
+ * Whether the sandbox's uplink needs this secret, if only for a parent proxy.
  */
 int policy_uses(const struct policy *policy, const struct credential *c);
 

@@ -125,7 +125,8 @@ host_parse_authority(
 		return (-1);
 	if (s[len - 1] == ']' || (colon = memrchr(s, ':', len)) == NULL)
 		return (host_parse(host, s, len));
-	/* Without brackets there is no telling an IPv6 address from its port.
+	/*
+	 * Without brackets there is no telling an IPv6 address from its port.
 	 */
 	if (s[0] != '[' && memchr(s, ':', colon - s) != NULL)
 		return (-1);

@@ -1,7 +1,8 @@
 #ifndef POLICY_NAME_H
 #define POLICY_NAME_H
 
-/* Hosts, addresses and networks, in the one form that rules and requests share.
+/*
+ * Hosts, addresses and networks, in the one form that rules and requests share.
  */
 
 #include <sys/socket.h>
@@ -36,9 +37,9 @@ struct host {
 /*
  * A name or an address, as a rule, a query, SNI or a URL gives it.  Case and
  * one trailing dot do not count.  Returns -1 for bytes other than letters,
- * digits,
- * '-' and '_' in a label (so an international name is in its xn-- form), and
- * for numbers that only some resolvers take for an address, like 0x7f.1.
+ * digits, '-' and '_' in a label (so an international name is in its xn--
+ * form), and for numbers that only some resolvers take for an address, like
+ * 0x7f.1.
  */
 int host_parse(struct host *host, const void *text, size_t len);
 
@@ -72,7 +73,8 @@ int network_parse(struct network *network, const char *text);
 int network_contains(const struct network *network, const struct address *a);
 int networks_contain(const struct networks *list, const struct address *a);
 
-/* The address that guests are told a name has.  It is in snapshots: for ever.
+/*
+ * The address that guests are told a name has.  It is in snapshots: for ever.
  */
 struct address address_synthetic(const struct network *pool, const char *name);
 

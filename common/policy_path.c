@@ -13,7 +13,8 @@ path_steps(const char *path, size_t len)
 
 	for (size_t i = 0; i < len; i++) {
 		next = i + 1 < len ? path[i + 1] : '\0';
-		/* An escape, a backslash or a cut can uncover any later step.
+		/*
+		 * An escape, a backslash or a cut can uncover any later step.
 		 */
 		if (path[i] == '%')
 			return (2 * PATH_DOTS - 1);

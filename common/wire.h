@@ -56,7 +56,8 @@ struct wire *wire_stack(struct wire *lower);
  */
 void wire_free(struct wire *wire);
 void wire_close(struct wire *wire);
-/* For a socket before it becomes a wire; a listener's connections inherit it.
+/*
+ * For a socket before it becomes a wire; a listener's connections inherit it.
  */
 int wire_prepare(int fd);
 

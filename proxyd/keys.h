@@ -36,7 +36,8 @@ enum common_key {
 	COMMON_CONFIG = ATTR_BYTES + 1,
 	COMMON_RESOLV_CONF,
 	COMMON_HOSTS,
-	/* A list of these: 32 bits of X509_NAME_hash() of a subject, and DER.
+	/*
+	 * A list of these: 32 bits of X509_NAME_hash() of a subject, and DER.
 	 */
 	COMMON_ROOTS,
 	COMMON_ROOT,

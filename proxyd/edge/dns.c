@@ -1,4 +1,5 @@
-/* The guest's resolver.  It forwards nothing: uplink's policy has the answers.
+/*
+ * The guest's resolver.  It forwards nothing: uplink's policy has the answers.
  */
 
 #include <sys/socket.h>

@@ -30,8 +30,11 @@ parse_name(struct dns_query *query, struct cursor *c)
 	unsigned char byte;
 
 	while ((label = cursor_vector(c, 1)).len > 0) {
-		if (label.len > LABEL_MAX || len + label.len + 2 > DNS_NAME_MAX)
+		if (label.len > LABEL_MAX ||
+		    len + label.len + 2 > DNS_NAME_MAX) {
+			query->name[0] = '\0';
 			return (-1);
+		}
 		for (size_t i = 0; i < label.len; i++) {
 			byte = label.data[i];
 			query->name[len++] = byte > ' ' && byte <= '~' &&

@@ -10,8 +10,8 @@
 
 struct exchange {
 	struct http1 request;
-	unsigned int
-	    flags; /* the request's; HEAD_CONTINUE until that is sent */
+	/* The request's, with HEAD_CONTINUE until that is sent. */
+	unsigned int flags;
 	int is_head;
 	int responding, responded, chunked;
 };

@@ -120,7 +120,8 @@ decoder_free(struct decoder *decoder)
 	free(decoder);
 }
 
-/* Some servers send "deflate" without zlib's wrapper, which this byte begins.
+/*
+ * Some servers send "deflate" without zlib's wrapper, which this byte begins.
  */
 static int
 decoder_window(const struct decoder *d, unsigned char first)

@@ -8,8 +8,7 @@ struct decoder;
 struct decoder *decoder_new(enum coding coding);
 void decoder_free(struct decoder *decoder);
 
-/* As filter_run(), adding FILTER_PIECE bytes at most.  *error says why it
- * failed. */
+/* As filter_run(), adding FILTER_PIECE bytes at most, or setting *error. */
 enum filter_status decoder_run(struct decoder *decoder, struct buf *in,
     int last, struct buf *out, const char **error);
 

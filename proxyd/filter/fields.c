@@ -1,4 +1,5 @@
-/* Redacting JSON fields.  This runs in uplink, on a server's untrusted bytes.
+/*
+ * Redacting JSON fields.  This runs in uplink, on a server's untrusted bytes.
  */
 
 #include <ctype.h>

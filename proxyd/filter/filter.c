@@ -1,4 +1,5 @@
-/* A reply's way through uplink: decoder, frames, mask.  The reply is untrusted.
+/*
+ * A reply's way through uplink: decoder, frames, mask.  The reply is untrusted.
  */
 
 #include <sys/param.h>

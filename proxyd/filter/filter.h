@@ -11,9 +11,8 @@
 #include "policy.h"
 #include "scrub.h"
 
-#define FILTER_PIECE (64 << 10)
-#define GRPC_UNPACKED_MAX \
-	(16 << 20) /* four times what clients take by default */
+#define FILTER_PIECE	  (64 << 10)
+#define GRPC_UNPACKED_MAX (16 << 20) /* clients take 4 MiB by default */
 
 enum coding {
 	CODING_IDENTITY,

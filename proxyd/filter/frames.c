@@ -188,7 +188,8 @@ frames_payload(struct frames *f, struct mask *mask, const unsigned char *data,
 	if (f->final)
 		return (mask_run(mask, data, len, f->left == 0, out));
 
-	/* How much of an earlier frame can go is known only as it is scanned.
+	/*
+	 * How much of an earlier frame can go is known only as it is scanned.
 	 */
 	if ((error = mask_run(mask, data, len, 0, &f->piece)) != NULL ||
 	    f->piece.len == 0)

@@ -1,4 +1,5 @@
-/* Making a guest's request target fit for the audit log.  This runs in uplink.
+/*
+ * Making a guest's request target fit for the audit log.  This runs in uplink.
  */
 
 #include <sys/param.h>
@@ -41,7 +42,8 @@ is_token_byte(unsigned char c)
 	    c == SCRUB_MASK);
 }
 
-/* Words with dashes and versions are not tokens; keys, digests and UUIDs are.
+/*
+ * Words with dashes and versions are not tokens; keys, digests and UUIDs are.
  */
 static int
 is_token(const unsigned char *s, size_t len)
@@ -110,7 +112,8 @@ logpath(char dst[LOGPATH_SIZE], const struct scrub *scrub, const char *target,
 	i = span_until(s, len, "?#");
 	line_add_words(&line, s, i);
 
-	/* Of the query, only names that have a value: a lone word may be one.
+	/*
+	 * Of the query, only names that have a value: a lone word may be one.
 	 */
 	for (; i < len && s[i] != '#'; i += span_until(s + i, len - i, "&#")) {
 		line_add(&line, s[i++]);

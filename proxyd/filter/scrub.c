@@ -489,7 +489,8 @@ scrub_value(struct scrub *scrub, const struct value *v)
 		"0123456789ABCDEF" };
 	struct buf work = { 0 };
 
-	/* Room for the longest form, so that no copy is left behind by growth.
+	/*
+	 * Room for the longest form, so that no copy is left behind by growth.
 	 */
 	buf_reserve(&work, 6 * v->len + 16);
 	scrub_pattern(scrub, v->secret, v->len, 0);

@@ -1,4 +1,5 @@
-/* Making the CA, and signing with it.  An edge's key is copied, never parsed.
+/*
+ * Making the CA, and signing with it.  An edge's key is copied, never parsed.
  */
 
 #include <stdio.h>

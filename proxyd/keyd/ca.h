@@ -11,8 +11,7 @@
 struct ca {
 	EVP_PKEY *key;
 	X509 *cert;
-	struct buf
-	    pem; /* the certificate, and any that follow it in its file */
+	struct buf pem; /* cert, and any that follow it in its file */
 };
 
 /* Append a new key in PEM, or a certificate for ca->key. */

@@ -25,8 +25,7 @@ struct cell {
 	struct peer *uplink;
 	struct buf groups; /* as in KEYD_GRANT */
 	int claimed;
-	int subscribed;	 /* its uplink acts on a grant, so must hear of changes
-			  */
+	int subscribed;	 /* its uplink must hear of changes */
 	int owed;	 /* a grant is to be sent */
 	uint32_t cookie; /* of the grant that it has yet to apply */
 	uint32_t serial, sent_serial; /* for the engine, or 0 */

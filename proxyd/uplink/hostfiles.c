@@ -1,4 +1,5 @@
-/* Two of the host's files, as keyd read them.  A line that is odd is skipped.
+/*
+ * Two of the host's files, as keyd read them.  A line that is odd is skipped.
  */
 
 #include <ctype.h>

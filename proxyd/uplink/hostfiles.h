@@ -1,7 +1,8 @@
 #ifndef HOSTFILES_H
 #define HOSTFILES_H
 
-/* The host's resolv.conf(5) and hosts(5).  Both add to list while it has room.
+/*
+ * The host's resolv.conf(5) and hosts(5).  Both add to list while it has room.
  */
 
 #include "resolve.h"

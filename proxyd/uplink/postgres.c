@@ -348,7 +348,8 @@ postgres_server(struct postgres *pg, struct buf *in, struct buf *to_server,
 	uint32_t len;
 
 	if (pg->state == STATE_ASKED_TLS && in->len > 0) {
-		/* Anything after the S would pass for having come within TLS.
+		/*
+		 * Anything after the S would pass for having come within TLS.
 		 */
 		if (in->len > 1 || in->data[0] != 'S')
 			return (postgres_fail(

@@ -1,4 +1,5 @@
-/* SCRAM.  This runs in uplink and handles a password; the server is untrusted.
+/*
+ * SCRAM.  This runs in uplink and handles a password; the server is untrusted.
  */
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* The channel to audit.  What goes here holds no secret and no query's values.
+/*
+ * The channel to audit.  What goes here holds no secret and no query's values.
  */
 
 #include <string.h>

@@ -13,8 +13,7 @@
 
 static SSL_CTX *ctx;
 static struct attrs roots;
-static unsigned char
-    *loaded; /* for each root; NULL until the first is needed */
+static unsigned char *loaded; /* for each root, once any is needed */
 
 static void
 load_roots_named(X509_STORE *store, uint32_t hash)

@@ -24,7 +24,7 @@ from roles import FIRST_UID, Channel, Message, Role
 KEYD_ENGINE, KEYD_ADDRESSES, KEYD_CONFIG, KEYD_FILE, KEYD_CHECK, KEYD_COMMIT = range(1, 7)
 KEYD_RENEW, KEYD_EXPIRE = 8, 9
 KEYD_READY, KEYD_UPLINK, KEYD_GRANT, KEYD_CA, KEYD_GRANTED = 16, 32, 33, 48, 49
-SECRET, CLIENT_CERT, CA_KEY, CA_CERT, ROOTS, RESOLV_CONF = range(1, 7)
+SECRET, CLIENT_CERT, CA_KEY, CA_CERT, ROOTS, RESOLV_CONF, HOSTS = range(1, 8)
 EDGE_UPLINK, EDGE_TCP, EDGE_DNS, EDGE_NFLOG = range(1, 5)
 UPLINK_KEYD, UPLINK_AUDIT, UPLINK_EDGE = range(1, 4)
 AUDIT_HEAD, AUDIT_LOG, AUDIT_ENGINE, AUDIT_UPLINK = 1, 2, 3, 18
@@ -109,7 +109,7 @@ class Rig(Gateway):
         self.numbers = itertools.count(1)
         self.config: dict[str, Any] = {}
         self.cells: list[Cell] = []
-        self.system_roots = SYSTEM_ROOTS
+        self.system_roots, self.hosts = SYSTEM_ROOTS, world.file("hosts", "")
         self.audit_log = self.dir / "audit.jsonl"
         self.start_daemons()
 
@@ -158,6 +158,7 @@ class Rig(Gateway):
         if ca_file := config.get("upstream", {}).get("ca_file"):
             self.send_file(ROOTS, ca_file)
         self.send_file(RESOLV_CONF, self.world.resolv_conf)
+        self.send_file(HOSTS, self.hosts)
         parent.send(KEYD_CHECK)
         answer = parent.receive()
         assert answer is not None, self.keyd.log()

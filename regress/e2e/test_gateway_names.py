@@ -173,6 +173,17 @@ def test_a_truncated_answer_is_fetched_again_by_tcp(allow, serve, origin, world,
     assert allow(rule()).status(URL) == 200
 
 
+def test_the_hosts_file_comes_before_the_name_servers(allow, rig, serve, world, monkeypatch):
+    serve(address=DECOY)
+    monkeypatch.setattr(rig, "hosts", world.file("more-hosts", f"{DECOY} a {API.upper()} # b\n"))
+    assert allow(rule()).status(URL) == 200 and not world.resolver.asked
+
+
+def test_a_name_server_that_is_down_is_named_as_the_cause(allow, rig, world, monkeypatch):
+    monkeypatch.setattr(world, "resolv_conf", world.file("down", f"nameserver {DECOY}\n"))
+    assert "the host's nameservers do not answer" in allow(rule()).curl(URL).stdout
+
+
 def test_wildcards_match_whole_labels_and_a_deny_wins(allow):
     guest = allow(rule("*.Example.Test."), rule("*.shut.example.test", action="deny"))
     allowed = "a.example.test", "a.b.c.example.test", "shut.example.test", "xn--a.example.test"

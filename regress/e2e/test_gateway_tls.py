@@ -16,7 +16,7 @@ from gateway_guest import ConfigError
 from gateway_origin import Peer
 from gateway_services import SECRETS, USER, basic
 from gateway_world import DECOY, ORIGIN, SQUID, Authority, server_context
-from harness import KIB, MIB, wait_for
+from harness import KIB, MIB, run, wait_for
 
 OTHER = "other.example.test"
 
@@ -155,6 +155,21 @@ def test_a_server_must_prove_its_name_before_it_is_sent_anything(allow, serve, w
         reply = guest.curl("-i", f"{URL}:{port}").stdout
         assert " 502" in reply and "tls_certificate_error" in reply and why in reply
         assert server.connections and not server.requests
+
+
+def test_a_server_may_show_a_chain_of_rsa_certificates(allow, serve, world):
+    def make(name, *more):
+        cert = world.dir / f"{name}.crt"
+        new = "-x509", "-newkey", "rsa:2048", "-noenc", "-sha384", "-subj", f"/CN={name}"
+        run(["openssl", "req", *new, "-out", cert, "-keyout", cert.with_suffix(".key"), *more])
+        return cert, ("-CA", cert, "-CAkey", cert.with_suffix(".key"))
+
+    root, by_root = make("root")
+    middle, by_middle = make("middle", *by_root)
+    cert, _ = make("chained", *by_middle, "-addext", f"subjectAltName=DNS:{API}")
+    cert.write_text(cert.read_text() + middle.read_text())
+    serve(tls=server_context(cert))
+    assert allow(rule(), upstream={"ca_file": root}).status(URL) == 200
 
 
 def test_a_private_ca_is_trusted_only_while_it_is_configured(allow, gateway, origin):
