@@ -33,7 +33,8 @@ enum ctl_msg {
 	CTL_SNAPSHOTS, /* {SANDBOX?}: OK with an array, oldest first */
 	CTL_FORGET,    /* {SNAPSHOT}: OK with the snapshot */
 	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?}: OK with the sandbox */
-	CTL_BRANCH,    /* {SANDBOX, COUNT?, LABEL*, TTL?}: OK with an array */
+	CTL_BRANCH, /* {SANDBOX, COUNT?, LABEL*, TTL?, TIED?}: OK with an array
+		     */
 	/*
 	 * {SANDBOX}: take a checkpoint and begin a trial, once any other on
 	 * that sandbox is over.  If the connection closes first, it is rewound.

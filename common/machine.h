@@ -14,6 +14,8 @@
 #define ID_FORMAT  "%012" PRIx64 /* of sandboxes and snapshots */
 #define ID_SIZE	   17
 
+#define MACHINE_SIZE_MAX ((uint64_t)1 << 50) /* of memory or disk */
+
 struct machine {
 	uint64_t memory, disk; /* bytes */
 	uint32_t cpus;
@@ -29,6 +31,13 @@ static inline const char *
 part_name(enum part part)
 {
 	return ((const char *const[]){ "disk", "memory", "state" }[part]);
+}
+
+/* Beside a snapshot's disk and memory: their hashes, by the chunk. */
+static inline const char *
+sums_name(enum part part)
+{
+	return (part == PART_DISK ? "disk.sums" : "memory.sums");
 }
 
 #endif

@@ -27,7 +27,8 @@ enum monitor_msg {
 	/*
 	 * The body is a uint32_t from agent.h and that message's body.  CALL
 	 * sees the operation through and adds its output to the console; OK
-	 * holds a uint32_t, a command's status.  DIAL only opens it: SOCKET.
+	 * holds a uint32_t, a command's status or how many PS found running.
+	 * DIAL only opens it: SOCKET.
 	 */
 	MONITOR_CALL = 16,
 	MONITOR_DIAL,

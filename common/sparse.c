@@ -14,13 +14,28 @@
 #define BLOCK 4096
 #define CHUNK (256 * KIB)
 
-static int
-is_zero(const char *p, size_t len)
+int
+sparse_is_zero(const char *p, size_t len)
 {
 	return (p[0] == 0 && memcmp(p, p + 1, len - 1) == 0);
 }
 
-static int
+int
+read_at(int fd, void *data, size_t len, off_t at)
+{
+	ssize_t n;
+
+	for (size_t done = 0; done < len; done += n) {
+		if ((n = pread(
+			 fd, (char *)data + done, len - done, at + done)) == 0)
+			errno = ENODATA;
+		if (n <= 0)
+			return (-1);
+	}
+	return (0);
+}
+
+int
 write_at(int fd, const char *data, size_t len, off_t at)
 {
 	ssize_t n;
@@ -31,14 +46,15 @@ write_at(int fd, const char *data, size_t len, off_t at)
 	return (0);
 }
 
-static int
-write_nonzero(int fd, const char *data, size_t len, off_t at)
+int
+sparse_write(int fd, const void *bytes, size_t len, off_t at)
 {
+	const char *data = bytes;
 	size_t run = 0, step;
 
 	for (size_t i = 0; i < len; i += step) {
 		step = MIN(BLOCK, len - i);
-		if (!is_zero(data + i, step))
+		if (!sparse_is_zero(data + i, step))
 			continue;
 		if (write_at(fd, data + run, i - run, at + run) == -1)
 			return (-1);
@@ -51,13 +67,12 @@ static int
 copy_range(int from, int to, off_t at, off_t end)
 {
 	static char chunk[CHUNK];
-	ssize_t n;
+	size_t n;
 
 	for (; at < end; at += n) {
-		if ((n = pread(
-			 from, chunk, MIN(CHUNK, (size_t)(end - at)), at)) == 0)
-			errno = ENODATA;
-		if (n <= 0 || write_nonzero(to, chunk, n, at) == -1)
+		n = MIN(CHUNK, (size_t)(end - at));
+		if (read_at(from, chunk, n, at) == -1 ||
+		    sparse_write(to, chunk, n, at) == -1)
 			return (-1);
 	}
 	return (0);

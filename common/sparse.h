@@ -1,7 +1,17 @@
 #ifndef SPARSE_H
 #define SPARSE_H
 
+#include <sys/types.h>
+
 #include <stdint.h>
+
+/* All of it, or -1. */
+int read_at(int fd, void *data, size_t len, off_t at);
+int write_at(int fd, const char *data, size_t len, off_t at);
+
+/* As write_at(), but passing over blocks of zeros. */
+int sparse_write(int fd, const void *data, size_t len, off_t at);
+int sparse_is_zero(const char *data, size_t len);
 
 /*
  * Give the file to, which holds only zeros, the first size bytes of from: as a

@@ -16,10 +16,12 @@ enum vmmd_msg {
 	VMMD_CREATE = 16, /* struct vmmd_create and the network namespace */
 	VMMD_START,	  /* uint32_t, enum cell_uid, and that role's channel */
 	VMMD_OPEN,	  /* struct vmmd_open: FILE or FAILED */
+	VMMD_PEEK,	  /* uint32_t, enum vmm_view: FILE or FAILED */
 	VMMD_NETWORK, /* kill edge and uplink; FILE, the namespace, or FAILED */
 	VMMD_HURRY,   /* give a cell made in the background its full share */
 	VMMD_DESTROY, /* GONE */
 	VMMD_MEASURE, /* USAGE; no cell's message */
+	VMMD_DISCARD, /* uint64_t, a snapshot to remove; likewise */
 	VMMD_FINISH,  /* FINISHED; likewise, and once no cell is left */
 
 	/* To the engine.  First a FOUND for each cell of an earlier run. */
@@ -51,6 +53,9 @@ struct vmmd_open {
 	uint32_t part;
 	uint32_t writable;
 };
+
+/* The VMM's files in /proc. */
+enum vmm_view { VIEW_MEM, VIEW_MAPS, VIEW_PAGEMAP, VIEWS };
 
 struct vmmd_usage {
 	uint64_t cell;

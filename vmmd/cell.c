@@ -46,6 +46,7 @@ struct process {
 
 struct cell {
 	unsigned int number;
+	pid_t vmm; /* 0 once it has gone */
 	int netns;
 	int console; /* keeps a VMM's last words until a monitor reads them */
 	int doomed;
@@ -71,7 +72,7 @@ cell_new(unsigned int number, int netns)
 {
 	struct cell *cell = xcalloc(1, sizeof(*cell));
 
-	*cell = (struct cell){ number, netns, -1 };
+	*cell = (struct cell){ number, 0, netns, -1 };
 	return (cells[number] = cell);
 }
 
@@ -149,6 +150,8 @@ on_exit_of(int pidfd, short what UNUSED, void *arg)
 		loop_add(p->exit, -1);
 		return;
 	}
+	if (kind == VMM)
+		cell->vmm = 0;
 	if (kind == VMM && !cell->doomed)
 		report_vmm(cell, &info);
 	else if (!cell->doomed && info.si_pid != 0 &&
@@ -231,6 +234,10 @@ become_vmm(const struct launch *launch)
 	    setrlimit(
 		RLIMIT_NOFILE, &(struct rlimit){ VMM_FILES, VMM_FILES }) == -1)
 		fatal("cannot limit the VMM");
+
+	/* Yama would keep its memory from a later vmmd.  Its uid still counts.
+	 */
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 	launcher->exec(&(struct launch){ launch->program, launch->create,
 	    launch->cell, launch->uid, ROLE_FD });
 	_exit(1);
@@ -257,6 +264,8 @@ cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 		failed = "process";
 	else if (pid == 0)
 		become_vmm(&launch);
+	else
+		cell->vmm = pid;
 	if (failed != NULL)
 		peer_sendf(engine, VMMD_EXITED, number,
 		    "cannot make the VM's %s: %s", failed, strerror(errno));
@@ -300,20 +309,36 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 	    setup.libexec, name, cell_uid(uid_base, number, who), channel);
 }
 
-/* Without CAP_SYS_PTRACE this works only on a process that runs as uid. */
+/* Without CAP_SYS_PTRACE this works on no process but the cell's VMM. */
 static int
-open_netns(pid_t pid, uid_t uid)
+open_proc(unsigned int number, pid_t pid, const char *file)
 {
+	uid_t uid = cell_uid(uid_base, number, UID_VMM);
+	int fd, error, death_signal;
 	char path[64];
-	int fd;
 
-	snprintf(path, sizeof(path), "/proc/%d/ns/net", pid);
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
+	if (prctl(PR_GET_PDEATHSIG, &death_signal) == -1)
+		fatal("prctl");
 	setfsgid(uid);
 	setfsuid(uid);
 	fd = open(path, O_RDONLY | O_CLOEXEC);
+	error = errno;
 	setfsuid(getuid());
 	setfsgid(getgid());
+
+	/* setfsuid(2) resets both. */
+	if (prctl(PR_SET_PDEATHSIG, death_signal) == -1 ||
+	    prctl(PR_SET_DUMPABLE, 0) == -1)
+		fatal("prctl");
+	errno = error;
 	return (fd);
+}
+
+int
+cell_open_vmm(unsigned int number, const char *file)
+{
+	return (open_proc(number, cells[number]->vmm, file));
 }
 
 static int
@@ -343,8 +368,9 @@ adopt(unsigned int number)
 		    !is_member(number, pids[i]))
 			fd_close(&pidfd);
 		else if (cell->netns == -1 &&
-		    (cell->netns = open_netns(
-			 pids[i], cell_uid(uid_base, number, UID_VMM))) != -1) {
+		    (cell->netns = open_proc(number, pids[i], "ns/net")) !=
+			-1) {
+			cell->vmm = pids[i];
 			serial = folder_serial(number);
 			watch(cell, VMM, "VMM", pidfd);
 		} else {
@@ -361,15 +387,13 @@ cells_init(struct peer *peer, const struct vmmd_setup *s,
 {
 	struct dirent *e;
 	uint64_t number;
-	int death_signal;
 	DIR *dir;
 
 	engine = peer;
 	setup = *s;
 	launcher = l;
 	uid_base = base;
-	if (prctl(PR_GET_PDEATHSIG, &death_signal) == -1 ||
-	    (dir = opendir("cells")) == NULL)
+	if ((dir = opendir("cells")) == NULL)
 		fatal("state_dir: cells");
 	while ((e = readdir(dir)) != NULL)
 		if (units_parse_number(e->d_name, 0, CELLS_MAX - 1, &number) ==
@@ -377,10 +401,5 @@ cells_init(struct peer *peer, const struct vmmd_setup *s,
 		    cells[number] == NULL)
 			adopt(number);
 	closedir(dir);
-
-	/* setfsuid(2) resets both. */
-	if (prctl(PR_SET_PDEATHSIG, death_signal) == -1 ||
-	    prctl(PR_SET_DUMPABLE, 0) == -1)
-		fatal("prctl");
 	peer_send(engine, VMMD_SCANNED, 0, -1, NULL, 0);
 }

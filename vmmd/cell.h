@@ -19,6 +19,9 @@ void cell_create(
 void cell_start_role(unsigned int number, enum cell_uid who, int channel);
 void cell_destroy(unsigned int number);
 
+/* Open one of its VMM's files in /proc, to read. */
+int cell_open_vmm(unsigned int number, const char *file);
+
 /* Kill its edge and uplink, and return a descriptor of its namespace. */
 int cell_reclaim_network(unsigned int number);
 

@@ -12,6 +12,7 @@
 
 #include "cell.h"
 #include "cgroup.h"
+#include "discard.h"
 #include "folder.h"
 #include "gateway.h"
 #include "loop.h"
@@ -19,8 +20,6 @@
 #include "role.h"
 #include "saver.h"
 #include "util.h"
-
-#define MACHINE_SIZE_MAX ((uint64_t)1 << 50)
 
 #define HERITABLE \
 	(CAP_BIT(CAP_SYS_CHROOT) | CAP_BIT(CAP_SETUID) | CAP_BIT(CAP_SETGID))
@@ -121,6 +120,21 @@ on_open(void *arg UNUSED, struct msg *msg)
 }
 
 static int
+on_peek(void *arg UNUSED, struct msg *msg)
+{
+	static const char *const names[VIEWS] = { "mem", "maps", "pagemap" };
+	uint32_t view;
+
+	memcpy(&view, msg->data, sizeof(view));
+	if (!cell_exists(msg->id) || view >= VIEWS)
+		return (-1);
+	hand_over(msg->id,
+	    "memory, which needs kernel.yama.ptrace_scope at 0 or 1",
+	    cell_open_vmm(msg->id, names[view]));
+	return (0);
+}
+
+static int
 on_network(void *arg UNUSED, struct msg *msg)
 {
 	if (!cell_exists(msg->id))
@@ -163,8 +177,19 @@ on_measure(void *arg UNUSED, struct msg *msg UNUSED)
 }
 
 static int
+on_discard(void *arg UNUSED, struct msg *msg)
+{
+	uint64_t snapshot;
+
+	memcpy(&snapshot, msg->data, sizeof(snapshot));
+	discard_snapshot(snapshot);
+	return (0);
+}
+
+static int
 on_finish(void *arg UNUSED, struct msg *msg UNUSED)
 {
+	discard_finish();
 	cgroup_finish();
 	peer_send(engine, VMMD_FINISHED, 0, -1, NULL, 0);
 	return (0);
@@ -174,10 +199,12 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_CREATE, BODY_IS(struct vmmd_create), WITH_FD, on_create },
 	{ VMMD_START, BODY_IS(uint32_t), WITH_FD, on_start },
 	{ VMMD_OPEN, BODY_IS(struct vmmd_open), NO_FD, on_open },
+	{ VMMD_PEEK, BODY_IS(uint32_t), NO_FD, on_peek },
 	{ VMMD_NETWORK, BODY_NONE, NO_FD, on_network },
 	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
 	{ VMMD_DESTROY, BODY_NONE, NO_FD, on_destroy },
 	{ VMMD_MEASURE, BODY_NONE, NO_FD, on_measure },
+	{ VMMD_DISCARD, BODY_IS(uint64_t), NO_FD, on_discard },
 	{ VMMD_FINISH, BODY_NONE, NO_FD, on_finish },
 	{ 0 },
 };

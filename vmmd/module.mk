@@ -2,5 +2,6 @@ $(call role,vmmd,$(wildcard vmmd/*.c) vmmd/monitor/syscalls.c \
 	vmmd/saver/syscalls.c proxyd/edge/syscalls.c \
 	proxyd/uplink/syscalls.c,-levent_core)
 $(call role,monitor,$(wildcard vmmd/monitor/*.c),-levent_core -ljansson)
-$(call role,saver,$(wildcard vmmd/saver/*.c))
+$(call role,saver,$(wildcard vmmd/saver/*.c),-lxxhash)
+$(call fuzzer,maps,vmmd/saver/maps.c)
 $(call fuzzer,qmp,vmmd/monitor/qmp.c,-ljansson)

@@ -97,22 +97,30 @@ static const struct field flag = { 0, 1, 0, 1, "a flag is 0 or 1, once" };
 static const struct request {
 	uint32_t type;
 	uint32_t required[4];
-	uint32_t optional[12];
+	uint32_t optional[14];
 } requests[] = {
 	{ CTL_CREATE, { 0 },
 	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
 		A_NO_GROUPS } },
 	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL } },
 	{ CTL_SHOW, { A_SANDBOX } },
-	{ CTL_SET, { A_SANDBOX }, { A_NAME, A_TTL, A_LABEL } },
-	{ CTL_PAUSE, { A_SANDBOX } },
-	{ CTL_RESUME, { A_SANDBOX } },
+	{ CTL_SET, { A_SANDBOX }, { A_NAME, A_TTL, A_IDLE, A_LABEL } },
+	{ CTL_PAUSE, { A_SANDBOX }, { A_DISK } },
+	{ CTL_RESUME, { A_SANDBOX }, { A_COLD } },
 	{ CTL_DESTROY, { A_SANDBOX } },
 	{ CTL_CONSOLE, { A_SANDBOX } },
 	{ CTL_STATUS },
 	{ CTL_RELOAD },
 	{ CTL_AUDIT, { 0 }, { A_SANDBOX, A_AFTER, A_FOLLOW, A_VERIFY } },
-	{ CTL_GROUPS, { A_SANDBOX }, { A_GROUP, A_NO_GROUPS } },
+	{ CTL_SNAPSHOT, { A_SANDBOX }, { A_NAME } },
+	{ CTL_SNAPSHOTS, { 0 }, { A_SANDBOX } },
+	{ CTL_FORGET, { A_SNAPSHOT } },
+	{ CTL_ROLLBACK, { A_SANDBOX }, { A_SNAPSHOT, A_COLD } },
+	{ CTL_BRANCH, { A_SANDBOX }, { A_COUNT, A_LABEL, A_TTL, A_TIED } },
+	{ CTL_TRY, { A_SANDBOX } },
+	{ CTL_JUDGE, { 0 }, { A_TEXT } },
+	{ CTL_GROUPS, { A_SANDBOX },
+	    { A_GROUP, A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE } },
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_EXEC, { A_SANDBOX, A_ARG },
 	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,

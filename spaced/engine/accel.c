@@ -64,6 +64,12 @@ accel_get(void)
 	return (chosen);
 }
 
+enum vmm_accel
+accel_or(enum vmm_accel otherwise)
+{
+	return (accel_get() != ACCEL_AUTO ? chosen : otherwise);
+}
+
 static void
 finish(void)
 {

@@ -45,7 +45,7 @@ answer(struct call *call, struct reply *reply)
 	loop_free(&call->deadline);
 	free(call);
 	if (cell->state >= CELL_ENDING && copy.type != MONITOR_FINISH)
-		reply->error = cell->reason;
+		*reply = (struct reply){ cell->reason, .fd = reply->fd };
 	if (copy.fn != NULL)
 		copy.fn(copy.arg, reply);
 }
@@ -53,7 +53,7 @@ answer(struct call *call, struct reply *reply)
 static void
 fail(struct call *call, const char *why)
 {
-	answer(call, &(struct reply){ why, .fd = -1 });
+	answer(call, &(struct reply){ why, .fd = -1, .lost = 1 });
 }
 
 static void
@@ -268,6 +268,16 @@ call_open(
 }
 
 void
+call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg)
+{
+	uint32_t which = view;
+
+	call_new(cell, VMMD, fn, arg);
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_PEEK, -1, &which, sizeof(which));
+}
+
+void
 call_network(struct cell *cell, reply_fn *fn, void *arg)
 {
 	call_new(cell, VMMD, fn, arg);
@@ -321,34 +331,40 @@ static const struct peer_ops saver_ops = { "saver", saver_handlers,
 	on_saver_closed };
 
 static void
-order(struct cell *cell, uint32_t type, int fd, const void *data, size_t len)
+order(struct cell *cell, uint32_t type, uint32_t id, int fd, const void *data,
+    size_t len)
 {
 	if (cell->saver == NULL)
 		cell->saver = call_start_helper(cell, UID_SAVER, &saver_ops);
 	if (cell->saver != NULL)
-		peer_send(cell->saver, type, 0, fd, data, len);
+		peer_send(cell->saver, type, id, fd, data, len);
 	else
 		fd_close(&fd);
 }
 
 void
-saver_copy(struct cell *cell, int from, int to, uint64_t most)
+saver_give(struct cell *cell, enum saver_file file, int fd)
 {
-	order(cell, SAVER_SOURCE, from, NULL, 0);
-	order(cell, SAVER_COPY, to, &most, sizeof(most));
+	order(cell, SAVER_FILE, file, fd, NULL, 0);
+}
+
+void
+saver_job(struct cell *cell, enum saver_msg job, uint64_t size)
+{
+	order(cell, job, 0, -1, &size, sizeof(size));
 }
 
 void
 saver_sync(struct cell *cell, int fd)
 {
-	order(cell, SAVER_SYNC, fd, NULL, 0);
+	order(cell, SAVER_SYNC, 0, fd, NULL, 0);
 }
 
 void
 saver_report(struct cell *cell, reply_fn *fn, void *arg)
 {
 	call_new(cell, SAVER, fn, arg);
-	order(cell, SAVER_REPORT, -1, NULL, 0);
+	order(cell, SAVER_REPORT, 0, -1, NULL, 0);
 }
 
 void

@@ -10,8 +10,11 @@
 
 #include "attr.h"
 #include "cell.h"
+#include "saver.h"
+#include "vmmd.h"
 
-#define CALL_WAIT 30000 /* for what takes a healthy guest no time */
+#define CALL_WAIT  30000 /* for what takes a healthy guest no time */
+#define DRIVE_WAIT (2 * CALL_WAIT + 5000) /* longer than the monitor's own */
 
 struct reply {
 	const char *error; /* printable, or NULL */
@@ -20,6 +23,7 @@ struct reply {
 	int fd;		 /* set it to -1 to keep it */
 	uint32_t status; /* of a command */
 	int late;	 /* the error is that time ran out */
+	int lost; /* or that a helper died, through no fault of the guest's */
 };
 
 typedef void reply_fn(void *arg, struct reply *reply);
@@ -39,6 +43,8 @@ void call_release(struct cell *cell, uint32_t id);
 void call_open(
     struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg);
 
+void call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg);
+
 /* The cell's network namespace, cleared of its edge and uplink. */
 void call_network(struct cell *cell, reply_fn *fn, void *arg);
 
@@ -49,8 +55,12 @@ void calls_granted(struct cell *cell, uint32_t serial);
 struct peer *call_start_helper(
     struct cell *cell, uint32_t who, const struct peer_ops *ops);
 
-/* Orders for the cell's saver, which is started as needed.  It owns the fds. */
-void saver_copy(struct cell *cell, int from, int to, uint64_t most);
+/*
+ * Orders for the cell's saver, which is started as needed.  It owns the fds.
+ * Ask for a report, or dismiss it, in the same turn of the loop.
+ */
+void saver_give(struct cell *cell, enum saver_file file, int fd);
+void saver_job(struct cell *cell, enum saver_msg job, uint64_t size);
 void saver_sync(struct cell *cell, int fd);
 void saver_report(struct cell *cell, reply_fn *fn, void *arg);
 void saver_dismiss(struct cell *cell);

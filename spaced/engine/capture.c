@@ -1,6 +1,7 @@
 /*
  * Making a snapshot.  No file that a VMM could write is ever published: the
- * saver copies its bytes to a new one.
+ * saver copies its bytes to a new one.  As little as can be is done while the
+ * guest stands still.
  */
 
 #include <errno.h>
@@ -9,114 +10,305 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
 #include "capture.h"
+#include "db.h"
+#include "folder.h"
+#include "guest.h"
 #include "monitor.h"
 #include "util.h"
-
-#define SYNC_WAIT 300000 /* milliseconds */
-#define STATE_MAX (64 * MIB)
 
 struct capture {
 	struct cell *cell;
 	struct snapshot *snapshot;
-	enum { SYNC, FREEZE, PAUSE, SAVE, OPEN, COPY, PUBLISH } step;
-	enum part part;
+	struct snapshot *previous; /* the most like it; NULL for a template's */
+	int flags, was_running, has_stopped_it;
+	size_t step, opened;
+	int parts[PARTS], views[VIEWS]; /* the cell's own files */
+	int targets[PARTS], sums[PARTS];
+	char *error; /* the first */
 	reply_fn *fn;
 	void *arg;
 };
 
 static void advance(void *, struct reply *);
 
-static const char *
-copy_part(struct capture *c, int *from)
+static void
+note_error(struct capture *c, const char *why)
 {
-	const struct machine *m = &c->snapshot->machine;
-	const uint64_t most[PARTS] = { m->disk, m->memory, STATE_MAX };
-	int to, again;
-
-	if ((to = snapshot_open(c->snapshot, part_name(c->part),
-		 O_WRONLY | O_CREAT | O_EXCL)) == -1 ||
-	    (again = fcntl(to, F_DUPFD_CLOEXEC, 0)) == -1) {
-		fd_close(&to);
-		return (strerror(errno));
-	}
-	saver_copy(c->cell, *from, to, most[c->part]);
-	*from = -1;
-	saver_sync(c->cell, again);
-	return (NULL);
+	if (c->error == NULL && why != NULL)
+		c->error = xstrdup(why);
 }
 
-static const char *
-sync_folders(struct capture *c)
+static int
+checked(struct capture *c, int fd)
 {
-	int fd;
-
-	for (const char *const *p = (const char *[]){ ".", "..", NULL };
-	     *p != NULL; p++) {
-		if ((fd = snapshot_open(c->snapshot, *p, O_RDONLY)) == -1)
-			return (strerror(errno));
-		saver_sync(c->cell, fd);
-	}
-	return (NULL);
+	if (fd == -1)
+		note_error(c, strerror(errno));
+	return (fd);
 }
 
-/* Returns NULL with a call under way or the work done, or else the reason. */
-static const char *
-take_step(struct capture *c, struct reply *reply)
+static int
+copy_of(struct capture *c, int fd)
 {
+	return (checked(c, fcntl(fd, F_DUPFD_CLOEXEC, 0)));
+}
+
+static int
+file_of(struct capture *c, struct snapshot *s, const char *file)
+{
+	return (checked(c, folder_open(s, file, O_RDONLY)));
+}
+
+static int
+new_file(struct capture *c, const char *file)
+{
+	return (checked(
+	    c, folder_open(c->snapshot, file, O_RDWR | O_CREAT | O_EXCL)));
+}
+
+static uint64_t
+size_of(const struct capture *c, enum part part)
+{
+	const struct machine *m = &c->cell->machine;
+
+	return ((const uint64_t[PARTS]){ m->disk, m->memory, STATE_MAX }[part]);
+}
+
+/* Only a restored cell has memory that is not a file of its own. */
+static int
+is_patched(const struct capture *c)
+{
+	return (c->cell->mode == CELL_RESTORE);
+}
+
+static void
+copy(struct capture *c, enum part part, int source)
+{
+	saver_give(c->cell, SAVER_SOURCE, source);
+	saver_give(c->cell, SAVER_TARGET, copy_of(c, c->targets[part]));
+	saver_job(c->cell, SAVER_COPY, size_of(c, part));
+}
+
+static void
+sum(struct capture *c, enum part part, struct snapshot *old)
+{
+	saver_give(c->cell, SAVER_TARGET, copy_of(c, c->targets[part]));
+	saver_give(c->cell, SAVER_SUMS, copy_of(c, c->sums[part]));
+	if (old != NULL) {
+		saver_give(
+		    c->cell, SAVER_OLD, file_of(c, old, part_name(part)));
+		saver_give(
+		    c->cell, SAVER_OLD_SUMS, file_of(c, old, sums_name(part)));
+	}
+	saver_job(c->cell, SAVER_SUM, size_of(c, part));
+}
+
+static void
+patch_memory(struct capture *c)
+{
+	struct cell *cell = c->cell;
+
+	saver_give(cell, SAVER_SOURCE, copy_of(c, c->views[VIEW_MEM]));
+	saver_give(cell, SAVER_MAPS, copy_of(c, c->views[VIEW_MAPS]));
+	saver_give(cell, SAVER_PAGEMAP, copy_of(c, c->views[VIEW_PAGEMAP]));
+	saver_give(cell, SAVER_TARGET, copy_of(c, c->targets[PART_MEMORY]));
+	saver_give(cell, SAVER_SUMS, copy_of(c, c->sums[PART_MEMORY]));
+	saver_give(cell, SAVER_OLD,
+	    file_of(c, cell->snapshot, part_name(PART_MEMORY)));
+	saver_give(cell, SAVER_OLD_SUMS,
+	    file_of(c, c->previous, sums_name(PART_MEMORY)));
+	saver_job(cell, SAVER_PATCH, size_of(c, PART_MEMORY));
+}
+
+/* The steps.  Each returns whether it has made a call that ends in advance().
+ */
+
+static void
+on_opened(void *arg, struct reply *reply)
+{
+	struct capture *c = arg;
+	size_t n = c->opened++;
+
+	if (n == PART_MEMORY && is_patched(c))
+		n = c->opened++;
+	*(n < PARTS ? &c->parts[n] : &c->views[n - PARTS]) = reply->fd;
+	reply->fd = -1;
+	note_error(c, reply->error);
+	if (c->opened == PARTS + (is_patched(c) ? VIEWS : 0))
+		advance(c, reply);
+}
+
+static int
+open_sources(struct capture *c)
+{
+	for (enum part part = 0; part < PARTS; part++)
+		if (part != PART_MEMORY || !is_patched(c))
+			call_open(c->cell, part, 0, on_opened, c);
+	for (enum vmm_view view = 0; view < VIEWS && is_patched(c); view++)
+		call_peek(c->cell, view, on_opened, c);
+	return (1);
+}
+
+static int
+prepare(struct capture *c)
+{
+	for (enum part part = 0; part < PARTS; part++) {
+		c->targets[part] = new_file(c, part_name(part));
+		if (part != PART_STATE)
+			c->sums[part] = new_file(c, sums_name(part));
+	}
+	if (is_patched(c))
+		copy(c, PART_MEMORY,
+		    file_of(c, c->previous, part_name(PART_MEMORY)));
+	saver_report(c->cell, advance, c);
+	return (1);
+}
+
+static int
+stop(struct capture *c)
+{
+	if ((c->has_stopped_it = c->was_running))
+		guest_pause(c->cell,
+		    c->snapshot->kind != SNAPSHOT_PASSING ? GUEST_SYNC : 0,
+		    advance, c);
+	return (c->was_running);
+}
+
+static int
+save_devices(struct capture *c)
+{
+	c->snapshot->frozen = c->cell->frozen;
+	c->snapshot->ca = c->cell->ca;
+	call_monitor(c->cell, MONITOR_SAVE, NULL, 0, DRIVE_WAIT, advance, c);
+	return (1);
+}
+
+static int
+copy_parts(struct capture *c)
+{
+	for (enum part part = 0; part < PARTS; part++)
+		if (part == PART_MEMORY && is_patched(c))
+			patch_memory(c);
+		else
+			copy(c, part, copy_of(c, c->parts[part]));
+	saver_report(c->cell, advance, c);
+	return (1);
+}
+
+static int
+resume(struct capture *c)
+{
+	if (!c->has_stopped_it || ((c->flags & CAPTURE_LAST) && !c->error))
+		return (0);
+	c->has_stopped_it = 0;
+	guest_resume(c->cell, advance, c);
+	return (1);
+}
+
+static void
+sync_all(struct capture *c)
+{
+	static const char *const folders[] = { ".", "..", "../.." };
+
+	for (enum part part = 0; part < PARTS; part++) {
+		saver_sync(c->cell, copy_of(c, c->targets[part]));
+		if (part != PART_STATE)
+			saver_sync(c->cell, copy_of(c, c->sums[part]));
+	}
+	for (size_t i = 0; i < nitems(folders); i++)
+		saver_sync(c->cell, file_of(c, c->snapshot, folders[i]));
+}
+
+static int
+seal(struct capture *c)
+{
+	sum(c, PART_DISK, c->previous);
+	if (!is_patched(c))
+		sum(c, PART_MEMORY, NULL);
+	if (c->snapshot->kind != SNAPSHOT_PASSING)
+		sync_all(c);
+	saver_report(c->cell, advance, c);
+	return (1);
+}
+
+static int
+publish(struct capture *c)
+{
+	struct snapshot *s = c->snapshot;
 	const char *why;
 
-	switch (c->step++) {
-	case SYNC:
-		call_agent(c->cell, AGENT_SYNC, NULL, SYNC_WAIT, advance, c);
-		return (NULL);
-	case FREEZE:
-		call_agent(c->cell, AGENT_FREEZE, NULL, CALL_WAIT, advance, c);
-		return (NULL);
-	case PAUSE:
-		call_monitor(c->cell, MONITOR_PAUSE, NULL, 0, -1, advance, c);
-		return (NULL);
-	case SAVE:
-		call_monitor(c->cell, MONITOR_SAVE, NULL, 0, -1, advance, c);
-		return (NULL);
-	case OPEN:
-		call_open(c->cell, c->part, 0, advance, c);
-		return (NULL);
-	case COPY:
-		if ((why = copy_part(c, &reply->fd)) != NULL)
-			return (why);
-		if (++c->part < PARTS)
-			c->step = OPEN;
-		else if ((why = sync_folders(c)) != NULL)
-			return (why);
-		saver_report(c->cell, advance, c);
-		return (NULL);
-	default:
-		return (snapshot_publish(c->snapshot));
+	/* What it inherits is as sound as it was there. */
+	for (enum part part = 0; part < PARTS; part++)
+		s->verified[part] = c->previous == NULL ||
+		    c->previous->verified[part] ||
+		    (part == PART_MEMORY && !is_patched(c));
+	s->cell = c->cell->serial;
+	if ((why = folder_measure(s)) == NULL)
+		why = snapshot_publish(s);
+	note_error(c, why);
+	return (0);
+}
+
+static void
+finish(struct capture *c)
+{
+	saver_dismiss(c->cell);
+	for (enum part part = 0; part < PARTS; part++) {
+		fd_close(&c->parts[part]);
+		fd_close(&c->targets[part]);
+		fd_close(&c->sums[part]);
 	}
+	for (enum vmm_view view = 0; view < VIEWS; view++)
+		fd_close(&c->views[view]);
+	snapshot_release(c->previous);
+	c->fn(c->arg, &(struct reply){ c->error, .fd = -1 });
+	free(c->error);
+	free(c);
 }
 
 static void
 advance(void *arg, struct reply *reply)
 {
+	static int (*const steps[])(struct capture *) = { open_sources, prepare,
+		stop, save_devices, copy_parts, resume, seal, publish };
 	struct capture *c = arg;
-	const char *why = reply->error;
 
-	if (why == NULL && (why = take_step(c, reply)) == NULL &&
-	    c->step <= PUBLISH)
-		return;
-	saver_dismiss(c->cell);
-	c->fn(c->arg, &(struct reply){ why, .fd = -1 });
-	free(c);
+	note_error(c, reply->error);
+	while (c->error == NULL && c->step < nitems(steps))
+		if (steps[c->step++](c))
+			return;
+	if (c->cell->state != CELL_READY || !resume(c))
+		finish(c);
+}
+
+static struct snapshot *
+most_alike(const struct cell *cell)
+{
+	struct snapshot *s;
+
+	TAILQ_FOREACH_REVERSE(s, &snapshots, snapshots, entry)
+		if (s->published && s->cell == cell->serial)
+			return (s);
+	return (cell->mode != CELL_FRESH ? cell->snapshot : NULL);
 }
 
 void
-capture(struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg)
+capture(struct cell *cell, struct snapshot *snapshot, int flags, reply_fn *fn,
+    void *arg)
 {
 	struct capture *c = xcalloc(1, sizeof(*c));
 
-	*c = (struct capture){ cell, snapshot, .fn = fn, arg };
-	snapshot->ca = cell->ca;
-	take_step(c, NULL);
+	*c = (struct capture){ cell, snapshot, .flags = flags, !cell->paused,
+		.parts = { -1, -1, -1 }, { -1, -1, -1 }, { -1, -1, -1 },
+		{ -1, -1, -1 }, NULL, fn, arg };
+	snapshot_replace(&c->previous, most_alike(cell));
+	advance(c, &(struct reply){ 0 });
+}
+
+void
+capture_commit(struct cell *cell, reply_fn *fn, void *arg)
+{
+	/* Given no file, the saver fails. */
+	saver_sync(cell, open(DB_JOURNAL, O_RDONLY | O_CLOEXEC));
+	saver_report(cell, fn, arg);
 }

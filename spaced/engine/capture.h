@@ -1,13 +1,20 @@
 #ifndef CAPTURE_H
 #define CAPTURE_H
 
+/* Making a snapshot of a cell.  Both are calls (call.h). */
+
 #include "call.h"
 
+#define CAPTURE_LAST 0x1 /* if all goes well, leave a running cell paused */
+
 /*
- * Freeze and pause the cell, and publish its state as snapshot, a new one that
- * the caller holds.  It is a call (call.h), and leaves the cell paused.
+ * Publish the cell's state as snapshot, a new one that the caller holds.  Its
+ * files are synced, unless it is SNAPSHOT_PASSING.
  */
-void capture(
-    struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg);
+void capture(struct cell *cell, struct snapshot *snapshot, int flags,
+    reply_fn *fn, void *arg);
+
+/* Have the cell's saver sync the database.  Dismiss it afterwards. */
+void capture_commit(struct cell *cell, reply_fn *fn, void *arg);
 
 #endif

@@ -7,9 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "accel.h"
 #include "agent.h"
 #include "call.h"
 #include "cell.h"
+#include "folder.h"
 #include "loop.h"
 #include "monitor.h"
 #include "netd.h"
@@ -53,6 +55,7 @@ allocate(unsigned int number)
 	struct cell *cell = xcalloc(1, sizeof(*cell));
 
 	cell->number = number;
+	cell->verifying = PARTS;
 	TAILQ_INIT(&cell->calls);
 	ncells++;
 	return (cells[number] = cell);
@@ -66,6 +69,7 @@ forget(struct cell *cell)
 		cell->owner->gone(cell->arg, cell);
 	snapshot_release(cell->snapshot);
 	buf_free(&cell->console);
+	free(cell->exit_text);
 	free(cell->reason);
 	free(cell);
 	if (--ncells == 0 && on_finished != NULL)
@@ -205,7 +209,7 @@ static void
 on_disk_ready(void *arg, struct reply *reply)
 {
 	struct cell *cell = arg;
-	struct monitor_start start = { cell->snapshot->machine,
+	struct monitor_start start = { cell->machine,
 		cell->mode == CELL_RESTORE };
 
 	saver_dismiss(cell);
@@ -214,41 +218,109 @@ on_disk_ready(void *arg, struct reply *reply)
 		    BOOT_WAIT, on_running, cell);
 }
 
+static int
+give_file(
+    struct cell *cell, enum saver_file as, enum part part, const char *file)
+{
+	int fd;
+
+	if ((fd = folder_open(cell->snapshot, file, O_RDONLY)) == -1) {
+		cell_end(cell, "%s",
+		    folder_damage(cell->snapshot, part, strerror(errno)));
+		return (-1);
+	}
+	saver_give(cell, as, fd);
+	return (0);
+}
+
 static void
 on_disk_open(void *arg, struct reply *reply)
 {
 	struct cell *cell = arg;
-	int source;
 
-	if (failed(cell, reply, "start the VM"))
+	if (failed(cell, reply, "start the VM") ||
+	    give_file(cell, SAVER_SOURCE, PART_DISK, part_name(PART_DISK)) ==
+		-1)
 		return;
-	if ((source = snapshot_open(
-		 cell->snapshot, part_name(PART_DISK), O_RDONLY)) == -1) {
-		cell_end(cell, "snapshot %s: disk: %s", cell->snapshot->id,
-		    strerror(errno));
-		return;
-	}
-	saver_copy(cell, source, reply->fd, cell->snapshot->machine.disk);
+	saver_give(cell, SAVER_TARGET, reply->fd);
 	reply->fd = -1;
+	saver_job(cell, SAVER_COPY, cell->machine.disk);
 	saver_report(cell, on_disk_ready, cell);
+}
+
+static void
+on_vmm_exit(struct cell *cell)
+{
+	if (cell->state < CELL_ENDING)
+		cell_end(cell, "its VMM has gone");
+	else if (cell->ending == NULL || !cell->undriven)
+		return;
+	free(cell->reason);
+	cell->reason = xstrdup(cell->exit_text);
+	cell->vmm_exited = 1;
+	loop_add(cell->ending, 0);
+}
+
+static void verify_from(struct cell *, enum part);
+
+static void
+on_verified(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (reply->error != NULL && !reply->lost)
+		cell_end(cell, "%s",
+		    folder_damage(
+			cell->snapshot, cell->verifying, reply->error));
+	if (failed(cell, reply, "verify its snapshot"))
+		return;
+	cell->snapshot->verified[cell->verifying] = 1;
+	verify_from(cell, cell->verifying + 1);
+}
+
+/* Hash the parts that it needs, unless that has been done in this run. */
+static void
+verify_from(struct cell *cell, enum part part)
+{
+	enum part last = cell->mode == CELL_COLD ? PART_DISK : PART_MEMORY;
+
+	while (part <= last && cell->snapshot->verified[part])
+		part++;
+	cell->verifying = part <= last ? part : PARTS;
+	if (part > last && cell->exit_text != NULL)
+		on_vmm_exit(cell);
+	else if (part > last)
+		call_open(cell, PART_DISK, 1, on_disk_open, cell);
+	else if (give_file(cell, SAVER_SOURCE, part, part_name(part)) == 0 &&
+	    give_file(cell, SAVER_OLD_SUMS, part, sums_name(part)) == 0) {
+		saver_job(cell, SAVER_CHECK,
+		    part == PART_DISK ? cell->machine.disk :
+					cell->machine.memory);
+		saver_report(cell, on_verified, cell);
+	}
 }
 
 static void
 on_namespace(struct cell *cell, struct msg *msg)
 {
 	struct vmmd_create create;
+	const char *why;
 
 	cell->in_netd = 0;
 	if (msg->type == NETD_FAILED)
 		cell_end(cell, "cannot make the VM's network: %.*s",
 		    (int)msg->len, (const char *)msg->data);
+	else if (cell->mode != CELL_FRESH &&
+	    (why = folder_inspect(cell->snapshot, cell->mode == CELL_COLD)) !=
+		NULL)
+		cell_end(cell, "%s", why);
 	if (cell->state != CELL_STARTING) {
 		if (cell->state == CELL_ENDED)
 			forget(cell);
 		return;
 	}
 
-	create = (struct vmmd_create){ cell->snapshot->machine, cell->serial,
+	create = (struct vmmd_create){ cell->machine, cell->serial,
 		cell->mode == CELL_RESTORE ? id_number(cell->snapshot->id) : 0,
 		cell->background };
 	cell_tell_vmmd(cell, VMMD_CREATE, msg->fd, &create, sizeof(create));
@@ -260,7 +332,7 @@ on_namespace(struct cell *cell, struct msg *msg)
 	if (cell->mode == CELL_FRESH)
 		on_disk_ready(cell, &(struct reply){ 0 });
 	else
-		call_open(cell, PART_DISK, 1, on_disk_open, cell);
+		verify_from(cell, PART_DISK);
 	proxy_start(cell);
 }
 
@@ -293,10 +365,14 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 		number = (number + 1) % CELLS_MAX;
 	cell = allocate(number);
 	number = (number + 1) % CELLS_MAX;
-	arc4random_buf(&cell->serial, sizeof(cell->serial));
-	cell->serial |= 1;
+	cell->serial = token_make();
 	cell->snapshot = snapshot_hold(snapshot);
 	cell->mode = mode;
+	cell->machine = snapshot->machine;
+	if (mode == CELL_COLD)
+		cell->machine.accel = accel_or(cell->machine.accel);
+	cell->frozen = mode == CELL_RESTORE && snapshot->frozen;
+	cell->disk_used = snapshot->disk_size;
 	cell->background = background;
 	cell->patience = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
 	cell->in_netd = 1;
@@ -320,16 +396,36 @@ on_found(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-struct cell *
-cell_adopt(uint64_t serial, struct snapshot *snapshot)
+json_t *
+cell_record(const struct cell *cell)
 {
-	for (size_t n = 0; n < CELLS_MAX && serial != 0; n++) {
-		if (cells[n] == NULL || cells[n]->serial != serial)
+	return (json_pack("{so ss sb sb sb}", "serial", json_hex(cell->serial),
+	    "snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
+	    "kvm", cell->machine.accel == ACCEL_KVM, "frozen", cell->frozen));
+}
+
+struct cell *
+cell_adopt(json_t *record)
+{
+	struct snapshot *snapshot = snapshot_find(
+	    record_text(record, "snapshot"));
+	uint64_t serial = record_hex(record, "serial");
+	struct cell *cell;
+
+	for (size_t n = 0; n < CELLS_MAX && serial != 0 && snapshot; n++) {
+		if ((cell = cells[n]) == NULL || cell->serial != serial)
 			continue;
-		cells[n]->snapshot = snapshot_hold(snapshot);
-		calls_start_monitor(cells[n]);
-		proxy_start(cells[n]);
-		return (cells[n]);
+		cell->snapshot = snapshot_hold(snapshot);
+		cell->mode = record_flag(record, "cold") ? CELL_COLD :
+							   CELL_RESTORE;
+		cell->machine = snapshot->machine;
+		cell->machine.accel = record_flag(record, "kvm") ?
+		    ACCEL_KVM :
+		    ACCEL_EMULATE;
+		cell->frozen = record_flag(record, "frozen");
+		calls_start_monitor(cell);
+		proxy_start(cell);
+		return (cell);
 	}
 	return (NULL);
 }
@@ -351,6 +447,12 @@ cells_finish(void (*done)(void))
 			cell_end(cells[n], "spaced was stopped");
 	if (ncells == 0)
 		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
+}
+
+void
+cells_discard_snapshot(uint64_t snapshot)
+{
+	peer_send(vmmd, VMMD_DISCARD, 0, -1, &snapshot, sizeof(snapshot));
 }
 
 void
@@ -381,19 +483,6 @@ on_milestone(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-static void
-on_vmm_exit(struct cell *cell, const struct msg *msg)
-{
-	if (cell->state < CELL_ENDING)
-		cell_end(cell, "its VMM has gone");
-	else if (cell->ending == NULL || !cell->undriven)
-		return;
-	free(cell->reason);
-	cell->reason = printable(msg->data, msg->len, msg->len * 4);
-	cell->vmm_exited = 1;
-	loop_add(cell->ending, 0);
-}
-
 static int
 on_cell_news(void *arg UNUSED, struct msg *msg)
 {
@@ -403,7 +492,12 @@ on_cell_news(void *arg UNUSED, struct msg *msg)
 		return (-1);
 	switch (msg->type) {
 	case VMMD_EXITED:
-		on_vmm_exit(cell, msg);
+		free(cell->exit_text);
+		cell->exit_text = printable(msg->data, msg->len, msg->len * 4);
+
+		/* Damage would be the better explanation. */
+		if (cell->verifying == PARTS)
+			on_vmm_exit(cell);
 		return (0);
 	case VMMD_GONE:
 		if (cell->state != CELL_ENDED)

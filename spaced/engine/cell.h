@@ -13,6 +13,7 @@
 
 enum cell_mode {
 	CELL_FRESH, /* boot the snapshot's machine with an empty disk */
+	CELL_COLD,  /* or with its disk */
 	CELL_RESTORE,
 };
 
@@ -33,6 +34,8 @@ struct cell {
 	enum { CELL_STARTING, CELL_READY, CELL_ENDING, CELL_ENDED } state;
 	struct snapshot *snapshot;
 	enum cell_mode mode;
+	struct machine machine;
+	int paused, frozen; /* its VM, and the workload in that */
 	int background;
 	int64_t patience; /* milliseconds for the agent's first answer */
 	uint64_t disk_used;
@@ -45,6 +48,9 @@ struct cell {
 	/* cell.c's */
 	int in_netd, in_vmmd, undriven, vmm_exited;
 	int parts_awaited; /* of its agent and its gateway */
+	enum part verifying;
+	char *exit_text; /* of a VMM that gave up before its snapshot was
+			    verified */
 	size_t mounted;
 	struct event *ending;
 
@@ -62,11 +68,15 @@ void cells_use_netd(int channel);
 
 /* scanned runs when every cell of an earlier run can be adopted. */
 void cells_use_vmmd(int channel, void (*scanned)(void));
-struct cell *cell_adopt(uint64_t serial, struct snapshot *snapshot);
+struct cell *cell_adopt(json_t *record);
+json_t *cell_record(const struct cell *cell);
 void cells_end_unowned(void);
 
 /* Refresh each disk_used, and run done. */
 void cells_measure(void (*done)(void));
+
+/* vmmd removes its files, which can take a while. */
+void cells_discard_snapshot(uint64_t snapshot);
 
 /* End them all, make no more, and run done when the last has gone. */
 void cells_finish(void (*done)(void));

@@ -1,8 +1,11 @@
 /* The state database.  Only the engine ever opens it. */
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <sqlite3.h>
 
@@ -109,20 +112,55 @@ db_close(void)
 }
 
 static const char *
-change(sqlite3_stmt *s, const char *id)
+write_error(void)
 {
 	static char error[256];
-	int rv;
+
+	snprintf(error, sizeof(error), "cannot write to state.db: %s",
+	    sqlite3_errmsg(db));
+	log_warnx("%s", error);
+	return (error);
+}
+
+void
+db_begin(void)
+{
+	run("BEGIN");
+}
+
+const char *
+db_end(int commit)
+{
+	const char *why = NULL;
+
+	if (commit && sqlite3_exec(db, "COMMIT", NULL, NULL, NULL) != SQLITE_OK)
+		why = write_error();
+	if (!sqlite3_get_autocommit(db))
+		run("ROLLBACK");
+	return (why);
+}
+
+const char *
+db_sync(void)
+{
+	int fd = open(DB_JOURNAL, O_RDONLY | O_CLOEXEC);
+	const char *why = fd == -1 || fsync(fd) == -1 ? strerror(errno) : NULL;
+
+	fd_close(&fd);
+	return (why);
+}
+
+static const char *
+change(sqlite3_stmt *s, const char *id)
+{
+	const char *why = NULL;
 
 	sqlite3_bind_text(s, 1, id, -1, SQLITE_STATIC);
-	if ((rv = sqlite3_step(s)) != SQLITE_DONE) {
-		snprintf(error, sizeof(error), "cannot write to state.db: %s",
-		    sqlite3_errmsg(db));
-		log_warnx("%s", error);
-	}
+	if (sqlite3_step(s) != SQLITE_DONE)
+		why = write_error();
 	sqlite3_reset(s);
 	sqlite3_clear_bindings(s);
-	return (rv == SQLITE_DONE ? NULL : error);
+	return (why);
 }
 
 const char *

@@ -8,6 +8,7 @@
 #include "proxy.h"
 #include "sandbox.h"
 #include "settings.h"
+#include "store.h"
 #include "url.h"
 #include "util.h"
 #include "value.h"
@@ -130,7 +131,7 @@ groups_set(struct request *r)
 	if ((groups = groups_requested(r)) == NULL)
 		return;
 	sb->groups = groups;
-	if ((why = sandbox_store(sb)) != NULL) {
+	if ((why = store_sandbox(sb)) != NULL) {
 		sb->groups = before;
 		json_decref(groups);
 		request_fail(r, "cannot change the groups of sandbox %s: %s",

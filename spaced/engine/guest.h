@@ -6,6 +6,7 @@
 #include "call.h"
 
 #define GUEST_REHEARSE 0x1 /* leave the workload frozen */
+#define GUEST_SYNC     0x2 /* leave a disk that can be booted cold */
 
 /* Become the sandbox id; name may be empty and env NULL. */
 void guest_claim(struct cell *cell, const char *id, const char *name,
@@ -14,9 +15,16 @@ void guest_claim(struct cell *cell, const char *id, const char *name,
 /* Have it trust the gateway's CA, unless it does.  A claim does this too. */
 void guest_trust(struct cell *cell);
 
-/* argv ends with NULL. */
-void guest_run(struct cell *cell, const char *const argv[], int flags,
+/* argv ends with NULL.  Returns the command's token. */
+uint64_t guest_run(struct cell *cell, const char *const argv[], int flags,
     int64_t wait, reply_fn *fn, void *arg);
+
+/*
+ * Freeze its workload, if its agent is in a state to, and pause its VM; and the
+ * reverse.  A VM that cannot be resumed is ended.
+ */
+void guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg);
+void guest_resume(struct cell *cell, reply_fn *fn, void *arg);
 
 /* Kill the command that was started with token, and its process group. */
 void guest_kill(struct cell *cell, uint64_t token);

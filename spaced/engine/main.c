@@ -10,16 +10,19 @@
 #include <unistd.h>
 
 #include "confine.h"
+#include "create.h"
 #include "db.h"
 #include "guest.h"
-#include "lifecycle.h"
 #include "loop.h"
+#include "pause.h"
 #include "pool.h"
 #include "proxy.h"
 #include "quota.h"
 #include "reload.h"
 #include "role.h"
 #include "settings.h"
+#include "shutdown.h"
+#include "store.h"
 #include "template.h"
 #include "trail.h"
 #include "util.h"
@@ -64,20 +67,6 @@ on_finished(void)
 }
 
 static void
-stop(void)
-{
-	struct sandbox *sb;
-
-	requests_stop();
-	lifecycle_templates_settled();
-	snapshots_keep();
-	templates_stop();
-	TAILQ_FOREACH(sb, &sandboxes, entry)
-		sandbox_destroy(sb, NO_UID, "spaced was stopped");
-	cells_finish(on_finished);
-}
-
-static void
 start(void)
 {
 	if (!scanned || config == NULL)
@@ -85,16 +74,18 @@ start(void)
 	trail_write("start", NULL, NULL, NO_UID, NULL,
 	    json_pack("{ss}", "version", VERSION));
 	snapshots_load();
-	sandboxes_load();
+	store_load();
 	cells_end_unowned();
-	templates_apply(lifecycle_templates_settled);
+	templates_apply(create_retry);
 	snapshots_settle();
 	quota_start();
 	requests_start();
 	peer_send(parent, PARENT_READY, 0, -1, NULL, 0);
 	started = 1;
 	if (stopping)
-		stop();
+		shutdown_begin(on_finished);
+	else
+		pause_wake_all();
 }
 
 /* vmmd has found what an earlier run left. */
@@ -118,11 +109,13 @@ apply_config(void)
 		settings_commit(next_config.data, next_config.len);
 	buf_free(&next_config);
 	if (started && !stopping) {
-		templates_apply(lifecycle_templates_settled);
+		templates_apply(create_retry);
 		pools_review();
-		TAILQ_FOREACH(sb, &sandboxes, entry)
+		TAILQ_FOREACH(sb, &sandboxes, entry) {
 			if (sb->state == SANDBOX_RUNNING)
 				guest_trust(sb->cell);
+			sandbox_review(sb);
+		}
 	}
 	if (is_reload)
 		reload_done(NULL);
@@ -180,7 +173,7 @@ on_signal(void *arg UNUSED, struct msg *msg)
 	if (msg->type == ENGINE_HANGUP)
 		reload_hangup();
 	else if (!stopping++ && started)
-		stop();
+		shutdown_begin(on_finished);
 	return (0);
 }
 

@@ -8,6 +8,7 @@
 
 #include "guest.h"
 #include "loop.h"
+#include "monitor.h"
 #include "pool.h"
 #include "quota.h"
 #include "settings.h"
@@ -47,6 +48,7 @@ struct pool {
 static TAILQ_HEAD(pools, pool) pools = TAILQ_HEAD_INITIALIZER(pools);
 static struct event *review;
 static unsigned int starting;
+static int stopped;
 static void (*on_broken)(struct snapshot *, const char *);
 
 static void balance(int, short, void *);
@@ -65,6 +67,23 @@ pools_on_broken(void (*fn)(struct snapshot *, const char *))
 	on_broken = fn;
 }
 
+void
+pools_stop(void)
+{
+	struct pool *pool;
+
+	stopped = 1;
+	TAILQ_FOREACH(pool, &pools, entry)
+		pool->target = 0;
+	pools_review();
+}
+
+static int
+is_of_template(const struct pool *pool)
+{
+	return (pool->snapshot->kind == SNAPSHOT_TEMPLATE);
+}
+
 static struct pool *
 pool_of(struct snapshot *snapshot)
 {
@@ -75,7 +94,12 @@ pool_of(struct snapshot *snapshot)
 		pool->snapshot = snapshot_hold(snapshot);
 		TAILQ_INIT(&pool->standbys);
 		TAILQ_INIT(&pool->waiters);
-		TAILQ_INSERT_TAIL(&pools, pool, entry);
+
+		/* The last are the first to give way. */
+		if (is_of_template(pool))
+			TAILQ_INSERT_HEAD(&pools, pool, entry);
+		else
+			TAILQ_INSERT_TAIL(&pools, pool, entry);
 	}
 	pools_review();
 	return (pool);
@@ -84,7 +108,7 @@ pool_of(struct snapshot *snapshot)
 void
 pool_set_target(struct snapshot *snapshot, unsigned int target)
 {
-	pool_of(snapshot)->target = target;
+	pool_of(snapshot)->target = stopped ? 0 : target;
 }
 
 void
@@ -151,6 +175,17 @@ become_ready(struct standby *s)
 	pools_review();
 }
 
+static void
+on_paused(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (reply->error != NULL)
+		cell_end(cell, "cannot pause the VM: %s", reply->error);
+	else
+		become_ready(cell->arg);
+}
+
 /* An image need not have the command; the agent has been through it anyway. */
 static void
 on_command_rehearsed(void *arg, struct reply *reply)
@@ -159,7 +194,14 @@ on_command_rehearsed(void *arg, struct reply *reply)
 
 	if (reply->late)
 		cell_end(cell, "%s", reply->error);
-	if (cell->state == CELL_READY)
+	if (cell->state != CELL_READY)
+		return;
+
+	/* A workload's timers must not run out while it waits to be wanted. */
+	if ((cell->paused = cell->snapshot->kind != SNAPSHOT_TEMPLATE))
+		call_monitor(
+		    cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_paused, cell);
+	else
 		become_ready(cell->arg);
 }
 
@@ -200,12 +242,17 @@ on_standby_ended(void *arg, struct cell *cell)
 	pool->not_before = monotonic_ms() +
 	    (delay < RETRY_DELAY_MAX ? delay : RETRY_DELAY_MAX);
 	if (pool->target > 0)
-		log_warnx("template %s: lost a standby: %s",
-		    pool->snapshot->template, cell->reason);
+		log_warnx("%s %s: lost a standby: %s",
+		    is_of_template(pool) ? "template" : "snapshot",
+		    is_of_template(pool) ? pool->snapshot->template :
+					   snapshot_title(pool->snapshot),
+		    cell->reason);
 	if (awaited)
 		serve(pool, NULL, cell->reason);
-	if (pool->failures == BROKEN_AFTER)
+	if (pool->failures == BROKEN_AFTER && is_of_template(pool))
 		on_broken(pool->snapshot, cell->reason);
+	else if (pool->failures == BROKEN_AFTER)
+		pool->target = 0;
 	pools_review();
 }
 
@@ -248,8 +295,9 @@ hand_out(struct pool *pool)
 		serve(pool, detach(s), NULL);
 		if (pool->not_before < now)
 			pool->not_before = now +
-			    (pool->size > 0 ? REFILL_DELAY :
-					      REFILL_DELAY_EMPTY);
+			    (pool->size > 0 || !is_of_template(pool) ?
+				    REFILL_DELAY :
+				    REFILL_DELAY_EMPTY);
 	}
 	TAILQ_FOREACH(s, &pool->standbys, entry)
 		if (awaited++ < pool->nwaiters)
@@ -263,42 +311,64 @@ hand_out(struct pool *pool)
 		drop_standby(pool);
 }
 
-/* What limits.memory has left.  A waiter's share is its sandbox's already. */
-static int64_t
-spare_memory(void)
+/* What the limits have left, which can be less than nothing. */
+struct room {
+	int64_t memory, disk;
+};
+
+/* A template's disk is the administrator's, and not counted. */
+static void
+occupy(struct room *room, const struct pool *pool, int64_t standbys)
 {
-	int64_t spare = config->limits.memory - quota_used().memory;
+	room->memory -= standbys * (int64_t)pool->snapshot->machine.memory;
+	if (!is_of_template(pool))
+		room->disk -= standbys * (int64_t)pool->snapshot->disk_size;
+}
+
+static int
+is_overdrawn(struct room room, const struct pool *pool)
+{
+	return (room.memory < 0 || (room.disk < 0 && !is_of_template(pool)));
+}
+
+/* A waiter's share is its sandbox's already. */
+static struct room
+spare_room(void)
+{
+	struct usage used = quota_used();
+	struct room spare = { config->limits.memory - used.memory,
+		config->limits.disk - used.disk };
 	const struct pool *pool;
 
 	TAILQ_FOREACH(pool, &pools, entry)
 		if (pool->size > pool->nwaiters)
-			spare -= (pool->size - pool->nwaiters) *
-			    pool->snapshot->machine.memory;
+			occupy(&spare, pool, pool->size - pool->nwaiters);
 	return (spare);
 }
 
 static int
-wants_more(const struct pool *pool, int64_t spare)
+wants_more(const struct pool *pool, struct room spare)
 {
-	return (pool->size < pool->target &&
-	    (int64_t)pool->snapshot->machine.memory <= spare);
+	occupy(&spare, pool, 1);
+	return (pool->size < pool->target && !is_overdrawn(spare, pool));
 }
 
 static void
 refill(void)
 {
-	int64_t spare = spare_memory(), now = monotonic_ms(), next = -1;
+	int64_t now = monotonic_ms(), next = -1;
+	struct room spare = spare_room();
 	struct pool *pool;
 
 	TAILQ_FOREACH_REVERSE(pool, &pools, pools, entry) {
-		for (; spare < 0 && pool->size > pool->nwaiters;
-		     spare += pool->snapshot->machine.memory)
+		for (; is_overdrawn(spare, pool) && pool->size > pool->nwaiters;
+		     occupy(&spare, pool, -1))
 			drop_standby(pool);
 	}
 	TAILQ_FOREACH(pool, &pools, entry) {
 		while (wants_more(pool, spare) && pool->not_before <= now &&
 		    starting < (host.cpus + 1) / 2 && add_standby(pool, 1) == 0)
-			spare -= pool->snapshot->machine.memory;
+			occupy(&spare, pool, 1);
 		if (wants_more(pool, spare) && pool->not_before > now &&
 		    (next == -1 || pool->not_before < next))
 			next = pool->not_before;
@@ -329,7 +399,7 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 int
 pools_settled(void)
 {
-	int64_t spare = spare_memory();
+	struct room spare = spare_room();
 	const struct pool *pool;
 
 	TAILQ_FOREACH(pool, &pools, entry)

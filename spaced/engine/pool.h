@@ -10,12 +10,15 @@ typedef void pool_fn(void *arg, struct cell *cell, const char *error);
 
 void pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg);
 
-/* Keep that many standbys, as far as limits.memory allows. */
+/* Keep that many standbys, as far as the limits allow. */
 void pool_set_target(struct snapshot *snapshot, unsigned int target);
 unsigned int pool_standbys(const struct snapshot *snapshot);
 
 /* Runs when cell after cell has failed to start from one snapshot. */
 void pools_on_broken(void (*fn)(struct snapshot *snapshot, const char *why));
+
+/* Keep none from now on. */
+void pools_stop(void);
 
 /* Look at the limits again. */
 void pools_review(void);

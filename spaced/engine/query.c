@@ -114,6 +114,17 @@ template_json(const struct template *t, unsigned int pool)
 	    json_text(ready ? t->snapshot->id : NULL)));
 }
 
+static int
+any_is_waking(void)
+{
+	const struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->wake == WAKE_AT_START && sb->busy)
+			return (1);
+	return (0);
+}
+
 void
 query_status(struct request *r)
 {
@@ -138,9 +149,9 @@ query_status(struct request *r)
 	request_reply(r,
 	    json_pack("{ss ss sb sb s{ss ss ss?} so so so so}", "version",
 		VERSION, "node", host.node, "ready", ready, "settled",
-		ready && pools_settled(), "vmm", "driver", host.driver,
-		"version", host.version, "accel", accels[accel_get()], "limits",
-		usage_json(limits), "used",
+		ready && pools_settled() && !any_is_waking(), "vmm", "driver",
+		host.driver, "version", host.version, "accel",
+		accels[accel_get()], "limits", usage_json(limits), "used",
 		usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
 		"templates", list, "audit_error", json_text(trail_trouble())));
 }

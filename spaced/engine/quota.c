@@ -1,10 +1,12 @@
 /* Limits.  Memory counts as configured, disk as used. */
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "lifecycle.h"
 #include "loop.h"
+#include "pause.h"
+#include "pool.h"
 #include "quota.h"
 #include "sandbox.h"
 #include "settings.h"
@@ -14,11 +16,13 @@
 #define MEASURE_EVERY 500 /* milliseconds */
 
 static struct event *measure;
+static char lack[256];
 
 struct usage
 quota_used_by(const char *client)
 {
 	const struct sandbox *sb;
+	const struct snapshot *s;
 	struct usage used = { 0 };
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
@@ -26,11 +30,14 @@ quota_used_by(const char *client)
 		    (client != NULL && strcmp(sb->client, client) != 0))
 			continue;
 		used.sandboxes++;
-		if (sb->state != SANDBOX_FAILED)
-			used.memory += sb->memory;
+		used.memory += sandbox_memory(sb);
 		if (sb->cell != NULL)
 			used.disk += sb->cell->disk_used;
 	}
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->kind != SNAPSHOT_TEMPLATE &&
+		    (client == NULL || strcmp(s->client, client) == 0))
+			used.disk += s->size;
 	return (used);
 }
 
@@ -40,36 +47,57 @@ quota_used(void)
 	return (quota_used_by(NULL));
 }
 
+const char *
+quota_lacks_memory(uint64_t more)
+{
+	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
+	uint64_t used = quota_used().memory;
+
+	if (used + more <= config->limits.memory)
+		return (NULL);
+	snprintf(lack, sizeof(lack),
+	    "limits.memory (%s) has no room for %s, with %s in use; "
+	    "destroy a sandbox or raise it",
+	    units_format_size(a, config->limits.memory),
+	    units_format_size(b, more), units_format_size(c, used));
+	return (lack);
+}
+
+const char *
+quota_lacks_disk(void)
+{
+	char limit[UNITS_SIZE];
+
+	if (quota_used().disk < config->limits.disk)
+		return (NULL);
+	snprintf(lack, sizeof(lack),
+	    "limits.disk (%s) is reached; destroy a sandbox, forget a snapshot "
+	    "or raise it",
+	    units_format_size(limit, config->limits.disk));
+	return (lack);
+}
+
 int
-quota_admit(struct request *r, uint64_t memory)
+quota_admit(struct request *r, uint64_t count, uint64_t memory)
 {
 	const struct client_config *client = request_client(r);
-	struct usage used = quota_used();
-	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
+	const char *why;
 
 	if (client != NULL &&
-	    quota_used_by(client->name).sandboxes >= client->sandboxes)
+	    quota_used_by(client->name).sandboxes + count > client->sandboxes)
 		request_refuse(r,
-		    "client %s has reached its limit of %u sandboxes; "
-		    "destroy one",
+		    "client %s would pass its limit of %u sandboxes; destroy "
+		    "one",
 		    client->name, client->sandboxes);
-	else if (used.sandboxes >= config->limits.sandboxes)
+	else if (quota_used().sandboxes + count > config->limits.sandboxes)
 		request_refuse(r,
-		    "limits.sandboxes (%u) is reached; destroy a sandbox or "
+		    "limits.sandboxes (%u) would be passed; destroy a sandbox "
+		    "or "
 		    "raise it",
 		    config->limits.sandboxes);
-	else if (used.memory + memory > config->limits.memory)
-		request_refuse(r,
-		    "limits.memory (%s) has no room for %s, with %s in use; "
-		    "destroy a sandbox or raise it",
-		    units_format_size(a, config->limits.memory),
-		    units_format_size(b, memory),
-		    units_format_size(c, used.memory));
-	else if (used.disk >= config->limits.disk)
-		request_refuse(r,
-		    "limits.disk (%s) is reached; destroy a sandbox or raise "
-		    "it",
-		    units_format_size(a, config->limits.disk));
+	else if ((why = quota_lacks_memory(count * memory)) != NULL ||
+	    (why = quota_lacks_disk()) != NULL)
+		request_refuse(r, "%s", why);
 	else
 		return (1);
 	return (0);
@@ -83,6 +111,7 @@ on_measured(void)
 	char a[UNITS_SIZE], b[UNITS_SIZE], *reason;
 
 	loop_add(measure, MEASURE_EVERY);
+	pools_review();
 	if (quota_used().disk < config->limits.disk)
 		return;
 	TAILQ_FOREACH(sb, &sandboxes, entry)
@@ -98,7 +127,7 @@ on_measured(void)
 	    units_format_size(a, config->limits.disk),
 	    units_format_size(b, largest->cell->disk_used));
 	log_warnx("pausing sandbox %s: %s", largest->id, reason);
-	lifecycle_halt(largest, reason);
+	pause_halt(largest, reason);
 	free(reason);
 }
 

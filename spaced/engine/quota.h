@@ -5,6 +5,9 @@
 
 #include "request.h"
 
+/* What a sandbox that is resumed over limits.disk may add, to clean up. */
+#define DISK_GRACE ((uint64_t)16 << 20)
+
 struct usage {
 	uint64_t sandboxes, memory, disk;
 };
@@ -13,8 +16,12 @@ struct usage {
 struct usage quota_used_by(const char *client);
 struct usage quota_used(void);
 
-/* Whether one more sandbox fits.  If not, the request has been refused. */
-int quota_admit(struct request *request, uint64_t memory);
+/* Whether more sandboxes fit.  If not, the request has been refused. */
+int quota_admit(struct request *request, uint64_t count, uint64_t memory_each);
+
+/* NULL if there is room, or else a reason that lasts until the next call. */
+const char *quota_lacks_memory(uint64_t more);
+const char *quota_lacks_disk(void);
 
 /* Start watching the disk. */
 void quota_start(void);

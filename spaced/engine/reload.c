@@ -1,14 +1,18 @@
 /* Reloads.  One that is asked for during another gets a reading of its own. */
 
+#include "folder.h"
 #include "parent.h"
+#include "proxy.h"
 #include "reload.h"
-#include "snapshot.h"
+#include "sandbox.h"
 #include "trail.h"
+#include "util.h"
 
 static struct peer *parent;
 static struct requests queued = TAILQ_HEAD_INITIALIZER(queued);
 static struct request *current; /* NULL for a SIGHUP */
 static int reloading, hangup;
+static size_t awaited; /* uplinks that have yet to apply it */
 
 void
 reload_init(struct peer *peer)
@@ -25,7 +29,7 @@ start_next(void)
 		TAILQ_REMOVE(&queued, current, entry);
 	hangup = 0;
 	reloading = 1;
-	snapshots_spare_pins(1);
+	folder_spare_pins(1);
 	peer_send(parent, PARENT_RELOAD, 0, -1, NULL, 0);
 }
 
@@ -47,8 +51,8 @@ reload_hangup(void)
 	start_next();
 }
 
-void
-reload_done(const char *error)
+static void
+finish(const char *error)
 {
 	trail_write("reload", NULL, NULL, current ? current->uid : NO_UID,
 	    error, json_pack("{sb}", "ok", error == NULL));
@@ -58,7 +62,31 @@ reload_done(const char *error)
 		request_reply(current, json_object());
 	current = NULL;
 	reloading = 0;
-	snapshots_spare_pins(0);
-	snapshots_sweep_pins();
+	folder_spare_pins(0);
+	folder_sweep_pins();
 	start_next();
+}
+
+static void
+on_in_force(void *cell, struct reply *reply)
+{
+	if (reply->late)
+		proxy_restart(cell);
+	if (--awaited == 0)
+		finish(NULL);
+}
+
+void
+reload_done(const char *error)
+{
+	const struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (error != NULL || sb->cell == NULL)
+			continue;
+		proxy_grant(sb->cell, sb->groups, on_in_force, sb->cell);
+		awaited++;
+	}
+	if (awaited == 0)
+		finish(error);
 }

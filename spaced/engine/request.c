@@ -8,11 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "catalog.h"
 #include "control.h"
+#include "create.h"
 #include "ctl.h"
 #include "groups.h"
 #include "lifecycle.h"
 #include "loop.h"
+#include "pause.h"
 #include "peer.h"
 #include "query.h"
 #include "reload.h"
@@ -21,40 +24,52 @@
 #include "settings.h"
 #include "stream.h"
 #include "trail.h"
+#include "trial.h"
 #include "util.h"
 
 #define REFUSALS_PER_SECOND 20 /* in the audit log; more are only counted */
 
 #define NAMES	0x1 /* a sandbox, which must exist */
 #define WAITS	0x2 /* for that sandbox's other business */
-#define RUNNING (0x4 | WAITS)
+#define ALIVE	0x4 /* it must have neither failed nor ended */
+#define RUNNING 0x8 /* it must run, and is resumed if it only sleeps */
+
+#define CHANGES (NAMES | WAITS | ALIVE)
+#define USES	(NAMES | WAITS | RUNNING)
 
 static const struct operation {
 	uint32_t type;
 	void (*fn)(struct request *);
 	int needs;
 } operations[] = {
-	{ CTL_CREATE, lifecycle_create },
+	{ CTL_CREATE, create_sandbox },
 	{ CTL_LIST, query_list },
 	{ CTL_SHOW, query_show, NAMES },
 	{ CTL_SET, lifecycle_set, NAMES | WAITS },
-	{ CTL_PAUSE, lifecycle_pause, NAMES | WAITS },
-	{ CTL_RESUME, lifecycle_resume, NAMES | WAITS },
+	{ CTL_PAUSE, pause_request, CHANGES },
+	{ CTL_RESUME, pause_resume, CHANGES },
 	{ CTL_DESTROY, lifecycle_destroy, NAMES },
 	{ CTL_CONSOLE, query_console, NAMES },
 	{ CTL_STATUS, query_status },
 	{ CTL_RELOAD, reload_request },
 	{ CTL_AUDIT, query_audit },
+	{ CTL_SNAPSHOT, catalog_snapshot, CHANGES },
+	{ CTL_SNAPSHOTS, catalog_list },
+	{ CTL_FORGET, catalog_forget },
+	{ CTL_ROLLBACK, catalog_rollback, NAMES | WAITS },
+	{ CTL_BRANCH, create_branches, CHANGES },
+	{ CTL_TRY, trial_begin, USES },
+	{ CTL_JUDGE, trial_judge },
 	{ CTL_GROUPS, groups_set, NAMES },
 	{ CTL_POLICY, groups_policy },
-	{ CTL_EXEC, stream_open, NAMES | RUNNING },
-	{ CTL_ATTACH, stream_open, NAMES | RUNNING },
-	{ CTL_WAIT, stream_open, NAMES | RUNNING },
-	{ CTL_KILL, stream_open, NAMES | RUNNING },
-	{ CTL_PS, stream_open, NAMES | RUNNING },
-	{ CTL_PUT, stream_open, NAMES | RUNNING },
-	{ CTL_GET, stream_open, NAMES | RUNNING },
-	{ CTL_CONNECT, stream_open, NAMES | RUNNING },
+	{ CTL_EXEC, stream_open, USES },
+	{ CTL_ATTACH, stream_open, USES },
+	{ CTL_WAIT, stream_open, USES },
+	{ CTL_KILL, stream_open, USES },
+	{ CTL_PS, stream_open, USES },
+	{ CTL_PUT, stream_open, USES },
+	{ CTL_GET, stream_open, USES },
+	{ CTL_CONNECT, stream_open, USES },
 };
 
 static struct peer *control;
@@ -207,6 +222,7 @@ static void
 dispatch(struct request *r)
 {
 	const struct operation *op = operations;
+	struct sandbox *sb = NULL;
 
 	while (op->type != r->type)
 		op++;
@@ -215,13 +231,20 @@ dispatch(struct request *r)
 		return;
 	}
 	if (identify(r) == -1 ||
-	    ((op->needs & NAMES) && (r->sandbox = sandbox_named(r)) == NULL))
+	    ((op->needs & NAMES) && (sb = sandbox_named(r)) == NULL))
 		return;
-	if ((op->needs & WAITS) && r->sandbox->busy)
-		TAILQ_INSERT_TAIL(&r->sandbox->parked, r, entry);
-	else if ((op->needs & RUNNING) == RUNNING &&
-	    r->sandbox->state != SANDBOX_RUNNING)
-		sandbox_fail_request(r->sandbox, r);
+	r->sandbox = sb;
+	if (sb == NULL || !(op->needs & WAITS))
+		op->fn(r);
+	else if (sb->busy ||
+	    (sb->cell != NULL && sb->cell->state == CELL_ENDING))
+		TAILQ_INSERT_TAIL(&sb->parked, r, entry);
+	else if ((op->needs & RUNNING) && sb->state == SANDBOX_SAVED &&
+	    sb->wake != WAKE_NEVER)
+		pause_wake(r);
+	else if (((op->needs & RUNNING) && sb->state != SANDBOX_RUNNING) ||
+	    ((op->needs & ALIVE) && sb->state >= SANDBOX_FAILED))
+		sandbox_fail_request(sb, r);
 	else
 		op->fn(r);
 }
@@ -308,6 +331,7 @@ on_closed(void *arg UNUSED, struct msg *msg)
 	stream_release_all(conn);
 	if (conn->has_tied)
 		sandboxes_untie(conn);
+	trial_abandon(conn);
 	LIST_REMOVE(conn, entry);
 	free(conn->ids);
 	free(conn);

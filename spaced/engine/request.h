@@ -23,6 +23,7 @@ struct conn {
 	LIST_HEAD(, stream) streams;
 	size_t nstreams;
 	int has_tied;
+	struct trial *trial;
 };
 
 /* It lives until it is answered, even if its sender does not wait for that. */

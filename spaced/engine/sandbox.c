@@ -1,4 +1,4 @@
-/* Sandboxes: their records, their names and their ends. */
+/* Sandboxes: their names, their states and their ends. */
 
 #include <bsd/string.h>
 #include <stdio.h>
@@ -7,14 +7,18 @@
 #include "db.h"
 #include "groups.h"
 #include "guest.h"
-#include "lifecycle.h"
+#include "history.h"
+#include "idle.h"
 #include "loop.h"
 #include "pool.h"
 #include "proxy.h"
 #include "sandbox.h"
 #include "settings.h"
+#include "store.h"
 #include "stream.h"
+#include "supervisor.h"
 #include "trail.h"
+#include "trial.h"
 #include "util.h"
 #include "value.h"
 
@@ -23,8 +27,8 @@
 struct sandboxes sandboxes = TAILQ_HEAD_INITIALIZER(sandboxes);
 static struct event *pruning;
 
-static const char *const state_names[] = { "starting", "running", "paused",
-	"failed", "ended" };
+const char *const sandbox_state_names[SANDBOX_STATES] = { "starting", "running",
+	"paused", "saved", "failed", "ended" };
 
 const char *
 sandbox_title(const struct sandbox *sb)
@@ -49,8 +53,8 @@ sandbox_set_expiry(struct sandbox *sb, int64_t expires)
 		loop_add(sb->expiry, left > 0 ? left : 0);
 }
 
-static struct sandbox *
-allocate(void)
+struct sandbox *
+sandbox_new(void)
 {
 	struct sandbox *sb = xcalloc(1, sizeof(*sb));
 
@@ -61,19 +65,21 @@ allocate(void)
 	return (sb);
 }
 
-struct sandbox *
-sandbox_new(const char *client, const struct snapshot *from)
+void
+sandbox_take_shape(struct sandbox *sb, const struct snapshot *from)
 {
-	struct sandbox *sb = allocate();
-
-	id_make(sb->id);
-	strlcpy(sb->client, client, sizeof(sb->client));
 	strlcpy(sb->template, from->template, sizeof(sb->template));
-	sb->labels = json_object();
 	sb->cpus = from->machine.cpus;
 	sb->memory = from->machine.memory;
 	sb->disk = from->machine.disk;
-	return (sb);
+}
+
+uint64_t
+sandbox_memory(const struct sandbox *sb)
+{
+	uint64_t own = sb->state < SANDBOX_SAVED ? sb->memory : 0;
+
+	return (own > sb->incoming_memory ? own : sb->incoming_memory);
 }
 
 static void
@@ -85,6 +91,8 @@ sandbox_free(struct sandbox *sb)
 	}
 	TAILQ_REMOVE(&sandboxes, sb, entry);
 	loop_free(&sb->expiry);
+	idle_free(sb);
+	supervisor_free(sb);
 	json_decref(sb->labels);
 	json_decref(sb->groups);
 	buf_free(&sb->env);
@@ -122,12 +130,52 @@ prune_soon(void)
 }
 
 void
-sandbox_set_idle(struct sandbox *sb)
+sandbox_review(struct sandbox *sb)
 {
-	sb->busy = 0;
 	requests_retry(&sb->parked);
+	history_review(sb);
+	idle_review(sb);
+	supervisor_review(sb);
 	if (sb->state == SANDBOX_ENDED)
 		prune_soon();
+}
+
+void
+sandbox_begin(struct sandbox *sb)
+{
+	sb->busy++;
+	sb->operations++;
+}
+
+void
+sandbox_finish(struct sandbox *sb)
+{
+	sb->busy--;
+	sandbox_review(sb);
+}
+
+void
+sandbox_conclude(struct request *r, const char *verb, const char *error)
+{
+	struct sandbox *sb = r->sandbox;
+
+	if (error != NULL)
+		request_fail(r, "cannot %s sandbox %s: %s", verb,
+		    sandbox_title(sb), error);
+	else
+		request_reply(r, sandbox_json(sb));
+	sandbox_finish(sb);
+}
+
+struct sandbox *
+sandbox_find(const char *id)
+{
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (strcmp(sb->id, id) == 0)
+			break;
+	return (sb);
 }
 
 struct sandbox *
@@ -189,16 +237,18 @@ json_t *
 sandbox_json(const struct sandbox *sb)
 {
 	return (json_pack(
-	    "{ss so ss so ss sO sO ss ss so so so si sI sI sI so}", "id",
+	    "{ss so ss so ss sO sO ss ss so so so si sI sI sI so so so}", "id",
 	    sb->id, "name", json_text(sb->name), "state",
-	    state_names[sb->state], "reason", json_text(sb->reason), "template",
-	    sb->template, "groups", sb->groups, "labels", sb->labels, "node",
-	    host.node, "client", sb->client, "created", json_time(sb->created),
-	    "expires", json_time(sb->expires), "ended", json_time(sb->ended),
-	    "cpus", (int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
-	    (json_int_t)sb->disk, "disk_used",
+	    sandbox_state_names[sb->state], "reason", json_text(sb->reason),
+	    "template", sb->template, "groups", sb->groups, "labels",
+	    sb->labels, "node", host.node, "client", sb->client, "created",
+	    json_time(sb->created), "expires", json_time(sb->expires), "ended",
+	    json_time(sb->ended), "cpus", (int)sb->cpus, "memory",
+	    (json_int_t)sb->memory, "disk", (json_int_t)sb->disk, "disk_used",
 	    (json_int_t)(sb->cell ? sb->cell->disk_used : 0), "cell",
-	    sb->cell ? json_integer(sb->cell->number) : json_null()));
+	    sb->cell ? json_integer(sb->cell->number) : json_null(), "idle",
+	    sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
+	    json_text(sb->saved ? sb->saved->id : NULL)));
 }
 
 void
@@ -206,12 +256,13 @@ sandbox_fail_request(const struct sandbox *sb, struct request *r)
 {
 	const char *why = sb->reason != NULL ? sb->reason : "";
 
-	if (sb->state == SANDBOX_PAUSED)
-		request_fail(r, "sandbox %s is paused%s%s; see spacectl resume",
-		    sandbox_title(sb), *why ? ": " : "", why);
+	if (sb->state < SANDBOX_FAILED)
+		request_fail(r, "sandbox %s is %s%s%s; see spacectl resume",
+		    sandbox_title(sb), sandbox_state_names[sb->state],
+		    *why ? ": " : "", why);
 	else
 		request_fail(r, "sandbox %s has %s: %s", sandbox_title(sb),
-		    state_names[sb->state], why);
+		    sandbox_state_names[sb->state], why);
 }
 
 void
@@ -219,28 +270,6 @@ sandbox_audit(const struct sandbox *sb, const char *event, uid_t uid,
     const char *reason, json_t *details)
 {
 	trail_write(event, sb->id, sb->client, uid, reason, details);
-}
-
-const char *
-sandbox_store(const struct sandbox *sb)
-{
-	const struct cell *cell = sb->cell;
-
-	if (sb->created == 0)
-		return (NULL);
-	return (db_put(SANDBOXES, sb->id,
-	    json_pack("{ss ss ss ss ss? sO sI sI sI si sI sI sb so ss sO sI}",
-		"name", sb->name, "client", sb->client, "template",
-		sb->template, "state", state_names[sb->state], "reason",
-		sb->reason, "labels", sb->labels, "created",
-		(json_int_t)sb->created, "expires", (json_int_t)sb->expires,
-		"ended", (json_int_t)sb->ended, "cpus", (int)sb->cpus, "memory",
-		(json_int_t)sb->memory, "disk", (json_int_t)sb->disk, "tied",
-		sb->tie != NULL, "cell",
-		json_sprintf("%" PRIx64, cell ? cell->serial : 0), "base",
-		cell ? cell->snapshot->id : "", "groups", sb->groups, "uid",
-		(json_int_t)sb->uid),
-	    &sb->env));
 }
 
 const char *
@@ -253,7 +282,7 @@ sandbox_set_state(
 	sb->reason = copy;
 	sb->state = state;
 	sb->ended = state >= SANDBOX_FAILED ? wall_ms() : 0;
-	return (sandbox_store(sb));
+	return (store_sandbox(sb));
 }
 
 static void
@@ -261,17 +290,18 @@ on_cell_ended(void *arg, struct cell *cell)
 {
 	struct sandbox *sb = arg;
 
+	if ((sb->cell == cell || sb->state == SANDBOX_SAVED) &&
+	    sb->created != 0 && cell->console.len > 0)
+		db_put(CONSOLES, sb->id, json_object(), &cell->console);
 	if (sb->cell != cell)
 		return;
-	stream_end_all(sb, cell->reason);
-	sb->cell = NULL;
-	if (sb->created != 0 && cell->console.len > 0)
-		db_put(CONSOLES, sb->id, json_object(), &cell->console);
+	sandbox_drop_cell(sb, cell->reason);
 	if (sb->state == SANDBOX_RUNNING || sb->state == SANDBOX_PAUSED) {
 		log_info("sandbox %s failed: %s", sb->id, cell->reason);
 		sandbox_set_state(sb, SANDBOX_FAILED, cell->reason);
 		sandbox_audit(sb, "end", NO_UID, cell->reason, NULL);
 	}
+	sandbox_review(sb);
 	pools_review();
 }
 
@@ -293,11 +323,19 @@ on_cell_gone(void *arg, struct cell *cell UNUSED)
 static const struct cell_owner owner = { NULL, on_cell_ended, on_cell_gone };
 
 void
-sandbox_take_cell(struct sandbox *sb, struct cell *cell)
+sandbox_own_cell(struct sandbox *sb, struct cell *cell)
 {
-	sb->cell = cell;
 	sb->ncells++;
 	cell_give(cell, &owner, sb);
+}
+
+void
+sandbox_drop_cell(struct sandbox *sb, const char *reason)
+{
+	stream_end_all(sb, reason);
+	if (sb->cell != NULL)
+		cell_end(sb->cell, "%s", reason);
+	sb->cell = NULL;
 }
 
 void
@@ -331,6 +369,11 @@ sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 	stream_end_all(sb, reason);
 	if (sb->cell != NULL)
 		cell_end(sb->cell, "%s", reason);
+	if (sb->incoming != NULL)
+		cell_end(sb->incoming, "%s", reason);
+	trial_cancel(sb, reason);
+	snapshot_replace(&sb->saved, NULL);
+	snapshot_replace(&sb->fallback, NULL);
 	event_del(sb->expiry);
 	sb->tie = NULL;
 	buf_free(&sb->env);
@@ -339,8 +382,9 @@ sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 	why = xstrdup(sb->state == SANDBOX_FAILED ? sb->reason : reason);
 	sandbox_set_state(sb, SANDBOX_ENDED, why);
 	free(why);
+	sandbox_review(sb);
+	history_drop(sb);
 	pools_review();
-	prune_soon();
 }
 
 void
@@ -351,76 +395,4 @@ sandboxes_untie(const struct conn *conn)
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		if (sb->tie == conn)
 			sandbox_destroy(sb, conn->ids[0], "its run is over");
-}
-
-/* Stands for the connections of an earlier run, which have all closed. */
-static const struct conn lost_conn = { .ids = (uint32_t[]){ NO_UID } };
-
-static void
-load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
-{
-	const char *name, *client, *template, *state, *serial, *base;
-	json_int_t created, expires, ended, memory, disk, uid;
-	json_t *reason, *labels, *groups;
-	struct snapshot *snapshot;
-	struct sandbox *sb;
-	struct cell *cell;
-	int cpus, tied;
-
-	if (json_unpack(record,
-		"{ss ss ss ss so so sI sI sI si sI sI sb ss ss so sI}", "name",
-		&name, "client", &client, "template", &template, "state",
-		&state, "reason", &reason, "labels", &labels, "created",
-		&created, "expires", &expires, "ended", &ended, "cpus", &cpus,
-		"memory", &memory, "disk", &disk, "tied", &tied, "cell",
-		&serial, "base", &base, "groups", &groups, "uid", &uid) == -1) {
-		log_warnx("sandbox %s: its record is damaged", id);
-		return;
-	}
-	sb = allocate();
-	strlcpy(sb->id, id, sizeof(sb->id));
-	strlcpy(sb->name, name, sizeof(sb->name));
-	strlcpy(sb->client, client, sizeof(sb->client));
-	strlcpy(sb->template, template, sizeof(sb->template));
-	while (sb->state < SANDBOX_ENDED &&
-	    strcmp(state, state_names[sb->state]) != 0)
-		sb->state++;
-	if (json_is_string(reason))
-		sb->reason = xstrdup(json_string_value(reason));
-	sb->labels = json_incref(labels);
-	sb->groups = json_incref(groups);
-	sb->uid = uid;
-	buf_add(&sb->env, env->data, env->len);
-	sb->created = created;
-	sb->ended = ended;
-	sb->cpus = cpus;
-	sb->memory = memory;
-	sb->disk = disk;
-	sb->tie = tied ? &lost_conn : NULL;
-	sandbox_set_expiry(sb, expires);
-	if (sb->state < SANDBOX_FAILED &&
-	    (snapshot = snapshot_find(base)) != NULL &&
-	    (cell = cell_adopt(id_number(serial), snapshot)) != NULL)
-		sandbox_take_cell(sb, cell);
-}
-
-void
-sandboxes_load(void)
-{
-	static const char lost[] = "its VM ended while spaced was not running";
-	struct sandbox *sb;
-
-	db_read(SANDBOXES, NULL, load, NULL);
-	sandboxes_untie(&lost_conn);
-	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->state >= SANDBOX_FAILED)
-			continue;
-		if (sb->cell != NULL) {
-			sandbox_claim_gateway(sb, sb->cell);
-			lifecycle_adopt(sb);
-		} else {
-			sandbox_set_state(sb, SANDBOX_FAILED, lost);
-			sandbox_audit(sb, "end", NO_UID, lost, NULL);
-		}
-	}
 }

@@ -1,20 +1,23 @@
 #ifndef SANDBOX_H
 #define SANDBOX_H
 
-/* A sandbox: a name, an owner and a current cell. */
+/* A sandbox: a name, an owner, a policy, and a cell or a snapshot to be in. */
 
 #include "call.h"
 #include "request.h"
-
-#define LABELS_MAX 64
 
 enum sandbox_state {
 	SANDBOX_STARTING, /* nobody has been told of it yet */
 	SANDBOX_RUNNING,
 	SANDBOX_PAUSED,
+	SANDBOX_SAVED,
 	SANDBOX_FAILED,
 	SANDBOX_ENDED,
+	SANDBOX_STATES
 };
+
+/* What resumes a saved sandbox, besides being told to. */
+enum sandbox_wake { WAKE_NEVER, WAKE_ON_USE, WAKE_AT_START };
 
 struct sandbox {
 	TAILQ_ENTRY(sandbox) entry;
@@ -28,33 +31,52 @@ struct sandbox {
 	json_t *labels, *groups;
 	struct buf env;
 	int64_t created, expires, ended; /* wall time, or 0 */
+	uint64_t idle;			 /* milliseconds, or 0 */
 	uint32_t cpus;
 	uint64_t memory, disk;
 
-	struct cell *cell;
-	struct cell *incoming;	/* being claimed, to take its place */
-	const struct conn *tie; /* it ends with this connection */
-	uint64_t disk_allowed;	/* over limits.disk, what it was resumed with */
-	LIST_HEAD(, stream) streams;
+	char head[ID_SIZE];	/* the listed snapshot that it goes on from */
+	struct snapshot *saved; /* that holds its state while it has no cell */
+	enum sandbox_wake wake;
 
-	int busy; /* with an operation; requests are parked */
+	/* Since when its checkpoints count, and a healthy state before them. */
+	int64_t epoch;
+	struct snapshot *fallback;
+
+	struct cell *cell;
+	struct cell *incoming;	  /* being claimed, to take its place */
+	uint64_t incoming_memory; /* from when that is asked for */
+	struct snapshot *standby; /* that has one for its sake */
+	const struct conn *tie;	  /* it ends with this connection */
+	uint64_t disk_allowed; /* over limits.disk, what it was resumed with */
+	LIST_HEAD(, stream) streams;
+	uint64_t uses, operations; /* counted, to tell whether there were any */
+
+	int busy; /* with this many operations; requests are parked */
 	struct requests parked;
 	struct requests mourners; /* answered when its cells have gone */
 	unsigned int ncells;	  /* the current one, and those still going */
 	struct event *expiry;
+	struct idler *idler;
+	struct supervisor *supervisor;
+	struct trial *trial;
 };
 
 TAILQ_HEAD(sandboxes, sandbox);
 extern struct sandboxes sandboxes; /* oldest first */
+extern const char *const sandbox_state_names[SANDBOX_STATES];
 
-/* Read them from the database and adopt their cells. */
-void sandboxes_load(void);
+/* How an operation on a busy sandbox ends: later, and once. */
+typedef void done_fn(void *arg, const char *error);
+
+/* All zeros, and in the list. */
+struct sandbox *sandbox_new(void);
+void sandbox_take_shape(struct sandbox *sandbox, const struct snapshot *from);
 void sandboxes_untie(const struct conn *conn);
-
-struct sandbox *sandbox_new(const char *client, const struct snapshot *from);
 
 /* The one that the request names, or NULL with the request answered. */
 struct sandbox *sandbox_named(struct request *request);
+struct sandbox *sandbox_find(const char *id);
 
 /* That client's sandbox of that name, unless it has ended. */
 struct sandbox *sandbox_holding(const char *client, const char *name);
@@ -62,13 +84,18 @@ struct sandbox *sandbox_holding(const char *client, const char *name);
 const char *sandbox_title(const struct sandbox *sandbox);
 json_t *sandbox_json(const struct sandbox *sandbox);
 
+/* What it has of limits.memory. */
+uint64_t sandbox_memory(const struct sandbox *sandbox);
+
 /* Say that the request does not suit the sandbox's state. */
 void sandbox_fail_request(
     const struct sandbox *sandbox, struct request *request);
 void sandbox_audit(const struct sandbox *sandbox, const char *event, uid_t uid,
     const char *reason, json_t *details);
 
-void sandbox_take_cell(struct sandbox *sandbox, struct cell *cell);
+/* Answer for a cell, until it has gone; and end the current one. */
+void sandbox_own_cell(struct sandbox *sandbox, struct cell *cell);
+void sandbox_drop_cell(struct sandbox *sandbox, const char *reason);
 
 /* Tell a cell's gateway, or as a call (call.h) its guest, whose it is. */
 void sandbox_claim_gateway(const struct sandbox *sandbox, struct cell *cell);
@@ -77,13 +104,20 @@ void sandbox_claim_guest(
 
 void sandbox_set_expiry(struct sandbox *sandbox, int64_t expires);
 
-/* These store the sandbox, and return NULL or why that failed. */
-const char *sandbox_store(const struct sandbox *sandbox);
+/* This stores the sandbox, and returns NULL or why that failed. */
 const char *sandbox_set_state(
     struct sandbox *sandbox, enum sandbox_state state, const char *reason);
 
-/* An operation is over.  A sandbox is never freed while it is busy. */
-void sandbox_set_idle(struct sandbox *sandbox);
+/* Around each operation.  A sandbox is never freed while it is busy. */
+void sandbox_begin(struct sandbox *sandbox);
+void sandbox_finish(struct sandbox *sandbox);
+
+/* Finish, and answer with request->sandbox or "cannot VERB". */
+void sandbox_conclude(
+    struct request *request, const char *verb, const char *error);
+
+/* Have whatever looks after it look again. */
+void sandbox_review(struct sandbox *sandbox);
 
 /* The sandbox stays for a while, to be shown, if anyone has been told of it. */
 void sandbox_destroy(struct sandbox *sandbox, uid_t uid, const char *reason);

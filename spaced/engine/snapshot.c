@@ -1,16 +1,11 @@
-/* Snapshots' records and folders.  The engine never reads their files. */
-
-#include <sys/stat.h>
+/* Snapshots' records, and how long they live. */
 
 #include <bsd/string.h>
-#include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "cell.h"
 #include "db.h"
+#include "folder.h"
 #include "settings.h"
 #include "snapshot.h"
 #include "util.h"
@@ -19,7 +14,10 @@
 #define SNAPSHOT_FORMAT 1
 
 struct snapshots snapshots = TAILQ_HEAD_INITIALIZER(snapshots);
-static int sparing_pins, keeping;
+static int keeping;
+
+static const char *const kinds[] = { "template", "manual", "checkpoint",
+	"saved", "passing" };
 
 static struct snapshot *
 allocate(void)
@@ -31,6 +29,26 @@ allocate(void)
 	return (s);
 }
 
+const char *
+snapshot_title(const struct snapshot *s)
+{
+	return (s->name[0] != '\0' ? s->name : s->id);
+}
+
+const char *
+snapshot_kind_name(const struct snapshot *s)
+{
+	return (kinds[s->kind]);
+}
+
+json_t *
+snapshot_origin(enum vmm_accel accel)
+{
+	return (json_pack("{ss ss ss so}", "driver", host.driver, "version",
+	    host.version, "accel", accel == ACCEL_KVM ? "kvm" : "emulate",
+	    "cpu", json_text(host.cpu)));
+}
+
 struct snapshot *
 snapshot_new(const char *template, const struct machine *m, json_t *mounts)
 {
@@ -40,9 +58,7 @@ snapshot_new(const char *template, const struct machine *m, json_t *mounts)
 	strlcpy(s->template, template, sizeof(s->template));
 	s->machine = *m;
 	s->mounts = json_incref(mounts);
-	s->origin = json_pack("{ss ss ss so}", "driver", host.driver, "version",
-	    host.version, "accel", m->accel == ACCEL_KVM ? "kvm" : "emulate",
-	    "cpu", json_text(host.cpu));
+	s->origin = snapshot_origin(m->accel);
 	s->created = wall_ms();
 	return (s);
 }
@@ -65,63 +81,6 @@ snapshot_hold(struct snapshot *s)
 	return (s);
 }
 
-/* Remove what is not wanted from a folder.  Returns whether all went well. */
-static int
-remove_from(const char *path, int (*wanted)(const char *))
-{
-	struct dirent *e;
-	char *inner;
-	DIR *dir;
-	int ok = 1;
-
-	if ((dir = opendir(path)) == NULL)
-		return (errno == ENOENT);
-	while ((e = readdir(dir)) != NULL) {
-		if (e->d_name[0] == '.' || (wanted && wanted(e->d_name)))
-			continue;
-		inner = xasprintf("%s/%s", path, e->d_name);
-		if (unlink(inner) == -1 &&
-		    (errno != EISDIR || !remove_from(inner, NULL) ||
-			rmdir(inner) == -1)) {
-			log_warn("cannot remove %s", inner);
-			ok = 0;
-		}
-		free(inner);
-	}
-	closedir(dir);
-	return (ok);
-}
-
-static int
-is_needed_pin(const char *name)
-{
-	uint64_t pin = id_number(name);
-	const struct snapshot *s;
-
-	TAILQ_FOREACH(s, &snapshots, entry) {
-		if (pin == s->machine.kernel || pin == s->machine.initramfs ||
-		    pin == s->machine.image)
-			return (1);
-		for (size_t i = 0; i < s->machine.nvolumes; i++)
-			if (pin == s->machine.volumes[i])
-				return (1);
-	}
-	return (settings_use_pin(pin));
-}
-
-void
-snapshots_sweep_pins(void)
-{
-	if (!sparing_pins)
-		remove_from("/pins", is_needed_pin);
-}
-
-void
-snapshots_spare_pins(int spare)
-{
-	sparing_pins = spare;
-}
-
 void
 snapshots_keep(void)
 {
@@ -131,130 +90,131 @@ snapshots_keep(void)
 void
 snapshot_release(struct snapshot *s)
 {
-	char path[64];
-
-	if (s == NULL || --s->holds > 0 || (keeping && s->published))
+	if (s == NULL || --s->holds > 0 ||
+	    (keeping && s->published && s->kind == SNAPSHOT_TEMPLATE))
 		return;
 	TAILQ_REMOVE(&snapshots, s, entry);
-	snprintf(path, sizeof(path), "/snapshots/%s", s->id);
 
 	/* Never a record without files; the next start tries again. */
 	if (!s->published || db_delete(SNAPSHOTS, s->id) == NULL) {
-		if (remove_from(path, NULL))
-			rmdir(path);
-		snapshots_sweep_pins();
+		if (s->has_folder)
+			cells_discard_snapshot(id_number(s->id));
+		folder_sweep_pins();
 	}
 	json_decref(s->mounts);
 	json_decref(s->origin);
 	json_decref(s->recipe);
+	buf_free(&s->env);
 	free(s);
 }
 
-int
-snapshot_open(const struct snapshot *s, const char *file, int flags)
+void
+snapshot_replace(struct snapshot **holder, struct snapshot *s)
 {
-	char path[64];
-	size_t len = snprintf(path, sizeof(path), "/snapshots/%s", s->id);
+	struct snapshot *old = *holder;
 
-	if ((flags & O_CREAT) && mkdir(path, 0700) == -1 && errno != EEXIST)
-		return (-1);
-	snprintf(path + len, sizeof(path) - len, "/%s", file);
-
-	/* Any VMM may read what it is handed; the folder keeps the rest out. */
-	return (open(path, flags | O_CLOEXEC, 0444));
-}
-
-static json_t *
-pin_to_json(uint64_t pin)
-{
-	return (json_sprintf(PIN_FORMAT, pin));
+	*holder = s != NULL ? snapshot_hold(s) : NULL;
+	snapshot_release(old);
 }
 
 const char *
 snapshot_publish(struct snapshot *s)
 {
 	const struct machine *m = &s->machine;
-	json_t *volumes = json_array();
+	json_t *volumes = json_array(), *record;
 	const char *why;
 
 	for (size_t i = 0; i < m->nvolumes; i++)
-		json_array_append_new(volumes, pin_to_json(m->volumes[i]));
-	why = db_put(SNAPSHOTS, s->id,
-	    json_pack("{si ss sI sO sO? si sI sI so so so so sO so}", "format",
-		SNAPSHOT_FORMAT, "template", s->template, "created",
-		(json_int_t)s->created, "origin", s->origin, "recipe",
-		s->recipe, "cpus", (int)m->cpus, "memory",
-		(json_int_t)m->memory, "disk", (json_int_t)m->disk, "kernel",
-		pin_to_json(m->kernel), "initramfs", pin_to_json(m->initramfs),
-		"image", pin_to_json(m->image), "volumes", volumes, "mounts",
-		s->mounts, "ca", pin_to_json(s->ca)),
-	    NULL);
+		json_array_append_new(volumes, json_hex(m->volumes[i]));
+	record = json_pack("{si ss ss sI sO sO?}", "format", SNAPSHOT_FORMAT,
+	    "kind", kinds[s->kind], "template", s->template, "created",
+	    (json_int_t)s->created, "origin", s->origin, "recipe", s->recipe);
+	json_object_update_new(record,
+	    json_pack("{si sI sI so so so so sO}", "cpus", (int)m->cpus,
+		"memory", (json_int_t)m->memory, "disk", (json_int_t)m->disk,
+		"kernel", json_hex(m->kernel), "initramfs",
+		json_hex(m->initramfs), "image", json_hex(m->image), "volumes",
+		volumes, "mounts", s->mounts));
+	json_object_update_new(record,
+	    json_pack("{so sb sI sI so}", "ca", json_hex(s->ca), "frozen",
+		s->frozen, "disk_size", (json_int_t)s->disk_size, "size",
+		(json_int_t)s->size, "state_hash", json_hex(s->state_hash)));
+	json_object_update_new(record,
+	    json_pack("{sb ss ss ss ss}", "listed", s->listed, "name", s->name,
+		"client", s->client, "sandbox", s->sandbox, "parent",
+		s->parent));
+	why = db_put(SNAPSHOTS, s->id, record, &s->env);
 	s->published |= why == NULL;
 	return (why);
 }
 
-static void
-load(void *arg UNUSED, const char *id, json_t *record,
-    const struct buf *data UNUSED)
+static int
+load_machine(struct machine *m, json_t *record)
 {
-	const char *template, *kernel, *initramfs, *image, *accel, *volume, *ca;
-	json_t *origin, *recipe, *volumes, *mounts;
-	json_int_t created, memory, disk;
-	struct snapshot *s;
-	int format, cpus;
+	json_t *volumes = json_object_get(record, "volumes");
+	const char *accel = record_text(
+	    json_object_get(record, "origin"), "accel");
 
-	if (json_unpack(record, "{si ss sI so so si sI sI ss ss ss so so ss}",
-		"format", &format, "template", &template, "created", &created,
-		"origin", &origin, "recipe", &recipe, "cpus", &cpus, "memory",
-		&memory, "disk", &disk, "kernel", &kernel, "initramfs",
-		&initramfs, "image", &image, "volumes", &volumes, "mounts",
-		&mounts, "ca", &ca) == -1 ||
-	    format != SNAPSHOT_FORMAT ||
-	    json_unpack(origin, "{ss}", "accel", &accel) == -1 || cpus < 1 ||
-	    cpus > CPUS_MAX || json_array_size(volumes) > VOLUMES_MAX) {
+	*m = (struct machine){ record_number(record, "memory"),
+		record_number(record, "disk"), record_number(record, "cpus"),
+		strcmp(accel, "kvm") == 0 ? ACCEL_KVM : ACCEL_EMULATE,
+		record_hex(record, "kernel"), record_hex(record, "initramfs"),
+		record_hex(record, "image"), json_array_size(volumes) };
+	if (m->cpus < 1 || m->cpus > CPUS_MAX || m->nvolumes > VOLUMES_MAX ||
+	    m->memory - 1 >= MACHINE_SIZE_MAX ||
+	    m->disk - 1 >= MACHINE_SIZE_MAX)
+		return (-1);
+	for (size_t i = 0; i < m->nvolumes; i++) {
+		if (!json_is_string(json_array_get(volumes, i)))
+			return (-1);
+		m->volumes[i] = id_number(
+		    json_string_value(json_array_get(volumes, i)));
+	}
+	return (0);
+}
+
+static void
+load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+{
+	size_t kind = index_of(
+	    record_text(record, "kind"), kinds, nitems(kinds));
+	struct snapshot *s;
+	struct machine m;
+
+	if (record_number(record, "format") != SNAPSHOT_FORMAT ||
+	    kind == nitems(kinds) || load_machine(&m, record) == -1) {
 		log_warnx("snapshot %s: its record is damaged", id);
 		return;
 	}
 	s = allocate();
 	strlcpy(s->id, id, sizeof(s->id));
-	strlcpy(s->template, template, sizeof(s->template));
-	s->machine = (struct machine){ memory, disk, cpus,
-		strcmp(accel, "kvm") == 0 ? ACCEL_KVM : ACCEL_EMULATE,
-		id_number(kernel), id_number(initramfs), id_number(image),
-		json_array_size(volumes) };
-	for (size_t i = 0; i < s->machine.nvolumes; i++)
-		if ((volume = json_string_value(json_array_get(volumes, i))))
-			s->machine.volumes[i] = id_number(volume);
-	s->mounts = json_incref(mounts);
-	s->origin = json_incref(origin);
-	s->recipe = json_incref(recipe);
-	s->ca = id_number(ca);
-	s->created = created;
-	s->published = 1;
+	s->kind = kind;
+	strlcpy(
+	    s->template, record_text(record, "template"), sizeof(s->template));
+	s->machine = m;
+	s->mounts = json_incref(json_object_get(record, "mounts"));
+	s->origin = json_incref(json_object_get(record, "origin"));
+	s->recipe = json_incref(json_object_get(record, "recipe"));
+	s->ca = record_hex(record, "ca");
+	s->frozen = record_flag(record, "frozen");
+	s->created = record_number(record, "created");
+	s->disk_size = record_number(record, "disk_size");
+	s->size = record_number(record, "size");
+	s->state_hash = record_hex(record, "state_hash");
+	s->holds += s->listed = record_flag(record, "listed");
+	strlcpy(s->name, record_text(record, "name"), sizeof(s->name));
+	strlcpy(s->client, record_text(record, "client"), sizeof(s->client));
+	strlcpy(s->sandbox, record_text(record, "sandbox"), sizeof(s->sandbox));
+	strlcpy(s->parent, record_text(record, "parent"), sizeof(s->parent));
+	buf_add(&s->env, env->data, env->len);
+	s->has_folder = s->published = 1;
 }
 
 void
 snapshots_load(void)
 {
 	db_read(SNAPSHOTS, NULL, load, NULL);
-}
-
-static void
-note_row(void *found, const char *id UNUSED, json_t *record UNUSED,
-    const struct buf *data UNUSED)
-{
-	*(int *)found = 1;
-}
-
-/* The files of a damaged record stay, for whoever can mend it. */
-static int
-is_known(const char *id)
-{
-	int found = snapshot_find(id) != NULL;
-
-	if (!found)
-		db_read(SNAPSHOTS, id, note_row, &found);
-	return (found);
+	folder_sweep_snapshots();
 }
 
 void
@@ -265,6 +225,5 @@ snapshots_settle(void)
 	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
 		if (s->published)
 			snapshot_release(s);
-	remove_from("/snapshots", is_known);
-	snapshots_sweep_pins();
+	folder_sweep_pins();
 }

@@ -3,43 +3,64 @@
 
 /*
  * Snapshots.  One exists before its files do, as the description of a machine,
- * and for as long as anything holds it.
+ * and for as long as anything holds it.  Its files need no other snapshot's.
  */
 
 #include <bsd/sys/queue.h>
 
 #include <jansson.h>
 
+#include "buf.h"
 #include "machine.h"
 #include "text.h"
+
+enum snapshot_kind {
+	SNAPSHOT_TEMPLATE,
+	SNAPSHOT_MANUAL,
+	SNAPSHOT_CHECKPOINT, /* the supervisor's */
+	SNAPSHOT_SAVED,
+	SNAPSHOT_PASSING, /* of a trial or a branch: never listed, never synced
+			   */
+};
 
 struct snapshot {
 	TAILQ_ENTRY(snapshot) entry;
 	char id[ID_SIZE];
+	enum snapshot_kind kind;
 	char template[NAME_SIZE];
 	struct machine machine;
 	json_t *mounts; /* each volume's path */
 	json_t *origin; /* the VMM and CPU that it needs */
 	json_t *recipe; /* all that went into a template's */
 	uint64_t ca;	/* the hash of the one that its guest trusts */
+	int frozen;	/* so none of its workload runs before a claim */
 	int64_t created;
-	int published;
+	uint64_t disk_size, size; /* that its disk, and all its files, occupy */
+	uint64_t state_hash;
+
+	/* Of a sandbox's.  Being listed holds it. */
+	int listed;
+	char name[NAME_SIZE]; /* or empty, as parent may be */
+	char client[NAME_SIZE];
+	char sandbox[ID_SIZE], parent[ID_SIZE];
+	struct buf env;
+
+	uint64_t
+	    cell; /* the serial of the one that it was taken of, this run */
+	int has_folder, published;
+	int verified[PARTS]; /* against its sums, this run */
 	unsigned int holds;
 	struct pool *pool;
 };
 
 TAILQ_HEAD(snapshots, snapshot);
-extern struct snapshots snapshots;
+extern struct snapshots snapshots; /* oldest first */
 
-/* Each is held once, until snapshots_settle() lets go and sweeps the folder. */
+/* Each is held once, until snapshots_settle() lets go. */
 void snapshots_load(void);
 void snapshots_settle(void);
 
-/* Remove the pins that nothing needs; not while the parent is adding some. */
-void snapshots_sweep_pins(void);
-void snapshots_spare_pins(int spare);
-
-/* Keep them all, held or not: the daemon is stopping. */
+/* Keep those of templates, held or not: the daemon is stopping. */
 void snapshots_keep(void);
 
 /* Held once, by the caller. */
@@ -49,8 +70,16 @@ struct snapshot *snapshot_find(const char *id);
 struct snapshot *snapshot_hold(struct snapshot *snapshot);
 void snapshot_release(struct snapshot *snapshot);
 
-/* Open a file in its folder, which O_CREAT makes; "." is the folder itself. */
-int snapshot_open(const struct snapshot *snapshot, const char *file, int flags);
+/* Hold snapshot, which may be NULL, in place of *holder. */
+void snapshot_replace(struct snapshot **holder, struct snapshot *snapshot);
+
+/* Write its record.  Returns NULL, or why that failed. */
 const char *snapshot_publish(struct snapshot *snapshot);
+
+const char *snapshot_title(const struct snapshot *snapshot);
+const char *snapshot_kind_name(const struct snapshot *snapshot);
+
+/* What a snapshot that was taken now would need. */
+json_t *snapshot_origin(enum vmm_accel accel);
 
 #endif

@@ -11,6 +11,7 @@
 #include "ctl.h"
 #include "groups.h"
 #include "guest.h"
+#include "idle.h"
 #include "loop.h"
 #include "stream.h"
 #include "units.h"
@@ -60,8 +61,10 @@ static void
 stream_free(struct stream *s)
 {
 	leave_conn(s);
-	if (s->sandbox != NULL)
+	if (s->sandbox != NULL) {
 		LIST_REMOVE(s, of_sandbox);
+		idle_note_use(s->sandbox);
+	}
 	loop_free(&s->timer);
 	free(s);
 }
@@ -240,8 +243,9 @@ stream_open(struct request *r)
 	s->request = r;
 	s->sandbox = r->sandbox;
 	LIST_INSERT_HEAD(&s->sandbox->streams, s, of_sandbox);
-	arc4random_buf(&s->token, sizeof(s->token));
-	s->token |= 1;
+	s->token = token_make();
+	idle_note_use(s->sandbox);
+	s->sandbox->uses++;
 	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
 
 	/* Its groups, or their credentials, may be newer than its claim. */

@@ -98,8 +98,10 @@ on_captured(void *arg, struct reply *reply)
 	struct cell *cell = arg;
 	struct template *t = cell->arg;
 
-	if (reply->error != NULL) {
-		cell_end(cell, "cannot save its snapshot: %s", reply->error);
+	if (reply->error != NULL || !cell->snapshot->frozen) {
+		cell_end(cell, "cannot save its snapshot: %s",
+		    reply->error != NULL ? reply->error :
+					   "its agent would not freeze it");
 		return;
 	}
 	cell_give(cell, NULL, NULL);
@@ -118,7 +120,7 @@ on_warmed(void *arg, struct reply *reply UNUSED)
 	struct cell *cell = arg;
 
 	if (cell->state == CELL_READY)
-		capture(cell, cell->snapshot, on_captured, cell);
+		capture(cell, cell->snapshot, CAPTURE_LAST, on_captured, cell);
 }
 
 static void
@@ -228,15 +230,15 @@ plan(const struct template_config *tc, const struct machine *m)
 	s->recipe = json_pack("{so so so so}", "setup",
 	    json_strings(&tc->setup), "env",
 	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
-	    json_strings(&tc->setup_groups), "ca",
-	    json_sprintf("%" PRIx64, proxy_ca_hash()));
+	    json_strings(&tc->setup_groups), "ca", json_hex(proxy_ca_hash()));
 	return (s);
 }
 
 static int
 is_as_planned(const struct snapshot *s, const struct snapshot *planned)
 {
-	return (strcmp(s->template, planned->template) == 0 &&
+	return (s->kind == SNAPSHOT_TEMPLATE && (s->frozen || !s->published) &&
+	    strcmp(s->template, planned->template) == 0 &&
 	    memcmp(&s->machine, &planned->machine, sizeof(s->machine)) == 0 &&
 	    json_equal(s->mounts, planned->mounts) &&
 	    json_equal(s->origin, planned->origin) &&

@@ -26,6 +26,15 @@ id_number(const char *id)
 	return (strtoull(id, NULL, 16));
 }
 
+uint64_t
+token_make(void)
+{
+	uint64_t token;
+
+	arc4random_buf(&token, sizeof(token));
+	return (token | 1);
+}
+
 int
 env_sets(const struct attrs *list, const char *variable)
 {
@@ -104,4 +113,46 @@ json_strings(const struct strings *strings)
 	for (size_t i = 0; i < strings->n; i++)
 		json_array_append_new(list, json_string(strings->v[i]));
 	return (list);
+}
+
+json_t *
+json_hex(uint64_t n)
+{
+	return (json_sprintf(PIN_FORMAT, n));
+}
+
+const char *
+record_text(const json_t *record, const char *key)
+{
+	const char *text = json_string_value(json_object_get(record, key));
+
+	return (text != NULL ? text : "");
+}
+
+int64_t
+record_number(const json_t *record, const char *key)
+{
+	return (json_integer_value(json_object_get(record, key)));
+}
+
+uint64_t
+record_hex(const json_t *record, const char *key)
+{
+	return (id_number(record_text(record, key)));
+}
+
+int
+record_flag(const json_t *record, const char *key)
+{
+	return (json_is_true(json_object_get(record, key)));
+}
+
+size_t
+index_of(const char *name, const char *const names[], size_t n)
+{
+	size_t i = 0;
+
+	while (i < n && strcmp(name, names[i]) != 0)
+		i++;
+	return (i);
 }

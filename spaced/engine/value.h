@@ -12,6 +12,9 @@
 void id_make(char id[ID_SIZE]);
 uint64_t id_number(const char *id);
 
+/* A random number that is not 0. */
+uint64_t token_make(void);
+
 /* An environment is a list of A_ENV.  Those of from replace their namesakes. */
 void env_merge(struct buf *env, const struct attrs *from);
 void env_merge_strings(struct buf *env, const struct strings *from);
@@ -27,5 +30,17 @@ json_t *json_text(const char *s);
 json_t *json_time(int64_t ms);
 
 json_t *json_strings(const struct strings *strings);
+
+/* In full, as JSON's numbers would not hold it. */
+json_t *json_hex(uint64_t n);
+
+/* A member of a stored record; "" or 0 if it has none of that type. */
+const char *record_text(const json_t *record, const char *key);
+int64_t record_number(const json_t *record, const char *key);
+uint64_t record_hex(const json_t *record, const char *key);
+int record_flag(const json_t *record, const char *key);
+
+/* n if it is none of them. */
+size_t index_of(const char *name, const char *const names[], size_t n);
 
 #endif

@@ -32,6 +32,7 @@ struct dial {
 	int hand_over;
 	uint32_t operation;
 	struct buf opening;
+	uint32_t running; /* of the processes that it has listed */
 	int sock;
 	int retry; /* milliseconds, or -1 not to */
 	struct event *connecting;
@@ -82,6 +83,19 @@ on_ignored(void *arg UNUSED, struct msg *msg UNUSED)
 }
 
 static int
+on_process(void *arg, struct msg *msg)
+{
+	struct dial *d = arg;
+	struct attrs list;
+
+	if (attrs_parse(&list, msg->data, msg->len) == -1)
+		return (-1);
+	d->running +=
+	    attrs_count(&list, A_STATUS) + attrs_count(&list, A_SIGNAL) == 0;
+	return (0);
+}
+
+static int
 on_end(void *arg, struct msg *msg)
 {
 	struct dial *d = arg;
@@ -96,7 +110,7 @@ on_end(void *arg, struct msg *msg)
 		fail(d, text != NULL ? text : "it gives no reason");
 		return (0);
 	}
-	status = attrs_number(&list, A_STATUS, 0);
+	status = attrs_number(&list, A_STATUS, d->running);
 	if (attrs_count(&list, A_SIGNAL) > 0)
 		status = 128 + attrs_number(&list, A_SIGNAL, 0) % 128;
 	peer_send(engine, MONITOR_OK, d->id, -1, &status, sizeof(status));
@@ -133,6 +147,7 @@ static const struct peer_handler agent_handlers[] = {
 	{ AGENT_EXIT, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_end },
 	{ AGENT_STDOUT, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_output },
 	{ AGENT_STDERR, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_output },
+	{ AGENT_PROCESS, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_process },
 	{ AGENT_STARTED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
 	{ AGENT_DROPPED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
 	{ 0 },

@@ -1,58 +1,126 @@
 /*
  * The saver.  It holds only the descriptors that it is given, and waits for the
- * disk so that nobody else has to.  It copies what VMMs wrote, unread.
+ * disk so that nobody else has to.  It copies and hashes what VMMs wrote,
+ * and makes nothing of it.
  */
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "confine.h"
+#include "extents.h"
 #include "msg.h"
+#include "patch.h"
 #include "role.h"
 #include "saver.h"
 #include "sparse.h"
 #include "util.h"
 
-static int source = -1;
+static int files[SAVER_FILES];
+
+static void
+forget_files(void)
+{
+	for (size_t i = 0; i < nitems(files); i++)
+		files[i] = -1;
+}
 
 static int
-copy(const struct msg *msg)
+copy(uint64_t most)
 {
-	uint64_t most;
 	off_t size;
 
-	memcpy(&most, msg->data, sizeof(most));
-	if ((size = lseek(source, 0, SEEK_END)) == -1)
+	if ((size = lseek(files[SAVER_SOURCE], 0, SEEK_END)) == -1)
 		return (-1);
 	if ((uint64_t)size > most) {
 		errno = EFBIG;
 		return (-1);
 	}
-	return (sparse_copy(source, msg->fd, size));
+	return (sparse_copy(files[SAVER_SOURCE], files[SAVER_TARGET], size));
+}
+
+static int
+patch(struct sums *sums, struct sums *old UNUSED)
+{
+	if (sums_read(sums, files[SAVER_OLD_SUMS]) == -1 ||
+	    patch_memory(files, sums) == -1)
+		return (-1);
+	return (sums_write(sums, files[SAVER_SUMS]));
+}
+
+static int
+sum(struct sums *sums, struct sums *old)
+{
+	char *stale = NULL;
+	int rv;
+
+	if (files[SAVER_OLD] != -1 &&
+	    sums_read(old, files[SAVER_OLD_SUMS]) == 0)
+		stale = extents_compare(
+		    files[SAVER_TARGET], files[SAVER_OLD], sums->n);
+	rv = sums_compute(sums, files[SAVER_TARGET], old, stale);
+	free(stale);
+	return (rv == -1 ? -1 : sums_write(sums, files[SAVER_SUMS]));
+}
+
+static int
+check(struct sums *sums, struct sums *old)
+{
+	if (sums_read(old, files[SAVER_OLD_SUMS]) == -1 ||
+	    sums_compute(sums, files[SAVER_SOURCE], NULL, NULL) == -1)
+		return (-1);
+	errno = EBADMSG;
+	return (memcmp(sums->v, old->v, sums->n * sizeof(*sums->v)) ? -1 : 0);
+}
+
+static int
+with_sums(int (*fn)(struct sums *, struct sums *), uint64_t size)
+{
+	struct sums sums = sums_new(size), old = sums_new(size);
+	int rv = fn(&sums, &old);
+
+	free(sums.v);
+	free(old.v);
+	return (rv);
+}
+
+static int
+do_job(const struct msg *msg)
+{
+	uint64_t size;
+	int rv;
+
+	memcpy(&size, msg->data, sizeof(size));
+	if (msg->type == SAVER_COPY)
+		rv = copy(size);
+	else if (msg->type == SAVER_PATCH)
+		rv = with_sums(patch, size);
+	else
+		rv = with_sums(msg->type == SAVER_SUM ? sum : check, size);
+	for (size_t i = 0; i < nitems(files); i++)
+		fd_close(&files[i]);
+	return (rv);
 }
 
 static int
 obey(struct msg *msg)
 {
-	if (msg->len != (msg->type == SAVER_COPY ? sizeof(uint64_t) : 0) ||
-	    (msg->fd == -1) != (msg->type == SAVER_REPORT))
-		fatalx("engine: invalid message");
-	switch (msg->type) {
-	case SAVER_SOURCE:
-		fd_close(&source);
-		source = msg->fd;
+	if (msg->type == SAVER_FILE && msg->id < SAVER_FILES) {
+		fd_close(&files[msg->id]);
+		files[msg->id] = msg->fd;
 		msg->fd = -1;
 		return (0);
-	case SAVER_COPY:
-		return (copy(msg));
-	case SAVER_SYNC:
-		return (fsync(msg->fd));
-	case SAVER_REPORT:
-		return (msg_write(ROLE_FD, SAVER_DONE, 0, -1, NULL, 0));
-	default:
-		fatalx("engine: unknown message");
 	}
+	if (msg->type == SAVER_SYNC)
+		return (fsync(msg->fd));
+	if (msg->type == SAVER_REPORT)
+		return (msg_write(ROLE_FD, SAVER_DONE, 0, -1, NULL, 0));
+	if (msg->type < SAVER_COPY || msg->type > SAVER_CHECK ||
+	    msg->len != sizeof(uint64_t))
+		fatalx("engine: invalid message");
+	return (do_job(msg));
 }
 
 int
@@ -69,9 +137,11 @@ main(int argc, char *argv[])
 	confine_syscalls((const struct syscall_rule *[]){
 	    syscalls_base, saver_syscalls, NULL });
 
+	forget_files();
 	while (msg_read(ROLE_FD, &msg, &store, sizeof(uint64_t)) == 1) {
 		if (obey(&msg) == -1) {
-			why = strerror(errno);
+			why = errno == EBADMSG ? "its contents have changed" :
+						 strerror(errno);
 			msg_write(
 			    ROLE_FD, SAVER_FAILED, 0, -1, why, strlen(why));
 			break;

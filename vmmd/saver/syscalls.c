@@ -1,5 +1,6 @@
 /* What the saver may call, beyond the base list. */
 
+#include <linux/fiemap.h>
 #include <linux/fs.h>
 
 #include "confine.h"
@@ -7,6 +8,9 @@
 
 const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
 	ALLOW_IF(ioctl, 1, FICLONE),
+	ALLOW_IF(ioctl, 1, FS_IOC_FIEMAP),
+	ALLOW(newfstatat),
+	ALLOW(fstat),
 	ALLOW(lseek),
 	ALLOW(pread64),
 	ALLOW(pwrite64),

@@ -1,0 +1,173 @@
+/* Sandboxes' snapshots.  Their parents are only for people to follow. */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "capture.h"
+#include "history.h"
+#include "pool.h"
+#include "store.h"
+#include "util.h"
+
+struct taking {
+	struct cell *cell;
+	struct snapshot *snapshot;
+	taken_fn *fn;
+	void *arg;
+	char *error;
+};
+
+static struct taking *
+taking_new(struct cell *cell, struct snapshot *held, taken_fn *fn, void *arg)
+{
+	struct taking *t = xcalloc(1, sizeof(*t));
+
+	*t = (struct taking){ cell, held, fn, arg };
+	return (t);
+}
+
+static void
+on_taken(void *arg, struct reply *reply)
+{
+	struct taking *t = arg;
+	const char *why = t->error != NULL ? t->error : reply->error;
+
+	saver_dismiss(t->cell);
+	if (why != NULL)
+		history_unlist(t->snapshot);
+	t->fn(t->arg, why == NULL ? t->snapshot : NULL, why);
+	snapshot_release(t->snapshot);
+	free(t->error);
+	free(t);
+}
+
+struct snapshot *
+history_take(
+    struct sandbox *sb, enum snapshot_kind kind, taken_fn *fn, void *arg)
+{
+	struct cell *cell = sb->cell;
+	struct snapshot *s = snapshot_new(
+	    sb->template, &cell->machine, cell->snapshot->mounts);
+
+	/* The VMM that runs may be older than the one that is installed. */
+	if (cell->mode == CELL_RESTORE)
+		json_object_update(s->origin, cell->snapshot->origin);
+	s->kind = kind;
+	strlcpy(s->client, sb->client, sizeof(s->client));
+	strlcpy(s->sandbox, sb->id, sizeof(s->sandbox));
+	strlcpy(s->parent, sb->head, sizeof(s->parent));
+	buf_add(&s->env, sb->env.data, sb->env.len);
+	capture(cell, s, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, on_taken,
+	    taking_new(cell, s, fn, arg));
+	return (s);
+}
+
+void
+history_keep(struct sandbox *sb, struct snapshot *s, taken_fn *fn, void *arg)
+{
+	struct taking *t = taking_new(sb->cell, snapshot_hold(s), fn, arg);
+	const char *why;
+
+	snapshot_hold(s)->listed = 1;
+	strlcpy(sb->head, s->id, sizeof(sb->head));
+	if ((why = snapshot_publish(s)) != NULL ||
+	    (why = store_sandbox(sb)) != NULL)
+		t->error = xstrdup(why);
+	capture_commit(sb->cell, on_taken, t);
+}
+
+static void
+pass_over(const struct snapshot *gone)
+{
+	struct snapshot *s;
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (strcmp(s->parent, gone->id) != 0)
+			continue;
+		strlcpy(s->parent, gone->parent, sizeof(s->parent));
+		if (s->listed)
+			snapshot_publish(s);
+	}
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->standby == gone)
+			history_review(sb);
+		if (strcmp(sb->head, gone->id) != 0)
+			continue;
+		strlcpy(sb->head, gone->parent, sizeof(sb->head));
+		store_sandbox(sb);
+	}
+}
+
+const char *
+history_unlist(struct snapshot *s)
+{
+	const char *why;
+
+	s->name[0] = '\0';
+	if (!s->listed)
+		return (NULL);
+	s->listed = 0;
+	why = snapshot_publish(s);
+	pass_over(s);
+	snapshot_release(s);
+	return (why);
+}
+
+static int
+is_listed_for(const struct snapshot *s, const struct sandbox *sb)
+{
+	return (s->listed && strcmp(s->sandbox, sb->id) == 0);
+}
+
+struct snapshot *
+history_latest(
+    const struct sandbox *sb, enum snapshot_kind kind, struct snapshot *before)
+{
+	struct snapshot *s = before != NULL ?
+	    TAILQ_PREV(before, snapshots, entry) :
+	    TAILQ_LAST(&snapshots, snapshots);
+
+	while (s != NULL && (s->kind != kind || !is_listed_for(s, sb)))
+		s = TAILQ_PREV(s, snapshots, entry);
+	return (s);
+}
+
+void
+history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
+{
+	struct snapshot *oldest = history_latest(sb, kind, NULL), *s;
+
+	while (oldest != NULL && --keep > 0)
+		oldest = history_latest(sb, kind, oldest);
+	while (oldest != NULL && (s = history_latest(sb, kind, oldest)) != NULL)
+		history_unlist(s);
+}
+
+void
+history_drop(const struct sandbox *sb)
+{
+	struct snapshot *s, *next;
+
+	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
+		if (is_listed_for(s, sb) && s->name[0] == '\0')
+			history_unlist(s);
+}
+
+/* A standby runs for a moment, which only a frozen workload does not notice. */
+void
+history_review(struct sandbox *sb)
+{
+	struct snapshot *wanted = history_latest(sb, SNAPSHOT_MANUAL, NULL);
+
+	if (sb->state == SANDBOX_SAVED || sb->state == SANDBOX_ENDED ||
+	    (wanted != NULL && !wanted->frozen))
+		wanted = NULL;
+	if (wanted == sb->standby)
+		return;
+	if (sb->standby != NULL)
+		pool_set_target(sb->standby, 0);
+	if (wanted != NULL)
+		pool_set_target(wanted, 1);
+	snapshot_replace(&sb->standby, wanted);
+}

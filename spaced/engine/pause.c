@@ -1,0 +1,285 @@
+/* Between running, paused and saved. */
+
+#include <stdlib.h>
+
+#include "guest.h"
+#include "history.h"
+#include "monitor.h"
+#include "pause.h"
+#include "pool.h"
+#include "quota.h"
+#include "restore.h"
+#include "store.h"
+#include "trail.h"
+#include "util.h"
+
+struct saving {
+	struct sandbox *sandbox;
+	enum sandbox_wake wake;
+	uid_t uid;
+	const char *reason;
+	char *error;
+	done_fn *fn;
+	void *arg;
+};
+
+static void
+on_save_over(void *arg, struct reply *reply UNUSED)
+{
+	struct saving *s = arg;
+
+	s->fn(s->arg, s->error);
+	free(s->error);
+	free(s);
+}
+
+static void
+on_kept(void *arg, struct snapshot *snapshot, const char *error)
+{
+	struct saving *s = arg;
+	struct sandbox *sb = s->sandbox;
+
+	if (error != NULL) {
+		s->error = xstrdup(error);
+		snapshot_replace(&sb->saved, NULL);
+		sb->wake = WAKE_NEVER;
+		store_sandbox(sb);
+		if (sb->state == SANDBOX_RUNNING && sb->cell->paused &&
+		    sb->cell->state == CELL_READY)
+			guest_resume(sb->cell, on_save_over, s);
+		else
+			on_save_over(s, NULL);
+		return;
+	}
+	sandbox_drop_cell(sb, s->reason ? s->reason : "it was saved to disk");
+	sandbox_set_state(sb, SANDBOX_SAVED, s->reason);
+	sandbox_audit(sb, "pause", s->uid, s->reason,
+	    json_pack("{sb ss}", "disk", 1, "snapshot", snapshot->id));
+	history_trim(sb, SNAPSHOT_SAVED, 1);
+	pools_review();
+	on_save_over(s, NULL);
+}
+
+static void
+on_taken(void *arg, struct snapshot *snapshot, const char *error)
+{
+	struct saving *s = arg;
+
+	if (error != NULL) {
+		on_kept(s, NULL, error);
+		return;
+	}
+	snapshot_replace(&s->sandbox->saved, snapshot);
+	s->sandbox->wake = s->wake;
+	history_keep(s->sandbox, snapshot, on_kept, s);
+}
+
+void
+pause_save(struct sandbox *sb, enum sandbox_wake wake, uid_t uid,
+    const char *reason, done_fn *fn, void *arg)
+{
+	struct saving *s = xcalloc(1, sizeof(*s));
+
+	*s = (struct saving){ sb, wake, uid, reason, NULL, fn, arg };
+	history_take(sb, SNAPSHOT_SAVED, on_taken, s);
+}
+
+static void
+on_saved(void *arg, const char *error)
+{
+	sandbox_conclude(arg, "save", error);
+}
+
+static void
+on_settled(void *arg, struct reply *reply UNUSED)
+{
+	struct sandbox *sb = arg;
+
+	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY)
+		guest_trust(sb->cell);
+	sandbox_finish(sb);
+}
+
+static void
+on_paused(void *arg, struct reply *reply)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	if (reply->error == NULL) {
+		sandbox_set_state(sb, SANDBOX_PAUSED, NULL);
+		sandbox_audit(sb, "pause", r->uid, NULL, NULL);
+	} else if (sb->cell->state == CELL_READY) {
+		sandbox_begin(sb);
+		guest_resume(sb->cell, on_settled, sb);
+	}
+	sandbox_conclude(r, "pause", reply->error);
+}
+
+void
+pause_request(struct request *r)
+{
+	int to_disk = attrs_number(&r->args, A_DISK, 0) != 0;
+	struct sandbox *sb = r->sandbox;
+	const char *why;
+
+	if (to_disk && sb->cell != NULL && (why = quota_lacks_disk()) != NULL) {
+		request_refuse(r, "%s", why);
+		return;
+	}
+	sandbox_begin(sb);
+	if (sb->state == SANDBOX_SAVED) {
+		sb->wake = WAKE_NEVER;
+		on_saved(r, sandbox_set_state(sb, SANDBOX_SAVED, NULL));
+	} else if (to_disk)
+		pause_save(sb, WAKE_NEVER, r->uid, NULL, on_saved, r);
+	else if (sb->state == SANDBOX_RUNNING)
+		guest_pause(sb->cell, GUEST_SYNC, on_paused, r);
+	else
+		sandbox_conclude(r, "pause", NULL);
+}
+
+/* A VMM that will not obey must not go on running. */
+static void
+on_held(void *arg, struct reply *reply)
+{
+	struct sandbox *sb = arg;
+
+	if (reply->lost) {
+		call_monitor(
+		    sb->cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_held, sb);
+		return;
+	}
+	if (reply->error != NULL)
+		cell_end(sb->cell, "cannot drive its VMM: %s", reply->error);
+	sb->cell->paused = 1;
+	sandbox_finish(sb);
+}
+
+/* Its agent is not asked, since a hostile one would stall while it wrote on. */
+void
+pause_halt(struct sandbox *sb, const char *reason)
+{
+	sandbox_set_state(sb, SANDBOX_PAUSED, reason);
+	sandbox_audit(sb, "pause", NO_UID, reason, NULL);
+	pause_adopt(sb);
+}
+
+void
+pause_adopt(struct sandbox *sb)
+{
+	sandbox_begin(sb);
+	if (sb->state == SANDBOX_PAUSED)
+		on_held(sb, &(struct reply){ .lost = 1 });
+	else
+		guest_resume(sb->cell, on_settled, sb);
+}
+
+static void
+on_renamed(void *arg, struct reply *reply UNUSED)
+{
+	sandbox_conclude(arg, "resume", NULL);
+}
+
+static void
+on_resumed(void *arg, struct reply *reply)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	if (reply->error != NULL) {
+		sandbox_conclude(r, "resume", reply->error);
+		return;
+	}
+	sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
+	sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
+	sandbox_audit(sb, "resume", r->uid, NULL, NULL);
+
+	/* Its name, or the CA, may have changed meanwhile. */
+	sandbox_claim_guest(sb, sb->cell, on_renamed, r);
+}
+
+static void
+audit_resume(const struct sandbox *sb, uid_t uid, const char *reason)
+{
+	sandbox_audit(sb, "resume", uid, reason,
+	    json_pack("{ss sb}", "snapshot", sb->cell->snapshot->id, "cold",
+		sb->cell->mode == CELL_COLD));
+}
+
+static void
+on_restored(void *arg, const char *error)
+{
+	struct request *r = arg;
+
+	if (error == NULL)
+		audit_resume(r->sandbox, r->uid, NULL);
+	sandbox_conclude(r, "resume", error);
+}
+
+void
+pause_resume(struct request *r)
+{
+	int cold = attrs_number(&r->args, A_COLD, 0) != 0;
+	struct sandbox *sb = r->sandbox;
+
+	sandbox_begin(sb);
+	if (sb->state == SANDBOX_SAVED)
+		restore(sb, sb->saved, cold, "", on_restored, r);
+	else if (cold)
+		sandbox_conclude(r, "resume",
+		    "--cold boots a saved sandbox; see spacectl pause --disk");
+	else if (sb->state == SANDBOX_PAUSED)
+		guest_resume(sb->cell, on_resumed, r);
+	else
+		sandbox_conclude(r, "resume", NULL);
+}
+
+static void
+on_woken(void *arg, const char *error)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	if (error != NULL) {
+		sandbox_conclude(r, "resume", error);
+		return;
+	}
+	audit_resume(sb, r->uid, "it is used again");
+	TAILQ_INSERT_HEAD(&sb->parked, r, entry);
+	sandbox_finish(sb);
+}
+
+void
+pause_wake(struct request *r)
+{
+	sandbox_begin(r->sandbox);
+	restore(r->sandbox, r->sandbox->saved, 0, "", on_woken, r);
+}
+
+static void
+on_woken_at_start(void *arg, const char *error)
+{
+	struct sandbox *sb = arg;
+
+	if (error == NULL)
+		audit_resume(sb, NO_UID, "spaced has started");
+	else if (sb->state == SANDBOX_SAVED) {
+		log_warnx("cannot resume sandbox %s: %s", sb->id, error);
+		sandbox_set_state(sb, SANDBOX_SAVED, error);
+	}
+	sandbox_finish(sb);
+}
+
+void
+pause_wake_all(void)
+{
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->state != SANDBOX_SAVED || sb->wake != WAKE_AT_START)
+			continue;
+		sandbox_begin(sb);
+		restore(sb, sb->saved, 0, "", on_woken_at_start, sb);
+	}
+}

@@ -1,0 +1,141 @@
+/* The one mechanism behind create, resume, rollback, rewind and branch. */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "folder.h"
+#include "loop.h"
+#include "monitor.h"
+#include "pool.h"
+#include "quota.h"
+#include "restore.h"
+#include "util.h"
+
+struct restoring {
+	struct sandbox *sandbox;
+	struct snapshot *snapshot;
+	char *farewell;
+	char *refusal;
+	struct event *refusing;
+	done_fn *fn;
+	void *arg;
+};
+
+static void
+finish(struct restoring *r, const char *error)
+{
+	r->sandbox->incoming = NULL;
+	r->sandbox->incoming_memory = 0;
+	r->fn(r->arg, error);
+	snapshot_release(r->snapshot);
+	loop_free(&r->refusing);
+	free(r->farewell);
+	free(r->refusal);
+	free(r);
+}
+
+static void
+on_claimed(void *arg, struct reply *reply)
+{
+	struct restoring *r = arg;
+	struct sandbox *sb = r->sandbox;
+	const struct snapshot *s = r->snapshot;
+
+	if (reply->error != NULL) {
+		cell_end(sb->incoming, "it could not be claimed");
+		finish(r, reply->error);
+		return;
+	}
+	sandbox_drop_cell(sb, r->farewell);
+	sb->cell = sb->incoming;
+	sb->disk_allowed = sb->saved ? sb->cell->disk_used + DISK_GRACE : 0;
+	sandbox_take_shape(sb, s);
+	strlcpy(sb->head, s->listed ? s->id : s->parent, sizeof(sb->head));
+	snapshot_replace(&sb->saved, NULL);
+	sb->wake = WAKE_NEVER;
+	finish(r,
+	    sb->created != 0 ? sandbox_set_state(sb, SANDBOX_RUNNING, NULL) :
+			       NULL);
+}
+
+static void
+on_cell(void *arg, struct cell *cell, const char *error)
+{
+	struct restoring *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	if (cell != NULL && sb->state == SANDBOX_ENDED)
+		cell_end(cell, "%s", error = sb->reason);
+	if (cell == NULL || error != NULL) {
+		finish(r, error);
+		return;
+	}
+	sandbox_own_cell(sb, sb->incoming = cell);
+	sandbox_claim_gateway(sb, cell);
+
+	/* The monitor takes these in turn. */
+	if (cell->paused)
+		call_monitor(cell, MONITOR_RESUME, NULL, 0, -1, NULL, NULL);
+	cell->paused = 0;
+	sandbox_claim_guest(sb, cell, on_claimed, r);
+}
+
+static void
+on_booted(void *arg, struct cell *cell)
+{
+	cell_give(cell, NULL, NULL);
+	if (cell->state == CELL_READY)
+		on_cell(arg, cell, NULL);
+	else
+		on_cell(arg, NULL, cell->reason);
+}
+
+static const char *
+boot(struct restoring *r)
+{
+	static const struct cell_owner owner = { on_booted, on_booted };
+	struct cell *cell;
+
+	if ((cell = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
+		return ("spaced can start no more VMs");
+	cell_give(cell, &owner, r);
+	return (NULL);
+}
+
+static void
+on_refusal(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct restoring *r = arg;
+
+	finish(r, r->refusal);
+}
+
+void
+restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
+    done_fn *fn, void *arg)
+{
+	struct restoring *r = xcalloc(1, sizeof(*r));
+	const char *why = NULL;
+
+	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell),
+		.fn = fn, arg };
+	if (s->machine.memory > sandbox_memory(sb))
+		why = quota_lacks_memory(
+		    s->machine.memory - sandbox_memory(sb));
+
+	/* Its files may have changed since its standby was made. */
+	if (why == NULL && s->kind != SNAPSHOT_TEMPLATE)
+		why = folder_inspect(s, cold);
+	if (why == NULL && cold)
+		why = boot(r);
+	else if (why == NULL)
+		pool_take(s, on_cell, r);
+	if (why == NULL) {
+		sb->incoming_memory = s->machine.memory;
+		pools_review();
+		return;
+	}
+	r->refusal = xstrdup(why);
+	r->refusing = loop_timer(on_refusal, r);
+	loop_add(r->refusing, 0);
+}

@@ -1,0 +1,15 @@
+#ifndef RESTORE_H
+#define RESTORE_H
+
+#include "sandbox.h"
+
+/*
+ * Make a cell from a snapshot, or with cold from its disk, and give it to a
+ * busy sandbox, which is then running.  The cell that it had ends, for the
+ * reason farewell, once the new one has answered: on failure nothing has
+ * changed.
+ */
+void restore(struct sandbox *sandbox, struct snapshot *snapshot, int cold,
+    const char *farewell, done_fn *fn, void *arg);
+
+#endif

@@ -1,0 +1,131 @@
+/* Sandboxes' records, and taking up where an earlier run left off. */
+
+#include <bsd/string.h>
+
+#include "db.h"
+#include "history.h"
+#include "pause.h"
+#include "store.h"
+#include "trail.h"
+#include "util.h"
+#include "value.h"
+
+static const char *const wakes[] = { "never", "use", "start" };
+
+/* Stands for the connections of an earlier run, which have all closed. */
+static const struct conn lost_conn = { .ids = (uint32_t[]){ NO_UID } };
+
+static const char *
+id_of(const struct snapshot *s)
+{
+	return (s != NULL ? s->id : "");
+}
+
+const char *
+store_sandbox(const struct sandbox *sb)
+{
+	json_t *record;
+
+	if (sb->created == 0)
+		return (NULL);
+	record = json_pack("{ss ss ss ss ss? sI sO sO}", "name", sb->name,
+	    "client", sb->client, "template", sb->template, "state",
+	    sandbox_state_names[sb->state], "reason", sb->reason, "uid",
+	    (json_int_t)sb->uid, "labels", sb->labels, "groups", sb->groups);
+	json_object_update_new(record,
+	    json_pack("{sI sI sI sI si sI sI}", "created",
+		(json_int_t)sb->created, "expires", (json_int_t)sb->expires,
+		"ended", (json_int_t)sb->ended, "idle", (json_int_t)sb->idle,
+		"cpus", (int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
+		(json_int_t)sb->disk));
+	json_object_update_new(record,
+	    json_pack("{ss ss ss sI ss sb so?}", "head", sb->head, "saved",
+		id_of(sb->saved), "wake", wakes[sb->wake], "epoch",
+		(json_int_t)sb->epoch, "fallback", id_of(sb->fallback), "tied",
+		sb->tie != NULL, "cell",
+		sb->cell != NULL ? cell_record(sb->cell) : NULL));
+	return (db_put(SANDBOXES, sb->id, record, &sb->env));
+}
+
+static void
+load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+{
+	size_t state = index_of(
+	    record_text(record, "state"), sandbox_state_names, SANDBOX_STATES);
+	size_t wake = index_of(
+	    record_text(record, "wake"), wakes, nitems(wakes));
+	json_t *labels = json_object_get(record, "labels");
+	json_t *groups = json_object_get(record, "groups");
+	struct sandbox *sb;
+
+	if (state == SANDBOX_STATES || wake == nitems(wakes) ||
+	    !json_is_object(labels) || !json_is_array(groups)) {
+		log_warnx("sandbox %s: its record is damaged", id);
+		return;
+	}
+	sb = sandbox_new();
+	strlcpy(sb->id, id, sizeof(sb->id));
+	strlcpy(sb->name, record_text(record, "name"), sizeof(sb->name));
+	strlcpy(sb->client, record_text(record, "client"), sizeof(sb->client));
+	strlcpy(sb->template, record_text(record, "template"),
+	    sizeof(sb->template));
+	sb->state = state;
+	if (*record_text(record, "reason") != '\0')
+		sb->reason = xstrdup(record_text(record, "reason"));
+	sb->uid = record_number(record, "uid");
+	sb->labels = json_incref(labels);
+	sb->groups = json_incref(groups);
+	buf_add(&sb->env, env->data, env->len);
+	sb->created = record_number(record, "created");
+	sandbox_set_expiry(sb, record_number(record, "expires"));
+	sb->ended = record_number(record, "ended");
+	sb->idle = record_number(record, "idle");
+	sb->cpus = record_number(record, "cpus");
+	sb->memory = record_number(record, "memory");
+	sb->disk = record_number(record, "disk");
+	strlcpy(sb->head, record_text(record, "head"), sizeof(sb->head));
+	snapshot_replace(
+	    &sb->saved, snapshot_find(record_text(record, "saved")));
+	sb->wake = wake;
+	sb->epoch = record_number(record, "epoch");
+	snapshot_replace(
+	    &sb->fallback, snapshot_find(record_text(record, "fallback")));
+	sb->tie = record_flag(record, "tied") ? &lost_conn : NULL;
+	if (sb->state < SANDBOX_SAVED && sb->saved == NULL &&
+	    (sb->cell = cell_adopt(json_object_get(record, "cell"))) != NULL)
+		sandbox_own_cell(sb, sb->cell);
+}
+
+/* Its snapshot is named before it counts as saved, and is whole by then. */
+static void
+recover(struct sandbox *sb)
+{
+	const char *why = sb->state == SANDBOX_SAVED ?
+	    "the record of its snapshot is damaged" :
+	    "its VM ended while spaced was not running";
+
+	if (sb->cell != NULL) {
+		sandbox_claim_gateway(sb, sb->cell);
+		pause_adopt(sb);
+	} else if (sb->saved != NULL && sb->state != SANDBOX_SAVED)
+		sandbox_set_state(sb, SANDBOX_SAVED, NULL);
+	else if (sb->saved == NULL && sb->state < SANDBOX_FAILED) {
+		sandbox_set_state(sb, SANDBOX_FAILED, why);
+		sandbox_audit(sb, "end", NO_UID, why, NULL);
+	}
+	sandbox_review(sb);
+}
+
+void
+store_load(void)
+{
+	struct sandbox *sb;
+
+	db_read(SANDBOXES, NULL, load, NULL);
+	sandboxes_untie(&lost_conn);
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->state == SANDBOX_ENDED)
+			history_drop(sb);
+		else
+			recover(sb);
+}

@@ -1,0 +1,18 @@
+#ifndef TRIAL_H
+#define TRIAL_H
+
+/* exec --rewind: a checkpoint, and a client's verdict on what came after it. */
+
+#include "sandbox.h"
+
+/* Each answers its request, in time. */
+void trial_begin(struct request *request);
+void trial_judge(struct request *request);
+
+/* The connection is closing, so its trial has failed. */
+void trial_abandon(struct conn *conn);
+
+/* There is no going back to that checkpoint any more. */
+void trial_cancel(struct sandbox *sandbox, const char *reason);
+
+#endif
