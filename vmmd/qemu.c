@@ -186,7 +186,11 @@ add_machine(struct jail *jail, const struct vmmd_create *c)
 		return;
 	}
 
-	/* With random addresses, every command would be translated anew. */
+	/*
+	 * With random addresses, every command would be translated anew.  And
+	 * QEMU 7.2's cmpxchg16b can set the direction flag, which now and then
+	 * has the kernel's allocator corrupt memory.
+	 */
 	add_pin(jail, "/kernel", m->kernel);
 	add_pin(jail, "/initramfs", m->initramfs);
 	option("-kernel", "/kernel");
@@ -194,7 +198,8 @@ add_machine(struct jail *jail, const struct vmmd_create *c)
 	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s",
 	    m->accel == ACCEL_KVM ?
 		"" :
-		xasprintf(" norandmaps tsc=reliable tsc_early_khz=%lu",
+		xasprintf(" norandmaps clearcpuid=cx16 tsc=reliable "
+			  "tsc_early_khz=%lu",
 		    counter_khz()));
 }
 

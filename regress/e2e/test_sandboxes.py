@@ -184,3 +184,8 @@ def test_clones_are_distinct(daemon):
 def test_clones_share_no_files(daemon, sandbox):
     sandbox.sh("echo mine >/root/file; rm /usr/bin/git; sync")
     daemon.create().sh("test ! -e /root/file && test -e /usr/bin/git")
+
+
+def test_guests_kernel_avoids_the_instruction_that_emulation_gets_wrong(daemon, sandbox):
+    emulated = daemon.status()["vmm"]["accel"] == "emulate"
+    assert ("cx16" in sandbox.sh("grep flags /proc/cpuinfo").split()) != emulated
