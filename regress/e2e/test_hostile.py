@@ -94,8 +94,9 @@ def test_guest_that_reboots_is_ended(sandbox, neighbour):
 def test_guest_that_cuts_its_own_network(daemon, sandbox, neighbour):
     unplug = "cd /sys/bus/virtio/drivers/virtio_net && echo virtio* >unbind; sleep 1000"
     sandbox.exec("sh", "-c", unplug, flags=["--timeout", "3s"], status=124)
-    done = sandbox.exec("true", flags=["--timeout", "1s"], status=None)
-    assert done.returncode in (124, 125)
+    # Sooner than the half minute that a command with no timeout is given to start.
+    done = sandbox.exec("true", flags=["--timeout", "1s"], status=125, timeout=25)
+    assert "did not answer" in done.stderr
     daemon.ctl("pause", sandbox)
     assert_contained(sandbox, neighbour)
 

@@ -242,11 +242,11 @@ call_agent(struct cell *cell, uint32_t operation, struct buf *body,
 }
 
 uint32_t
-call_dial(struct cell *cell, uint32_t operation, struct buf *body, reply_fn *fn,
-    void *arg)
+call_dial(struct cell *cell, uint32_t operation, struct buf *body, int64_t wait,
+    reply_fn *fn, void *arg)
 {
 	return (ask_agent(call_new(cell, MONITOR, fn, arg), MONITOR_DIAL,
-	    operation, body, CALL_WAIT));
+	    operation, body, wait));
 }
 
 void

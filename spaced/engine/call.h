@@ -37,7 +37,7 @@ void call_agent(struct cell *cell, uint32_t operation, struct buf *body,
 
 /* The monitor keeps a duplicate until call_release() of what this returns. */
 uint32_t call_dial(struct cell *cell, uint32_t operation, struct buf *body,
-    reply_fn *fn, void *arg);
+    int64_t wait, reply_fn *fn, void *arg);
 void call_release(struct cell *cell, uint32_t id);
 
 void call_open(

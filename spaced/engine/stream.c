@@ -20,6 +20,7 @@
 
 #define STREAMS_PER_CONN 1024
 #define LAST_OUTPUT_WAIT 2000 /* milliseconds */
+#define DIAL_GRACE	 3000
 #define AUDITED_ARGS_MAX 4096 /* bytes */
 
 struct stream {
@@ -225,6 +226,15 @@ describe(const struct request *r)
 	return (details);
 }
 
+/* A guest that cannot be reached must not make a short timeout long. */
+static int64_t
+dial_wait(const struct stream *s)
+{
+	uint64_t wait = s->timeout + DIAL_GRACE;
+
+	return (s->timeout != 0 && wait < CALL_WAIT ? wait : CALL_WAIT);
+}
+
 void
 stream_open(struct request *r)
 {
@@ -258,8 +268,8 @@ stream_open(struct request *r)
 			attr_add(&body, a.key, a.value, a.len);
 	if (r->type == CTL_EXEC)
 		attr_add_number(&body, A_TOKEN, s->token);
-	s->call = call_dial(
-	    s->sandbox->cell, kind->operation, &body, on_dialled, s);
+	s->call = call_dial(s->sandbox->cell, kind->operation, &body,
+	    dial_wait(s), on_dialled, s);
 	if (kind->event != NULL)
 		sandbox_audit(
 		    s->sandbox, kind->event, r->uid, NULL, describe(r));
