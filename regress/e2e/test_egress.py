@@ -1,8 +1,8 @@
 """Egress from real guests, through the whole daemon."""
 
 import contextlib
+import itertools
 import json
-import os
 import pwd
 import queue
 import secrets
@@ -15,7 +15,7 @@ from gateway_fixtures import API, KEY, TOKEN, URL, credential, rule
 from gateway_guest import ConfigError
 from gateway_whole import Whole
 from gateway_world import DECOY
-from harness import DEADLINE, KIB, as_user, wait_for
+from harness import DEADLINE, KIB, MIB, SANITIZED, as_user, wait_for
 
 # Made afresh, so that no other program on this host can have them.
 FROM_FILE, FROM_ENV, FROM_COMMAND = (secrets.token_hex(12) for _ in range(3))
@@ -298,7 +298,7 @@ def test_the_log_is_rotated_under_traffic_and_then_shows_any_damage(allow, origi
     assert status(guest, f"{URL}/201") == 200
     guest.logged(path="/201")
     chain = [json.loads(line) for line in (older.read_text() + log.read_text()).splitlines()]
-    assert all(b["prev"] == a["hash"] for a, b in zip(chain, chain[1:], strict=False))
+    assert all(b["prev"] == a["hash"] for a, b in itertools.pairwise(chain))
     paths = [e["path"] for e in chain if e["sandbox"] == guest.sandbox.id and "path" in e]
     assert paths == [f"/{n}" for n in range(1, 202)]
 
@@ -343,7 +343,8 @@ def test_a_client_has_only_the_groups_that_it_is_granted(allow, origin, gateway,
         script = "; ".join(f"getent ahostsv4 {h} >/dev/null && echo {n}" for n, h in hosts.items())
         return sandbox.sh(script, status=None, **user).split()
 
-    assert reach(sandbox := daemon.create(**user)) == ["usual"]
+    sandbox = daemon.create(**user)
+    assert reach(sandbox) == ["usual"]
     assert reach(daemon.create("--no-groups", **user)) == []
     assert "barred" in daemon.ctl("create", "--group", "barred", status=1, **user).stderr
     assert "barred" in daemon.ctl("groups", sandbox, "barred", status=1, **user).stderr
@@ -366,13 +367,38 @@ def test_setup_has_its_groups_and_sandboxes_do_not_inherit_them(allow, origin, g
     assert any(line.get("path") == "/package" for line in daemon.audit())
 
 
+@pytest.mark.slow
 def test_another_ca_takes_the_place_of_the_first(allow, origin, gateway, tmp_path):
     running = allow(rule())
     paths = {"cert": tmp_path / "new/ca.crt", "key": tmp_path / "new/ca.key"}
     gateway.reload(ca=paths)
-    assert os.stat(paths["key"]).st_mode & 0o777 == 0o600
+    assert paths["key"].stat().st_mode & 0o777 == 0o600
     for guest in gateway.create("main"), running:
         wait_for(lambda guest=guest: status(guest) == 200, "the new CA to be trusted")
         roots = guest.sh('cat "$SSL_CERT_FILE"; echo')
         assert roots.count(paths["cert"].read_text().strip()) == 1
         assert gateway.ca.read_text().strip() not in roots
+
+
+@pytest.mark.slow
+def test_reloads_and_new_gateways_leave_nothing_behind(allow, origin, world, gateway, daemon):
+    minted = {"minted": bearer(command=["echo", "minted-1234567890"], ttl="1h")}
+    guest = allow(rule(credential="minted"), credentials=minted)
+    daemon.settle()
+    watched = daemon.parent_process(), *map(daemon.process, ("keyd", "audit", "netd", "engine"))
+
+    def holdings():
+        return {process.role: len(process.descriptors()) for process in watched}
+
+    def churn():
+        for _ in range(5):
+            gateway.reload()
+            with pytest.raises(ConfigError):
+                gateway.reload(credentials=minted | {"bad": {"file": world.file("empty", "")}})
+        guest.crash("uplink")
+        wait_for(lambda: status(guest) == 200, "egress")
+        return sum(process.memory("Anonymous") for process in watched)
+
+    before, memory = holdings(), churn()
+    assert churn() - memory < MIB or SANITIZED
+    wait_for(lambda: all(n <= before[role] for role, n in holdings().items()), "descriptors", 10)
