@@ -80,15 +80,16 @@ format_id(char line[ID_LINE_SIZE], const unsigned char id[ID_SIZE])
 static void
 write_machine_id(const char *sandbox)
 {
-	uint64_t halves[2], hash = 0xcbf29ce484222325;
+	unsigned char id[ID_SIZE] = { 0 };
+	uint64_t hash = 0xcbf29ce484222325;
 	char line[ID_LINE_SIZE];
 
-	for (size_t i = 0; i < nitems(halves); i++) {
+	for (size_t i = 0; i < sizeof(id); i += sizeof(hash)) {
 		for (const char *p = sandbox; *p != '\0'; p++)
 			hash = (hash ^ (unsigned char)*p) * 0x100000001b3;
-		halves[i] = hash;
+		memcpy(id + i, &hash, sizeof(hash));
 	}
-	format_id(line, (const unsigned char *)halves);
+	format_id(line, id);
 	update_file("/etc/machine-id", line, sizeof(line));
 }
 

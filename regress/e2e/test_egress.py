@@ -214,7 +214,9 @@ def test_a_failed_reload_changes_nothing(allow, origin, world, gateway, daemon):
 def test_traffic_stops_at_a_crash_and_then_works_again(allow, origin, daemon, role):
     guest = allow(rule(credential="token"), rule(paths=["*/forbidden"], action="deny"))
     download = Download(guest, origin)
-    guest.sandbox.detach(f'for i in $(seq 9999); do {CURL} "{URL}/$i/[1-99]/{{ok,forbidden}}"; done')
+    guest.sandbox.detach(
+        f'for i in $(seq 9999); do {CURL} "{URL}/$i/[1-99]/{{ok,forbidden}}"; done'
+    )
     wait_for(lambda: len(origin.requests) > 3, "the guest's requests")
     vmm, victim = guest.process("vmm"), guest.process(role)
     guest.crash(role)

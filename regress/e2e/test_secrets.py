@@ -120,7 +120,9 @@ def test_command_gets_nothing_of_the_parents_and_does_not_hold_it_up(daemon):
             return next((child for child in children if child.argv()[:1] == ["sleep"]), None)
 
         command = wait_for(find, "the command")
-        names = {line.partition("=")[0] for line in (command.dir / "environ").read_text().split("\0")}
+        names = {
+            line.partition("=")[0] for line in (command.dir / "environ").read_text().split("\0")
+        }
         assert names == {"PATH", "HOME", "USER", "LOGNAME", ""}
         assert set(command.status()["Uid"].split()) == {"65534"}
         assert int(command.status()["CapPrm"], 16) == 0

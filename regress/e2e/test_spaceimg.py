@@ -60,7 +60,11 @@ NUMBERS = """version time rehearse index stdin tty rows cols detach token pid si
     whole_group status errno port count mode"""
 KEYS = {
     name: key
-    for kind, names in [(wire.BYTES, "seed certificate"), (wire.STRING, STRINGS), (wire.NUMBER, NUMBERS)]
+    for kind, names in [
+        (wire.BYTES, "seed certificate"),
+        (wire.STRING, STRINGS),
+        (wire.NUMBER, NUMBERS),
+    ]
     for key, name in enumerate(names.split(), kind + 1)
 }
 NAMES = {key: name for name, key in KEYS.items()}
@@ -320,7 +324,9 @@ def test_the_ca_goes_into_red_hats_store_and_outlasts_a_boot(tmp_path):
         variables = finish(second.open(Op.EXEC, arg="/env"))[0].split()
         assert b"SSL_CERT_FILE=/etc/pki/tls/certs/ca-bundle.crt" in variables
         second.ask(Op.TRUST, certificate=NEW_CA)
-        assert second.get("/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem") == b"public\n" + NEW_CA
+        assert (
+            second.get("/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem") == b"public\n" + NEW_CA
+        )
         assert second.get("/etc/pki/ca-trust/source/anchors/spaced.crt") == NEW_CA
 
 
@@ -422,9 +428,7 @@ def test_freeze_rehearse_and_thaw(guest):
         assert finish(sock)[2] == {"status": 0}
 
 
-@pytest.mark.parametrize(
-    "address, frozen", [(HOST, True), (f"::ffff:{HOST}", True), (HOST, False)]
-)
+@pytest.mark.parametrize("address, frozen", [(HOST, True), (f"::ffff:{HOST}", True), (HOST, False)])
 def test_a_claim_in_another_cell_resets_what_leads_outside(guest, address, frozen):
     guest.claim(token=1)
     with guest.socket() as server:

@@ -20,7 +20,7 @@
 #include "util.h"
 #include "writer.h"
 
-#define TURN_BYTES (128 * KIB)
+#define TURN_BYTES (256 * KIB)
 #define REST_MS	   2
 #define HOLD_MS	   100 /* while the writer has no room */
 
