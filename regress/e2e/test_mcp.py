@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE, KIB, MIB, SPACECTL, run
+from harness import DEADLINE, KIB, MIB, SPACECTL, TOP, VENVS, run, wait_for
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 STUBBORN = "trap '' TERM INT HUP; sleep 9999 & echo $! >/tmp/pid; wait"
@@ -55,6 +55,13 @@ class Server:
 @pytest.fixture
 def server(daemon):
     return Server(daemon)
+
+
+@pytest.mark.parametrize("mode, version", [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
+def test_the_official_client_calls_every_tool_and_cancels_one(daemon, mode, version):
+    tour = [VENVS / "mcp/bin/python", TOP / "regress/clients/mcp_tour.py", mode]
+    assert run([*tour, *daemon.command(["mcp"], {})]).stdout.strip() == version
+    wait_for(lambda: daemon.json("list") == [], "its sandboxes to end with it")
 
 
 def test_versions():
@@ -158,6 +165,31 @@ def test_destroy_starts_afresh(server, daemon):
     server.start("destroy")
     server.receive()
     server.run("true")
+
+
+def test_rewind_and_a_dead_guest(server):
+    assert "rewound" in server.run("touch /broken; false", rewind=True, fails=True)
+    server.run("test ! -e /broken && touch /kept", rewind=True)
+    server.call("snapshot")
+    server.run("echo b >/proc/sysrq-trigger", fails=True)
+    server.call("rollback")
+    server.run("test -e /kept")
+
+
+def test_tools_reach_nothing_but_their_own(server, sandbox, daemon):
+    snapshot = daemon.ctl("snapshot", "--name", "private", sandbox).stdout.strip()
+    for tool in "snapshot", "rollback", "branch", "destroy":
+        assert "must be an id from" in server.call(tool, fails=True, sandbox=sandbox.id)
+    assert "must be an id from" in server.run("true", fails=True, sandbox=sandbox.id)
+    assert "must be an id from" in server.call("rollback", fails=True, snapshot=snapshot)
+    daemon.ctl("forget", snapshot)
+
+
+def test_a_killed_server_leaves_no_sandbox(server, daemon):
+    server.call("branch")
+    assert len(daemon.json("list")) == 2
+    server.process.kill()
+    wait_for(lambda: daemon.json("list") == [], "the sandboxes to end")
 
 
 @pytest.mark.parametrize("how", ["cancel", "close", "kill"])

@@ -1,0 +1,54 @@
+"""usage: mcp_tour.py MODE SERVER...
+
+Has the official MCP client call every tool of that server, and cancel one.
+"""
+
+import asyncio
+import sys
+from typing import Any
+
+from mcp import Client, StdioServerParameters
+
+
+async def tour(client: Any) -> None:
+    called = set()
+
+    async def call(tool: str, fails: bool = False, **arguments: object) -> str:
+        called.add(tool)
+        result = await client.call_tool(tool, arguments)
+        assert result.is_error == fails, result
+        return str(result.content[0].text)
+
+    await call("write_file", path="src/add.py", content="print(20 + 22)\n")
+    assert await call("read_file", path="src/add.py") == "print(20 + 22)\n"
+    snapshot = await call("snapshot")
+    await call("run", command="rm /usr/bin/python3*")
+    assert "[exit status 127]" in await call("run", fails=True, command="python3 src/add.py")
+    await call("rollback", snapshot=snapshot)
+    assert await call("run", command="python3 add.py", workdir="src") == "42\n"
+
+    one, two = (await call("branch", count=2)).split()
+    await call("run", command="rm -r src", sandbox=one)
+    await call("read_file", fails=True, path="src/add.py", sandbox=one)
+    for other in two, None:
+        await call("read_file", path="src/add.py", sandbox=other)
+    await call("destroy", sandbox=one)
+    await call("run", fails=True, command="true", sandbox=one)
+
+    stubborn = "trap '' TERM INT HUP; sleep 9999 & echo $! >pid; wait"
+    endless = asyncio.create_task(call("run", command=stubborn))
+    await call("run", command="until [ -s pid ]; do sleep 0.1; done")
+    endless.cancel()
+    await call("run", command="while kill -0 $(cat pid); do sleep 0.1; done", timeout=60)
+
+    assert called == {tool.name for tool in (await client.list_tools()).tools}
+    print(client.protocol_version)
+
+
+async def main(mode: str, program: str, *words: str) -> None:
+    server = StdioServerParameters(command=program, args=list(words))
+    async with Client(server, mode=mode) as client:
+        await tour(client)
+
+
+asyncio.run(main(*sys.argv[1:]))
