@@ -189,3 +189,8 @@ def test_clones_share_no_files(daemon, sandbox):
 def test_guests_kernel_avoids_the_instruction_that_emulation_gets_wrong(daemon, sandbox):
     emulated = daemon.status()["vmm"]["accel"] == "emulate"
     assert ("cx16" in sandbox.sh("grep flags /proc/cpuinfo").split()) != emulated
+
+
+def test_every_option_of_create_reaches_the_engine(daemon):
+    refused = daemon.ctl("create", "--from", "absent", "--cold", "--idle", "1h", status=1)
+    assert "no such snapshot: absent" in refused.stderr

@@ -101,7 +101,7 @@ static const struct request {
 } requests[] = {
 	{ CTL_CREATE, { 0 },
 	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
-		A_NO_GROUPS } },
+		A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE } },
 	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL } },
 	{ CTL_SHOW, { A_SANDBOX } },
 	{ CTL_SET, { A_SANDBOX }, { A_NAME, A_TTL, A_IDLE, A_LABEL } },
@@ -119,8 +119,7 @@ static const struct request {
 	{ CTL_BRANCH, { A_SANDBOX }, { A_COUNT, A_LABEL, A_TTL, A_TIED } },
 	{ CTL_TRY, { A_SANDBOX } },
 	{ CTL_JUDGE, { 0 }, { A_TEXT } },
-	{ CTL_GROUPS, { A_SANDBOX },
-	    { A_GROUP, A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE } },
+	{ CTL_GROUPS, { A_SANDBOX }, { A_GROUP, A_NO_GROUPS } },
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_EXEC, { A_SANDBOX, A_ARG },
 	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,
