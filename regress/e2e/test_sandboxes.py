@@ -194,3 +194,10 @@ def test_guests_kernel_avoids_the_instruction_that_emulation_gets_wrong(daemon, 
 def test_every_option_of_create_reaches_the_engine(daemon):
     refused = daemon.ctl("create", "--from", "absent", "--cold", "--idle", "1h", status=1)
     assert "no such snapshot: absent" in refused.stderr
+
+
+def test_saved_sandbox_resumes_after_a_snapshot(daemon, sandbox):
+    daemon.ctl("pause", "--disk", sandbox)
+    daemon.ctl("snapshot", sandbox)
+    daemon.ctl("resume", sandbox)
+    assert sandbox.works()

@@ -170,6 +170,7 @@ promote(struct request *r, const char *name)
 		    sandbox_title(r->sandbox), s->name);
 		return;
 	}
+	sandbox_begin(r->sandbox);
 	s->kind = SNAPSHOT_MANUAL;
 	if (name != NULL)
 		strlcpy(s->name, name, sizeof(s->name));

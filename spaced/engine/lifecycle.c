@@ -81,7 +81,8 @@ lifecycle_set(struct request *r)
 	if ((why = store_sandbox(sb)) != NULL) {
 		*sb = before;
 		json_decref(labels);
-		sandbox_conclude(r, "change", why);
+		request_fail(
+		    r, "cannot change sandbox %s: %s", sandbox_title(sb), why);
 		return;
 	}
 	json_decref(before.labels);
