@@ -413,7 +413,8 @@ cell_adopt(json_t *record)
 	struct cell *cell;
 
 	for (size_t n = 0; n < CELLS_MAX && serial != 0 && snapshot; n++) {
-		if ((cell = cells[n]) == NULL || cell->serial != serial)
+		if ((cell = cells[n]) == NULL || cell->serial != serial ||
+		    cell->state != CELL_READY)
 			continue;
 		cell->snapshot = snapshot_hold(snapshot);
 		cell->mode = record_flag(record, "cold") ? CELL_COLD :
