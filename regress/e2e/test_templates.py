@@ -167,6 +167,17 @@ def test_dead_standby_is_replaced(pooled):
     assert daemon.create().works()
 
 
+def test_losing_a_whole_pool_does_not_fail_the_template(pooled):
+    daemon = pooled(3)
+    before = template(daemon)
+    lost = daemon.log().count("lost a standby")
+    for standby in daemon.processes("vmm"):
+        daemon.kill(standby)
+    wait_for(lambda: daemon.log().count("lost a standby") == lost + 3, "their loss")
+    daemon.settle()
+    assert template(daemon) == before and daemon.create().works()
+
+
 def test_snapshot_is_read_only_and_cells_cannot_change_it(pooled):
     daemon = pooled(0)
     folder = daemon.state_dir / "engine/snapshots" / template(daemon)["snapshot"]

@@ -236,7 +236,8 @@ on_standby_ended(void *arg, struct cell *cell)
 	struct standby *s = arg;
 	struct pool *pool = s->pool;
 	int awaited = !s->ready && pool->nwaiters >= pool->size;
-	int64_t delay = (int64_t)++pool->failures * RETRY_DELAY;
+	int broken = !s->ready && ++pool->failures == BROKEN_AFTER;
+	int64_t delay = ((int64_t)pool->failures + s->ready) * RETRY_DELAY;
 
 	detach(s);
 	pool->not_before = monotonic_ms() +
@@ -249,9 +250,9 @@ on_standby_ended(void *arg, struct cell *cell)
 		    cell->reason);
 	if (awaited)
 		serve(pool, NULL, cell->reason);
-	if (pool->failures == BROKEN_AFTER && is_of_template(pool))
+	if (broken && is_of_template(pool))
 		on_broken(pool->snapshot, cell->reason);
-	else if (pool->failures == BROKEN_AFTER)
+	else if (broken)
 		pool->target = 0;
 	pools_review();
 }
