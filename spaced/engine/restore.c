@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "folder.h"
+#include "idle.h"
 #include "loop.h"
 #include "monitor.h"
 #include "pool.h"
@@ -53,6 +54,10 @@ on_claimed(void *arg, struct reply *reply)
 	strlcpy(sb->head, s->listed ? s->id : s->parent, sizeof(sb->head));
 	snapshot_replace(&sb->saved, NULL);
 	sb->wake = WAKE_NEVER;
+
+	/* Commands may run in this cell that did not in the last. */
+	sb->uses++;
+	idle_note_use(sb);
 	finish(r,
 	    sb->created != 0 ? sandbox_set_state(sb, SANDBOX_RUNNING, NULL) :
 			       NULL);
