@@ -33,9 +33,10 @@ path_steps(const char *path, size_t len)
 static int
 hex_value(unsigned char c)
 {
-	if (!isxdigit(c))
-		return (-1);
-	return (isdigit(c) ? c - '0' : tolower(c) - 'a' + 10);
+	if (c >= '0' && c <= '9')
+		return (c - '0');
+	c |= 0x20;
+	return (c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1);
 }
 
 static int
@@ -54,8 +55,8 @@ path_decode(char *s, size_t len, unsigned int step)
 	for (size_t in = 0; in < len; in++) {
 		s[out++] = s[in];
 		if (s[in] != '%' || len - in < 3 ||
-		    (high = hex_value(s[in + 1])) == -1 ||
-		    (low = hex_value(s[in + 2])) == -1)
+		    (high = hex_value(s[in + 1])) < 0 ||
+		    (low = hex_value(s[in + 2])) < 0)
 			continue;
 		if (step == PATH_DECODE ||
 		    (step != 0 && is_unreserved(high << 4 | low))) {

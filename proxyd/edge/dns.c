@@ -43,7 +43,6 @@ send_datagram(struct lookup *l, void *reply, size_t len)
 		log_debug("a DNS reply was lost");
 }
 
-/* This frees a lookup that came over UDP. */
 static void
 lookup_reply(struct lookup *l, enum dns_code code, const struct in_addr *addr)
 {
@@ -54,10 +53,8 @@ lookup_reply(struct lookup *l, enum dns_code code, const struct in_addr *addr)
 	if (l->guest != NULL) {
 		buf_add(&l->guest->wire->out, &prefix, sizeof(prefix));
 		buf_add(&l->guest->wire->out, reply, len);
-		return;
-	}
-	send_datagram(l, reply, len);
-	free(l);
+	} else
+		send_datagram(l, reply, len);
 }
 
 static void
@@ -73,9 +70,11 @@ on_answer(void *arg, const struct link_answer *answer, const void *extra UNUSED,
 		lookup_reply(l,
 		    answer->verdict == LINK_DENY ? DNS_NXDOMAIN : DNS_SERVFAIL,
 		    NULL);
+	if (l->guest == NULL)
+		free(l);
 }
 
-/* Returns -1 if there will be no reply. */
+/* Its stream stays open until there is a reply.  Returns -1 for no query. */
 static int
 lookup_start(struct lookup *l, const void *data, size_t len)
 {
@@ -126,7 +125,7 @@ receive_datagram(void)
 	l = xcalloc(1, sizeof(*l));
 	l->from = from;
 	l->to = to.sin_addr;
-	if (lookup_start(l, data, n) == -1)
+	if (lookup_start(l, data, n) == -1 || !l->stream.link.open)
 		free(l);
 	return (0);
 }

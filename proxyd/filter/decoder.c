@@ -48,7 +48,7 @@ coding_next(const char **s, const char *end, int *refused)
 
 	while (p < end && (*p == ' ' || *p == '\t'))
 		p++;
-	for (name = p; p < end && memchr(",; \t", *p, 4) == NULL; p++)
+	for (name = p; p < end && strchr(",; \t", *p) == NULL; p++)
 		continue;
 	len = p - name;
 	for (; p < end && *p != ','; p++) {

@@ -147,10 +147,11 @@ fields_scan(struct fields *f, struct redact *const redacts[], size_t nredacts,
 				f->escape = 1;
 			else if (c != '"')
 				name_add(f, c);
-			else if (name_is_listed(f, redacts, nredacts))
-				f->state = FIELDS_COLON;
 			else
-				f->state = FIELDS_BETWEEN;
+				f->state = name_is_listed(
+					       f, redacts, nredacts) ?
+				    FIELDS_COLON :
+				    FIELDS_BETWEEN;
 			break;
 		case FIELDS_COLON:
 			if (c == ':')

@@ -44,9 +44,10 @@ send_event(const struct record *r, uint32_t count)
 static void
 on_summary(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-	struct record r = { { [EGRESS_REASON] = "too many lookups or denials "
-						"to log one by one" } };
+	struct record r = { 0 };
 
+	r.texts[EGRESS_REASON] =
+	    "too many lookups or denials to log one by one";
 	for (r.allowed = 0; r.allowed < 2; r.allowed++) {
 		if (unlogged[r.allowed] > 0)
 			send_event(&r, unlogged[r.allowed]);

@@ -123,8 +123,8 @@ open_channel(void)
 static int
 parse_answer(struct query *q, const unsigned char *data, int len)
 {
-	struct ares_addr6ttl v6[ADDRESSES_MAX / 2];
-	struct ares_addrttl v4[ADDRESSES_MAX / 2];
+	struct ares_addr6ttl v6[ADDRESSES_MAX / 2] = { 0 };
+	struct ares_addrttl v4[ADDRESSES_MAX / 2] = { 0 };
 	struct lookup *l = q->lookup;
 	int n = ADDRESSES_MAX / 2, status, ttl;
 	struct address address;
