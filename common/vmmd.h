@@ -21,7 +21,8 @@ enum vmmd_msg {
 	VMMD_HURRY,   /* give a cell made in the background its full share */
 	VMMD_DESTROY, /* GONE */
 	VMMD_MEASURE, /* USAGE; no cell's message */
-	VMMD_DISCARD, /* uint64_t, a snapshot to remove; likewise */
+	VMMD_DISCARD, /* uint64_t, a snapshot to remove, or 0, once state.db is
+			 synced; likewise */
 	VMMD_FINISH,  /* FINISHED; likewise, and once no cell is left */
 
 	/* To the engine.  First a FOUND for each cell of an earlier run. */

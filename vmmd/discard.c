@@ -47,8 +47,14 @@ static void
 remove_queued(void)
 {
 	int snapshots = open_beneath(AT_FDCWD, "engine/snapshots", O_PATH, 0);
+	int journal = open_beneath(
+	    AT_FDCWD, "engine/state.db-wal", O_RDONLY | O_NONBLOCK, 0);
 	uint64_t snapshot;
 
+	/* Or a power cut could bring a record back without its files. */
+	if (journal != -1 && fsync(journal) == -1)
+		log_warn("cannot sync state.db");
+	fd_close(&journal);
 	for (size_t at = 0; at < queue.len; at += sizeof(snapshot)) {
 		memcpy(&snapshot, queue.data + at, sizeof(snapshot));
 		remove_snapshot(snapshots, snapshot);

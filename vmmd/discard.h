@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/* Remove a snapshot's folder, in the background. */
+/* In the background, sync the database and remove a snapshot's folder. */
 void discard_snapshot(uint64_t snapshot);
 
 /* Return once all have been removed. */

@@ -457,6 +457,12 @@ cells_discard_snapshot(uint64_t snapshot)
 }
 
 void
+cells_sync_database(void)
+{
+	cells_discard_snapshot(0);
+}
+
+void
 cells_measure(void (*done)(void))
 {
 	on_measured = done;

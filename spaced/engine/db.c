@@ -12,8 +12,9 @@
 #include "db.h"
 #include "util.h"
 
-#define DB_PATH	   "/state.db"
-#define DB_VERSION 1
+#define DB_PATH	     "/state.db"
+#define DB_VERSION   1
+#define JOURNAL_ROOM (8 * MIB) /* twice what it holds between checkpoints */
 
 static const char *const names[TABLES] = { "sandboxes", "snapshots", "consoles",
 	"facts" };
@@ -60,6 +61,19 @@ create_tables(void)
 	run("COMMIT");
 }
 
+/* On a full disk, it must still be possible to record what frees some. */
+static void
+reserve_journal(void)
+{
+	int fd = open(DB_JOURNAL, O_WRONLY | O_CLOEXEC);
+
+	if (fd == -1 ||
+	    fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, JOURNAL_ROOM) == -1)
+		log_debug(
+		    "cannot reserve room for state.db: %s", strerror(errno));
+	fd_close(&fd);
+}
+
 void
 db_open(void)
 {
@@ -87,6 +101,7 @@ db_open(void)
 		    version, DB_VERSION);
 	if (version == 0)
 		create_tables();
+	reserve_journal();
 
 	for (int t = 0; t < TABLES; t++) {
 		statements[t].put = prepare("INSERT INTO", names[t],

@@ -12,7 +12,7 @@
 #include "value.h"
 
 #define FREEZE_WAIT 10000 /* milliseconds */
-#define SYNC_WAIT   300000
+#define SYNC_WAIT   30000 /* only a cold boot would miss it */
 
 /* A pause or a resume under way. */
 struct stepping {

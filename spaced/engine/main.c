@@ -39,6 +39,7 @@ static const struct syscall_rule engine_syscalls[] = {
 	/* SQLite. */
 	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
 	ALLOW(fsync), ALLOW(fdatasync), ALLOW(access), ALLOW(geteuid),
+	ALLOW(fallocate),
 	REFUSE(fchmod, EPERM),
 	SYSCALLS_END,
 };

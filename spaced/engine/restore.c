@@ -16,6 +16,7 @@ struct restoring {
 	struct sandbox *sandbox;
 	struct snapshot *snapshot;
 	char *farewell;
+	int retries; /* a standby can die just as it is claimed */
 	char *refusal;
 	struct event *refusing;
 	done_fn *fn;
@@ -35,16 +36,24 @@ finish(struct restoring *r, const char *error)
 	free(r);
 }
 
+static void on_cell(void *, struct cell *, const char *);
+
 static void
 on_claimed(void *arg, struct reply *reply)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
 	const struct snapshot *s = r->snapshot;
+	int died;
 
 	if (reply->error != NULL) {
+		died = reply->lost || sb->incoming->state != CELL_READY;
 		cell_end(sb->incoming, "it could not be claimed");
-		finish(r, reply->error);
+		sb->incoming = NULL;
+		if (died && sb->state != SANDBOX_ENDED && r->retries-- > 0)
+			pool_take(r->snapshot, on_cell, r);
+		else
+			finish(r, reply->error);
 		return;
 	}
 	sandbox_drop_cell(sb, r->farewell);
@@ -123,7 +132,7 @@ restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
 	const char *why = NULL;
 
 	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell),
-		.fn = fn, arg };
+		cold ? 0 : 1, .fn = fn, arg };
 	if (s->machine.memory > sandbox_memory(sb))
 		why = quota_lacks_memory(
 		    s->machine.memory - sandbox_memory(sb));

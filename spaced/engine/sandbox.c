@@ -159,10 +159,12 @@ sandbox_conclude(struct request *r, const char *verb, const char *error)
 {
 	struct sandbox *sb = r->sandbox;
 
-	if (error != NULL)
+	if (error != NULL) {
+		sandbox_audit(sb, "fail", r->uid, error,
+		    json_pack("{ss}", "operation", verb));
 		request_fail(r, "cannot %s sandbox %s: %s", verb,
 		    sandbox_title(sb), error);
-	else
+	} else
 		request_reply(r, sandbox_json(sb));
 	sandbox_finish(sb);
 }

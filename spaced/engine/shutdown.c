@@ -42,8 +42,8 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	int remaining = 0;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		remaining |= sb->busy || sb->cell != NULL;
-		if (sb->busy || sb->cell == NULL ||
+		remaining |= sb->busy || sb->trial != NULL || sb->cell != NULL;
+		if (sb->busy || sb->trial != NULL || sb->cell == NULL ||
 		    sb->cell->state != CELL_READY || saving == 2 * host.cpus)
 			continue;
 		saving++;
@@ -70,9 +70,9 @@ shutdown_begin(void (*done)(void))
 	templates_stop();
 	pools_stop();
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		trial_cancel(sb, STOPPED);
 		if (sb->tie != NULL || sb->state == SANDBOX_STARTING)
 			sandbox_destroy(sb, NO_UID, STOPPED);
+		trial_interrupt(sb, STOPPED);
 	}
 	look = loop_timer(on_look, NULL);
 	loop_add(look, 0);

@@ -126,6 +126,13 @@ trial_abandon(struct conn *conn)
 		pass_verdict(conn->trial, NULL, "its client has gone");
 }
 
+void
+trial_interrupt(struct sandbox *sb, const char *reason)
+{
+	if (sb->trial != NULL && sb->trial->conn != NULL)
+		pass_verdict(sb->trial, NULL, reason);
+}
+
 static void
 on_taken(void *arg, struct snapshot *checkpoint, const char *error)
 {

@@ -12,6 +12,9 @@ void trial_judge(struct request *request);
 /* The connection is closing, so its trial has failed. */
 void trial_abandon(struct conn *conn);
 
+/* The verdict will never come, so return to the checkpoint. */
+void trial_interrupt(struct sandbox *sandbox, const char *reason);
+
 /* There is no going back to that checkpoint any more. */
 void trial_cancel(struct sandbox *sandbox, const char *reason);
 
