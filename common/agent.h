@@ -11,6 +11,8 @@
  * Bodies are attribute lists unless marked raw; ? is optional and * repeats.
  */
 
+#include <stdint.h>
+
 #define AGENT_VERSION	   1
 #define AGENT_OPEN_MAX	   ((1 << 20) + 4096) /* body of an opening message */
 #define AGENT_DATA_MAX	   (128 << 10)	      /* any other body */
@@ -74,6 +76,34 @@ enum agent_msg {
 	 */
 	AGENT_TRUST,
 
+	/*
+	 * {PID or TAG}: as ATTACH, but with no output, and OK in answer to a
+	 * RESIZE or to the end of input.
+	 */
+	AGENT_FEED = 32,
+	/*
+	 * {METHOD, USER, PATH?}: what METHOD sends, then OK.  An unknown USER
+	 * gets EUSERS, here and from EXEC.
+	 *	stat, mkdir, move {TARGET}	ENTRY
+	 *	list {DEPTH}			an ENTRY for each
+	 *	remove				nothing
+	 *	read				STDOUT
+	 *	write {LABEL*}			an ENTRY for each NEXT_FILE and
+	 *its STDIN, until the client sends OK
+	 *	watch {ALL?, DESCRIBE?}		STARTED, then CHANGE for ever
+	 *	watcher {ALL?, DESCRIBE?}	nothing, but OK has an INDEX
+	 */
+	AGENT_FILES,
+	/* {INDEX, DETACH?}: that watcher's CHANGEs, or its end.  OK. */
+	AGENT_WATCHER,
+	/* READING. */
+	AGENT_GAUGE,
+	/*
+	 * {METHOD, PATH}: the client sends the body of that request to the code
+	 * interpreter as STDIN.  The answer comes as STDOUT, then OK.
+	 */
+	AGENT_INTERPRET,
+
 	/* From the agent. */
 	AGENT_OK = 64,
 	/*
@@ -85,7 +115,8 @@ enum agent_msg {
 	AGENT_STDOUT,  /* raw; a terminal's output too */
 	AGENT_STDERR,  /* raw */
 	AGENT_EXIT,    /* {STATUS or SIGNAL} */
-	/* {PID, ARG*, USER, CWD, TIME, TTY?, TAG?, and as EXIT if it has} */
+	/* {PID, ARG*, ENV*, USER, CWD, TIME, TTY?, TAG?, and as EXIT if it has}
+	 */
 	AGENT_PROCESS,
 	/*
 	 * {COUNT} bytes of input were used up.  A client keeps no more than
@@ -94,14 +125,35 @@ enum agent_msg {
 	AGENT_CREDIT,
 	/* {COUNT} bytes of output overflowed while nobody was attached. */
 	AGENT_DROPPED,
+	/* {PATH, MODE, SIZE, TIME, USER, GROUP, LABEL*, TARGET if a link} */
+	AGENT_ENTRY = 80,
+	AGENT_CHANGE,  /* {NAME, STATUS, and if described, as ENTRY} */
+	AGENT_READING, /* struct agent_gauge */
 
 	/* From a client that is attached to a process. */
 	AGENT_STDIN = 96, /* raw; empty closes it */
 	AGENT_RESIZE,	  /* {ROWS, COLS} */
 	AGENT_SIGNAL,	  /* {SIGNAL}, for its process group */
+	AGENT_NEXT_FILE,  /* {PATH} */
 
 	/* Either way: the messages of tree.h. */
 	AGENT_TREE = 128,
+};
+
+/* The STATUS of an AGENT_CHANGE. */
+enum agent_change {
+	CHANGE_CREATE,
+	CHANGE_WRITE,
+	CHANGE_REMOVE,
+	CHANGE_RENAME,
+	CHANGE_CHMOD,
+};
+
+/* In bytes, but for the first two. */
+struct agent_gauge {
+	uint64_t cpus, busy; /* per cent of them all */
+	uint64_t memory, memory_used, memory_cached;
+	uint64_t disk, disk_used;
 };
 
 #endif

@@ -70,6 +70,11 @@ enum attr_key {
 	A_COLD,
 	A_DISK,
 	A_NO_GROUPS,
+
+	A_DEPTH = ATTR_NUMBER + 128,
+	A_DESCRIBE,
+	A_CELL,
+	A_LAPSE,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

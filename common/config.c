@@ -216,8 +216,8 @@ static void
 read_client(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct client_config *client)
 {
-	static const char *const keys[] = { "unix_group", "templates", "groups",
-		"default_groups", "sandboxes", NULL };
+	static const char *const keys[] = { "unix_group", "api_key_file",
+		"templates", "groups", "default_groups", "sandboxes", NULL };
 	const struct ynode *group = ynode_get(node, "unix_group"), *items;
 	const char *s;
 	size_t n;
@@ -236,6 +236,8 @@ read_client(struct ydoc *doc, const struct ynode *node,
 			ydoc_fail(doc, group,
 			    "\"%.64s\" is not a group's name or number", s);
 	}
+	client->api_key_file = config_file(
+	    doc, ynode_get(node, "api_key_file"), NULL);
 	n = ydoc_list(doc, ynode_get(node, "templates"), GRANTS_MAX, &items);
 	for (size_t i = 0; i < n; i++) {
 		s = ydoc_string(doc, &items[i], items[i].text);
@@ -258,8 +260,8 @@ read_config(struct ydoc *doc, struct config *config)
 	/* Keys that begin with x- are a place for anchors. */
 	static const char *const keys[] = { "socket", "state_dir", "image_dir",
 		"audit_log", "uid_range", "vmm", "limits", "templates",
-		"credentials", "groups", "upstream", "ca", "clients", "x-*",
-		NULL };
+		"credentials", "groups", "upstream", "ca", "clients", "api",
+		"x-*", NULL };
 	const struct ynode *root = ydoc_root(doc);
 	const struct ynode *clients = ynode_get(root, "clients");
 
@@ -270,6 +272,7 @@ read_config(struct ydoc *doc, struct config *config)
 	read_limits(doc, ynode_get(root, "limits"), config);
 	config->egress = egress_read(doc, root);
 	config_read_templates(doc, ynode_get(root, "templates"), config);
+	config_read_api(doc, ynode_get(root, "api"), config);
 	config->nclients = ydoc_map(doc, clients, CLIENTS_MAX);
 	config->clients = xcalloc(config->nclients, sizeof(*config->clients));
 	for (size_t i = 0; i < config->nclients; i++)
@@ -307,6 +310,7 @@ config_free(struct config *config)
 	for (size_t i = 0; i < config->nclients; i++) {
 		free(config->clients[i].name);
 		free(config->clients[i].unix_group);
+		free(config->clients[i].api_key_file);
 		strings_free(&config->clients[i].templates);
 		strings_free(&config->clients[i].groups);
 		strings_free(&config->clients[i].default_groups);
@@ -319,6 +323,9 @@ config_free(struct config *config)
 	free(config->image_dir);
 	free(config->audit_log);
 	free(config->vmm.path);
+	free(config->api.listen);
+	free(config->api.cert);
+	free(config->api.key);
 	free(config);
 }
 

@@ -4,6 +4,7 @@
 /* spaced.yaml(5), parsed and checked, with every default filled in. */
 
 #include <sys/types.h>
+#include <sys/socket.h>
 
 #include <stdint.h>
 
@@ -54,8 +55,9 @@ struct template_config {
 struct client_config {
 	char *name;
 	int line;
-	char *unix_group; /* a name or a number, or NULL */
-	gid_t gid;	  /* (gid_t)-1 until the parent looks it up */
+	char *unix_group;   /* a name or a number, or NULL */
+	gid_t gid;	    /* (gid_t)-1 until the parent looks it up */
+	char *api_key_file; /* or NULL */
 	struct strings templates;
 	struct strings groups;
 	struct strings default_groups;
@@ -82,6 +84,11 @@ struct config {
 	size_t ntemplates;
 	struct client_config *clients;
 	size_t nclients;
+	struct {
+		char *listen; /* NULL for no API */
+		struct sockaddr_storage address;
+		char *cert, *key; /* or both NULL */
+	} api;
 	struct egress *egress; /* egress.h */
 };
 

@@ -27,6 +27,8 @@ char *config_file(
 /* After the limits and the egress sections. */
 void config_read_templates(
     struct ydoc *doc, const struct ynode *node, struct config *config);
+void config_read_api(
+    struct ydoc *doc, const struct ynode *node, struct config *config);
 void config_free_templates(struct config *config);
 
 #endif

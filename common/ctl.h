@@ -71,6 +71,12 @@ enum ctl_msg {
 	CTL_PUT,     /* {SANDBOX, PATH} */
 	CTL_GET,     /* {SANDBOX, PATH} */
 	CTL_CONNECT, /* {SANDBOX, PORT} */
+	/* With SANDBOX, and what agent.h says. */
+	CTL_FEED = 48,
+	CTL_FILES,
+	CTL_WATCHER,
+	CTL_GAUGE,
+	CTL_INTERPRET,
 
 	/*
 	 * {TOKEN}: the client has closed that stream, of which the daemon keeps

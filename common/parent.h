@@ -14,6 +14,7 @@ enum parent_msg {
 	ENGINE_NETD,
 	ENGINE_VMMD,
 	ENGINE_KEYD,
+	ENGINE_API, /* if there is one */
 
 	/*
 	 * At start, and in answer to PARENT_RELOAD: all that the parent looked

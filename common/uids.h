@@ -15,8 +15,16 @@ enum daemon_uid {
 	UID_NETD,
 	UID_VMMD,
 	UID_KEYD,
+	UID_API,
 };
-enum cell_uid { UID_VMM, UID_MONITOR, UID_SAVER, UID_EDGE, UID_UPLINK };
+enum cell_uid {
+	UID_VMM,
+	UID_MONITOR,
+	UID_SAVER,
+	UID_EDGE,
+	UID_UPLINK,
+	UID_BRIDGE
+};
 
 #define UIDS_PER_DAEMON 16
 #define UIDS_PER_CELL	8

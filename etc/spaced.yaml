@@ -61,7 +61,11 @@ upstream:
 clients:
   # agents:
   #   unix_group: agents
+  #   api_key_file: /etc/spaced/agents.key
   #   templates: [default]
   #   groups: [forge, mirrors]
   #   default_groups: [mirrors]
   #   sandboxes: 50
+
+# For E2B's SDKs; see api.md.
+# api: {listen: "127.0.0.1:3000"}

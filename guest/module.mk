@@ -16,6 +16,8 @@ $(B)/obj/static/%.o: %.c
 	@$(CC) $(BASE_CFLAGS) $(AGENT_HARDEN) $(CPPFLAGS) $(CFLAGS) -MMD -MP \
 	    -c -o $@ $<
 
+$(B)/obj/static/guest/agent/interpret.o: guest/agent/interpreter.py
+
 # Stripped, so that the initramfs does not depend on where it was built.
 $(B)/libexec/spaced/spaced-agent: $(AGENT_SOURCES:%.c=$(B)/obj/static/%.o)
 	@mkdir -p $(@D)

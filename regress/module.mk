@@ -12,6 +12,8 @@ $(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljans
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
 $(IMAGES)/clients.erofs: IMAGE_PACKAGES = nodejs npm postgresql-client \
 	python3-grpcio python3-pip python3-requests python3-websockets
+$(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = python3-ipykernel \
+	python3-matplotlib
 
 # Clients that Debian lacks, each in an environment of its own.
 $(B)/venv/%/installed: regress/venv/%.txt
@@ -20,10 +22,17 @@ $(B)/venv/%/installed: regress/venv/%.txt
 	@$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	@touch $@
 
+$(B)/venv/%.node/installed: regress/sdk/%.npm
+	@echo "==> Installing the npm packages of $<"
+	@rm -rf $(@D)
+	@npm install --silent --ignore-scripts --no-audit --no-fund \
+	    --prefix $(@D) $$(cat $<)
+	@touch $@
+
 test-setup: root
 	@$(DEPS) build run test
 	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs \
-	    $(B)/venv/mcp/installed
+	    $(B)/venv/mcp/installed $(B)/venv/e2b/installed
 
 test: test-setup
 	+@$(SUBMAKE) B=$(B)/sanitize SANITIZE=1 all units
@@ -32,6 +41,8 @@ test: test-setup
 
 test-slow: test-setup
 	+@$(SUBMAKE) $(IMAGES)/clients.erofs
+	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
+	    e2b-old e2b.node e2b-old.node)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup
@@ -80,8 +91,8 @@ lint-man:
 	    grep -v -e 'referenced manual not found' -e 'outdated mandoc.db'
 
 lint-python: $(RUFF)
-	$(RUFF) check --no-cache regress
-	$(RUFF) format --no-cache --diff --quiet regress
+	$(RUFF) check --no-cache regress guest
+	$(RUFF) format --no-cache --diff --quiet regress guest
 	$(PYTHON) -m mypy --cache-dir $(B)/mypy $(foreach f,$(call sources,*.py), \
 	    $(if $(filter test_% conftest.py,$(notdir $f)),,$f))
 

@@ -285,6 +285,7 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 		[UID_SAVER] = { "saver", ROLE },
 		[UID_EDGE] = { "edge", EDGE },
 		[UID_UPLINK] = { "uplink", UPLINK },
+		[UID_BRIDGE] = { "bridge", ROLE },
 	};
 	const char *name = roles[who].name;
 	char path[FOLDER_PATH_SIZE];

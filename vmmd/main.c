@@ -89,7 +89,7 @@ on_start(void *arg UNUSED, struct msg *msg)
 	uint32_t who;
 
 	memcpy(&who, msg->data, sizeof(who));
-	if (!cell_exists(msg->id) || who < UID_MONITOR || who > UID_UPLINK)
+	if (!cell_exists(msg->id) || who < UID_MONITOR || who > UID_BRIDGE)
 		return (-1);
 	cell_start_role(msg->id, who, msg->fd);
 	return (0);

@@ -80,7 +80,7 @@ find_account(struct command *cmd, const char *spec)
 	free(passwd);
 	free(group);
 	if (result == ACCOUNT_NO_USER)
-		return (refuse(cmd, ENOENT,
+		return (refuse(cmd, EUSERS,
 		    "no user %.*s in the sandbox's /etc/passwd",
 		    (int)strcspn(spec, ":"), spec));
 	if (result == ACCOUNT_NO_GROUP)

@@ -36,6 +36,7 @@ struct conn {
 	LIST_ENTRY(conn) watchers;
 	struct process *process;
 	int attached;	   /* it takes output, not just the exit */
+	int feeding;	   /* it gives input, though it is not attached */
 	size_t uncredited; /* bytes of its input */
 };
 

@@ -19,12 +19,16 @@
 #include "boot.h"
 #include "command.h"
 #include "conn.h"
+#include "files.h"
+#include "gauge.h"
 #include "identity.h"
+#include "interpret.h"
 #include "loop.h"
 #include "network.h"
 #include "process.h"
 #include "trust.h"
 #include "util.h"
+#include "watch.h"
 #include "worker.h"
 #include "workload.h"
 
@@ -175,6 +179,11 @@ on_request(struct conn *conn, uint32_t type, const struct attrs *request)
 		[AGENT_PUT] = worker_put,
 		[AGENT_GET] = worker_get,
 		[AGENT_CONNECT] = worker_connect,
+		[AGENT_FEED] = process_feed,
+		[AGENT_FILES] = files_open,
+		[AGENT_WATCHER] = watch_collect,
+		[AGENT_GAUGE] = gauge_open,
+		[AGENT_INTERPRET] = interpret_open,
 		[AGENT_THAW] = op_thaw,
 		[AGENT_SYNC] = worker_sync,
 		[AGENT_TRUST] = op_trust,
@@ -241,6 +250,7 @@ main(void)
 	sync();
 	workload_init();
 	command_init();
+	interpret_init();
 	watch_children();
 	conn_listen(network_start(), on_request);
 	loop_run();

@@ -84,14 +84,37 @@ find_in(struct table *list, uint64_t pid, uint64_t token)
 	return (NULL);
 }
 
+static struct process *
+find_tagged(const char *tag)
+{
+	struct process *p;
+	const char *own;
+
+	TAILQ_FOREACH(p, &running, entry) {
+		own = attrs_string(
+		    &(struct attrs){ p->description.data, p->description.len },
+		    A_TAG);
+		if (own != NULL && strcmp(own, tag) == 0)
+			break;
+	}
+	return (p);
+}
+
 /* The process that a request names, or NULL once conn has been told. */
 static struct process *
 find_requested(struct conn *conn, const struct attrs *request)
 {
 	uint64_t pid = attrs_number(request, A_PID, 0);
 	uint64_t token = pid == 0 ? attrs_number(request, A_TOKEN, 0) : 0;
+	const char *tag = attrs_string(request, A_TAG);
 	struct process *p;
 
+	if (tag != NULL) {
+		if ((p = find_tagged(tag)) == NULL)
+			conn_error(
+			    conn, ESRCH, "no command has the tag %s", tag);
+		return (p);
+	}
 	if ((p = find_in(&running, pid, token)) == NULL &&
 	    (p = find_in(&ended, pid, token)) == NULL)
 		conn_error(conn, ESRCH,
@@ -330,16 +353,19 @@ on_message(struct conn *conn, const struct msg *msg)
 	struct process *p = conn->process;
 	struct attrs list;
 
-	if (!conn->attached)
+	if (!conn->attached && !conn->feeding)
 		return (-1);
-	if (msg->type == AGENT_STDIN)
-		return (take_input(conn, msg->data, msg->len));
-	if (attrs_parse(&list, msg->data, msg->len) == -1)
+	if (msg->type == AGENT_STDIN) {
+		if (take_input(conn, msg->data, msg->len) == -1)
+			return (-1);
+	} else if (attrs_parse(&list, msg->data, msg->len) == -1)
 		return (-1);
-	if (msg->type == AGENT_SIGNAL)
+	else if (msg->type == AGENT_SIGNAL)
 		send_signal(p, &list, 1);
 	else if (p->has_terminal && p->outputs[0] != NULL)
 		command_resize(p->outputs[0]->fd, &list);
+	if (conn->feeding && (msg->type == AGENT_RESIZE || msg->len == 0))
+		conn_ok(conn);
 	return (0);
 }
 
@@ -445,6 +471,9 @@ describe(struct buf *b, const struct command *cmd, const struct attrs *request)
 		if (b->len < LISTED_ARGS_MAX)
 			add_clipped(
 			    b, A_ARG, a.value, LISTED_ARGS_MAX - b->len);
+	ATTR_FOREACH(a, request, A_ENV)
+		if (b->len + a.len < 2 * LISTED_ARGS_MAX)
+			attr_add(b, A_ENV, a.value, a.len);
 	attr_add_string(b, A_USER, cmd->account.name);
 	add_clipped(b, A_CWD, cmd->cwd, LISTED_TEXT_MAX);
 	attr_add_number(b, A_TIME, wall_ms() * 1000000);
@@ -508,6 +537,19 @@ process_attach(struct conn *conn, const struct attrs *request)
 
 	if ((p = find_requested(conn, request)) != NULL)
 		attach(conn, p);
+}
+
+void
+process_feed(struct conn *conn, const struct attrs *request)
+{
+	struct process *p;
+
+	if ((p = find_requested(conn, request)) == NULL)
+		return;
+	conn->feeding = 1;
+	if (!p->ended)
+		send_started(conn, p, 0);
+	watch(conn, p);
 }
 
 void

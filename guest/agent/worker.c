@@ -5,6 +5,7 @@
  */
 
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -12,6 +13,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,7 +28,6 @@
 #include "util.h"
 #include "worker.h"
 
-#define WORKER_SOCK   3
 #define OOM_SCORE_ADJ (-900)
 
 struct worker {
@@ -43,8 +45,8 @@ struct flow {
 
 static LIST_HEAD(, worker) workers = LIST_HEAD_INITIALIZER(workers);
 
-static void
-start(struct conn *conn, const struct attrs *request,
+void
+worker_start(struct conn *conn, const struct attrs *request,
     void (*fn)(const struct attrs *))
 {
 	struct worker *w;
@@ -117,6 +119,35 @@ linger(void)
 		continue;
 }
 
+void
+worker_send(uint32_t type, const void *data, size_t len)
+{
+	if (msg_write(WORKER_SOCK, type, 0, -1, data, len) == -1)
+		_exit(0);
+}
+
+void
+worker_finish(uint32_t type, const void *data, size_t len)
+{
+	worker_send(type, data, len);
+	linger();
+	_exit(0);
+}
+
+void
+worker_fail(int error, const char *fmt, ...)
+{
+	struct buf body = { 0 };
+	char text[1024];
+	va_list ap;
+
+	va_start(ap, fmt);
+	vsnprintf(text, sizeof(text), fmt, ap);
+	va_end(ap);
+	conn_error_body(&body, error, text);
+	worker_finish(AGENT_ERROR, body.data, body.len);
+}
+
 /* A relative path starts where root's commands do. */
 static const char *
 enter_home(const struct attrs *request)
@@ -156,7 +187,7 @@ start_copy(struct conn *conn, const struct attrs *request,
 	if (attrs_string(request, A_PATH) == NULL)
 		conn_error(conn, EINVAL, "no path was given");
 	else
-		start(conn, request, fn);
+		worker_start(conn, request, fn);
 }
 
 void
@@ -178,6 +209,22 @@ dial(const void *address, socklen_t len)
 	int sock = socket(sa->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	if (sock != -1 && connect(sock, sa, len) == -1)
+		fd_close(&sock);
+	return (sock);
+}
+
+int
+worker_unix(const char *path, int listening)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	int sock;
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+	if (!listening)
+		return (dial(&address, sizeof(address)));
+	if ((sock = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) != -1 &&
+	    (bind(sock, (struct sockaddr *)&address, sizeof(address)) == -1 ||
+		listen(sock, SOMAXCONN) == -1))
 		fd_close(&sock);
 	return (sock);
 }
@@ -227,14 +274,14 @@ flow_step(struct flow *f, struct pollfd *pfd)
 	return (n == -1 && errno != EAGAIN ? -1 : 0);
 }
 
-static void
-relay(int a, int b)
+void
+worker_relay(int sock)
 {
 	static struct flow flows[2];
 	struct pollfd pfds[2];
 
-	flows[0].from = flows[1].to = a;
-	flows[0].to = flows[1].from = b;
+	flows[0].from = flows[1].to = WORKER_SOCK;
+	flows[0].to = flows[1].from = sock;
 	while (flow_step(&flows[0], &pfds[0]) == 0 &&
 	    flow_step(&flows[1], &pfds[1]) == 0) {
 		if (flows[0].ended && flows[1].ended)
@@ -247,24 +294,15 @@ static void
 forward(const struct attrs *request)
 {
 	unsigned int port = attrs_number(request, A_PORT, 0);
-	struct buf body = { 0 };
-	int error, on = 1, sock;
-	char *text;
+	int on = 1, sock;
 
-	if ((sock = dial_port(port)) == -1) {
-		error = errno;
-		text = xasprintf("cannot connect to port %u in the sandbox: %s",
-		    port, strerror(error));
-		conn_error_body(&body, error, text);
-		msg_write(WORKER_SOCK, AGENT_ERROR, 0, -1, body.data, body.len);
-		buf_free(&body);
-		free(text);
-		linger();
-		return;
-	}
+	if ((sock = dial_port(port)) == -1)
+		worker_fail(errno,
+		    "cannot connect to port %u in the sandbox: %s", port,
+		    strerror(errno));
 	setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	if (msg_write(WORKER_SOCK, AGENT_OK, 0, -1, NULL, 0) == 0)
-		relay(WORKER_SOCK, sock);
+		worker_relay(sock);
 }
 
 void
@@ -275,7 +313,7 @@ worker_connect(struct conn *conn, const struct attrs *request)
 	if (port == 0 || port > UINT16_MAX)
 		conn_error(conn, EINVAL, "a port is a number from 1 to 65535");
 	else
-		start(conn, request, forward);
+		worker_start(conn, request, forward);
 }
 
 static void
@@ -288,5 +326,5 @@ sync_disk(const struct attrs *request UNUSED)
 void
 worker_sync(struct conn *conn, const struct attrs *request)
 {
-	start(conn, request, sync_disk);
+	worker_start(conn, request, sync_disk);
 }

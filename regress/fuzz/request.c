@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "../../spaced/control/schema.h"
+#include "schema.h"
 #include "attr.h"
 #include "ctl.h"
 

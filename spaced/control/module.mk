@@ -1,2 +1,2 @@
 $(call role,control,$(wildcard spaced/control/*.c),-levent_core)
-$(call fuzzer,request,spaced/control/schema.c)
+$(call fuzzer,request,)

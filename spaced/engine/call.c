@@ -149,6 +149,17 @@ call_start_helper(struct cell *cell, uint32_t who, const struct peer_ops *ops)
 	return (peer_new(pair[0], ops, cell));
 }
 
+void
+call_start_bridge(struct cell *cell, int channel)
+{
+	const uint32_t who = UID_BRIDGE;
+
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_START, channel, &who, sizeof(who));
+	else
+		close(channel);
+}
+
 static int
 on_monitor_answer(void *arg, struct msg *msg)
 {

@@ -54,6 +54,9 @@ brood_new(struct request *r, size_t count, const char *client,
 		sb->labels = json_copy(labels);
 		sb->groups = json_copy(groups);
 		sb->idle = attrs_number(&r->args, A_IDLE, 0);
+		sb->lapse = r->sandbox != NULL ?
+		    r->sandbox->lapse :
+		    attrs_number(&r->args, A_LAPSE, LAPSE_DESTROY);
 		if (attrs_number(&r->args, A_TIED, 0)) {
 			sb->tie = r->conn;
 			r->conn->has_tied = 1;

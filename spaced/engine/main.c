@@ -138,6 +138,8 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		trail_init(msg->fd);
 	else if (msg->type == ENGINE_CONTROL)
 		requests_use_control(msg->fd);
+	else if (msg->type == ENGINE_API)
+		requests_use_api(msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)
@@ -181,6 +183,7 @@ on_signal(void *arg UNUSED, struct msg *msg)
 static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_AUDIT, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_CONTROL, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_API, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_VMMD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_KEYD, BODY_NONE, WITH_FD, on_channel },

@@ -1,5 +1,5 @@
 /*
- * Requests, from control, which has checked their form and names their sender.
+ * Requests, from control or api, which check their form and name their sender.
  * Whether the sender may make them is decided here.
  */
 
@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 #include "catalog.h"
+#include "api.h"
+#include "call.h"
 #include "control.h"
 #include "create.h"
 #include "ctl.h"
@@ -26,6 +28,7 @@
 #include "trail.h"
 #include "trial.h"
 #include "util.h"
+#include "value.h"
 
 #define REFUSALS_PER_SECOND 20 /* in the audit log; more are only counted */
 
@@ -38,41 +41,46 @@
 #define USES	(NAMES | WAITS | RUNNING)
 
 static const struct operation {
-	uint32_t type;
 	void (*fn)(struct request *);
+	uint32_t type;
 	int needs;
 } operations[] = {
-	{ CTL_CREATE, create_sandbox },
-	{ CTL_LIST, query_list },
-	{ CTL_SHOW, query_show, NAMES },
-	{ CTL_SET, lifecycle_set, NAMES | WAITS },
-	{ CTL_PAUSE, pause_request, CHANGES },
-	{ CTL_RESUME, pause_resume, CHANGES },
-	{ CTL_DESTROY, lifecycle_destroy, NAMES },
-	{ CTL_CONSOLE, query_console, NAMES },
-	{ CTL_STATUS, query_status },
-	{ CTL_RELOAD, reload_request },
-	{ CTL_AUDIT, query_audit },
-	{ CTL_SNAPSHOT, catalog_snapshot, CHANGES },
-	{ CTL_SNAPSHOTS, catalog_list },
-	{ CTL_FORGET, catalog_forget },
-	{ CTL_ROLLBACK, catalog_rollback, NAMES | WAITS },
-	{ CTL_BRANCH, create_branches, CHANGES },
-	{ CTL_TRY, trial_begin, USES },
-	{ CTL_JUDGE, trial_judge },
-	{ CTL_GROUPS, groups_set, NAMES },
-	{ CTL_POLICY, groups_policy },
-	{ CTL_EXEC, stream_open, USES },
-	{ CTL_ATTACH, stream_open, USES },
-	{ CTL_WAIT, stream_open, USES },
-	{ CTL_KILL, stream_open, USES },
-	{ CTL_PS, stream_open, USES },
-	{ CTL_PUT, stream_open, USES },
-	{ CTL_GET, stream_open, USES },
-	{ CTL_CONNECT, stream_open, USES },
+	{ create_sandbox, CTL_CREATE },
+	{ query_list, CTL_LIST },
+	{ query_show, CTL_SHOW, NAMES },
+	{ lifecycle_set, CTL_SET, NAMES | WAITS },
+	{ pause_request, CTL_PAUSE, CHANGES },
+	{ pause_resume, CTL_RESUME, CHANGES },
+	{ lifecycle_destroy, CTL_DESTROY, NAMES },
+	{ query_console, CTL_CONSOLE, NAMES },
+	{ query_status, CTL_STATUS },
+	{ reload_request, CTL_RELOAD },
+	{ query_audit, CTL_AUDIT },
+	{ catalog_snapshot, CTL_SNAPSHOT, CHANGES },
+	{ catalog_list, CTL_SNAPSHOTS },
+	{ catalog_forget, CTL_FORGET },
+	{ catalog_rollback, CTL_ROLLBACK, NAMES | WAITS },
+	{ create_branches, CTL_BRANCH, CHANGES },
+	{ trial_begin, CTL_TRY, USES },
+	{ trial_judge, CTL_JUDGE },
+	{ groups_set, CTL_GROUPS, NAMES },
+	{ groups_policy, CTL_POLICY },
+	{ stream_open, CTL_EXEC, USES },
+	{ stream_open, CTL_ATTACH, USES },
+	{ stream_open, CTL_WAIT, USES },
+	{ stream_open, CTL_KILL, USES },
+	{ stream_open, CTL_PS, USES },
+	{ stream_open, CTL_PUT, USES },
+	{ stream_open, CTL_GET, USES },
+	{ stream_open, CTL_CONNECT, USES },
+	{ stream_open, CTL_FEED, USES },
+	{ stream_open, CTL_FILES, USES },
+	{ stream_open, CTL_WATCHER, USES },
+	{ stream_open, CTL_GAUGE, USES },
+	{ stream_open, CTL_INTERPRET, USES },
 };
 
-static struct peer *control;
+static struct peer *control, *api;
 static LIST_HEAD(, conn) conns;
 static struct requests due = TAILQ_HEAD_INITIALIZER(due);
 static struct event *retry;
@@ -81,7 +89,7 @@ static int started, stopped;
 void
 conn_send(const struct conn *conn, uint32_t type, const struct buf *body)
 {
-	peer_send(control, type, conn->number, -1, body->data, body->len);
+	peer_send(conn->relay, type, conn->number, -1, body->data, body->len);
 }
 
 void
@@ -90,7 +98,7 @@ request_send(
 {
 	if (r->conn != NULL) {
 		r->conn->request = NULL;
-		peer_send(control, type, r->conn->number, fd, data, len);
+		peer_send(r->conn->relay, type, r->conn->number, fd, data, len);
 	} else
 		fd_close(&fd);
 	buf_free(&r->body);
@@ -122,30 +130,39 @@ request_fail(struct request *r, const char *fmt, ...)
 	request_send(r, CTL_ERROR, -1, text, strlen(text));
 }
 
-/* Any local user can be refused, and must not fill the disk that way. */
-void
-request_refuse(struct request *r, const char *fmt, ...)
+/* Anyone can be refused, and must not fill the disk that way. */
+static void
+audit_refusal(const char *client, uid_t uid, const char *text)
 {
 	static int64_t second;
 	static int written, suppressed;
+
+	if (second != monotonic_ms() / 1000) {
+		second = monotonic_ms() / 1000;
+		written = 0;
+	}
+	if (written++ < REFUSALS_PER_SECOND) {
+		trail_write("refuse", NULL, client, uid, text,
+		    suppressed ? json_pack("{si}", "suppressed", suppressed) :
+				 NULL);
+		suppressed = 0;
+	} else
+		suppressed++;
+}
+
+void
+request_refuse(struct request *r, const char *fmt, ...)
+{
 	char text[PEER_TEXT_MAX];
 	va_list ap;
 
 	va_start(ap, fmt);
 	vsnprintf(text, sizeof(text), fmt, ap);
 	va_end(ap);
-	if (second != monotonic_ms() / 1000) {
-		second = monotonic_ms() / 1000;
-		written = 0;
-	}
-	if (written++ < REFUSALS_PER_SECOND) {
-		trail_write("refuse", NULL, r->client, r->uid, text,
-		    suppressed ? json_pack("{si}", "suppressed", suppressed) :
-				 NULL);
-		suppressed = 0;
-	} else
-		suppressed++;
-	request_fail(r, "%s", text);
+	audit_refusal(r->client, r->uid, text);
+	request_send(r,
+	    r->conn != NULL && r->conn->relay == api ? API_REFUSED : CTL_ERROR,
+	    -1, text, strlen(text));
 }
 
 const struct client_config *
@@ -178,6 +195,21 @@ is_member(const struct conn *conn, const struct client_config *client)
 	return (0);
 }
 
+/* api speaks for the clients that have a key, and for nobody else. */
+static int
+identify_by_key(struct request *r)
+{
+	const struct client_config *c = config_client(config, r->conn->client);
+
+	if (c == NULL || c->api_key_file == NULL) {
+		request_refuse(r, "permission denied: client %s has no API key",
+		    r->conn->client);
+		return (-1);
+	}
+	strlcpy(r->client, c->name, sizeof(r->client));
+	return (0);
+}
+
 /* Returns -1 with the request refused. */
 static int
 identify(struct request *r)
@@ -185,6 +217,8 @@ identify(struct request *r)
 	const char *wanted = attrs_string(&r->args, A_CLIENT);
 	const struct client_config *c, *found = NULL;
 
+	if (r->conn->relay == api)
+		return (identify_by_key(r));
 	r->is_admin = r->uid == 0 &&
 	    (wanted == NULL || strcmp(wanted, ROOT_CLIENT) == 0);
 	for (size_t i = 0; i < config->nclients && !r->is_admin; i++) {
@@ -272,20 +306,20 @@ requests_retry(struct requests *parked)
 }
 
 static struct conn *
-find_conn(uint32_t number)
+find_conn(struct peer *const *relay, uint32_t number)
 {
 	struct conn *conn;
 
 	LIST_FOREACH(conn, &conns, entry)
-		if (conn->number == number)
+		if (conn->relay == *relay && conn->number == number)
 			break;
 	return (conn);
 }
 
 static int
-on_request(void *arg UNUSED, struct msg *msg)
+on_request(void *arg, struct msg *msg)
 {
-	struct conn *conn = find_conn(msg->id);
+	struct conn *conn = find_conn(arg, msg->id);
 	struct request *r;
 	struct attrs args;
 
@@ -307,22 +341,30 @@ on_request(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-static int
-on_opened(void *arg UNUSED, struct msg *msg)
+static struct conn *
+conn_new(struct peer *relay, uint32_t number, const void *ids, size_t size)
 {
 	struct conn *conn = xcalloc(1, sizeof(*conn));
 
-	conn->number = msg->id;
-	conn->nids = msg->len / sizeof(*conn->ids);
-	conn->ids = memcpy(xcalloc(1, msg->len), msg->data, msg->len);
+	conn->relay = relay;
+	conn->number = number;
+	conn->nids = size / sizeof(*conn->ids);
+	conn->ids = memcpy(xcalloc(1, size), ids, size);
 	LIST_INSERT_HEAD(&conns, conn, entry);
+	return (conn);
+}
+
+static int
+on_opened(void *arg UNUSED, struct msg *msg)
+{
+	conn_new(control, msg->id, msg->data, msg->len);
 	return (0);
 }
 
 static int
-on_closed(void *arg UNUSED, struct msg *msg)
+on_closed(void *arg, struct msg *msg)
 {
-	struct conn *conn = find_conn(msg->id);
+	struct conn *conn = find_conn(arg, msg->id);
 
 	if (conn == NULL)
 		return (-1);
@@ -338,24 +380,89 @@ on_closed(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-static struct peer_handler handlers[3 + nitems(operations) + 1] = {
-	{ CONTROL_OPENED,
-	    BODY_AFTER(uint32_t[2], CONTROL_GROUPS_MAX * sizeof(uint32_t)),
-	    NO_FD, on_opened },
-	{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
-	{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
-};
-static const struct peer_ops ops = { "control", handlers };
+static int
+on_api_opened(void *arg UNUSED, struct msg *msg)
+{
+	struct conn *conn;
+
+	if (memchr(msg->data, '\0', msg->len) == NULL ||
+	    !text_is_name(msg->data))
+		return (-1);
+	conn = conn_new(api, msg->id, &(uint32_t){ NO_UID }, sizeof(uint32_t));
+	strlcpy(conn->client, msg->data, sizeof(conn->client));
+	return (0);
+}
+
+static int
+on_bridge(void *arg UNUSED, struct msg *msg)
+{
+	const struct sandbox *sb;
+	uint64_t serial;
+
+	memcpy(&serial, msg->data, sizeof(serial));
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->cell != NULL && sb->cell->serial == serial) {
+			call_start_bridge(sb->cell, msg->fd);
+			msg->fd = -1;
+			break;
+		}
+	}
+	return (0);
+}
+
+static int
+on_denied(void *arg UNUSED, struct msg *msg)
+{
+	char *text = printable(msg->data, msg->len, PEER_TEXT_MAX);
+
+	audit_refusal(NULL, NO_UID, text);
+	free(text);
+	return (0);
+}
+
+/* The table has room for a row for each operation, after its own. */
+static void
+use_relay(struct peer **relay, int channel, const struct peer_ops *ops,
+    struct peer_handler *table)
+{
+	while (table->fn != NULL)
+		table++;
+	for (size_t i = 0; i < nitems(operations); i++)
+		table[i] = (struct peer_handler){ operations[i].type,
+			BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request };
+	*relay = peer_new(channel, ops, relay);
+	if (!started)
+		peer_pause(*relay);
+}
 
 void
 requests_use_control(int channel)
 {
-	for (size_t i = 0; i < nitems(operations); i++)
-		handlers[3 + i] = (struct peer_handler){ operations[i].type,
-			BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request };
-	control = peer_new(channel, &ops, NULL);
-	if (!started)
-		peer_pause(control);
+	static struct peer_handler handlers[3 + nitems(operations) + 1] = {
+		{ CONTROL_OPENED,
+		    BODY_AFTER(
+			uint32_t[2], CONTROL_GROUPS_MAX * sizeof(uint32_t)),
+		    NO_FD, on_opened },
+		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
+	};
+	static const struct peer_ops ops = { "control", handlers };
+
+	use_relay(&control, channel, &ops, handlers);
+}
+
+void
+requests_use_api(int channel)
+{
+	static struct peer_handler handlers[4 + nitems(operations) + 1] = {
+		{ API_OPENED, BODY_IS(char[NAME_SIZE]), NO_FD, on_api_opened },
+		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+		{ API_BRIDGE, BODY_IS(uint64_t), WITH_FD, on_bridge },
+		{ API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied },
+	};
+	static const struct peer_ops ops = { "api", handlers };
+
+	use_relay(&api, channel, &ops, handlers);
 }
 
 void
@@ -364,6 +471,8 @@ requests_start(void)
 	started = 1;
 	if (control != NULL)
 		peer_resume(control);
+	if (api != NULL)
+		peer_resume(api);
 }
 
 void

@@ -16,6 +16,8 @@
 
 struct conn {
 	LIST_ENTRY(conn) entry;
+	struct peer *relay;	/* control or api */
+	char client[NAME_SIZE]; /* whose key api saw; otherwise empty */
 	uint32_t number;
 	uint32_t *ids; /* as in CONTROL_OPENED */
 	size_t nids;
@@ -42,6 +44,7 @@ struct request {
 TAILQ_HEAD(requests, request);
 
 void requests_use_control(int channel);
+void requests_use_api(int channel);
 void requests_start(void);
 
 /* Refuse whatever comes from now on. */

@@ -9,6 +9,7 @@
 #include "guest.h"
 #include "history.h"
 #include "idle.h"
+#include "lapse.h"
 #include "loop.h"
 #include "pool.h"
 #include "proxy.h"
@@ -39,7 +40,7 @@ sandbox_title(const struct sandbox *sb)
 static void
 on_expiry(int fd UNUSED, short what UNUSED, void *arg)
 {
-	sandbox_destroy(arg, NO_UID, "its ttl ran out");
+	lapse_now(arg);
 }
 
 void
@@ -238,7 +239,7 @@ sandbox_named(struct request *r)
 json_t *
 sandbox_json(const struct sandbox *sb)
 {
-	return (json_pack(
+	json_t *value = json_pack(
 	    "{ss so ss so ss sO sO ss ss so so so si sI sI sI so so so}", "id",
 	    sb->id, "name", json_text(sb->name), "state",
 	    sandbox_state_names[sb->state], "reason", json_text(sb->reason),
@@ -250,7 +251,14 @@ sandbox_json(const struct sandbox *sb)
 	    (json_int_t)(sb->cell ? sb->cell->disk_used : 0), "cell",
 	    sb->cell ? json_integer(sb->cell->number) : json_null(), "idle",
 	    sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
-	    json_text(sb->saved ? sb->saved->id : NULL)));
+	    json_text(sb->saved ? sb->saved->id : NULL));
+
+	if (sb->lapse != LAPSE_DESTROY)
+		json_object_set_new(
+		    value, "lapse", json_string(lapse_names[sb->lapse]));
+	if (sb->state == SANDBOX_SAVED && sb->wake != WAKE_NEVER)
+		json_object_set_new(value, "wakes", json_true());
+	return (value);
 }
 
 void

@@ -3,6 +3,7 @@
 
 /* A sandbox: a name, an owner, a policy, and a cell or a snapshot to be in. */
 
+#include "api.h"
 #include "call.h"
 #include "request.h"
 
@@ -32,6 +33,7 @@ struct sandbox {
 	struct buf env;
 	int64_t created, expires, ended; /* wall time, or 0 */
 	uint64_t idle;			 /* milliseconds, or 0 */
+	enum lapse lapse;
 	uint32_t cpus;
 	uint64_t memory, disk;
 

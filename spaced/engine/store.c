@@ -4,6 +4,7 @@
 
 #include "db.h"
 #include "history.h"
+#include "lapse.h"
 #include "pause.h"
 #include "store.h"
 #include "trail.h"
@@ -39,7 +40,8 @@ store_sandbox(const struct sandbox *sb)
 		"cpus", (int)sb->cpus, "memory", (json_int_t)sb->memory, "disk",
 		(json_int_t)sb->disk));
 	json_object_update_new(record,
-	    json_pack("{ss ss ss sI ss sb so?}", "head", sb->head, "saved",
+	    json_pack("{ss ss ss ss sI ss sb so?}", "lapse",
+		lapse_names[sb->lapse], "head", sb->head, "saved",
 		id_of(sb->saved), "wake", wakes[sb->wake], "epoch",
 		(json_int_t)sb->epoch, "fallback", id_of(sb->fallback), "tied",
 		sb->tie != NULL, "cell",
@@ -54,6 +56,8 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	    record_text(record, "state"), sandbox_state_names, SANDBOX_STATES);
 	size_t wake = index_of(
 	    record_text(record, "wake"), wakes, nitems(wakes));
+	size_t lapse = index_of(
+	    record_text(record, "lapse"), lapse_names, nitems(lapse_names));
 	json_t *labels = json_object_get(record, "labels");
 	json_t *groups = json_object_get(record, "groups");
 	struct sandbox *sb;
@@ -80,6 +84,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	sandbox_set_expiry(sb, record_number(record, "expires"));
 	sb->ended = record_number(record, "ended");
 	sb->idle = record_number(record, "idle");
+	sb->lapse = lapse < nitems(lapse_names) ? lapse : LAPSE_DESTROY;
 	sb->cpus = record_number(record, "cpus");
 	sb->memory = record_number(record, "memory");
 	sb->disk = record_number(record, "disk");

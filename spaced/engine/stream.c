@@ -46,6 +46,11 @@ static const struct kind {
 	{ CTL_PUT, AGENT_PUT, "cp" },
 	{ CTL_GET, AGENT_GET, "cp" },
 	{ CTL_CONNECT, AGENT_CONNECT, "forward" },
+	{ CTL_FEED, AGENT_FEED },
+	{ CTL_FILES, AGENT_FILES, "file" },
+	{ CTL_WATCHER, AGENT_WATCHER },
+	{ CTL_GAUGE, AGENT_GAUGE },
+	{ CTL_INTERPRET, AGENT_INTERPRET, "interpret" },
 };
 
 static void
@@ -178,6 +183,8 @@ on_dialled(void *arg, struct reply *reply)
 		s->conn->nstreams++;
 	}
 	attr_add_number(&body, A_TOKEN, s->token);
+	if (s->conn != NULL && s->conn->client[0] != '\0')
+		attr_add_number(&body, A_CELL, s->sandbox->cell->serial);
 	request_send(r, CTL_STREAM, reply->fd, body.data, body.len);
 	reply->fd = -1;
 	buf_free(&body);
@@ -215,6 +222,10 @@ describe(const struct request *r)
 			    a.key == A_USER    ? "user" :
 				a.key == A_CWD ? "cwd" :
 						 "path",
+			    json_text(a.value));
+		if (a.key == A_METHOD || a.key == A_TARGET)
+			json_object_set_new(details,
+			    a.key == A_METHOD ? "method" : "target",
 			    json_text(a.value));
 		if (a.key == A_PID || a.key == A_SIGNAL || a.key == A_PORT)
 			json_object_set_new(details,

@@ -9,9 +9,11 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "api.h"
 #include "audit.h"
 #include "children.h"
 #include "control.h"
@@ -38,6 +40,7 @@ static struct child {
 	[UID_NETD] = { "netd", NULL },
 	[UID_VMMD] = { "vmmd", "." },
 	[UID_KEYD] = { "keyd", "empty" },
+	[UID_API] = { "api", "empty", 0, -1 },
 };
 
 static struct peer *engine;
@@ -80,9 +83,9 @@ open_root(const struct child *child, const struct state *state)
 
 /* With no state, it gets neither a folder nor a uid of the daemon's. */
 static void
-spawn(enum daemon_uid who, const struct state *state, const char *libexec)
+spawn(struct child *child, enum daemon_uid who, const struct state *state,
+    const char *libexec)
 {
-	struct child *child = &children[who];
 	int pair[2], root;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1 ||
@@ -129,6 +132,37 @@ children_send_log(int audit_log)
 	tell(UID_AUDIT, AUDIT_LOG, audit_log, NULL, 0);
 }
 
+void
+children_send_access(const struct setup *setup)
+{
+	if (setup->config->api.listen != NULL)
+		access_send(&setup->access, children[UID_API].channel);
+}
+
+int
+children_try_tls(const struct setup *setup, char error[CONFIG_ERROR_SIZE])
+{
+	const struct buf *tls = &setup->access.tls;
+	struct child trial = { "api" };
+	struct buf store = { 0 };
+	struct msg verdict;
+
+	if (tls->len == 0 || geteuid() != 0)
+		return (0);
+	spawn(&trial, UID_API, NULL, setup->vmmd.libexec);
+	if (msg_write(trial.channel, API_TRY_TLS, 0, -1, tls->data, tls->len) ==
+		-1 ||
+	    msg_read(trial.channel, &verdict, &store, PEER_TEXT_MAX) != 1)
+		verdict = (struct msg){ .data = "it did not start", .len = 16 };
+	if (verdict.len > 0)
+		snprintf(error, CONFIG_ERROR_SIZE, "%s: api: %.*s", setup->path,
+		    (int)verdict.len, (const char *)verdict.data);
+	close(trial.channel);
+	waitpid(trial.pid, NULL, 0);
+	buf_free(&store);
+	return (verdict.len > 0 ? -1 : 0);
+}
+
 struct peer *
 children_start(const struct state *state, const struct setup *setup,
     int audit_log, const struct peer_ops *engine_ops,
@@ -140,7 +174,8 @@ children_start(const struct state *state, const struct setup *setup,
 		 state->dir, "audit.head", O_RDWR | O_CREAT, 0600)) == -1)
 		fatal("state_dir: audit.head");
 	for (size_t who = 0; who < nitems(children); who++)
-		spawn(who, state, setup->vmmd.libexec);
+		if (who != UID_API || setup->config->api.listen != NULL)
+			spawn(&children[who], who, state, setup->vmmd.libexec);
 	engine = peer_new(children[UID_ENGINE].channel, engine_ops, NULL);
 	children[UID_ENGINE].channel = -1;
 
@@ -157,6 +192,12 @@ children_start(const struct state *state, const struct setup *setup,
 	    ENGINE_VMMD);
 	introduce(UID_CONTROL, CONTROL_ENGINE, NULL, 0, ENGINE_CONTROL);
 	tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
+	if (setup->config->api.listen != NULL) {
+		introduce(UID_API, API_ENGINE, NULL, 0, ENGINE_API);
+		children_send_access(setup);
+		tell(UID_API, API_LISTENER, access_listener(setup->config),
+		    NULL, 0);
+	}
 	return (engine);
 }
 
@@ -165,7 +206,7 @@ children_start_keyd(const struct setup *setup)
 {
 	int channel;
 
-	spawn(UID_KEYD, NULL, setup->vmmd.libexec);
+	spawn(&children[UID_KEYD], UID_KEYD, NULL, setup->vmmd.libexec);
 	channel = children[UID_KEYD].channel;
 	for (size_t who = 0; who < nitems(children); who++)
 		children[who].channel = -1;

@@ -24,5 +24,9 @@ void children_stop(void);
 int children_reap(void);
 
 void children_send_log(int audit_log);
+void children_send_access(const struct setup *setup);
+
+/* Have a confined api look at the certificate.  Returns as setup.h's do. */
+int children_try_tls(const struct setup *setup, char error[CONFIG_ERROR_SIZE]);
 
 #endif

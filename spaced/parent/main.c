@@ -102,6 +102,7 @@ on_next_loaded(const char *why)
 	next = NULL;
 	close(audit_log);
 	children_send_log(audit_log = log);
+	children_send_access(setup);
 	setup_send(setup, engine);
 	log_info("reloaded %s", setup->path);
 }
@@ -115,6 +116,7 @@ on_reload(void *arg UNUSED, struct msg *msg UNUSED)
 		return (-1);
 	if ((next = setup_read(setup->path, default_config, error)) == NULL ||
 	    setup_can_follow(setup, next, error) == -1 ||
+	    children_try_tls(next, error) == -1 ||
 	    setup_pin(next, state.pins, error) == -1)
 		refuse_reload(error);
 	else
@@ -274,6 +276,8 @@ run(int foreground)
 		fatalx("%s", error);
 	if (setup_pin(setup, state.pins, error) == -1)
 		log_warnx("%s", error);
+	if (setup->config->api.listen != NULL)
+		access_listener(setup->config);
 	if (!foreground)
 		detach();
 
@@ -371,7 +375,8 @@ main(int argc, char *argv[])
 	if (optind != argc)
 		usage();
 
-	if ((setup = setup_read(path, default_config, error)) == NULL)
+	if ((setup = setup_read(path, default_config, error)) == NULL ||
+	    children_try_tls(setup, error) == -1)
 		conclude_check(error);
 	if (check)
 		check_config();

@@ -6,6 +6,7 @@
 #include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "host.h"
@@ -76,6 +77,8 @@ setup_read(const char *path, int optional, char error[CONFIG_ERROR_SIZE])
 			goto fail;
 	if (host_examine(setup->config, &setup->host, &setup->vmmd, error) ==
 	    -1)
+		goto fail;
+	if (access_read(&setup->access, path, setup->config, error) == -1)
 		goto fail;
 	return (setup);
 fail:
@@ -150,6 +153,10 @@ setup_can_follow(const struct setup *old, const struct setup *new,
 	else if (strcmp(old->vmmd.vmm, new->vmmd.vmm) != 0 ||
 	    old->config->vmm.accel != new->config->vmm.accel)
 		key = "vmm";
+	else if (memcmp(&old->config->api.address, &new->config->api.address,
+		     sizeof(new->config->api.address)) != 0 ||
+	    (old->config->api.cert == NULL) != (new->config->api.cert == NULL))
+		key = "api's listen, and whether it has a cert,";
 	else
 		return (0);
 	snprintf(error, CONFIG_ERROR_SIZE,
@@ -186,6 +193,7 @@ setup_free(struct setup *setup)
 		return;
 	config_free(setup->config);
 	buf_free(&setup->text);
+	access_free(&setup->access);
 	free(setup->pins);
 	free(setup);
 }

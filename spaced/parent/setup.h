@@ -3,6 +3,7 @@
 
 /* A config, with all that has to be looked up on the host to use it. */
 
+#include "access.h"
 #include "buf.h"
 #include "config.h"
 #include "parent.h"
@@ -15,6 +16,7 @@ struct setup {
 	struct config *config;
 	struct platform host;
 	struct vmmd_setup vmmd;
+	struct access access;
 	struct pin *pins;
 	size_t npins;
 };

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "api.h"
 #include "attr.h"
 #include "ctl.h"
 #include "schema.h"
@@ -56,6 +57,7 @@ static const struct field {
 	{ A_COLS, 1, 0, USHRT_MAX, "bad terminal size" },
 	{ A_COUNT, 1, 1, BRANCHES_MAX, "a count is from 1 to 1000" },
 	{ A_CWD, 1, 1, PATH_MAX - 1, "a folder's path has 1 to 4095 bytes" },
+	{ A_DEPTH, 1, 0, UINT32_MAX, "bad depth" },
 	{ A_ENV, 4096, 2, STRING_MAX,
 	    "variables are KEY=VALUE, under 128K each and 4096 at most",
 	    is_variable },
@@ -63,6 +65,8 @@ static const struct field {
 	    "no such group: that is not a name, or there are over 512",
 	    text_is_name },
 	{ A_IDLE, 1, 0, TEN_YEARS, "an idle time is ten years at most" },
+	{ A_INDEX, 1, 0, UINT64_MAX, "bad index" },
+	{ A_LAPSE, 1, 0, LAPSE_SLEEP, "no such end for a ttl" },
 	{ A_LABEL, 64, 2, LABEL_KEY_MAX + 1 + LABEL_VALUE_MAX,
 	    "labels are KEY=VALUE in printable text, with up to 128 and 1024 "
 	    "bytes, and 64 at most",
@@ -83,6 +87,8 @@ static const struct field {
 	{ A_SNAPSHOT, 1, 1, NAME_SIZE - 1,
 	    "no such snapshot: that is neither a name nor an id",
 	    text_is_name },
+	{ A_TAG, 1, 1, 1024, "a tag has 1 to 1024 bytes" },
+	{ A_TARGET, 1, 1, PATH_MAX - 1, "a path has 1 to 4095 bytes" },
 	{ A_TEMPLATE, 1, 1, NAME_SIZE - 1,
 	    "no such template: that is not a name", text_is_name },
 	{ A_TEXT, 1, 1, STRING_MAX, "a reason is under 128K" },
@@ -101,7 +107,7 @@ static const struct request {
 } requests[] = {
 	{ CTL_CREATE, { 0 },
 	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
-		A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE } },
+		A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE, A_LAPSE } },
 	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL } },
 	{ CTL_SHOW, { A_SANDBOX } },
 	{ CTL_SET, { A_SANDBOX }, { A_NAME, A_TTL, A_IDLE, A_LABEL } },
@@ -123,14 +129,20 @@ static const struct request {
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_EXEC, { A_SANDBOX, A_ARG },
 	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,
-		A_TIMEOUT } },
-	{ CTL_ATTACH, { A_SANDBOX, A_PID } },
+		A_TIMEOUT, A_TAG } },
+	{ CTL_ATTACH, { A_SANDBOX }, { A_PID, A_TAG } },
 	{ CTL_WAIT, { A_SANDBOX, A_PID } },
-	{ CTL_KILL, { A_SANDBOX, A_PID, A_SIGNAL } },
+	{ CTL_KILL, { A_SANDBOX, A_SIGNAL }, { A_PID, A_TAG } },
 	{ CTL_PS, { A_SANDBOX } },
 	{ CTL_PUT, { A_SANDBOX, A_PATH } },
 	{ CTL_GET, { A_SANDBOX, A_PATH } },
 	{ CTL_CONNECT, { A_SANDBOX, A_PORT } },
+	{ CTL_FEED, { A_SANDBOX }, { A_PID, A_TAG } },
+	{ CTL_FILES, { A_SANDBOX, A_METHOD, A_USER },
+	    { A_PATH, A_TARGET, A_DEPTH, A_LABEL, A_ALL, A_DESCRIBE } },
+	{ CTL_WATCHER, { A_SANDBOX, A_INDEX }, { A_DETACH } },
+	{ CTL_GAUGE, { A_SANDBOX } },
+	{ CTL_INTERPRET, { A_SANDBOX, A_METHOD, A_PATH } },
 };
 
 uint32_t

@@ -1,0 +1,663 @@
+openapi: 3.0.3
+info:
+  title: spaced
+  version: "1"
+  description: >-
+    E2B's API as spaced serves it, with routes for rollback and groups. api.md is the guide.
+    A field or parameter that is not listed gets 501, unless it is null, false or empty.
+    Times in requests are seconds. Routes under /process.Process and /filesystem.Filesystem
+    speak the Connect protocol in JSON. In application/connect+json, each message is in a frame:
+    a flag byte, a 4-byte big-endian length and the JSON. The last frame of an answer has
+    flag 2, and is {} or {"error": {"code", "message"}}.
+servers: [{url: "http://127.0.0.1:3000"}]
+security: [{key: []}]
+
+components:
+  securitySchemes:
+    key: {type: apiKey, in: header, name: X-API-Key}
+    sandbox: {type: apiKey, in: header, name: E2b-Sandbox-Id}
+    token: {type: apiKey, in: header, name: X-Access-Token}
+    trafficToken: {type: apiKey, in: header, name: E2B-Traffic-Access-Token}
+    signature:
+      type: apiKey
+      in: query
+      name: signature
+      description: v1_ and the base64 SHA-256 of path:read|write:username:token[:expiration]
+
+  parameters:
+    id: {name: id, in: path, required: true, schema: &string {type: string}}
+    order: {name: order, in: query, schema: {type: string, enum: [desc, asc], default: desc}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 100, default: 100}}
+    nextToken: {name: nextToken, in: query, schema: *string, description: The last X-Next-Token}
+    metadata: {name: metadata, in: query, schema: *string, description: "key=value&..., escaped"}
+    user:
+      name: Authorization
+      in: header
+      schema: *string
+      description: Basic, with the guest's user and no password
+    timeout:
+      name: Connect-Timeout-Ms
+      in: header
+      schema: &integer {type: integer, minimum: 0}
+      description: On Start it also kills the command
+    keepalive: {name: Keepalive-Ping-Interval, in: header, schema: {type: integer, default: 90}}
+
+  schemas:
+    Listed:
+      type: object
+      properties:
+        sandboxID: *string
+        templateID: *string
+        clientID: *string
+        envdVersion: *string
+        state: {type: string, enum: [running, paused]}
+        startedAt: &time {type: string, format: date-time}
+        endAt: {type: string, format: date-time, description: In the year 2999 if there is no end}
+        cpuCount: *integer
+        memoryMB: *integer
+        diskSizeMB: *integer
+        metadata: &map {type: object, additionalProperties: *string}
+        groups: &strings {type: array, items: *string}
+        pausedRetentionSeconds: {type: integer, nullable: true, description: Always null}
+        expiresAt: {type: string, nullable: true, description: Always null}
+    Sandbox:
+      allOf:
+        - $ref: "#/components/schemas/Listed"
+        - type: object
+          properties:
+            envdAccessToken: *string
+            trafficAccessToken: *string
+            domain: {type: string, description: One that never resolves}
+            allowInternetAccess: {type: boolean, description: Whether it has a group}
+            lifecycle:
+              type: object
+              properties:
+                onTimeout: {type: string, enum: [kill, pause]}
+                autoResume: &boolean {type: boolean}
+    Snapshot: {type: object, properties: {snapshotID: *string, names: *strings}}
+    Groups: {type: object, required: [groups], properties: {groups: *strings}}
+    Selector: {type: object, properties: {pid: *integer, tag: *string}}
+    Input:
+      type: object
+      properties: {stdin: &bytes {type: string, format: byte}, pty: *bytes}
+    Terminal:
+      type: object
+      properties: {size: {type: object, properties: {cols: *integer, rows: *integer}}}
+    Command:
+      type: object
+      required: [cmd]
+      properties: {cmd: *string, args: *strings, envs: *map, cwd: *string}
+    Entry:
+      type: object
+      properties:
+        name: *string
+        path: *string
+        type: {type: string, enum: [FILE_TYPE_FILE, FILE_TYPE_DIRECTORY, FILE_TYPE_SYMLINK]}
+        size: *string
+        mode: *integer
+        permissions: *string
+        owner: *string
+        group: *string
+        modifiedTime: *time
+        isSymlink: *boolean
+        symlinkTarget: *string
+        metadata: *map
+    Change:
+      type: object
+      properties:
+        name: *string
+        type: {type: string, pattern: "^EVENT_TYPE_(CREATE|WRITE|REMOVE|RENAME|CHMOD)$"}
+        entry: &entry {$ref: "#/components/schemas/Entry"}
+    Watch:
+      type: object
+      properties:
+        path: *string
+        recursive: *boolean
+        includeEntry: *boolean
+        allowNetworkMounts: *boolean
+    Context: {type: object, properties: {id: *string, language: *string, cwd: *string}}
+
+  requestBodies:
+    Create:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [templateID]
+            properties:
+              templateID: {type: string, description: A template or a snapshot}
+              timeout: {type: integer, description: "By default 300, or 15 without /v2"}
+              metadata: *map
+              envVars: *map
+              secure: {type: boolean, description: There is a token either way}
+              autoPause: *boolean
+              autoPauseMemory: &always {type: boolean, enum: [true]}
+              autoResume: {type: object, properties: {enabled: *boolean}}
+              allow_internet_access: *boolean
+              groups: *strings
+              network:
+                type: object
+                properties:
+                  allowOut: &allow {type: array, items: {type: string, pattern: "^group:"}}
+                  denyOut: &deny {type: array, items: {type: string, enum: [0.0.0.0/0]}}
+    Connect:
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              timeout: &timeout {type: integer, minimum: 0, default: 300}
+              memory: &warm {type: boolean, description: False boots from the disk alone}
+    Path:
+      content: {application/json: {schema: {type: object, properties: {path: *string}}}}
+    Watcher:
+      content: &watcher
+        application/json: {schema: {type: object, properties: {watcherId: *string}}}
+
+  responses:
+    Error:
+      description: >-
+        400 malformed, 401 wrong key, token or user, 403 not granted or over a quota,
+        404 not found, 408 too slow, 409 already so, 413 too large, 501 not supported,
+        502 the guest is not running, 507 its disk is full
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              code: {description: "The status, or for Connect its name", oneOf: [*integer, *string]}
+              message: *string
+    Text: {description: A failure, content: {text/plain: {schema: *string}}}
+    Sandbox:
+      description: The sandbox
+      content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+    Sandboxes:
+      description: The client's sandboxes
+      headers: &paged {X-Next-Token: {schema: *string, description: Unless this is the last page}}
+      content:
+        application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Listed"}}}
+    Snapshot:
+      description: The snapshot, once it is durable
+      content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}
+    Groups:
+      description: The groups in force
+      content: &groups {application/json: {schema: {$ref: "#/components/schemas/Groups"}}}
+    Empty: {description: Done, content: {application/json: {schema: &object {type: object}}}}
+    Entry:
+      description: What is at the path
+      content: {application/json: {schema: {type: object, properties: {entry: *entry}}}}
+    Process:
+      description: A start, data and keepalives, and an end
+      content:
+        application/connect+json:
+          schema:
+            type: object
+            properties:
+              event:
+                type: object
+                properties:
+                  start: {type: object, properties: {pid: *integer}}
+                  data: {type: object, properties: {stdout: *bytes, stderr: *bytes, pty: *bytes}}
+                  keepalive: *object
+                  end:
+                    type: object
+                    properties:
+                      exitCode: {type: integer, description: -1 for a signal}
+                      exited: *boolean
+                      status: *string
+                      error: *string
+
+paths:
+  /v2/sandboxes:
+    post: &create
+      summary: Create a sandbox
+      parameters: [{name: Idempotency-Key, in: header, schema: {type: string, maxLength: 256}}]
+      requestBody: {$ref: "#/components/requestBodies/Create"}
+      responses:
+        "201": &sandbox {$ref: "#/components/responses/Sandbox"}
+        default: &error {$ref: "#/components/responses/Error"}
+    get:
+      summary: List sandboxes
+      parameters:
+        - &metadata {$ref: "#/components/parameters/metadata"}
+        - {name: state, in: query, schema: *string, description: "running, paused or both"}
+        - {name: template, in: query, schema: *string}
+        - {name: startedAfter, in: query, schema: *time}
+        - &order {$ref: "#/components/parameters/order"}
+        - &limit {$ref: "#/components/parameters/limit"}
+        - &next {$ref: "#/components/parameters/nextToken"}
+      responses: &sandboxes {"200": {$ref: "#/components/responses/Sandboxes"}, default: *error}
+  /sandboxes:
+    post: *create
+    get: {summary: List the running sandboxes, parameters: [*metadata], responses: *sandboxes}
+  /sandboxes/{id}:
+    parameters: &id [{$ref: "#/components/parameters/id"}]
+    get: {summary: Show a sandbox, responses: {"200": *sandbox, default: *error}}
+    delete: {summary: Kill it, responses: &done {"204": {description: Done}, default: *error}}
+  /sandboxes/{id}/timeout:
+    parameters: *id
+    post:
+      summary: Set its end, from now
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, required: [timeout], properties: {timeout: *integer}}
+      responses: *done
+  /sandboxes/{id}/pause:
+    parameters: *id
+    post:
+      summary: Save it to disk, and keep it until it is killed
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {memory: *always}}}}
+      responses: *done
+  /v2/sandboxes/{id}/connect:
+    parameters: *id
+    post: &connect
+      summary: Get its token, resume it if it is paused (201), and put off its end
+      requestBody: {$ref: "#/components/requestBodies/Connect"}
+      responses: {"200": *sandbox, "201": *sandbox, default: *error}
+  /sandboxes/{id}/connect:
+    parameters: *id
+    post: *connect
+  /sandboxes/{id}/resume:
+    parameters: *id
+    post:
+      summary: Resume it
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {timeout: *timeout}}}}
+      responses: {"201": *sandbox, default: *error}
+  /sandboxes/{id}/metrics:
+    parameters: *id
+    get:
+      summary: Measure it now
+      parameters:
+        - {name: start, in: query, schema: *integer}
+        - {name: end, in: query, schema: *integer}
+      responses:
+        "200":
+          description: One sample, in bytes; none if it is not running or now is out of range
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    timestamp: *time
+                    timestampUnix: *integer
+                    cpuCount: *integer
+                    cpuUsedPct: {type: number}
+                    memUsed: *integer
+                    memTotal: *integer
+                    memCache: *integer
+                    diskUsed: *integer
+                    diskTotal: *integer
+        default: *error
+  /sandboxes/{id}/network:
+    parameters: *id
+    put:
+      summary: Replace its groups, in E2B's terms
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {allowOut: *allow, denyOut: *deny, allow_internet_access: *boolean}
+      responses: *done
+  /sandboxes/{id}/groups:
+    parameters: *id
+    get:
+      summary: Show its groups
+      responses: &in-force {"200": {$ref: "#/components/responses/Groups"}, default: *error}
+    put: {summary: Replace its groups, requestBody: {content: *groups}, responses: *in-force}
+
+  /sandboxes/{id}/snapshots:
+    parameters: *id
+    post:
+      summary: Take a snapshot that outlives it
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {name: *string, memory: *always}}}
+      responses: &taken {"201": {$ref: "#/components/responses/Snapshot"}, default: *error}
+  /sandboxes/{id}/checkpoints:
+    parameters: *id
+    post: {summary: Take a snapshot that goes when it does, responses: *taken}
+  /sandboxes/{id}/rollback:
+    parameters: *id
+    post:
+      summary: Return it to a snapshot, by default the latest
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {snapshotID: *string, memory: *warm}}
+      responses: {"200": *sandbox, default: *error}
+  /sandboxes/{id}/fork:
+    parameters: *id
+    post:
+      summary: Make copies of it, all or none
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {timeout: *timeout, count: {type: integer, minimum: 1, default: 1}}
+      responses:
+        "201":
+          description: The copies
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {type: object, properties: {sandbox: {$ref: "#/components/schemas/Sandbox"}}}
+        default: *error
+  /snapshots:
+    get:
+      summary: List the snapshots that outlive their sandboxes
+      parameters:
+        - {name: sandboxID, in: query, schema: *string}
+        - {name: name, in: query, schema: *string}
+        - *order
+        - *limit
+        - *next
+      responses:
+        "200":
+          description: The client's snapshots
+          headers: *paged
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
+        default: *error
+  /templates/{id}:
+    parameters: *id
+    delete: {summary: Delete a snapshot, responses: *done}
+
+  /health:
+    get:
+      summary: Whether the sandbox is running
+      security: &guest [{sandbox: [], token: []}, {sandbox: [], trafficToken: []}]
+      responses: *done
+  /process.Process/Start:
+    post:
+      summary: Start a command, and follow it
+      security: *guest
+      parameters: &streaming
+        - &user {$ref: "#/components/parameters/user"}
+        - $ref: "#/components/parameters/timeout"
+        - $ref: "#/components/parameters/keepalive"
+      requestBody:
+        content:
+          application/connect+json:
+            schema:
+              type: object
+              properties:
+                process: {$ref: "#/components/schemas/Command"}
+                pty: &terminal {$ref: "#/components/schemas/Terminal"}
+                tag: *string
+                stdin: {type: boolean, default: true}
+      responses: &events {"200": {$ref: "#/components/responses/Process"}}
+  /process.Process/Connect:
+    post:
+      summary: Follow a command
+      security: *guest
+      parameters: *streaming
+      requestBody:
+        content:
+          application/connect+json:
+            schema: &selected
+              type: object
+              properties: {process: &selector {$ref: "#/components/schemas/Selector"}}
+      responses: *events
+  /process.Process/List:
+    post:
+      summary: List the running commands
+      security: *guest
+      requestBody: {content: {application/json: {schema: *object}}}
+      responses:
+        "200":
+          description: The commands
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  processes:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        pid: *integer
+                        tag: *string
+                        config: {$ref: "#/components/schemas/Command"}
+        default: *error
+  /process.Process/SendInput:
+    post:
+      summary: Give a command input
+      security: *guest
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {process: *selector, input: &input {$ref: "#/components/schemas/Input"}}
+      responses: &empty {"200": {$ref: "#/components/responses/Empty"}, default: *error}
+  /process.Process/StreamInput:
+    post:
+      summary: Give a command input, in frames after a start
+      security: *guest
+      requestBody:
+        content:
+          application/connect+json:
+            schema:
+              type: object
+              properties:
+                start: *selected
+                data: {type: object, properties: {input: *input}}
+                keepalive: *object
+      responses:
+        "200": {description: Done, content: {application/connect+json: {schema: *object}}}
+  /process.Process/CloseStdin:
+    post:
+      summary: End a command's input
+      security: *guest
+      requestBody: {content: {application/json: {schema: *selected}}}
+      responses: *empty
+  /process.Process/SendSignal:
+    post:
+      summary: Signal a command
+      security: *guest
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                process: *selector
+                signal: {type: string, enum: [SIGNAL_SIGKILL, SIGNAL_SIGTERM]}
+      responses: *empty
+  /process.Process/Update:
+    post:
+      summary: Resize a terminal
+      security: *guest
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {process: *selector, pty: *terminal}}
+      responses: *empty
+
+  /files:
+    parameters:
+      - {name: path, in: query, schema: *string}
+      - {name: username, in: query, schema: *string}
+      - {name: signature_expiration, in: query, schema: *integer}
+    get:
+      summary: Read a file
+      security: &signed [{sandbox: [], token: []}, {signature: []}]
+      responses:
+        "200":
+          description: Its bytes
+          content: {application/octet-stream: {schema: &binary {type: string, format: binary}}}
+        default: *error
+    post:
+      summary: Write files, and make their folders
+      description: Content-Encoding may be gzip. Each X-Metadata-KEY is kept with the file.
+      security: *signed
+      requestBody:
+        content:
+          application/octet-stream: {schema: *binary}
+          multipart/form-data:
+            schema: {type: object, properties: {file: {type: array, items: *binary}}}
+      responses:
+        "200":
+          description: What was written
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties: {name: *string, path: *string, type: *string, metadata: *map}
+        default: *error
+  /filesystem.Filesystem/Stat:
+    post:
+      summary: Describe a path
+      security: *guest
+      parameters: [*user]
+      requestBody: &path {$ref: "#/components/requestBodies/Path"}
+      responses: &described {"200": {$ref: "#/components/responses/Entry"}, default: *error}
+  /filesystem.Filesystem/MakeDir:
+    post:
+      summary: Make a folder, and its parents
+      security: *guest
+      parameters: [*user]
+      requestBody: *path
+      responses: *described
+  /filesystem.Filesystem/Move:
+    post:
+      summary: Rename a path
+      security: *guest
+      parameters: [*user]
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {source: *string, destination: *string}}
+      responses: *described
+  /filesystem.Filesystem/Remove:
+    post:
+      summary: Remove a path, and all beneath it
+      security: *guest
+      parameters: [*user]
+      requestBody: *path
+      responses: *empty
+  /filesystem.Filesystem/ListDir:
+    post:
+      summary: List a folder
+      security: *guest
+      parameters: [*user]
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {path: *string, depth: *integer}}}
+      responses:
+        "200":
+          description: Its entries
+          content:
+            application/json:
+              schema: {type: object, properties: {entries: {type: array, items: *entry}}}
+        default: *error
+  /filesystem.Filesystem/WatchDir:
+    post:
+      summary: Follow the changes in a folder
+      security: *guest
+      parameters: *streaming
+      requestBody:
+        content: {application/connect+json: {schema: &watch {$ref: "#/components/schemas/Watch"}}}
+      responses:
+        "200":
+          description: A start, then changes and keepalives
+          content:
+            application/connect+json:
+              schema:
+                type: object
+                properties:
+                  start: *object
+                  filesystem: &change {$ref: "#/components/schemas/Change"}
+                  keepalive: *object
+  /filesystem.Filesystem/CreateWatcher:
+    post:
+      summary: Have the guest keep the changes in a folder
+      security: *guest
+      parameters: [*user]
+      requestBody: {content: {application/json: {schema: *watch}}}
+      responses: {"200": {description: The watcher, content: *watcher}, default: *error}
+  /filesystem.Filesystem/GetWatcherEvents:
+    post:
+      summary: Take a watcher's changes
+      security: *guest
+      requestBody: {$ref: "#/components/requestBodies/Watcher"}
+      responses:
+        "200":
+          description: Those since the last call
+          content:
+            application/json:
+              schema: {type: object, properties: {events: {type: array, items: *change}}}
+        default: *error
+  /filesystem.Filesystem/RemoveWatcher:
+    post:
+      summary: End a watcher
+      security: *guest
+      requestBody: {$ref: "#/components/requestBodies/Watcher"}
+      responses: *empty
+
+  /execute:
+    post:
+      summary: Run a cell. To hang up is to interrupt it.
+      security: *guest
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [code]
+              properties: {code: *string, context_id: *string, language: *string, env_vars: *map}
+      responses:
+        "200":
+          description: One event a line
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  type:
+                    type: string
+                    enum: [number_of_executions, stdout, stderr, result, error, keepalive,
+                      end_of_execution]
+        default: &text {$ref: "#/components/responses/Text"}
+  /contexts:
+    get:
+      summary: List the kernels
+      security: *guest
+      responses:
+        "200":
+          description: The kernels
+          content:
+            application/json:
+              schema: {type: array, items: &context {$ref: "#/components/schemas/Context"}}
+        default: *text
+    post:
+      summary: Start a kernel
+      security: *guest
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {language: *string, cwd: *string}}}
+      responses:
+        "200": {description: The kernel, content: {application/json: {schema: *context}}}
+        default: *text
+  /contexts/{id}:
+    parameters: *id
+    delete:
+      summary: End a kernel
+      security: *guest
+      responses: &ended {"200": {description: Done}, default: *text}
+  /contexts/{id}/restart:
+    parameters: *id
+    post: {summary: Start a kernel afresh, security: *guest, responses: *ended}

@@ -1,0 +1,362 @@
+"""The API over plain HTTP: refusals, limits, confinement and spaced's own routes."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import resource
+import select
+import signal
+import socket
+import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import test_confinement as confinement
+from api_fixtures import Api, Guest, frame
+from harness import DEADLINE, MIB, SPACED, TOP, VENVS, Sandbox, run, wait_for
+from ptrace import traced
+
+START = "/process.Process/Start"
+STREAM = {"Content-Type": "application/connect+json"}
+
+
+@pytest.fixture(scope="module")
+def api(module_daemon):
+    return Api(module_daemon(start=False))
+
+
+@pytest.fixture(scope="module")
+def guest(api):
+    return api.create(timeout=3600)
+
+
+def refusal(answer, status, text):
+    assert (answer.status, answer.json["code"]) == (status, status), answer.body
+    assert text in answer.json["message"]
+
+
+def begin(api, text):
+    """A connection on which just this has been sent."""
+    sock = socket.create_connection(api.address, DEADLINE)
+    sock.sendall(text.encode())
+    return sock
+
+
+def ready(sock, wait=0.5):
+    poller = select.poll()
+    poller.register(sock, select.POLLIN)
+    return poller.poll(wait * 1000)
+
+
+def answer_on(sock):
+    with sock:
+        response = http.client.HTTPResponse(sock)
+        response.begin()
+        return response.status, json.loads(response.read())["message"]
+
+
+def post(api, *fields):
+    lines = ["POST /v2/sandboxes HTTP/1.1", "Host: x", f"X-API-Key: {api.keys['agents']}", *fields]
+    return "\r\n".join(lines) + "\r\n\r\n"
+
+
+def test_wrong_key_is_refused_and_audited(api):
+    key = api.keys["agents"]
+    for headers in {}, {"X-API-Key": key[:-1]}, {"X-API-Key": key + "0"}:
+        refusal(api.send("GET", "/v2/sandboxes", None, headers), 401, "API key")
+    # No body is waited for.
+    stranger = "POST /sandboxes HTTP/1.1\r\nHost: x\r\nContent-Length: 5\r\n\r\n"
+    assert answer_on(begin(api, stranger))[0] == 401
+    wait_for(lambda: "API request from 127.0.0.1" in api.daemon.audit_log.read_text(), "the log")
+    assert key[:-1] not in api.daemon.audit_log.read_text() + api.daemon.log()
+
+
+def test_another_clients_sandbox_is_as_good_as_absent(api, guest):
+    calls = [("GET", ""), ("DELETE", ""), ("GET", "/metrics"), ("PUT", "/network")]
+    calls += [
+        ("POST", f"/{verb}") for verb in ("connect", "pause", "fork", "snapshots", "rollback")
+    ]
+    for method, tail in calls:
+        answer = api.call(method, guest.path + tail, client="others")
+        refusal(answer, 404, f"sandbox {guest.id} was not found")
+    assert api.call("GET", "/v2/sandboxes", client="others").json == []
+    refusal(api.call("DELETE", guest.path[:-2]), 404, "was not found")
+
+    theirs = api.create("others")
+    token = theirs.headers["X-Access-Token"]
+    for wrong in token, token.replace("others", "agents"), api.keys["agents"], "":
+        refusal(guest.call("GET", "/files?path=/etc/passwd", X_Access_Token=wrong), 401, "token")
+    refusal(api.send("GET", theirs.path, None, {"X-API-Key": token}), 401, "API key")
+    assert api.call("DELETE", theirs.path, client="others").status == 204
+    assert guest.sh("echo alive") == "alive"
+
+
+def test_oversized_requests_are_refused_unread(api, guest):
+    too_large = (413, "the body is over 1024 KiB")
+    assert answer_on(begin(api, post(api, "Content-Length: 1048577"))) == too_large
+    chunks = post(api, "Transfer-Encoding: chunked") + f"{8 * MIB:x}\r\n" + " " * (MIB + 1)
+    assert answer_on(begin(api, chunks)) == too_large
+    assert answer_on(begin(api, post(api, "X: " + "x" * 90_000)))[0] == 431
+    (last,) = guest.call("POST", START, b"\0\x7f\0\0\0", **STREAM).frames
+    assert "over 8 MiB" in last["error"]["message"]
+
+
+def test_slow_senders_are_refused(api):
+    """Both keep sending, and others are served meanwhile."""
+    in_head = begin(api, "GET /v2/sandboxes HTTP/1.1\r\nX: ")
+    in_body = begin(api, post(api, "Content-Length: 100000"))
+    for sock, part in (in_head, "header"), (in_body, "body"):
+        while not ready(sock):
+            assert api.call("GET", "/v2/sandboxes").status == 200
+            sock.sendall(b" ")
+        assert answer_on(sock) == (408, f"the request's {part} came too slowly")
+
+
+def test_fifty_clients_succeed_among_a_thousand_idle_connections(api, guest):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+    def client(number):
+        mine = Guest(api, api.call("POST", f"{guest.path}/connect").json)
+        return mine.sh(f"echo {number}")
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(50) as pool:
+        idle = [stack.enter_context(begin(api, "")) for _ in range(1000)]
+        assert list(pool.map(client, range(50))) == [str(number) for number in range(50)]
+        assert not any(ready(sock, 0) for sock in idle)
+
+
+def test_idle_connections_make_room_for_new_ones(api):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(begin(api, "")) for _ in range(4100)]
+        assert api.call("GET", "/v2/sandboxes").status == 200
+        assert idle[0].recv(1) == b"" and not ready(idle[-1], 0)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "text"),
+    [
+        ({"mcp": {"github": {}}}, 501, "mcp is not supported"),
+        ({"cpuCount": 8}, 501, "cpuCount is not supported"),
+        ({"autoPause": True, "autoPauseMemory": False}, 501, "without memory"),
+        ({"network": {"allowOut": ["example.com"]}}, 501, "allow group:NAME"),
+        ({"network": {"denyOut": ["192.0.2.0/24"]}}, 501, "denyOut"),
+        ({"network": {"rules": {"example.com": []}}}, 501, "rules is not supported"),
+        ({"groups": ["vault"]}, 403, "vault"),
+        ({"templateID": "absent"}, 403, "not granted a template"),
+        ({"timeout": -1}, 400, "timeout must be a whole number"),
+        ({"timeout": 4_000_000_000}, 400, "ten years"),
+        ({"envVars": {"A": 1}}, 400, "envVars must be an object of strings"),
+        ({"envVars": {"A=B": "c"}}, 400, 'holds a "="'),
+        ({"metadata": {"a": "\n"}}, 400, "printable"),
+        ({"templateID": None}, 400, "templateID is missing"),
+    ],
+)
+def test_create_neither_ignores_nor_widens(api, body, status, text):
+    refusal(api.call("POST", "/v2/sandboxes", {"templateID": "base"} | body), status, text)
+
+
+def test_what_is_not_supported_says_so(api, guest):
+    refusal(api.call("GET", "/volumes"), 501, "GET /volumes is not supported")
+    refusal(api.call("GET", "/v2/sandboxes?team=a"), 501, "team is not supported")
+    refusal(api.call("GET", "/v2/sandboxes?limit=0"), 400, "limit")
+    refusal(api.call("POST", "/v2/sandboxes", b"{"), 400, "not a JSON object")
+    refusal(guest.call("GET", "/files", E2b_Sandbox_Port="8080"), 501, "see forward")
+    assert guest.call("POST", START, b"", Content_Type="application/connect+proto").status == 415
+
+
+def test_repeated_create_makes_one_sandbox(api):
+    headers = {"X-API-Key": api.keys["agents"], "Idempotency-Key": "once"}
+    first, second = (api.send("POST", "/sandboxes", {"templateID": "base"}, headers) for _ in "12")
+    assert (first.status, second.status, first.json) == (201, 201, second.json)
+    assert api.call("DELETE", Guest(api, first.json).path).status == 204
+
+
+def test_groups(api, guest):
+    def groups():
+        found = api.call("GET", f"{guest.path}/groups").json["groups"]
+        assert found == Sandbox(api.daemon, guest.id).show()["groups"]
+        return found
+
+    assert groups() == ["mirrors"]
+    assert api.call("PUT", f"{guest.path}/groups", {"groups": ["forge"]}).status == 200
+    refusal(api.call("PUT", f"{guest.path}/groups", {"groups": ["vault"]}), 403, "vault")
+    assert groups() == ["forge"]
+    assert api.call("PUT", f"{guest.path}/network", {"denyOut": ["0.0.0.0/0"]}).status == 204
+    assert groups() == []
+    assert api.call("PUT", f"{guest.path}/network", {}).status == 204
+    assert groups() == ["mirrors"]
+
+
+def test_rollback_keeps_the_token_even_of_a_dead_guest(api):
+    guest = api.create()
+    guest.sh("echo before > state")
+    checkpoint = api.call("POST", f"{guest.path}/checkpoints").json["snapshotID"]
+    guest.sh("echo after > state")
+    assert api.call("POST", f"{guest.path}/rollback").status == 200
+    assert guest.sh("cat state") == "before"
+
+    sandbox = Sandbox(api.daemon, guest.id)
+    api.daemon.kill(sandbox.process("vmm"))
+    sandbox.wait_state("failed")
+    refusal(guest.call("GET", "/health"), 502, "was not found")
+    assert api.call("POST", f"{guest.path}/rollback", {"snapshotID": checkpoint}).status == 200
+    assert guest.sh("cat state") == "before"
+    sandbox.destroy()
+
+
+def test_commands_and_files_are_audited_under_the_client(api, guest):
+    guest.sh("echo audited")
+    guest.call("GET", "/files?path=/etc/hostname")
+    wait_for(lambda: api.daemon.audit(guest.id)[-1]["event"] == "file", "the log")
+    command, file = api.daemon.audit(guest.id)[-2:]
+    assert (command["client"], command["uid"], command["argv"][2]) == (
+        "agents",
+        None,
+        "echo audited",
+    )
+    assert (file["method"], file["path"]) == ("read", "/etc/hostname")
+
+
+def test_streams_have_keepalives_deadlines_and_tags(guest):
+    request = {"process": {"cmd": "sleep", "args": ["1000"]}, "tag": "sleeper"}
+    frames = guest.stream(START, request, Keepalive_Ping_Interval="1", Connect_Timeout_Ms="2500")
+    assert frames[-1]["error"]["code"] == "deadline_exceeded"
+    assert {"event": {"keepalive": {}}} in frames
+    attach = {"process": {"tag": "sleeper"}}
+    wait_for(
+        lambda: "no command has the tag" in str(guest.stream("/process.Process/Connect", attach)),
+        "the command to be killed",
+    )
+
+
+def test_reader_that_stalls_holds_the_guest_back(api, guest):
+    command = {"cmd": "sh", "args": ["-c", "head -c 64M /dev/zero; touch /tmp/all-out"]}
+    with contextlib.closing(api.connect()) as connection:
+        connection.request("POST", START, frame({"process": command}), guest.headers | STREAM)
+        response = connection.getresponse()
+        assert guest.sh("sleep 2; ls /tmp") == ""
+        assert len(response.read()) > 64 * MIB
+    assert guest.sh("ls /tmp") == "all-out"
+
+
+def test_upload_that_is_cut_short_fails(guest):
+    part = b'--b\r\nContent-Disposition: form-data; name="file"; filename="cut"\r\n\r\ntext'
+    kind = "multipart/form-data; boundary=b"
+    refusal(guest.call("POST", "/files", part, Content_Type=kind), 400, "cut short")
+    packed = {"Content_Type": "application/octet-stream", "Content_Encoding": "gzip"}
+    refusal(guest.call("POST", "/files?path=cut", b"\x1f\x8b\x08", **packed), 400, "cut short")
+    refusal(guest.call("POST", "/files?path=cut", b"plain text", **packed), 400, "not gzip")
+
+
+@pytest.mark.parametrize("role", ["api", "bridge"])
+def test_role_is_confined(api, guest, role, monkeypatch):
+    allowed = confinement.Allowed("", f"{confinement.LOOP}|TCP")
+    monkeypatch.setitem(confinement.TABLE, role, allowed)
+    daemon, sandbox = api.daemon, Sandbox(api.daemon, guest.id)
+    guest.sh("true")
+    process = daemon.process(role) if role == "api" else sandbox.process(role)
+    confinement.check_identity(daemon, process)
+    confinement.check_root(process)
+    confinement.check_descriptors(daemon, process)
+    assert process.namespace("net") != os.readlink("/proc/self/ns/net")
+    if role == "bridge":
+        assert process.namespace("net") == sandbox.process("vmm").namespace("net")
+        assert process.pid in daemon.cgroup_pids()
+    with traced(process) as tracee:
+        assert tracee.attempt(*confinement.SYS_GETPID) == process.pid
+        assert tracee.attempt(*confinement.SYS_TCP_SOCKET) is signal.SIGSYS
+
+    # Either is started again, and the token still holds.
+    wait_for(lambda: f"{role} died: Bad system call" in daemon.log(), "its death to be noticed")
+    assert guest.sh("echo alive") == "alive"
+
+
+def test_reload_replaces_keys_and_their_tokens(api):
+    guest, old = api.create("others"), api.keys["others"]
+    api.new_key("others")
+    api.daemon.reload()
+    refusal(api.send("GET", guest.path, None, {"X-API-Key": old}), 401, "API key")
+    refusal(guest.call("GET", "/health"), 401, "token")
+    again = Guest(api, api.call("POST", f"{guest.path}/connect", client="others").json)
+    assert again.call("GET", "/health").status == 204
+
+
+def make_certificate(folder, name):
+    files = {"cert": folder / f"{name}.crt", "key": folder / f"{name}.key"}
+    options = (
+        "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=api"
+        " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    )
+    run(["openssl", "req", *options.split(), "-out", files["cert"], "-keyout", files["key"]])
+    return files
+
+
+def test_tls_and_a_new_certificate(new_daemon, tmp_path):
+    first, second = (make_certificate(tmp_path, name) for name in ("first", "second"))
+    api = Api(daemon := new_daemon(start=False), start=False, **first)
+    daemon.start(wait=False)
+
+    def status(files):
+        trust = ssl.create_default_context(cafile=files["cert"])
+        connection = http.client.HTTPSConnection(*api.address, timeout=DEADLINE, context=trust)
+        with contextlib.closing(connection):
+            connection.request("GET", "/v2/sandboxes", None, {"X-API-Key": api.keys["agents"]})
+            return connection.getresponse().status
+
+    assert status(first) == 200
+    script = "import e2b; print(e2b.Sandbox.list().next_items())"
+    environment = api.environment | {"SSL_CERT_FILE": str(first["cert"])}
+    assert run([VENVS / "e2b/bin/python", "-c", script], env=environment).stdout == "[]\n"
+
+    daemon.configure(api=daemon.config["api"] | {"key": second["key"]})
+    assert "key is not that of cert" in daemon.ctl("reload", status=1).stderr
+    assert status(first) == 200
+    daemon.reload(api=daemon.config["api"] | second)
+    assert status(second) == 200
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "text"),
+    [
+        ({"listen": "0.0.0.0:3000"}, None, "give cert and key"),
+        ({"listen": "localhost"}, None, "expected an address and a port"),
+        ({"cert": "/etc/hostname"}, None, "cert and key go together"),
+        ({"cert": "/etc/passwd", "key": "/etc/passwd"}, None, "holds no certificate"),
+        ({}, "short", "a key is one word of 20 to 256"),
+        ({}, "agents", "client agents has the same key"),
+    ],
+)
+def test_bad_config(new_daemon, section, key, text):
+    api = Api(daemon := new_daemon(start=False), start=False)
+    daemon.configure(api=daemon.config["api"] | section)
+    if key is not None:
+        (daemon.dir / "others.key").write_text(api.keys.get(key, key))
+    assert text in run([SPACED, "-n", "-f", daemon.config_file], status=1).stderr
+
+
+def test_port_in_use_stops_the_start(new_daemon):
+    api = Api(daemon := new_daemon(start=False), start=False)
+    with socket.create_server(api.address):
+        done = run([SPACED, "-d", "-f", daemon.config_file], status=1, stdout=subprocess.DEVNULL)
+    assert "api: cannot listen on 127.0.0.1" in done.stderr
+
+
+def test_openapi_file_has_just_the_routes_that_there_are():
+    routes = set()
+    for file in (TOP / "spaced/api").glob("*.c"):
+        text = file.read_text()
+        routes |= set(re.findall(r'\{ "([A-Z]+)", "(/[^"]*)"', text))
+        for service in re.findall(r'#define RPC\(name\)\s+"POST", "(.*)" name', text):
+            routes |= {("POST", service + name) for name in re.findall(r'RPC\("(\w+)"\)', text)}
+    described, path = set(), None
+    for line in (TOP / "docs/openapi.yaml").read_text().splitlines():
+        if found := re.fullmatch(r"  (/.*):", line):
+            path = re.sub(r"\{\w+\}", "*", found[1])
+        elif found := re.match(r"    (get|put|post|delete):", line):
+            described.add((found[1].upper(), path))
+    assert len(routes) > 40 and described == routes

@@ -1,0 +1,213 @@
+// E2B's JavaScript SDKs as their users call them.  test_api_sdks.py runs these
+// in each release: a line of input names a case, and one of output gives its outcome.
+
+import assert from 'node:assert/strict'
+import { createHash, randomBytes } from 'node:crypto'
+import { createRequire } from 'node:module'
+import { createInterface } from 'node:readline'
+import { setTimeout as sleep } from 'node:timers/promises'
+
+const require = createRequire(`${process.cwd()}/`)
+const { Sandbox } = require('e2b')
+const Interpreter = require('@e2b/code-interpreter').Sandbox
+
+class TooOld extends Error {}
+
+function needs(owner, name) {
+  if (!(name in owner)) throw new TooOld(`this release has no ${name}`)
+}
+
+async function until(probe) {
+  for (const deadline = Date.now() + 120_000; !(await probe()); await sleep(100))
+    assert.ok(Date.now() < deadline)
+}
+
+async function using(creating, use) {
+  const sandbox = await creating
+  try {
+    await use(sandbox)
+  } finally {
+    await sandbox.kill()
+  }
+}
+
+let common
+const shared = () => (common ??= Sandbox.create({ timeoutMs: 3_600_000, envs: { OF_SANDBOX: 'one' } }))
+const listed = async (query) => (await Sandbox.list({ query }).nextItems()).map((s) => s.sandboxId)
+const secondsLeft = async (sandbox) => ((await sandbox.getInfo()).endAt - Date.now()) / 1000
+
+const cases = {
+  async test_create_show_and_kill() {
+    const metadata = { task: 'a b&c=d%é' }
+    const sandbox = await Sandbox.create({ timeoutMs: 600_000, metadata })
+    const info = await sandbox.getInfo()
+    assert.deepEqual([info.state, info.memoryMB, info.metadata], ['running', 256, metadata])
+    assert.equal(info.endAt - info.startedAt, 600_000)
+    assert.ok(await sandbox.isRunning())
+    assert.deepEqual(await listed({ metadata, state: ['running', 'paused'] }), [sandbox.sandboxId])
+    await sandbox.setTimeout(100_000)
+    assert.ok((await secondsLeft(sandbox)) <= 100)
+    const again = await Sandbox.connect(sandbox.sandboxId, { timeoutMs: 900_000 })
+    assert.ok((await secondsLeft(again)) > 800)
+
+    await shared()
+    const pages = Sandbox.list({ limit: 1 })
+    assert.notEqual((await pages.nextItems())[0].sandboxId, (await pages.nextItems())[0].sandboxId)
+    assert.ok(!pages.hasNext)
+
+    assert.ok(await Sandbox.kill(sandbox.sandboxId))
+    assert.ok(!(await Sandbox.kill(sandbox.sandboxId)))
+    assert.ok(!(await sandbox.isRunning()))
+    await assert.rejects(sandbox.getInfo(), /not found/)
+    await assert.rejects(sandbox.commands.run('true'), /was not found/)
+  },
+
+  async test_refusals() {
+    await assert.rejects(Sandbox.create({ apiKey: `e2b_${'0'.repeat(40)}` }), { name: 'AuthenticationError' })
+    await assert.rejects(Sandbox.create('absent'), /not granted a template named absent/)
+    await assert.rejects(Sandbox.create({ network: { maskRequestHost: 'x' } }), /not supported/)
+  },
+
+  async test_metrics() {
+    const [sample] = await (await shared()).getMetrics()
+    assert.ok(sample.cpuCount === 1 && 0 < sample.memUsed && sample.memUsed < sample.memTotal)
+  },
+
+  test_pause_and_resume: () =>
+    using(Sandbox.create(), async (sandbox) => {
+      const { pid } = await sandbox.commands.run('sleep 1000', { background: true, timeoutMs: 0 })
+      assert.ok(await sandbox.pause())
+      assert.ok(!(await sandbox.pause()))
+      assert.deepEqual(await listed({ state: ['paused'] }), [sandbox.sandboxId])
+      await sandbox.connect()
+      assert.deepEqual((await sandbox.commands.list()).map((p) => p.pid), [pid])
+    }),
+
+  async test_snapshots() {
+    let id
+    await using(Sandbox.create(), async (sandbox) => {
+      await sandbox.files.write('state', 'saved')
+      id = (await sandbox.createSnapshot()).snapshotId
+      await sandbox.files.write('state', 'later')
+      assert.deepEqual((await sandbox.listSnapshots().nextItems()).map((s) => s.snapshotId), [id])
+    })
+    await using(Sandbox.create(id), async (copy) => assert.equal(await copy.files.read('state'), 'saved'))
+    assert.ok(await Sandbox.deleteSnapshot(id))
+    assert.ok(!(await Sandbox.deleteSnapshot(id)))
+  },
+
+  async test_fork() {
+    needs(Sandbox.prototype, 'fork')
+    await using(Sandbox.create(), async (sandbox) => {
+      await sandbox.files.write('state', 'common')
+      await using((await sandbox.fork())[0], async (fork) => {
+        await sandbox.files.write('state', 'later')
+        assert.equal(await fork.files.read('state'), 'common')
+      })
+    })
+  },
+
+  async test_commands() {
+    const { commands } = await shared()
+    const done = await commands.run('echo $OF_SANDBOX $OWN $USER; echo é >&2', { envs: { OWN: 'two' } })
+    assert.deepEqual([done.stdout, done.stderr, done.exitCode], ['one two user\n', 'é\n', 0])
+    assert.equal((await commands.run('whoami; pwd', { user: 'root', cwd: '/tmp' })).stdout, 'root\n/tmp\n')
+    assert.equal((await commands.run('seq 200000')).stdout.split('\n').length, 200001)
+    await assert.rejects(commands.run('exit 3'), { exitCode: 3 })
+    await assert.rejects(commands.run('sleep 1001', { timeoutMs: 1000 }), { name: 'TimeoutError' })
+    await until(async () => (await commands.list()).length === 0)
+  },
+
+  async test_background_commands() {
+    const { commands } = await shared()
+    const cat = await commands.run('cat', { background: true, stdin: true })
+    await cat.disconnect()
+    const again = await commands.connect(cat.pid)
+    await commands.sendStdin(cat.pid, 'hello')
+    await commands.closeStdin(cat.pid)
+    assert.equal((await again.wait()).stdout, 'hello')
+    const sleeper = await commands.run('sleep 1000', { background: true })
+    assert.ok(await sleeper.kill())
+    await assert.rejects(sleeper.wait(), { exitCode: -1 })
+    assert.ok(!(await commands.kill(sleeper.pid)))
+  },
+
+  async test_streamed_input() {
+    const { commands } = await shared()
+    needs(commands, 'streamInput')
+    const data = randomBytes(1 << 20)
+    const digest = await commands.run('md5sum', { background: true, stdin: true })
+    await commands.streamInput(digest.pid, (async function* () { yield data; yield data })())
+    await commands.closeStdin(digest.pid)
+    const wanted = createHash('md5').update(data).update(data).digest('hex')
+    assert.equal((await digest.wait()).stdout.slice(0, 32), wanted)
+  },
+
+  async test_terminal() {
+    const { pty } = await shared()
+    const screen = []
+    const shell = await pty.create({ rows: 24, cols: 80, onData: (data) => screen.push(data) })
+    await pty.resize(shell.pid, { rows: 31, cols: 99 })
+    await pty.sendInput(shell.pid, Buffer.from('stty size; exit\n'))
+    await shell.wait()
+    assert.match(Buffer.concat(screen).toString(), /31 99\r\n/)
+  },
+
+  async test_read_and_write() {
+    const sandbox = await shared()
+    const { files } = sandbox
+    const data = randomBytes(5 << 20)
+    assert.equal((await files.write('new/é &.txt', 'text')).path, '/home/user/new/é &.txt')
+    assert.equal(await files.read('new/é &.txt'), 'text')
+    await files.write('/tmp/large', new Blob([data]))
+    assert.ok(data.equals(await files.read('/tmp/large', { format: 'bytes' })))
+    await files.write('/tmp/packed', 'x'.repeat(1 << 20), { gzip: true })
+    assert.equal((await files.getInfo('/tmp/packed')).size, 1 << 20)
+    await files.write([{ path: '/tmp/several/empty', data: '' }, { path: '/tmp/several/b', data: 'b' }])
+    assert.deepEqual([await files.read('/tmp/several/empty'), await files.read('/tmp/several/b')], ['', 'b'])
+    await assert.rejects(files.read('absent'), { name: /NotFound/ })
+    assert.equal(await (await fetch(await sandbox.downloadUrl('/tmp/several/b'))).text(), 'b')
+  },
+
+  async test_folders() {
+    const { files } = await shared()
+    assert.ok((await files.makeDir('/tmp/tree/a/b')) && !(await files.makeDir('/tmp/tree/a/b')))
+    assert.deepEqual((await files.list('/tmp/tree', { depth: 2 })).map((e) => e.name), ['a', 'b'])
+    const moved = await files.rename('/tmp/tree/a', '/tmp/tree/x')
+    assert.deepEqual([moved.type, moved.owner, moved.permissions], ['dir', 'user', 'drwxr-xr-x'])
+    await files.remove('/tmp/tree')
+    assert.ok(!(await files.exists('/tmp/tree')))
+  },
+
+  async test_watch() {
+    const { files } = await shared()
+    const events = []
+    await files.makeDir('watched/deep')
+    const watcher = await files.watchDir('watched', (e) => events.push(`${e.type} ${e.name}`), { recursive: true })
+    await files.write('watched/deep/file', 'text')
+    await until(() => events.includes('write deep/file'))
+    assert.equal(events[0], 'create deep/file')
+    await watcher.stop()
+  },
+
+  interpreter_keeps_state_interrupts_and_draws: () =>
+    using(Interpreter.create(), async (sandbox) => {
+      await sandbox.runCode('x = 41')
+      assert.equal((await sandbox.runCode('x + 1')).text, '42')
+      const endless = sandbox.runCode('import time; x = 7; time.sleep(10000)', { timeoutMs: 3000 })
+      await assert.rejects(endless, { name: 'TimeoutError' })
+      assert.equal((await sandbox.runCode('x')).text, '7')
+      const code = 'import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); plt.show()'
+      const [chart] = (await sandbox.runCode(code, { timeoutMs: 300_000 })).results
+      assert.equal(Buffer.from(chart.png, 'base64').toString('latin1', 1, 4), 'PNG')
+    }),
+}
+
+for await (const name of createInterface({ input: process.stdin })) {
+  const outcome = await cases[name]().then(
+    () => ['passed', ''],
+    (error) => (error instanceof TooOld ? ['skipped', error.message] : ['failed', error.stack]),
+  )
+  console.log(JSON.stringify(outcome))
+}
+process.exit(0)

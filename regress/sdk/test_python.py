@@ -1,0 +1,412 @@
+"""E2B's Python SDKs as their users call them.  test_api_sdks.py runs these in each release.
+
+A line of input names a case, and a line of output gives its outcome.
+"""
+
+import asyncio
+import base64
+import contextlib
+import functools
+import hashlib
+import inspect
+import io
+import json
+import os
+import sys
+import time
+import traceback
+import urllib.error
+import urllib.request
+from datetime import UTC, datetime, timedelta
+
+import e2b
+from e2b import AsyncSandbox, FilesystemEventType, FileType, PtySize, Sandbox, SandboxQuery
+
+
+class TooOldError(Exception):
+    pass
+
+
+def needs(owner, name, parameter=None):
+    if not hasattr(owner, name):
+        raise TooOldError(f"this release has no {name}")
+    if parameter and parameter not in inspect.signature(getattr(owner, name)).parameters:
+        raise TooOldError(f"this release's {name} has no {parameter}")
+
+
+@contextlib.contextmanager
+def raises(kind, text=""):
+    try:
+        yield
+    except kind as error:
+        assert text in str(error), error
+    else:
+        raise AssertionError(f"no {kind.__name__}")
+
+
+def until(probe):
+    deadline = time.monotonic() + 120
+    while not (found := probe()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
+def seconds_left(sandbox):
+    return (sandbox.get_info().end_at - datetime.now(UTC)).total_seconds()
+
+
+def listed(**query):
+    return [info.sandbox_id for info in Sandbox.list(SandboxQuery(**query)).next_items()]
+
+
+@functools.cache
+def shared():
+    return Sandbox.create(timeout=3600, envs={"OF_SANDBOX": "one"})
+
+
+def test_create_show_and_kill():
+    sandbox = Sandbox.create(timeout=600, metadata={"task": "a b&c=d%é"})
+    info = sandbox.get_info()
+    assert (info.sandbox_id, info.template_id) == (sandbox.sandbox_id, "default")
+    assert (info.state, info.cpu_count, info.memory_mb) == ("running", 1, 256)
+    assert info.metadata == {"task": "a b&c=d%é"}
+    assert info.end_at - info.started_at == timedelta(seconds=600)
+    assert sandbox.is_running()
+    assert listed(metadata=info.metadata) == [sandbox.sandbox_id]
+    assert listed(metadata={"task": "a"}) == []
+
+    sandbox.set_timeout(100)
+    assert 50 < seconds_left(sandbox) <= 100
+    Sandbox.connect(sandbox.sandbox_id, timeout=10)
+    assert seconds_left(sandbox) > 10
+    assert Sandbox.connect(sandbox.sandbox_id, timeout=900).commands.run("echo hi").stdout == "hi\n"
+    assert seconds_left(sandbox) > 800
+
+    assert sandbox.kill()
+    assert not sandbox.kill()
+    assert not sandbox.is_running()
+    with raises(e2b.NotFoundException):
+        sandbox.get_info()
+    with raises(e2b.SandboxException, "was not found"):
+        sandbox.commands.run("true")
+
+
+def test_list_in_pages_and_timeout():
+    shared()
+    sandbox = Sandbox.create()
+    pages = Sandbox.list(limit=1)
+    assert [info.sandbox_id for info in pages.next_items()] == [sandbox.sandbox_id]
+    assert [info.sandbox_id for info in pages.next_items()] == [shared().sandbox_id]
+    assert not pages.has_next
+
+    running = sandbox.commands.run("sleep 1000", background=True)
+    sandbox.set_timeout(1)
+    with raises(e2b.SandboxException, "its ttl ran out"):
+        running.wait()
+    assert listed() == [shared().sandbox_id]
+
+
+def test_refusals():
+    with raises(e2b.AuthenticationException):
+        Sandbox.create(api_key="e2b_" + "0" * 40)
+    with raises(e2b.SandboxException, "not granted a template named absent"):
+        Sandbox.create("absent")
+    with raises(e2b.SandboxException, "not supported"):
+        Sandbox.create(network={"allow_out": ["192.0.2.1"], "deny_out": ["0.0.0.0/0"]})
+
+
+def test_metrics():
+    (sample,) = shared().get_metrics()
+    assert sample.cpu_count == 1 and 0 <= sample.cpu_used_pct <= 100
+    assert 0 < sample.mem_used < sample.mem_total <= 256 << 20
+    assert 0 < sample.disk_used < sample.disk_total
+    assert shared().get_metrics(end=datetime.now(UTC) - timedelta(hours=1)) == []
+
+
+def test_pause_and_resume():
+    with Sandbox.create() as sandbox:
+        cat = sandbox.commands.run("cat", background=True, stdin=True, timeout=0)
+        cat.disconnect()
+        sandbox.pause()
+        assert sandbox.get_info().state == "paused"
+        assert listed(state=[e2b.SandboxState.PAUSED]) == [sandbox.sandbox_id]
+        assert not sandbox.is_running()
+
+        sandbox.connect(timeout=200)
+        assert 100 < seconds_left(sandbox) <= 200
+        again = sandbox.commands.connect(cat.pid)
+        sandbox.commands.send_stdin(cat.pid, "still here\n")
+        assert next(iter(again))[0] == "still here\n"
+
+
+def test_pause_at_timeout_and_resume_on_use():
+    with Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}) as sandbox:
+        sandbox.files.write("kept", "through a pause")
+        sandbox.set_timeout(1)
+        until(lambda: sandbox.get_info().state == "paused")
+        assert sandbox.files.read("kept") == "through a pause"
+        assert sandbox.get_info().state == "running"
+
+
+def test_snapshots():
+    with Sandbox.create() as sandbox:
+        sandbox.files.write("state", "saved")
+        snapshot = sandbox.create_snapshot().snapshot_id
+        sandbox.files.write("state", "later")
+        assert [found.snapshot_id for found in sandbox.list_snapshots().next_items()] == [snapshot]
+    with Sandbox.create(snapshot) as copy:
+        assert copy.files.read("state") == "saved"
+    assert Sandbox.delete_snapshot(snapshot)
+    assert not Sandbox.delete_snapshot(snapshot)
+
+
+def test_fork():
+    needs(Sandbox, "fork")
+    with Sandbox.create() as sandbox:
+        sandbox.files.write("state", "common")
+        first, second = sandbox.fork(count=2)
+        with first, second:
+            first.files.write("state", "first's")
+            assert sandbox.files.read("state") == second.files.read("state") == "common"
+            assert first.commands.run("echo -n $E2B_SANDBOX_ID").stdout == first.sandbox_id
+
+
+def test_network():
+    needs(Sandbox, "update_network")
+    with Sandbox.create(allow_internet_access=False) as sandbox:
+        assert sandbox.get_info().allow_internet_access is False
+        sandbox.update_network({"allow_out": ["group:forge"]})
+        assert sandbox.get_info().allow_internet_access is True
+        with raises(e2b.SandboxException, "vault"):
+            sandbox.update_network({"allow_out": ["group:vault"]})
+
+
+def test_commands():
+    run, seen = shared().commands.run, []
+    done = run("echo $OF_SANDBOX $OWN $E2B_SANDBOX; echo é >&2", envs={"OWN": "two"})
+    assert (done.stdout, done.stderr, done.exit_code) == ("one two true\n", "é\n", 0)
+    assert run("whoami; pwd; sudo whoami").stdout == "user\n/home/user\nroot\n"
+    assert run("whoami; pwd", user="root", cwd="/tmp").stdout == "root\n/tmp\n"
+    assert run("seq 200000", on_stdout=seen.append).stdout == "".join(seen)
+    assert "".join(seen).split() == [str(n + 1) for n in range(200000)]
+    with raises(e2b.CommandExitException, "code 3"):
+        run("exit 3")
+    with raises(e2b.InvalidArgumentException, "/absent"):
+        run("true", cwd="/absent")
+    with raises(e2b.AuthenticationException, "no user nemo"):
+        run("true", user="nemo")
+
+
+def test_timeout_kills_a_command():
+    with raises(Exception):
+        shared().commands.run("sleep 1001", timeout=1)
+    until(lambda: not shared().commands.list())
+
+
+def test_background_commands():
+    commands = shared().commands
+    cat = commands.run("cat", background=True, stdin=True, envs={"A": "b"}, cwd="/tmp")
+    (info,) = commands.list()
+    assert (info.pid, info.cmd, info.args) == (cat.pid, "/bin/bash", ["-l", "-c", "cat"])
+    assert (info.envs, info.cwd) == ({"A": "b"}, "/tmp")
+    second = commands.connect(cat.pid)
+    commands.send_stdin(cat.pid, "hello\n")
+    assert next(iter(second))[0] == "hello\n"
+    assert commands.kill(cat.pid)
+    with raises(e2b.CommandExitException, "code -1"):
+        cat.wait()
+    assert not commands.kill(cat.pid)
+
+
+def test_input_in_bulk():
+    commands, data = shared().commands, os.urandom(3 << 20)
+    needs(commands, "stream_input")
+    digest = commands.run("md5sum", background=True, stdin=True)
+    commands.send_stdin(digest.pid, data)
+    commands.stream_input(digest.pid, [data[:100], b"", data[100:]])
+    commands.close_stdin(digest.pid)
+    assert digest.wait().stdout.split()[0] == hashlib.md5(data * 2).hexdigest()
+
+
+def test_terminal():
+    pty, screen = shared().pty, []
+    shell = pty.create(PtySize(rows=24, cols=80))
+    pty.resize(shell.pid, PtySize(rows=31, cols=99))
+    pty.send_stdin(shell.pid, b"stty size; echo $TERM; exit\n")
+    shell.wait(on_pty=screen.append)
+    assert b"31 99\r\nxterm-256color\r\n" in b"".join(screen)
+    assert pty.kill(pty.create(PtySize(rows=24, cols=80)).pid)
+
+
+def test_read_and_write():
+    files, data = shared().files, os.urandom(5 << 20)
+    written = files.write("new/folder/é &.txt", "text")
+    assert (written.name, written.path) == ("é &.txt", "/home/user/new/folder/é &.txt")
+    assert files.read("~/new/folder/é &.txt") == "text"
+    assert files.get_info("new").owner == files.get_info(written.path).owner == "user"
+    files.write("/tmp/large", io.BytesIO(data), user="root")
+    assert files.read("/tmp/large", format="bytes") == data
+    assert b"".join(files.read("/tmp/large", format="stream")) == data
+    assert files.get_info("/tmp/large").owner == "root"
+
+    several = {"/tmp/several/empty": "", '/tmp/several/"quoted"': "\r\n--\r\n"}
+    files.write_files([{"path": path, "data": text} for path, text in several.items()])
+    assert {path: files.read(path) for path in several} == several
+    with raises(e2b.NotFoundException):
+        files.read("absent")
+    with raises(e2b.InvalidArgumentException, "directory"):
+        files.read("/tmp")
+
+
+def test_compressed_upload_with_metadata():
+    files = shared().files
+    needs(files, "write", "metadata")
+    data = bytes(20 << 20) + b"end"
+    assert files.write("zeros", data, gzip=True, metadata={"Key": "v"}).metadata == {"key": "v"}
+    assert files.read("zeros", format="bytes", gzip=True) == data
+    assert files.get_info("zeros").metadata == {"key": "v"}
+    assert not files.write("zeros", "").metadata
+
+
+def test_folders():
+    files = shared().files
+    assert files.make_dir("/tmp/tree/a/b") and not files.make_dir("/tmp/tree/a/b")
+    files.write("/tmp/tree/file", "12345")
+    shared().commands.run("ln -s file /tmp/tree/link")
+    assert [entry.name for entry in files.list("/tmp/tree")] == ["a", "file", "link"]
+    assert [entry.name for entry in files.list("/tmp/tree", depth=2)] == ["a", "b", "file", "link"]
+    info = files.get_info("/tmp/tree/file")
+    assert (info.type, info.size, info.mode) == (FileType.FILE, 5, 0o644)
+    assert (info.permissions, info.group) == ("-rw-r--r--", "user")
+    assert abs(info.modified_time.replace(tzinfo=UTC) - datetime.now(UTC)) < timedelta(minutes=5)
+    assert files.get_info("/tmp/tree/link").symlink_target == "/tmp/tree/file"
+    assert files.rename("/tmp/tree/a", "/tmp/tree/x/y").type == FileType.DIR
+    assert files.exists("/tmp/tree/x/y/b") and not files.exists("/tmp/tree/a")
+    files.remove("/tmp/tree")
+    files.remove("/tmp/tree")
+    with raises(e2b.NotFoundException):
+        files.list("/tmp/tree")
+
+
+def test_watch():
+    files, events = shared().files, set()
+    files.make_dir("watched/old")
+    watcher = files.watch_dir("watched", recursive=True)
+    shared().commands.run("cd watched; mkdir -p a/b; echo >a/b/c; echo >old/x; mv old/x y; rm y")
+    kinds = FilesystemEventType
+    wanted = {("a/b/c", kinds.CREATE), ("old/x", kinds.WRITE), ("old/x", kinds.RENAME)}
+    wanted.add(("y", kinds.REMOVE))
+
+    def all_seen():
+        events.update((event.name, event.type) for event in watcher.get_new_events())
+        return wanted <= events
+
+    until(all_seen)
+    assert watcher.get_new_events() == []
+    watcher.stop()
+    with raises(e2b.NotFoundException):
+        files.watch_dir("absent")
+
+
+def test_signed_urls():
+    sandbox, kind = shared(), {"Content-Type": "application/octet-stream"}
+    urllib.request.urlopen(urllib.request.Request(sandbox.upload_url("signed"), b"by URL", kind))
+    url = sandbox.download_url("signed", use_signature_expiration=600)
+    assert urllib.request.urlopen(url).read() == b"by URL"
+    expired = sandbox.download_url("signed", use_signature_expiration=-10)
+    for bad in url.replace("=signed", "=other"), expired, urllib.request.Request(url, b"", kind):
+        with raises(urllib.error.HTTPError, "401"):
+            urllib.request.urlopen(bad)
+
+
+def test_asyncio():
+    async def use():
+        sandbox, events = await AsyncSandbox.connect(shared().sandbox_id), asyncio.Queue()
+        await sandbox.files.make_dir("streamed")
+        watcher = await sandbox.files.watch_dir("streamed", events.put_nowait)
+        done = await asyncio.gather(*(sandbox.commands.run(f"echo {n}") for n in range(5)))
+        assert [int(result.stdout) for result in done] == list(range(5))
+        await sandbox.files.write("streamed/file", "text")
+        event = await events.get()
+        assert (event.name, event.type) == ("file", FilesystemEventType.CREATE)
+        await watcher.stop()
+
+    asyncio.run(use())
+
+
+def interpreter(template=None, **options):
+    import e2b_code_interpreter
+
+    return e2b_code_interpreter.Sandbox.create(template, timeout=3600, **options)
+
+
+def interpreter_keeps_state_and_interrupts():
+    with interpreter(envs={"WHOSE": "sandbox's"}) as sandbox:
+        run = sandbox.run_code
+        first = run("import os, sys; x = 41; print('out'); print('err', file=sys.stderr)")
+        assert ("".join(first.logs.stdout), "".join(first.logs.stderr)) == ("out\n", "err\n")
+        second = run("x + 1")
+        assert (second.text, second.execution_count) == ("42", first.execution_count + 1)
+        error = run("1 / 0").error
+        assert (error.name, error.value) == ("ZeroDivisionError", "division by zero")
+        assert "1 / 0" in error.traceback
+        assert "".join(run("!pwd").logs.stdout).strip() == "/home/user"
+        assert run("os.environ['WHOSE']", envs={"WHOSE": "cell's"}).text == '"cell\'s"'
+        assert run("os.environ['WHOSE']").text == '"sandbox\'s"'
+
+        with raises(e2b.TimeoutException):
+            run("import time; x = 7; time.sleep(10000); x = 0", timeout=3)
+        assert run("x").text == "7"
+        assert run("os._exit(1)").error.name == "DeadKernelError"
+        assert run("x").error.name == "NameError"
+
+
+def interpreter_draws_a_chart():
+    with interpreter() as sandbox:
+        code = "import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); plt.show()"
+        (chart,) = sandbox.run_code(code).results
+        assert base64.b64decode(chart.png).startswith(b"\x89PNG\r\n\x1a\n")
+
+
+def interpreter_has_contexts():
+    with interpreter() as sandbox:
+        sandbox.run_code("x = 'default'")
+        context = sandbox.create_code_context(cwd="/tmp", request_timeout=300)
+        assert context.id in [found.id for found in sandbox.list_code_contexts()]
+        assert sandbox.run_code("x", context=context).error.name == "NameError"
+        assert sandbox.run_code("import os; os.getcwd()", context=context).text == "'/tmp'"
+        sandbox.restart_code_context(context)
+        assert sandbox.run_code("os", context=context).error.name == "NameError"
+        sandbox.remove_code_context(context)
+        with raises(e2b.NotFoundException):
+            sandbox.run_code("1", context=context)
+        with raises(e2b.SandboxException, "no kernel for r"):
+            sandbox.run_code("1", language="r")
+        assert sandbox.run_code("x").text == "'default'"
+
+
+def interpreter_of_a_template_is_seeded_afresh():
+    code = "import random, numpy; print(random.random(), numpy.random.rand())"
+    with interpreter() as one, interpreter() as other:
+        drawn = ["".join(s.run_code(code).logs.stdout).split() for s in (one, other)]
+        assert len({*drawn[0], *drawn[1]}) == 4
+
+
+def interpreter_starts_on_demand_or_says_why_not():
+    with interpreter("unprepared") as sandbox:
+        assert sandbox.run_code("6 * 7").text == "42"
+    with interpreter("base") as sandbox, raises(e2b.SandboxException, "python3-ipykernel"):
+        sandbox.run_code("1")
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        try:
+            globals()[line.strip()]()
+            outcome = ["passed", ""]
+        except TooOldError as reason:
+            outcome = ["skipped", str(reason)]
+        except Exception:
+            outcome = ["failed", traceback.format_exc()]
+        print(json.dumps(outcome), flush=True)

@@ -1,0 +1,175 @@
+/* Jobs that describe, read and watch files; and metrics, and the interpreter.
+ */
+
+#include <sys/stat.h>
+
+#include <bsd/string.h>
+#include <inttypes.h>
+
+#include "agent.h"
+#include "job.h"
+#include "text.h"
+#include "util.h"
+
+static json_t *
+time_json(int64_t ms)
+{
+	char text[TIME_SIZE];
+
+	text_time(text, ms);
+	return (json_string(text));
+}
+
+static json_t *
+entry_json(const struct attrs *list)
+{
+	const char *path = attrs_string(list, A_PATH), *name;
+	const char *target = attrs_string(list, A_TARGET);
+	mode_t mode = attrs_number(list, A_MODE, 0);
+	char permissions[12];
+
+	if (path == NULL)
+		return (NULL);
+	if ((name = strrchr(path, '/')) == NULL || *++name == '\0')
+		name = path;
+	strmode(mode, permissions);
+	permissions[10] = '\0';
+	return (json_pack("{so so ss so si ss so so so so* sb so}", "name",
+	    dialect_string(name), "path", dialect_string(path), "type",
+	    S_ISDIR(mode)     ? "FILE_TYPE_DIRECTORY" :
+		S_ISLNK(mode) ? "FILE_TYPE_SYMLINK" :
+				"FILE_TYPE_FILE",
+	    "size",
+	    json_sprintf("%" PRIu64, attrs_number(list, A_SIZE, 0) & INT64_MAX),
+	    "mode", (int)(mode & ALLPERMS), "permissions", permissions, "owner",
+	    dialect_string(attrs_string(list, A_USER)), "group",
+	    dialect_string(attrs_string(list, A_GROUP)), "modifiedTime",
+	    time_json((int64_t)attrs_number(list, A_TIME, 0) / 1000000),
+	    "symlinkTarget", target != NULL ? dialect_string(target) : NULL,
+	    "isSymlink", target != NULL, "metadata", job_pairs(list, A_LABEL)));
+}
+
+static json_t *
+change_json(const struct attrs *list)
+{
+	static const char *const names[] = { [CHANGE_CREATE] = "CREATE",
+		[CHANGE_WRITE] = "WRITE",
+		[CHANGE_REMOVE] = "REMOVE",
+		[CHANGE_RENAME] = "RENAME",
+		[CHANGE_CHMOD] = "CHMOD" };
+	uint64_t change = attrs_number(list, A_STATUS, UINT64_MAX);
+
+	if (change >= nitems(names))
+		return (NULL);
+	return (json_pack("{so ss+ so*}", "name",
+	    dialect_string(attrs_string(list, A_NAME)), "type", "EVENT_TYPE_",
+	    names[change], "entry", entry_json(list)));
+}
+
+static int
+on_done(struct job *job, const struct msg *msg, const struct attrs *list UNUSED)
+{
+	if (msg->type != AGENT_OK)
+		return (-1);
+	job_finish(job);
+	return (0);
+}
+
+static int
+on_item(struct job *job, const struct msg *msg, const struct attrs *list)
+{
+	json_t *item = NULL;
+
+	if (msg->type == AGENT_ENTRY)
+		item = entry_json(list);
+	else if (msg->type == AGENT_CHANGE)
+		item = change_json(list);
+	if (item == NULL)
+		return (on_done(job, msg, list));
+	job_add_item(job, item);
+	return (0);
+}
+
+static int
+on_bytes(struct job *job, const struct msg *msg, const struct attrs *list)
+{
+	if (msg->type != AGENT_STDOUT)
+		return (on_done(job, msg, list));
+	buf_add(&job->output, msg->data, msg->len);
+	job_flush(job);
+	return (0);
+}
+
+static int
+on_watched(struct job *job, const struct msg *msg, const struct attrs *list)
+{
+	json_t *change;
+
+	if (msg->type == AGENT_STARTED)
+		job_add_frame(job, json_pack("{s{}}", "start"));
+	else if (msg->type == AGENT_CHANGE &&
+	    (change = change_json(list)) != NULL)
+		job_add_frame(job, json_pack("{so}", "filesystem", change));
+	else
+		return (-1);
+	return (0);
+}
+
+static int
+on_watcher(struct job *job, const struct msg *msg, const struct attrs *list)
+{
+	dialect_add_json(&job->output,
+	    json_pack("{so}", "watcherId",
+		json_sprintf("%" PRIu64, attrs_number(list, A_INDEX, 0))));
+	return (on_done(job, msg, list));
+}
+
+static json_t *
+size_json(uint64_t n)
+{
+	return (json_integer(n & INT64_MAX));
+}
+
+static int
+on_reading(
+    struct job *job, const struct msg *msg, const struct attrs *list UNUSED)
+{
+	struct agent_gauge g;
+	int64_t now = wall_ms();
+
+	if (msg->type != AGENT_READING || msg->len < sizeof(g))
+		return (-1);
+	memcpy(&g, msg->data, sizeof(g));
+	job_add_item(job,
+	    json_pack("{so sI so sf so so so so so}", "timestamp",
+		time_json(now), "timestampUnix", (json_int_t)(now / 1000),
+		"cpuCount", size_json(g.cpus), "cpuUsedPct", (double)g.busy,
+		"memTotal", size_json(g.memory), "memUsed",
+		size_json(g.memory_used), "memCache",
+		size_json(g.memory_cached), "diskTotal", size_json(g.disk),
+		"diskUsed", size_json(g.disk_used)));
+	job_finish(job);
+	return (0);
+}
+
+static int
+pass_request(struct job *job)
+{
+	if (job_pass_input(job, AGENT_DATA_MAX) > 0)
+		return (1);
+	if (job->input_ended && !job->input_closed)
+		peer_send(job->agent, AGENT_STDIN, 0, -1, NULL, 0);
+	job->input_closed = job->input_ended;
+	return (0);
+}
+
+const struct job_ops done_ops = { "{", "}", on_done };
+const struct job_ops entry_ops = { "{\"entry\":", "}", on_item };
+const struct job_ops entries_ops = { "{\"entries\":[", "]}", on_item };
+const struct job_ops changes_ops = { "{\"events\":[", "]}", on_item };
+const struct job_ops download_ops = { .message = on_bytes };
+const struct job_ops watch_ops = { .message = on_watched };
+const struct job_ops watcher_ops = { .message = on_watcher };
+const struct job_ops metrics_ops = { "[", "]", on_reading };
+const struct job_ops interpret_ops = { .message = on_bytes,
+	.pump = pass_request };

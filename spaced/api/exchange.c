@@ -1,0 +1,521 @@
+/* HTTP/1.1 with clients, who may be anyone and may be as slow as they like. */
+
+#include <sys/socket.h>
+
+#include <errno.h>
+#include <netdb.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <openssl/err.h>
+
+#include "engine.h"
+#include "exchange.h"
+#include "http1.h"
+#include "pem.h"
+#include "relay.h"
+#include "route.h"
+#include "util.h"
+#include "wire.h"
+#include "write1.h"
+
+#define CONNS_MAX    4096
+#define ACCEPT_BURST 64
+
+/* In milliseconds. */
+#define ACCEPT_PAUSE  100
+#define HEAD_WAIT     10000 /* from its first byte */
+#define BODY_WAIT     10000 /* and one more for each BODY_RATE bytes */
+#define BODY_RATE     16
+#define PIECE_WAIT    300000
+#define STRANGER_IDLE 60000
+#define CLIENT_IDLE   620000 /* longer than the SDKs keep a connection */
+#define LINGER	      5000
+
+struct conn {
+	TAILQ_ENTRY(conn) entry;
+	struct conns *queue; /* while it has no exchange */
+	struct wire *wire;
+	struct event *timer;
+	struct http1 parser;
+	struct exchange *x;
+	enum { CONN_IDLE, CONN_HEAD, CONN_BUSY, CONN_CLOSING, CONN_CUT } state;
+	int known; /* a request of its has been authenticated */
+	char address[64];
+};
+
+/* Oldest first. */
+static TAILQ_HEAD(conns, conn) strangers = TAILQ_HEAD_INITIALIZER(strangers),
+			       resting = TAILQ_HEAD_INITIALIZER(resting);
+static size_t nconns;
+static struct event *listening, *accept_later;
+static SSL_CTX *tls;
+
+static void
+enqueue(struct conn *c, struct conns *queue)
+{
+	if (c->queue != NULL)
+		TAILQ_REMOVE(c->queue, c, entry);
+	if ((c->queue = queue) != NULL)
+		TAILQ_INSERT_TAIL(queue, c, entry);
+}
+
+static void
+release(struct exchange *x)
+{
+	x->answered = 1;
+	relay_end(x);
+	engine_close(x);
+}
+
+static void
+exchange_free(struct exchange *x)
+{
+	if (x == NULL)
+		return;
+	release(x);
+	x->conn->x = NULL;
+	free(x->method);
+	free(x->path);
+	free(x->next_token);
+	free(x->subject);
+	free(x->trouble);
+	buf_free(&x->fields);
+	buf_free(&x->body);
+	json_decref(x->params);
+	json_decref(x->request);
+	json_decref(x->sandbox);
+	free(x);
+}
+
+static struct exchange *
+exchange_new(struct conn *c, const struct head *head)
+{
+	struct exchange *x = c->x = xcalloc(1, sizeof(*x));
+
+	x->conn = c;
+	x->address = c->address;
+	x->method = xstrdup(head->method);
+	x->query = x->path = xstrdup(head->target);
+	strsep(&x->query, "?");
+	buf_add(&x->fields, head->fields.data, head->fields.len);
+	x->length = head->length;
+	x->flags = head->flags;
+	x->began = monotonic_ms();
+	c->state = CONN_BUSY;
+	event_del(c->timer);
+	enqueue(c, NULL);
+	return (x);
+}
+
+static void
+conn_free(struct conn *c)
+{
+	exchange_free(c->x);
+	enqueue(c, NULL);
+	loop_free(&c->timer);
+	(c->state == CONN_BUSY || c->state == CONN_CUT ? wire_free :
+							 wire_close)(c->wire);
+	nconns--;
+	free(c);
+}
+
+static void
+conn_rest(struct conn *c)
+{
+	c->state = CONN_IDLE;
+	c->parser = (struct http1){ 0 };
+	enqueue(c, c->known ? &resting : &strangers);
+	loop_add(c->timer, c->known ? CLIENT_IDLE : STRANGER_IDLE);
+}
+
+/* To close with input unread would reset the connection under the answer. */
+static void
+conn_linger(struct conn *c)
+{
+	c->state = CONN_CLOSING;
+	enqueue(c, c->known ? &resting : &strangers);
+	loop_add(c->timer, LINGER);
+	wire_shutdown(c->wire);
+}
+
+static void
+refuse_head(struct conn *c, unsigned int status, const char *why)
+{
+	const struct head head = { "", "", "", .flags = HEAD_CLOSE };
+
+	exchange_fail(exchange_new(c, &head), status, "%s", why);
+}
+
+/* Each step returns 1 after progress, 0 to wait, or -1 to end it all. */
+static int
+read_head(struct conn *c)
+{
+	struct head head;
+	ssize_t used;
+
+	if (wire_pending(c->wire) >= WIRE_OUT_MAX)
+		return (0);
+	if (c->wire->in.len > 0 && c->state == CONN_IDLE) {
+		c->state = CONN_HEAD;
+		loop_add(c->timer, HEAD_WAIT);
+	}
+	if ((used = http1_parse_request(&c->parser, &c->wire->in, &head)) ==
+	    -1) {
+		refuse_head(c, c->parser.status, c->parser.error);
+		return (1);
+	}
+	if (used == 0 && c->wire->eof)
+		conn_linger(c);
+	if (used == 0)
+		return (c->wire->eof);
+	buf_drop(&c->wire->in, used);
+	if (head.method != NULL)
+		route_dispatch(exchange_new(c, &head));
+	return (1);
+}
+
+static void
+await_body(struct conn *c, const struct exchange *x)
+{
+	int64_t left = x->began + BODY_WAIT + (int64_t)x->body.len / BODY_RATE -
+	    monotonic_ms();
+
+	loop_add(c->timer, !x->whole ? PIECE_WAIT : left > 0 ? left : 0);
+}
+
+static void
+refuse_size(struct exchange *x)
+{
+	exchange_fail(x, 413, "the body is over %zu KiB", x->body_max >> 10);
+}
+
+static int
+read_body(struct conn *c, struct exchange *x)
+{
+	size_t room = x->body_max + x->whole - x->body.len;
+	struct http1_piece piece;
+	ssize_t used;
+
+	event_del(c->timer);
+	if (room == 0)
+		return (0);
+	if ((used = http1_parse_body(&c->parser, &c->wire->in, room, &piece)) ==
+	    -1) {
+		exchange_fail(x, c->parser.status, "%s", c->parser.error);
+		return (1);
+	}
+	if (used == 0 && c->parser.state != HTTP1_DONE) {
+		await_body(c, x);
+		return (c->wire->eof ? -1 : 0);
+	}
+	buf_add(&x->body, piece.data, piece.len);
+	buf_drop(&c->wire->in, used);
+	x->body_ended = c->parser.state == HTTP1_DONE;
+	if (x->body.len > x->body_max)
+		refuse_size(x);
+	else if (x->body_ended || !x->whole)
+		x->on_body(x);
+	return (1);
+}
+
+static int
+step(struct conn *c)
+{
+	struct exchange *x = c->x;
+	int closing;
+
+	if (c->state == CONN_CUT || (c->wire->deaf && x == NULL))
+		return (-1);
+	if (c->state == CONN_CLOSING) {
+		buf_drop(&c->wire->in, c->wire->in.len);
+		return (c->wire->eof && c->wire->shut ? -1 : 0);
+	}
+	if (x == NULL)
+		return (read_head(c));
+	if (x->answered) {
+		closing = x->flags & HEAD_CLOSE;
+		exchange_free(x);
+		(closing ? conn_linger : conn_rest)(c);
+		return (1);
+	}
+
+	/* What the engine is asked is seen through, whoever is left to hear. */
+	if (x->relay != NULL && (c->wire->eof || c->wire->deaf))
+		return (-1);
+	if (x->relay != NULL && !exchange_is_full(x))
+		relay_resume(x);
+	return (x->body_ended ? 0 : read_body(c, x));
+}
+
+static void
+run(void *arg)
+{
+	int rv;
+
+	while ((rv = step(arg)) == 1)
+		continue;
+	if (rv == -1)
+		conn_free(arg);
+}
+
+static void
+on_timeout(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct conn *c = arg;
+
+	if (c->state == CONN_HEAD)
+		refuse_head(c, 408, "the request's header came too slowly");
+	else if (c->state == CONN_BUSY)
+		exchange_fail(c->x, 408, "the request's body came too slowly");
+	else
+		conn_free(c);
+}
+
+/* Idle connections never keep a new one out. */
+static void
+admit(int sock, const struct sockaddr *from, socklen_t len)
+{
+	struct conn *c = TAILQ_FIRST(
+	    TAILQ_EMPTY(&strangers) ? &resting : &strangers);
+	SSL *ssl = NULL;
+
+	if (nconns == CONNS_MAX && c != NULL)
+		conn_free(c);
+	if (nconns == CONNS_MAX ||
+	    (tls != NULL && (ssl = SSL_new(tls)) == NULL)) {
+		close(sock);
+		return;
+	}
+	nconns++;
+	c = xcalloc(1, sizeof(*c));
+	getnameinfo(
+	    from, len, c->address, sizeof(c->address), NULL, 0, NI_NUMERICHOST);
+	c->wire = wire_new(sock, 0, run, c);
+	c->timer = loop_timer(on_timeout, c);
+	conn_rest(c);
+	if (ssl != NULL) {
+		SSL_set_accept_state(ssl);
+		wire_start_tls(c->wire, ssl);
+	}
+}
+
+static void
+on_connection(int listener, short what UNUSED, void *arg UNUSED)
+{
+	struct sockaddr_storage from;
+	socklen_t len;
+	int sock = 0;
+
+	for (int i = 0; i < ACCEPT_BURST && sock != -1; i++) {
+		len = sizeof(from);
+		if ((sock = accept4(listener, (struct sockaddr *)&from, &len,
+			 SOCK_CLOEXEC | SOCK_NONBLOCK)) != -1)
+			admit(sock, (struct sockaddr *)&from, len);
+	}
+	if (sock == -1 && errno != EAGAIN && errno != ECONNABORTED) {
+		log_warn("accept");
+		event_del(listening);
+		loop_add(accept_later, ACCEPT_PAUSE);
+	}
+}
+
+static void
+on_accept_later(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	loop_add(listening, -1);
+}
+
+void
+exchange_listen(int sock)
+{
+	const int on = 1;
+
+	if (wire_prepare(sock) == -1 ||
+	    setsockopt(sock, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on)) == -1)
+		fatal("setsockopt");
+	accept_later = loop_timer(on_accept_later, NULL);
+	listening = loop_event(sock, EV_READ | EV_PERSIST, on_connection, NULL);
+	loop_add(listening, -1);
+}
+
+const char *
+exchange_use_tls(
+    const void *chain, size_t chain_len, const void *key, size_t key_len)
+{
+	SSL_CTX *ctx = wire_tls_context(TLS_server_method());
+	STACK_OF(X509) *certs = pem_certs(chain, chain_len);
+	EVP_PKEY *private = pem_key(key, key_len);
+	X509 *leaf = sk_X509_shift(certs);
+	const char *why = NULL;
+
+	if (leaf == NULL)
+		why = "cert holds no certificate in PEM";
+	else if (private == NULL)
+		why = "key holds no private key in PEM, or an encrypted one";
+	else if (!SSL_CTX_use_cert_and_key(ctx, leaf, private, certs, 1))
+		why = "key is not that of cert, or they are too weak";
+	SSL_CTX_free(why == NULL ? tls : ctx);
+	if (why == NULL)
+		tls = ctx;
+	X509_free(leaf);
+	pem_certs_free(certs);
+	EVP_PKEY_free(private);
+	ERR_clear_error();
+	return (why);
+}
+
+const char *
+exchange_field(const struct exchange *x, const char *name)
+{
+	struct fields fields = fields_of(&x->fields);
+
+	FIELDS_FOREACH(f, &fields)
+		if (strcasecmp(f.name, name) == 0)
+			return (f.value);
+	return (NULL);
+}
+
+void
+exchange_read_pieces(struct exchange *x, size_t max, step_fn *fn)
+{
+	x->conn->known = 1;
+	x->body_max = max;
+	x->on_body = fn;
+	if (x->flags & HEAD_CONTINUE)
+		write1_text(
+		    &x->conn->wire->out, "HTTP/1.1 100 Continue\r\n\r\n");
+	x->flags &= ~HEAD_CONTINUE;
+}
+
+void
+exchange_read_whole(struct exchange *x, size_t max, step_fn *fn)
+{
+	x->whole = 1;
+	x->body_max = max;
+	if (x->length > (int64_t)max)
+		refuse_size(x);
+	else
+		exchange_read_pieces(x, max, fn);
+}
+
+void
+exchange_wake(struct exchange *x)
+{
+	wire_kick(x->conn->wire);
+}
+
+/* A length of -1 is not known. */
+static void
+write_head(struct exchange *x, unsigned int status, int64_t length)
+{
+	struct buf *out = &x->conn->wire->out, fields = { 0 };
+
+	x->responding = 1;
+	x->status = status;
+	x->chunked = length == -1 && !(x->flags & HEAD_HTTP10);
+	if (x->conn->parser.state != HTTP1_DONE || x->client[0] == '\0' ||
+	    (length == -1 && !x->chunked))
+		x->flags |= HEAD_CLOSE;
+
+	/* What a guest wrote is never a page of this origin's. */
+	fields_add_text(&fields, "X-Content-Type-Options", "nosniff");
+	if (length != 0)
+		fields_add_text(&fields, "Content-Type",
+		    dialect_content_type(x->dialect, status));
+	if (x->next_token != NULL)
+		fields_add_text(&fields, "X-Next-Token", x->next_token);
+	write1_text(out, "HTTP/1.1 ");
+	write1_number(out, status, 10);
+	write1_text(out, " ");
+	write1_text(out, http_reason(status));
+	write1_text(out, "\r\n");
+	write1_fields(out,
+	    &(struct head){ .length = status == 204 ? -1 : length,
+		.flags = x->flags & (HEAD_CLOSE | HEAD_HTTP10),
+		.fields = fields_of(&fields) },
+	    x->chunked);
+	buf_free(&fields);
+}
+
+static void
+cut(struct exchange *x)
+{
+	x->conn->state = CONN_CUT;
+	event_del(x->conn->timer);
+	release(x);
+	exchange_wake(x);
+}
+
+void
+exchange_send(
+    struct exchange *x, unsigned int status, const void *data, size_t len)
+{
+	if (x->answered)
+		return;
+	if (!x->responding)
+		write_head(x, status, -1);
+	if (status != x->status)
+		cut(x);
+	else
+		write1_data(&x->conn->wire->out, x->chunked, data, len);
+	exchange_wake(x);
+}
+
+int
+exchange_is_full(const struct exchange *x)
+{
+	return (wire_pending(x->conn->wire) >= WIRE_OUT_MAX);
+}
+
+void
+exchange_end(struct exchange *x)
+{
+	if (x->answered)
+		return;
+	if (x->chunked)
+		write1_last_chunk(&x->conn->wire->out, &(struct fields){ 0 });
+	event_del(x->conn->timer);
+	release(x);
+	exchange_wake(x);
+}
+
+static void
+conclude(struct exchange *x, unsigned int status, struct buf *body)
+{
+	if (!x->responding)
+		write_head(x, status, body->len);
+	exchange_send(x, status, body->data, body->len);
+	exchange_end(x);
+	buf_free(body);
+}
+
+void
+exchange_reply(struct exchange *x, unsigned int status, json_t *value)
+{
+	struct buf body = { 0 };
+
+	if (value != NULL)
+		dialect_add_json(&body, value);
+	conclude(x, status, &body);
+}
+
+void
+exchange_fail(struct exchange *x, unsigned int status, const char *fmt, ...)
+{
+	struct buf body = { 0 };
+	char why[2048];
+	va_list ap;
+
+	if (x->responding && x->dialect != DIALECT_STREAM && !x->answered) {
+		cut(x);
+		return;
+	}
+	va_start(ap, fmt);
+	vsnprintf(why, sizeof(why), fmt, ap);
+	va_end(ap);
+	conclude(x, dialect_add_failure(&body, x->dialect, status, why), &body);
+}

@@ -1,0 +1,91 @@
+#ifndef EXCHANGE_H
+#define EXCHANGE_H
+
+/*
+ * One HTTP request and its answer.  An exchange is freed only from the event
+ * loop, never by a call here, and once it is answered no callback runs for it.
+ */
+
+#include <bsd/sys/queue.h>
+
+#include "dialect.h"
+#include "http.h"
+#include "log.h"
+#include "text.h"
+
+struct exchange;
+
+typedef void step_fn(struct exchange *x);
+
+struct exchange {
+	char *method, *path, *query;
+	struct buf fields;
+	int64_t length;	     /* of the body, or -1 if that is not known */
+	const char *address; /* the client's */
+	enum dialect dialect;
+	char *next_token; /* to go with the answer */
+	int answered;
+
+	/* Take from the body's front, and call exchange_wake() for more. */
+	struct buf body;
+	int body_ended;
+
+	/* What route.c has found out. */
+	const struct route *route;
+	char client[NAME_SIZE];
+	char *subject;	 /* the sandbox or snapshot that it names */
+	json_t *params;	 /* of the query */
+	json_t *request; /* the body, or its first frame */
+	json_t *sandbox; /* as the engine shows it */
+	char *trouble;	 /* why a stream to it could not be opened */
+
+	/* engine.c's */
+	LIST_ENTRY(exchange) asking;
+	uint32_t number; /* of its connection to the engine, or 0 */
+	void (*on_answer)(struct exchange *x, json_t *value);
+
+	/* sandboxes.c's */
+	void (*on_resumed)(struct exchange *x, json_t *sandbox);
+
+	struct relay *relay; /* relay.c's */
+
+	/* exchange.c's */
+	struct conn *conn;
+	step_fn *on_body;
+	size_t body_max;
+	int whole, responding, chunked;
+	unsigned int flags, status;
+	int64_t began;
+};
+
+/* Accept connections on sock, which does not block. */
+void exchange_listen(int sock);
+
+/* From now on, speak TLS with these.  Returns what is wrong, or NULL. */
+const char *exchange_use_tls(
+    const void *chain, size_t chain_len, const void *key, size_t key_len);
+
+const char *exchange_field(const struct exchange *x, const char *name);
+
+/*
+ * The sender is known, so take its body.  The first runs fn once it is all
+ * there; the second whenever there is more, and keeps no more than max waiting.
+ */
+void exchange_read_whole(struct exchange *x, size_t max, step_fn *fn);
+void exchange_read_pieces(struct exchange *x, size_t max, step_fn *fn);
+void exchange_wake(struct exchange *x);
+
+/* The whole answer.  value is used up; NULL is no body. */
+void exchange_reply(struct exchange *x, unsigned int status, json_t *value);
+
+/* An answer in parts, all of one status.  Send no more while it is full. */
+void exchange_send(
+    struct exchange *x, unsigned int status, const void *data, size_t len);
+int exchange_is_full(const struct exchange *x);
+void exchange_end(struct exchange *x);
+
+/* At any time.  If it is too late to say why, the connection is reset. */
+void exchange_fail(struct exchange *x, unsigned int status, const char *fmt,
+    ...) PRINTF_LIKE(3, 4);
+
+#endif

@@ -1,0 +1,228 @@
+/*
+ * Keys and tokens.  A token is its client's name and a MAC of the sandbox's id,
+ * so it needs no storage and outlives a restart.  Neither leaves this process
+ * but for the client that it belongs to.
+ */
+
+#include <bsd/string.h>
+#include <bsd/sys/queue.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+#include "base64.h"
+#include "keys.h"
+#include "util.h"
+
+#define SEEN_MAX 4096
+
+struct clients {
+	struct client *v;
+	size_t n;
+};
+
+/* A sandbox whose token has been given out or shown. */
+struct seen {
+	TAILQ_ENTRY(seen) entry;
+	char client[NAME_SIZE], sandbox[NAME_SIZE], token[TOKEN_SIZE];
+	char *created_by;
+};
+
+static struct clients clients, coming;
+static TAILQ_HEAD(seens, seen) seens = TAILQ_HEAD_INITIALIZER(seens);
+static size_t nseen;
+
+static const struct client *
+find_client(const char *name)
+{
+	for (size_t i = 0; i < clients.n; i++)
+		if (strcmp(clients.v[i].name, name) == 0)
+			return (&clients.v[i]);
+	return (NULL);
+}
+
+static void
+hash(unsigned char digest[DIGEST_SIZE], const void *data, size_t len)
+{
+	if (!EVP_Digest(data, len, digest, NULL, EVP_sha256(), NULL))
+		fatalx("cannot hash");
+}
+
+static void
+make_token(char token[TOKEN_SIZE], const struct client *c, const char *sandbox)
+{
+	unsigned char mac[DIGEST_SIZE];
+
+	*token = '\0';
+	if (c == NULL)
+		return;
+	if (HMAC(EVP_sha256(), c->key, sizeof(c->key),
+		(const unsigned char *)sandbox, strlen(sandbox), mac,
+		NULL) == NULL)
+		fatalx("cannot hash");
+	token += snprintf(token, NAME_SIZE + 1, "%s.", c->name);
+	for (size_t i = 0; i < sizeof(mac); i++)
+		snprintf(token + 2 * i, 3, "%02x", mac[i]);
+}
+
+int
+keys_add(const struct attrs *list)
+{
+	const char *name = attrs_string(list, A_CLIENT);
+	struct attr key = { 0 };
+	struct client *c;
+
+	if (name == NULL || !attrs_next(list, A_SEED, &key))
+		return (-1);
+	coming.v = xreallocarray(coming.v, coming.n + 1, sizeof(*coming.v));
+	c = memset(&coming.v[coming.n++], 0, sizeof(*c));
+	strlcpy(c->name, name, sizeof(c->name));
+	hash(c->key, key.value, key.len);
+	ATTR_FOREACH(a, list, 0)
+		if (a.key == A_TEMPLATE || a.key == A_GROUP)
+			attr_add(&c->grants, a.key, a.value, a.len);
+	return (0);
+}
+
+void
+keys_commit(void)
+{
+	struct seen *s;
+
+	for (size_t i = 0; i < clients.n; i++)
+		buf_free(&clients.v[i].grants);
+	free(clients.v);
+	clients = coming;
+	coming = (struct clients){ 0 };
+	TAILQ_FOREACH(s, &seens, entry)
+		make_token(s->token, find_client(s->client), s->sandbox);
+}
+
+struct attrs
+keys_grants(const char *client)
+{
+	const struct client *c = find_client(client);
+
+	if (c == NULL)
+		return ((struct attrs){ 0 });
+	return ((struct attrs){ c->grants.data, c->grants.len });
+}
+
+const struct client *
+keys_check_key(const char *key)
+{
+	unsigned char digest[DIGEST_SIZE];
+
+	hash(digest, key, strlen(key));
+	for (size_t i = 0; i < clients.n; i++)
+		if (CRYPTO_memcmp(digest, clients.v[i].key, DIGEST_SIZE) == 0)
+			return (&clients.v[i]);
+	return (NULL);
+}
+
+/* The latest come first, and the earliest make room. */
+static struct seen *
+see(const char *client, const char *sandbox)
+{
+	struct seen *s;
+
+	TAILQ_FOREACH(s, &seens, entry)
+		if (strcmp(s->sandbox, sandbox) == 0 &&
+		    strcmp(s->client, client) == 0)
+			break;
+	if (s != NULL)
+		TAILQ_REMOVE(&seens, s, entry);
+	else {
+		if (nseen == SEEN_MAX) {
+			s = TAILQ_LAST(&seens, seens);
+			TAILQ_REMOVE(&seens, s, entry);
+			free(s->created_by);
+			free(s);
+		} else
+			nseen++;
+		s = xcalloc(1, sizeof(*s));
+		strlcpy(s->client, client, sizeof(s->client));
+		strlcpy(s->sandbox, sandbox, sizeof(s->sandbox));
+		make_token(s->token, find_client(client), sandbox);
+	}
+	TAILQ_INSERT_HEAD(&seens, s, entry);
+	return (s);
+}
+
+const char *
+keys_token(const char *client, const char *sandbox)
+{
+	return (see(client, sandbox)->token);
+}
+
+const struct client *
+keys_check_token(const char *token, const char *sandbox)
+{
+	char name[TOKEN_SIZE], right[TOKEN_SIZE], *dot;
+	const struct client *c;
+
+	if (strlcpy(name, token, sizeof(name)) >= sizeof(name) ||
+	    (dot = strrchr(name, '.')) == NULL)
+		return (NULL);
+	*dot = '\0';
+	make_token(right, c = find_client(name), sandbox);
+	if (c == NULL || strlen(token) != strlen(right) ||
+	    CRYPTO_memcmp(token, right, strlen(right)) != 0)
+		return (NULL);
+	see(c->name, sandbox);
+	return (c);
+}
+
+/* The signature is v1_ and the SHA-256 of before, a token and after. */
+const struct client *
+keys_check_signature(const char *signature, const char *before,
+    const char *after, const char **sandbox)
+{
+	EVP_MD_CTX *start = EVP_MD_CTX_new(), *ctx = EVP_MD_CTX_new();
+	unsigned char digest[DIGEST_SIZE];
+	struct buf given = { 0 };
+	struct seen *s = NULL;
+
+	if (start != NULL && ctx != NULL && strncmp(signature, "v1_", 3) == 0 &&
+	    base64_decode(&given, signature + 3, strlen(signature + 3)) == 0 &&
+	    given.len == DIGEST_SIZE && EVP_DigestInit(start, EVP_sha256()) &&
+	    EVP_DigestUpdate(start, before, strlen(before)))
+		TAILQ_FOREACH(s, &seens, entry)
+			if (s->token[0] != '\0' &&
+			    EVP_MD_CTX_copy_ex(ctx, start) &&
+			    EVP_DigestUpdate(ctx, s->token, strlen(s->token)) &&
+			    EVP_DigestUpdate(ctx, after, strlen(after)) &&
+			    EVP_DigestFinal_ex(ctx, digest, NULL) &&
+			    CRYPTO_memcmp(digest, given.data, DIGEST_SIZE) == 0)
+				break;
+	EVP_MD_CTX_free(start);
+	EVP_MD_CTX_free(ctx);
+	buf_free(&given);
+	if (s == NULL)
+		return (NULL);
+	*sandbox = s->sandbox;
+	return (find_client(s->client));
+}
+
+void
+keys_note_create(const char *client, const char *sandbox, const char *key)
+{
+	struct seen *s = see(client, sandbox);
+
+	free(s->created_by);
+	s->created_by = xstrdup(key);
+}
+
+const char *
+keys_recall_create(const char *client, const char *key)
+{
+	const struct seen *s;
+
+	TAILQ_FOREACH(s, &seens, entry)
+		if (s->created_by != NULL && strcmp(s->created_by, key) == 0 &&
+		    strcmp(s->client, client) == 0)
+			return (s->sandbox);
+	return (NULL);
+}

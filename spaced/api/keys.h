@@ -1,0 +1,43 @@
+#ifndef KEYS_H
+#define KEYS_H
+
+/* Clients, and the three things that show a request to be one's. */
+
+#include "attr.h"
+#include "text.h"
+
+#define DIGEST_SIZE 32
+#define TOKEN_SIZE  (NAME_SIZE + 1 + 2 * DIGEST_SIZE)
+
+struct client {
+	char name[NAME_SIZE];
+	unsigned char key[DIGEST_SIZE]; /* hashed */
+	struct buf grants;		/* TEMPLATE* and GROUP* */
+};
+
+/* Gather API_CLIENTs, and then put them in the place of all earlier ones. */
+int keys_add(const struct attrs *list);
+void keys_commit(void);
+
+/* A client's TEMPLATEs and default GROUPs.  They last until a commit. */
+struct attrs keys_grants(const char *client);
+
+/* These return NULL if there is none.  A client lasts until a commit. */
+const struct client *keys_check_key(const char *key);
+const struct client *keys_check_token(const char *token, const char *sandbox);
+
+/* A signed URL does not say which sandbox it is for: *sandbox is set. */
+const struct client *keys_check_signature(const char *signature,
+    const char *before, const char *after, const char **sandbox);
+
+/*
+ * The token for one sandbox, good for as long as its client's key; empty if
+ * that has gone.  From now on the sandbox's signatures are known.
+ */
+const char *keys_token(const char *client, const char *sandbox);
+
+/* A create's Idempotency-Key, and the sandbox that it made or NULL. */
+void keys_note_create(const char *client, const char *sandbox, const char *key);
+const char *keys_recall_create(const char *client, const char *key);
+
+#endif

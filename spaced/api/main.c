@@ -1,0 +1,119 @@
+/*
+ * api: E2B's HTTP API.  It holds its listening socket and the clients' keys.
+ * It trusts no client and no bridge, and never reads what a guest has written.
+ */
+
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "api.h"
+#include "confine.h"
+#include "engine.h"
+#include "keys.h"
+#include "peer.h"
+#include "role.h"
+#include "util.h"
+#include "wire.h"
+
+static const struct syscall_rule api_syscalls[] = {
+	ALLOW(accept4),
+	ALLOW(recvfrom),
+	ALLOW(sendto),
+	ALLOW(setsockopt),
+	ALLOW_IF(socketpair, 0, AF_UNIX), /* channels to bridges */
+	REFUSE(sysinfo, ENOSYS),	  /* qsort(3) */
+	SYSCALLS_END,
+};
+
+static int
+on_descriptor(void *arg UNUSED, struct msg *msg)
+{
+	(msg->type == API_ENGINE ? engine_init : exchange_listen)(msg->fd);
+	msg->fd = -1;
+	return (0);
+}
+
+static int
+on_client(void *arg UNUSED, struct msg *msg)
+{
+	struct attrs list;
+
+	if (attrs_parse(&list, msg->data, msg->len) == -1 ||
+	    keys_add(&list) == -1)
+		return (-1);
+	explicit_bzero((void *)msg->data, msg->len);
+	return (0);
+}
+
+static int
+on_tls(void *arg UNUSED, struct msg *msg)
+{
+	struct attr chain = { 0 }, key = { 0 };
+	struct attrs list;
+	const char *why;
+
+	if (attrs_parse(&list, msg->data, msg->len) == -1 ||
+	    !attrs_next(&list, A_CERTIFICATE, &chain) ||
+	    !attrs_next(&list, A_SEED, &key))
+		return (-1);
+	why = exchange_use_tls(chain.value, chain.len, key.value, key.len);
+	explicit_bzero((void *)msg->data, msg->len);
+	if (msg->type == API_TRY_TLS) {
+		msg_write(
+		    ROLE_FD, API_TRY_TLS, 0, -1, why, why ? strlen(why) : 0);
+		_exit(0);
+	}
+	if (why != NULL)
+		fatalx("%s", why);
+	return (0);
+}
+
+static int
+on_commit(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	keys_commit();
+	return (0);
+}
+
+int
+main(int argc, char *argv[])
+{
+	static const struct peer_handler handlers[] = {
+		{ API_ENGINE, BODY_NONE, WITH_FD, on_descriptor },
+		{ API_CLIENT, BODY_UPTO(MSG_MAX), NO_FD, on_client },
+		{ API_TLS, BODY_UPTO(MSG_MAX), NO_FD, on_tls },
+		{ API_TRY_TLS, BODY_UPTO(MSG_MAX), NO_FD, on_tls },
+		{ API_COMMIT, BODY_NONE, NO_FD, on_commit },
+		{ API_LISTENER, BODY_NONE, WITH_FD, on_descriptor },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "parent", handlers };
+	uid_t uid = role_init(argc, argv);
+	struct rlimit files;
+
+	/* Or jansson would open /dev/urandom for a seed. */
+	json_object_seed(arc4random() | 1);
+	/* And OpenSSL its configuration, at the first hash. */
+	SSL_CTX_free(wire_tls_context(TLS_server_method()));
+
+	/* Wires settle for fewer descriptors than the parent has given us. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
+		fatal("getrlimit");
+	wire_init();
+	if (setrlimit(RLIMIT_NOFILE, &files) == -1)
+		fatal("setrlimit");
+
+	confine_root();
+	confine_user(uid, 0, 0);
+	confine_files(NULL);
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, api_syscalls, NULL });
+
+	peer_new(ROLE_FD, &ops, NULL);
+	loop_run();
+}

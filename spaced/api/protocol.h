@@ -1,0 +1,61 @@
+#ifndef PROTOCOL_H
+#define PROTOCOL_H
+
+/*
+ * Between api and a bridge.  A job is one request that a guest answers: api has
+ * the engine open the operation, and hands the bridge its stream.  Each job has
+ * a channel of its own, whose closing cancels it.
+ */
+
+#include <stdint.h>
+
+#define JOB_INPUT_MAX	 (64 << 10)
+#define JOB_OUTPUT_MAX	 (4 << 20)
+#define JOB_QUEUE_HIGH	 (256 << 10) /* unsent bytes that stop their source */
+#define JOB_BOUNDARY_MAX 70
+#define JOB_PATH_SIZE	 4096
+
+enum bridge_msg {
+	BRIDGE_JOB = 1, /* on the bridge's own channel: a job's */
+
+	/* To the bridge. */
+	JOB_START, /* struct job_start and the stream to the agent */
+	JOB_INPUT, /* raw; empty ends it */
+
+	/*
+	 * From the bridge: part of the body, which in a stream is whole frames.
+	 * The id is the answer's status.
+	 */
+	JOB_OUTPUT,
+	JOB_END, /* the same, and the last */
+};
+
+enum job_kind {
+	JOB_PROCESS,
+	JOB_PROCESSES,
+	JOB_DONE, /* has nothing to tell but success */
+	JOB_FEED,
+	JOB_CLOSE_INPUT,
+	JOB_RESIZE,
+	JOB_ENTRY,
+	JOB_ENTRIES,
+	JOB_DOWNLOAD,
+	JOB_UPLOAD,
+	JOB_WATCH,
+	JOB_WATCHER,
+	JOB_CHANGES,
+	JOB_METRICS,
+	JOB_INTERPRET,
+	JOB_KINDS,
+};
+
+struct job_start {
+	uint32_t kind, dialect;
+	uint32_t keepalive; /* seconds, for a stream */
+	uint32_t rows, cols;
+	uint32_t gzip;
+	char boundary[JOB_BOUNDARY_MAX + 2]; /* empty unless multipart */
+	char path[JOB_PATH_SIZE];	     /* of an upload, or empty */
+};
+
+#endif

@@ -1,0 +1,28 @@
+#ifndef RELAY_H
+#define RELAY_H
+
+/* An exchange that a guest answers, through its cell's bridge. */
+
+#include "exchange.h"
+#include "protocol.h"
+
+/*
+ * Add what there is of the job's input to out.  Returns 1 once that is all, 0
+ * if more may come, or -1 with the exchange failed.
+ */
+typedef int input_fn(struct exchange *x, struct buf *out);
+
+/* Have the engine open a stream with args, which are used up, for that job. */
+void relay_open(struct exchange *x, uint32_t type, struct buf *args,
+    const struct job_start *job, input_fn *input);
+
+/* The stream has come.  The relay owns sock. */
+void relay_start(struct exchange *x, uint64_t cell, int sock);
+
+/* There may be more input, or room for output. */
+void relay_feed(struct exchange *x);
+void relay_resume(struct exchange *x);
+
+void relay_end(struct exchange *x);
+
+#endif

@@ -1,0 +1,370 @@
+/*
+ * From a request to its handler: who sent it, whether it is well-formed, and
+ * the sandbox that it is about.  Nothing of a body is read for a stranger.
+ */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "ctl.h"
+#include "engine.h"
+#include "form.h"
+#include "keys.h"
+#include "relay.h"
+#include "route.h"
+#include "sandboxes.h"
+#include "units.h"
+#include "util.h"
+
+#define ROUTE_GUEST	 (ROUTE_ENVD | ROUTE_INTERPRETER)
+#define ENVD_PORT	 "49983"
+#define INTERPRETER_PORT "49999"
+
+const char *
+route_text(const json_t *object, const char *key)
+{
+	const char *s = json_string_value(json_object_get(object, key));
+
+	return (s != NULL && *s != '\0' ? s : NULL);
+}
+
+const char *
+route_encoding(const struct exchange *x)
+{
+	const char *s = exchange_field(x, "Content-Encoding");
+
+	return (s != NULL && strcasecmp(s, "identity") != 0 ? s : NULL);
+}
+
+uint64_t
+route_number(const json_t *object, const char *key, uint64_t otherwise)
+{
+	const json_t *n = json_object_get(object, key);
+
+	return (
+	    json_is_integer(n) ? (uint64_t)json_integer_value(n) : otherwise);
+}
+
+int
+route_add_pairs(struct exchange *x, struct buf *args, uint32_t key, json_t *map)
+{
+	const char *name;
+	json_t *value;
+	char *pair;
+
+	json_object_foreach(map, name, value) {
+		if (strchr(name, '=') != NULL) {
+			exchange_fail(
+			    x, 400, "the key %.64s holds a \"=\"", name);
+			return (-1);
+		}
+		pair = xasprintf("%s=%s", name, json_string_value(value));
+		attr_add_string(args, key, pair);
+		free(pair);
+	}
+	return (0);
+}
+
+int
+route_check(struct exchange *x, json_t *object, const char *list)
+{
+	const char *key, *wanted;
+
+	if ((key = form_check(object, list != NULL ? list : "", &wanted)) ==
+	    NULL)
+		return (0);
+	if (wanted != NULL)
+		exchange_fail(x, 400, "%.64s must be %s", key, wanted);
+	else
+		exchange_fail(x, 501, "%.64s is not supported by spaced", key);
+	return (-1);
+}
+
+void
+route_not_found(struct exchange *x, const char *reason)
+{
+	exchange_fail(x, x->route->flags & ROUTE_GUEST ? 502 : 404,
+	    "sandbox %.64s was not found%s%s", x->subject ? x->subject : "",
+	    reason != NULL ? ": " : "", reason != NULL ? reason : "");
+}
+
+static void
+on_woken(struct exchange *x, json_t *sandbox UNUSED)
+{
+	x->route->fn(x);
+}
+
+static void
+on_shown(struct exchange *x, json_t *sandbox)
+{
+	const char *state = route_text(sandbox, "state");
+	const char *name = route_text(sandbox, "name");
+	int flags = x->route->flags;
+
+	/* The engine would take a prefix, which no program means. */
+	if (strcmp(route_text(sandbox, "id"), x->subject) != 0 &&
+	    (name == NULL || strcmp(name, x->subject) != 0)) {
+		route_not_found(x, NULL);
+		return;
+	}
+	x->sandbox = json_incref(sandbox);
+	if (strcmp(state, "ended") == 0 ||
+	    (strcmp(state, "failed") == 0 && !(flags & ROUTE_EVEN_FAILED)))
+		route_not_found(x, route_text(sandbox, "reason"));
+	else if (x->trouble != NULL && !sandbox_is_paused(sandbox))
+		exchange_fail(x, 500, "%s", x->trouble);
+	else if (!(flags & ROUTE_GUEST) || !sandbox_is_paused(sandbox))
+		x->route->fn(x);
+	else if (sandbox_wakes(sandbox) && !(flags & ROUTE_PASSIVE))
+		sandbox_wake(x, on_woken);
+	else
+		route_not_found(x, "it is paused; connect to it first");
+}
+
+static void
+find_subject(struct exchange *x)
+{
+	struct buf args = { 0 };
+
+	if (!(x->route->flags & (ROUTE_SANDBOX | ROUTE_GUEST)))
+		x->route->fn(x);
+	else if (!text_is_name(x->subject))
+		route_not_found(x, NULL);
+	else {
+		attr_add_string(&args, A_SANDBOX, x->subject);
+		engine_ask(x, CTL_SHOW, &args, on_shown);
+	}
+}
+
+void
+route_look_again(struct exchange *x, const char *trouble)
+{
+	relay_end(x);
+	json_decref(x->sandbox);
+	x->sandbox = NULL;
+	x->trouble = xstrdup(trouble);
+	find_subject(x);
+}
+
+/* Returns -1 with the exchange failed. */
+static int
+parse_request(struct exchange *x, size_t skip, size_t len, const char *list)
+{
+	json_error_t error;
+
+	json_decref(x->request);
+	x->request = len == 0 ? json_object() :
+				json_loadb((char *)x->body.data + skip, len,
+				    JSON_REJECT_DUPLICATES, &error);
+	buf_drop(&x->body, skip + len);
+	if (json_is_object(x->request))
+		return (route_check(x, x->request, list));
+	exchange_fail(x, 400, "the body is not a JSON object%s%s",
+	    x->request == NULL ? ": " : "",
+	    x->request == NULL ? error.text : "");
+	return (-1);
+}
+
+int
+route_next_frame(struct exchange *x, const char *list)
+{
+	ssize_t size = dialect_next_frame(&x->body, ROUTE_INPUT_MAX);
+
+	if (size > 0)
+		return (parse_request(
+			    x, FRAME_HEADER, size - FRAME_HEADER, list) == -1 ?
+			-1 :
+			1);
+	if (size == 0 &&
+	    (!x->body_ended || (x->body.len == 0 && x->request != NULL)))
+		return (0);
+	exchange_fail(x, 400, "a frame is cut short, compressed or over %d MiB",
+	    ROUTE_INPUT_MAX >> 20);
+	return (-1);
+}
+
+static void
+on_frames(struct exchange *x)
+{
+	if (x->request != NULL)
+		relay_feed(x);
+	else if (route_next_frame(x, x->route->fields) == 1)
+		find_subject(x);
+}
+
+static void
+on_body(struct exchange *x)
+{
+	if (x->dialect == DIALECT_STREAM)
+		on_frames(x);
+	else if (parse_request(x, 0, x->body.len, x->route->fields) == 0)
+		find_subject(x);
+}
+
+/* Sets the subject if path is of that pattern. */
+static int
+match(struct exchange *x, const char *pattern)
+{
+	size_t before = strcspn(pattern, "*"), len;
+	const char *rest;
+
+	if (pattern[before] == '\0')
+		return (strcmp(x->path, pattern) == 0);
+	if (strncmp(x->path, pattern, before) != 0)
+		return (0);
+	rest = x->path + before;
+	if ((len = strcspn(rest, "/")) == 0 ||
+	    strcmp(rest + len, pattern + before + 1) != 0)
+		return (0);
+	x->subject = xasprintf("%.*s", (int)len, rest);
+	return (1);
+}
+
+static const struct route *
+find_route(struct exchange *x)
+{
+	static const struct route *const tables[] = { process_routes,
+		sandbox_routes, file_routes, snapshot_routes, group_routes };
+	const char *port = exchange_field(x, "E2b-Sandbox-Port");
+	int wanted = ~0;
+
+	if (port != NULL && strcmp(port, ENVD_PORT) == 0)
+		wanted = ROUTE_ENVD;
+	else if (port != NULL)
+		wanted = strcmp(port, INTERPRETER_PORT) == 0 ? ROUTE_GUEST : 0;
+	for (size_t i = 0; i < nitems(tables); i++)
+		for (const struct route *r = tables[i]; r->fn != NULL; r++)
+			if ((wanted == ~0 || (r->flags & wanted)) &&
+			    strcmp(r->method, x->method) == 0 &&
+			    match(x, r->path))
+				return (r);
+	if (wanted == 0)
+		exchange_fail(x, 501,
+		    "reaching a sandbox's ports is not supported by the API; "
+		    "see forward in spacectl(1)");
+	else
+		exchange_fail(x, 501, "%s %.200s is not supported by spaced",
+		    x->method, x->path);
+	return (NULL);
+}
+
+static const struct client *
+check_signature(struct exchange *x, const char *signature)
+{
+	const char *expiry = route_text(x->params, "signature_expiration");
+	const char *path = route_text(x->params, "path");
+	const char *user = route_text(x->params, "username");
+	const struct client *client;
+	const char *sandbox;
+	char *before, *after;
+	uint64_t until;
+
+	if (expiry != NULL &&
+	    (strlen(expiry) > 20 ||
+		units_parse_number(
+		    expiry, wall_ms() / 1000, INT64_MAX, &until) == -1))
+		return (NULL);
+	before = xasprintf("%s:%s:%s:", path != NULL ? path : "",
+	    strcmp(x->method, "GET") == 0 ? "read" : "write",
+	    user != NULL ? user : "");
+	after = xasprintf("%s%s", expiry ? ":" : "", expiry ? expiry : "");
+	if ((client = keys_check_signature(
+		 signature, before, after, &sandbox)) != NULL)
+		x->subject = xstrdup(sandbox);
+	free(before);
+	free(after);
+	return (client);
+}
+
+static const struct client *
+check_token(struct exchange *x)
+{
+	const char *sandbox = exchange_field(x, "E2b-Sandbox-Id");
+	const char *token = exchange_field(x, "X-Access-Token");
+
+	if (token == NULL)
+		token = exchange_field(x, "E2B-Traffic-Access-Token");
+	if (sandbox == NULL || token == NULL)
+		return (NULL);
+	free(x->subject);
+	x->subject = xstrdup(sandbox);
+	return (keys_check_token(token, sandbox));
+}
+
+/* Returns -1 with the exchange failed. */
+static int
+authenticate(struct exchange *x)
+{
+	const char *signature = route_text(x->params, "signature");
+	const char *key = exchange_field(x, "X-API-Key"), *why;
+	const struct client *client;
+
+	if ((x->route->flags & ROUTE_SIGNED) && signature != NULL) {
+		client = check_signature(x, signature);
+		why = "the URL's signature is wrong or has expired";
+	} else if (x->route->flags & ROUTE_GUEST) {
+		client = check_token(x);
+		why = "the access token is missing, or is not that sandbox's";
+	} else {
+		client = key != NULL ? keys_check_key(key) : NULL;
+		why = "the API key is missing or wrong; it is the content of a "
+		      "client's api_key_file";
+	}
+	if (client == NULL) {
+		engine_report(x, why);
+		exchange_fail(x, 401, "%s", why);
+		return (-1);
+	}
+	strlcpy(x->client, client->name, sizeof(x->client));
+	return (0);
+}
+
+/* Returns -1 with the exchange failed. */
+static int
+check_encoding(struct exchange *x)
+{
+	const char *type = exchange_field(x, "Content-Type");
+
+	if (x->dialect == DIALECT_UNARY || x->dialect == DIALECT_STREAM) {
+		if (!form_is_type(
+			type, dialect_content_type(x->dialect, 200))) {
+			x->dialect = DIALECT_UNARY;
+			exchange_fail(
+			    x, 415, "only Connect's JSON is supported");
+			return (-1);
+		}
+	}
+	if (route_encoding(x) != NULL && !(x->route->flags & ROUTE_SIGNED)) {
+		exchange_fail(x, 415, "only a file may be sent compressed");
+		return (-1);
+	}
+	return (0);
+}
+
+void
+route_dispatch(struct exchange *x)
+{
+	const struct route *r;
+
+	if ((r = x->route = find_route(x)) == NULL)
+		return;
+	x->dialect = r->dialect;
+	if ((x->params = form_parse_query(x->query ? x->query : "")) == NULL ||
+	    (x->subject != NULL && form_unescape(x->subject) == -1)) {
+		exchange_fail(x, 400, "the URL is malformed, or is not UTF-8");
+		return;
+	}
+	if (authenticate(x) == -1 || check_encoding(x) == -1 ||
+	    route_check(x, x->params, r->params) == -1)
+		return;
+	if (r->flags & ROUTE_RAW) {
+		exchange_read_pieces(x, JOB_QUEUE_HIGH, relay_feed);
+		find_subject(x);
+	} else if (r->flags & ROUTE_FRAMES)
+		exchange_read_pieces(
+		    x, FRAME_HEADER + ROUTE_INPUT_MAX, on_frames);
+	else
+		exchange_read_whole(x,
+		    r->flags & ROUTE_LARGE ? ROUTE_INPUT_MAX : ROUTE_JSON_MAX,
+		    on_body);
+}

@@ -1,0 +1,61 @@
+#ifndef ROUTE_H
+#define ROUTE_H
+
+/* What requests there are, and what is settled before each one's own code. */
+
+#include "exchange.h"
+
+#define ROUTE_JSON_MAX	(1 << 20)
+#define ROUTE_INPUT_MAX (8 << 20) /* of a message with a command's input */
+
+#define ROUTE_SANDBOX	  0x01 /* its subject is a sandbox, which must exist */
+#define ROUTE_EVEN_FAILED 0x02
+#define ROUTE_ENVD	  0x04 /* for a running guest, by its token */
+#define ROUTE_INTERPRETER 0x08 /* likewise */
+#define ROUTE_SIGNED	  0x10 /* or by a signature */
+#define ROUTE_RAW	  0x20 /* its body is a relay's input */
+#define ROUTE_FRAMES	  0x40 /* and so are the frames after its first */
+#define ROUTE_LARGE	  0x80
+#define ROUTE_PASSIVE	  0x100 /* it wakes no sandbox */
+
+struct route {
+	const char *method;
+	const char *path; /* a * is its subject */
+	step_fn *fn;
+	int flags;
+	enum dialect dialect;
+	const char *fields, *params; /* as for form_check(); NULL is none */
+};
+
+/* Each ends with a row of zeros. */
+extern const struct route sandbox_routes[], snapshot_routes[], group_routes[];
+extern const struct route process_routes[], file_routes[];
+
+/* Answer a request whose head has come, or ask for its body. */
+void route_dispatch(struct exchange *x);
+
+/* form_check(), of an object or NULL.  Returns -1 with the exchange failed. */
+int route_check(struct exchange *x, json_t *object, const char *list);
+
+/* Take the next frame of the body as x->request.  Returns 1, 0 or as above. */
+int route_next_frame(struct exchange *x, const char *list);
+
+/* No stream was opened, perhaps as the sandbox has just paused or ended. */
+void route_look_again(struct exchange *x, const char *trouble);
+
+/* Fail in the words by which the SDKs know that a sandbox is gone. */
+void route_not_found(struct exchange *x, const char *reason);
+
+/* How the body is compressed, or NULL. */
+const char *route_encoding(const struct exchange *x);
+
+/* Members of an object that has been checked.  An empty string is absent. */
+const char *route_text(const json_t *object, const char *key);
+uint64_t route_number(
+    const json_t *object, const char *key, uint64_t otherwise);
+
+/* Add each member of a map as KEY=VALUE.  Returns as route_check(). */
+int route_add_pairs(
+    struct exchange *x, struct buf *args, uint32_t key, json_t *map);
+
+#endif

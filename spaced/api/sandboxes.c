@@ -1,0 +1,451 @@
+/* Requests that make, show, pause and end sandboxes. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "api.h"
+#include "ctl.h"
+#include "form.h"
+#include "groups.h"
+#include "keys.h"
+#include "page.h"
+#include "relay.h"
+#include "route.h"
+#include "sandboxes.h"
+#include "units.h"
+#include "util.h"
+
+/* Of E2B's agent: the SDKs choose by it what they may ask. */
+#define ENVD_VERSION "0.6.4"
+/* Where an SDK without E2B_SANDBOX_URL would send a sandbox's traffic. */
+#define NO_DOMAIN	    "sandbox.invalid"
+#define NEVER		    "2999-12-31T00:00:00Z"
+#define OLD_DEFAULT_TIMEOUT 15
+#define IDEMPOTENCY_KEY_MAX 256
+
+static int
+is(const json_t *object, const char *key, const char *word)
+{
+	const char *value = route_text(object, key);
+
+	return (value != NULL && strcmp(value, word) == 0);
+}
+
+static int
+is_on(const json_t *object, const char *key)
+{
+	return (json_is_true(json_object_get(object, key)));
+}
+
+static int
+is_off(const json_t *object, const char *key)
+{
+	return (json_is_false(json_object_get(object, key)));
+}
+
+/* One that the engine would wake at its next use counts as running. */
+int
+sandbox_is_paused(const json_t *sb)
+{
+	return (is(sb, "state", "paused") ||
+	    (is(sb, "state", "saved") && !is_on(sb, "wakes")));
+}
+
+int
+sandbox_wakes(const json_t *sb)
+{
+	return (is(sb, "lapse", "sleep"));
+}
+
+static json_t *
+listed_json(const struct exchange *x, json_t *sb)
+{
+	const char *expires = route_text(sb, "expires");
+
+	return (json_pack("{ss ss ss ss ss ss ss sI sI sI sO sO sn sn}",
+	    "sandboxID", route_text(sb, "id"), "templateID",
+	    route_text(sb, "template"), "clientID", x->client, "envdVersion",
+	    ENVD_VERSION, "state", sandbox_is_paused(sb) ? "paused" : "running",
+	    "startedAt", route_text(sb, "created"), "endAt",
+	    expires != NULL ? expires : NEVER, "cpuCount",
+	    (json_int_t)route_number(sb, "cpus", 0), "memoryMB",
+	    (json_int_t)(route_number(sb, "memory", 0) / MIB), "diskSizeMB",
+	    (json_int_t)(route_number(sb, "disk", 0) / MIB), "metadata",
+	    json_object_get(sb, "labels"), "groups",
+	    json_object_get(sb, "groups"), "pausedRetentionSeconds",
+	    "expiresAt"));
+}
+
+json_t *
+sandbox_json(const struct exchange *x, json_t *sb)
+{
+	const char *token = keys_token(x->client, route_text(sb, "id"));
+	json_t *value = listed_json(x, sb);
+
+	json_object_update_new(value,
+	    json_pack("{ss ss ss sb s{ss sb}}", "domain", NO_DOMAIN,
+		"envdAccessToken", token, "trafficAccessToken", token,
+		"allowInternetAccess",
+		json_array_size(json_object_get(sb, "groups")) > 0, "lifecycle",
+		"onTimeout", route_text(sb, "lapse") != NULL ? "pause" : "kill",
+		"autoResume", sandbox_wakes(sb)));
+	return (value);
+}
+
+void
+sandbox_reply(struct exchange *x, json_t *sb)
+{
+	exchange_reply(x, 200, sandbox_json(x, sb));
+}
+
+static void
+reply_created(struct exchange *x, json_t *sb)
+{
+	exchange_reply(x, 201, sandbox_json(x, sb));
+}
+
+void
+sandbox_reply_nothing(struct exchange *x, json_t *sb UNUSED)
+{
+	exchange_reply(x, 204, NULL);
+}
+
+/* To the engine no time at all would mean for ever. */
+void
+sandbox_add_ttl(const struct exchange *x, struct buf *args, uint64_t otherwise)
+{
+	uint64_t seconds = route_number(x->request, "timeout", otherwise);
+
+	attr_add_number(args, A_TTL, seconds > 0 ? seconds * 1000 : 1);
+}
+
+static void
+on_created(struct exchange *x, json_t *sb)
+{
+	const char *key = exchange_field(x, "Idempotency-Key");
+
+	if (key != NULL)
+		keys_note_create(x->client, route_text(sb, "id"), key);
+	reply_created(x, sb);
+}
+
+/* Returns -1 with the exchange failed. */
+static int
+add_lapse(struct exchange *x, struct buf *args)
+{
+	json_t *resume = json_object_get(x->request, "autoResume");
+
+	if (route_check(x, resume, "enabled:b") == -1)
+		return (-1);
+	if (is_off(x->request, "autoPauseMemory"))
+		exchange_fail(x, 501,
+		    "pausing without memory is not supported by spaced");
+	else if (is_on(x->request, "autoPause"))
+		attr_add_number(args, A_LAPSE,
+		    is_on(resume, "enabled") ? LAPSE_SLEEP : LAPSE_SAVE);
+	else if (is_on(resume, "enabled"))
+		exchange_fail(x, 400, "autoResume needs autoPause");
+	return (x->answered ? -1 : 0);
+}
+
+static void
+create_from(struct exchange *x, uint32_t key, const char *source)
+{
+	char *origin = xasprintf("E2B_TEMPLATE_ID=%s", source);
+	struct buf args = { 0 };
+
+	attr_add_string(&args, key, source);
+	attr_add_string(&args, A_ENV, "E2B_SANDBOX=true");
+	attr_add_string(&args, A_ENV, origin);
+	sandbox_add_ttl(x, &args,
+	    strncmp(x->path, "/v2/", 4) == 0 ? DEFAULT_TIMEOUT :
+					       OLD_DEFAULT_TIMEOUT);
+	if (route_add_pairs(
+		x, &args, A_ENV, json_object_get(x->request, "envVars")) == 0 &&
+	    route_add_pairs(x, &args, A_LABEL,
+		json_object_get(x->request, "metadata")) == 0 &&
+	    add_lapse(x, &args) == 0 &&
+	    groups_add(x, &args, json_object_get(x->request, "network")) == 0)
+		engine_ask(x, CTL_CREATE, &args, on_created);
+	buf_free(&args);
+	free(origin);
+}
+
+/* If it is no snapshot either, the engine refuses the template and logs it. */
+static void
+on_snapshots(struct exchange *x, json_t *snapshots)
+{
+	const char *source = route_text(x->request, "templateID");
+	uint32_t key = A_TEMPLATE;
+	json_t *snapshot;
+	size_t i;
+
+	json_array_foreach(snapshots, i, snapshot)
+		if (is(snapshot, "id", source) || is(snapshot, "name", source))
+			key = A_SNAPSHOT;
+	create_from(x, key, source);
+}
+
+static int
+is_granted(const struct exchange *x, const char *template)
+{
+	struct attrs grants = keys_grants(x->client);
+
+	ATTR_FOREACH(a, &grants, A_TEMPLATE)
+		if (strcmp(a.value, template) == 0)
+			return (1);
+	return (0);
+}
+
+static void
+create(struct exchange *x)
+{
+	const char *source = route_text(x->request, "templateID");
+	const char *key = exchange_field(x, "Idempotency-Key"), *earlier;
+	struct buf args = { 0 };
+
+	if (source == NULL)
+		exchange_fail(x, 400, "templateID is missing");
+	else if (key != NULL && strlen(key) > IDEMPOTENCY_KEY_MAX)
+		exchange_fail(x, 400, "Idempotency-Key is over %d bytes",
+		    IDEMPOTENCY_KEY_MAX);
+	else if (key != NULL &&
+	    (earlier = keys_recall_create(x->client, key)) != NULL) {
+		attr_add_string(&args, A_SANDBOX, earlier);
+		engine_ask(x, CTL_SHOW, &args, reply_created);
+	} else if (is_granted(x, source))
+		create_from(x, A_TEMPLATE, source);
+	else if (strcmp(source, "base") == 0)
+		create_from(x, A_TEMPLATE, "default");
+	else
+		engine_ask(x, CTL_SNAPSHOTS, &args, on_snapshots);
+}
+
+static int
+is_wanted(const struct exchange *x, const json_t *sb, int64_t after)
+{
+	const char *states = route_text(x->params, "state");
+	const char *template = route_text(x->params, "template");
+	int64_t created = 0;
+
+	if (strcmp(x->path, "/sandboxes") == 0)
+		states = "running";
+	form_parse_time(route_text(sb, "created"), &created);
+	return (!is(sb, "state", "failed") && created >= after &&
+	    (template == NULL || is(sb, "template", template) ||
+		(strcmp(template, "base") == 0 && !is_granted(x, template) &&
+		    is(sb, "template", "default"))) &&
+	    (states == NULL ||
+		http_list_has(
+		    states, sandbox_is_paused(sb) ? "paused" : "running")));
+}
+
+static void
+on_listed(struct exchange *x, json_t *all)
+{
+	const char *time = route_text(x->params, "startedAfter");
+	json_t *wanted, *sb;
+	int64_t after = 0;
+	size_t i;
+
+	if (time != NULL && form_parse_time(time, &after) == -1) {
+		exchange_fail(x, 400, "startedAfter must be as in RFC 3339");
+		return;
+	}
+	wanted = json_array();
+	json_array_foreach(all, i, sb)
+		if (is_wanted(x, sb, after))
+			json_array_append(wanted, sb);
+	page_reply(x, wanted, listed_json);
+}
+
+/* The SDKs escape the filter's keys and values once more than a query needs. */
+static int
+add_filter(struct buf *args, const char *filter)
+{
+	json_t *pairs = form_parse_query(filter), *value;
+	int rv = pairs != NULL ? 0 : -1;
+	const char *key;
+	char *label;
+
+	json_object_foreach(pairs, key, value) {
+		label = xasprintf("%s=%s", key, json_string_value(value));
+		rv |= form_unescape(label);
+		attr_add_string(args, A_LABEL, label);
+		free(label);
+	}
+	json_decref(pairs);
+	return (rv);
+}
+
+static void
+list(struct exchange *x)
+{
+	const char *filter = route_text(x->params, "metadata");
+	struct buf args = { 0 };
+
+	if (filter != NULL && add_filter(&args, filter) == -1)
+		exchange_fail(
+		    x, 400, "metadata must be key=value&..., escaped");
+	else
+		engine_ask(x, CTL_LIST, &args, on_listed);
+	buf_free(&args);
+}
+
+static void
+show(struct exchange *x)
+{
+	sandbox_reply(x, x->sandbox);
+}
+
+static void
+destroy(struct exchange *x)
+{
+	engine_ask(x, CTL_DESTROY, &(struct buf){ 0 }, sandbox_reply_nothing);
+}
+
+static void
+set_ttl(struct exchange *x, answer_fn *fn)
+{
+	struct buf args = { 0 };
+
+	sandbox_add_ttl(x, &args, DEFAULT_TIMEOUT);
+	engine_ask(x, CTL_SET, &args, fn);
+}
+
+static void
+set_timeout(struct exchange *x)
+{
+	if (!json_is_integer(json_object_get(x->request, "timeout")))
+		exchange_fail(x, 400, "timeout is missing");
+	else if (sandbox_is_paused(x->sandbox))
+		route_not_found(x, "it is paused; connect to it first");
+	else
+		set_ttl(x, sandbox_reply_nothing);
+}
+
+/* A paused sandbox is kept until it is killed. */
+static void
+on_paused(struct exchange *x, json_t *sb UNUSED)
+{
+	struct buf args = { 0 };
+
+	attr_add_number(&args, A_TTL, 0);
+	engine_ask(x, CTL_SET, &args, sandbox_reply_nothing);
+}
+
+static void
+pause_sandbox(struct exchange *x)
+{
+	struct buf args = { 0 };
+
+	if (is_off(x->request, "memory"))
+		exchange_fail(x, 501,
+		    "pausing without memory is not supported by spaced; a "
+		    "connect can still reboot");
+	else if (sandbox_is_paused(x->sandbox))
+		exchange_fail(
+		    x, 409, "sandbox %s is already paused", x->subject);
+	else {
+		attr_add_number(&args, A_DISK, 1);
+		engine_ask(x, CTL_PAUSE, &args, on_paused);
+	}
+}
+
+static void
+on_resumed(struct exchange *x, json_t *sb UNUSED)
+{
+	set_ttl(x, x->on_resumed);
+}
+
+void
+sandbox_wake(struct exchange *x, answer_fn *fn)
+{
+	struct buf args = { 0 };
+
+	if (is_off(x->request, "memory"))
+		attr_add_number(&args, A_COLD, 1);
+	x->on_resumed = fn;
+	engine_ask(x, CTL_RESUME, &args, on_resumed);
+}
+
+/* To connect never brings a sandbox's end nearer. */
+static void
+connect_sandbox(struct exchange *x)
+{
+	const char *expires = route_text(x->sandbox, "expires");
+	int64_t wanted = route_number(x->request, "timeout", DEFAULT_TIMEOUT),
+		end;
+
+	if (sandbox_is_paused(x->sandbox))
+		sandbox_wake(x, reply_created);
+	else if (expires != NULL && form_parse_time(expires, &end) == 0 &&
+	    end < wall_ms() + wanted * 1000)
+		set_ttl(x, sandbox_reply);
+	else
+		show(x);
+}
+
+static void
+resume(struct exchange *x)
+{
+	if (sandbox_is_paused(x->sandbox))
+		sandbox_wake(x, reply_created);
+	else
+		exchange_fail(
+		    x, 409, "sandbox %s is already running", x->subject);
+}
+
+/* No history is kept, which would keep idle guests awake. */
+static void
+metrics(struct exchange *x)
+{
+	const char *from = route_text(x->params, "start");
+	const char *to = route_text(x->params, "end");
+	uint64_t now = wall_ms() / 1000, start = 0, end = now;
+
+	if ((from != NULL && units_parse_number(from, 0, INT64_MAX, &start)) ||
+	    (to != NULL && units_parse_number(to, 0, INT64_MAX, &end)))
+		exchange_fail(x, 400, "start and end are seconds since 1970");
+	else if (!is(x->sandbox, "state", "running") || start > now + 1 ||
+	    end + 1 < now)
+		exchange_reply(x, 200, json_array());
+	else
+		relay_open(x, CTL_GAUGE, &(struct buf){ 0 },
+		    &(struct job_start){ JOB_METRICS }, NULL);
+}
+
+static void
+health(struct exchange *x)
+{
+	exchange_reply(x, 204, NULL);
+}
+
+/* Every sandbox is secure: it has a token, whether one is asked for or not. */
+#define CREATING                                                            \
+	"templateID:s timeout:n metadata:m envVars:m secure:b autoPause:b " \
+	"autoPauseMemory:b autoResume:o allow_internet_access:b network:o " \
+	"groups:l"
+#define OF_SANDBOX ROUTE_SANDBOX, DIALECT_REST
+
+const struct route sandbox_routes[] = {
+	{ "POST", "/v2/sandboxes", create, 0, DIALECT_REST, CREATING },
+	{ "POST", "/sandboxes", create, 0, DIALECT_REST, CREATING },
+	{ "GET", "/v2/sandboxes", list, 0, DIALECT_REST, NULL,
+	    "metadata:s state:s template:s startedAfter:s " PAGE_PARAMS },
+	{ "GET", "/sandboxes", list, 0, DIALECT_REST, NULL, "metadata:s" },
+	{ "GET", "/sandboxes/*", show, OF_SANDBOX },
+	{ "DELETE", "/sandboxes/*", destroy, ROUTE_EVEN_FAILED | OF_SANDBOX },
+	{ "POST", "/sandboxes/*/timeout", set_timeout, OF_SANDBOX,
+	    "timeout:n" },
+	{ "POST", "/sandboxes/*/pause", pause_sandbox, OF_SANDBOX, "memory:b" },
+	{ "POST", "/v2/sandboxes/*/connect", connect_sandbox, OF_SANDBOX,
+	    "timeout:n memory:b" },
+	{ "POST", "/sandboxes/*/connect", connect_sandbox, OF_SANDBOX,
+	    "timeout:n memory:b" },
+	{ "POST", "/sandboxes/*/resume", resume, OF_SANDBOX, "timeout:n" },
+	{ "GET", "/sandboxes/*/metrics", metrics, OF_SANDBOX, NULL,
+	    "start:s end:s" },
+	{ "GET", "/health", health, ROUTE_ENVD | ROUTE_PASSIVE, DIALECT_REST },
+	{ 0 },
+};

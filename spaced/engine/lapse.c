@@ -1,0 +1,55 @@
+/* The end of a ttl.  It destroys, unless the API was asked to pause instead. */
+
+#include "lapse.h"
+#include "loop.h"
+#include "pause.h"
+#include "quota.h"
+#include "shutdown.h"
+#include "store.h"
+#include "trail.h"
+
+#define BUSY_RETRY 100 /* milliseconds */
+#define REASON	   "its ttl ran out"
+
+const char *const lapse_names[LAPSE_SLEEP + 1] = { "destroy", "save", "sleep" };
+
+/* Until here the ttl stands, so that after a crash it runs out again. */
+static void
+on_saved(void *arg, const char *error)
+{
+	struct sandbox *sb = arg;
+
+	if (error != NULL)
+		log_warnx("cannot save sandbox %s: %s", sb->id, error);
+	if (sb->state < SANDBOX_FAILED) {
+		sandbox_set_expiry(sb, 0);
+		store_sandbox(sb);
+	} else
+		sandbox_destroy(sb, NO_UID, REASON);
+	sandbox_finish(sb);
+	if (sb->state == SANDBOX_RUNNING)
+		pause_halt(sb, REASON ", and it could not be saved");
+}
+
+void
+lapse_now(struct sandbox *sb)
+{
+	if (sb->lapse == LAPSE_DESTROY || sb->state == SANDBOX_FAILED) {
+		sandbox_destroy(sb, NO_UID, REASON);
+		return;
+	}
+	if (shutdown_has_begun())
+		return;
+	if (sb->busy || (sb->cell != NULL && sb->cell->state != CELL_READY)) {
+		loop_add(sb->expiry, BUSY_RETRY);
+		return;
+	}
+	sandbox_begin(sb);
+	sb->wake = WAKE_NEVER;
+	if (sb->cell == NULL)
+		on_saved(sb, NULL);
+	else if (quota_lacks_disk() != NULL)
+		on_saved(sb, quota_lacks_disk());
+	else
+		pause_save(sb, WAKE_NEVER, NO_UID, REASON, on_saved, sb);
+}

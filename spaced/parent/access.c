@@ -1,0 +1,187 @@
+/* Root: reading the API's keys from the administrator's files. */
+
+#include <sys/socket.h>
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "access.h"
+#include "api.h"
+#include "attr.h"
+#include "msg.h"
+#include "secret.h"
+#include "util.h"
+
+static void
+wipe(struct buf *b)
+{
+	if (b->base != NULL)
+		explicit_bzero(b->base, b->size);
+	buf_free(b);
+}
+
+static int
+read_file(const char *what, const char *path, struct buf *text, char *error)
+{
+	ssize_t n;
+	int fd;
+
+	if ((fd = secret_open_file(what, path, error)) == -1)
+		return (-1);
+	n = read(fd, buf_reserve(text, API_PEM_MAX), API_PEM_MAX);
+	fd_close(&fd);
+	text->len = n > 0 ? n : 0;
+	if (n != -1 && n < API_PEM_MAX)
+		return (0);
+	snprintf(error, CONFIG_ERROR_SIZE, "%s: %s: %s", what, path,
+	    strerror(n == -1 ? errno : EFBIG));
+	return (-1);
+}
+
+static int
+is_key(const struct buf *key)
+{
+	for (size_t i = 0; i < key->len; i++)
+		if (!isgraph(key->data[i]))
+			return (0);
+	return (key->len >= API_KEY_MIN && key->len <= API_KEY_MAX);
+}
+
+static const char *
+holder_of(const struct access *access, const struct buf *key)
+{
+	struct attrs list;
+
+	for (size_t i = 0; i < access->nclients; i++) {
+		list = (struct attrs){ access->clients[i].data,
+			access->clients[i].len };
+		ATTR_FOREACH(a, &list, A_SEED)
+			if (a.len == key->len &&
+			    memcmp(a.value, key->data, a.len) == 0)
+				return (attrs_string(&list, A_CLIENT));
+	}
+	return (NULL);
+}
+
+/* The key goes last, so that no copy is left behind as the body grows. */
+static void
+describe(struct buf *body, const struct client_config *c, const struct buf *key)
+{
+	attr_add_string(body, A_CLIENT, c->name);
+	for (size_t i = 0; i < c->templates.n; i++)
+		attr_add_string(body, A_TEMPLATE, c->templates.v[i]);
+	for (size_t i = 0; i < c->default_groups.n; i++)
+		attr_add_string(body, A_GROUP, c->default_groups.v[i]);
+	attr_add(body, A_SEED, key->data, key->len);
+}
+
+static int
+read_client(struct access *access, const char *path,
+    const struct client_config *c, char *error)
+{
+	char *what = xasprintf("%s:%d: client %s", path, c->line, c->name);
+	const char *holder;
+	struct buf key = { 0 };
+	int rv = -1;
+
+	if (read_file(what, c->api_key_file, &key, error) == -1)
+		goto done;
+	while (key.len > 0 && isspace(key.data[key.len - 1]))
+		key.len--;
+	if (!is_key(&key))
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%s: %s: a key is one word of %d to %d characters; make "
+		    "one with: echo e2b_$(openssl rand -hex 20)",
+		    what, c->api_key_file, API_KEY_MIN, API_KEY_MAX);
+	else if ((holder = holder_of(access, &key)) != NULL)
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%s: %s: client %s has the same key", what, c->api_key_file,
+		    holder);
+	else {
+		describe(&access->clients[access->nclients++], c, &key);
+		rv = 0;
+	}
+done:
+	wipe(&key);
+	free(what);
+	return (rv);
+}
+
+static int
+add_file(struct buf *body, uint32_t key, const char *what, const char *path,
+    char *error)
+{
+	struct buf text = { 0 };
+	int rv;
+
+	if ((rv = read_file(what, path, &text, error)) == 0)
+		attr_add(body, key, text.data, text.len);
+	wipe(&text);
+	return (rv);
+}
+
+int
+access_read(struct access *access, const char *path,
+    const struct config *config, char error[CONFIG_ERROR_SIZE])
+{
+	if (config->api.listen == NULL)
+		return (0);
+	access->clients = xcalloc(
+	    config->nclients + 1, sizeof(*access->clients));
+	for (size_t i = 0; i < config->nclients; i++)
+		if (config->clients[i].api_key_file != NULL &&
+		    read_client(access, path, &config->clients[i], error) == -1)
+			return (-1);
+	if (config->api.cert != NULL &&
+	    (add_file(&access->tls, A_CERTIFICATE, "api: cert",
+		 config->api.cert, error) == -1 ||
+		add_file(&access->tls, A_SEED, "api: key", config->api.key,
+		    error) == -1))
+		return (-1);
+	return (0);
+}
+
+/* An api that cannot be told has died, which is dealt with when it is reaped.
+ */
+void
+access_send(const struct access *access, int channel)
+{
+	for (size_t i = 0; i < access->nclients; i++)
+		msg_write(channel, API_CLIENT, 0, -1, access->clients[i].data,
+		    access->clients[i].len);
+	if (access->tls.len > 0)
+		msg_write(
+		    channel, API_TLS, 0, -1, access->tls.data, access->tls.len);
+	msg_write(channel, API_COMMIT, 0, -1, NULL, 0);
+}
+
+void
+access_free(struct access *access)
+{
+	for (size_t i = 0; i < access->nclients; i++)
+		wipe(&access->clients[i]);
+	free(access->clients);
+	wipe(&access->tls);
+}
+
+int
+access_listener(const struct config *config)
+{
+	static int sock = -1;
+	const int on = 1;
+
+	if (sock == -1 &&
+	    ((sock = socket(config->api.address.ss_family,
+		  SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) == -1 ||
+		setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ==
+		    -1 ||
+		bind(sock, (const struct sockaddr *)&config->api.address,
+		    sizeof(config->api.address)) == -1 ||
+		listen(sock, SOMAXCONN) == -1))
+		fatal("api: cannot listen on %s", config->api.listen);
+	return (sock);
+}
