@@ -123,4 +123,4 @@ def test_state_is_closed_to_other_users(daemon):
         status=None,
         **STRANGER,
     )
-    assert {Path(line).name for line in done.stdout.splitlines()} <= {"uid_range", "lock"}
+    assert {Path(line).name for line in done.stdout.splitlines()} <= {"uid_range", "ca.crt"}

@@ -115,7 +115,7 @@ def test_failed_reload_changes_nothing(reloadable):
 
 
 @pytest.mark.parametrize("sig", [signal.SIGTERM, signal.SIGINT], ids=lambda sig: sig.name)
-def test_stop_leaves_nothing_running(reloadable, borrow, sig):
+def test_stop_saves_sandboxes_and_leaves_nothing_running(reloadable, borrow, sig):
     daemon = borrow(reloadable, may_restart=True)
     sandbox, paused = daemon.create(), daemon.create()
     daemon.ctl("pause", paused)
@@ -127,8 +127,11 @@ def test_stop_leaves_nothing_running(reloadable, borrow, sig):
     assert json.loads(daemon.audit_log.read_text().splitlines()[-1])["event"] == "stop"
 
     daemon.start()
-    assert daemon.json("list") == []
-    assert sandbox.show()["state"] == "ended" and sandbox.show()["reason"]
+    sandbox.wait_state("running")
+    assert "running" in {row["state"] for row in daemon.json("ps", sandbox)}
+    assert paused.show()["state"] == "saved"
+    daemon.ctl("resume", paused)
+    assert paused.works()
 
 
 def test_stop_while_a_template_is_built(new_daemon):
