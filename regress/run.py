@@ -56,10 +56,14 @@ def main() -> int:
 
     # Ctrl-C reaches pytest too: let it clean up.
     signal.signal(signal.SIGINT, lambda *_: None)
-    selection = ["-m", "slow" if args.slow else "not slow", "-k", args.only]
+    marks = "slow" if args.slow else "not slow"
+    selections = [
+        ["-m", marks if build == args.builds[0] else f"{marks} and not once", "-k", args.only]
+        for build in args.builds
+    ]
     total: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for counts in pool.map(lambda build: test(build, selection), args.builds):
+        for counts in pool.map(test, args.builds, selections):
             total += counts
     if not total:
         print(f"no test matches {args.only!r}")

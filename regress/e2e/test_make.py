@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness import BUILD, DEADLINE, IMAGES, SANITIZED, TOP, run, run_fetching
+from harness import BUILD, DEADLINE, IMAGES, TOP, run, run_fetching
 from procfs import processes
 
-pytestmark = pytest.mark.skipif(SANITIZED, reason="these targets make the release build")
+pytestmark = pytest.mark.once
 
 # Not those of the make that runs the tests.
 ENV = {key: value for key, value in os.environ.items() if not key.startswith(("MAKE", "MFLAGS"))}

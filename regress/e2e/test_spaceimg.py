@@ -34,6 +34,8 @@ from harness import (
     wait_for,
 )
 
+pytestmark = pytest.mark.once
+
 HOST, GUEST = "192.0.0.1", "192.0.0.2"
 TAP = f"""tuntap add tap0 mode tap
 link set tap0 address 02:00:c0:00:00:01 up
@@ -121,7 +123,8 @@ class Guest(contextlib.AbstractContextManager):
         self.inside.submit(lambda: checked(libc.unshare(CLONE_NEWNET))).result()
         self.inside.submit(run, ["ip", "-batch", "-"], input=TAP).result()
         khz = 1000 * float(re.search(r"cpu MHz\s*: (.*)", Path("/proc/cpuinfo").read_text())[1])
-        options = f"console=ttyS0 quiet panic=-1 reboot=t tsc=reliable tsc_early_khz={khz:.0f}"
+        options = "console=ttyS0 quiet panic=-1 reboot=t clearcpuid=cx16"
+        options += f" tsc=reliable tsc_early_khz={khz:.0f}"
         argv = [*QEMU.split(), "-serial", f"file:{self.console}", "-append", options]
         argv += ["-kernel", IMAGES / "vmlinux", "-initrd", IMAGES / "initramfs"]
         for n, drive in enumerate([image, self.disk, *volumes]):

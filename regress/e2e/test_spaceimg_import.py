@@ -13,6 +13,8 @@ import pytest
 
 from harness import IMAGES, SPACEIMG, run
 
+pytestmark = pytest.mark.once
+
 OCI = "application/vnd.oci.image"
 PACKERS = {
     "": bytes,
