@@ -23,6 +23,7 @@
 
 #define KERNEL_MIN	"5.13" /* the first with Landlock */
 #define CGROUPS		"/sys/fs/cgroup"
+#define PTRACE_SCOPE	"/proc/sys/kernel/yama/ptrace_scope"
 #define QEMU		"qemu-system-x86_64"
 #define DESCRIPTORS_MIN 8192
 #define ANSWER_MS	5000
@@ -76,6 +77,23 @@ check_kernel(json_t *checks)
 	note(checks, "seccomp", ok ? PASS : FAIL,
 	    "use a kernel built with CONFIG_SECCOMP_FILTER", "%savailable",
 	    ok ? "" : "not ");
+}
+
+/* Without Yama there is no file, and no restriction. */
+static void
+check_ptrace(json_t *checks)
+{
+	char scope[16];
+
+	if (file_read(AT_FDCWD, PTRACE_SCOPE, scope, sizeof(scope)) == -1 ||
+	    scope[0] <= '1')
+		note(checks, "ptrace", PASS, NULL,
+		    "a VM's memory can be read for a snapshot");
+	else
+		note(checks, "ptrace", WARN,
+		    "set kernel.yama.ptrace_scope to 1 or 0",
+		    "kernel.yama.ptrace_scope is %c, so snapshots will fail",
+		    scope[0]);
 }
 
 static int
@@ -264,6 +282,7 @@ command_doctor(const struct args *args)
 	client_set_patience(ANSWER_MS);
 	status = client_json(CTL_STATUS, NULL);
 	check_kernel(checks);
+	check_ptrace(checks);
 	check_cgroups(checks);
 	check_device(checks, "kvm", "/dev/kvm", WARN,
 	    "turn on virtualization in the firmware and load kvm_intel or "

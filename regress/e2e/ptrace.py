@@ -141,11 +141,11 @@ def follow_forks(vmmd: Process) -> Tracee:
 
 
 @contextlib.contextmanager
-def caught_saver(daemon: Daemon) -> Iterator[Tracee]:
-    """Have a cell made, and stop its saver as soon as that has confined itself."""
+def caught_saver(daemon: Daemon, *request: object) -> Iterator[Tracee]:
+    """Make a request, by default a run, and stop its saver as soon as that has confined itself."""
     vmmd = daemon.process("vmmd")
     ptrace(SEIZE, vmmd.pid, O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
-    client = daemon.spawn("run", "--", "true")
+    client = daemon.spawn(*request or ("run", "--", "true"))
     saver = follow_forks(vmmd)
     try:
         inherited = saver.process.status()["Seccomp_filters"]
@@ -155,4 +155,4 @@ def caught_saver(daemon: Daemon) -> Iterator[Tracee]:
         yield saver
     finally:
         saver.release()
-    assert client.wait() in (0, 125)
+    assert client.wait() in (0, 1 if request else 125)

@@ -112,6 +112,14 @@ def test_doctor_needs_no_daemon(ctl):
     assert "ulimit" in checks["descriptors"]["fix"]
 
 
+@pytest.mark.parametrize("scope, result", [(1, "ok"), (2, "warn")])
+def test_doctor_knows_that_yama_can_forbid_snapshots(tmp_path, scope, result):
+    script = f"""mount -t tmpfs none /proc/sys/kernel && mkdir /proc/sys/kernel/yama &&
+        echo {scope} >/proc/sys/kernel/yama/ptrace_scope && exec "$@" """
+    argv = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "-s", tmp_path / "absent"]
+    assert re.search(rf"^{result} +ptrace ", run([*argv, "doctor"]).stdout, re.MULTILINE)
+
+
 def test_doctor_says_how_to_fix_a_bare_host(tmp_path):
     script = 'mount -t tmpfs none /dev/net && mount -t tmpfs none /sys/fs/cgroup && exec "$@"'
     argv = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "-s", tmp_path / "absent"]

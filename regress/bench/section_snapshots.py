@@ -1,0 +1,169 @@
+"""What a rollback and a snapshot cost, with reflinks and without."""
+
+import contextlib
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
+
+from bare import BareRestore
+from figures import accel, heading, judge, progress, quiesce, row, time_ctl
+from harness import GIB, Daemon, Sandbox
+from snapshot_tools import folder, snapshot, snapshots
+from volume import state_on
+
+ROLLBACK_OVER_EXEC_MAX = 1.0
+ROLLBACK_OVER_BARE_MAX = 0.2
+WITH_COMMAND_OVER_EXEC_MAX = 2.5
+LARGE_OVER_SMALL_MAX = 1.5
+
+SIZES = {"default": "512M", "large": "4G"}
+BRANCHES = 8
+WARM_UP_ROUNDS = 2
+# The slow cases get a share of the rounds.
+SLOW_SHARE, SLOW_ROUNDS_MIN = 5, 3
+
+CHANGE = "dd if=/dev/urandom of=/dev/shm/changed bs=1M count=10 conv=notrunc status=none"
+TICK_MS = 2
+TICKER = f"import os, time\nwhile True: os.write(1, b'.'); time.sleep({TICK_MS / 1000})"
+
+
+@contextlib.contextmanager
+def daemon_on(kind: str) -> Iterator[Daemon]:
+    daemon = Daemon(
+        vmm={"accel": os.environ.get("SPACED_ACCEL", "auto")},
+        templates={name: {"memory": size, "pool": 0} for name, size in SIZES.items()},
+    )
+    with contextlib.closing(daemon), state_on(daemon, kind, 32 * GIB):
+        yield daemon.start()
+
+
+class Bench:
+    def __init__(self, daemon: Daemon) -> None:
+        self.daemon = daemon
+        self.samples: dict[str, list[float]] = defaultdict(list)
+
+    def quiesce(self) -> None:
+        self.daemon.settle()
+        standbys = sum(s["standby"] for s in snapshots(self.daemon).values())
+        quiesce(self.daemon, len(self.daemon.json("list")) + standbys)
+
+    def time(self, *args: object) -> float:
+        return time_ctl(self.daemon, *args)[0]
+
+    def sample(self, name: str, *args: object) -> None:
+        self.quiesce()
+        self.samples[name].append(self.time(*args))
+
+    def rollbacks(self, rounds: int) -> None:
+        daemon = self.daemon
+        sandbox = daemon.create()
+        sandbox.exec("true")
+        older, latest = snapshot(sandbox), snapshot(sandbox)
+        daemon.ctl("rollback", sandbox)
+        (template,) = (t for t in daemon.status()["templates"] if t["name"] == "default")
+        argv = sandbox.process("vmm").argv()
+        bare = BareRestore(argv, folder(daemon, template["snapshot"]), daemon.dir)
+        for _ in range(WARM_UP_ROUNDS + rounds):
+            self.quiesce()
+            assert snapshots(daemon)[latest]["standby"]
+            self.sample("rollback", "rollback", sandbox)
+            self.quiesce()
+            both = self.time("rollback", sandbox) + self.time("exec", sandbox, "true")
+            self.samples["rollback and exec"].append(both)
+            self.sample("exec", "exec", sandbox, "true")
+            bare.prepare()
+            self.quiesce()
+            self.samples["bare"].append(bare.sample())
+            self.sample("no standby", "rollback", sandbox, older)
+        os.close(bare.tap)
+        sandbox.destroy()
+
+    def sizes(self, rounds: int) -> None:
+        guests = {size: self.daemon.create("--template", name) for name, size in SIZES.items()}
+        for _ in range(WARM_UP_ROUNDS + rounds):
+            for size, sandbox in guests.items():
+                # From a restored cell, so that 10 MiB is all that has changed.
+                self.daemon.ctl("rollback", sandbox, base := snapshot(sandbox))
+                sandbox.sh(CHANGE)
+                self.sample(size, "snapshot", sandbox)
+                self.daemon.ctl(
+                    "forget", *(s for s in snapshots(self.daemon, sandbox) if s != base)
+                )
+        self.daemon.destroy_sandboxes()
+
+    def standstill(self, sandbox: Sandbox) -> float:
+        """The longest silence of a process that writes all the time, as the host hears it."""
+        ticker = self.daemon.spawn("exec", sandbox, "python3", "-Sc", TICKER, bufsize=0)
+        output = ticker.stdout
+        assert output is not None
+        output.read(1)
+        self.quiesce()
+        heard: list[float] = []
+
+        def listen() -> None:
+            while output.read(1 << 16):
+                heard.append(time.perf_counter())
+
+        (listener := threading.Thread(target=listen)).start()
+        time.sleep(0.2)
+        start, end = time.perf_counter(), self.time("snapshot", sandbox)
+        time.sleep(0.2)
+        ticker.terminate()
+        listener.join()
+        ticker.wait()
+        return max(b - a for a, b in pairwise(heard) if b > start and a < start + end)
+
+    def others(self, rounds: int) -> None:
+        for _ in range(WARM_UP_ROUNDS + rounds):
+            sandbox = self.daemon.create()
+            sandbox.sh(CHANGE)
+            self.samples["standstill"].append(self.standstill(sandbox))
+            self.sample("plain", "exec", sandbox, "true")
+            self.sample("rewind", "exec", "--rewind", sandbox, "true")
+            self.sample("branch", "branch", "--count", BRANCHES, sandbox)
+            self.daemon.destroy_sandboxes()
+
+
+def compare(kind: str, rounds: int) -> bool:
+    progress(f"Timing rollbacks and snapshots on {kind}")
+    with daemon_on(kind) as daemon:
+        bench, label = Bench(daemon), f"{accel(daemon)}, {kind}"
+        few = max(rounds // SLOW_SHARE, min(rounds, SLOW_ROUNDS_MIN))
+        bench.rollbacks(rounds)
+        bench.sizes(few)
+        bench.others(few)
+    samples = {name: times[WARM_UP_ROUNDS:] for name, times in bench.samples.items()}
+    added = [a - b for a, b in zip(samples["rewind"], samples["plain"], strict=True)]
+
+    heading("Milliseconds, on a loop device; 512M guests unless stated")
+    row("exec true", label, samples["exec"])
+    row("bare restore and `true`, with no daemon", label, samples["bare"])
+    row("rollback to a standby", label, samples["rollback"])
+    row("rollback to a standby, then exec true", label, samples["rollback and exec"])
+    row("rollback with no standby", label, samples["no standby"])
+    for size in SIZES.values():
+        row(f"snapshot of {size}, 10 MiB changed", label, samples[size])
+    row(f"the guest stands still (ticks of {TICK_MS} ms)", label, samples["standstill"])
+    row(f"branch --count {BRANCHES}", label, samples["branch"])
+    row("what --rewind adds to exec true", label, added)
+    print()
+
+    def ratio(a: str, b: str, limit: float) -> bool:
+        return judge(f"{kind}: {a} / {b}", median(samples[a]) / median(samples[b]), limit)
+
+    verdicts = [
+        ratio("rollback", "exec", ROLLBACK_OVER_EXEC_MAX),
+        ratio("rollback", "bare", ROLLBACK_OVER_BARE_MAX),
+        ratio("rollback and exec", "exec", WITH_COMMAND_OVER_EXEC_MAX),
+        kind != "xfs" or ratio("4G", "512M", LARGE_OVER_SMALL_MAX),
+    ]
+    return all(verdicts)
+
+
+def measure(rounds: int) -> bool:
+    verdicts = [compare(kind, rounds) for kind in ("ext4", "xfs")]
+    return all(verdicts)
