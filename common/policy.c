@@ -345,39 +345,63 @@ method_is(const struct policy_request *request, const char *method, int loose)
 }
 
 static int
-rule_has_method(const struct rule *rule, const struct policy_request *request)
+rule_has_method(
+    const struct rule *rule, const struct policy_request *request, int loose)
 {
 	for (size_t i = 0; i < rule->methods.n; i++)
-		if (method_is(request, rule->methods.v[i], rule->deny))
+		if (method_is(request, rule->methods.v[i], loose))
 			return (1);
 	return (rule->methods.n == 0);
 }
 
 static int
-rule_has_path(
-    const struct rule *rule, unsigned int steps, const char *path, size_t len)
+rule_has_path(const struct rule *rule, unsigned int steps, const char *path,
+    size_t len, int loose)
 {
 	for (size_t i = 0; i < rule->paths.n; i++)
-		if (path_matches(
-			rule->paths.v[i], steps, path, len, rule->deny))
+		if (path_matches(rule->paths.v[i], steps, path, len, loose))
 			return (1);
 	return (rule->paths.n == 0);
 }
 
-/* Judge a request by one reading of its path. */
+static int
+deny_ambiguous(struct verdict *verdict, const struct rule *rule)
+{
+	return (deny(verdict, rule,
+	    "the path is ambiguous: decoded or normalised, "
+	    "it falls under other rules"));
+}
+
+/*
+ * Judge a request by one reading of its path.  Many servers ignore case and a
+ * final slash, so denials and redactions do too.
+ */
 static int
 policy_reading(const struct policy *policy,
     const struct policy_request *request, unsigned int steps, const char *path,
     size_t len, struct verdict *verdict)
 {
+	int loose;
+
 	deny(verdict, NULL, "no rule allows this method and path");
 	RULE_FOREACH(rule, policy) {
+		loose = rule->deny || rule->redact != NULL;
 		if (!rule_applies(rule, request->host, request->port) ||
-		    !rule_has_method(rule, request) ||
-		    !rule_has_path(rule, steps, path, len))
+		    !rule_has_method(rule, request, loose) ||
+		    !rule_has_path(rule, steps, path, len, loose))
 			continue;
 		if (rule->deny)
 			return (deny_by(verdict, rule));
+		if (loose &&
+		    (!rule_has_method(rule, request, 0) ||
+			!rule_has_path(rule, steps, path, len, 0))) {
+			/* To keep it would grant its networks as well. */
+			if (rule->networks.n > 0)
+				return (deny_ambiguous(verdict, rule));
+			if (!verdict_keep(verdict, rule))
+				return (0);
+			continue;
+		}
 		/*
 		 * A tunnel that must be inspected allows what it would carry.
 		 */
@@ -388,6 +412,21 @@ policy_reading(const struct policy *policy,
 			return (0);
 	}
 	return (verdict->allow);
+}
+
+/* Whether b may go to every address that a may. */
+static int
+verdict_reaches(const struct verdict *a, const struct verdict *b)
+{
+	size_t j;
+
+	for (size_t i = 0; i < a->nrules; i++) {
+		for (j = 0; j < b->nrules && b->rules[j] != a->rules[i]; j++)
+			continue;
+		if (j == b->nrules && a->rules[i]->networks.n > 0)
+			return (0);
+	}
+	return (b->proxy_resolves || !a->proxy_resolves);
 }
 
 static int
@@ -411,10 +450,11 @@ policy_readings(const struct policy *policy,
 	for (unsigned int steps = all; steps != 0; steps = (steps - 1) & all) {
 		if (!policy_reading(policy, request, steps, path,
 			path_read(path, request->target, len, steps), &other) ||
-		    other.credential != verdict->credential)
-			return (deny(verdict, other.allow ? NULL : other.rule,
-			    "the path is ambiguous: decoded or normalised, "
-			    "it falls under other rules"));
+		    other.credential != verdict->credential ||
+		    !verdict_reaches(verdict, &other) ||
+		    !verdict_reaches(&other, verdict))
+			return (deny_ambiguous(
+			    verdict, other.allow ? NULL : other.rule));
 		for (size_t i = 0; i < other.nrules; i++)
 			if (other.rules[i]->redact != NULL &&
 			    !verdict_keep(verdict, other.rules[i]))

@@ -96,6 +96,7 @@ fares_alike(const struct flow *f, const char *method, const char *target)
 	return (http_is_token(method, strlen(method)) &&
 	    judge_as(f, method, target, &other) &&
 	    other.credential == f->verdict.credential &&
+	    other.proxy_resolves == f->verdict.proxy_resolves &&
 	    other.nrules == f->verdict.nrules &&
 	    memcmp(other.rules, f->verdict.rules,
 		other.nrules * sizeof(other.rules[0])) == 0);

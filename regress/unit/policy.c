@@ -22,6 +22,14 @@ static const char text[] =
     "    - {host: half.example.org, ports: 80, action: deny}\n"
     "    - {networks: [10.1.9.0/24, 9.9.9.9], action: deny}\n"
     "    - {host: pinned.example.org, protocol: tls}\n"
+    "  narrow:\n"
+    "    - {host: '*'}\n"
+    "    - {host: api.test, paths: /in/*, networks: 10.2.0.0/16}\n"
+    "    - {host: api.test, paths: /far/*, resolve: proxy}\n"
+    "    - {host: api.test, paths: /users, methods: GET, redact: {patterns: "
+    "a}}\n"
+    "    - {host: api.test, paths: /both/*, networks: 10.2.0.0/16,\n"
+    "       redact: {patterns: b}}\n"
     "  tunnel: {host: '*', protocol: tls}\n"
     "  raw:\n"
     "    - {host: ssh.test, ports: 22, protocol: tcp}\n"
@@ -268,6 +276,38 @@ paths_must_agree_however_they_are_read(UNUSED void **state)
 	free(huge);
 }
 
+static void
+no_spelling_borrows_a_rules_networks(UNUSED void **state)
+{
+	GROUPS("narrow");
+	assert_true(get("/in/a%2fb"));
+	assert_int_equal(verdict.nrules, 1);
+	assert_true(get("/admin"));
+	assert_int_equal(verdict.nrules, 0);
+	assert_false(get("/in/../admin"));
+	assert_false(get("/in/%2e%2e/admin"));
+	assert_false(get("/far/../admin"));
+	assert_false(get("/admin/../both/a"));
+	assert_false(get("/BOTH/a"));
+}
+
+static void
+no_spelling_escapes_a_redaction(UNUSED void **state)
+{
+	static const char *const same[] = { "/users", "/USERS", "/users/",
+		"/a/../Users" };
+
+	GROUPS("narrow");
+	for (size_t i = 0; i < nitems(same); i++) {
+		assert_true(get(same[i]));
+		assert_int_equal(verdict.nrules, 1);
+	}
+	assert_true(request("get", "api.test", 443, "/users"));
+	assert_int_equal(verdict.nrules, 1);
+	assert_true(get("/users2"));
+	assert_int_equal(verdict.nrules, 0);
+}
+
 /* A model of one common server, apart from the code under test. */
 static void
 serve(const char *target, char *file)
@@ -428,6 +468,8 @@ main(void)
 		cmocka_unit_test(wildcards_match_whole_labels_and_deny_wins),
 		cmocka_unit_test(credentials_and_redactions_combine),
 		cmocka_unit_test(paths_must_agree_however_they_are_read),
+		cmocka_unit_test(no_spelling_borrows_a_rules_networks),
+		cmocka_unit_test(no_spelling_escapes_a_redaction),
 		cmocka_unit_test(no_spelling_reaches_a_denied_path),
 		cmocka_unit_test(inward_addresses_need_a_grant),
 		cmocka_unit_test(inspection_wins_where_a_rule_needs_it),
