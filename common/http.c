@@ -48,6 +48,7 @@ static const struct {
 	KNOWN("proxy-authorization", FIELD_HOP),
 	KNOWN("grpc-accept-encoding", FIELD_GRPC_ACCEPT_ENCODING),
 	KNOWN("x-http-method-override", FIELD_METHOD_OVERRIDE),
+	KNOWN("connect-accept-encoding", FIELD_GRPC_ACCEPT_ENCODING),
 	KNOWN("sec-websocket-extensions", FIELD_WEBSOCKET_EXTENSIONS),
 };
 

@@ -23,13 +23,14 @@
 
 #define PREFIX_LEN	  5    /* a byte, then a length of 32 bits */
 #define GRPC_COMPRESSED	  0x01 /* in its first byte */
+#define CONNECT_END	  0x02 /* the Connect protocol frames as gRPC does */
 #define GRPC_WEB_TRAILERS 0x80
 
 enum framing
 framing_of_type(const char *value, size_t len)
 {
 	static const char *const types[] = { "application/grpc",
-		"application/grpc-web" };
+		"application/grpc-web", "application/connect" };
 	size_t n;
 
 	for (size_t i = 0; i < sizeof(types) / sizeof(types[0]); i++)
@@ -122,7 +123,8 @@ prefix_head(struct frames *f, struct buf *out)
 		if (f->left < PREFIX_LEN - 1)
 			return ("a PostgreSQL message has a bad length");
 		f->left -= PREFIX_LEN - 1;
-	} else if (f->head[0] & ~(GRPC_COMPRESSED | GRPC_WEB_TRAILERS)) {
+	} else if (f->head[0] &
+	    ~(GRPC_COMPRESSED | CONNECT_END | GRPC_WEB_TRAILERS)) {
 		return ("a gRPC message has an unknown flag");
 	} else if ((f->packed = f->head[0] & GRPC_COMPRESSED) && f->left == 0) {
 		return ("a compressed gRPC message is empty");

@@ -122,7 +122,9 @@ reply_head(struct flow *f, const struct head *head)
 	    (coding != CODING_IDENTITY && f->partial))
 		return (reject(f, "the reply's coding cannot be decoded"));
 	filter_body(f->filter, coding, framing);
-	send_head(f, *head, coding != CODING_IDENTITY);
+	/* Unpacking a message changes the body's length too. */
+	send_head(
+	    f, *head, coding != CODING_IDENTITY || framing != FRAMING_NONE);
 	f->responding = 1;
 	if (head->flags & HEAD_END)
 		f->reply_state = REPLY_DELIVERED;

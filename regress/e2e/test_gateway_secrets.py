@@ -159,6 +159,18 @@ def test_a_compressed_reply_is_scanned_and_loses_what_described_it(client, origi
     assert origin.requests[0]["accept-encoding"] == coding
 
 
+@pytest.mark.parametrize(("kind", "flag"), [("grpc-web+proto", 0), ("connect+json", 2)])
+def test_a_compressed_message_is_scanned_and_leaves_no_stale_length(client, origin, kind, flag):
+    def message(first, data):
+        return bytes([first]) + len(data).to_bytes(4, "big") + data
+
+    body = message(flag | 1, gzip.compress(KEY.encode() * 99))
+    origin.handler = lambda peer, _: peer.reply(body, {"Content-Type": f"application/{kind}"})
+    reply = client.get(API, "/", {"Connect-Accept-Encoding": "br"})
+    assert reply.body == message(flag, STARS.encode() * 99)
+    assert origin.requests[0]["connect-accept-encoding"] == "identity"
+
+
 @pytest.mark.parametrize("coding", ["br", "gzip, gzip"])
 def test_a_coding_that_cannot_be_scanned_is_refused(client, origin, coding):
     origin.handler = lambda peer, _: peer.reply(b"opaque", {"Content-Encoding": coding})
