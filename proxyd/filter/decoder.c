@@ -100,6 +100,27 @@ coding_offer(const char *value, size_t len)
 	return (offers[set]);
 }
 
+int
+charset_is_ascii(const char *type)
+{
+	static const char *const families[] = { "utf-8", "utf8", "us-ascii",
+		"ascii", "binary", "iso-8859", "iso8859", "latin",
+		"windows-125", "cp125", "koi8", "shift_jis", "euc-", "gb",
+		"big5" };
+	const char *p = type;
+	int known = 1;
+
+	while (known && (p = strcasestr(p, "charset=")) != NULL) {
+		p += strlen("charset=");
+		p += strspn(p, " \t\"'");
+		known = *p == '\0';
+		for (size_t i = 0; i < nitems(families); i++)
+			known |= strncasecmp(
+				     p, families[i], strlen(families[i])) == 0;
+	}
+	return (known);
+}
+
 struct decoder *
 decoder_new(enum coding coding)
 {

@@ -27,6 +27,8 @@ enum coding coding_parse(enum coding before, const char *value, size_t len);
 
 /* The guest's Accept-Encoding, less what cannot be decoded.  Never empty. */
 const char *coding_offer(const char *value, size_t len);
+/* Whether a Content-Type's charset, if it has one, spells ASCII as itself. */
+int charset_is_ascii(const char *type);
 
 /*
  * Nothing is held back past the end of a message, or a peer that waits for one

@@ -25,7 +25,8 @@
 #include "util.h"
 
 #define SPELLINGS_MAX 10
-#define ENCODED_MIN   4 /* a shorter piece of base64 is found everywhere */
+#define ENCODED_MIN   4	 /* a shorter piece of base64 is found everywhere */
+#define FOLDED_MIN    12 /* a shorter secret may be a word in another case */
 #define TAIL_MIN      16
 #define TELLTALE      4 /* bytes of a pattern that decide what is held back */
 #define ESCAPE_MAX    6 /* "\u002f" */
@@ -475,6 +476,14 @@ add_json(struct buf *work, const struct value *v, const char *digits)
 	}
 }
 
+/* Servers fold the case of host names, media types and header names. */
+static void
+add_folded(struct buf *work, const struct value *v, int (*fold)(int))
+{
+	for (size_t i = 0; i < v->len; i++)
+		buf_add(work, &(unsigned char){ fold(v->secret[i]) }, 1);
+}
+
 static void
 scrub_take(struct scrub *scrub, struct buf *work)
 {
@@ -499,6 +508,10 @@ scrub_value(struct scrub *scrub, const struct value *v)
 	for (size_t upper = 0; upper < nitems(digits); upper++) {
 		add_json(&work, v, digits[upper]);
 		scrub_take(scrub, &work);
+		if (v->len >= FOLDED_MIN) {
+			add_folded(&work, v, upper ? toupper : tolower);
+			scrub_take(scrub, &work);
+		}
 		if (v->len < ENCODED_MIN)
 			continue;
 		for (size_t i = 0; i < v->len; i++)

@@ -97,6 +97,7 @@ reply_head(struct flow *f, const struct head *head)
 {
 	enum coding coding = CODING_IDENTITY;
 	enum framing framing = FRAMING_NONE;
+	int legible = 1;
 
 	if (head->status < 200)
 		return (pass_interim(f, head));
@@ -109,18 +110,24 @@ reply_head(struct flow *f, const struct head *head)
 		if (field.kind == FIELD_CONTENT_ENCODING)
 			coding = coding_parse(
 			    coding, field.value, field.value_len);
-		else if (field.kind == FIELD_CONTENT_TYPE)
+		else if (field.kind == FIELD_CONTENT_TYPE) {
 			framing = framing_of_type(field.value, field.value_len);
+			legible &= charset_is_ascii(field.value);
+		}
 	}
 	if ((head->flags & HEAD_END) || filter_is_idle(f->filter)) {
 		f->unread = coding != CODING_IDENTITY ||
-		    framing != FRAMING_NONE;
+		    framing != FRAMING_NONE || !legible;
+		legible = 1;
 		coding = CODING_IDENTITY;
 		framing = FRAMING_NONE;
 	}
 	if (coding == CODING_UNKNOWN ||
 	    (coding != CODING_IDENTITY && f->partial))
 		return (reject(f, "the reply's coding cannot be decoded"));
+	/* Many servers answer in whichever charset the guest asks for. */
+	if (!legible && f->verdict.no_ranges)
+		return (reject(f, "the reply's charset cannot be scanned"));
 	filter_body(f->filter, coding, framing);
 	/* Unpacking a message changes the body's length too. */
 	send_head(

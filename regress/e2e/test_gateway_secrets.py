@@ -83,6 +83,7 @@ def spellings(secret):
     raw = secret.encode()
     yield from (secret, quote(secret, safe=""), json.dumps(secret)[1:-1], raw.hex())
     yield json.dumps(secret)[1:-1].replace("/", "\\/")
+    yield from (secret.lower(), secret.upper())
     for shift in range(3):
         for encode in base64.b64encode, base64.urlsafe_b64encode:
             yield encode(b"x" * shift + raw + b"yy").decode()
@@ -175,6 +176,16 @@ def test_a_compressed_message_is_scanned_and_leaves_no_stale_length(client, orig
 def test_a_coding_that_cannot_be_scanned_is_refused(client, origin, coding):
     origin.handler = lambda peer, _: peer.reply(b"opaque", {"Content-Encoding": coding})
     assert (reply := client.get(API)).status == 502 and b"cannot be decoded" in reply.body
+
+
+@pytest.mark.parametrize(
+    ("charset", "status"), [("UTF-8", 200), ('"latin1"', 200), ("utf-16", 502), ("IBM037", 502)]
+)
+def test_a_charset_cannot_hide_a_secret(guest, client, origin, charset, status):
+    body, fields = KEY.encode(charset.strip('"')), {"Content-Type": f"a/b; Charset={charset}"}
+    origin.handler = lambda peer, _: peer.reply(body, fields)
+    assert (reply := client.get(API)).status == status and body not in reply.body
+    assert Peer(guest.tls(OTHER)).get(OTHER).status == 200
 
 
 def test_a_sandbox_with_nothing_to_hide_gets_any_coding(allow, origin):
