@@ -45,7 +45,6 @@ flow_record(struct flow *f, const char *reason)
 	const struct head *head = &f->request.head;
 
 	r.texts[EGRESS_REASON] = reason;
-	r.sends_nothing = reason != NULL;
 	if (f->addresses.n > 0)
 		r.texts[EGRESS_ADDRESS] = address_format(
 		    address, &f->addresses.v[0]);

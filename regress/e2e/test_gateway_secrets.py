@@ -238,6 +238,21 @@ def test_the_log_has_each_decision_and_no_values(allow, origin):
     guest.logged(path="/v2", verdict="deny", reason="no rule allows this method and path")
 
 
+def test_no_flood_keeps_a_name_that_was_looked_up_out_of_the_log(allow, world):
+    guest = allow(rule("*.example.test", ports=[80], paths=["/"]))
+    world.resolver.zone["gone.example.test"] = None
+    client = Peer(guest.connect("gone.example.test", 80))
+    form = "GET {} HTTP/1.1\r\nHost: gone.example.test\r\n\r\n".format
+    for path, status in [("/shut", 403)] * 30 + [("/", 502)] * 3:
+        client.send(form(path) * 100)
+        assert {client.read().status for _ in range(100)} == {status}
+
+    def listed():
+        return [event for event in guest.events() if event.get("path") == "/"]
+
+    wait_for(lambda: len(listed()) == 300, "each of them to be listed", PATIENCE)
+
+
 def test_a_request_is_logged_before_it_is_answered(guest, origin):
     logged = threading.Event()
     origin.handler = lambda *_: logged.wait(PATIENCE)
