@@ -35,6 +35,8 @@ struct forward {
 		uint64_t token;
 	} readers[CONNECTIONS_MAX];
 	size_t count;
+	uint64_t hold; /* the token of a stream that wards off --idle, or 0 */
+	long long held_cell;
 };
 
 /* One direction of a connection. */
@@ -171,6 +173,31 @@ look_up(const char *name)
 	return (sandbox);
 }
 
+/*
+ * A sandbox is not idle while it has a stream that was not released, so keep
+ * one, of the most harmless kind, in whichever cell it runs.
+ */
+static void
+keep_awake(struct forward *f, const json_t *sandbox)
+{
+	int wanted = field_number(sandbox, "idle") > 0 &&
+	    field_is(sandbox, "state", "running");
+	long long cell = field_number(sandbox, "cell");
+	struct buf request;
+	int stream;
+
+	if (f->hold != 0 && (!wanted || cell != f->held_cell)) {
+		client_release(f->hold);
+		f->hold = 0;
+	}
+	if (f->hold != 0 || !wanted)
+		return;
+	request = client_about(f->id);
+	stream = client_stream(CTL_PS, &request, &f->hold);
+	fd_close(&stream);
+	f->held_cell = cell;
+}
+
 /* Returns only when the sandbox or the daemon has gone. */
 static void
 run(struct forward *f, int signals)
@@ -184,6 +211,7 @@ run(struct forward *f, int signals)
 		if (monotonic_ms() >= check_at) {
 			if ((sandbox = look_up(f->id)) == NULL)
 				return;
+			keep_awake(f, sandbox);
 			json_decref(sandbox);
 			check_at = monotonic_ms() + CHECK_MS;
 		}
@@ -198,6 +226,7 @@ run(struct forward *f, int signals)
 			if (client_fd() == -1)
 				client_failed();
 			check_at = 0;
+			f->held_cell = -1;
 			continue;
 		}
 		if (fds[SIGNALS].revents != 0)
@@ -263,6 +292,7 @@ command_forward(const struct args *args)
 		return (FAILED);
 	/* A name could pass to another sandbox meanwhile. */
 	f.id = field_text(sandbox, "id");
+	keep_awake(&f, sandbox);
 	if ((f.listener = listen_on(&local)) != -1 &&
 	    announce(args, local) == 0)
 		run(&f, signals);

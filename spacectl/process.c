@@ -137,7 +137,7 @@ judge(const char *reason)
 	if (answer == NULL) {
 		log_warnx("%s, but %s: %s",
 		    reason != NULL ? reason : "the command succeeded",
-		    reason != NULL ? "the sandbox was not rewound" :
+		    reason != NULL ? "the rewind is not confirmed" :
 				     "its work may have been undone",
 		    client_why());
 		return (FAILED);

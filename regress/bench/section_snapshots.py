@@ -98,8 +98,8 @@ class Bench:
     def standstill(self, sandbox: Sandbox) -> float:
         """The longest silence of a process that writes all the time, as the host hears it."""
         ticker = self.daemon.spawn("exec", sandbox, "python3", "-Sc", TICKER, bufsize=0)
+        assert ticker.stdout is not None
         output = ticker.stdout
-        assert output is not None
         output.read(1)
         self.quiesce()
         heard: list[float] = []
@@ -122,6 +122,8 @@ class Bench:
             sandbox = self.daemon.create()
             sandbox.sh(CHANGE)
             self.samples["standstill"].append(self.standstill(sandbox))
+            # Or the first of the two would pay for warming the guest up.
+            sandbox.exec("true")
             self.sample("plain", "exec", sandbox, "true")
             self.sample("rewind", "exec", "--rewind", sandbox, "true")
             self.sample("branch", "branch", "--count", BRANCHES, sandbox)
@@ -149,6 +151,7 @@ def compare(kind: str, rounds: int) -> bool:
         row(f"snapshot of {size}, 10 MiB changed", label, samples[size])
     row(f"the guest stands still (ticks of {TICK_MS} ms)", label, samples["standstill"])
     row(f"branch --count {BRANCHES}", label, samples["branch"])
+    row("exec --rewind true", label, samples["rewind"])
     row("what --rewind adds to exec true", label, added)
     print()
 

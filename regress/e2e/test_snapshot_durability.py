@@ -13,6 +13,7 @@ from snapshot_tools import (
     change,
     checksums,
     clear,
+    events,
     mark,
     marked,
     marking,
@@ -81,9 +82,20 @@ def test_full_disk_fails_the_snapshot_and_nothing_else(volume, room):
     assert checksums(sandbox) == new
     sandbox.sh("test ! -e /run/ran")
     assert list(snapshots(daemon)) == [good]
+    assert events(sandbox, "fail")[0]["operation"] == "snapshot"
     wait_for(lambda: stored(daemon) == {good}, "the half-written files to go")
     assert checksums(daemon.create("--from", good)) == old
     assert checksums(daemon.create("--from", snapshot(sandbox))) == new
+
+
+def test_forget_makes_room_on_a_disk_that_is_quite_full(volume):
+    daemon = volume.daemon
+    sandbox = daemon.create()
+    snapshot(sandbox, "--name", "large")
+    sandbox.destroy()
+    with volume.filled():
+        daemon.ctl("forget", "large")
+        wait_for(lambda: not stored(daemon), "its files to go")
 
 
 class Model:

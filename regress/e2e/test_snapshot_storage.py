@@ -14,6 +14,7 @@ from snapshot_tools import (
     folder,
     mark,
     marked,
+    marking,
     rewrite_record,
     snapshot,
     snapshots,
@@ -76,9 +77,11 @@ def test_stopping_saves_and_starting_brings_back(daemon):
     daemon.ctl("pause", "--disk", saved)
     tied = daemon.spawn("run", "--", "sh", "-c", "echo started; sleep 1000")
     tied.stdout.readline()
+    trial = running.spawn(f"{marking('half')}; echo done; sleep 1000", flags=["--rewind"])
+    trial.stdout.readline()
 
     with stopped(daemon):
-        assert not daemon.processes() and tied.wait(DEADLINE) == 125
+        assert not daemon.processes() and tied.wait(DEADLINE) == trial.wait(DEADLINE) == 125
     running.wait_state("running")
     assert {s["id"] for s in daemon.json("list")} == {s.id for s in sandboxes}
     running.sh("touch /go")

@@ -422,7 +422,7 @@ def test_failed_rewind_is_reported(mock):
     mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, 1)))
     receive(mock.control)
     mock.control.sendall(message(CTL_ERROR, b"no room"))
-    assert "status 1, but the sandbox was not rewound: no room" in mock.finish(125)[1]
+    assert "status 1, but the rewind is not confirmed: no room" in mock.finish(125)[1]
 
 
 def test_snapshots_are_drawn_as_a_tree(mock):
