@@ -5,6 +5,7 @@ info:
   description: >-
     E2B's API as spaced serves it, with routes for rollback and groups. api.md is the guide.
     A field or parameter that is not listed gets 501, unless it is null, false or empty.
+    A token names its sandbox, with which any E2b-Sandbox-Id must agree.
     Times in requests are seconds. Routes under /process.Process and /filesystem.Filesystem
     speak the Connect protocol in JSON. In application/connect+json, each message is in a frame:
     a flag byte, a 4-byte big-endian length and the JSON. The last frame of an answer has
@@ -15,7 +16,6 @@ security: [{key: []}]
 components:
   securitySchemes:
     key: {type: apiKey, in: header, name: X-API-Key}
-    sandbox: {type: apiKey, in: header, name: E2b-Sandbox-Id}
     token: {type: apiKey, in: header, name: X-Access-Token}
     trafficToken: {type: apiKey, in: header, name: E2B-Traffic-Access-Token}
     signature:
@@ -375,7 +375,7 @@ paths:
   /health:
     get:
       summary: Whether the sandbox is running
-      security: &guest [{sandbox: [], token: []}, {sandbox: [], trafficToken: []}]
+      security: &guest [{token: []}, {trafficToken: []}]
       responses: *done
   /process.Process/Start:
     post:
@@ -492,7 +492,7 @@ paths:
       - {name: signature_expiration, in: query, schema: *integer}
     get:
       summary: Read a file
-      security: &signed [{sandbox: [], token: []}, {signature: []}]
+      security: &signed [{token: []}, {signature: []}]
       responses:
         "200":
           description: Its bytes

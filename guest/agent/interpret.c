@@ -17,6 +17,7 @@
 #include "interpret.h"
 #include "util.h"
 #include "worker.h"
+#include "workload.h"
 
 #define PROGRAM WORKER_FOLDER "/interpreter"
 #define SOCKET	WORKER_FOLDER "/interpreter.sock"
@@ -54,7 +55,10 @@ start_interpreter(void)
 
 	attr_add_string(&request, A_ARG, "python3");
 	attr_add_string(&request, A_ARG, PROGRAM);
+	/* It is part of the workload, and no more precious than the rest. */
+	file_write(AT_FDCWD, "/proc/self/oom_score_adj", "0");
 	command_init();
+	workload_reopen();
 	if (command_start(&cmd, &(struct attrs){ request.data, request.len }) ==
 	    -1)
 		worker_fail(

@@ -44,6 +44,12 @@ open_control(const char *path, int flags)
 }
 
 void
+workload_reopen(void)
+{
+	procs_fd = open_control(CGROUP "/cgroup.procs", O_WRONLY);
+}
+
+void
 workload_init(void)
 {
 	unsigned long long memory, threads;
@@ -61,7 +67,7 @@ workload_init(void)
 	boot_check(
 	    file_write(AT_FDCWD, CGROUP "/pids.max", "%llu", threads / 3),
 	    "limit processes");
-	procs_fd = open_control(CGROUP "/cgroup.procs", O_WRONLY);
+	workload_reopen();
 	freeze_fd = open_control(CGROUP "/cgroup.freeze", O_WRONLY);
 	events_fd = open_control(CGROUP "/cgroup.events", O_RDONLY);
 

@@ -31,7 +31,7 @@ def api(module_daemon):
 
 @pytest.fixture(scope="module")
 def guest(api):
-    return api.create(timeout=3600)
+    return api.create(timeout=3600, autoPause=True)
 
 
 def refusal(answer, status, text):
@@ -88,7 +88,8 @@ def test_another_clients_sandbox_is_as_good_as_absent(api, guest):
 
     theirs = api.create("others")
     token = theirs.headers["X-Access-Token"]
-    for wrong in token, token.replace("others", "agents"), api.keys["agents"], "":
+    forged = token.replace(theirs.id, guest.id)
+    for wrong in token, forged, forged.replace("others", "agents"), api.keys["agents"], "":
         refusal(guest.call("GET", "/files?path=/etc/passwd", X_Access_Token=wrong), 401, "token")
     refusal(api.send("GET", theirs.path, None, {"X-API-Key": token}), 401, "API key")
     assert api.call("DELETE", theirs.path, client="others").status == 204
@@ -244,6 +245,16 @@ def test_reader_that_stalls_holds_the_guest_back(api, guest):
     assert guest.sh("ls /tmp") == "all-out"
 
 
+def test_sandbox_that_spacectl_made_and_that_sleeps_is_running(api):
+    sandbox = api.daemon.create("--name", "sleeper", "--idle", "1s", "--client", "agents")
+    sandbox.wait_state("saved")
+    shown = api.call("POST", "/sandboxes/sleeper/connect").json
+    assert (shown["sandboxID"], shown["state"]) == (sandbox.id, "running")
+    assert Guest(api, shown).sh("hostname") == "sleeper"
+    assert sandbox.show()["expires"] is None
+    sandbox.destroy()
+
+
 def test_upload_that_is_cut_short_fails(guest):
     part = b'--b\r\nContent-Disposition: form-data; name="file"; filename="cut"\r\n\r\ntext'
     kind = "multipart/form-data; boundary=b"
@@ -274,6 +285,7 @@ def test_role_is_confined(api, guest, role, monkeypatch):
     # Either is started again, and the token still holds.
     wait_for(lambda: f"{role} died: Bad system call" in daemon.log(), "its death to be noticed")
     assert guest.sh("echo alive") == "alive"
+    assert api.call("GET", guest.path).json["lifecycle"]["onTimeout"] == "pause"
 
 
 def test_reload_replaces_keys_and_their_tokens(api):

@@ -59,7 +59,7 @@ const cases = {
     assert.ok(!(await Sandbox.kill(sandbox.sandboxId)))
     assert.ok(!(await sandbox.isRunning()))
     await assert.rejects(sandbox.getInfo(), /not found/)
-    await assert.rejects(sandbox.commands.run('true'), /was not found/)
+    await assert.rejects(sandbox.commands.run('true'), /was not found|not running/)
   },
 
   async test_refusals() {
@@ -137,7 +137,10 @@ const cases = {
     needs(commands, 'streamInput')
     const data = randomBytes(1 << 20)
     const digest = await commands.run('md5sum', { background: true, stdin: true })
-    await commands.streamInput(digest.pid, (async function* () { yield data; yield data })())
+    const input = commands.streamInput(digest.pid)
+    await input.send(data)
+    await input.send(data)
+    await input.close()
     await commands.closeStdin(digest.pid)
     const wanted = createHash('md5').update(data).update(data).digest('hex')
     assert.equal((await digest.wait()).stdout.slice(0, 32), wanted)

@@ -338,7 +338,7 @@ def test_asyncio():
 def interpreter(template=None, **options):
     import e2b_code_interpreter
 
-    return e2b_code_interpreter.Sandbox.create(template, timeout=3600, **options)
+    return e2b_code_interpreter.Sandbox.create(template, timeout=3600, request_timeout=300, **options)
 
 
 def interpreter_keeps_state_and_interrupts():
@@ -358,6 +358,9 @@ def interpreter_keeps_state_and_interrupts():
         with raises(e2b.TimeoutException):
             run("import time; x = 7; time.sleep(10000); x = 0", timeout=3)
         assert run("x").text == "7"
+        sandbox.pause()
+        with sandbox.connect(timeout=3600).fork()[0] as fork:
+            assert fork.run_code("x + 1").text == "8"
         assert run("os._exit(1)").error.name == "DeadKernelError"
         assert run("x").error.name == "NameError"
 
@@ -365,14 +368,16 @@ def interpreter_keeps_state_and_interrupts():
 def interpreter_draws_a_chart():
     with interpreter() as sandbox:
         code = "import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); plt.show()"
-        (chart,) = sandbox.run_code(code).results
+        execution = sandbox.run_code(code)
+        assert execution.results, execution
+        (chart,) = execution.results
         assert base64.b64decode(chart.png).startswith(b"\x89PNG\r\n\x1a\n")
 
 
 def interpreter_has_contexts():
     with interpreter() as sandbox:
         sandbox.run_code("x = 'default'")
-        context = sandbox.create_code_context(cwd="/tmp", request_timeout=300)
+        context = sandbox.create_code_context(cwd="/tmp")
         assert context.id in [found.id for found in sandbox.list_code_contexts()]
         assert sandbox.run_code("x", context=context).error.name == "NameError"
         assert sandbox.run_code("import os; os.getcwd()", context=context).text == "'/tmp'"

@@ -43,7 +43,8 @@ struct conn {
 	struct http1 parser;
 	struct exchange *x;
 	enum { CONN_IDLE, CONN_HEAD, CONN_BUSY, CONN_CLOSING, CONN_CUT } state;
-	int known; /* a request of its has been authenticated */
+	int draining; /* it is closing, and all of ours has left */
+	int known;    /* a request of its has been authenticated */
 	char address[64];
 };
 
@@ -138,7 +139,7 @@ conn_linger(struct conn *c)
 {
 	c->state = CONN_CLOSING;
 	enqueue(c, c->known ? &resting : &strangers);
-	loop_add(c->timer, LINGER);
+	loop_add(c->timer, c->known ? CLIENT_IDLE : LINGER);
 	wire_shutdown(c->wire);
 }
 
@@ -232,6 +233,9 @@ step(struct conn *c)
 		return (-1);
 	if (c->state == CONN_CLOSING) {
 		buf_drop(&c->wire->in, c->wire->in.len);
+		if (c->wire->shut && !c->draining)
+			loop_add(c->timer, LINGER);
+		c->draining = c->wire->shut;
 		return (c->wire->eof && c->wire->shut ? -1 : 0);
 	}
 	if (x == NULL)

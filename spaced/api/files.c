@@ -206,21 +206,21 @@ upload(struct exchange *x)
 }
 
 #define RPC(name) "POST", "/filesystem.Filesystem/" name
-#define UNARY	  ROUTE_ENVD, DIALECT_UNARY
+#define UNARY	  ROUTE_GUEST, DIALECT_UNARY
 #define WATCHING  "path:s recursive:b includeEntry:b allowNetworkMounts:b"
 #define LOCATING  "path:s username:s signature:s signature_expiration:s"
 
 const struct route file_routes[] = {
-	{ "GET", "/files", download, ROUTE_ENVD | ROUTE_SIGNED, DIALECT_BYTES,
+	{ "GET", "/files", download, ROUTE_GUEST | ROUTE_SIGNED, DIALECT_BYTES,
 	    NULL, LOCATING },
-	{ "POST", "/files", upload, ROUTE_ENVD | ROUTE_SIGNED | ROUTE_RAW,
+	{ "POST", "/files", upload, ROUTE_GUEST | ROUTE_SIGNED | ROUTE_RAW,
 	    DIALECT_REST, NULL, LOCATING },
 	{ RPC("Stat"), stat_path, UNARY, "path:s" },
 	{ RPC("MakeDir"), make_folder, UNARY, "path:s" },
 	{ RPC("Move"), move, UNARY, "source:s destination:s" },
 	{ RPC("ListDir"), list_folder, UNARY, "path:s depth:n" },
 	{ RPC("Remove"), remove_path, UNARY, "path:s" },
-	{ RPC("WatchDir"), watch, ROUTE_ENVD, DIALECT_STREAM, WATCHING },
+	{ RPC("WatchDir"), watch, ROUTE_GUEST, DIALECT_STREAM, WATCHING },
 	{ RPC("CreateWatcher"), watch, UNARY, WATCHING },
 	{ RPC("GetWatcherEvents"), get_changes, UNARY, "watcherId:s" },
 	{ RPC("RemoveWatcher"), remove_watcher, UNARY, "watcherId:s" },

@@ -1,5 +1,5 @@
 /*
- * Keys and tokens.  A token is its client's name and a MAC of the sandbox's id,
+ * Keys and tokens.  A token is a sandbox's id, its client's name and a MAC,
  * so it needs no storage and outlives a restart.  Neither leaves this process
  * but for the client that it belongs to.
  */
@@ -62,7 +62,7 @@ make_token(char token[TOKEN_SIZE], const struct client *c, const char *sandbox)
 		(const unsigned char *)sandbox, strlen(sandbox), mac,
 		NULL) == NULL)
 		fatalx("cannot hash");
-	token += snprintf(token, NAME_SIZE + 1, "%s.", c->name);
+	token += snprintf(token, 2 * NAME_SIZE + 1, "%s.%s.", sandbox, c->name);
 	for (size_t i = 0; i < sizeof(mac); i++)
 		snprintf(token + 2 * i, 3, "%02x", mac[i]);
 }
@@ -158,20 +158,23 @@ keys_token(const char *client, const char *sandbox)
 }
 
 const struct client *
-keys_check_token(const char *token, const char *sandbox)
+keys_check_token(const char *token, const char **sandbox)
 {
-	char name[TOKEN_SIZE], right[TOKEN_SIZE], *dot;
+	char id[TOKEN_SIZE], right[TOKEN_SIZE], *name = id, *dot;
 	const struct client *c;
 
-	if (strlcpy(name, token, sizeof(name)) >= sizeof(name) ||
+	if (strlcpy(id, token, sizeof(id)) >= sizeof(id))
+		return (NULL);
+	strsep(&name, ".");
+	if (name == NULL || !text_is_name(id) ||
 	    (dot = strrchr(name, '.')) == NULL)
 		return (NULL);
 	*dot = '\0';
-	make_token(right, c = find_client(name), sandbox);
+	make_token(right, c = find_client(name), id);
 	if (c == NULL || strlen(token) != strlen(right) ||
 	    CRYPTO_memcmp(token, right, strlen(right)) != 0)
 		return (NULL);
-	see(c->name, sandbox);
+	*sandbox = see(c->name, id)->sandbox;
 	return (c);
 }
 

@@ -7,7 +7,7 @@
 #include "text.h"
 
 #define DIGEST_SIZE 32
-#define TOKEN_SIZE  (NAME_SIZE + 1 + 2 * DIGEST_SIZE)
+#define TOKEN_SIZE  (2 * NAME_SIZE + 2 * DIGEST_SIZE + 1)
 
 struct client {
 	char name[NAME_SIZE];
@@ -24,9 +24,9 @@ struct attrs keys_grants(const char *client);
 
 /* These return NULL if there is none.  A client lasts until a commit. */
 const struct client *keys_check_key(const char *key);
-const struct client *keys_check_token(const char *token, const char *sandbox);
 
-/* A signed URL does not say which sandbox it is for: *sandbox is set. */
+/* These set *sandbox, which a request need not name. */
+const struct client *keys_check_token(const char *token, const char **sandbox);
 const struct client *keys_check_signature(const char *signature,
     const char *before, const char *after, const char **sandbox);
 

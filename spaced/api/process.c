@@ -221,21 +221,22 @@ interpret(struct exchange *x)
 }
 
 #define RPC(name)   "POST", "/process.Process/" name
-#define INTERPRETED interpret, ROUTE_INTERPRETER | ROUTE_RAW, DIALECT_LINES
+#define INTERPRETED interpret, ROUTE_GUEST | ROUTE_RAW, DIALECT_LINES
 
 const struct route process_routes[] = {
-	{ RPC("Start"), start, ROUTE_ENVD, DIALECT_STREAM,
+	{ RPC("Start"), start, ROUTE_GUEST, DIALECT_STREAM,
 	    "process:o pty:o tag:s stdin:b" },
-	{ RPC("Connect"), attach, ROUTE_ENVD, DIALECT_STREAM, "process:o" },
-	{ RPC("List"), list, ROUTE_ENVD, DIALECT_UNARY },
-	{ RPC("SendSignal"), send_signal, ROUTE_ENVD, DIALECT_UNARY,
+	{ RPC("Connect"), attach, ROUTE_GUEST, DIALECT_STREAM, "process:o" },
+	{ RPC("List"), list, ROUTE_GUEST, DIALECT_UNARY },
+	{ RPC("SendSignal"), send_signal, ROUTE_GUEST, DIALECT_UNARY,
 	    "process:o signal:s" },
-	{ RPC("Update"), resize, ROUTE_ENVD, DIALECT_UNARY, "process:o pty:o" },
-	{ RPC("CloseStdin"), close_input, ROUTE_ENVD, DIALECT_UNARY,
+	{ RPC("Update"), resize, ROUTE_GUEST, DIALECT_UNARY,
+	    "process:o pty:o" },
+	{ RPC("CloseStdin"), close_input, ROUTE_GUEST, DIALECT_UNARY,
 	    "process:o" },
-	{ RPC("SendInput"), send_input, ROUTE_ENVD | ROUTE_LARGE, DIALECT_UNARY,
-	    "process:o input:o" },
-	{ RPC("StreamInput"), stream_input, ROUTE_ENVD | ROUTE_FRAMES,
+	{ RPC("SendInput"), send_input, ROUTE_GUEST | ROUTE_LARGE,
+	    DIALECT_UNARY, "process:o input:o" },
+	{ RPC("StreamInput"), stream_input, ROUTE_GUEST | ROUTE_FRAMES,
 	    DIALECT_STREAM, "start:o" },
 	{ "POST", "/execute", INTERPRETED },
 	{ "GET", "/contexts", INTERPRETED },

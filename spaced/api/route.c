@@ -16,7 +16,6 @@
 #include "units.h"
 #include "util.h"
 
-#define ROUTE_GUEST	 (ROUTE_ENVD | ROUTE_INTERPRETER)
 #define ENVD_PORT	 "49983"
 #define INTERPRETER_PORT "49999"
 
@@ -94,17 +93,37 @@ on_woken(struct exchange *x, json_t *sandbox UNUSED)
 	x->route->fn(x);
 }
 
+/* The engine would take a prefix too, which no program means. */
+static int
+is_called(const json_t *sandbox, const char *word)
+{
+	const char *name = route_text(sandbox, "name");
+
+	return (strcmp(route_text(sandbox, "id"), word) == 0 ||
+	    (name != NULL && strcmp(name, word) == 0));
+}
+
+static void
+deny(struct exchange *x, const char *why)
+{
+	engine_report(x, why);
+	exchange_fail(x, 401, "%s", why);
+}
+
 static void
 on_shown(struct exchange *x, json_t *sandbox)
 {
 	const char *state = route_text(sandbox, "state");
-	const char *name = route_text(sandbox, "name");
+	const char *meant = exchange_field(x, "E2b-Sandbox-Id");
 	int flags = x->route->flags;
 
-	/* The engine would take a prefix, which no program means. */
-	if (strcmp(route_text(sandbox, "id"), x->subject) != 0 &&
-	    (name == NULL || strcmp(name, x->subject) != 0)) {
+	if (!is_called(sandbox, x->subject)) {
 		route_not_found(x, NULL);
+		return;
+	}
+	if ((flags & ROUTE_GUEST) && meant != NULL &&
+	    !is_called(sandbox, meant)) {
+		deny(x, "the access token is another sandbox's");
 		return;
 	}
 	x->sandbox = json_incref(sandbox);
@@ -226,25 +245,22 @@ find_route(struct exchange *x)
 	static const struct route *const tables[] = { process_routes,
 		sandbox_routes, file_routes, snapshot_routes, group_routes };
 	const char *port = exchange_field(x, "E2b-Sandbox-Port");
-	int wanted = ~0;
 
-	if (port != NULL && strcmp(port, ENVD_PORT) == 0)
-		wanted = ROUTE_ENVD;
-	else if (port != NULL)
-		wanted = strcmp(port, INTERPRETER_PORT) == 0 ? ROUTE_GUEST : 0;
-	for (size_t i = 0; i < nitems(tables); i++)
-		for (const struct route *r = tables[i]; r->fn != NULL; r++)
-			if ((wanted == ~0 || (r->flags & wanted)) &&
-			    strcmp(r->method, x->method) == 0 &&
-			    match(x, r->path))
-				return (r);
-	if (wanted == 0)
+	/* Some SDKs name a port on every call, so the path alone decides. */
+	if (port != NULL && strcmp(port, ENVD_PORT) != 0 &&
+	    strcmp(port, INTERPRETER_PORT) != 0) {
 		exchange_fail(x, 501,
 		    "reaching a sandbox's ports is not supported by the API; "
 		    "see forward in spacectl(1)");
-	else
-		exchange_fail(x, 501, "%s %.200s is not supported by spaced",
-		    x->method, x->path);
+		return (NULL);
+	}
+	for (size_t i = 0; i < nitems(tables); i++)
+		for (const struct route *r = tables[i]; r->fn != NULL; r++)
+			if (strcmp(r->method, x->method) == 0 &&
+			    match(x, r->path))
+				return (r);
+	exchange_fail(
+	    x, 501, "%s %.200s is not supported by spaced", x->method, x->path);
 	return (NULL);
 }
 
@@ -279,16 +295,17 @@ check_signature(struct exchange *x, const char *signature)
 static const struct client *
 check_token(struct exchange *x)
 {
-	const char *sandbox = exchange_field(x, "E2b-Sandbox-Id");
-	const char *token = exchange_field(x, "X-Access-Token");
+	const char *token = exchange_field(x, "X-Access-Token"), *sandbox;
+	const struct client *client;
 
 	if (token == NULL)
 		token = exchange_field(x, "E2B-Traffic-Access-Token");
-	if (sandbox == NULL || token == NULL)
+	if (token == NULL ||
+	    (client = keys_check_token(token, &sandbox)) == NULL)
 		return (NULL);
 	free(x->subject);
 	x->subject = xstrdup(sandbox);
-	return (keys_check_token(token, sandbox));
+	return (client);
 }
 
 /* Returns -1 with the exchange failed. */
@@ -304,15 +321,14 @@ authenticate(struct exchange *x)
 		why = "the URL's signature is wrong or has expired";
 	} else if (x->route->flags & ROUTE_GUEST) {
 		client = check_token(x);
-		why = "the access token is missing, or is not that sandbox's";
+		why = "the access token is missing or wrong";
 	} else {
 		client = key != NULL ? keys_check_key(key) : NULL;
 		why = "the API key is missing or wrong; it is the content of a "
 		      "client's api_key_file";
 	}
 	if (client == NULL) {
-		engine_report(x, why);
-		exchange_fail(x, 401, "%s", why);
+		deny(x, why);
 		return (-1);
 	}
 	strlcpy(x->client, client->name, sizeof(x->client));

@@ -10,13 +10,12 @@
 
 #define ROUTE_SANDBOX	  0x01 /* its subject is a sandbox, which must exist */
 #define ROUTE_EVEN_FAILED 0x02
-#define ROUTE_ENVD	  0x04 /* for a running guest, by its token */
-#define ROUTE_INTERPRETER 0x08 /* likewise */
-#define ROUTE_SIGNED	  0x10 /* or by a signature */
+#define ROUTE_GUEST	  0x04 /* for a running guest, by its token */
+#define ROUTE_PASSIVE	  0x08 /* it wakes no sandbox */
+#define ROUTE_SIGNED	  0x10 /* a signature will do for the token */
 #define ROUTE_RAW	  0x20 /* its body is a relay's input */
 #define ROUTE_FRAMES	  0x40 /* and so are the frames after its first */
 #define ROUTE_LARGE	  0x80
-#define ROUTE_PASSIVE	  0x100 /* it wakes no sandbox */
 
 struct route {
 	const char *method;

@@ -446,6 +446,6 @@ const struct route sandbox_routes[] = {
 	{ "POST", "/sandboxes/*/resume", resume, OF_SANDBOX, "timeout:n" },
 	{ "GET", "/sandboxes/*/metrics", metrics, OF_SANDBOX, NULL,
 	    "start:s end:s" },
-	{ "GET", "/health", health, ROUTE_ENVD | ROUTE_PASSIVE, DIALECT_REST },
+	{ "GET", "/health", health, ROUTE_GUEST | ROUTE_PASSIVE, DIALECT_REST },
 	{ 0 },
 };

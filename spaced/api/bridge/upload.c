@@ -147,6 +147,7 @@ pump(struct job *job)
 	return (0);
 }
 
+/* Older SDKs refuse a field that they do not know, even an empty one. */
 static int
 on_written(struct job *job, const struct msg *msg, const struct attrs *list)
 {
@@ -158,10 +159,12 @@ on_written(struct job *job, const struct msg *msg, const struct attrs *list)
 		return (-1);
 	else
 		job_add_item(job,
-		    json_pack("{so so ss so}", "name",
+		    json_pack("{so so ss so*}", "name",
 			dialect_string(basename(path)), "path",
 			dialect_string(path), "type", "file", "metadata",
-			job_pairs(list, A_LABEL)));
+			attrs_count(list, A_LABEL) > 0 ?
+			    job_pairs(list, A_LABEL) :
+			    NULL));
 	return (0);
 }
 
