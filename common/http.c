@@ -32,6 +32,7 @@ static const struct {
 	KNOWN("repr-digest", FIELD_DIGEST),
 	KNOWN("x-goog-hash", FIELD_DIGEST),
 	KNOWN("content-type", FIELD_CONTENT_TYPE),
+	KNOWN("grpc-encoding", FIELD_GRPC_ENCODING),
 	KNOWN("request-range", FIELD_RANGE),
 	KNOWN("x-http-method", FIELD_METHOD_OVERRIDE),
 	KNOWN("x-rewrite-url", FIELD_TARGET_OVERRIDE),
@@ -49,6 +50,7 @@ static const struct {
 	KNOWN("grpc-accept-encoding", FIELD_GRPC_ACCEPT_ENCODING),
 	KNOWN("x-http-method-override", FIELD_METHOD_OVERRIDE),
 	KNOWN("connect-accept-encoding", FIELD_GRPC_ACCEPT_ENCODING),
+	KNOWN("connect-content-encoding", FIELD_GRPC_ENCODING),
 	KNOWN("sec-websocket-extensions", FIELD_WEBSOCKET_EXTENSIONS),
 };
 

@@ -189,7 +189,7 @@ discard_output(struct peer *peer)
 	buf_free(&peer->out);
 }
 
-void
+int
 peer_flush(struct peer *peer)
 {
 	struct queued_fd *q;
@@ -210,14 +210,14 @@ peer_flush(struct peer *peer)
 					  peer->out.len;
 		n = msg_send_bytes(peer->sock, &iov, 1, fd, MSG_DONTWAIT);
 		if (n == -1 && errno == EAGAIN)
-			return;
+			return (-1);
 		if (n == -1) {
 			/* A closed socket is reported once it has been read. */
 			if (errno != EPIPE && errno != ECONNRESET)
 				shutdown(peer->sock, SHUT_RDWR);
 			peer->deaf = 1;
 			discard_output(peer);
-			return;
+			return (-1);
 		}
 		if (fd != -1)
 			dequeue_fd(peer);
@@ -226,6 +226,7 @@ peer_flush(struct peer *peer)
 	}
 	if (peer->out.size > KEEP_MAX)
 		buf_free(&peer->out);
+	return (peer->deaf || peer->overflowed ? -1 : 0);
 }
 
 static void

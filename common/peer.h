@@ -60,8 +60,8 @@ void peer_sendv(struct peer *peer, uint32_t type, uint32_t id, int fd,
 void peer_sendf(struct peer *peer, uint32_t type, uint32_t id, const char *fmt,
     ...) PRINTF_LIKE(4, 5);
 
-/* Write what the socket takes right now. */
-void peer_flush(struct peer *peer);
+/* Write what the socket takes right now.  Returns 0 if that was everything. */
+int peer_flush(struct peer *peer);
 size_t peer_queued(const struct peer *peer);
 
 /* Free the buffers that are empty.  Not from one of its own handlers. */

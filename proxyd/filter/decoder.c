@@ -18,6 +18,12 @@
 #define EXPANSION_FREE	(64 * MIB)
 #define EXPANSION_RATIO 1040
 
+/*
+ * For all of a process's zstd windows and whole messages.  zlib's state is
+ * small and of one size, so the number of streams bounds that.
+ */
+#define BUDGET (64 * MIB)
+
 struct decoder {
 	enum coding coding;
 	z_stream zlib;
@@ -25,7 +31,10 @@ struct decoder {
 	ZSTD_DStream *zstd;
 	int unfinished; /* within a member or frame */
 	uint64_t taken, given;
+	size_t kept, charged;
 };
+
+static size_t spent;
 
 /* Step over one item of a list, and say what coding it names. */
 static enum coding
@@ -84,9 +93,9 @@ coding_parse(enum coding before, const char *value, size_t len)
 const char *
 coding_offer(const char *value, size_t len)
 {
+	/* zstd takes megabytes to decode, so it is the last resort. */
 	static const char *const offers[] = { "identity", "gzip", "deflate",
-		"gzip, deflate", "zstd", "gzip, zstd", "deflate, zstd",
-		"gzip, deflate, zstd" };
+		"gzip, deflate", "zstd", "gzip", "deflate", "gzip, deflate" };
 	enum coding coding;
 	unsigned int set = 0;
 	int refused;
@@ -138,7 +147,24 @@ decoder_free(struct decoder *decoder)
 	if (decoder->zlib_open)
 		inflateEnd(&decoder->zlib);
 	ZSTD_freeDStream(decoder->zstd);
+	spent -= decoder->charged;
 	free(decoder);
+}
+
+void
+decoder_keeps(struct decoder *decoder, size_t len)
+{
+	decoder->kept = len;
+}
+
+static int
+decoder_charge(struct decoder *d)
+{
+	size_t before = d->charged;
+
+	d->charged = d->kept + ZSTD_sizeof_DStream(d->zstd);
+	spent = spent - before + d->charged;
+	return (d->charged > before && spent > BUDGET ? -1 : 0);
 }
 
 /*
@@ -216,6 +242,8 @@ decoder_run(struct decoder *d, struct buf *in, int last, struct buf *out,
 
 	if (rv == -1)
 		*error = "the compressed reply is corrupt";
+	else if (decoder_charge(d) == -1)
+		*error = "too many compressed replies are under way at once";
 	else if (d->given > EXPANSION_FREE + d->taken * EXPANSION_RATIO)
 		*error = "the compressed reply expands too far";
 	else if (in->len > 0 || out->len - start == FILTER_PIECE)

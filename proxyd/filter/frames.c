@@ -159,6 +159,7 @@ grpc_unpack(struct frames *f, struct mask *mask, const unsigned char *data,
 	if (f->decoder == NULL)
 		f->decoder = decoder_new(grpc_coding(data[0]));
 	do {
+		decoder_keeps(f->decoder, f->piece.size);
 		status = decoder_run(
 		    f->decoder, &in, f->left == 0, &f->piece, &error);
 		if (out->len + f->piece.len > GRPC_UNPACKED_MAX)

@@ -7,6 +7,7 @@
 
 #include "grant.h"
 #include "origin.h"
+#include "record.h"
 #include "trust.h"
 #include "util.h"
 
@@ -248,10 +249,24 @@ come_up(struct origin *o)
 }
 
 void
+origins_resume(void)
+{
+	struct origin *o;
+
+	LIST_FOREACH(o, &origins, entry)
+		if (o->wire != NULL)
+			wire_kick(o->wire);
+}
+
+void
 origin_run(void *arg)
 {
 	struct origin *o = arg;
 
+	/* All that a server is sent is written from here, and so after its
+	 * line. */
+	if (record_flush() == -1)
+		return;
 	o->running++;
 	if (o->dial == NULL)
 		o->carrier->run(o);

@@ -66,6 +66,8 @@ void origin_set_carrier(struct origin *o, const struct carrier *carrier);
 
 /* For a new grant: reuse none of those that there are. */
 void origins_retire(void);
+/* Go on with what had to wait for the audit log. */
+void origins_resume(void);
 
 int origin_is_forwarded(const struct flow *f);
 /* HOST:PORT as a URL has it; with port 0, the host alone. */

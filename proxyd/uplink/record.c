@@ -8,6 +8,7 @@
 #include "../rate.h"
 #include "flow.h"
 #include "loop.h"
+#include "origin.h"
 #include "record.h"
 #include "uplink.h"
 
@@ -16,7 +17,7 @@
 #define SUMMARY_MS  1000
 
 static struct peer *audit;
-static int healthy;
+static int healthy, stalled;
 
 /* Denials and lookups cost a guest nothing, so a flood of them is counted. */
 static struct rate rate = { 2000, 100 };
@@ -78,6 +79,15 @@ record(struct record *r, const struct verdict *verdict)
 	unlogged[r->allowed != 0]++;
 }
 
+int
+record_flush(void)
+{
+	if (audit == NULL || peer_flush(audit) == 0)
+		return (0);
+	stalled = 1;
+	return (-1);
+}
+
 void
 record_trim(void)
 {
@@ -102,6 +112,9 @@ static void
 on_drained(void *arg UNUSED)
 {
 	uplink_hold(HOLD_FOR_AUDIT, 0);
+	if (stalled)
+		origins_resume();
+	stalled = 0;
 }
 
 void

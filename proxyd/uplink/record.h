@@ -21,10 +21,13 @@ void record_trim(void);
 /* Whether what is decided now will be logged.  If not, allow nothing. */
 int record_is_possible(void);
 
-/*
- * It is written to audit's socket before anything that is queued later in this
- * turn of the loop.  verdict, unless it is NULL, supplies what r leaves out.
- */
+/* Queue a line.  verdict, unless it is NULL, supplies what r leaves out. */
 void record(struct record *r, const struct verdict *verdict);
+
+/*
+ * Returns 0 once every line is in audit's socket, where it outlives this
+ * process.  After -1, origins_resume() is called when that has come about.
+ */
+int record_flush(void);
 
 #endif

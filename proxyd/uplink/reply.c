@@ -97,7 +97,7 @@ reply_head(struct flow *f, const struct head *head)
 {
 	enum coding coding = CODING_IDENTITY;
 	enum framing framing = FRAMING_NONE;
-	int legible = 1;
+	int legible = 1, packed = 0;
 
 	if (head->status < 200)
 		return (pass_interim(f, head));
@@ -110,11 +110,16 @@ reply_head(struct flow *f, const struct head *head)
 		if (field.kind == FIELD_CONTENT_ENCODING)
 			coding = coding_parse(
 			    coding, field.value, field.value_len);
+		else if (field.kind == FIELD_GRPC_ENCODING)
+			packed |= strcasecmp(field.value, "identity") != 0;
 		else if (field.kind == FIELD_CONTENT_TYPE) {
 			framing = framing_of_type(field.value, field.value_len);
 			legible &= charset_is_ascii(field.value);
 		}
 	}
+	/* As in gRPC-Web's text form, whose frames lie beneath base64. */
+	if (packed && framing != FRAMING_GRPC)
+		coding = CODING_UNKNOWN;
 	if ((head->flags & HEAD_END) || filter_is_idle(f->filter)) {
 		f->unread = coding != CODING_IDENTITY ||
 		    framing != FRAMING_NONE || !legible;

@@ -3,7 +3,9 @@
 import base64
 import gzip
 import json
+import os
 import re
+import signal
 import threading
 import zlib
 from urllib.parse import quote
@@ -188,6 +190,44 @@ def test_a_charset_cannot_hide_a_secret(guest, client, origin, charset, status):
     assert Peer(guest.tls(OTHER)).get(OTHER).status == 200
 
 
+def test_compressed_messages_beneath_base64_are_refused(client, origin):
+    packed = gzip.compress(KEY.encode())
+    body = base64.b64encode(b"\1" + len(packed).to_bytes(4) + packed)
+    fields = {"Content-Type": "application/grpc-web-text", "grpc-encoding": "gzip"}
+    origin.handler = lambda peer, _: peer.reply(body, fields)
+    assert client.get(API).status == 502
+    fields["grpc-encoding"] = "identity"
+    assert client.get(API).status == 200
+
+
+def test_decoders_share_one_budget(guest, origin):
+    def begin(peer, request):
+        peer.begin_chunks({"Content-Encoding": "zstd"})
+        # A frame with a window of 8 MiB, and its first block.
+        peer.chunk(bytes.fromhex("28b52ffd0068100000") + b"a\n")
+        return peer.rest() is not None
+
+    def fetch():
+        client = Peer(guest.tls(API))
+        client.send_head("GET / HTTP/1.1", {"Host": API})
+        assert client.head().status == 200 and next(client.chunks()) == b"a\n"
+        return client
+
+    origin.handler = begin
+    clients = [fetch() for _ in range(8)]
+    assert clients[-1].rest() == b""
+    guest.logged(verdict="deny", reason="too many compressed replies are under way at once")
+
+    # Those that are cut give their memory back.
+    guest.set_groups()
+    guest.set_groups("main")
+    fetch()
+    origin.handler = lambda peer, _: peer.reply()
+    guest.curl(f"{URL}/after")
+    guest.logged(path="/after")
+    assert sum("too many compressed" in event["reason"] for event in guest.events()) == 1
+
+
 def test_a_sandbox_with_nothing_to_hide_gets_any_coding(allow, origin):
     origin.handler = lambda peer, _: peer.reply(b"opaque", {"Content-Encoding": "br"})
     assert Peer(allow(rule()).tls(API)).get(API, "/", {"Accept-Encoding": "br"}).body == b"opaque"
@@ -253,13 +293,29 @@ def test_no_flood_keeps_a_name_that_was_looked_up_out_of_the_log(allow, world):
     wait_for(lambda: len(listed()) == 300, "each of them to be listed", PATIENCE)
 
 
-def test_a_request_is_logged_before_it_is_answered(guest, origin):
-    logged = threading.Event()
-    origin.handler = lambda *_: logged.wait(PATIENCE)
-    guest.spawn("curl", f"{URL}/waiting")
-    wait_for(lambda: origin.requests, "the request")
-    guest.logged(path="/waiting", credential="key")
-    logged.set()
+def test_no_request_is_sent_before_its_line_is_safe(guest, client, rig, origin):
+    """With audit stopped, requests stop too, and no line dies with uplink."""
+    audit = guest.process("audit").pid
+    client.get(API)
+    client.sock.settimeout(1)
+    os.kill(audit, signal.SIGSTOP)
+    try:
+        with pytest.raises(TimeoutError):
+            for n in range(10000):
+                client.get(API, f"/{n}")
+        guest.crash("uplink")
+    finally:
+        os.kill(audit, signal.SIGCONT)
+    guest.logged(path=origin.requests[-1].target)
+    sent = {request.target for request in origin.requests}
+    assert sent <= {event.get("path") for event in guest.events()}
+
+
+def test_requests_go_on_once_audit_has_caught_up(guest, client, rig, origin):
+    audit, count = guest.process("audit").pid, 1000
+    os.kill(audit, signal.SIGSTOP)
+    threading.Timer(1, os.kill, (audit, signal.SIGCONT)).start()
+    assert [client.get(API).status for _ in range(count)] == [200] * count
 
 
 def test_secrets_stay_out_of_edge_arguments_logs_and_core_files(guest, rig, origin):

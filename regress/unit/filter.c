@@ -305,7 +305,8 @@ codings_are_named_and_offered(UNUSED void **state)
 	assert_int_equal(coding_parse(CODING_IDENTITY, BYTES("identity br")),
 	    CODING_UNKNOWN);
 	assert_string_equal(
-	    coding_offer(BYTES("br, zstd;q=0.5, gzip")), "gzip, zstd");
+	    coding_offer(BYTES("br, zstd;q=0.5, gzip")), "gzip");
+	assert_string_equal(coding_offer(BYTES("br, zstd")), "zstd");
 	assert_string_equal(coding_offer(BYTES("br, gzip;q=0, *")), "identity");
 	assert_int_equal(
 	    framing_of_type(BYTES("application/grpc+proto")), FRAMING_GRPC);
