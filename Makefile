@@ -105,7 +105,7 @@ INSTALLED = \
 	$(foreach f,$(PROGRAMS),$(call installs,$f,$(f:$(B)/%=%),755)) \
 	$(foreach n,1 5 7 8,$(foreach f,$(wildcard man/*.$n), \
 	    $(call installs,$f,share/man/man$n/$(notdir $f),644))) \
-	$(foreach f,$(wildcard README.md etc/spaced.yaml docs/*.md docs/*.yaml), \
+	$(foreach f,$(wildcard README.md etc/*.yaml docs/*.md docs/*.yaml), \
 	    $(call installs,$f,share/doc/spaced/$(notdir $f),644))
 each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r file path mode
 

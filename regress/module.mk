@@ -10,6 +10,8 @@ HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
 $(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
 
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
+$(IMAGES)/browser.erofs: IMAGE_PACKAGES = chromium libnss3-tools \
+	fonts-dejavu-core
 $(IMAGES)/clients.erofs: IMAGE_PACKAGES = nodejs npm postgresql-client \
 	python3-grpcio python3-pip python3-requests python3-websockets
 $(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = python3-ipykernel \
@@ -43,6 +45,8 @@ test-slow: test-setup
 	+@$(SUBMAKE) $(IMAGES)/clients.erofs
 	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
 	    e2b-old e2b.node e2b-old.node)
+	+@$(SUBMAKE) $(IMAGES)/browser.erofs $(patsubst %,$(B)/venv/%/installed, \
+	    crewai langchain playwright)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup
@@ -91,8 +95,8 @@ lint-man:
 	    grep -v -e 'referenced manual not found' -e 'outdated mandoc.db'
 
 lint-python: $(RUFF)
-	$(RUFF) check --no-cache regress guest
-	$(RUFF) format --no-cache --diff --quiet regress guest
+	$(RUFF) check --no-cache regress guest adapters
+	$(RUFF) format --no-cache --diff --quiet regress guest adapters
 	$(PYTHON) -m mypy --cache-dir $(B)/mypy $(foreach f,$(call sources,*.py), \
 	    $(if $(filter test_% conftest.py,$(notdir $f)),,$f))
 

@@ -1,0 +1,8 @@
+"""Checkpoint and rewind: what the E2B SDKs, and the frameworks built on them, lack.
+
+The server and the key are the SDKs' own: E2B_API_URL and E2B_API_KEY.
+"""
+
+from .api import SpacedError, checkpoint, rewind
+
+__all__ = ["SpacedError", "checkpoint", "rewind"]

@@ -1,0 +1,37 @@
+"""Tools as plain functions, whose names and docstrings are what a model reads."""
+
+from collections.abc import Callable
+
+from . import api
+
+
+def rewind_functions(sandbox_id: str, api_key: str | None = None) -> list[Callable[..., str]]:
+    """checkpoint and rewind for one sandbox.  They tell the model of a failure, and don't raise."""
+    # The key may reach other sandboxes' snapshots, which this model must not.
+    made: set[str] = set()
+
+    def checkpoint() -> str:
+        """Save the sandbox's files, memory and running processes, and return an id for rewind.
+
+        Call this before a risky step, and wait for its answer before you take that step.
+        """
+        try:
+            made.add(checkpoint_id := api.checkpoint(sandbox_id, api_key=api_key))
+        except api.SpacedError as error:
+            return f"Error: nothing was saved: {error}"
+        return checkpoint_id
+
+    def rewind(checkpoint_id: str | None = None) -> str:
+        """Return the sandbox to a checkpoint, by default the latest, however broken it is.
+
+        All that happened in it since is lost.
+        """
+        if checkpoint_id and checkpoint_id not in made:
+            return "Error: give an id from the tool checkpoint, or none for the latest."
+        try:
+            api.rewind(sandbox_id, checkpoint_id, api_key=api_key)
+        except api.SpacedError as error:
+            return f"Error: {error}"
+        return "The sandbox is back at the checkpoint."
+
+    return [checkpoint, rewind]

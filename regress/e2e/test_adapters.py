@@ -1,0 +1,114 @@
+"""adapters/, against a daemon's API."""
+
+import asyncio
+import importlib
+import os
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from api_fixtures import Api
+from harness import TOP, VENVS, run
+
+pytestmark = pytest.mark.once
+
+ADAPTERS = TOP / "adapters"
+# Or they would try to report to their makers, and wait on a network with no way out.
+QUIET = {"CREWAI_DISABLE_TELEMETRY": "true", "OTEL_SDK_DISABLED": "true"}
+
+
+@pytest.fixture(scope="module")
+def api(module_daemon):
+    return Api(module_daemon(start=False))
+
+
+@pytest.fixture
+def load(api, borrow, monkeypatch):
+    borrow(api.daemon)
+    monkeypatch.syspath_prepend(ADAPTERS)
+    for name, value in api.environment.items():
+        monkeypatch.setenv(name, value)
+    return lambda name="": importlib.import_module(f"spaced_agents{name}")
+
+
+def test_checkpoint_and_rewind(api, load):
+    agents, guest = load(), api.create()
+    with pytest.raises(agents.SpacedError, match="no snapshot"):
+        agents.rewind(guest.id)
+    first = agents.checkpoint(guest.id)
+    guest.sh("touch a")
+    agents.checkpoint(guest.id)
+    guest.sh("touch b")
+    agents.rewind(guest.id)
+    assert guest.sh("ls") == "a"
+    agents.rewind(guest.id, first)
+    assert guest.sh("ls") == ""
+
+    # A model may name only what its own tools have made.
+    checkpoint, rewind = load(".functions").rewind_functions(guest.id)
+    assert rewind(first).startswith("Error: give an id")
+    assert "is back" in rewind(checkpoint())
+    api.call("DELETE", guest.path)
+    assert checkpoint().startswith("Error: nothing was saved")
+    assert rewind().startswith("Error")
+
+
+@pytest.mark.parametrize(
+    "variables, text",
+    [
+        ({}, "not found"),
+        ({"E2B_API_KEY": "e2b_00"}, "key"),
+        ({"E2B_API_KEY": ""}, "E2B_API_KEY is not set"),
+        ({"E2B_API_URL": ""}, "E2B_API_URL is not set"),
+        ({"E2B_API_URL": "localhost:1"}, "must begin with http"),
+        ({"E2B_API_URL": "http://127.0.0.1:1"}, "cannot reach spaced"),
+    ],
+)
+def test_errors_name_their_cause(load, variables, text):
+    with mock.patch.dict(os.environ, variables), pytest.raises(load().SpacedError, match=text):
+        load().checkpoint("absent")
+
+
+def test_autogpt_blocks_on_a_stand_in_for_its_classes(api, load):
+    """AutoGPT's platform cannot be installed, so this shows nothing of how it takes them."""
+
+    def outputs(block, client="agents", **inputs):
+        async def collect():
+            given = SimpleNamespace(sandbox_id=guest.id, **inputs)
+            key = SimpleNamespace(api_key=mock.Mock(get_secret_value=lambda: api.keys[client]))
+            return {name: value async for name, value in block.run(given, credentials=key, more=1)}
+
+        found = asyncio.run(collect())
+        assert all(hasattr(block.output_schema, name) for name in found)
+        return found
+
+    backend = mock.MagicMock(Block=SimpleNamespace, BlockSchema=object)
+    names = "backend", "backend.sdk", "backend.data", "backend.data.model"
+    with mock.patch.dict(sys.modules, dict.fromkeys(names, backend)):
+        blocks = load(".autogpt")
+    save, back, guest = blocks.CheckpointSandboxBlock(), blocks.RewindSandboxBlock(), api.create()
+    saved = outputs(save)
+    guest.sh("touch file")
+    assert outputs(save, client="others").keys() == {"error"}
+    assert outputs(back, client="others", checkpoint_id="").keys() == {"error"}
+    assert outputs(back, checkpoint_id=saved["checkpoint_id"]) == {"sandbox_id": guest.id}
+    assert guest.sh("ls") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["langchain", "crewai"])
+def test_an_agent_breaks_its_sandbox_rewinds_and_finishes(api, borrow, framework, tmp_path):
+    daemon = borrow(api.daemon)
+    seen = max((line["seq"] for line in daemon.audit()), default=0)
+    paths = {"PYTHONPATH": f"{ADAPTERS}:{ADAPTERS}/examples", "HOME": str(tmp_path)}
+    done = run(
+        [VENVS / framework / "bin/python", "-B", TOP / f"regress/clients/{framework}_loop.py"],
+        env=api.environment | paths | QUIET,
+        cwd=tmp_path,
+        timeout=1200,
+    )
+    assert done.stdout.splitlines()[-1] == "the answer is 42"
+    assert [line["event"] for line in daemon.audit("--after", seen)].count("rollback") == 3
+    assert daemon.json("list") == []
