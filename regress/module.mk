@@ -42,6 +42,7 @@ test: test-setup
 	    release=$(B) sanitize=$(B)/sanitize
 
 test-slow: test-setup
+	@$(DEPS) slow
 	+@$(SUBMAKE) $(IMAGES)/clients.erofs
 	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
 	    e2b-old e2b.node e2b-old.node)

@@ -97,6 +97,7 @@ def test_pip(allow, world, nginx):
     assert allow(rule(WWW, credential="login")).sh(script) == "from pip"
 
 
+@pytest.mark.slow
 def test_npm_installs_a_scoped_package(guest, world):
     services.publish_npm(world)
     install = f"npm install --no-audit --no-update-notifier --registry https://{WWW}/npm/"
