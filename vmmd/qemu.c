@@ -178,7 +178,8 @@ add_machine(struct jail *jail, const struct vmmd_create *c)
 		option("-cpu", "host,-vmx,-svm");
 	} else {
 		option("-accel", "tcg,tb-size=32");
-		option("-cpu", "qemu64,+arat");
+		/* OpenBLAS takes it for an Opteron, and assumes 3DNow!. */
+		option("-cpu", "qemu64,+arat,+3dnow,+3dnowext");
 	}
 	option("-global", "migration.send-configuration=off");
 	if (c->snapshot != 0) {
