@@ -45,6 +45,7 @@ struct platform {
 	char version[HOST_TEXT_SIZE]; /* the VMM's */
 	uint32_t cpus;
 	uint32_t has_kvm;
+	uint32_t has_clones; /* of files, in the state folder */
 };
 
 #define PIN_KERNEL	"vmlinux"

@@ -11,6 +11,7 @@
 
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -175,6 +176,53 @@ check_descriptors(json_t *checks)
 	    "the hard limit is %llu", (unsigned long long)limit.rlim_max);
 }
 
+/* A switch that should be off where guests do not trust each other. */
+static void
+check_off(json_t *checks, const char *name, const char *path, const char *risk,
+    const char *fix)
+{
+	char text[16];
+	int on = file_read(AT_FDCWD, path, text, sizeof(text)) == 0 &&
+	    text[0] == '1';
+
+	note(checks, name, on ? WARN : PASS, fix, "%s%s", on ? "on: " : "off",
+	    on ? risk : "");
+}
+
+static void
+check_leaks(json_t *checks)
+{
+	char text[512];
+	int swap;
+
+	check_off(checks, "smt", "/sys/devices/system/cpu/smt/active",
+	    "a guest can spy on what shares its core",
+	    "add nosmt to the kernel's command line");
+	check_off(checks, "ksm", "/sys/kernel/mm/ksm/run",
+	    "merged pages tell what other processes hold",
+	    "echo 2 >/sys/kernel/mm/ksm/run, and turn ksmtuned off");
+
+	/* Each area is a line that begins with its path. */
+	swap = file_read(AT_FDCWD, "/proc/swaps", text, sizeof(text)) == 0 &&
+	    strstr(text, "\n/") != NULL;
+	note(checks, "swap", swap ? WARN : PASS,
+	    "run swapoff -a and take it out of /etc/fstab, unless it is "
+	    "encrypted",
+	    "%s",
+	    swap ? "on: guests' memory and secrets may reach the disk" : "off");
+}
+
+static void
+check_reflinks(json_t *checks, const json_t *status)
+{
+	int ok = json_is_true(json_object_get(status, "reflinks"));
+
+	note(checks, "reflinks", ok ? PASS : WARN,
+	    "put state_dir on XFS or Btrfs", "%s",
+	    ok ? "snapshots share their blocks" :
+		 "not in state_dir, so each snapshot is a whole copy");
+}
+
 static void
 check_accel(json_t *checks, const json_t *vmm)
 {
@@ -248,6 +296,7 @@ check_daemon(json_t *checks, const json_t *status)
 	note(checks, "daemon", PASS, NULL, "spaced %s",
 	    field_text(status, "version"));
 	check_accel(checks, json_object_get(status, "vmm"));
+	check_reflinks(checks, status);
 	check_templates(checks, json_object_get(status, "templates"));
 	check_limits(checks, status);
 }
@@ -291,6 +340,7 @@ command_doctor(const struct args *args)
 	check_device(checks, "tun", "/dev/net/tun", FAIL, "modprobe tun");
 	check_qemu(checks, status);
 	check_descriptors(checks);
+	check_leaks(checks);
 	check_daemon(checks, status);
 
 	json_array_foreach(checks, i, c)

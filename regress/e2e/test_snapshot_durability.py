@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import DEADLINE, MIB, Sandbox, wait_for
+from harness import DEADLINE, MIB, Sandbox, run, wait_for
 from procfs import DAEMON_ROLES
 from snapshot_tools import (
     change,
@@ -289,3 +289,9 @@ def test_random_operations_and_kills_match_a_model(volume, seed, steps):
     while (steps := steps - 1) >= 0 or model.kills < 3:
         model.step()
     model.finish()
+
+
+def test_doctor_knows_whether_there_are_reflinks(volume):
+    kind = run(["findmnt", "-no", "FSTYPE", volume.top]).stdout.strip()
+    results = {check["name"]: check["result"] for check in volume.daemon.json("doctor")["checks"]}
+    assert results["reflinks"] == {"xfs": "ok", "ext4": "warn"}[kind]

@@ -126,3 +126,16 @@ def test_doctor_says_how_to_fix_a_bare_host(tmp_path):
     text = run([*argv, "doctor"], status=1).stdout
     assert re.search(r"^fail +tun .*\n +fix: modprobe tun$", text, re.MULTILINE)
     assert re.search(r"^fail +cgroups .*\n +fix: mount", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_doctor_warns_of_what_leaks_between_guests(tmp_path, on):
+    (tmp_path / "swaps").write_text("Filename Type\n" + on * "/dev/sda2 partition\n")
+    script = f"""set -e; mount --bind swaps /proc/swaps
+        for file in /sys/devices/system/cpu/smt/active /sys/kernel/mm/ksm/run; do
+            mount -t tmpfs none ${{file%/*/*}}; mkdir ${{file%/*}}; echo {on:d} >$file
+        done; exec "$@" """
+    argv = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "-s", tmp_path / "absent"]
+    checks = json.loads(run([*argv, "doctor", "--json"], cwd=tmp_path).stdout)["checks"]
+    results = {check["name"]: check["result"] for check in checks}
+    assert {results[name] for name in ("smt", "ksm", "swap")} == {"warn" if on else "ok"}

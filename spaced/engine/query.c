@@ -147,13 +147,14 @@ query_status(struct request *r)
 	if (client != NULL && client->sandboxes < limits.sandboxes)
 		limits.sandboxes = client->sandboxes;
 	request_reply(r,
-	    json_pack("{ss ss sb sb s{ss ss ss?} so so so so}", "version",
+	    json_pack("{ss ss sb sb s{ss ss ss?} so so so so sb}", "version",
 		VERSION, "node", host.node, "ready", ready, "settled",
 		ready && pools_settled() && !any_is_waking(), "vmm", "driver",
 		host.driver, "version", host.version, "accel",
 		accels[accel_get()], "limits", usage_json(limits), "used",
 		usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
-		"templates", list, "audit_error", json_text(trail_trouble())));
+		"templates", list, "audit_error", json_text(trail_trouble()),
+		"reflinks", host.has_clones));
 }
 
 void
