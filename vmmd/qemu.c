@@ -165,7 +165,7 @@ add_machine(struct jail *jail, const struct vmmd_create *c)
 
 	option("-M",
 	    "microvm,acpi=on,rtc=on,pit=off,pic=off,memory-backend=ram,"
-	    "dump-guest-core=off,mem-merge=off");
+	    "dump-guest-core=off,mem-merge=off,suppress-vmdesc=on");
 	option("-smp", "%u", m->cpus);
 	option("-m", "%" PRIu64 "M", m->memory / MIB);
 	option("-object",

@@ -148,6 +148,10 @@ def test_destroy_keeps_the_record_and_the_console(daemon, sandbox):
     assert "destroy" in sandbox.exec("true", status=125).stderr
 
 
+def test_restoring_puts_no_complaint_on_the_console(daemon, sandbox):
+    assert "qemu" not in daemon.ctl("console", sandbox).stdout
+
+
 def test_pause_stops_the_guest_and_resume_goes_on(daemon, sandbox):
     client = sandbox.spawn("read line; echo $line", flags=["-i"])
     spinner = sandbox.detach("while :; do :; done")
