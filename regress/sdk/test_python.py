@@ -338,7 +338,9 @@ def test_asyncio():
 def interpreter(template=None, **options):
     import e2b_code_interpreter
 
-    return e2b_code_interpreter.Sandbox.create(template, timeout=3600, request_timeout=300, **options)
+    return e2b_code_interpreter.Sandbox.create(
+        template, timeout=3600, request_timeout=300, **options
+    )
 
 
 def interpreter_keeps_state_and_interrupts():
