@@ -66,7 +66,7 @@ parse_all(struct multipart *m, const char *text)
 
 #define PART(parameters)                                                       \
 	"--b\r\ncontent-disposition: form-data" parameters "\r\n\r\nx\r\n--b-" \
-							   "-"
+	"-"
 
 static void
 reads_filenames(void **state UNUSED)
