@@ -147,9 +147,10 @@ static int
 format_upper(char *drive, off_t size)
 {
 	char *journal = size < (off_t)(256 * MIB) ? "size=4" : "size=16";
+	char *features = UPPER_FEATURES, *options = UPPER_OPTIONS;
 	char *argv[] = { "/sbin/mke2fs", "-qF", "-b4096", "-I256", "-i8192",
-		"-m0", "-G256", "-U", UPPER_UUID, "-J", journal, "-O",
-		UPPER_FEATURES, "-E", UPPER_OPTIONS, drive, NULL };
+		"-m0", "-G256", "-U", UPPER_UUID, "-J", journal, "-O", features,
+		"-E", options, drive, NULL };
 	char *envp[] = { NULL };
 	int status;
 	pid_t pid;

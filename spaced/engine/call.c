@@ -397,5 +397,6 @@ calls_fail(struct cell *cell)
 	cell->monitor = NULL;
 	saver_dismiss(cell);
 	while (!TAILQ_EMPTY(&cell->calls))
+		/* NOLINTNEXTLINE(*.Malloc): it cannot follow TAILQ_REMOVE. */
 		fail(TAILQ_FIRST(&cell->calls), cell->reason);
 }

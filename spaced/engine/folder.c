@@ -86,11 +86,13 @@ hash_state(struct snapshot *s, uint64_t *hash)
 		how = strerror(errno);
 	else if (st.st_size == 0 || (uint64_t)st.st_size > STATE_MAX)
 		how = "its size is wrong";
-	else if (read_at(fd, bytes = xcalloc(1, st.st_size), st.st_size, 0) ==
-	    -1)
-		how = strerror(errno);
-	else
-		*hash = XXH3_64bits(bytes, st.st_size);
+	else {
+		bytes = xcalloc(1, st.st_size);
+		if (read_at(fd, bytes, st.st_size, 0) == -1)
+			how = strerror(errno);
+		else
+			*hash = XXH3_64bits(bytes, st.st_size);
+	}
 	free(bytes);
 	fd_close(&fd);
 	return (how != NULL ? folder_damage(s, PART_STATE, how) : NULL);

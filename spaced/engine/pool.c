@@ -280,6 +280,7 @@ add_standby(struct pool *pool, int background)
 static void
 drop_standby(struct pool *pool)
 {
+	/* NOLINTNEXTLINE(*.Malloc): it cannot follow TAILQ_REMOVE. */
 	cell_end(detach(TAILQ_LAST(&pool->standbys, standbys)), "not needed");
 }
 
@@ -302,6 +303,7 @@ hand_out(struct pool *pool)
 	}
 	TAILQ_FOREACH(s, &pool->standbys, entry)
 		if (awaited++ < pool->nwaiters)
+			/* NOLINTNEXTLINE(*.Malloc): as in drop_standby(). */
 			cell_hurry(s->cell);
 
 	/* More at once would only make each of them later. */

@@ -268,10 +268,11 @@ dispatch(struct request *r)
 	    ((op->needs & NAMES) && (sb = sandbox_named(r)) == NULL))
 		return;
 	r->sandbox = sb;
-	if (sb == NULL || !(op->needs & WAITS))
+	if (sb == NULL || !(op->needs & WAITS)) {
 		op->fn(r);
-	else if (sb->busy ||
-	    (sb->cell != NULL && sb->cell->state == CELL_ENDING))
+		return;
+	}
+	if (sb->busy || (sb->cell != NULL && sb->cell->state == CELL_ENDING))
 		TAILQ_INSERT_TAIL(&sb->parked, r, entry);
 	else if ((op->needs & RUNNING) && sb->state == SANDBOX_SAVED &&
 	    sb->wake != WAKE_NEVER)
