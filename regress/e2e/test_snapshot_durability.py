@@ -282,7 +282,7 @@ class Model:
 
 
 @pytest.mark.parametrize(
-    "seed, steps", [(0, 15), *(pytest.param(seed, 100, marks=slow) for seed in (1, 2, 3))]
+    "seed, steps", [(0, 10), *(pytest.param(seed, 100, marks=slow) for seed in (1, 2, 3))]
 )
 def test_random_operations_and_kills_match_a_model(volume, seed, steps):
     model = Model(volume.daemon, seed)

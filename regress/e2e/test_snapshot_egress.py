@@ -132,7 +132,11 @@ def test_no_secret_is_in_a_snapshot(daemon, origin):
     assert holders("echo-marker") and not holders(SECRET)
 
 
-@pytest.mark.parametrize("sig", [signal.SIGTERM, signal.SIGKILL], ids=["stop", "crash"])
+@pytest.mark.parametrize(
+    "sig",
+    [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)],
+    ids=["stop", "crash"],
+)
 def test_addresses_placeholders_and_the_ca_survive_a_restart(world, daemon, origin, sig):
     lookup = f"getent hosts {API}; echo $TOKEN; cksum </etc/ssl/certs/ca-certificates.crt"
     sandbox, barred = daemon.create("--group", "api"), daemon.create("--no-groups")

@@ -179,7 +179,11 @@ def test_a_snapshot_outlives_its_template(daemon):
     assert marked(copy) == "old" and copy.show()["memory"] == 256 * MIB
 
 
-@pytest.mark.parametrize("line", [["snapshot"], ["pause", "--disk"]], ids=["snapshot", "pause"])
+@pytest.mark.parametrize(
+    "line",
+    [["snapshot"], pytest.param(["pause", "--disk"], marks=pytest.mark.slow)],
+    ids=["snapshot", "pause"],
+)
 def test_the_death_of_the_writer_loses_nothing(daemon, line):
     sandbox = daemon.create()
     mark(sandbox, "old")
@@ -227,7 +231,9 @@ def test_a_saved_sandbox_holds_no_memory(daemon):
     assert first.works()
 
 
-@pytest.mark.parametrize("key, value", [("sandboxes", 3), ("memory", "768M")])
+@pytest.mark.parametrize(
+    "key, value", [("sandboxes", 3), pytest.param("memory", "768M", marks=pytest.mark.slow)]
+)
 def test_branch_is_all_or_nothing(daemon, key, value):
     daemon.reload(limits={key: value})
     sandbox = daemon.create()

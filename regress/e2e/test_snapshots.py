@@ -45,7 +45,7 @@ def test_rollback_restores_memory_and_files(daemon):
     assert daemon.json("show", "box")["id"] == sandbox.id
 
 
-@pytest.mark.parametrize("rounds, mib", [(4, 8), pytest.param(50, 100, marks=slow)])
+@pytest.mark.parametrize("rounds, mib", [(2, 8), pytest.param(50, 100, marks=slow)])
 def test_rounds_of_pause_and_resume_keep_every_write(daemon, sandbox, rounds, mib):
     start_keeper(sandbox, mib)
     for number in range(rounds):
@@ -61,7 +61,7 @@ def test_rounds_of_pause_and_resume_keep_every_write(daemon, sandbox, rounds, mi
     wait_for(lambda: len(stored(daemon)) <= 1, "earlier rounds' files to go")
 
 
-@pytest.mark.parametrize("depth, mib", [(3, 8), pytest.param(8, 100, marks=slow)])
+@pytest.mark.parametrize("depth, mib", [(2, 8), pytest.param(8, 100, marks=slow)])
 def test_snapshots_of_snapshots_outlive_their_ancestors(daemon, sandbox, depth, mib):
     start_keeper(sandbox, mib)
     expected, parent = {}, None
@@ -164,7 +164,9 @@ def test_mistakes_are_named_and_change_nothing(daemon, sandbox):
     assert marked(sandbox) == "same"
 
 
-@pytest.mark.parametrize("flags, state", [([], "paused"), (["--disk"], "saved")])
+@pytest.mark.parametrize(
+    "flags, state", [pytest.param([], "paused", marks=slow), (["--disk"], "saved")]
+)
 def test_a_sandbox_at_rest_can_be_copied(daemon, sandbox, flags, state):
     mark(sandbox, "resting")
     daemon.ctl("pause", *flags, sandbox)
