@@ -137,8 +137,10 @@ stream_release(struct conn *conn, uint64_t token)
 void
 stream_release_all(struct conn *conn)
 {
-	while (!LIST_EMPTY(&conn->streams))
-		release(LIST_FIRST(&conn->streams));
+	struct stream *s, *next;
+
+	LIST_FOREACH_SAFE(s, &conn->streams, of_conn, next)
+		release(s);
 }
 
 void
