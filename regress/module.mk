@@ -10,8 +10,8 @@ HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
 $(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
 
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
-$(IMAGES)/browser.erofs: IMAGE_PACKAGES = chromium libnss3-tools \
-	fonts-dejavu-core
+$(IMAGES)/browser.erofs: IMAGE_PACKAGES = chromium-headless-shell \
+	libnss3-tools fonts-dejavu-core
 $(IMAGES)/clients.erofs: IMAGE_PACKAGES = nodejs npm postgresql-client \
 	python3-grpcio python3-pip python3-requests python3-websockets
 $(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = python3-ipykernel \
