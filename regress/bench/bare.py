@@ -96,6 +96,11 @@ class BareRestore:
             start = time.perf_counter()
             vmm = self.spawn(listener, state.fileno())
             try:
+                # A packet sent any sooner is lost, and would cost TCP's full second.
+                said = b""
+                while b'"RESUME"' not in said:
+                    assert (more := control.recv(4096)), said
+                    said += more
                 self.run_true()
                 return time.perf_counter() - start
             finally:
