@@ -124,7 +124,9 @@ claim(const struct attrs *request)
 		return (failed_step);
 	if (may_have_moved)
 		leave_old_cell();
-	if (!attrs_number(request, A_REHEARSE, 0) && workload_thaw() == -1)
+	if (attrs_number(request, A_REHEARSE, 0))
+		workload_rehearse_thaw();
+	else if (workload_thaw() == -1)
 		return ("thaw");
 	return (NULL);
 }

@@ -17,12 +17,15 @@
 #include "util.h"
 #include "workload.h"
 
-#define CGROUP_ROOT	"/sys/fs/cgroup"
-#define CGROUP		CGROUP_ROOT "/workload"
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define CGROUP	    CGROUP_ROOT "/workload"
+#define STAGE	    CGROUP_ROOT "/rehearsal" /* takes the same paths of the kernel \
+					      */
 #define MEMORY_RESERVED (24 * MIB)
 #define FREEZE_WAIT_MS	1000
 
 static const struct sched_param no_priority;
+static int stage_procs_fd, stage_freeze_fd;
 static int procs_fd, freeze_fd, events_fd, frozen;
 
 /* The number after label in a file of /proc. */
@@ -47,6 +50,7 @@ void
 workload_reopen(void)
 {
 	procs_fd = open_control(CGROUP "/cgroup.procs", O_WRONLY);
+	stage_procs_fd = open_control(STAGE "/cgroup.procs", O_WRONLY);
 }
 
 void
@@ -67,7 +71,9 @@ workload_init(void)
 	boot_check(
 	    file_write(AT_FDCWD, CGROUP "/pids.max", "%llu", threads / 3),
 	    "limit processes");
+	boot_check(mkdir(STAGE, 0755), "make " STAGE);
 	workload_reopen();
+	stage_freeze_fd = open_control(STAGE "/cgroup.freeze", O_WRONLY);
 	freeze_fd = open_control(CGROUP "/cgroup.freeze", O_WRONLY);
 	events_fd = open_control(CGROUP "/cgroup.events", O_RDONLY);
 
@@ -85,7 +91,7 @@ workload_init(void)
 int
 workload_join(int rehearsal)
 {
-	if (!rehearsal && write_all(procs_fd, "0", 1) == -1)
+	if (write_all(rehearsal ? stage_procs_fd : procs_fd, "0", 1) == -1)
 		return (-1);
 	return (sched_setscheduler(0, SCHED_OTHER, &no_priority));
 }
@@ -121,6 +127,13 @@ workload_thaw(void)
 		return (-1);
 	frozen = 0;
 	return (0);
+}
+
+void
+workload_rehearse_thaw(void)
+{
+	if (write_all(stage_freeze_fd, "1", 1) == 0)
+		write_all(stage_freeze_fd, "0", 1);
 }
 
 int

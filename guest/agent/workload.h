@@ -13,6 +13,7 @@ void workload_reopen(void);
 
 int workload_freeze(void);
 int workload_thaw(void);
+void workload_rehearse_thaw(void);
 int workload_is_frozen(void);
 
 #endif

@@ -20,13 +20,14 @@
 #define REFILL_DELAY_EMPTY 30
 #define RETRY_DELAY	   500 /* times the failures in a row */
 #define RETRY_DELAY_MAX	   60000
+#define REHEARSALS	   3
 #define BROKEN_AFTER	   3
 
 struct standby {
 	TAILQ_ENTRY(standby) entry;
 	struct pool *pool;
 	struct cell *cell;
-	int ready;
+	int ready, rehearsals;
 };
 
 struct waiter {
@@ -186,16 +187,24 @@ on_paused(void *arg, struct reply *reply)
 		become_ready(cell->arg);
 }
 
+static void rehearse(struct standby *);
+
 /* An image need not have the command; the agent has been through it anyway. */
 static void
 on_command_rehearsed(void *arg, struct reply *reply)
 {
 	struct cell *cell = arg;
+	struct standby *s = cell->arg;
 
 	if (reply->late)
 		cell_end(cell, "%s", reply->error);
 	if (cell->state != CELL_READY)
 		return;
+
+	if (++s->rehearsals < REHEARSALS || s->pool->nwaiters > 0) {
+		rehearse(s);
+		return;
+	}
 
 	/* A workload's timers must not run out while it waits to be wanted. */
 	if ((cell->paused = cell->snapshot->kind != SNAPSHOT_TEMPLATE))
@@ -219,15 +228,21 @@ on_claim_rehearsed(void *arg, struct reply *reply)
 
 /* A rehearsal takes the page faults, and translates the code, ahead of time. */
 static void
-on_standby_ready(void *arg, struct cell *cell)
+rehearse(struct standby *s)
 {
-	struct standby *s = arg;
+	struct cell *cell = s->cell;
 
 	if (s->pool->nwaiters > 0)
 		become_ready(s);
 	else
 		guest_claim(cell, "0", "standby", NULL, GUEST_REHEARSE,
 		    on_claim_rehearsed, cell);
+}
+
+static void
+on_standby_ready(void *arg, struct cell *cell UNUSED)
+{
+	rehearse(arg);
 }
 
 static void
