@@ -17,10 +17,9 @@
 #include "util.h"
 #include "workload.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-#define CGROUP	    CGROUP_ROOT "/workload"
-#define STAGE	    CGROUP_ROOT "/rehearsal" /* takes the same paths of the kernel \
-					      */
+#define CGROUP_ROOT	"/sys/fs/cgroup"
+#define CGROUP		CGROUP_ROOT "/workload"
+#define STAGE		CGROUP_ROOT "/rehearsal" /* to warm the same code */
 #define MEMORY_RESERVED (24 * MIB)
 #define FREEZE_WAIT_MS	1000
 

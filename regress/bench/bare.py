@@ -99,7 +99,8 @@ class BareRestore:
                 # A packet sent any sooner is lost, and would cost TCP's full second.
                 said = b""
                 while b'"RESUME"' not in said:
-                    assert (more := control.recv(4096)), said
+                    more = control.recv(4096)
+                    assert more, said
                     said += more
                 self.run_true()
                 return time.perf_counter() - start
