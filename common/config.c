@@ -169,12 +169,26 @@ read_uid_range(struct ydoc *doc, const struct ynode *node)
 	return (first);
 }
 
+static uint64_t
+read_rate(
+    struct ydoc *doc, const struct ynode *node, const struct config *config)
+{
+	uint64_t rate = ydoc_size(doc, node, MIB, 1024 * GIB, 0);
+
+	if (rate != 0 && config->vmm.driver != DRIVER_FIRECRACKER)
+		ydoc_fail(
+		    doc, node, "only the firecracker driver limits rates");
+	return (rate);
+}
+
 static void
 read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 {
-	static const char *const keys[] = { "driver", "accel", "path", NULL };
+	static const char *const keys[] = { "driver", "accel", "path",
+		"disk_rate", "network_rate", NULL };
 	/* In the order of their enums. */
-	static const char *const drivers[] = { "auto", "qemu", NULL };
+	static const char *const drivers[] = { "auto", "qemu", "firecracker",
+		NULL };
 	static const char *const accels[] = { "auto", "kvm", "emulate", NULL };
 
 	ydoc_keys(doc, node, keys);
@@ -182,6 +196,16 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 	    doc, ynode_get(node, "driver"), drivers);
 	config->vmm.accel = ydoc_choice(doc, ynode_get(node, "accel"), accels);
 	config->vmm.path = config_file(doc, ynode_get(node, "path"), NULL);
+	config->vmm.disk_rate = read_rate(
+	    doc, ynode_get(node, "disk_rate"), config);
+	config->vmm.network_rate = read_rate(
+	    doc, ynode_get(node, "network_rate"), config);
+	if (config->vmm.driver == DRIVER_FIRECRACKER &&
+	    config->vmm.accel == ACCEL_EMULATE)
+		ydoc_fail(doc, ynode_get(node, "accel"),
+		    "firecracker cannot emulate; use the qemu driver");
+	if (config->vmm.driver == DRIVER_FIRECRACKER)
+		config->vmm.accel = ACCEL_KVM;
 }
 
 static void

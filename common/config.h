@@ -17,7 +17,7 @@
 #define POOL_MAX	  256
 #define ROOT_CLIENT	  "root" /* owns what root makes; no client's name */
 
-enum vmm_driver { DRIVER_AUTO, DRIVER_QEMU };
+enum vmm_driver { DRIVER_AUTO, DRIVER_QEMU, DRIVER_FIRECRACKER };
 enum vmm_accel { ACCEL_AUTO, ACCEL_KVM, ACCEL_EMULATE };
 
 struct strings {
@@ -73,7 +73,8 @@ struct config {
 	struct {
 		enum vmm_driver driver;
 		enum vmm_accel accel;
-		char *path; /* or NULL */
+		char *path;			  /* or NULL */
+		uint64_t disk_rate, network_rate; /* bytes a second, or 0 */
 	} vmm;
 	struct {
 		uint32_t sandboxes;

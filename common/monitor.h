@@ -23,6 +23,7 @@ enum monitor_msg {
 	MONITOR_SAVE,	 /* have the paused VMM write the cell's parts */
 	MONITOR_CONSOLE, /* OK with its tail */
 	MONITOR_FINISH,	 /* the same, having shut every stream down */
+	MONITOR_DRIVER,	 /* uint32_t, enum vmm_driver: first, and no call */
 
 	/*
 	 * The body is a uint32_t from agent.h and that message's body.  CALL
@@ -42,6 +43,7 @@ enum monitor_msg {
 struct monitor_start {
 	struct machine machine;
 	uint64_t restore; /* from the snapshot in the jail, or else boot */
+	uint64_t disk_rate, network_rate; /* as in the config */
 };
 
 /* For vmmd, whose filter the monitor inherits. */

@@ -27,6 +27,7 @@ enum saver_msg {
 	 * TARGET, whose sums were OLD_SUMS, up to date with it, and write SUMS.
 	 */
 	SAVER_PATCH,
+	SAVER_MERGE,  /* likewise, from a SOURCE that has holes for the rest */
 	SAVER_SUM,    /* write SUMS; OLD and OLD_SUMS are optional */
 	SAVER_CHECK,  /* fail unless SOURCE has OLD_SUMS */
 	SAVER_SYNC,   /* a file or a folder */

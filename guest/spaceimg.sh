@@ -13,7 +13,7 @@ export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 BASE_PACKAGES=python3,curl,git,ca-certificates,sudo
 KERNEL_MIN=6.12
 KERNEL_PACKAGES="linux-image-$KERNEL_MIN-cloud-amd64 linux-image-cloud-amd64"
-MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag"
+MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag virtio_balloon"
 SETTINGS_MAX=1048576
 
 dir=/var/lib/spaced/images

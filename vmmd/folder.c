@@ -60,7 +60,8 @@ store_serial(unsigned int cell, uint64_t serial)
 }
 
 int
-folder_create(unsigned int cell, const struct vmmd_create *c, uid_t uid_base)
+folder_create(unsigned int cell, const struct vmmd_create *c, int has_memory,
+    uid_t uid_base)
 {
 	uid_t vmm = cell_uid(uid_base, cell, UID_VMM);
 	char path[FOLDER_PATH_SIZE];
@@ -75,7 +76,7 @@ folder_create(unsigned int cell, const struct vmmd_create *c, uid_t uid_base)
 	    make_part(cell, PART_DISK, c->machine.disk, vmm) == -1 ||
 	    make_part(cell, PART_STATE, 0, vmm) == -1)
 		return (-1);
-	return (c->snapshot == 0 ?
+	return (has_memory ?
 		make_part(cell, PART_MEMORY, c->machine.memory, vmm) :
 		0);
 }

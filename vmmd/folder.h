@@ -17,8 +17,8 @@ const char *folder_path(
     char path[FOLDER_PATH_SIZE], unsigned int cell, const char *file);
 int folder_open(unsigned int cell, const char *file, int flags);
 
-int folder_create(
-    unsigned int cell, const struct vmmd_create *create, uid_t uid_base);
+int folder_create(unsigned int cell, const struct vmmd_create *create,
+    int has_memory, uid_t uid_base);
 int folder_remove(unsigned int cell);
 
 /* The VMM's control socket, listening, for the monitor alone to dial. */

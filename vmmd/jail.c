@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "jail.h"
+#include "machine.h"
 #include "util.h"
 
 #define MOUNT_POINT "empty"
@@ -86,6 +87,13 @@ jail_add_file(
     struct jail *jail, const char *path, const char *file, enum jail_use use)
 {
 	bind_in(jail, path, open_beneath(AT_FDCWD, file, O_PATH, 0), 0, use);
+}
+
+void
+jail_add_pin(struct jail *jail, const char *path, uint64_t pin)
+{
+	jail_add_file(
+	    jail, path, xasprintf("engine/pins/" PIN_FORMAT, pin), JAIL_READ);
 }
 
 void

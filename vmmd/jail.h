@@ -25,6 +25,7 @@ void jail_begin(struct jail *jail);
 /* Show a file of the state folder at path, an absolute one. */
 void jail_add_file(
     struct jail *jail, const char *path, const char *file, enum jail_use use);
+void jail_add_pin(struct jail *jail, const char *path, uint64_t pin);
 
 /* Show a file or folder of the host at its own path, if there is one. */
 void jail_add_host(struct jail *jail, const char *path, enum jail_use use);

@@ -19,6 +19,7 @@ struct launch {
 
 struct launcher {
 	const struct syscall_rule *syscalls;
+	int saves_diffs; /* so that even a restored cell has a memory file */
 	/*
 	 * In a child that is in the cell's groups and network namespace, with
 	 * the console as its output.  It does not return.
@@ -26,6 +27,6 @@ struct launcher {
 	void (*exec)(const struct launch *launch);
 };
 
-extern const struct launcher qemu_launcher;
+extern const struct launcher firecracker_launcher, qemu_launcher;
 
 #endif

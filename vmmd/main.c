@@ -216,12 +216,15 @@ on_setup(void *arg UNUSED, struct msg *msg)
 	struct vmmd_setup setup;
 
 	memcpy(&setup, msg->data, sizeof(setup));
-	if (engine != NULL || setup.driver != DRIVER_QEMU)
+	if (engine != NULL)
 		return (-1);
 	engine = peer_new(msg->fd, &engine_ops, NULL);
 	msg->fd = -1;
 	cgroup_init(uid_base);
-	cells_init(engine, &setup, &qemu_launcher, uid_base);
+	cells_init(engine, &setup,
+	    setup.driver == DRIVER_FIRECRACKER ? &firecracker_launcher :
+						 &qemu_launcher,
+	    uid_base);
 	return (0);
 }
 
@@ -243,9 +246,9 @@ main(int argc, char *argv[])
 	confine_user(uid, CAPABILITIES, HERITABLE);
 	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
 				  syscalls_loop, vmmd_syscalls, NULL },
-	    (const struct syscall_rule *[]){ qemu_launcher.syscalls,
-		monitor_syscalls, saver_syscalls, edge_syscalls,
-		uplink_syscalls, NULL });
+	    (const struct syscall_rule *[]){ firecracker_launcher.syscalls,
+		qemu_launcher.syscalls, monitor_syscalls, saver_syscalls,
+		edge_syscalls, uplink_syscalls, NULL });
 
 	peer_new(ROLE_FD, &parent_ops, NULL);
 	loop_run();

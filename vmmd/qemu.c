@@ -123,13 +123,6 @@ counter_khz(void)
 	return ((cycles[1] - cycles[0]) / (ns[1] - ns[0]) * 1e6);
 }
 
-static void
-add_pin(struct jail *jail, const char *path, uint64_t pin)
-{
-	jail_add_file(
-	    jail, path, xasprintf("engine/pins/" PIN_FORMAT, pin), JAIL_READ);
-}
-
 /* A cell's drive goes with the cell, so a guest's flush has nothing to save. */
 static void
 add_drive(const char *name, const char *options)
@@ -146,14 +139,14 @@ add_drives(struct jail *jail, const struct launch *l)
 	const struct machine *m = &l->create->machine;
 	char path[FOLDER_PATH_SIZE], *name;
 
-	add_pin(jail, "/image", m->image);
+	jail_add_pin(jail, "/image", m->image);
 	add_drive("image", "readonly=on");
 	jail_add_file(jail, "/disk",
 	    folder_path(path, l->cell, part_name(PART_DISK)), JAIL_WRITE);
 	add_drive("disk", "cache=unsafe,discard=unmap,werror=report");
 	for (size_t i = 0; i < m->nvolumes; i++) {
 		name = xasprintf("/volume%zu", i);
-		add_pin(jail, name, m->volumes[i]);
+		jail_add_pin(jail, name, m->volumes[i]);
 		add_drive(name + 1, "readonly=on");
 	}
 }
@@ -192,8 +185,8 @@ add_machine(struct jail *jail, const struct vmmd_create *c)
 	 * QEMU 7.2's cmpxchg16b can set the direction flag, which now and then
 	 * has the kernel's allocator corrupt memory.
 	 */
-	add_pin(jail, "/kernel", m->kernel);
-	add_pin(jail, "/initramfs", m->initramfs);
+	jail_add_pin(jail, "/kernel", m->kernel);
+	jail_add_pin(jail, "/initramfs", m->initramfs);
 	option("-kernel", "/kernel");
 	option("-initrd", "/initramfs");
 	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s",
@@ -328,4 +321,4 @@ qemu_exec(const struct launch *l)
 	fatal("%s", l->program);
 }
 
-const struct launcher qemu_launcher = { qemu_syscalls, qemu_exec };
+const struct launcher qemu_launcher = { qemu_syscalls, 0, qemu_exec };

@@ -33,6 +33,14 @@ SANITIZED = SPACED.exists() and b"__asan_init" in SPACED.read_bytes()
 # Long enough for a busy machine under emulation: it only ends hangs.
 DEADLINE = float(os.environ.get("SPACED_DEADLINE", 120))
 
+FIRECRACKER = os.environ.get("FIRECRACKER") or shutil.which("firecracker")
+DRIVER = os.environ.get("SPACED_DRIVER", "qemu")
+VMM = {"accel": os.environ.get("SPACED_ACCEL", "emulate")}
+if DRIVER == "firecracker":
+    VMM = {"driver": DRIVER}
+    if FIRECRACKER:
+        VMM["path"] = FIRECRACKER
+
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 UID_BLOCK = 65536
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
@@ -135,7 +143,7 @@ class Daemon:
             "state_dir": self.state_dir,
             "image_dir": IMAGES,
             "audit_log": self.audit_log,
-            "vmm": {"accel": os.environ.get("SPACED_ACCEL", "emulate")},
+            "vmm": VMM,
             "templates": {"default": {"memory": "256M", "pool": 1}},
         }
         self.configure(**config)

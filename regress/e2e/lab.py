@@ -8,13 +8,12 @@ copies of the tests, the build and the images.  As a program, this runs a comman
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import BUILD, GIB, IMAGES, TOP, run, run_fetching
+from harness import BUILD, FIRECRACKER, GIB, IMAGES, TOP, run, run_fetching
 
 KERNEL_PACKAGES = ("linux-image-6.12-amd64", "linux-image-amd64")
 MODULES = """arch/x86/kvm virt lib crypto/crc32c_generic* drivers/crypto/ccp drivers/virtio
@@ -59,10 +58,6 @@ WorkingDirectory=/lab
 Environment=HOME=/root LANG=C.UTF-8 SPACED_ACCEL=kvm SPACED_DEADLINE=300
 ExecStart=/bin/sh -c 'sh /out/command >/out/output 2>&1; echo $$? >/out/status'
 """
-
-
-def firecracker() -> str | None:
-    return os.environ.get("FIRECRACKER") or shutil.which("firecracker")
 
 
 def fetch_kernel() -> Path:
@@ -123,8 +118,8 @@ def make_disk(folder: Path) -> None:
         place(BUILD / name, tree / "lab/build" / name)
     for name in "vmlinux", "initramfs", "default.erofs", "work.erofs":
         place(IMAGES / name, tree / "lab/build/images" / name)
-    if program := firecracker():
-        place(Path(program), tree / "own/usr/local/bin/firecracker")
+    if FIRECRACKER:
+        place(Path(FIRECRACKER), tree / "own/usr/local/bin/firecracker")
 
     with (folder / "disk").open("wb") as disk:
         disk.truncate(64 * GIB)

@@ -225,6 +225,8 @@ static const struct {
 	{ "vmm: {<<: a}", 1, "takes a mapping" },
 	{ "x-a: &a big\nlimits: {disk: *a}", 2, "disk: expected a size" },
 	{ "vmm: {accel: tcg}", 1, "auto, kvm or emulate, not \"tcg\"" },
+	{ "vmm: {driver: firecracker, accel: emulate}", 1, "cannot emulate" },
+	{ "vmm:\n  disk_rate: 10M", 2, "only the firecracker driver" },
 	{ "socket: [/a]", 1, "not a list" },
 	{ "socket: a.sock", 1, "not an absolute path" },
 	{ "socket: /run/", 1, "names a folder" },

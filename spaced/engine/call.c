@@ -205,6 +205,9 @@ void
 calls_start_monitor(struct cell *cell)
 {
 	cell->monitor = call_start_helper(cell, UID_MONITOR, &monitor_ops);
+	if (cell->monitor != NULL)
+		peer_send(cell->monitor, MONITOR_DRIVER, 0, -1, &cell->driver,
+		    sizeof(cell->driver));
 }
 
 static uint32_t

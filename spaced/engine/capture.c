@@ -74,11 +74,18 @@ size_of(const struct capture *c, enum part part)
 	return ((const uint64_t[PARTS]){ m->disk, m->memory, STATE_MAX }[part]);
 }
 
-/* Only a restored cell has memory that is not a file of its own. */
+/* Of a restored cell's memory, only what has changed is saved. */
 static int
 is_patched(const struct capture *c)
 {
 	return (c->cell->mode == CELL_RESTORE);
+}
+
+/* Firecracker writes the changes to a file; QEMU's are read from its memory. */
+static int
+is_peeked(const struct capture *c)
+{
+	return (is_patched(c) && c->cell->driver == DRIVER_QEMU);
 }
 
 static void
@@ -108,15 +115,21 @@ patch_memory(struct capture *c)
 {
 	struct cell *cell = c->cell;
 
+	saver_give(cell, SAVER_TARGET, copy_of(c, c->targets[PART_MEMORY]));
+	saver_give(cell, SAVER_SUMS, copy_of(c, c->sums[PART_MEMORY]));
+	saver_give(cell, SAVER_OLD_SUMS,
+	    file_of(c, c->previous, sums_name(PART_MEMORY)));
+	if (!is_peeked(c)) {
+		saver_give(
+		    cell, SAVER_SOURCE, copy_of(c, c->parts[PART_MEMORY]));
+		saver_job(cell, SAVER_MERGE, size_of(c, PART_MEMORY));
+		return;
+	}
 	saver_give(cell, SAVER_SOURCE, copy_of(c, c->views[VIEW_MEM]));
 	saver_give(cell, SAVER_MAPS, copy_of(c, c->views[VIEW_MAPS]));
 	saver_give(cell, SAVER_PAGEMAP, copy_of(c, c->views[VIEW_PAGEMAP]));
-	saver_give(cell, SAVER_TARGET, copy_of(c, c->targets[PART_MEMORY]));
-	saver_give(cell, SAVER_SUMS, copy_of(c, c->sums[PART_MEMORY]));
 	saver_give(cell, SAVER_OLD,
 	    file_of(c, cell->snapshot, part_name(PART_MEMORY)));
-	saver_give(cell, SAVER_OLD_SUMS,
-	    file_of(c, c->previous, sums_name(PART_MEMORY)));
 	saver_job(cell, SAVER_PATCH, size_of(c, PART_MEMORY));
 }
 
@@ -129,12 +142,12 @@ on_opened(void *arg, struct reply *reply)
 	struct capture *c = arg;
 	size_t n = c->opened++;
 
-	if (n == PART_MEMORY && is_patched(c))
+	if (n == PART_MEMORY && is_peeked(c))
 		n = c->opened++;
 	*(n < PARTS ? &c->parts[n] : &c->views[n - PARTS]) = reply->fd;
 	reply->fd = -1;
 	note_error(c, reply->error);
-	if (c->opened == PARTS + (is_patched(c) ? VIEWS : 0))
+	if (c->opened == PARTS + (is_peeked(c) ? VIEWS : 0))
 		advance(c, reply);
 }
 
@@ -142,9 +155,9 @@ static int
 open_sources(struct capture *c)
 {
 	for (enum part part = 0; part < PARTS; part++)
-		if (part != PART_MEMORY || !is_patched(c))
+		if (part != PART_MEMORY || !is_peeked(c))
 			call_open(c->cell, part, 0, on_opened, c);
-	for (enum vmm_view view = 0; view < VIEWS && is_patched(c); view++)
+	for (enum vmm_view view = 0; view < VIEWS && is_peeked(c); view++)
 		call_peek(c->cell, view, on_opened, c);
 	return (1);
 }

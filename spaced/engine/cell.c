@@ -17,6 +17,7 @@
 #include "netd.h"
 #include "postmortem.h"
 #include "proxy.h"
+#include "settings.h"
 #include "uids.h"
 #include "util.h"
 #include "value.h"
@@ -210,7 +211,8 @@ on_disk_ready(void *arg, struct reply *reply)
 {
 	struct cell *cell = arg;
 	struct monitor_start start = { cell->machine,
-		cell->mode == CELL_RESTORE };
+		cell->mode == CELL_RESTORE, config->vmm.disk_rate,
+		config->vmm.network_rate };
 
 	saver_dismiss(cell);
 	if (!failed(cell, reply, "copy the VM's disk"))
@@ -368,6 +370,9 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->serial = token_make();
 	cell->snapshot = snapshot_hold(snapshot);
 	cell->mode = mode;
+	cell->driver = config->vmm.driver == DRIVER_FIRECRACKER ?
+	    DRIVER_FIRECRACKER :
+	    DRIVER_QEMU;
 	cell->machine = snapshot->machine;
 	if (mode == CELL_COLD)
 		cell->machine.accel = accel_or(cell->machine.accel);
@@ -399,9 +404,11 @@ on_found(void *arg UNUSED, struct msg *msg)
 json_t *
 cell_record(const struct cell *cell)
 {
-	return (json_pack("{so ss sb sb sb}", "serial", json_hex(cell->serial),
-	    "snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
-	    "kvm", cell->machine.accel == ACCEL_KVM, "frozen", cell->frozen));
+	return (
+	    json_pack("{so ss sb sb sb sb}", "serial", json_hex(cell->serial),
+		"snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
+		"kvm", cell->machine.accel == ACCEL_KVM, "frozen", cell->frozen,
+		"firecracker", cell->driver == DRIVER_FIRECRACKER));
 }
 
 struct cell *
@@ -423,6 +430,9 @@ cell_adopt(json_t *record)
 		cell->machine.accel = record_flag(record, "kvm") ?
 		    ACCEL_KVM :
 		    ACCEL_EMULATE;
+		cell->driver = record_flag(record, "firecracker") ?
+		    DRIVER_FIRECRACKER :
+		    DRIVER_QEMU;
 		cell->frozen = record_flag(record, "frozen");
 		calls_start_monitor(cell);
 		proxy_start(cell);

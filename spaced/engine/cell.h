@@ -35,6 +35,7 @@ struct cell {
 	struct snapshot *snapshot;
 	enum cell_mode mode;
 	struct machine machine;
+	uint32_t driver;    /* enum vmm_driver; an adopted one keeps its own */
 	int paused, frozen; /* its VM, and the workload in that */
 	int background;
 	int64_t patience; /* milliseconds for the agent's first answer */

@@ -19,18 +19,28 @@
 #include "host.h"
 #include "util.h"
 
-#define NOBODY	      65534
-#define VERSION_WAIT  10 /* seconds */
-#define VERSION_LABEL "QEMU emulator version "
+#define NOBODY	     65534
+#define VERSION_WAIT 10 /* seconds */
 
-static const char *const qemu_paths[] = {
-	"/usr/local/bin/qemu-system-x86_64",
-	"/usr/bin/qemu-system-x86_64",
+/* Snapshots lost registers and hung the console before this. */
+#define FIRECRACKER_MIN "1.16.0"
+
+static const struct vmm {
+	const char *driver, *title, *program, *package, *version_label;
+} vmms[] = {
+	[DRIVER_QEMU] = { "qemu", "QEMU", "qemu-system-x86_64",
+	    "qemu-system-x86", "QEMU emulator version " },
+	[DRIVER_FIRECRACKER] = { "firecracker", "Firecracker", "firecracker",
+	    "firecracker", "Firecracker v" },
 };
 
 static int
-find_vmm(const char *configured, char path[PATH_MAX], char *error)
+find_vmm(const struct vmm *vmm, const char *configured, char path[PATH_MAX],
+    char *error)
 {
+	static const char *const folders[] = { "/usr/local/bin", "/usr/bin" };
+	char usual[64];
+
 	if (configured != NULL) {
 		if (realpath(configured, path) != NULL)
 			return (0);
@@ -38,11 +48,14 @@ find_vmm(const char *configured, char path[PATH_MAX], char *error)
 		    configured, strerror(errno));
 		return (-1);
 	}
-	for (size_t i = 0; i < nitems(qemu_paths); i++)
-		if (realpath(qemu_paths[i], path) != NULL)
+	for (size_t i = 0; i < nitems(folders); i++) {
+		snprintf(
+		    usual, sizeof(usual), "%s/%s", folders[i], vmm->program);
+		if (realpath(usual, path) != NULL)
 			return (0);
-	strlcpy(error, "found no VMM; install qemu-system-x86 or set vmm.path",
-	    CONFIG_ERROR_SIZE);
+	}
+	snprintf(error, CONFIG_ERROR_SIZE,
+	    "found no VMM; install %s or set vmm.path", vmm->package);
 	return (-1);
 }
 
@@ -62,7 +75,7 @@ exec_version(const char *vmm, int out)
 }
 
 static int
-ask_version(const char *vmm, char version[HOST_TEXT_SIZE])
+ask_version(const char *vmm, const char *label, char version[HOST_TEXT_SIZE])
 {
 	char text[256] = "", *p;
 	int fds[2];
@@ -75,14 +88,55 @@ ask_version(const char *vmm, char version[HOST_TEXT_SIZE])
 	close(fds[1]);
 	while (pid != -1 && waitpid(pid, NULL, 0) == -1 && errno == EINTR)
 		continue;
-	p = read(fds[0], text, sizeof(text) - 1) > 0 ?
-	    strstr(text, VERSION_LABEL) :
-	    NULL;
+	p = read(fds[0], text, sizeof(text) - 1) > 0 ? strstr(text, label) :
+						       NULL;
 	close(fds[0]);
 	if (p == NULL)
 		return (-1);
-	p += strlen(VERSION_LABEL);
+	p += strlen(label);
 	text_escape(version, HOST_TEXT_SIZE, p, strcspn(p, " \n"), 0);
+	return (0);
+}
+
+/* What is wrong with that release, or NULL. */
+static const char *
+firecracker_flaw(const char *version)
+{
+	if (strverscmp(version, "1.14.4") < 0 || strcmp(version, "1.15.0") == 0)
+		return ("is known to be unsafe: a guest can make it allocate "
+			"without bound");
+	if (strverscmp(version, FIRECRACKER_MIN) < 0)
+		return ("does not restore snapshots reliably");
+	return (NULL);
+}
+
+static int
+examine_vmm(const struct config *config, struct platform *host,
+    struct vmmd_setup *setup, char *error)
+{
+	const struct vmm *vmm;
+	const char *flaw;
+
+	setup->driver = config->vmm.driver == DRIVER_AUTO ? DRIVER_QEMU :
+							    config->vmm.driver;
+	vmm = &vmms[setup->driver];
+	strlcpy(host->driver, vmm->driver, sizeof(host->driver));
+	if (find_vmm(vmm, config->vmm.path, setup->vmm, error) == -1)
+		return (-1);
+	if (ask_version(setup->vmm, vmm->version_label, host->version) == -1) {
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%.512s: is not a %s that any user can run", setup->vmm,
+		    vmm->title);
+		return (-1);
+	}
+	if (setup->driver == DRIVER_FIRECRACKER &&
+	    (flaw = firecracker_flaw(host->version)) != NULL) {
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%.512s: Firecracker %.32s %s; install " FIRECRACKER_MIN
+		    " or later",
+		    setup->vmm, host->version, flaw);
+		return (-1);
+	}
 	return (0);
 }
 
@@ -132,23 +186,17 @@ host_examine(const struct config *config, struct platform *host,
 	struct utsname names;
 	cpu_set_t cpus;
 
-	if (find_vmm(config->vmm.path, setup->vmm, error) == -1)
+	if (examine_vmm(config, host, setup, error) == -1)
 		return (-1);
-	if (ask_version(setup->vmm, host->version) == -1) {
-		snprintf(error, CONFIG_ERROR_SIZE,
-		    "%.512s: is not a QEMU that any user can run", setup->vmm);
-		return (-1);
-	}
-	setup->driver = DRIVER_QEMU;
-	strlcpy(host->driver, "qemu", sizeof(host->driver));
 	find_libexec(setup->libexec);
 
 	host->has_kvm = access("/dev/kvm", F_OK) == 0;
 	if (config->vmm.accel == ACCEL_KVM && !host->has_kvm) {
-		strlcpy(error,
-		    "vmm.accel is kvm, but there is no /dev/kvm; "
-		    "load kvm_intel or kvm_amd",
-		    CONFIG_ERROR_SIZE);
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%s, but there is no /dev/kvm; load kvm_intel or kvm_amd",
+		    setup->driver == DRIVER_FIRECRACKER ?
+			"firecracker needs KVM" :
+			"vmm.accel is kvm");
 		return (-1);
 	}
 	uname(&names);

@@ -152,7 +152,9 @@ setup_can_follow(const struct setup *old, const struct setup *new,
 	else if (old->config->uid_base != new->config->uid_base)
 		key = "uid_range";
 	else if (strcmp(old->vmmd.vmm, new->vmmd.vmm) != 0 ||
-	    old->config->vmm.accel != new->config->vmm.accel)
+	    old->config->vmm.accel != new->config->vmm.accel ||
+	    old->config->vmm.disk_rate != new->config->vmm.disk_rate ||
+	    old->config->vmm.network_rate != new->config->vmm.network_rate)
 		key = "vmm";
 	else if (memcmp(&old->config->api.address, &new->config->api.address,
 		     sizeof(new->config->api.address)) != 0 ||

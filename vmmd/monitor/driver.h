@@ -19,6 +19,6 @@ struct driver {
 	const char *(*save)(void);
 };
 
-extern const struct driver qemu_driver;
+extern const struct driver firecracker_driver, qemu_driver;
 
 #endif

@@ -22,6 +22,17 @@ static const struct driver *driver = &qemu_driver;
 static struct peer *engine;
 
 static int
+on_driver(void *arg UNUSED, struct msg *msg)
+{
+	uint32_t which;
+
+	memcpy(&which, msg->data, sizeof(which));
+	driver = which == DRIVER_FIRECRACKER ? &firecracker_driver :
+					       &qemu_driver;
+	return (0);
+}
+
+static int
 on_drive(void *arg UNUSED, struct msg *msg)
 {
 	struct monitor_start start;
@@ -80,6 +91,7 @@ on_engine_closed(void *arg UNUSED, const char *why)
 }
 
 static const struct peer_handler engine_handlers[] = {
+	{ MONITOR_DRIVER, BODY_IS(uint32_t), NO_FD, on_driver },
 	{ MONITOR_START, BODY_IS(struct monitor_start), NO_FD, on_drive },
 	{ MONITOR_PAUSE, BODY_NONE, NO_FD, on_drive },
 	{ MONITOR_RESUME, BODY_NONE, NO_FD, on_drive },

@@ -1,80 +1,46 @@
 /* Driving QEMU.  Its machine is all on its command line, and waits to run. */
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
-#include <errno.h>
-#include <poll.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "driver.h"
+#include "link.h"
 #include "qmp.h"
 #include "util.h"
 
 #define REPLY_WAIT 60000 /* milliseconds */
-#define READ_SIZE  4096
 
-static int control = -1;
-static struct buf in;
-static char text[QMP_TEXT_SIZE];
-
-static const char *
-fail(const char *why)
-{
-	static char error[QMP_TEXT_SIZE + 32];
-
-	snprintf(error, sizeof(error), "QEMU: %s", why);
-	fd_close(&control);
-	buf_free(&in);
-	return (error);
-}
+static struct link vmm = { "QEMU", -1 };
 
 static const char *
 exchange(const char *command, const char *arguments)
 {
 	static int id;
-	struct pollfd readable = { control, POLLIN };
-	int64_t left, deadline = monotonic_ms() + REPLY_WAIT;
+	int64_t deadline = monotonic_ms() + REPLY_WAIT;
+	char line[256], text[QMP_TEXT_SIZE];
 	enum qmp_result result;
-	char line[256];
-	ssize_t n;
+	const char *why;
 
 	id = id % 1000000 + 1;
-	n = snprintf(line, sizeof(line),
+	snprintf(line, sizeof(line),
 	    "{\"execute\":\"%s\",\"arguments\":{%s},\"id\":%d}\n", command,
 	    arguments, id);
-	if (write_all(control, line, n) == -1)
-		return (fail(strerror(errno)));
-	while ((result = qmp_parse(&in, id, text)) == QMP_MORE) {
-		if ((left = deadline - monotonic_ms()) <= 0 ||
-		    poll(&readable, 1, left) != 1)
-			return (fail("it does not answer"));
-		if ((n = read(
-			 control, buf_reserve(&in, READ_SIZE), READ_SIZE)) <= 0)
-			return (fail("it has gone"));
-		in.len += n;
-	}
-	return (result == QMP_OK ? NULL : fail(text));
+	if ((why = link_write(&vmm, line)) != NULL)
+		return (why);
+	while ((result = qmp_parse(&vmm.in, id, text)) == QMP_MORE)
+		if ((why = link_read(&vmm, deadline)) != NULL)
+			return (why);
+	return (result == QMP_OK ? NULL : link_fail(&vmm, text));
 }
 
 static const char *
 execute(const char *command, const char *arguments)
 {
-	const struct sockaddr_un sun = { AF_UNIX, MONITOR_CONTROL_PATH };
 	const char *why;
 
-	if (control == -1) {
-		if ((control = socket(AF_UNIX,
-			 SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) ==
-			-1 ||
-		    connect(control, (const struct sockaddr *)&sun,
-			sizeof(sun)) == -1)
-			return (fail(strerror(errno)));
-		if ((why = exchange("qmp_capabilities", "")) != NULL)
-			return (why);
-	}
+	if (vmm.fd == -1 &&
+	    ((why = link_dial(&vmm)) != NULL ||
+		(why = exchange("qmp_capabilities", "")) != NULL))
+		return (why);
 	return (exchange(command, arguments));
 }
 

@@ -11,6 +11,7 @@
 
 #include "confine.h"
 #include "extents.h"
+#include "merge.h"
 #include "msg.h"
 #include "patch.h"
 #include "role.h"
@@ -46,6 +47,15 @@ patch(struct sums *sums, struct sums *old UNUSED)
 {
 	if (sums_read(sums, files[SAVER_OLD_SUMS]) == -1 ||
 	    patch_memory(files, sums) == -1)
+		return (-1);
+	return (sums_write(sums, files[SAVER_SUMS]));
+}
+
+static int
+merge(struct sums *sums, struct sums *old UNUSED)
+{
+	if (sums_read(sums, files[SAVER_OLD_SUMS]) == -1 ||
+	    merge_diff(files[SAVER_SOURCE], files[SAVER_TARGET], sums) == -1)
 		return (-1);
 	return (sums_write(sums, files[SAVER_SUMS]));
 }
@@ -97,6 +107,8 @@ do_job(const struct msg *msg)
 		rv = copy(size);
 	else if (msg->type == SAVER_PATCH)
 		rv = with_sums(patch, size);
+	else if (msg->type == SAVER_MERGE)
+		rv = with_sums(merge, size);
 	else
 		rv = with_sums(msg->type == SAVER_SUM ? sum : check, size);
 	for (size_t i = 0; i < nitems(files); i++)

@@ -1,0 +1,133 @@
+/*
+ * Jailing and starting Firecracker, in place of its own jailer.  This runs with
+ * vmmd's privileges until it execs.
+ */
+
+#include <sys/prctl.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <linux/magic.h>
+
+#include <errno.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "firecracker.h"
+#include "folder.h"
+#include "jail.h"
+#include "launch.h"
+#include "util.h"
+
+#define FD_CONTROL 0
+#define PAGE	   4096
+#define THREAD	   (CLONE_THREAD | CLONE_VM | CLONE_FILES)
+
+/* For musl and glibc.  Each of its threads narrows this further. */
+/* clang-format off */
+static const struct syscall_rule firecracker_syscalls[] = {
+	/* Starting: Landlock limits execve. */
+	ALLOW(execve), ALLOW(arch_prctl), ALLOW(set_tid_address),
+	ALLOW(set_robust_list), ALLOW(rseq), ALLOW(prlimit64), ALLOW(seccomp),
+	ALLOW_IF(prctl, 0, PR_SET_NO_NEW_PRIVS), ALLOW_IF(prctl, 0, PR_SET_NAME),
+	ALLOW_IF(prctl, 0, PR_SET_SECCOMP), ALLOW(sched_getaffinity),
+	ALLOW(uname), ALLOW(poll), ALLOW(dup2),
+
+	/* Threads, but no processes: seccomp cannot see clone3's flags. */
+	ALLOW_MASKED(clone, 0, THREAD, THREAD), REFUSE(clone3, ENOSYS),
+	ALLOW(gettid), ALLOW(tkill), ALLOW(tgkill), ALLOW(sched_yield),
+	ALLOW(rt_sigaction), ALLOW(sigaltstack), ALLOW(nanosleep),
+	ALLOW(clock_nanosleep),
+
+	/* The files of its jail. */
+	ALLOW(open), ALLOW(openat), ALLOW(stat), ALLOW(fstat), ALLOW(newfstatat),
+	ALLOW(statx), ALLOW(lseek), ALLOW(readv), ALLOW(ftruncate), ALLOW(fsync),
+	ALLOW(fcntl), ALLOW(msync), ALLOW(mincore),
+	ALLOW_MASKED(ioctl, 1, 0xff00, 0xae00), /* KVM */
+	ALLOW_MASKED(ioctl, 1, 0xff00, 'T' << 8), /* the tap, and FIONBIO */
+	REFUSE(readlink, ENOENT), REFUSE(readlinkat, ENOENT),
+
+	/* Its event loops. */
+	ALLOW(epoll_create1), ALLOW(eventfd2), ALLOW(timerfd_create),
+	ALLOW(timerfd_settime), ALLOW(listen), ALLOW(accept4), ALLOW(recvfrom),
+	ALLOW(sendto),
+
+	/*
+	 * It insists on making its own control socket, which would need a
+	 * folder that it can write.  Answered with "error 0", these succeed,
+	 * and the socket is descriptor 0: the one that vmmd made.
+	 */
+	REFUSE(socket, FD_CONTROL), REFUSE(bind, 0),
+	SYSCALLS_END,
+};
+/* clang-format on */
+
+/* In its memory file a hole is a page that did not change, and zeros are not.
+ */
+static void
+check_filesystem(void)
+{
+	struct statfs fs;
+
+	if (statfs(".", &fs) == -1)
+		fatal("state_dir");
+	if (fs.f_bsize > PAGE ||
+	    (fs.f_type != EXT4_SUPER_MAGIC && fs.f_type != XFS_SUPER_MAGIC &&
+		fs.f_type != BTRFS_SUPER_MAGIC))
+		fatalx("Firecracker needs state_dir on ext4, XFS or Btrfs, "
+		       "with blocks of at most 4K");
+}
+
+static void
+add_origin(struct jail *jail, const struct vmmd_create *c)
+{
+	static const char *const paths[PARTS] = {
+		[PART_MEMORY] = FIRECRACKER_SAVED_MEMORY,
+		[PART_STATE] = FIRECRACKER_SAVED_STATE,
+	};
+
+	if (c->snapshot == 0) {
+		jail_add_pin(jail, FIRECRACKER_KERNEL, c->machine.kernel);
+		jail_add_pin(jail, FIRECRACKER_INITRAMFS, c->machine.initramfs);
+		return;
+	}
+	for (enum part part = PART_MEMORY; part <= PART_STATE; part++)
+		jail_add_file(jail, paths[part],
+		    xasprintf("engine/snapshots/" ID_FORMAT "/%s", c->snapshot,
+			part_name(part)),
+		    JAIL_READ);
+}
+
+static void
+firecracker_exec(const struct launch *l)
+{
+	char *args[] = { (char *)l->program, "--api-sock", "/control",
+		"--level", "Error", NULL };
+	const struct machine *m = &l->create->machine;
+	char path[FOLDER_PATH_SIZE];
+	struct jail jail;
+
+	check_filesystem();
+	jail_begin(&jail);
+	jail_add_host(&jail, l->program, JAIL_RUN);
+	jail_add_device(&jail, "/dev/kvm", makedev(10, 232));
+	jail_add_device(&jail, "/dev/net/tun", makedev(10, 200));
+	add_origin(&jail, l->create);
+	jail_add_pin(&jail, "/image", m->image);
+	for (size_t i = 0; i < m->nvolumes; i++)
+		jail_add_pin(&jail, xasprintf("/volume%zu", i), m->volumes[i]);
+	for (enum part part = 0; part < PARTS; part++)
+		jail_add_file(&jail, xasprintf("/%s", part_name(part)),
+		    folder_path(path, l->cell, part_name(part)), JAIL_WRITE);
+	jail_enter(&jail, l->uid);
+
+	if (dup2(l->control, FD_CONTROL) == -1 || close(l->control) == -1)
+		fatal("dup2");
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, firecracker_syscalls, NULL });
+	execve(l->program, args, (char *[]){ NULL });
+	fatal("%s%s", l->program,
+	    errno == ENOENT ? " must be linked statically" : "");
+}
+
+const struct launcher firecracker_launcher = { firecracker_syscalls, 1,
+	firecracker_exec };
