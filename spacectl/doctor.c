@@ -10,6 +10,7 @@
 #include <linux/seccomp.h>
 
 #include <fcntl.h>
+#include <glob.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,7 @@
 #include "commands.h"
 #include "confine.h"
 #include "output.h"
+#include "uids.h"
 #include "util.h"
 
 #define KERNEL_MIN	"5.13" /* the first with Landlock */
@@ -212,6 +214,70 @@ check_leaks(json_t *checks)
 	    swap ? "on: guests' memory and secrets may reach the disk" : "off");
 }
 
+static unsigned long
+status_number(const char *status, const char *key)
+{
+	const char *p = strstr(status, key);
+
+	return (p != NULL ? strtoul(p + strlen(key), NULL, 10) : 0);
+}
+
+/* How many filters the threads of that name have, keyed by their uid + add. */
+static json_t *
+count_filters(const glob_t *threads, const char *name, int add)
+{
+	json_t *counts = json_object();
+	char status[4096], uid[24];
+
+	for (size_t i = 0; i < threads->gl_pathc; i++) {
+		if (file_read(AT_FDCWD, threads->gl_pathv[i], status,
+			sizeof(status)) == -1 ||
+		    strncmp(status, name, strlen(name)) != 0)
+			continue;
+		snprintf(uid, sizeof(uid), "%lu",
+		    status_number(status, "\nUid:") + add);
+		json_object_set_new(counts, uid,
+		    json_integer(status_number(status, "\nSeccomp_filters:")));
+	}
+	return (counts);
+}
+
+/*
+ * Only some builds of Firecracker have filters of their own.  Without, it has
+ * just as many as its cell's monitor.
+ */
+static void
+check_vmm_filters(json_t *checks)
+{
+	json_t *vmms, *monitors, *count, *other;
+	int seen = 0, filtered = 0;
+	glob_t threads = { 0 };
+	const char *uid;
+
+	glob("/proc/[0-9]*/task/*/status", GLOB_NOSORT, NULL, &threads);
+	vmms = count_filters(
+	    &threads, "Name:\tfc_vcpu 0\n", UID_MONITOR - UID_VMM);
+	monitors = count_filters(&threads, "Name:\tspaced-monitor\n", 0);
+	json_object_foreach(vmms, uid, count) {
+		other = json_object_get(monitors, uid);
+		seen |= other != NULL;
+		filtered |= other != NULL &&
+		    json_integer_value(count) > json_integer_value(other);
+	}
+	if (seen)
+		note(checks, "vmm-seccomp", filtered ? PASS : WARN,
+		    "install one of its releases, which are built for musl",
+		    "Firecracker has %s of its own",
+		    filtered ? "filters" : "no filters");
+	else
+		note(checks, "vmm-seccomp", WARN,
+		    "ask again as root, while a sandbox runs",
+		    "no Firecracker is to be seen");
+	json_decref(vmms);
+	json_decref(monitors);
+	globfree(&threads);
+}
+
 static void
 check_reflinks(json_t *checks, const json_t *status)
 {
@@ -296,6 +362,8 @@ check_daemon(json_t *checks, const json_t *status)
 	note(checks, "daemon", PASS, NULL, "spaced %s",
 	    field_text(status, "version"));
 	check_accel(checks, json_object_get(status, "vmm"));
+	if (field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
+		check_vmm_filters(checks);
 	check_reflinks(checks, status);
 	check_templates(checks, json_object_get(status, "templates"));
 	check_limits(checks, status);

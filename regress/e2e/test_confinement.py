@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LIBEXEC, UID_BLOCK, wait_for
+from harness import DRIVER, FIRECRACKER, LIBEXEC, UID_BLOCK, wait_for
 from procfs import DAEMON_ROLES, Process, fields
 from ptrace import caught_saver, traced
 
@@ -62,6 +62,14 @@ TABLE = {
         r"|/(image|disk|console)|STATE/cells/CELL/\w+/console|STATE/engine/snapshots/\w+/memory",
     ),
 }
+if DRIVER == "firecracker":
+    PROGRAM = Path(FIRECRACKER).resolve()
+    TABLE["vmm"] = Allowed(
+        r"image|disk|state|memory|saved(/(memory|state))?|dev(/(kvm|net|net/tun))?|"
+        + "|".join(re.escape(str(path)[1:]) for path in (PROGRAM, *PROGRAM.parents)),
+        r"UNIX-STREAM|\[(eventfd|timerfd|eventpoll)\]|kvm-.*|/dev/(net/tun|kvm)"
+        r"|/(image|disk|saved/memory)|STATE/cells/CELL/\w+/console",
+    )
 
 
 @pytest.fixture(scope="module")

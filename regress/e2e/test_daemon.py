@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from harness import DEADLINE, GIB, SPACED, run, wait_for
+from harness import DRIVER, DEADLINE, GIB, SPACED, run, wait_for
 from procfs import Process
 
 
@@ -28,9 +28,9 @@ def limit(daemon):
 
 def test_status_says_what_runs_the_guests(daemon, sandbox):
     daemon.settle()
-    status, accel = daemon.status(), daemon.config["vmm"]["accel"]
+    status, accel = daemon.status(), daemon.config["vmm"].get("accel", "kvm")
     assert status["ready"] and status["settled"] and status["used"]["sandboxes"] == 1
-    assert status["vmm"]["driver"] == "qemu" and accel in ("auto", status["vmm"]["accel"])
+    assert status["vmm"]["driver"] == DRIVER and accel in ("auto", status["vmm"]["accel"])
     assert {row["name"]: row["standbys"] for row in status["templates"]} == {
         "default": 2,
         "work": 0,

@@ -1,0 +1,108 @@
+"""What only Firecracker does, and what only KVM shows.  test_lab.py runs these."""
+
+import os
+import time
+
+import pytest
+
+from harness import DRIVER, MIB, SPACED, VMM, run, wait_for
+from snapshot_tools import checksums, mark, snapshot, start_keeper
+
+needs_firecracker = pytest.mark.skipif(
+    DRIVER != "firecracker", reason="SPACED_DRIVER is not firecracker"
+)
+needs_kvm = pytest.mark.skipif(
+    DRIVER != "firecracker" and VMM["accel"] != "kvm", reason="SPACED_ACCEL is not kvm"
+)
+
+
+@pytest.mark.parametrize(
+    "version, flaw",
+    [
+        ("1.9.1", "known to be unsafe"),
+        ("1.14.3", "known to be unsafe"),
+        ("1.15.0", "known to be unsafe"),
+        ("1.14.4", "does not restore snapshots reliably"),
+        ("1.15.1", "does not restore snapshots reliably"),
+    ],
+)
+def test_old_firecracker_is_refused(new_daemon, version, flaw):
+    daemon = new_daemon(start=False)
+    program = daemon.dir / "firecracker"
+    source = f'int puts(const char *); int main(void) {{ puts("Firecracker v{version}"); }}'
+    run(["cc", "-xc", "-o", program, "-"], input=source)
+    daemon.configure(vmm={"driver": "firecracker", "path": program})
+    error = run([SPACED, "-n", "-f", daemon.config_file], status=1).stderr
+    assert f"Firecracker {version} " in error and flaw in error and "install 1.16.0" in error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind, result", [("ext4", "warn"), ("xfs", "ok")])
+def test_doctor_knows_whether_there_are_reflinks(new_daemon, tmp_path, kind, result):
+    daemon, drive = new_daemon(start=False), tmp_path / "drive"
+    run(["truncate", "-s", "1G", drive])
+    run([f"mkfs.{kind}", "-q", drive])
+    daemon.state_dir.mkdir()
+    run(["mount", "-o", "loop", drive, daemon.state_dir])
+    try:
+        checks = daemon.start(wait=False).json("doctor")["checks"]
+        daemon.stop()
+    finally:
+        run(["umount", "--lazy", daemon.state_dir])
+    assert [check["result"] for check in checks if check["name"] == "reflinks"] == [result]
+
+
+@needs_kvm
+def test_guest_runs_on_kvm_and_cannot_nest(daemon, sandbox):
+    assert daemon.status()["vmm"]["accel"] == "kvm"
+    assert "anon_inode:kvm-vm" in sandbox.process("vmm").descriptors().values()
+    assert "Hypervisor detected: KVM" in sandbox.sh("dmesg")
+    if DRIVER == "qemu":
+        assert not {"svm", "vmx"} & set(sandbox.sh("cat /proc/cpuinfo").split())
+
+
+@needs_firecracker
+def test_doctor_sees_firecrackers_own_filters(daemon, sandbox):
+    checks = {check["name"]: check for check in daemon.json("doctor")["checks"]}
+    assert checks["vmm-seccomp"]["result"] == "ok"
+
+
+@needs_firecracker
+def test_freed_memory_returns_to_the_host_and_snapshots_stay_whole(daemon, sandbox):
+    vmm, sums = sandbox.process("vmm"), start_keeper(sandbox)
+    sandbox.sh("dd if=/dev/zero of=/dev/shm/full bs=1M count=80")
+    full = vmm.memory("Anonymous")
+    sandbox.sh("rm /dev/shm/full")
+    wait_for(lambda: vmm.memory("Anonymous") < full - 40 * MIB, "the memory to return")
+    snapshot(sandbox)
+    daemon.ctl("rollback", sandbox)
+    assert checksums(sandbox) == sums
+
+
+@needs_firecracker
+def test_rates_are_limited(new_daemon):
+    """A bucket starts full, so 9M at 1M a second take at least 8.  Load only adds to that."""
+    daemon = new_daemon(vmm=VMM | {"disk_rate": "1M", "network_rate": "1M"})
+    sandbox, data = daemon.create(), os.urandom(9 * MIB)
+
+    def seconds(script, **options):
+        start = time.monotonic()
+        sandbox.exec("sh", "-c", script, flags=["-i"], **options)
+        return time.monotonic() - start
+
+    assert seconds("dd if=/dev/zero of=/file bs=1M count=9 oflag=direct") > 7
+    assert seconds("cat >/dev/null", input=data) > 7
+    assert seconds(f"head -c {len(data)} /dev/zero") > 7
+
+
+@needs_firecracker
+def test_another_drivers_snapshot_is_refused_and_boots_cold(new_daemon):
+    daemon = new_daemon(vmm={"accel": "kvm"})
+    mark(sandbox := daemon.create(), "kept")
+    snapshot(sandbox, "--name", "old")
+    sandbox.destroy()
+    daemon.stop()
+    daemon.configure(vmm=VMM)
+    error = daemon.start().ctl("create", "--from", "old", status=1).stderr
+    assert "needs the VMM driver qemu, and this host has firecracker" in error
+    assert daemon.create("--from", "old", "--cold").sh("cat /mark") == "kept"
