@@ -8,7 +8,7 @@ audit_log: /var/log/spaced/audit.jsonl
 uid_range: auto
 
 vmm:
-  driver: auto
+  driver: auto            # qemu, or firecracker if you have installed it
   accel: auto             # kvm, or emulate, which is no security boundary
 
 limits:

@@ -15,7 +15,7 @@
 #include "util.h"
 
 #define REPLY_WAIT 60000 /* milliseconds */
-#define NAME_LEN   32
+#define NAME_LEN   40
 
 /* It ends when the guest resets it through the keyboard's controller. */
 #define KERNEL_OPTIONS                                                   \
