@@ -30,7 +30,7 @@ static const struct syscall_rule firecracker_syscalls[] = {
 	ALLOW(set_robust_list), ALLOW(rseq), ALLOW(prlimit64), ALLOW(seccomp),
 	ALLOW_IF(prctl, 0, PR_SET_NO_NEW_PRIVS), ALLOW_IF(prctl, 0, PR_SET_NAME),
 	ALLOW_IF(prctl, 0, PR_SET_SECCOMP), ALLOW(sched_getaffinity),
-	ALLOW(uname), ALLOW(poll), ALLOW(dup2),
+	ALLOW(uname), ALLOW(poll), ALLOW(dup), ALLOW(dup2),
 
 	/* Threads, but no processes: seccomp cannot see clone3's flags. */
 	ALLOW_MASKED(clone, 0, THREAD, THREAD), REFUSE(clone3, ENOSYS),
@@ -42,6 +42,7 @@ static const struct syscall_rule firecracker_syscalls[] = {
 	ALLOW(open), ALLOW(openat), ALLOW(stat), ALLOW(fstat), ALLOW(newfstatat),
 	ALLOW(statx), ALLOW(lseek), ALLOW(readv), ALLOW(ftruncate), ALLOW(fsync),
 	ALLOW(fcntl), ALLOW(msync), ALLOW(mincore),
+	ALLOW(memfd_create), /* a ring for packets */
 	ALLOW_MASKED(ioctl, 1, 0xff00, 0xae00), /* KVM */
 	ALLOW_MASKED(ioctl, 1, 0xff00, 'T' << 8), /* the tap, and FIONBIO */
 	REFUSE(readlink, ENOENT), REFUSE(readlinkat, ENOENT),

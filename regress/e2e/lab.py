@@ -136,7 +136,8 @@ def start(folder: Path, command: str) -> "subprocess.Popen[bytes]":
     (folder / "out/command").write_text(command)
     (folder / "out/output").touch()
     share = "local,security_model=none,multidevs=remap"
-    argv = f"""qemu-system-x86_64 -M q35 -accel tcg -cpu max -m 4G
+    # Its clock counts instructions, or on a busy host its guests would only serve their timers.
+    argv = f"""qemu-system-x86_64 -M q35 -accel tcg -icount shift=0 -cpu max -m 4G
         -nodefaults -no-user-config -no-reboot -display none -serial file:console
         -drive file=disk,if=virtio,format=raw,cache=unsafe -initrd initramfs
         -virtfs {share},mount_tag=usr,path=/usr,readonly=on
