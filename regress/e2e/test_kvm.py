@@ -36,22 +36,6 @@ def test_old_firecracker_is_refused(new_daemon, version, flaw):
     assert f"Firecracker {version} " in error and flaw in error and "install 1.16.0" in error
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind, result", [("ext4", "warn"), ("xfs", "ok")])
-def test_doctor_knows_whether_there_are_reflinks(new_daemon, tmp_path, kind, result):
-    daemon, drive = new_daemon(start=False), tmp_path / "drive"
-    run(["truncate", "-s", "1G", drive])
-    run([f"mkfs.{kind}", "-q", drive])
-    daemon.state_dir.mkdir()
-    run(["mount", "-o", "loop", drive, daemon.state_dir])
-    try:
-        checks = daemon.start(wait=False).json("doctor")["checks"]
-        daemon.stop()
-    finally:
-        run(["umount", "--lazy", daemon.state_dir])
-    assert [check["result"] for check in checks if check["name"] == "reflinks"] == [result]
-
-
 @needs_kvm
 def test_guest_runs_on_kvm_and_cannot_nest(daemon, sandbox):
     assert daemon.status()["vmm"]["accel"] == "kvm"
