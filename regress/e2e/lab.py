@@ -6,7 +6,6 @@ copies of the tests, the build and the images.  As a program, this runs a comman
     sudo /usr/bin/python3 regress/e2e/lab.py 'python3 -m pytest regress/e2e/test_exec.py'
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -31,14 +30,14 @@ mount -t devtmpfs dev /dev
 modprobe -a crc32c_generic virtio_pci virtio_blk ext4 9pnet_virtio 9p overlay kvm-amd tun loop
 mount -t ext4 -o noatime,noinit_itable /dev/vda /root
 share() {
-	mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "/root/$2"
+    mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "/root/$2"
 }
 share usr mnt/usr ro,cache=loose
 share etc mnt/etc ro,cache=loose
 share out out cache=none
 for d in usr etc; do
-	mount -t overlay -o "lowerdir=/root/mnt/$d,upperdir=/root/own/$d,workdir=/root/work/$d" \\
-	    overlay /root/$d
+    mount -t overlay -o "lowerdir=/root/mnt/$d,upperdir=/root/own/$d,workdir=/root/work/$d" \\
+        overlay /root/$d
 done
 mv /lib/modules /root/own/modules
 rm -rf /root/usr/lib/modules /root/etc/fstab /root/etc/crypttab

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from harness import DRIVER, DEADLINE, GIB, SPACED, run, wait_for
+from harness import DEADLINE, DRIVER, GIB, SPACED, run, wait_for
 from procfs import Process
 
 
