@@ -41,6 +41,7 @@ def test_status_says_what_runs_the_guests(daemon, sandbox):
         assert "security boundary" in daemon.log()
 
 
+@pytest.mark.slow
 def test_auto_finds_a_way_to_run_guests_and_remembers_it(new_daemon):
     daemon = new_daemon(vmm={})
     assert daemon.create().works()
@@ -63,6 +64,7 @@ def test_reload_and_sighup(reloadable):
     assert client.communicate(b"unbroken\n", DEADLINE)[0] == b"unbroken\n"
 
 
+@pytest.mark.once
 def test_reload_reads_config_as_people_write_it(reloadable):
     daemon = reloadable
     paths = ("socket", "state_dir", "image_dir", "audit_log")
@@ -162,6 +164,7 @@ def test_second_daemon_takes_nothing_from_the_first(daemon, sandbox, new_daemon,
     assert sandbox.works()
 
 
+@pytest.mark.once
 def test_detaches_without_d(new_daemon):
     daemon = new_daemon(start=False)
     # With a /dev of its own, so that the system log is ours.

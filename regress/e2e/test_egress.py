@@ -357,6 +357,7 @@ def test_a_client_has_only_the_groups_that_it_is_granted(allow, origin, gateway,
     assert (line[0]["client"], line[0]["uid"]) == ("agents", AGENTS)
 
 
+@pytest.mark.slow
 def test_setup_has_its_groups_and_sandboxes_do_not_inherit_them(allow, origin, gateway, daemon):
     allow(rule(credential="token"))
     built = {"memory": "256M", "pool": 0, "setup_groups": ["main"]}

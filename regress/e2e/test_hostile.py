@@ -20,6 +20,7 @@ def assert_contained(sandbox, neighbour):
     assert neighbour.works()
 
 
+@pytest.mark.once
 def test_fork_bomb(sandbox, neighbour):
     client = sandbox.spawn("bash -c 'f() { f | f & }; f; sleep 1000' 2>/dev/null")
     vmm = sandbox.process("vmm")
@@ -29,6 +30,7 @@ def test_fork_bomb(sandbox, neighbour):
     client.wait(DEADLINE)
 
 
+@pytest.mark.once
 def test_memory_hog(sandbox, neighbour):
     hog = "x = []\nwhile True: x.append(b'x' * (8 << 20))"
     sandbox.exec("python3", "-c", hog, status=137)
@@ -37,6 +39,7 @@ def test_memory_hog(sandbox, neighbour):
     assert_contained(sandbox, neighbour)
 
 
+@pytest.mark.once
 def test_full_disk(daemon, neighbour):
     sandbox = daemon.create("--template", "work")
     size = sandbox.show()["disk"]
@@ -91,6 +94,7 @@ def test_guest_that_reboots_is_ended(sandbox, neighbour):
     assert_contained(sandbox, neighbour)
 
 
+@pytest.mark.slow
 def test_guest_that_cuts_its_own_network(daemon, sandbox, neighbour):
     unplug = "cd /sys/bus/virtio/drivers/virtio_net && echo virtio* >unbind; sleep 1000"
     sandbox.exec("sh", "-c", unplug, flags=["--timeout", "3s"], status=124)

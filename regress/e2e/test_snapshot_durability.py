@@ -44,6 +44,7 @@ def volume(module_volume, borrow):
 
 
 @pytest.mark.parametrize("how", ["snapshot", "pause", pytest.param("stop", marks=slow)])
+@pytest.mark.once
 def test_power_loss_just_after_saved(volume, how):
     daemon = volume.daemon
     sandbox = daemon.create()

@@ -139,6 +139,7 @@ def test_a_pause_stops_the_monotonic_clock_and_not_the_wall_clock(daemon, second
         assert not sandbox.sh("dmesg | grep -iE 'lockup|rcu.*stall|hung_task|unstable' || true")
 
 
+@pytest.mark.slow
 def test_disk_and_memory_are_of_one_moment(daemon, sandbox):
     def goes_round_twice(member):
         member.sh(

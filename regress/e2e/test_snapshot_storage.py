@@ -132,6 +132,7 @@ def test_contents_are_checked_at_the_first_load_after_a_start(daemon):
     assert sleeper.sh("cat /mark") == "whole"
 
 
+@pytest.mark.slow
 def test_another_vmm_or_processor_is_refused(daemon):
     sandbox = daemon.create()
     mark(sandbox, "portable")

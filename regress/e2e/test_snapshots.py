@@ -188,6 +188,7 @@ def test_rollback_revives_a_dead_guest(daemon, sandbox):
 @pytest.mark.parametrize(
     "how", ["create", *(pytest.param(h, marks=slow) for h in ("rollback", "resume"))]
 )
+@pytest.mark.slow
 def test_cold_start_has_the_disk_and_no_processes(daemon, sandbox, how):
     mark(sandbox, "written")
     pid = sandbox.detach("exec sleep 1000")

@@ -307,6 +307,7 @@ def test_a_root_may_be_nearly_empty(tmp_path):
         assert "spaced-agent:" not in bare.console.read_text()
 
 
+@pytest.mark.slow
 def test_the_ca_goes_into_red_hats_store_and_outlasts_a_boot(tmp_path):
     pki = tmp_path / "root/etc/pki"
     for folder in "tls/certs", "ca-trust/extracted/pem", "ca-trust/source/anchors":
@@ -333,6 +334,7 @@ def test_the_ca_goes_into_red_hats_store_and_outlasts_a_boot(tmp_path):
         assert second.get("/etc/pki/ca-trust/source/anchors/spaced.crt") == NEW_CA
 
 
+@pytest.mark.slow
 def test_agent_needs_nothing_of_a_wrecked_and_busy_guest(tmp_path):
     with Guest(tmp_path) as wreck:
         wreck.wait()
@@ -357,6 +359,7 @@ def test_a_failed_boot_says_why_and_ends(tmp_path):
         assert "panic" not in broken.console.read_text()
 
 
+@pytest.mark.slow
 def test_the_disk_is_sparse_and_boots_again(tmp_path):
     with Guest(tmp_path) as first:
         first.wait()
@@ -557,6 +560,7 @@ def test_unwatched_output_keeps_its_end(guest):
     assert finish(guest.open(Op.ATTACH, pid=pid)) == (b"", b"", {"status": 3})
 
 
+@pytest.mark.slow
 def test_old_commands_are_forgotten_and_leave_nothing(guest):
     count = "ls /proc/1/fd | wc -l"
     before, unfetched = int(guest.sh(count)), guest.detach("echo unfetched")
