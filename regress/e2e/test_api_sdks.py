@@ -85,6 +85,7 @@ def interpreters(module_daemon):
 
 
 @pytest.mark.parametrize("case", cases(PYTHON_CASES, "test"))
+@pytest.mark.once
 def test_python(sdks, case):
     sdks.python("e2b", case)
 

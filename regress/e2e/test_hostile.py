@@ -33,7 +33,8 @@ def test_fork_bomb(sandbox, neighbour):
 @pytest.mark.once
 def test_memory_hog(sandbox, neighbour):
     hog = "x = []\nwhile True: x.append(b'x' * (8 << 20))"
-    sandbox.exec("python3", "-c", hog, status=137)
+    ended = sandbox.exec("python3", "-c", hog, flags=["--timeout", DEADLINE // 2], status=None)
+    assert ended.returncode == 137, sandbox.daemon.ctl("console", sandbox).stdout
     assert sandbox.works(), "the guest's kernel ends the hog, and the host's ends nothing"
     assert sandbox.process("vmm").memory("Anonymous") < sandbox.show()["memory"] + 256 * MIB
     assert_contained(sandbox, neighbour)

@@ -63,6 +63,7 @@ def wait_idle(daemon, expected):
 
 
 @pytest.mark.parametrize("cycles", [32, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.once
 def test_cycles_leave_nothing_behind(new_daemon, cycles):
     daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 0}})
     roles = [Process(daemon.parent.pid, "parent"), *map(daemon.process, DAEMON_ROLES)]

@@ -1,5 +1,6 @@
 """Credentials and the CA at start and under spaced -n.  No guest is booted."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -116,8 +117,12 @@ def test_command_gets_nothing_of_the_parents_and_does_not_hold_it_up(daemon):
     with daemon.launch() as parent:
 
         def find():
-            children = (Process(pid, "") for pid in daemon.parent_process().children())
-            return next((child for child in children if child.argv()[:1] == ["sleep"]), None)
+            for pid in daemon.parent_process().children():
+                # Its other children come and go.
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    if (child := Process(pid, "")).argv()[:1] == ["sleep"]:
+                        return child
+            return None
 
         command = wait_for(find, "the command")
         names = {

@@ -42,8 +42,8 @@ link set tap0 address 02:00:c0:00:00:01 up
 address add {HOST}/30 dev tap0
 neigh add {GUEST} lladdr 02:00:c0:00:00:02 dev tap0
 """
-QEMU = """qemu-system-x86_64 -M microvm,acpi=on,rtc=on,pit=off,pic=off -accel tcg -m 256
-    -cpu qemu64,+arat -nodefaults -no-user-config -no-reboot -display none
+QEMU = """qemu-system-x86_64 -M microvm,acpi=on,rtc=on,pit=off,pic=off -accel tcg,tb-size=32
+    -m 256 -cpu qemu64,+arat -nodefaults -no-user-config -no-reboot -display none
     -netdev tap,id=net,ifname=tap0,script=no,downscript=no
     -device virtio-net-device,netdev=net,mac=02:00:c0:00:00:02"""
 
@@ -123,7 +123,9 @@ class Guest(contextlib.AbstractContextManager):
         self.inside.submit(lambda: checked(libc.unshare(CLONE_NEWNET))).result()
         self.inside.submit(run, ["ip", "-batch", "-"], input=TAP).result()
         khz = 1000 * float(re.search(r"cpu MHz\s*: (.*)", Path("/proc/cpuinfo").read_text())[1])
-        options = "console=ttyS0 quiet panic=-1 reboot=t clearcpuid=cx16"
+        # As vmmd does.  With random addresses, translations pile up on each page of code,
+        # and the emulator takes minutes to forget them when a memory hog reuses it.
+        options = "console=ttyS0 quiet panic=-1 reboot=t clearcpuid=cx16 norandmaps"
         options += f" tsc=reliable tsc_early_khz={khz:.0f}"
         argv = [*QEMU.split(), "-serial", f"file:{self.console}", "-append", options]
         argv += ["-kernel", IMAGES / "vmlinux", "-initrd", IMAGES / "initramfs"]
