@@ -28,7 +28,8 @@ def pytest_configure():
         raise pytest.UsageError("the tests start virtual machines: run them as root")
     harness.isolate()
     signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test's deadline passed"))
-    for sig in signal.SIGTERM, signal.SIGHUP:
+    # A background job starts with SIGINT ignored, which the tests' servers would inherit.
+    for sig in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(sig, signal.default_int_handler)
 
 
