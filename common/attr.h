@@ -39,6 +39,7 @@ enum attr_key {
 	A_METHOD,
 	A_URL,
 	A_ADDRESS,
+	A_NODE,
 
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */
@@ -70,6 +71,7 @@ enum attr_key {
 	A_COLD,
 	A_DISK,
 	A_NO_GROUPS,
+	A_CANCEL,
 
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,

@@ -276,6 +276,7 @@ read_client(struct ydoc *doc, const struct ynode *node,
 	    &client->groups, &client->default_groups);
 	client->sandboxes = ydoc_number(doc, ynode_get(node, "sandboxes"), 0,
 	    SANDBOXES_MAX, config->limits.sandboxes);
+	client->has_limit = ynode_get(node, "sandboxes") != NULL;
 }
 
 static void
@@ -285,7 +286,7 @@ read_config(struct ydoc *doc, struct config *config)
 	static const char *const keys[] = { "socket", "state_dir", "image_dir",
 		"audit_log", "uid_range", "vmm", "limits", "templates",
 		"credentials", "groups", "upstream", "ca", "clients", "api",
-		"x-*", NULL };
+		"cluster", "x-*", NULL };
 	const struct ynode *root = ydoc_root(doc);
 	const struct ynode *clients = ynode_get(root, "clients");
 
@@ -297,6 +298,7 @@ read_config(struct ydoc *doc, struct config *config)
 	config->egress = egress_read(doc, root);
 	config_read_templates(doc, ynode_get(root, "templates"), config);
 	config_read_api(doc, ynode_get(root, "api"), config);
+	config_read_cluster(doc, ynode_get(root, "cluster"), config);
 	config->nclients = ydoc_map(doc, clients, CLIENTS_MAX);
 	config->clients = xcalloc(config->nclients, sizeof(*config->clients));
 	for (size_t i = 0; i < config->nclients; i++)
@@ -341,6 +343,7 @@ config_free(struct config *config)
 	}
 	free(config->clients);
 	config_free_templates(config);
+	config_free_cluster(&config->cluster);
 	egress_free(config->egress);
 	free(config->socket);
 	free(config->state_dir);

@@ -62,6 +62,21 @@ struct client_config {
 	struct strings groups;
 	struct strings default_groups;
 	uint32_t sandboxes; /* limits.sandboxes if not given */
+	int has_limit;	    /* it was given, and so holds across a cluster */
+};
+
+struct cluster_config {
+	char *node; /* NULL for no cluster */
+	char *name; /* of the cluster, which begins its keys in etcd */
+	char *listen;
+	struct sockaddr_storage address;
+	struct strings etcd; /* URLs */
+	uint64_t lease;	     /* milliseconds */
+	char *tls_ca, *tls_cert, *tls_key;
+	char *store_url; /* NULL for no store; it ends with no slash */
+	char *store_key_file, *store_region;
+	char *store_ca_file; /* or NULL */
+	char *snapshot_key_file;
 };
 
 struct config {
@@ -90,6 +105,7 @@ struct config {
 		struct sockaddr_storage address;
 		char *cert, *key; /* or both NULL */
 	} api;
+	struct cluster_config cluster;
 	struct egress *egress; /* egress.h */
 };
 
@@ -106,5 +122,8 @@ const struct template_config *config_template(
 const struct client_config *config_client(
     const struct config *config, const char *name);
 int strings_contain(const struct strings *list, const char *s);
+
+/* ADDRESS:PORT.  Returns whether it is a loopback address, or -1. */
+int config_address(const char *text, struct sockaddr_storage *address);
 
 #endif

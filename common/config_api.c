@@ -12,7 +12,6 @@
 
 #define API_LISTEN "127.0.0.1:3000"
 
-/* Returns whether it is a loopback address, or -1. */
 static int
 parse_address(char *s, struct sockaddr_storage *address)
 {
@@ -40,13 +39,22 @@ parse_address(char *s, struct sockaddr_storage *address)
 	return (IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr));
 }
 
+int
+config_address(const char *text, struct sockaddr_storage *address)
+{
+	char *copy = xstrdup(text);
+	int rv = parse_address(copy, address);
+
+	free(copy);
+	return (rv);
+}
+
 void
 config_read_api(
     struct ydoc *doc, const struct ynode *node, struct config *config)
 {
 	static const char *const keys[] = { "listen", "cert", "key", NULL };
 	const struct ynode *listen = ynode_get(node, "listen");
-	char *copy;
 	int is_local;
 
 	if (node == NULL)
@@ -55,8 +63,8 @@ config_read_api(
 	config->api.listen = xstrdup(ydoc_string(doc, listen, API_LISTEN));
 	config->api.cert = config_file(doc, ynode_get(node, "cert"), NULL);
 	config->api.key = config_file(doc, ynode_get(node, "key"), NULL);
-	copy = xstrdup(config->api.listen);
-	if ((is_local = parse_address(copy, &config->api.address)) == -1)
+	is_local = config_address(config->api.listen, &config->api.address);
+	if (is_local == -1)
 		ydoc_fail(doc, listen,
 		    "expected an address and a port, such as " API_LISTEN
 		    " or \"[::1]:3000\", not \"%.64s\"",
@@ -67,5 +75,4 @@ config_read_api(
 		ydoc_fail(doc, listen,
 		    "off loopback, API keys would travel in the clear; give "
 		    "cert and key");
-	free(copy);
 }

@@ -29,6 +29,9 @@ void config_read_templates(
     struct ydoc *doc, const struct ynode *node, struct config *config);
 void config_read_api(
     struct ydoc *doc, const struct ynode *node, struct config *config);
+void config_read_cluster(
+    struct ydoc *doc, const struct ynode *node, struct config *config);
 void config_free_templates(struct config *config);
+void config_free_cluster(struct cluster_config *cluster);
 
 #endif

@@ -14,7 +14,7 @@
 enum ctl_msg {
 	/*
 	 * {TEMPLATE? or SNAPSHOT?, COLD?, NAME?, LABEL*, ENV*, TTL?, IDLE?,
-	 * TIED?, GROUP* or NO_GROUPS?}: OK with the sandbox.  A tied sandbox is
+	 * TIED?, GROUP* or NO_GROUPS?, NODE?}: OK with the sandbox.  A tied sandbox is
 	 * destroyed when this connection closes.
 	 */
 	CTL_CREATE = 1,
@@ -22,7 +22,7 @@ enum ctl_msg {
 	CTL_SHOW, /* {SANDBOX}: OK with the sandbox, as the next three */
 	CTL_SET,  /* {SANDBOX, NAME?, TTL?, IDLE?, LABEL*}; 0 or KEY= removes */
 	CTL_PAUSE,   /* {SANDBOX, DISK?} */
-	CTL_RESUME,  /* {SANDBOX, COLD?} */
+	CTL_RESUME,  /* {SANDBOX, COLD?, NODE?} */
 	CTL_DESTROY, /* {SANDBOX}: OK with the sandbox, once its VM is gone */
 	CTL_CONSOLE, /* {SANDBOX}: OK with the guest's own bytes, not JSON */
 	CTL_STATUS,
@@ -54,6 +54,9 @@ enum ctl_msg {
 	 * first may be null.  With neither, the client's default groups count.
 	 */
 	CTL_POLICY,
+	CTL_NODES, /* OK with an array of the cluster's nodes */
+	/* {NODE, CANCEL?}: OK with {"node", "moved": an array of sandboxes} */
+	CTL_DRAIN,
 
 	/*
 	 * Each is answered with a STREAM to the agent, on which the operation

@@ -14,7 +14,9 @@ enum parent_msg {
 	ENGINE_NETD,
 	ENGINE_VMMD,
 	ENGINE_KEYD,
-	ENGINE_API, /* if there is one */
+	ENGINE_API, /* if there is one, as the next two */
+	ENGINE_CLUSTER,
+	ENGINE_VISITORS,
 
 	/*
 	 * At start, and in answer to PARENT_RELOAD: all that the parent looked

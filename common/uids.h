@@ -16,6 +16,7 @@ enum daemon_uid {
 	UID_VMMD,
 	UID_KEYD,
 	UID_API,
+	UID_CLUSTER,
 };
 enum cell_uid {
 	UID_VMM,

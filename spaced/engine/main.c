@@ -144,7 +144,7 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)
 		proxy_use_keyd(msg->fd, on_keyd_ready);
-	else
+	else if (msg->type == ENGINE_VMMD)
 		cells_use_vmmd(msg->fd, on_scanned);
 	msg->fd = -1;
 	return (0);
@@ -184,6 +184,8 @@ static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_AUDIT, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_CONTROL, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_API, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_CLUSTER, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_VISITORS, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_VMMD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_KEYD, BODY_NONE, WITH_FD, on_channel },

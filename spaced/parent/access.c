@@ -1,4 +1,4 @@
-/* Root: reading the API's keys from the administrator's files. */
+/* Root: reading api's and cluster's keys from the administrator's files. */
 
 #include <sys/socket.h>
 
@@ -124,10 +124,30 @@ add_file(struct buf *body, uint32_t key, const char *what, const char *path,
 	return (rv);
 }
 
+static int
+read_node(struct buf *body, const struct cluster_config *c, char *error)
+{
+	attr_add_string(body, A_NODE, c->node);
+	attr_add_string(body, A_NAME, c->name);
+	attr_add_string(body, A_ADDRESS, c->listen);
+	attr_add_number(body, A_TTL, c->lease);
+	for (size_t i = 0; i < c->etcd.n; i++)
+		attr_add_string(body, A_URL, c->etcd.v[i]);
+	if (add_file(body, A_CERTIFICATE, "cluster: tls: ca", c->tls_ca,
+		error) == -1 ||
+	    add_file(body, A_CERTIFICATE, "cluster: tls: cert", c->tls_cert,
+		error) == -1)
+		return (-1);
+	return (add_file(body, A_SEED, "cluster: tls: key", c->tls_key, error));
+}
+
 int
 access_read(struct access *access, const char *path,
     const struct config *config, char error[CONFIG_ERROR_SIZE])
 {
+	if (config->cluster.node != NULL &&
+	    read_node(&access->node, &config->cluster, error) == -1)
+		return (-1);
 	if (config->api.listen == NULL)
 		return (0);
 	access->clients = xcalloc(
@@ -166,22 +186,44 @@ access_free(struct access *access)
 		wipe(&access->clients[i]);
 	free(access->clients);
 	wipe(&access->tls);
+	wipe(&access->node);
+}
+
+static int
+listen_on(
+    const char *who, const char *text, const struct sockaddr_storage *address)
+{
+	const int on = 1;
+	int sock;
+
+	if ((sock = socket(address->ss_family,
+		 SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) == -1 ||
+	    setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == -1 ||
+	    bind(sock, (const struct sockaddr *)address, sizeof(*address)) ==
+		-1 ||
+	    listen(sock, SOMAXCONN) == -1)
+		fatal("%s: cannot listen on %s", who, text);
+	return (sock);
 }
 
 int
 access_listener(const struct config *config)
 {
 	static int sock = -1;
-	const int on = 1;
 
-	if (sock == -1 &&
-	    ((sock = socket(config->api.address.ss_family,
-		  SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) == -1 ||
-		setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ==
-		    -1 ||
-		bind(sock, (const struct sockaddr *)&config->api.address,
-		    sizeof(config->api.address)) == -1 ||
-		listen(sock, SOMAXCONN) == -1))
-		fatal("api: cannot listen on %s", config->api.listen);
+	if (sock == -1)
+		sock = listen_on(
+		    "api", config->api.listen, &config->api.address);
+	return (sock);
+}
+
+int
+access_node_listener(const struct config *config)
+{
+	static int sock = -1;
+
+	if (sock == -1)
+		sock = listen_on("cluster", config->cluster.listen,
+		    &config->cluster.address);
 	return (sock);
 }

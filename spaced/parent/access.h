@@ -1,7 +1,7 @@
 #ifndef ACCESS_H
 #define ACCESS_H
 
-/* What api needs of the host: the clients' keys, a certificate and a socket. */
+/* What api and cluster need of the host: keys, certificates and sockets. */
 
 #include "buf.h"
 #include "config.h"
@@ -11,6 +11,7 @@ struct access {
 	struct buf *clients;
 	size_t nclients;
 	struct buf tls;
+	struct buf node; /* CLUSTER_SETUP */
 };
 
 /* Returns -1 with the reason in error. */
@@ -21,5 +22,6 @@ void access_free(struct access *access);
 
 /* The same socket each time, so that connections wait through a restart. */
 int access_listener(const struct config *config);
+int access_node_listener(const struct config *config);
 
 #endif

@@ -1,6 +1,7 @@
 /* Root: starting and ending the processes that there is one of. */
 
 #include <sys/mount.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -16,6 +17,7 @@
 #include "api.h"
 #include "audit.h"
 #include "children.h"
+#include "cluster.h"
 #include "control.h"
 #include "gateway.h"
 #include "keys.h"
@@ -30,7 +32,7 @@
 
 static struct child {
 	const char *name;
-	const char *root; /* in the state folder; netd's is made for it */
+	const char *root; /* in the state folder, or made for it */
 	pid_t pid;
 	int channel;
 } children[] = {
@@ -41,6 +43,7 @@ static struct child {
 	[UID_VMMD] = { "vmmd", "." },
 	[UID_KEYD] = { "keyd", "empty" },
 	[UID_API] = { "api", "empty", 0, -1 },
+	[UID_CLUSTER] = { "cluster", NULL, 0, -1 },
 };
 
 static struct peer *engine;
@@ -71,11 +74,34 @@ make_tun_root(void)
 	return (root);
 }
 
+/* Copies of the resolver's files, for the names in etcd's URLs. */
+static int
+make_resolver_root(void)
+{
+	static const char *const paths[] = { "/etc/hosts", "/etc/resolv.conf" };
+	int root, from, to;
+
+	if ((root = make_empty_root()) == -1 ||
+	    mkdirat(root, "etc", 0555) == -1)
+		return (-1);
+	for (size_t i = 0; i < nitems(paths); i++) {
+		if ((from = open(paths[i], O_RDONLY | O_CLOEXEC)) == -1)
+			continue;
+		if ((to = openat(root, paths[i] + 1,
+			 O_WRONLY | O_CREAT | O_CLOEXEC, 0444)) == -1 ||
+		    sendfile(to, from, NULL, 16 * MIB) == -1)
+			return (-1);
+	}
+	return (root);
+}
+
 static int
 open_root(const struct child *child, const struct state *state)
 {
 	if (state == NULL)
 		return (make_empty_root());
+	if (child == &children[UID_CLUSTER])
+		return (make_resolver_root());
 	if (child->root == NULL)
 		return (make_tun_root());
 	return (open_beneath(state->dir, child->root, O_DIRECTORY, 0));
@@ -96,7 +122,8 @@ spawn(struct child *child, enum daemon_uid who, const struct state *state,
 
 		/* A terminal's signals are not for them, nor for the VMMs. */
 		if (root == -1 || fchdir(root) == -1 || setsid() == -1 ||
-		    (who != UID_VMMD && unshare(CLONE_NEWNET) == -1))
+		    (who != UID_VMMD && child != &children[UID_CLUSTER] &&
+			unshare(CLONE_NEWNET) == -1))
 			fatal("cannot start %s", child->name);
 		role_exec(libexec, child->name,
 		    state != NULL ? state->uid_base + who : NOBODY, pair[1]);
@@ -137,30 +164,51 @@ children_send_access(const struct setup *setup)
 {
 	if (setup->config->api.listen != NULL)
 		access_send(&setup->access, children[UID_API].channel);
+	if (setup->config->cluster.node != NULL)
+		tell(UID_CLUSTER, CLUSTER_SETUP, -1, setup->access.node.data,
+		    setup->access.node.len);
 }
 
-int
-children_try_tls(const struct setup *setup, char error[CONFIG_ERROR_SIZE])
+static int
+try_tls(const struct setup *setup, enum daemon_uid who, uint32_t type,
+    const struct buf *tls, char *error)
 {
-	const struct buf *tls = &setup->access.tls;
-	struct child trial = { "api" };
+	struct child trial = { children[who].name };
 	struct buf store = { 0 };
 	struct msg verdict;
 
 	if (tls->len == 0 || geteuid() != 0)
 		return (0);
-	spawn(&trial, UID_API, NULL, setup->vmmd.libexec);
-	if (msg_write(trial.channel, API_TRY_TLS, 0, -1, tls->data, tls->len) ==
+	spawn(&trial, who, NULL, setup->vmmd.libexec);
+	if (msg_write(trial.channel, type, 0, -1, tls->data, tls->len) ==
 		-1 ||
 	    msg_read(trial.channel, &verdict, &store, PEER_TEXT_MAX) != 1)
 		verdict = (struct msg){ .data = "it did not start", .len = 16 };
 	if (verdict.len > 0)
-		snprintf(error, CONFIG_ERROR_SIZE, "%s: api: %.*s", setup->path,
+		snprintf(error, CONFIG_ERROR_SIZE, "%s: %s: %.*s", setup->path, trial.name,
 		    (int)verdict.len, (const char *)verdict.data);
 	close(trial.channel);
 	waitpid(trial.pid, NULL, 0);
 	buf_free(&store);
 	return (verdict.len > 0 ? -1 : 0);
+}
+
+int
+children_try_tls(const struct setup *setup, char error[CONFIG_ERROR_SIZE])
+{
+	const struct access *access = &setup->access;
+
+	if (try_tls(setup, UID_API, API_TRY_TLS, &access->tls, error) == -1)
+		return (-1);
+	return (try_tls(setup, UID_CLUSTER, CLUSTER_TRY, &access->node, error));
+}
+
+static int
+is_wanted(enum daemon_uid who, const struct config *config)
+{
+	if (who == UID_API)
+		return (config->api.listen != NULL);
+	return (who != UID_CLUSTER || config->cluster.node != NULL);
 }
 
 struct peer *
@@ -174,7 +222,7 @@ children_start(const struct state *state, const struct setup *setup,
 		 state->dir, "audit.head", O_RDWR | O_CREAT, 0600)) == -1)
 		fatal("state_dir: audit.head");
 	for (size_t who = 0; who < nitems(children); who++)
-		if (who != UID_API || setup->config->api.listen != NULL)
+		if (is_wanted(who, setup->config))
 			spawn(&children[who], who, state, setup->vmmd.libexec);
 	engine = peer_new(children[UID_ENGINE].channel, engine_ops, NULL);
 	children[UID_ENGINE].channel = -1;
@@ -187,6 +235,14 @@ children_start(const struct state *state, const struct setup *setup,
 	introduce(UID_KEYD, KEYD_ENGINE, NULL, 0, ENGINE_KEYD);
 	keys_attach(children[UID_KEYD].channel, keyd_broken);
 	children[UID_KEYD].channel = -1;
+	children_send_access(setup);
+	if (setup->config->cluster.node != NULL) {
+		introduce(UID_CLUSTER, CLUSTER_ENGINE, NULL, 0, ENGINE_CLUSTER);
+		introduce(
+		    UID_CLUSTER, CLUSTER_VISITORS, NULL, 0, ENGINE_VISITORS);
+		tell(UID_CLUSTER, CLUSTER_LISTENER,
+		    access_node_listener(setup->config), NULL, 0);
+	}
 	setup_send(setup, engine);
 	introduce(UID_VMMD, VMMD_SETUP, &setup->vmmd, sizeof(setup->vmmd),
 	    ENGINE_VMMD);
@@ -194,7 +250,6 @@ children_start(const struct state *state, const struct setup *setup,
 	tell(UID_CONTROL, CONTROL_LISTENER, state->listener, NULL, 0);
 	if (setup->config->api.listen != NULL) {
 		introduce(UID_API, API_ENGINE, NULL, 0, ENGINE_API);
-		children_send_access(setup);
 		tell(UID_API, API_LISTENER, access_listener(setup->config),
 		    NULL, 0);
 	}

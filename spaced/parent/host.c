@@ -202,6 +202,8 @@ host_examine(const struct config *config, struct platform *host,
 	uname(&names);
 	text_escape(host->node, sizeof(host->node), names.nodename,
 	    strlen(names.nodename), 0);
+	if (config->cluster.node != NULL)
+		strlcpy(host->node, config->cluster.node, sizeof(host->node));
 	strlcpy(host->kernel, names.release, sizeof(host->kernel));
 	describe_cpu(host->cpu);
 	host->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ?

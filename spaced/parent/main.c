@@ -278,6 +278,8 @@ run(int foreground)
 		log_warnx("%s", error);
 	if (setup->config->api.listen != NULL)
 		access_listener(setup->config);
+	if (setup->config->cluster.node != NULL)
+		access_node_listener(setup->config);
 	if (!foreground)
 		detach();
 

@@ -139,6 +139,20 @@ setup_pin(struct setup *setup, int pins, char error[CONFIG_ERROR_SIZE])
 	return (rv);
 }
 
+static int
+is_same(const char *a, const char *b)
+{
+	return (a == NULL || b == NULL ? a == b : strcmp(a, b) == 0);
+}
+
+static int
+is_same_member(const struct cluster_config *a, const struct cluster_config *b)
+{
+	return (is_same(a->node, b->node) && is_same(a->name, b->name) &&
+	    is_same(a->listen, b->listen) && a->lease == b->lease &&
+	    is_same(a->store_url, b->store_url));
+}
+
 int
 setup_can_follow(const struct setup *old, const struct setup *new,
     char error[CONFIG_ERROR_SIZE])
@@ -160,6 +174,8 @@ setup_can_follow(const struct setup *old, const struct setup *new,
 		     sizeof(new->config->api.address)) != 0 ||
 	    (old->config->api.cert == NULL) != (new->config->api.cert == NULL))
 		key = "api's listen, and whether it has a cert,";
+	else if (!is_same_member(&old->config->cluster, &new->config->cluster))
+		key = "cluster's name, node, listen, lease and store's url";
 	else
 		return (0);
 	snprintf(error, CONFIG_ERROR_SIZE,

@@ -1,0 +1,117 @@
+/*
+ * cluster.  It holds the node's TLS key and the host's network.  It trusts etcd
+ * and the nodes that the cluster's CA vouches for, and reads no guest's bytes.
+ */
+
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <jansson.h>
+
+#include "cluster.h"
+#include "confine.h"
+#include "peer.h"
+#include "role.h"
+#include "tls.h"
+#include "util.h"
+#include "wire.h"
+
+/* clang-format off */
+static const struct syscall_rule cluster_syscalls[] = {
+	/* Other nodes and etcd, but no socket of this host's own. */
+	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
+	ALLOW_IF(socketpair, 0, AF_UNIX),
+	ALLOW(accept4), ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
+	ALLOW(getsockopt), ALLOW(setsockopt),
+	ALLOW(getsockname), ALLOW(getpeername),
+	ALLOW_IF(fcntl, 1, F_GETFL), ALLOW_IF(fcntl, 1, F_SETFL),
+	ALLOW(poll), ALLOW(rt_sigaction),
+
+	/* libcurl looks names up in a thread, which asks nscd first. */
+	REFUSE(clone3, ENOSYS),
+	ALLOW_MASKED(clone, 0, CLONE_THREAD, CLONE_THREAD),
+	ALLOW(rseq), ALLOW(set_robust_list),
+	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
+	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
+	ALLOW(openat), ALLOW(newfstatat), ALLOW(fstat), ALLOW(lseek),
+	ALLOW(uname), ALLOW(sendmmsg), ALLOW_IF(ioctl, 1, FIONREAD),
+
+	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
+#ifdef SANITIZE
+	ALLOW(sched_getaffinity),
+#endif
+	SYSCALLS_END,
+};
+/* clang-format on */
+
+static int
+on_setup(void *arg UNUSED, struct msg *msg)
+{
+	struct attrs setup;
+	const char *why;
+
+	if (attrs_parse(&setup, msg->data, msg->len) == -1)
+		return (-1);
+	why = tls_load(&setup);
+	if (msg->type == CLUSTER_TRY) {
+		msg_write(
+		    ROLE_FD, CLUSTER_TRY, 0, -1, why, why ? strlen(why) : 0);
+		_exit(0);
+	}
+	if (why != NULL)
+		fatalx("%s", why);
+	explicit_bzero((void *)msg->data, msg->len);
+	return (0);
+}
+
+static int
+on_descriptor(void *arg UNUSED, struct msg *msg)
+{
+	msg->fd = -1;
+	return (0);
+}
+
+int
+main(int argc, char *argv[])
+{
+	static const struct peer_handler handlers[] = {
+		{ CLUSTER_SETUP, BODY_UPTO(MSG_MAX), NO_FD, on_setup },
+		{ CLUSTER_TRY, BODY_UPTO(MSG_MAX), NO_FD, on_setup },
+		{ CLUSTER_ENGINE, BODY_NONE, WITH_FD, on_descriptor },
+		{ CLUSTER_VISITORS, BODY_NONE, WITH_FD, on_descriptor },
+		{ CLUSTER_LISTENER, BODY_NONE, WITH_FD, on_descriptor },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "parent", handlers };
+	uid_t uid = role_init(argc, argv);
+	struct rlimit files;
+
+	/* Or jansson would open /dev/urandom for a seed. */
+	json_object_seed(arc4random() | 1);
+	/* And OpenSSL its configuration. */
+	SSL_CTX_free(wire_tls_context(TLS_method()));
+
+	/* Wires settle for fewer descriptors than the parent has given us. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
+		fatal("getrlimit");
+	wire_init();
+	if (setrlimit(RLIMIT_NOFILE, &files) == -1)
+		fatal("setrlimit");
+
+	confine_root();
+	confine_user(uid, 0, 0);
+	confine_files((struct file_rule[]){ { "/", FILES_READ }, { NULL } });
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, cluster_syscalls, NULL });
+
+	peer_new(ROLE_FD, &ops, NULL);
+	loop_run();
+}

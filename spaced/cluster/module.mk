@@ -1,0 +1,3 @@
+CLUSTER_LIBS = -levent_core -ljansson -lcurl -lssl -lcrypto
+
+$(call role,cluster,$(wildcard spaced/cluster/*.c),$(CLUSTER_LIBS))
