@@ -55,7 +55,7 @@ SUBMAKE	= $(MAKE) -s --no-print-directory </dev/null >&2 \
 .DELETE_ON_ERROR:
 include $(wildcard */module.mk spaced/*/module.mk)
 
-all: $(PROGRAMS)
+all: $(PROGRAMS) $(DATA)
 units: $(UNITS)
 fuzzers: $(FUZZERS)
 
@@ -103,6 +103,7 @@ run: root
 installs = $(1):$(2):$(3)
 INSTALLED = \
 	$(foreach f,$(PROGRAMS),$(call installs,$f,$(f:$(B)/%=%),755)) \
+	$(foreach f,$(DATA),$(call installs,$f,$(f:$(B)/%=%),644)) \
 	$(foreach n,1 5 7 8,$(foreach f,$(wildcard man/*.$n), \
 	    $(call installs,$f,share/man/man$n/$(notdir $f),644))) \
 	$(foreach f,$(wildcard README.md etc/*.yaml docs/*.md docs/*.yaml), \

@@ -9,6 +9,7 @@ AGENT_HARDEN = -fstack-protector-strong -fstack-clash-protection -fPIE \
 AGENT_UNUSED = freeaddrinfo getaddrinfo getprotobynumber getservbyname
 
 PROGRAMS += $(B)/libexec/spaced/spaced-agent $(B)/sbin/spaceimg
+DATA += $(B)/libexec/spaced/kernel.config
 
 $(B)/obj/static/%.o: %.c
 	@mkdir -p $(@D)
@@ -27,6 +28,9 @@ $(B)/libexec/spaced/spaced-agent: $(AGENT_SOURCES:%.c=$(B)/obj/static/%.o)
 
 $(B)/sbin/spaceimg: guest/spaceimg.sh
 	@install -D -m 755 $< $@
+
+$(B)/libexec/spaced/kernel.config: guest/kernel.config
+	@install -D -m 644 $< $@
 
 $(call unit,agent_backlog,guest/agent/backlog.c)
 $(call unit,agent_etc,guest/agent/etc.c)

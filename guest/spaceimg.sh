@@ -13,9 +13,11 @@ export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 BASE_PACKAGES=python3,curl,git,ca-certificates,sudo
 KERNEL_MIN=6.12
 KERNEL_PACKAGES="linux-image-$KERNEL_MIN-cloud-amd64 linux-image-cloud-amd64"
+SOURCE_PACKAGE=linux-source-$KERNEL_MIN
 MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag virtio_balloon"
 SETTINGS_MAX=1048576
 
+libexec=$(dirname "$(dirname "$(realpath "$0")")")/libexec/spaced
 dir=/var/lib/spaced/images
 work=
 
@@ -24,7 +26,7 @@ usage() {
 	usage: spaceimg [-d dir] build name [package ...]
 	       spaceimg [-d dir] import name source
 	       spaceimg [-d dir] pack name folder
-	       spaceimg [-d dir] kernel
+	       spaceimg [-d dir] kernel [--minimal]
 	END
 	exit 2
 }
@@ -142,28 +144,40 @@ add_module() (
 	xz -dc "$file" >"$3/$(printf %02d "$(find "$3" -type f | wc -l)")-$2.ko"
 )
 
-# fetch_kernel NAME=VERSION: put what guests need of it into $cache.
-fetch_kernel() {
-	need xz:xz-utils zstd:zstd
+# fetch_package NAME=VERSION: unpack it into $work/package.
+fetch_package() {
 	say "fetching ${1%=*}"
-	mkdir -p "$work/download" "$work/kernel/modules"
+	mkdir "$work/download"
 	chown _apt "$work/download" 2>/dev/null || true
 	(cd "$work/download" && apt-get -qq download "$1") ||
 	    die "cannot fetch ${1%=*}; try apt-get update"
 	dpkg-deb -x "$work"/download/*.deb "$work/package"
-	extract_vmlinux "$(find "$work/package" -name 'vmlinuz*')" \
-	    >"$work/kernel/vmlinux"
-	for module in $MODULES; do
-		add_module "$work/package" "$module" "$work/kernel/modules"
-	done
-	echo "$1 $MODULES" >"$work/kernel/source"
+}
+
+# keep_kernel WORDS: make $work/kernel the cache, and note what it was made of.
+keep_kernel() {
+	echo "$1" >"$work/kernel/source"
 	sync -f "$work/kernel"
 	rm -rf "$cache"
 	mv -T "$work/kernel" "$cache"
 }
 
+# fetch_kernel NAME=VERSION: put what guests need of it into $cache.
+fetch_kernel() {
+	need xz:xz-utils zstd:zstd
+	fetch_package "$1"
+	mkdir -p "$work/kernel/modules"
+	extract_vmlinux "$(find "$work/package" -name 'vmlinuz*')" \
+	    >"$work/kernel/vmlinux"
+	for module in $MODULES; do
+		add_module "$work/package" "$module" "$work/kernel/modules"
+	done
+	keep_kernel "$1 $MODULES"
+}
+
 # Asking apt is slow, and its answer changes only with its lists.
-update_cache() {
+update_cloud() {
+	cache=$dir/.kernel
 	lists=
 	eval "$(apt-config shell lists Dir::State::lists/d)"
 	if grep -qs " $MODULES$" "$cache/source" &&
@@ -179,6 +193,46 @@ update_cache() {
 		touch "$cache/source"
 	else
 		fetch_kernel "$package"
+	fi
+}
+
+# kbuild ARGUMENT ...: the kernel records nothing of this machine or this day.
+kbuild() {
+	env -i PATH="$PATH" KBUILD_BUILD_USER=spaced KBUILD_BUILD_HOST=spaced \
+	    KBUILD_BUILD_TIMESTAMP=@0 \
+	    make -s -C "$work/source" -j "$(nproc)" "$@" </dev/null >&2 ||
+	    die "cannot build the kernel; the reason is above"
+}
+
+# compile_kernel NAME=VERSION CONFIG: leave it in $work/kernel.
+compile_kernel() {
+	need make:make gcc:gcc bc:bc bison:bison flex:flex xz:xz-utils
+	[ -f /usr/include/gelf.h ] ||
+	    die "gelf.h is missing; install the package libelf-dev"
+	fetch_package "$1"
+	mkdir -p "$work/source" "$work/kernel/modules"
+	tar -xf "$work/package/usr/src/$SOURCE_PACKAGE.tar.xz" \
+	    -C "$work/source" --strip-components=1 --no-same-owner
+	kbuild KCONFIG_ALLCONFIG="$2" allnoconfig
+	lost=$(grep '^CONFIG_' "$2" | grep -vxFf "$work/source/.config" | xargs)
+	[ -z "$lost" ] || die "$1 cannot be built with $lost"
+	say "compiling the kernel, which takes some minutes"
+	kbuild vmlinux
+	strip -o "$work/kernel/vmlinux" "$work/source/vmlinux"
+}
+
+update_minimal() {
+	cache=$dir/.kernel-minimal
+	settings=$libexec/kernel.config
+	version=$(apt-cache show --no-all-versions $SOURCE_PACKAGE 2>/dev/null |
+	    sed -n 's/^Version: //p')
+	[ -n "$version" ] || die "apt does not offer $SOURCE_PACKAGE; check" \
+	    "that its sources have Debian's security updates, and run" \
+	    "apt-get update"
+	recipe="$SOURCE_PACKAGE=$version $(grep '^CONFIG_' "$settings" | cksum)"
+	if ! grep -qsxF "$recipe" "$cache/source"; then
+		compile_kernel "$SOURCE_PACKAGE=$version" "$settings"
+		keep_kernel "$recipe"
 	fi
 }
 
@@ -201,14 +255,14 @@ make_initramfs() {
 	    cpio --quiet --reproducible -o -H newc -R 0:0) >"$tree.cpio"
 }
 
+# make_kernel cloud|minimal
 make_kernel() {
 	need apt-get:apt cpio:cpio mke2fs:e2fsprogs flock:util-linux
-	agent=$(dirname "$(dirname "$(realpath "$0")")")/libexec/spaced/spaced-agent
+	agent=$libexec/spaced-agent
 	[ -f "$agent" ] || die "$agent is missing; build or install spaced first"
-	cache=$dir/.kernel
 	exec 9<"$dir"
 	flock 9
-	update_cache
+	"update_$1"
 	make_initramfs
 	publish "$cache/vmlinux" vmlinux
 	publish "$work/initramfs.cpio" initramfs
@@ -217,7 +271,7 @@ make_kernel() {
 
 ensure_kernel() {
 	if [ ! -f "$dir/vmlinux" ] || [ ! -f "$dir/initramfs" ]; then
-		make_kernel
+		make_kernel cloud
 	fi
 }
 
@@ -387,9 +441,13 @@ cmd_pack() {
 }
 
 cmd_kernel() {
-	[ $# -eq 0 ] || usage
+	case $#:${1-} in
+	0:) flavour=cloud ;;
+	1:--minimal) flavour=minimal ;;
+	*) usage ;;
+	esac
 	start_work
-	make_kernel
+	make_kernel $flavour
 }
 
 while getopts d: option; do
