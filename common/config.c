@@ -181,11 +181,28 @@ read_rate(
 	return (rate);
 }
 
+/* After "--", or within a quote, a VMM's own options would go unread. */
+static void
+read_kernel_options(
+    struct ydoc *doc, const struct ynode *node, char out[KERNEL_OPTIONS_SIZE])
+{
+	const char *s = ydoc_string(doc, node, "");
+
+	if (strlcpy(out, s, KERNEL_OPTIONS_SIZE) >= KERNEL_OPTIONS_SIZE)
+		ydoc_fail(doc, node, "is longer than %d characters",
+		    KERNEL_OPTIONS_SIZE - 1);
+	for (; *s != '\0'; s++)
+		if (*s < ' ' || *s > '~' || *s == '"' ||
+		    strncmp(s, "--", 2) == 0)
+			ydoc_fail(doc, node,
+			    "expected one line of ASCII, with no \" or --");
+}
+
 static void
 read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 {
 	static const char *const keys[] = { "driver", "accel", "path",
-		"disk_rate", "network_rate", NULL };
+		"disk_rate", "network_rate", "kernel_options", NULL };
 	/* In the order of their enums. */
 	static const char *const drivers[] = { "auto", "qemu", "firecracker",
 		NULL };
@@ -200,6 +217,8 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 	    doc, ynode_get(node, "disk_rate"), config);
 	config->vmm.network_rate = read_rate(
 	    doc, ynode_get(node, "network_rate"), config);
+	read_kernel_options(
+	    doc, ynode_get(node, "kernel_options"), config->vmm.kernel_options);
 	if (config->vmm.driver == DRIVER_FIRECRACKER &&
 	    config->vmm.accel == ACCEL_EMULATE)
 		ydoc_fail(doc, ynode_get(node, "accel"),

@@ -8,14 +8,15 @@
 
 #include <stdint.h>
 
-#define CONFIG_PATH	  "/etc/spaced/spaced.yaml"
-#define CONFIG_SIZE_MAX	  (1 << 20)
-#define CONFIG_ERROR_SIZE 1024
-#define VOLUMES_MAX	  8
-#define CPUS_MAX	  32
-#define SANDBOXES_MAX	  2000
-#define POOL_MAX	  256
-#define ROOT_CLIENT	  "root" /* owns what root makes; no client's name */
+#define CONFIG_PATH	    "/etc/spaced/spaced.yaml"
+#define CONFIG_SIZE_MAX	    (1 << 20)
+#define CONFIG_ERROR_SIZE   1024
+#define VOLUMES_MAX	    8
+#define CPUS_MAX	    32
+#define SANDBOXES_MAX	    2000
+#define POOL_MAX	    256
+#define KERNEL_OPTIONS_SIZE 512
+#define ROOT_CLIENT	    "root" /* owns what root makes; no client's name */
 
 enum vmm_driver { DRIVER_AUTO, DRIVER_QEMU, DRIVER_FIRECRACKER };
 enum vmm_accel { ACCEL_AUTO, ACCEL_KVM, ACCEL_EMULATE };
@@ -90,6 +91,7 @@ struct config {
 		enum vmm_accel accel;
 		char *path;			  /* or NULL */
 		uint64_t disk_rate, network_rate; /* bytes a second, or 0 */
+		char kernel_options[KERNEL_OPTIONS_SIZE];
 	} vmm;
 	struct {
 		uint32_t sandboxes;

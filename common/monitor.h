@@ -44,6 +44,7 @@ struct monitor_start {
 	struct machine machine;
 	uint64_t restore; /* from the snapshot in the jail, or else boot */
 	uint64_t disk_rate, network_rate; /* as in the config */
+	char kernel_options[KERNEL_OPTIONS_SIZE];
 };
 
 /* For vmmd, whose filter the monitor inherits. */

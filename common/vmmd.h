@@ -40,6 +40,7 @@ struct vmmd_setup {
 	uint32_t driver; /* enum vmm_driver */
 	char vmm[PATH_MAX];
 	char libexec[PATH_MAX];
+	char kernel_options[KERNEL_OPTIONS_SIZE];
 };
 
 /* Make a cell and start its VMM, which waits for the monitor's word. */

@@ -238,8 +238,9 @@ become_vmm(const struct launch *launch)
 	/* Yama would keep its memory from a later vmmd.  Its uid still counts.
 	 */
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	launcher->exec(&(struct launch){ launch->program, launch->create,
-	    launch->cell, launch->uid, ROLE_FD });
+	launcher->exec(
+	    &(struct launch){ launch->program, launch->kernel_options,
+		launch->create, launch->cell, launch->uid, ROLE_FD });
 	_exit(1);
 }
 
@@ -247,8 +248,8 @@ void
 cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 {
 	struct cell *cell = cell_new(number, netns);
-	struct launch launch = { setup.vmm, create, number,
-		cell_uid(uid_base, number, UID_VMM), -1 };
+	struct launch launch = { setup.vmm, setup.kernel_options, create,
+		number, cell_uid(uid_base, number, UID_VMM), -1 };
 	const char *failed = NULL;
 	pid_t pid;
 

@@ -11,6 +11,7 @@
 
 struct launch {
 	const char *program;
+	const char *kernel_options; /* the config's */
 	const struct vmmd_create *create;
 	unsigned int cell;
 	uid_t uid;

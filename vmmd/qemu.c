@@ -152,8 +152,9 @@ add_drives(struct jail *jail, const struct launch *l)
 }
 
 static void
-add_machine(struct jail *jail, const struct vmmd_create *c)
+add_machine(struct jail *jail, const struct launch *l)
 {
+	const struct vmmd_create *c = l->create;
 	const struct machine *m = &c->machine;
 
 	option("-M",
@@ -189,12 +190,13 @@ add_machine(struct jail *jail, const struct vmmd_create *c)
 	jail_add_pin(jail, "/initramfs", m->initramfs);
 	option("-kernel", "/kernel");
 	option("-initrd", "/initramfs");
-	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s",
+	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s %s",
 	    m->accel == ACCEL_KVM ?
 		"" :
 		xasprintf(" norandmaps clearcpuid=cx16 tsc=reliable "
 			  "tsc_early_khz=%lu",
-		    counter_khz()));
+		    counter_khz()),
+	    l->kernel_options);
 }
 
 static void
@@ -305,7 +307,7 @@ qemu_exec(const struct launch *l)
 
 	jail_begin(&jail);
 	add_program(&jail, l->program);
-	add_machine(&jail, l->create);
+	add_machine(&jail, l);
 	add_drives(&jail, l);
 	add_channels(&jail, l->cell);
 	jail_enter(&jail, l->uid);

@@ -40,6 +40,8 @@ if DRIVER == "firecracker":
     VMM = {"driver": DRIVER}
     if FIRECRACKER:
         VMM["path"] = FIRECRACKER
+if KERNEL_OPTIONS := os.environ.get("SPACED_KERNEL_OPTIONS"):
+    VMM["kernel_options"] = KERNEL_OPTIONS
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 UID_BLOCK = 65536

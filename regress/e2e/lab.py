@@ -20,8 +20,14 @@ MODULES = """arch/x86/kvm virt lib crypto/crc32c_generic* drivers/crypto/ccp dri
     drivers/net/dummy* fs/9p fs/netfs fs/overlayfs fs/ext4 fs/jbd2 fs/mbcache* fs/xfs
     net/9p net/netfilter net/ipv4 net/ipv6""".split()  # noqa: SIM905
 
-# QEMU 7.2 spoils the flags at cmpxchg16b.  The rest only saves time.
-KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 clearcpuid=cx16 mitigations=off norandmaps"
+# QEMU 7.2 spoils the flags at cmpxchg16b.  The other features are only slow to emulate.
+CPU = "max,-cx16,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-avx,-avx2,-fma,-f16c,-vaes"
+THRIFT = "mitigations=off norandmaps"
+KERNEL_OPTIONS = f"console=ttyS0 quiet panic=-1 {THRIFT}"
+
+# Nor does it show KVM a guest's xsetbv, so a guest that used xsave would lose its SSE registers.
+# Hiding xsave from the whole lab would not do: Firecracker insists on it.
+GUEST_OPTIONS = f"noxsave {THRIFT}"
 
 INIT = """#!/bin/busybox sh
 set -e
@@ -46,7 +52,7 @@ exec switch_root /root /lib/systemd/systemd --unit=lab.service
 """
 
 # With no dependencies, none of the host's services starts.
-UNIT = """[Unit]
+UNIT = f"""[Unit]
 DefaultDependencies=no
 SuccessAction=reboot-immediate
 FailureAction=reboot-immediate
@@ -55,6 +61,7 @@ FailureAction=reboot-immediate
 Type=oneshot
 WorkingDirectory=/lab
 Environment=HOME=/root LANG=C.UTF-8 SPACED_ACCEL=kvm SPACED_DEADLINE=300
+Environment="SPACED_KERNEL_OPTIONS={GUEST_OPTIONS}"
 ExecStart=/bin/sh -c 'sh /out/command >/out/output 2>&1; echo $$? >/out/status'
 """
 
@@ -136,7 +143,7 @@ def start(folder: Path, command: str) -> "subprocess.Popen[bytes]":
     (folder / "out/output").touch()
     share = "local,security_model=none,multidevs=remap"
     # Its clock counts instructions, or on a busy host its guests would only serve their timers.
-    argv = f"""qemu-system-x86_64 -M q35 -accel tcg -icount shift=0 -cpu max -m 4G
+    argv = f"""qemu-system-x86_64 -M q35 -accel tcg -icount shift=0 -cpu {CPU} -m 4G
         -nodefaults -no-user-config -no-reboot -display none -serial file:console
         -drive file=disk,if=virtio,format=raw,cache=unsafe -initrd initramfs
         -virtfs {share},mount_tag=usr,path=/usr,readonly=on

@@ -214,6 +214,8 @@ on_disk_ready(void *arg, struct reply *reply)
 		cell->mode == CELL_RESTORE, config->vmm.disk_rate,
 		config->vmm.network_rate };
 
+	memcpy(start.kernel_options, config->vmm.kernel_options,
+	    sizeof(start.kernel_options));
 	saver_dismiss(cell);
 	if (!failed(cell, reply, "copy the VM's disk"))
 		call_monitor(cell, MONITOR_START, &start, sizeof(start),

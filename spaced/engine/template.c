@@ -227,10 +227,11 @@ plan(const struct template_config *tc, const struct machine *m)
 		json_array_append_new(mounts, json_string(tc->volumes[i].path));
 	s = snapshot_new(tc->name, m, mounts);
 	json_decref(mounts);
-	s->recipe = json_pack("{so so so so}", "setup",
+	s->recipe = json_pack("{so so so so ss}", "setup",
 	    json_strings(&tc->setup), "env",
 	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
-	    json_strings(&tc->setup_groups), "ca", json_hex(proxy_ca_hash()));
+	    json_strings(&tc->setup_groups), "ca", json_hex(proxy_ca_hash()),
+	    "kernel_options", config->vmm.kernel_options);
 	return (s);
 }
 

@@ -120,6 +120,8 @@ examine_vmm(const struct config *config, struct platform *host,
 	setup->driver = config->vmm.driver == DRIVER_AUTO ? DRIVER_QEMU :
 							    config->vmm.driver;
 	vmm = &vmms[setup->driver];
+	strlcpy(setup->kernel_options, config->vmm.kernel_options,
+	    sizeof(setup->kernel_options));
 	strlcpy(host->driver, vmm->driver, sizeof(host->driver));
 	if (find_vmm(vmm, config->vmm.path, setup->vmm, error) == -1)
 		return (-1);

@@ -166,6 +166,7 @@ setup_can_follow(const struct setup *old, const struct setup *new,
 	else if (old->config->uid_base != new->config->uid_base)
 		key = "uid_range";
 	else if (strcmp(old->vmmd.vmm, new->vmmd.vmm) != 0 ||
+	    strcmp(old->vmmd.kernel_options, new->vmmd.kernel_options) != 0 ||
 	    old->config->vmm.accel != new->config->vmm.accel ||
 	    old->config->vmm.disk_rate != new->config->vmm.disk_rate ||
 	    old->config->vmm.network_rate != new->config->vmm.network_rate)

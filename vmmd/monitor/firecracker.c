@@ -121,9 +121,9 @@ boot(const struct monitor_start *s)
 	call("PUT", "/machine-config", "{si sI sb}", "vcpu_count",
 	    (int)s->machine.cpus, "mem_size_mib",
 	    (json_int_t)(s->machine.memory / MIB), "track_dirty_pages", 1);
-	call("PUT", "/boot-source", "{ss ss ss}", "kernel_image_path",
+	call("PUT", "/boot-source", "{ss ss ss+}", "kernel_image_path",
 	    FIRECRACKER_KERNEL, "initrd_path", FIRECRACKER_INITRAMFS,
-	    "boot_args", KERNEL_OPTIONS);
+	    "boot_args", KERNEL_OPTIONS " ", s->kernel_options);
 	each_drive(s, add_drive);
 	call("PUT", "/network-interfaces/net", "{ss ss ss}", "iface_id", "net",
 	    "host_dev_name", NET_TAP, "guest_mac", NET_GUEST_MAC);

@@ -41,6 +41,7 @@ on_drive(void *arg UNUSED, struct msg *msg)
 	switch (msg->type) {
 	case MONITOR_START:
 		memcpy(&start, msg->data, sizeof(start));
+		start.kernel_options[sizeof(start.kernel_options) - 1] = '\0';
 		why = driver->start(&start);
 		break;
 	case MONITOR_PAUSE:
