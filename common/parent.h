@@ -17,6 +17,8 @@ enum parent_msg {
 	ENGINE_API, /* if there is one, as the next two */
 	ENGINE_CLUSTER,
 	ENGINE_VISITORS,
+	ENGINE_SENDER, /* if there is a store, as the next */
+	ENGINE_FETCHER,
 
 	/*
 	 * At start, and in answer to PARENT_RELOAD: all that the parent looked

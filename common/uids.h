@@ -17,6 +17,8 @@ enum daemon_uid {
 	UID_KEYD,
 	UID_API,
 	UID_CLUSTER,
+	UID_SENDER, /* the couriers */
+	UID_FETCHER,
 };
 enum cell_uid {
 	UID_VMM,

@@ -31,6 +31,14 @@ $(B)/venv/%.node/installed: regress/sdk/%.npm
 	    --prefix $(@D) $$(cat $<)
 	@touch $@
 
+# Debian has no SeaweedFS.  Without one, the tests of the store are skipped.
+seaweedfs:
+	@command -v weed >/dev/null || [ -x $(B)/venv/seaweedfs/bin/weed ] || \
+	    ! command -v micromamba >/dev/null || { \
+	    echo "==> Installing SeaweedFS"; \
+	    micromamba create --quiet --yes --override-channels \
+	    --channel conda-forge --prefix $(abspath $(B))/venv/seaweedfs seaweedfs; }
+
 test-setup: root
 	@$(DEPS) build run test
 	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs \
@@ -41,7 +49,7 @@ test: test-setup
 	@$(HARNESS) regress/run.py --only '$(ONLY)' \
 	    release=$(B) sanitize=$(B)/sanitize
 
-test-slow: test-setup
+test-slow: test-setup seaweedfs
 	@$(DEPS) slow
 	+@$(SUBMAKE) $(IMAGES)/clients.erofs
 	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
@@ -50,7 +58,7 @@ test-slow: test-setup
 	    crewai langchain playwright)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
-bench: test-setup
+bench: test-setup seaweedfs
 	@$(DEPS) bench
 	@$(HARNESS) regress/bench/bench.py --only '$(ONLY)' \
 	    $(if $(ROUNDS),--rounds $(ROUNDS))
@@ -106,5 +114,5 @@ $(RUFF):
 	$(PYTHON) -m venv $(@:/bin/ruff=)
 	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
 
-.PHONY: test-setup test test-slow bench fuzz lint lint-format lint-tidy \
+.PHONY: seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
 	lint-shell lint-man lint-python

@@ -164,3 +164,11 @@ field_is(const json_t *object, const char *key, const char *text)
 {
 	return (strcmp(field_text(object, key), text) == 0);
 }
+
+const char *
+field_stored(const json_t *object)
+{
+	if (json_is_string(json_object_get(object, "store_error")))
+		return (field_text(object, "store_error"));
+	return (json_is_true(json_object_get(object, "stored")) ? "yes" : "no");
+}

@@ -42,4 +42,7 @@ const char *field_size(
     char dst[UNITS_SIZE], const json_t *object, const char *key);
 int field_is(const json_t *object, const char *key, const char *text);
 
+/* Whether it is in the store or, if that is known, why not. */
+const char *field_stored(const json_t *object);
+
 #endif

@@ -90,6 +90,10 @@ print_sandbox(const json_t *s)
 	table_add(&t, "disk:");
 	table_add(&t, "%s used of %s", field_size(used, s, "disk_used"),
 	    field_size(size, s, "disk"));
+	if (json_object_get(s, "stored") != NULL) {
+		table_add(&t, "stored:");
+		table_add(&t, "%s", field_stored(s));
+	}
 	table_print(&t);
 }
 

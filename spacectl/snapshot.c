@@ -8,7 +8,9 @@
 #include "output.h"
 #include "util.h"
 
-#define INDENT_MAX 12 /* levels; below that, only PARENT shows the descent */
+#define HEADING	      "ID NAME KIND SANDBOX PARENT AGE SIZE"
+#define COLUMNS_ALONE 7	 /* with no store */
+#define INDENT_MAX    12 /* levels; below that, only PARENT shows the descent */
 
 /* A snapshot's place in the tree, beside it in an array of the same order. */
 struct node {
@@ -31,6 +33,8 @@ add_row(struct table *t, const json_t *s, int depth)
 	table_add(t, "%s", field_text(s, "parent"));
 	table_add_age(t, field_text(s, "created"));
 	table_add(t, "%s", field_size(size, s, "size"));
+	if (t->columns > COLUMNS_ALONE)
+		table_add(t, "%s", field_stored(s));
 }
 
 /* The last of the nodes is the root.  A parent is older than its children. */
@@ -64,7 +68,9 @@ static void
 print_tree(const json_t *list)
 {
 	struct table t = table_with_heading(
-	    "ID NAME KIND SANDBOX PARENT AGE SIZE");
+	    json_object_get(json_array_get(list, 0), "stored") != NULL ?
+		HEADING " STORED" :
+		HEADING);
 	struct node *nodes = make_tree(list);
 	const struct node *node = nodes[json_array_size(list)].child;
 	int depth = 0;

@@ -12,6 +12,7 @@
 #include "supervisor.h"
 #include "trail.h"
 #include "trial.h"
+#include "upload.h"
 #include "util.h"
 #include "value.h"
 
@@ -20,12 +21,14 @@
 static json_t *
 snapshot_json(const struct snapshot *s)
 {
-	return (json_pack("{ss so ss ss so ss ss so sI sb sO?}", "id", s->id,
-	    "name", json_text(s->name), "kind", snapshot_kind_name(s),
+	json_t *value = json_pack("{ss so ss ss so ss ss so sI sb sO?}", "id",
+	    s->id, "name", json_text(s->name), "kind", snapshot_kind_name(s),
 	    "sandbox", s->sandbox, "parent", json_text(s->parent), "template",
 	    s->template, "client", s->client, "created", json_time(s->created),
 	    "size", (json_int_t)s->size, "standby", pool_standbys(s) > 0, "vmm",
-	    s->origin));
+	    s->origin);
+
+	return (upload_report(value, s));
 }
 
 static void

@@ -225,10 +225,12 @@ note_row(void *found, const char *id UNUSED, json_t *record UNUSED,
 static int
 is_known(const char *id)
 {
-	int found = snapshot_find(id) != NULL;
+	const struct snapshot *s = snapshot_find(id);
+	int found = 0;
 
-	if (!found)
-		db_read(SNAPSHOTS, id, note_row, &found);
+	if (s != NULL)
+		return (!s->absent);
+	db_read(SNAPSHOTS, id, note_row, &found);
 	return (found);
 }
 

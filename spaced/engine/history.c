@@ -56,6 +56,8 @@ history_take(
 	strlcpy(s->client, sb->client, sizeof(s->client));
 	strlcpy(s->sandbox, sb->id, sizeof(s->sandbox));
 	strlcpy(s->parent, sb->head, sizeof(s->parent));
+	strlcpy(s->before, sb->head, sizeof(s->before));
+	strlcpy(s->loaded, cell->snapshot->id, sizeof(s->loaded));
 	buf_add(&s->env, sb->env.data, sb->env.len);
 	capture(cell, s, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, on_taken,
 	    taking_new(cell, s, fn, arg));
@@ -161,7 +163,7 @@ history_review(struct sandbox *sb)
 	struct snapshot *wanted = history_latest(sb, SNAPSHOT_MANUAL, NULL);
 
 	if (sb->state == SANDBOX_SAVED || sb->state == SANDBOX_ENDED ||
-	    (wanted != NULL && !wanted->frozen))
+	    (wanted != NULL && (!wanted->frozen || wanted->absent)))
 		wanted = NULL;
 	if (wanted == sb->standby)
 		return;

@@ -12,6 +12,7 @@
 #include "confine.h"
 #include "create.h"
 #include "db.h"
+#include "errand.h"
 #include "guest.h"
 #include "loop.h"
 #include "pause.h"
@@ -25,6 +26,7 @@
 #include "store.h"
 #include "template.h"
 #include "trail.h"
+#include "upload.h"
 #include "util.h"
 #include "value.h"
 
@@ -75,6 +77,7 @@ start(void)
 	trail_write("start", NULL, NULL, NO_UID, NULL,
 	    json_pack("{ss}", "version", VERSION));
 	snapshots_load();
+	uploads_start();
 	store_load();
 	cells_end_unowned();
 	templates_apply(create_retry);
@@ -140,6 +143,10 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		requests_use_control(msg->fd);
 	else if (msg->type == ENGINE_API)
 		requests_use_api(msg->fd);
+	else if (msg->type == ENGINE_SENDER)
+		errands_use(SENDER, msg->fd);
+	else if (msg->type == ENGINE_FETCHER)
+		errands_use(FETCHER, msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)
@@ -186,6 +193,8 @@ static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_API, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_CLUSTER, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_VISITORS, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_SENDER, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_FETCHER, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_VMMD, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_KEYD, BODY_NONE, WITH_FD, on_channel },

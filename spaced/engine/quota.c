@@ -35,7 +35,7 @@ quota_used_by(const char *client)
 			used.disk += sb->cell->disk_used;
 	}
 	TAILQ_FOREACH(s, &snapshots, entry)
-		if (s->kind != SNAPSHOT_TEMPLATE &&
+		if (s->kind != SNAPSHOT_TEMPLATE && !s->absent &&
 		    (client == NULL || strcmp(s->client, client) == 0))
 			used.disk += s->size;
 	return (used);

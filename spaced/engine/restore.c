@@ -3,6 +3,7 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "fetch.h"
 #include "folder.h"
 #include "idle.h"
 #include "loop.h"
@@ -16,6 +17,7 @@ struct restoring {
 	struct sandbox *sandbox;
 	struct snapshot *snapshot;
 	char *farewell;
+	int cold;
 	int retries; /* a standby can die just as it is claimed */
 	char *refusal;
 	struct event *refusing;
@@ -124,23 +126,20 @@ on_refusal(int fd UNUSED, short what UNUSED, void *arg)
 	finish(r, r->refusal);
 }
 
-void
-restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
-    done_fn *fn, void *arg)
+static void
+begin(void *arg, struct snapshot *s, const char *why)
 {
-	struct restoring *r = xcalloc(1, sizeof(*r));
-	const char *why = NULL;
+	struct restoring *r = arg;
+	struct sandbox *sb = r->sandbox;
 
-	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell),
-		cold ? 0 : 1, .fn = fn, arg };
-	if (s->machine.memory > sandbox_memory(sb))
+	if (why == NULL && s->machine.memory > sandbox_memory(sb))
 		why = quota_lacks_memory(
 		    s->machine.memory - sandbox_memory(sb));
 
 	/* Its files may have changed since its standby was made. */
 	if (why == NULL && s->kind != SNAPSHOT_TEMPLATE)
-		why = folder_inspect(s, cold);
-	if (why == NULL && cold)
+		why = folder_inspect(s, r->cold);
+	if (why == NULL && r->cold)
 		why = boot(r);
 	else if (why == NULL)
 		pool_take(s, on_cell, r);
@@ -152,4 +151,18 @@ restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
 	r->refusal = xstrdup(why);
 	r->refusing = loop_timer(on_refusal, r);
 	loop_add(r->refusing, 0);
+}
+
+void
+restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
+    done_fn *fn, void *arg)
+{
+	struct restoring *r = xcalloc(1, sizeof(*r));
+
+	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell), cold,
+		cold ? 0 : 1, .fn = fn, arg };
+	if (s->absent)
+		fetch_snapshot(s->id, begin, r);
+	else
+		begin(r, s, NULL);
 }

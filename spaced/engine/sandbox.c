@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "db.h"
+#include "errand.h"
 #include "groups.h"
 #include "guest.h"
 #include "history.h"
@@ -20,6 +21,7 @@
 #include "supervisor.h"
 #include "trail.h"
 #include "trial.h"
+#include "upload.h"
 #include "util.h"
 #include "value.h"
 
@@ -258,6 +260,9 @@ sandbox_json(const struct sandbox *sb)
 		    value, "lapse", json_string(lapse_names[sb->lapse]));
 	if (sb->state == SANDBOX_SAVED && sb->wake != WAKE_NEVER)
 		json_object_set_new(value, "wakes", json_true());
+	if (errands_possible())
+		upload_report(
+		    value, sb->saved ? sb->saved : snapshot_find(sb->head));
 	return (value);
 }
 

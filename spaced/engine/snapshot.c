@@ -8,6 +8,7 @@
 #include "folder.h"
 #include "settings.h"
 #include "snapshot.h"
+#include "upload.h"
 #include "util.h"
 #include "value.h"
 
@@ -87,25 +88,35 @@ snapshots_keep(void)
 	keeping = 1;
 }
 
-void
-snapshot_release(struct snapshot *s)
+static void
+discard(struct snapshot *s)
 {
-	if (s == NULL || --s->holds > 0 ||
-	    (keeping && s->published && s->kind == SNAPSHOT_TEMPLATE))
-		return;
 	TAILQ_REMOVE(&snapshots, s, entry);
-
-	/* Never a record without files; the next start tries again. */
-	if (!s->published || db_delete(SNAPSHOTS, s->id) == NULL) {
-		if (s->has_folder)
-			cells_discard_snapshot(id_number(s->id));
-		folder_sweep_pins();
-	}
 	json_decref(s->mounts);
 	json_decref(s->origin);
 	json_decref(s->recipe);
 	buf_free(&s->env);
+	free(s->store_error);
 	free(s);
+}
+
+void
+snapshot_release(struct snapshot *s)
+{
+	int is_gone;
+
+	if (s == NULL || --s->holds > 0 ||
+	    (keeping && s->published && s->kind == SNAPSHOT_TEMPLATE))
+		return;
+	upload_retract(s);
+
+	/* Never a record without files; the next start tries again. */
+	is_gone = !s->published || db_delete(SNAPSHOTS, s->id) == NULL;
+	if (is_gone && s->has_folder)
+		cells_discard_snapshot(id_number(s->id));
+	discard(s);
+	if (is_gone)
+		folder_sweep_pins();
 }
 
 void
@@ -117,20 +128,19 @@ snapshot_replace(struct snapshot **holder, struct snapshot *s)
 	snapshot_release(old);
 }
 
-const char *
-snapshot_publish(struct snapshot *s)
+json_t *
+snapshot_record(const struct snapshot *s)
 {
 	const struct machine *m = &s->machine;
 	json_t *volumes = json_array(), *record;
-	const char *why;
 
 	for (size_t i = 0; i < m->nvolumes; i++)
 		json_array_append_new(volumes, json_hex(m->volumes[i]));
-	record = json_pack("{si ss ss sI sO sO?}", "format", SNAPSHOT_FORMAT,
+	record = json_pack("{si ss ss sI sO? sO?}", "format", SNAPSHOT_FORMAT,
 	    "kind", kinds[s->kind], "template", s->template, "created",
 	    (json_int_t)s->created, "origin", s->origin, "recipe", s->recipe);
 	json_object_update_new(record,
-	    json_pack("{si sI sI so so so so sO}", "cpus", (int)m->cpus,
+	    json_pack("{si sI sI so so so so sO?}", "cpus", (int)m->cpus,
 		"memory", (json_int_t)m->memory, "disk", (json_int_t)m->disk,
 		"kernel", json_hex(m->kernel), "initramfs",
 		json_hex(m->initramfs), "image", json_hex(m->image), "volumes",
@@ -143,8 +153,22 @@ snapshot_publish(struct snapshot *s)
 	    json_pack("{sb ss ss ss ss}", "listed", s->listed, "name", s->name,
 		"client", s->client, "sandbox", s->sandbox, "parent",
 		s->parent));
+	return (record);
+}
+
+const char *
+snapshot_publish(struct snapshot *s)
+{
+	json_t *record = snapshot_record(s);
+	const char *why;
+
+	if (s->sent)
+		json_object_set_new(record, "store",
+		    json_pack("{sb sb sb}", "stored", s->stored, "borrowed",
+			s->borrowed, "absent", s->absent));
 	why = db_put(SNAPSHOTS, s->id, record, &s->env);
 	s->published |= why == NULL;
+	upload_note(s);
 	return (why);
 }
 
@@ -174,40 +198,111 @@ load_machine(struct machine *m, json_t *record)
 }
 
 static void
-load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+take_member(json_t **holder, json_t *record, const char *key)
 {
-	size_t kind = index_of(
-	    record_text(record, "kind"), kinds, nitems(kinds));
-	struct snapshot *s;
+	json_decref(*holder);
+	*holder = json_incref(json_object_get(record, key));
+}
+
+int
+snapshot_read_contents(struct snapshot *s, json_t *record)
+{
 	struct machine m;
 
 	if (record_number(record, "format") != SNAPSHOT_FORMAT ||
-	    kind == nitems(kinds) || load_machine(&m, record) == -1) {
-		log_warnx("snapshot %s: its record is damaged", id);
-		return;
-	}
-	s = allocate();
-	strlcpy(s->id, id, sizeof(s->id));
-	s->kind = kind;
-	strlcpy(
-	    s->template, record_text(record, "template"), sizeof(s->template));
+	    load_machine(&m, record) == -1)
+		return (-1);
 	s->machine = m;
-	s->mounts = json_incref(json_object_get(record, "mounts"));
-	s->origin = json_incref(json_object_get(record, "origin"));
-	s->recipe = json_incref(json_object_get(record, "recipe"));
+	take_member(&s->mounts, record, "mounts");
+	take_member(&s->origin, record, "origin");
+	take_member(&s->recipe, record, "recipe");
 	s->ca = record_hex(record, "ca");
 	s->frozen = record_flag(record, "frozen");
-	s->created = record_number(record, "created");
 	s->disk_size = record_number(record, "disk_size");
 	s->size = record_number(record, "size");
 	s->state_hash = record_hex(record, "state_hash");
-	s->holds += s->listed = record_flag(record, "listed");
-	strlcpy(s->name, record_text(record, "name"), sizeof(s->name));
+	return (0);
+}
+
+int
+snapshot_read_lineage(struct snapshot *s, json_t *record)
+{
+	size_t kind = index_of(
+	    record_text(record, "kind"), kinds, nitems(kinds));
+
+	if (kind == nitems(kinds))
+		return (-1);
+	s->kind = kind;
+	strlcpy(
+	    s->template, record_text(record, "template"), sizeof(s->template));
+	s->created = record_number(record, "created");
 	strlcpy(s->client, record_text(record, "client"), sizeof(s->client));
 	strlcpy(s->sandbox, record_text(record, "sandbox"), sizeof(s->sandbox));
 	strlcpy(s->parent, record_text(record, "parent"), sizeof(s->parent));
+	return (0);
+}
+
+struct snapshot *
+snapshot_elsewhere(const char *id)
+{
+	struct snapshot *s = snapshot_find(id);
+
+	if (s != NULL)
+		return (snapshot_hold(s));
+	s = allocate();
+	strlcpy(s->id, id, sizeof(s->id));
+	s->kind = SNAPSHOT_PASSING;
+	s->sent = s->stored = s->borrowed = s->absent = 1;
+	return (s);
+}
+
+void
+snapshot_set_absent(struct snapshot *s)
+{
+	const struct machine *m = &s->machine;
+
+	s->machine = (struct machine){ m->memory, m->disk, m->cpus };
+	s->absent = 1;
+	s->has_folder = 0;
+}
+
+void
+snapshot_sort(struct snapshot *s)
+{
+	struct snapshot *older;
+
+	TAILQ_REMOVE(&snapshots, s, entry);
+	TAILQ_FOREACH_REVERSE(older, &snapshots, snapshots, entry)
+		if (older->created <= s->created) {
+			TAILQ_INSERT_AFTER(&snapshots, older, s, entry);
+			return;
+		}
+	TAILQ_INSERT_HEAD(&snapshots, s, entry);
+}
+
+static void
+load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+{
+	json_t *store = json_object_get(record, "store");
+	struct snapshot *s = allocate();
+
+	if (snapshot_read_contents(s, record) == -1 ||
+	    snapshot_read_lineage(s, record) == -1) {
+		log_warnx("snapshot %s: its record is damaged", id);
+		discard(s);
+		return;
+	}
+	strlcpy(s->id, id, sizeof(s->id));
+	s->holds += s->listed = record_flag(record, "listed");
+	strlcpy(s->name, record_text(record, "name"), sizeof(s->name));
 	buf_add(&s->env, env->data, env->len);
 	s->has_folder = s->published = 1;
+	s->sent = store != NULL;
+	s->borrowed = record_flag(store, "borrowed");
+	if (record_flag(store, "absent"))
+		snapshot_set_absent(s);
+	if ((s->stored = record_flag(store, "stored")))
+		snapshot_sort(s);
 }
 
 void

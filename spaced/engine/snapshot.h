@@ -51,6 +51,14 @@ struct snapshot {
 	int verified[PARTS]; /* against its sums, this run */
 	unsigned int holds;
 	struct pool *pool;
+
+	/* In a cluster. */
+	int sent, stored; /* the store may have it; and has it whole */
+	int borrowed;	  /* it is another node's to remove from there */
+	int absent;	  /* its files and env are still to be fetched */
+	char before[ID_SIZE], loaded[ID_SIZE]; /* two that are much like it */
+	char *store_error;
+	int64_t store_after; /* when to try again */
 };
 
 TAILQ_HEAD(snapshots, snapshot);
@@ -75,6 +83,18 @@ void snapshot_replace(struct snapshot **holder, struct snapshot *snapshot);
 
 /* Write its record.  Returns NULL, or why that failed. */
 const char *snapshot_publish(struct snapshot *snapshot);
+
+/* Its record, and the two halves of reading one.  Those return 0 or -1. */
+json_t *snapshot_record(const struct snapshot *snapshot);
+int snapshot_read_contents(struct snapshot *snapshot, json_t *record);
+int snapshot_read_lineage(struct snapshot *snapshot, json_t *record);
+
+/* Hold the one of that id, which if it is new here is absent and borrowed. */
+struct snapshot *snapshot_elsewhere(const char *id);
+void snapshot_set_absent(struct snapshot *snapshot);
+
+/* Move it to its place by age. */
+void snapshot_sort(struct snapshot *snapshot);
 
 const char *snapshot_title(const struct snapshot *snapshot);
 const char *snapshot_kind_name(const struct snapshot *snapshot);

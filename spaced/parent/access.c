@@ -16,26 +16,27 @@
 #include "secret.h"
 #include "util.h"
 
-static void
-wipe(struct buf *b)
+void
+access_wipe(struct buf *b)
 {
 	if (b->base != NULL)
 		explicit_bzero(b->base, b->size);
 	buf_free(b);
 }
 
-static int
-read_file(const char *what, const char *path, struct buf *text, char *error)
+int
+access_read_file(const char *what, const char *path, size_t max,
+    struct buf *text, char *error)
 {
 	ssize_t n;
 	int fd;
 
 	if ((fd = secret_open_file(what, path, error)) == -1)
 		return (-1);
-	n = read(fd, buf_reserve(text, API_PEM_MAX), API_PEM_MAX);
+	n = read(fd, buf_reserve(text, max), max);
 	fd_close(&fd);
 	text->len = n > 0 ? n : 0;
-	if (n != -1 && n < API_PEM_MAX)
+	if (n != -1 && (size_t)n < max)
 		return (0);
 	snprintf(error, CONFIG_ERROR_SIZE, "%s: %s: %s", what, path,
 	    strerror(n == -1 ? errno : EFBIG));
@@ -88,7 +89,8 @@ read_client(struct access *access, const char *path,
 	struct buf key = { 0 };
 	int rv = -1;
 
-	if (read_file(what, c->api_key_file, &key, error) == -1)
+	if (access_read_file(what, c->api_key_file, API_PEM_MAX, &key, error) ==
+	    -1)
 		goto done;
 	while (key.len > 0 && isspace(key.data[key.len - 1]))
 		key.len--;
@@ -106,7 +108,7 @@ read_client(struct access *access, const char *path,
 		rv = 0;
 	}
 done:
-	wipe(&key);
+	access_wipe(&key);
 	free(what);
 	return (rv);
 }
@@ -118,9 +120,9 @@ add_file(struct buf *body, uint32_t key, const char *what, const char *path,
 	struct buf text = { 0 };
 	int rv;
 
-	if ((rv = read_file(what, path, &text, error)) == 0)
+	if ((rv = access_read_file(what, path, API_PEM_MAX, &text, error)) == 0)
 		attr_add(body, key, text.data, text.len);
-	wipe(&text);
+	access_wipe(&text);
 	return (rv);
 }
 
@@ -147,6 +149,8 @@ access_read(struct access *access, const char *path,
 {
 	if (config->cluster.node != NULL &&
 	    read_node(&access->node, &config->cluster, error) == -1)
+		return (-1);
+	if (couriers_read(&access->couriers, &config->cluster, error) == -1)
 		return (-1);
 	if (config->api.listen == NULL)
 		return (0);
@@ -183,10 +187,11 @@ void
 access_free(struct access *access)
 {
 	for (size_t i = 0; i < access->nclients; i++)
-		wipe(&access->clients[i]);
+		access_wipe(&access->clients[i]);
 	free(access->clients);
-	wipe(&access->tls);
-	wipe(&access->node);
+	access_wipe(&access->tls);
+	access_wipe(&access->node);
+	couriers_free(&access->couriers);
 }
 
 static int

@@ -25,6 +25,15 @@ static const char *const system_roots[] = {
 	"/etc/ssl/cert.pem",
 };
 
+const char *
+trust_system_roots(void)
+{
+	for (size_t i = 0; i < nitems(system_roots); i++)
+		if (access(system_roots[i], F_OK) == 0)
+			return (system_roots[i]);
+	return (NULL);
+}
+
 /* Guests come to trust what is written to it, so its name must last too. */
 static int
 create_durably(const char *path, mode_t mode)
@@ -122,11 +131,10 @@ int
 trust_send(struct peer *keyd, const struct config *config, enum keys_mode mode,
     char error[CONFIG_ERROR_SIZE])
 {
-	int rv = 0;
+	const char *roots = trust_system_roots();
 
-	for (size_t i = 0; rv == 0 && i < nitems(system_roots); i++)
-		rv = send_if_present(keyd, KEYD_ROOTS, system_roots[i], error);
-	if (rv == -1 ||
+	if ((roots != NULL &&
+		send_if_present(keyd, KEYD_ROOTS, roots, error) == -1) ||
 	    send_own_roots(
 		keyd, config->egress->upstream.ca_file, mode, error) == -1 ||
 	    send_if_present(

@@ -12,4 +12,7 @@
 int trust_send(struct peer *keyd, const struct config *config,
     enum keys_mode mode, char error[CONFIG_ERROR_SIZE]);
 
+/* The path of this host's bundle of roots, or NULL. */
+const char *trust_system_roots(void);
+
 #endif

@@ -1,0 +1,448 @@
+/*
+ * The couriers' jobs, on a store in memory.  It lets a test break any call, and
+ * act as another node between any two.
+ */
+
+#include <sys/mman.h>
+
+#include <bsd/string.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "../../spaced/courier/bucket.h"
+#include "../../spaced/courier/jobs.h"
+#include "../../spaced/courier/trouble.h"
+#include "common.h"
+#include "sparse.h"
+
+#define A     "100000000001"
+#define B     "100000000002"
+#define C     "100000000003"
+#define EPOCH 1800000000
+
+static struct object {
+	char name[128];
+	struct buf bytes;
+	time_t modified;
+} objects[256]; /* sorted */
+static size_t nobjects, bytes_put, page_size;
+static time_t now;
+static int calls_left;	   /* until the store is down, or -1 */
+static int calls_to_other; /* until other_node() acts, or -1 */
+static void (*other_node)(void);
+
+const char *
+s3_prefix(void)
+{
+	return ("");
+}
+
+static size_t
+seek(const char *name)
+{
+	size_t i = 0;
+
+	while (i < nobjects && strcmp(objects[i].name, name) < 0)
+		i++;
+	return (i);
+}
+
+static int
+is_in(size_t i, const char *folder)
+{
+	return (i < nobjects &&
+	    strncmp(objects[i].name, folder, strlen(folder)) == 0);
+}
+
+static size_t
+count(const char *folder)
+{
+	size_t first = seek(folder), i = first;
+
+	while (is_in(i, folder))
+		i++;
+	return (i - first);
+}
+
+static void
+list(struct s3_call *c)
+{
+	size_t i = seek(c->after != NULL ? c->after : c->name);
+	char date[32], *text;
+
+	i += c->after != NULL && is_in(i, c->after);
+	for (size_t n = 0; n < page_size && is_in(i, c->name); n++, i++) {
+		strftime(
+		    date, sizeof(date), "%FT%TZ", gmtime(&objects[i].modified));
+		text = xasprintf("<Contents><Key>%s</Key><LastModified>%s"
+				 "</LastModified></Contents>",
+		    objects[i].name, date);
+		buf_add(&c->body, text, strlen(text));
+		free(text);
+	}
+	text = xasprintf("<IsTruncated>%s</IsTruncated></ListBucketResult>",
+	    is_in(i, c->name) ? "true" : "false");
+	buf_add(&c->body, text, strlen(text));
+	free(text);
+}
+
+static void
+serve(struct s3_call *c)
+{
+	struct object *o = &objects[seek(c->name)];
+	int found = o < objects + nobjects && strcmp(o->name, c->name) == 0;
+
+	c->date = now;
+	c->absent = !found && (c->verb == S3_GET || c->verb == S3_DELETE);
+	if (c->verb == S3_LIST)
+		list(c);
+	else if (c->verb == S3_GET && found)
+		buf_add(&c->body, o->bytes.data,
+		    c->partial && c->max < o->bytes.len ? c->max :
+							  o->bytes.len);
+	else if (found) {
+		buf_free(&o->bytes);
+		memmove(o, o + 1, (objects + --nobjects - o) * sizeof(*o));
+	}
+	if (c->verb != S3_PUT)
+		return;
+	assert_true(nobjects < nitems(objects));
+	memmove(o + 1, o, (objects + nobjects++ - o) * sizeof(*o));
+	*o = (struct object){ .bytes = c->body, now };
+	strlcpy(o->name, c->name, sizeof(o->name));
+	bytes_put += c->body.len;
+	c->body = (struct buf){ 0 };
+}
+
+int
+s3_batch(size_t n, s3_step_fn *first, s3_step_fn *then, void *arg)
+{
+	struct s3_call c;
+	int rv = 0;
+
+	for (size_t i = 0; i < n && rv != -1; i++) {
+		c = (struct s3_call){ 0 };
+		if ((rv = first(arg, i, &c)) == 1) {
+			if (calls_to_other >= 0 && calls_to_other-- == 0)
+				other_node();
+			if (calls_left == 0)
+				rv = trouble("down");
+			else {
+				calls_left -= calls_left > 0;
+				serve(&c);
+				rv = then != NULL ? then(arg, i, &c) : 0;
+			}
+		}
+		buf_free(&c.body);
+	}
+	return (rv == -1 ? -1 : 0);
+}
+
+static int files[CARGO_FILES];
+
+static void
+scribble(enum cargo file, size_t page, size_t n)
+{
+	static uint32_t words[PAGE / 4];
+
+	for (; n > 0; n--, page++) {
+		for (size_t i = 0; i < nitems(words); i++)
+			words[i] = random_below(1 << 16) << 16 |
+			    random_below(1 << 16);
+		assert_int_equal(
+		    write_at(files[file], (char *)words, PAGE, page * PAGE), 0);
+	}
+}
+
+static void
+empty_store(void)
+{
+	calls_left = calls_to_other = -1;
+	job_remove(A);
+	job_remove(B);
+	job_remove(C);
+	while (nobjects > 0)
+		buf_free(&objects[--nobjects].bytes);
+	bytes_put = 0;
+	page_size = 2;
+	now = EPOCH;
+}
+
+/* The last page of the kernel is a part of one. */
+static int
+set_up(void **state UNUSED)
+{
+	seal_init("a key", 5);
+	empty_store();
+	for (enum cargo file = 0; file < CARGO_FILES; file++) {
+		files[file] = -1;
+		if (file < CARGO_VOLUMES) {
+			files[file] = memfd_create("cargo", 0);
+			scribble(file, 2, 8);
+		}
+	}
+	return (ftruncate(files[CARGO_DISK], 16 * MIB) |
+	    ftruncate(files[CARGO_KERNEL], 9 * PAGE + 5));
+}
+
+static int
+tear_down(void **state UNUSED)
+{
+	for (enum cargo file = 0; file < CARGO_FILES; file++)
+		fd_close(&files[file]);
+	empty_store();
+	return (0);
+}
+
+static int
+send_as(const char *id, const char *base)
+{
+	struct courier_job job = { 0 };
+
+	strlcpy(job.id, id, sizeof(job.id));
+	strlcpy(job.bases[0], base, sizeof(job.bases[0]));
+	return (job_send(&job, files, "record", 6));
+}
+
+static void
+assert_same(int a, int b)
+{
+	off_t size = lseek(a, 0, SEEK_END);
+	char *bytes = xcalloc(2, size);
+
+	assert_int_equal(lseek(b, 0, SEEK_END), size);
+	assert_int_equal(read_at(a, bytes, size, 0), 0);
+	assert_int_equal(read_at(b, bytes + size, size, 0), 0);
+	assert_int_equal(memcmp(bytes, bytes + size, size), 0);
+	free(bytes);
+}
+
+/* If it can be fetched at all, it must be what files are now. */
+static int
+fetch(const char *id)
+{
+	int copies[CARGO_FILES], rv;
+
+	for (enum cargo file = 0; file < CARGO_FILES; file++)
+		copies[file] = files[file] != -1 ? memfd_create("copy", 0) : -1;
+	rv = job_receive(id, copies);
+	for (enum cargo file = 0; file < CARGO_FILES; file++) {
+		if (rv == 0 && files[file] != -1)
+			assert_same(files[file], copies[file]);
+		fd_close(&copies[file]);
+	}
+	return (rv);
+}
+
+static void
+a_chain_of_changes_comes_back_and_stays_small(void **state UNUSED)
+{
+	const char *ids[] = { A, B };
+
+	scribble(CARGO_MEMORY, 0, 1500);
+	for (int i = 0; i < 12; i++) {
+		scribble(CARGO_MEMORY, random_below(1200), random_below(300));
+		scribble(CARGO_DISK, random_below(4000), random_below(3));
+		assert_int_equal(send_as(ids[i % 2], ids[(i + 1) % 2]), 0);
+		assert_int_equal(job_remove(ids[(i + 1) % 2]), 0);
+		assert_int_equal(job_sweep(), 0);
+		assert_int_equal(fetch(ids[i % 2]), 0);
+	}
+	assert_in_range(count(CHUNKS), 5, 14);
+	assert_int_equal(job_remove(B) | job_sweep(), 0);
+	assert_int_equal(nobjects, 0);
+}
+
+static void
+a_page_in_two_files_is_sent_once(void **state UNUSED)
+{
+	static char pages[100 * PAGE];
+
+	assert_int_equal(send_as(A, ""), 0);
+	scribble(CARGO_MEMORY, 33, 100);
+	read_at(files[CARGO_MEMORY], pages, sizeof(pages), 33 * PAGE);
+	write_at(files[CARGO_DISK], pages, sizeof(pages), 700 * PAGE);
+	bytes_put = 0;
+	assert_int_equal(send_as(B, A), 0);
+	assert_in_range(bytes_put, sizeof(pages), sizeof(pages) + 2 * PAGE);
+	assert_int_equal(fetch(B), 0);
+}
+
+static void
+a_send_goes_on_from_wherever_it_was_cut_off(void **state UNUSED)
+{
+	size_t chunks;
+	int rv = -1;
+
+	assert_int_equal(send_as(A, ""), 0);
+	chunks = count(CHUNKS);
+	for (int calls = 0; rv == -1; calls++) {
+		empty_store();
+		calls_left = calls;
+		rv = send_as(A, "");
+		calls_left = -1;
+		assert_int_equal(job_sweep(), 0);
+		assert_int_equal(fetch(A), count(SNAPSHOTS) == 1 ? 0 : -1);
+		assert_int_equal(send_as(A, ""), 0);
+		assert_int_equal(count(CHUNKS), chunks);
+		assert_int_equal(fetch(A), 0);
+	}
+}
+
+static void
+remove_base_and_sweep(void)
+{
+	assert_int_equal(bucket_delete(SNAPSHOTS, A), 0);
+	for (size_t i = seek(CLAIMS); is_in(i, CLAIMS); i++)
+		if (strstr(objects[i].name, A) != NULL)
+			bucket_delete("", objects[i].name);
+	assert_int_equal(job_sweep(), 0);
+}
+
+static void
+take_over_from_base(void)
+{
+	assert_int_equal(send_as(A, B), 0);
+	assert_int_equal(job_remove(B), 0);
+}
+
+static void
+a_sweep_at_any_point_of_a_send_loses_nothing(void **state UNUSED)
+{
+	other_node = remove_base_and_sweep;
+	for (int calls = 0; calls_to_other == -1; calls++) {
+		empty_store();
+		assert_int_equal(send_as(A, ""), 0);
+		scribble(CARGO_MEMORY, 0, 1);
+		calls_to_other = calls;
+		assert_int_equal(send_as(B, A), 0);
+		if (calls_to_other == -1)
+			assert_int_equal(fetch(B), 0);
+	}
+}
+
+/* But for its generation, the heir would sort before its base. */
+static void
+a_send_at_any_point_of_a_sweep_loses_nothing(void **state UNUSED)
+{
+	other_node = take_over_from_base;
+	for (int calls = 0; calls_to_other == -1; calls++) {
+		empty_store();
+		page_size = 1;
+		assert_int_equal(send_as("100000000000", ""), 0);
+		assert_int_equal(send_as(B, ""), 0);
+		calls_to_other = calls;
+		assert_int_equal(job_sweep(), 0);
+		if (calls_to_other == -1)
+			assert_int_equal(fetch(A), 0);
+	}
+}
+
+static void
+only_an_abandoned_claim_expires(void **state UNUSED)
+{
+	size_t kept;
+
+	assert_int_equal(send_as(A, ""), 0);
+	kept = nobjects;
+	calls_left = 5;
+	assert_int_equal(send_as(B, ""), -1);
+	calls_left = -1;
+	now += CLAIM_LIFE;
+	assert_int_equal(job_sweep(), 0);
+	assert_true(nobjects > kept + 1);
+	now += 1;
+	assert_int_equal(job_sweep(), 0);
+	assert_int_equal(nobjects, kept);
+	assert_int_equal(fetch(A), 0);
+
+	/* Its sender finds out, and begins again. */
+	assert_int_equal(send_as(B, ""), -1);
+	assert_int_equal(send_as(B, ""), 0);
+	assert_int_equal(fetch(B), 0);
+}
+
+static void
+assert_refused(int rv, const char *why)
+{
+	assert_int_equal(rv, -1);
+	assert_non_null(strstr(trouble_text(), why));
+}
+
+static void
+damage_is_named_and_stops_a_sweep(void **state UNUSED)
+{
+	struct object *o;
+	struct buf swap;
+	size_t all;
+
+	assert_int_equal(send_as(A, ""), 0);
+	all = nobjects;
+	for (o = objects; o < objects + all; o++) {
+		o->bytes.data[o->bytes.len - 20] ^= 1;
+		assert_refused(
+		    is_in(o - objects, CLAIMS) ? job_sweep() : fetch(A),
+		    o->name);
+		o->bytes.data[o->bytes.len - 20] ^= 1;
+	}
+	seal_init("another", 7);
+	assert_refused(fetch(A), "another key");
+	assert_refused(job_sweep(), "another key");
+	assert_int_equal(nobjects, all);
+	seal_init("a key", 5);
+
+	swap = objects[0].bytes;
+	objects[0].bytes = objects[1].bytes;
+	objects[1].bytes = swap;
+	assert_refused(fetch(A), "is damaged");
+}
+
+static void
+a_lost_chunk_is_not_inherited(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(bucket_delete("", objects[seek(CHUNKS)].name), 0);
+	assert_refused(fetch(A), "is missing from the store");
+	assert_int_equal(send_as(B, A), 0);
+	assert_int_equal(fetch(B), 0);
+}
+
+static void
+pins_are_known_by_their_contents(void **state UNUSED)
+{
+	struct offer offers[] = { { 7, files[CARGO_INITRAMFS] },
+		{ 8, files[CARGO_KERNEL] } };
+	struct courier_found found = {
+		{ [CARGO_INITRAMFS] = 7, [CARGO_KERNEL] = 8 }
+	};
+	struct buf answer = { 0 };
+
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(job_describe(A, offers, 2, &answer), 0);
+	assert_int_equal(answer.len, sizeof(found) + 6);
+	assert_memory_equal(answer.data, &found, sizeof(found));
+	assert_memory_equal(answer.data + sizeof(found), "record", 6);
+	buf_free(&answer);
+}
+
+#define TEST(fn) cmocka_unit_test_setup_teardown(fn, set_up, tear_down)
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(a_chain_of_changes_comes_back_and_stays_small),
+		TEST(a_page_in_two_files_is_sent_once),
+		TEST(a_send_goes_on_from_wherever_it_was_cut_off),
+		TEST(a_sweep_at_any_point_of_a_send_loses_nothing),
+		TEST(a_send_at_any_point_of_a_sweep_loses_nothing),
+		TEST(only_an_abandoned_claim_expires),
+		TEST(damage_is_named_and_stops_a_sweep),
+		TEST(a_lost_chunk_is_not_inherited),
+		TEST(pins_are_known_by_their_contents),
+	};
+
+	return (cmocka_run_group_tests(tests, NULL, NULL));
+}

@@ -1,0 +1,177 @@
+/* Single objects, and listings.  What is read is unsealed before it is used. */
+
+#include <bsd/string.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bucket.h"
+#include "trouble.h"
+#include "util.h"
+
+#define LISTING_MAX (4 * MIB)
+
+void
+bucket_aim(
+    struct s3_call *c, enum s3_verb verb, const char *folder, const char *name)
+{
+	*c = (struct s3_call){ verb };
+	snprintf(c->name, sizeof(c->name), "%s%s", folder, name);
+}
+
+void
+bucket_aim_chunk(struct s3_call *c, enum s3_verb verb, const struct hash *id)
+{
+	char name[sizeof(CHUNK_SHAPE)];
+
+	for (size_t i = 0; i < HASH_SIZE; i++)
+		snprintf(name + 2 * i, 3, "%02x", id->bytes[i]);
+	bucket_aim(c, verb, CHUNKS, name);
+}
+
+size_t
+chunk_index_size(const struct chunk *chunk)
+{
+	return (chunk->pages * sizeof(struct hash) + SEAL_OVERHEAD);
+}
+
+static int
+lend(void *arg, size_t i UNUSED, struct s3_call *call)
+{
+	struct s3_call *own = arg;
+
+	*call = *own;
+	own->body = (struct buf){ 0 };
+	return (1);
+}
+
+static int
+take_back(void *arg, size_t i, struct s3_call *call)
+{
+	lend(call, i, arg);
+	return (0);
+}
+
+/* For a call whose answer has nothing more to say. */
+static int
+perform(struct s3_call *c)
+{
+	int rv = s3_batch(1, lend, take_back, c);
+
+	buf_free(&c->body);
+	return (rv);
+}
+
+int
+bucket_put(const char *folder, const char *name, const struct buf *plain)
+{
+	struct s3_call c;
+
+	bucket_aim(&c, S3_PUT, folder, name);
+	seal_packed(&c.body, c.name, plain->data, plain->len);
+	return (perform(&c));
+}
+
+int
+bucket_delete(const char *folder, const char *name)
+{
+	struct s3_call c;
+
+	bucket_aim(&c, S3_DELETE, folder, name);
+	return (perform(&c));
+}
+
+/* The answer to a HEAD would not say what is missing. */
+int
+bucket_has(const char *folder, const char *name)
+{
+	struct s3_call c;
+
+	bucket_aim(&c, S3_GET, folder, name);
+	c.max = c.partial = 1;
+	return (perform(&c) == -1 ? -1 : !c.absent);
+}
+
+int
+bucket_manifest(const char *id, struct manifest *m)
+{
+	struct buf plain = { 0 };
+	struct s3_call c;
+	int rv = MANIFEST_UNREADABLE;
+
+	*m = (struct manifest){ 0 };
+	bucket_aim(&c, S3_GET, SNAPSHOTS, id);
+	c.max = MANIFEST_MAX;
+	if (s3_batch(1, lend, take_back, &c) == -1)
+		return (-1);
+	if (c.absent)
+		rv = 0;
+	else if (unseal_packed(&plain, c.name, c.body.data, c.body.len,
+		     MANIFEST_MAX) == 0) {
+		if (manifest_parse(m, plain.data, plain.len) == 0)
+			rv = 1;
+		else
+			trouble("%s in the store is invalid", c.name);
+	}
+	buf_free(&c.body);
+	buf_free(&plain);
+	return (rv);
+}
+
+/* Each page must lead on from the last, within the folder. */
+static int
+accept_page(struct walk *w)
+{
+	char *lead = xasprintf("%s%s", s3_prefix(), w->folder);
+	size_t len = strlen(lead), skip = strlen(s3_prefix()), kept = 0;
+	struct listing *page = &w->page;
+	int ok = page->n > 0 || !page->truncated;
+	char *key;
+
+	for (size_t i = 0; i < page->n; i++) {
+		key = page->v[i].key;
+		if ((ok = ok && strncmp(key, lead, len) == 0 &&
+			    strcmp(key + skip, w->after) > 0))
+			strlcpy(w->after, key + skip, sizeof(w->after));
+		if (ok && has_shape(key + len, w->shape)) {
+			memmove(key, key + len, strlen(key + len) + 1);
+			page->v[kept++] = page->v[i];
+		} else
+			free(key);
+	}
+	page->n = kept;
+	w->ended = !page->truncated;
+	free(lead);
+	return (ok ? 0 : -1);
+}
+
+int
+walk_next(struct walk *w)
+{
+	struct s3_call c;
+	int rv = 1;
+
+	listing_free(&w->page);
+	if (w->ended)
+		return (0);
+	bucket_aim(&c, S3_LIST, w->folder, "");
+	c.after = w->after[0] != '\0' ? w->after : NULL;
+	c.max = LISTING_MAX;
+	if (s3_batch(1, lend, take_back, &c) == -1)
+		return (-1);
+	w->date = c.date;
+	if (listing_parse(&w->page, &c.body) == -1 || accept_page(w) == -1) {
+		listing_free(&w->page);
+		rv = trouble("the store's listing of %s is incomplete or out "
+			     "of order",
+		    w->folder);
+	}
+	buf_free(&c.body);
+	return (rv);
+}
+
+void
+walk_return(struct walk *w, const char *name)
+{
+	snprintf(w->after, sizeof(w->after), "%s%s", w->folder, name);
+	w->ended = 0;
+}

@@ -1,0 +1,50 @@
+#ifndef BUCKET_H
+#define BUCKET_H
+
+/* What lies where in the store.  docs/store.md describes it. */
+
+#include "manifest.h"
+#include "s3.h"
+
+#define SNAPSHOTS "v1/snapshots/"
+#define CLAIMS	  "v1/claims/"
+#define CHUNKS	  "v1/chunks/"
+
+#define CHUNK_SHAPE "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
+#define CLAIM_MAX   ((size_t)64 << 20)
+#define CLAIM_LIFE  (24 * 3600) /* seconds, for one without its snapshot */
+
+void bucket_aim(struct s3_call *call, enum s3_verb verb, const char *folder,
+    const char *name);
+void bucket_aim_chunk(
+    struct s3_call *call, enum s3_verb verb, const struct hash *id);
+
+/* A chunk is two sealed parts: its pages' hashes, and then the pages. */
+size_t chunk_index_size(const struct chunk *chunk);
+
+int bucket_put(const char *folder, const char *name, const struct buf *plain);
+int bucket_delete(const char *folder, const char *name);
+
+/* These two return 1, or 0 if there is none, or -1. */
+int bucket_has(const char *folder, const char *name);
+
+/* Or MANIFEST_UNREADABLE, if the store gave one that is of no use. */
+#define MANIFEST_UNREADABLE (-2)
+int bucket_manifest(const char *id, struct manifest *m);
+
+/* A walk through a folder's names of one shape, in ascending order. */
+struct walk {
+	const char *folder, *shape;
+	struct listing page; /* with bare names for keys */
+	int64_t date;	     /* the store's, at this page */
+	char after[KEY_SIZE_MAX];
+	int ended;
+};
+
+/* Returns 1 with the next page, which may be empty, or 0 or -1 with none. */
+int walk_next(struct walk *walk);
+
+/* List afresh from there at the next step. */
+void walk_return(struct walk *walk, const char *name);
+
+#endif

@@ -1,0 +1,25 @@
+#ifndef JOBS_H
+#define JOBS_H
+
+/* A courier's jobs, as in courier.h.  Each returns 0, or -1 with trouble(). */
+
+#include "buf.h"
+#include "courier.h"
+
+struct offer {
+	uint64_t number;
+	int fd;
+};
+
+/* After a failure, the same job goes on from where it was. */
+int job_send(const struct courier_job *job, const int files[CARGO_FILES],
+    const void *record, size_t len);
+int job_remove(const char *id);
+
+int job_describe(
+    const char *id, const struct offer *offers, size_t n, struct buf *answer);
+int job_receive(const char *id, const int files[CARGO_FILES]);
+
+int job_sweep(void);
+
+#endif

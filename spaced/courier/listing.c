@@ -1,0 +1,97 @@
+/*
+ * Reading the store's XML, which nothing authenticates.  Our keys need no
+ * escapes, so none are undone.
+ */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "listing.h"
+#include "util.h"
+
+struct span {
+	const unsigned char *data;
+	size_t len;
+};
+
+/* Step rest to just after the mark.  passed is what came before that. */
+static int
+skip_to(
+    struct span *rest, const char *lead, const char *tag, struct span *passed)
+{
+	char mark[32];
+	size_t len = snprintf(mark, sizeof(mark), "%s%s>", lead, tag);
+	const unsigned char *at;
+
+	if (rest->len == 0 ||
+	    (at = memmem(rest->data, rest->len, mark, len)) == NULL)
+		return (-1);
+	*passed = (struct span){ rest->data, at - rest->data };
+	*rest = (struct span){ at + len, rest->len - passed->len - len };
+	return (0);
+}
+
+static int
+text_in(struct span xml, const char *tag, char *text, size_t size)
+{
+	struct span inner;
+
+	*text = '\0';
+	if (skip_to(&xml, "<", tag, &inner) == -1 ||
+	    skip_to(&xml, "</", tag, &inner) == -1 || inner.len >= size ||
+	    memchr(inner.data, '\0', inner.len) != NULL)
+		return (-1);
+	*(char *)mempcpy(text, inner.data, inner.len) = '\0';
+	return (0);
+}
+
+int
+xml_text(const struct buf *xml, const char *tag, char *text, size_t size)
+{
+	return (text_in((struct span){ xml->data, xml->len }, tag, text, size));
+}
+
+static int
+add_entry(struct listing *list, struct span entry)
+{
+	char key[KEY_SIZE_MAX], time[64];
+	struct tm tm = { 0 };
+
+	if (text_in(entry, "Key", key, sizeof(key)) == -1 ||
+	    text_in(entry, "LastModified", time, sizeof(time)) == -1 ||
+	    strptime(time, "%Y-%m-%dT%H:%M:%S", &tm) == NULL ||
+	    (list->n > 0 && strcmp(key, list->v[list->n - 1].key) <= 0))
+		return (-1);
+	list->v = xreallocarray(list->v, list->n + 1, sizeof(*list->v));
+	list->v[list->n++] = (struct listed){ xstrdup(key), timegm(&tm) };
+	return (0);
+}
+
+int
+listing_parse(struct listing *list, const struct buf *xml)
+{
+	struct span rest = { xml->data, xml->len }, entry;
+	char truncated[8];
+
+	*list = (struct listing){ 0 };
+	while (skip_to(&rest, "<", "Contents", &entry) == 0)
+		if (skip_to(&rest, "</", "Contents", &entry) == -1 ||
+		    add_entry(list, entry) == -1)
+			return (-1);
+	if (skip_to(&rest, "</", "ListBucketResult", &entry) == -1 ||
+	    xml_text(xml, "IsTruncated", truncated, sizeof(truncated)) == -1)
+		return (-1);
+	list->truncated = strcmp(truncated, "false") != 0;
+	return (0);
+}
+
+void
+listing_free(struct listing *list)
+{
+	for (size_t i = 0; i < list->n; i++)
+		free(list->v[i].key);
+	free(list->v);
+	*list = (struct listing){ 0 };
+}

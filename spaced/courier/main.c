@@ -1,0 +1,213 @@
+/*
+ * A courier.  It holds the store's key and the snapshot key, the host's
+ * network, and the files that the engine gives it.  It waits for the store so
+ * that no event loop has to, and trusts it with nothing but keeping objects.
+ */
+
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <openssl/ssl.h>
+
+#include "attr.h"
+#include "confine.h"
+#include "jobs.h"
+#include "manifest.h"
+#include "msg.h"
+#include "role.h"
+#include "s3.h"
+#include "trouble.h"
+#include "util.h"
+
+#define JOB_MAX (sizeof(struct courier_job) + COURIER_RECORD_MAX)
+
+/* clang-format off */
+static const struct syscall_rule courier_syscalls[] = {
+	/* The engine's files. */
+	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
+	ALLOW(fsync), ALLOW(fstat), ALLOW(newfstatat),
+
+	/* libcurl dials, but never listens, and reaches no local socket. */
+	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
+	ALLOW_IF(socketpair, 0, AF_UNIX),
+	ALLOW(connect), ALLOW(poll), ALLOW(recvfrom), ALLOW(sendto),
+	ALLOW(getsockopt), ALLOW(setsockopt),
+	ALLOW(getsockname), ALLOW(getpeername),
+	ALLOW_IF(fcntl, 1, F_GETFL), ALLOW_IF(fcntl, 1, F_SETFL),
+	ALLOW(rt_sigaction),
+
+	/* getaddrinfo(3), which would ask nscd and netlink too. */
+	ALLOW(openat), ALLOW(uname), ALLOW(sendmmsg),
+	ALLOW_IF(ioctl, 1, FIONREAD),
+	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
+	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
+
+	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
+	SYSCALLS_END,
+};
+/* clang-format on */
+
+static int files[CARGO_FILES];
+static struct offer *others; /* pins, or folders */
+static size_t nothers;
+
+/* Returns the descriptor that came with the message. */
+static int
+hear_parent(void)
+{
+	struct attr key = { 0 }, roots = { 0 };
+	struct buf store = { 0 };
+	struct attrs list;
+	struct msg msg;
+
+	if (msg_read(ROLE_FD, &msg, &store, MSG_MAX) != 1)
+		_exit(0);
+	if (attrs_parse(&list, msg.data, msg.len) == -1)
+		fatalx("parent: invalid message");
+	if (msg.type == COURIER_SETUP) {
+		attrs_next(&list, SETUP_SNAPSHOT_KEY, &key);
+		attrs_next(&list, SETUP_ROOTS, &roots);
+		seal_init(key.value, key.len);
+		s3_init(&(struct s3_config){ attrs_string(&list, SETUP_URL),
+		    attrs_string(&list, SETUP_REGION), roots.value,
+		    roots.len });
+	}
+	s3_use_key(attrs_string(&list, SETUP_STORE_KEY));
+	explicit_bzero(store.base, store.size);
+	buf_free(&store);
+	return (msg.fd);
+}
+
+static void
+keep_file(const struct msg *msg)
+{
+	uint64_t number = 0;
+
+	if (msg->type == COURIER_FILE && msg->id < CARGO_FILES) {
+		fd_close(&files[msg->id]);
+		files[msg->id] = msg->fd;
+		return;
+	}
+	if (msg->type == COURIER_PIN && msg->len == sizeof(number))
+		memcpy(&number, msg->data, sizeof(number));
+	else if (msg->type != COURIER_FOLDER)
+		fatalx("engine: invalid message");
+	others = xreallocarray(others, nothers + 1, sizeof(*others));
+	others[nothers++] = (struct offer){ number, msg->fd };
+}
+
+static int
+receive(const char *id)
+{
+	if (job_receive(id, files) == -1)
+		return (-1);
+	for (size_t i = 0; i < nothers; i++)
+		if (fsync(others[i].fd) == -1)
+			return (trouble(
+			    "cannot sync state_dir: %s", strerror(errno)));
+	return (0);
+}
+
+/* Ids become parts of URLs. */
+static int
+is_valid(const struct courier_job *job)
+{
+	for (size_t i = 0; i < COURIER_BASES; i++)
+		if (job->bases[i][0] != '\0' &&
+		    !has_shape(job->bases[i], ID_SHAPE))
+			return (0);
+	return (has_shape(job->id, ID_SHAPE));
+}
+
+static int
+do_job(const struct msg *msg, struct buf *answer)
+{
+	struct courier_job job;
+
+	if (msg->len < sizeof(job))
+		fatalx("engine: invalid message");
+	memcpy(&job, msg->data, sizeof(job));
+	if (msg->type != COURIER_SWEEP && !is_valid(&job))
+		return (trouble("that is not the id of a snapshot"));
+	switch (msg->type) {
+	case COURIER_SEND:
+		return (
+		    job_send(&job, files, (const char *)msg->data + sizeof(job),
+			msg->len - sizeof(job)));
+	case COURIER_DESCRIBE:
+		return (job_describe(job.id, others, nothers, answer));
+	case COURIER_RECEIVE:
+		return (receive(job.id));
+	case COURIER_REMOVE:
+		return (job_remove(job.id));
+	case COURIER_SWEEP:
+		return (job_sweep());
+	default:
+		fatalx("engine: invalid message");
+	}
+}
+
+static void
+work(int engine, const struct msg *msg)
+{
+	struct buf answer = { 0 };
+	int rv = do_job(msg, &answer);
+
+	for (size_t i = 0; i < nitems(files); i++)
+		fd_close(&files[i]);
+	while (nothers > 0)
+		fd_close(&others[--nothers].fd);
+	if (rv == -1)
+		msg_write(engine,
+		    trouble_is_outage() ? COURIER_OUTAGE : COURIER_FAILED, 0,
+		    -1, trouble_text(), strlen(trouble_text()));
+	else
+		msg_write(engine, COURIER_DONE, 0, -1, answer.data, answer.len);
+	buf_free(&answer);
+	malloc_trim(0);
+}
+
+int
+main(int argc, char *argv[])
+{
+	uid_t uid = role_init(argc, argv);
+	struct buf store = { 0 };
+	struct msg msg;
+	int engine;
+
+	/* Or OpenSSL would look for its configuration later. */
+	OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL);
+
+	confine_root();
+	confine_user(uid, 0, 0);
+	confine_files((struct file_rule[]){ { "/", FILES_READ }, { NULL } });
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, courier_syscalls, NULL });
+
+	engine = hear_parent();
+	for (size_t i = 0; i < nitems(files); i++)
+		files[i] = -1;
+	for (;;) {
+		struct pollfd fds[] = { { ROLE_FD, POLLIN },
+			{ engine, POLLIN } };
+
+		if (poll(fds, nitems(fds), -1) == -1)
+			continue;
+		if (fds[0].revents != 0)
+			hear_parent();
+		else if (msg_read(engine, &msg, &store, JOB_MAX) != 1)
+			_exit(0);
+		else if (msg.fd != -1)
+			keep_file(&msg);
+		else
+			work(engine, &msg);
+	}
+}

@@ -1,0 +1,318 @@
+/*
+ * Storing a snapshot: its claim, then its new chunks, then its manifest, which
+ * makes it exist.  sweep.c says why in that order.
+ */
+
+#include <bsd/string.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bucket.h"
+#include "jobs.h"
+#include "plan.h"
+#include "trouble.h"
+#include "util.h"
+
+/* Half of what a sweep allows. */
+#define SEND_TIME_MAX ((int64_t)CLAIM_LIFE * 1000 / 2)
+
+struct bases {
+	char claims[COURIER_BASES][CLAIM_SIZE];
+	size_t n;
+	struct chunk *chunks; /* each once, the first base's first */
+	size_t nchunks;
+};
+
+/* The one that is under way, or that was cut off. */
+static struct {
+	char id[ID_SIZE];
+	struct plan plan;
+	int64_t begun;
+	size_t sent;   /* of its new chunks */
+	int may_exist; /* its manifest has been sent */
+} current;
+
+static void
+forget_current(void)
+{
+	plan_free(&current.plan);
+	memset(&current, 0, sizeof(current));
+}
+
+/* A claim that stays behind expires. */
+static void
+abandon_current(void)
+{
+	const char *claim = current.plan.manifest.head.claim;
+
+	if (*claim != '\0' && !current.may_exist)
+		bucket_delete(CLAIMS, claim);
+	forget_current();
+}
+
+static int
+compare_chunks(const void *a, const void *b)
+{
+	return (memcmp(a, b, sizeof(struct hash)));
+}
+
+/* Returns 1 with the manifest, 0 if it is not properly there, or -1. */
+static int
+load_stored(const char *id, struct manifest *m)
+{
+	int rv = bucket_manifest(id, m);
+
+	if (rv == MANIFEST_UNREADABLE) {
+		log_warnx("%s", trouble_text());
+		return (0);
+	}
+	if (rv == 1 && (rv = bucket_has(CLAIMS, m->head.claim)) != 1)
+		manifest_free(m);
+	return (rv);
+}
+
+static int
+add_base(struct bases *b, const char *id)
+{
+	size_t known = b->nchunks;
+	struct chunk *sorted;
+	struct manifest m;
+	int rv;
+
+	if ((rv = load_stored(id, &m)) != 1)
+		return (rv);
+	strlcpy(b->claims[b->n++], m.head.claim, CLAIM_SIZE);
+	b->chunks = xreallocarray(
+	    b->chunks, known + m.head.nchunks + 1, sizeof(*b->chunks));
+	sorted = memcpy(xcalloc(known + 1, sizeof(*sorted)), b->chunks,
+	    known * sizeof(*sorted));
+	qsort(sorted, known, sizeof(*sorted), compare_chunks);
+	for (size_t i = 0; i < m.head.nchunks; i++)
+		if (bsearch(&m.chunks[i], sorted, known, sizeof(*sorted),
+			compare_chunks) == NULL)
+			b->chunks[b->nchunks++] = m.chunks[i];
+	free(sorted);
+	manifest_free(&m);
+	return (1);
+}
+
+/* What the templates of one image have in common, on every node. */
+static uint64_t
+family(void)
+{
+	uint64_t n;
+
+	memcpy(&n, &current.plan.manifest.head.digests[CARGO_IMAGE], sizeof(n));
+	return (n | 1);
+}
+
+/* Only a template will do: clients are to learn nothing of each other's. */
+static int
+add_relative(struct bases *b)
+{
+	struct walk w = { CLAIMS, CLAIM_SHAPE };
+	char id[ID_SIZE];
+	int rv = 0;
+
+	while (rv != -1 && b->n == 0 && (rv = walk_next(&w)) == 1)
+		for (size_t i = 0; i < w.page.n && rv != -1 && b->n == 0; i++) {
+			claim_snapshot(w.page.v[i].key, id);
+			if (strtoull(w.page.v[i].key + CLAIM_FAMILY, NULL,
+				16) == family())
+				rv = add_base(b, id);
+		}
+	listing_free(&w.page);
+	return (rv == -1 ? -1 : 0);
+}
+
+static int
+ask_index(void *arg, size_t i, struct s3_call *c)
+{
+	const struct bases *b = arg;
+
+	bucket_aim_chunk(c, S3_GET, &b->chunks[i].id);
+	c->max = chunk_index_size(&b->chunks[i]);
+	c->partial = 1;
+	return (1);
+}
+
+/* The pages of a chunk that has been lost are simply sent again. */
+static int
+on_index(void *arg, size_t i, struct s3_call *c)
+{
+	const struct bases *b = arg;
+	struct buf hashes = { 0 };
+
+	if (!c->absent && c->body.len == c->max &&
+	    unseal(&hashes, c->name, c->body.data, c->body.len) == 0)
+		plan_offer(
+		    &current.plan, &b->chunks[i], (struct hash *)hashes.data);
+	else
+		log_warnx("%s in the store is missing or damaged", c->name);
+	buf_free(&hashes);
+	return (0);
+}
+
+/* Returns 1, or 0 if a base went before the claim was in place, or -1. */
+static int
+stake_claim(const struct courier_job *job, const struct bases *b)
+{
+	struct manifest *m = &current.plan.manifest;
+	uint64_t generation = 0, token, n;
+	struct buf ids = { 0 };
+	int rv;
+
+	for (size_t i = 0; i < b->n; i++)
+		if ((n = strtoull(b->claims[i], NULL, 16)) >= generation)
+			generation = n + 1;
+	arc4random_buf(&token, sizeof(token));
+	snprintf(m->head.claim, sizeof(m->head.claim), CLAIM_FORMAT, generation,
+	    job->is_template ? family() : 0, job->id, token);
+	for (size_t i = 0; i < m->head.nchunks; i++)
+		buf_add(&ids, &m->chunks[i].id, sizeof(struct hash));
+	current.begun = wall_ms();
+	rv = bucket_put(CLAIMS, m->head.claim, &ids) == -1 ? -1 : 1;
+	buf_free(&ids);
+	for (size_t i = 0; i < b->n && rv == 1; i++)
+		rv = bucket_has(CLAIMS, b->claims[i]);
+	return (rv);
+}
+
+static int
+prepare(const struct courier_job *job, const int files[CARGO_FILES])
+{
+	struct bases b = { 0 };
+	int rv;
+
+	abandon_current();
+	rv = plan_begin(&current.plan, files);
+	for (size_t i = 0; i < COURIER_BASES && rv != -1; i++)
+		if (job->bases[i][0] != '\0')
+			rv = add_base(&b, job->bases[i]);
+	if (rv != -1 && (rv = add_relative(&b)) != -1 &&
+	    (rv = s3_batch(b.nchunks, ask_index, on_index, &b)) != -1) {
+		plan_finish(&current.plan);
+		rv = stake_claim(job, &b);
+	}
+	free(b.chunks);
+	if (rv == 1)
+		strlcpy(current.id, job->id, sizeof(current.id));
+	return (rv);
+}
+
+static int
+make_chunk(void *arg, size_t i, struct s3_call *c)
+{
+	static struct hash hashes[CHUNK_PAGES];
+	const struct plan *p = &current.plan;
+	const struct place *place = &p->places[p->starts[i]];
+	const struct chunk *chunk = &p->manifest.chunks[p->reused + i];
+	const int *files = arg;
+	char *data;
+	int rv = 1;
+
+	if (i < current.sent)
+		return (0);
+	data = xcalloc(chunk->pages, PAGE);
+	for (size_t n = 0; n < chunk->pages && rv == 1; place++) {
+		if (place->chunk != p->reused + i)
+			continue;
+		hashes[n] = place->page.hash;
+		if (pages_read(files[place->file],
+			p->manifest.head.sizes[place->file], place->page.number,
+			1, data + n++ * PAGE) == -1)
+			rv = -1;
+	}
+	bucket_aim_chunk(c, S3_PUT, &chunk->id);
+	seal(&c->body, c->name, hashes, chunk->pages * sizeof(*hashes));
+	seal_packed(&c->body, c->name, data, (size_t)chunk->pages * PAGE);
+	free(data);
+	return (rv);
+}
+
+static int
+on_chunk_sent(void *arg UNUSED, size_t i, struct s3_call *c UNUSED)
+{
+	current.sent = i + 1;
+	return (0);
+}
+
+static int
+is_overdue(void)
+{
+	return (wall_ms() - current.begun > SEND_TIME_MAX);
+}
+
+static int
+commit(const void *record, size_t len)
+{
+	struct manifest m = current.plan.manifest;
+	struct buf plain = { 0 };
+	int rv;
+
+	m.record = (char *)record;
+	m.head.record_len = len;
+	manifest_encode(&m, &plain);
+	if (plain.len > MANIFEST_MAX - MANIFEST_MAX / 64)
+		rv = trouble("it is too large for the store");
+	else if (is_overdue())
+		rv = trouble("its upload has taken too long");
+	else {
+		current.may_exist = 1;
+		rv = bucket_put(SNAPSHOTS, current.id, &plain);
+	}
+	buf_free(&plain);
+	if (rv == -1 || (rv = bucket_has(CLAIMS, m.head.claim)) == -1)
+		return (-1);
+	forget_current();
+	return (rv ? 0 : trouble("its upload was taken for abandoned"));
+}
+
+int
+job_send(const struct courier_job *job, const int files[CARGO_FILES],
+    const void *record, size_t len)
+{
+	const struct plan *p = &current.plan;
+	struct manifest m;
+	int rv;
+
+	/* An earlier attempt may have done it, and never heard. */
+	if ((rv = load_stored(job->id, &m)) == -1)
+		return (-1);
+	manifest_free(&m);
+	if (rv == 1) {
+		if (strcmp(current.id, job->id) == 0)
+			abandon_current();
+		return (0);
+	}
+	if (strcmp(current.id, job->id) != 0 || is_overdue()) {
+		for (int n = 0; rv == 0 && n <= COURIER_BASES; n++)
+			rv = prepare(job, files);
+		if (rv != 1)
+			return (rv == -1 ? -1 :
+					   trouble("what it shares chunks with "
+						   "keeps being removed"));
+	}
+	if (s3_batch(p->manifest.head.nchunks - p->reused, make_chunk,
+		on_chunk_sent, (void *)files) == -1)
+		return (-1);
+	return (commit(record, len));
+}
+
+/* Its manifest goes first, so that none is ever without its claim. */
+int
+job_remove(const char *id)
+{
+	struct manifest m;
+	int rv;
+
+	if ((rv = bucket_manifest(id, &m)) == -1)
+		return (-1);
+	if (rv != 0 && (rv = bucket_delete(SNAPSHOTS, id)) == 0 &&
+	    m.head.claim[0] != '\0')
+		rv = bucket_delete(CLAIMS, m.head.claim);
+	manifest_free(&m);
+	if (strcmp(current.id, id) == 0)
+		abandon_current();
+	return (rv);
+}

@@ -1,0 +1,433 @@
+/* What the sender does next.  All decisions are made in review(). */
+
+#include <sys/param.h>
+
+#include <bsd/string.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "db.h"
+#include "errand.h"
+#include "loop.h"
+#include "template.h"
+#include "upload.h"
+#include "util.h"
+#include "value.h"
+
+#define REMOVAL_PREFIX "remove-" /* of its row among the facts */
+
+#define OUTAGE_DELAY	 500 /* milliseconds, doubled each time */
+#define OUTAGE_DELAY_MAX 10000
+#define RETRY_DELAY	 30000 /* after a failure of one job's own */
+#define GATE_DELAY	 1000
+#define SWEEP_DELAY	 1000 /* after a removal */
+#define SWEEP_FIRST	 (600 * 1000)
+#define SWEEP_INTERVAL	 (24 * 3600 * 1000)
+#define SWEEP_REST	 60 /* times what the last one took */
+
+struct waiter {
+	TAILQ_ENTRY(waiter) entry;
+	struct snapshot *snapshot;
+	char *error;
+	done_fn *fn;
+	void *arg;
+};
+
+struct removal {
+	TAILQ_ENTRY(removal) entry;
+	char id[ID_SIZE], sandbox[ID_SIZE];
+	int64_t not_before;
+};
+
+static TAILQ_HEAD(, waiter) waiters = TAILQ_HEAD_INITIALIZER(waiters);
+static TAILQ_HEAD(, removal) removals = TAILQ_HEAD_INITIALIZER(removals);
+static struct snapshot *sending;
+static struct removal *removing;
+static struct event *timer;
+static void (*on_stored)(struct snapshot *);
+static int (*may_remove)(void);
+
+static char *outage; /* why the store failed the last job */
+static int64_t outage_delay, not_before;
+static int64_t sweep_at, sweep_begun, sweep_rested;
+
+static void
+review_soon(void)
+{
+	if (timer != NULL)
+		loop_add(timer, 0);
+}
+
+void
+uploads_on_stored(void (*fn)(struct snapshot *))
+{
+	on_stored = fn;
+}
+
+void
+uploads_may_remove(int (*fn)(void))
+{
+	may_remove = fn;
+}
+
+void
+upload_note(struct snapshot *s)
+{
+	if (s->stored && !s->borrowed && s->kind != SNAPSHOT_TEMPLATE &&
+	    on_stored != NULL)
+		on_stored(s);
+	review_soon();
+}
+
+json_t *
+upload_report(json_t *value, const struct snapshot *s)
+{
+	const char *why = NULL;
+
+	if (!errands_possible())
+		return (value);
+	if (s != NULL && !s->stored)
+		why = outage != NULL ? outage : s->store_error;
+	json_object_set_new(
+	    value, "stored", json_boolean(s != NULL && s->stored));
+	json_object_set_new(value, "store_error", json_text(why));
+	return (value);
+}
+
+static void
+add_removal(const char *id, const char *sandbox)
+{
+	struct removal *r = xcalloc(1, sizeof(*r));
+
+	strlcpy(r->id, id, sizeof(r->id));
+	strlcpy(r->sandbox, sandbox, sizeof(r->sandbox));
+	TAILQ_INSERT_TAIL(&removals, r, entry);
+	review_soon();
+}
+
+static void
+drop_removal(struct removal *r)
+{
+	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
+
+	snprintf(row, sizeof(row), REMOVAL_PREFIX "%s", r->id);
+	db_delete(FACTS, row);
+	TAILQ_REMOVE(&removals, r, entry);
+	if (removing == r)
+		removing = NULL;
+	free(r);
+}
+
+void
+upload_retract(const struct snapshot *s)
+{
+	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
+
+	if (!s->sent || s->borrowed)
+		return;
+	snprintf(row, sizeof(row), REMOVAL_PREFIX "%s", s->id);
+	db_put(FACTS, row, json_pack("{ss}", "sandbox", s->sandbox), NULL);
+	add_removal(s->id, s->sandbox);
+}
+
+void
+upload_spare(const char *id)
+{
+	struct removal *r, *next;
+	struct snapshot *s;
+
+	TAILQ_FOREACH_SAFE(r, &removals, entry, next)
+		if (strcmp(r->id, id) == 0 || strcmp(r->sandbox, id) == 0)
+			drop_removal(r);
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (strcmp(s->id, id) != 0 && strcmp(s->sandbox, id) != 0)
+			continue;
+		s->borrowed = 1;
+		if (s->published)
+			snapshot_publish(s);
+	}
+}
+
+/* Returns whether the job's failure, if any, was not its own. */
+static int
+note_outcome(const struct outcome *o)
+{
+	struct waiter *w;
+
+	if (o->is_outage && outage == NULL)
+		log_warnx("%s", o->error);
+	else if (!o->is_outage && outage != NULL)
+		log_info("the store answers again");
+	free(outage);
+	outage = o->is_outage ? xstrdup(o->error) : NULL;
+	outage_delay = o->is_outage ?
+	    MIN(OUTAGE_DELAY + 2 * outage_delay, OUTAGE_DELAY_MAX) :
+	    0;
+	not_before = monotonic_ms() + outage_delay;
+	TAILQ_FOREACH(w, &waiters, entry)
+		if (o->is_outage && w->error == NULL)
+			w->error = xstrdup(o->error);
+	review_soon();
+	return (o->is_outage);
+}
+
+static void
+fail_snapshot(struct snapshot *s, const char *why)
+{
+	struct waiter *w;
+
+	if (s->store_error == NULL)
+		log_warnx("cannot store snapshot %s: %s", s->id, why);
+	free(s->store_error);
+	s->store_error = xstrdup(why);
+	s->store_after = monotonic_ms() + RETRY_DELAY;
+	TAILQ_FOREACH(w, &waiters, entry)
+		if (w->snapshot == s && w->error == NULL)
+			w->error = xstrdup(why);
+	review_soon();
+}
+
+static void
+on_sent(const struct outcome *o)
+{
+	if (!note_outcome(o) && o->error != NULL)
+		fail_snapshot(sending, o->error);
+	else if (o->error == NULL) {
+		sending->stored = 1;
+		snapshot_publish(sending);
+	}
+	snapshot_replace(&sending, NULL);
+}
+
+/* Its template's goes first, to be what every sandbox of it has in common. */
+static struct snapshot *
+template_of(const struct snapshot *s)
+{
+	const struct template *t = template_find(s->template);
+
+	if (t == NULL || t->state != TEMPLATE_READY || t->snapshot == s)
+		return (NULL);
+	return (t->snapshot);
+}
+
+static void
+add_base(struct courier_job *job, const char *id)
+{
+	for (size_t i = 0; i < COURIER_BASES; i++)
+		if (job->bases[i][0] == '\0' ||
+		    strcmp(job->bases[i], id) == 0) {
+			strlcpy(job->bases[i], id, ID_SIZE);
+			return;
+		}
+}
+
+static void
+send_snapshot(struct snapshot *s)
+{
+	struct courier_job job = { .is_template = s->kind ==
+		    SNAPSHOT_TEMPLATE };
+	const struct snapshot *template = template_of(s);
+	json_t *description = snapshot_record(s);
+	char *text = json_dumps(description, JSON_COMPACT);
+	struct buf record = { 0 };
+	const char *why;
+
+	strlcpy(job.id, s->id, sizeof(job.id));
+	add_base(&job, s->before[0] != '\0' ? s->before : s->parent);
+	add_base(&job, s->loaded);
+	add_base(&job, template != NULL ? template->id : "");
+	attr_add_string(&record, A_TEXT, text);
+	buf_add(&record, s->env.data, s->env.len);
+	s->sent = 1;
+	if (record.len > COURIER_RECORD_MAX)
+		fail_snapshot(s, "its environment is too large");
+	else if ((why = snapshot_publish(s)) != NULL)
+		fail_snapshot(s, why);
+	else if (errand_give_files(SENDER, s, O_RDONLY, NULL) == -1)
+		fail_snapshot(s, strerror(errno));
+	else {
+		sending = snapshot_hold(s);
+		errand_start(SENDER, COURIER_SEND, &job, &record, on_sent);
+	}
+	json_decref(description);
+	free(text);
+	buf_free(&record);
+}
+
+static void
+on_removed(const struct outcome *o)
+{
+	int64_t now = monotonic_ms();
+
+	if (note_outcome(o) || removing == NULL)
+		return;
+	if (o->error != NULL) {
+		if (removing->not_before == 0)
+			log_warnx("cannot remove stored snapshot %s: %s",
+			    removing->id, o->error);
+		removing->not_before = now + RETRY_DELAY;
+		return;
+	}
+	drop_removal(removing);
+	sweep_at = MIN(sweep_at, MAX(now + SWEEP_DELAY, sweep_rested));
+}
+
+static void
+on_swept(const struct outcome *o)
+{
+	int64_t now = monotonic_ms();
+
+	if (note_outcome(o)) {
+		sweep_at = now + RETRY_DELAY;
+		return;
+	}
+	if (o->error != NULL)
+		log_warnx("cannot clean up the store: %s", o->error);
+	sweep_rested = now + SWEEP_REST * (now - sweep_begun);
+	sweep_at = now + SWEEP_INTERVAL;
+}
+
+static int
+is_unsent(const struct snapshot *s)
+{
+	return (s->listed && !s->stored && !s->borrowed);
+}
+
+/* Until its successors are stored, it is all that a dead node would leave. */
+static int
+is_superseded(const struct removal *r)
+{
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (is_unsent(s) && strcmp(s->sandbox, r->sandbox) == 0)
+			return (0);
+	return (1);
+}
+
+static int
+start_cleaning(int64_t now)
+{
+	struct courier_job job = { 0 };
+
+	if (now >= sweep_at) {
+		sweep_begun = now;
+		errand_start(SENDER, COURIER_SWEEP, &job, NULL, on_swept);
+		return (1);
+	}
+	if (TAILQ_EMPTY(&removals) || (may_remove != NULL && !may_remove()))
+		return (0);
+	TAILQ_FOREACH(removing, &removals, entry) {
+		if (removing->not_before > now || !is_superseded(removing))
+			continue;
+		strlcpy(job.id, removing->id, sizeof(job.id));
+		errand_start(SENDER, COURIER_REMOVE, &job, NULL, on_removed);
+		return (1);
+	}
+	return (0);
+}
+
+static void
+start_sending(struct snapshot *s, int64_t now)
+{
+	struct snapshot *template = template_of(s);
+
+	if (template != NULL && !template->stored &&
+	    template->store_after <= now)
+		s = template;
+	send_snapshot(s);
+}
+
+static void
+answer_waiters(void)
+{
+	struct waiter *w, *next;
+
+	TAILQ_FOREACH_SAFE(w, &waiters, entry, next) {
+		if (!w->snapshot->stored && w->error == NULL)
+			continue;
+		TAILQ_REMOVE(&waiters, w, entry);
+		w->fn(w->arg, w->snapshot->stored ? NULL : w->error);
+		snapshot_release(w->snapshot);
+		free(w->error);
+		free(w);
+	}
+}
+
+/* Returns when to look again. */
+static int64_t
+start_next(int64_t now)
+{
+	int64_t next = TAILQ_EMPTY(&removals) ? sweep_at : now + GATE_DELAY;
+	struct snapshot *s;
+	struct waiter *w;
+
+	TAILQ_FOREACH(w, &waiters, entry)
+		if (w->error == NULL && !w->snapshot->stored) {
+			start_sending(w->snapshot, now);
+			return (now);
+		}
+	if (now < not_before)
+		return (not_before);
+	if (start_cleaning(now))
+		return (now);
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (is_unsent(s) && s->store_after <= now) {
+			start_sending(s, now);
+			return (now);
+		}
+		if (is_unsent(s))
+			next = MIN(next, s->store_after);
+	}
+	return (next);
+}
+
+static void
+review(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	int64_t now = monotonic_ms(), next;
+
+	answer_waiters();
+	if (!errands_possible() || errand_is_running(SENDER))
+		return;
+	next = start_next(now);
+	if (!event_pending(timer, EV_TIMEOUT, NULL))
+		loop_add(timer, next - now);
+}
+
+void
+upload_await(struct snapshot *s, done_fn *fn, void *arg)
+{
+	struct waiter *w = xcalloc(1, sizeof(*w));
+
+	*w = (struct waiter){ .snapshot = snapshot_hold(s), NULL, fn, arg };
+	if (!errands_possible())
+		w->error = xstrdup("the cluster has no store");
+	TAILQ_INSERT_TAIL(&waiters, w, entry);
+	if (timer == NULL)
+		timer = loop_timer(review, NULL);
+	review_soon();
+}
+
+static void
+load(void *arg UNUSED, const char *row, json_t *record,
+    const struct buf *data UNUSED)
+{
+	const char *id = row + strlen(REMOVAL_PREFIX);
+
+	if (strncmp(row, REMOVAL_PREFIX, strlen(REMOVAL_PREFIX)) == 0)
+		add_removal(id, record_text(record, "sandbox"));
+}
+
+void
+uploads_start(void)
+{
+	if (!errands_possible())
+		return;
+	timer = loop_timer(review, NULL);
+	sweep_at = monotonic_ms() + SWEEP_FIRST;
+	db_read(FACTS, NULL, load, NULL);
+	review_soon();
+}

@@ -1,0 +1,121 @@
+/* Root: reading the store's keys from the administrator's files. */
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "access.h"
+#include "attr.h"
+#include "courier.h"
+#include "couriers.h"
+#include "trust.h"
+#include "util.h"
+
+#define SNAPSHOT_KEY_MIN 32
+#define STORE_KEY_MAX	 1024
+#define ROOTS_MAX	 (4 * MIB)
+
+static void
+trim(struct buf *text, size_t least)
+{
+	while (text->len > least && isspace(text->data[text->len - 1]))
+		text->len--;
+}
+
+static int
+is_store_key(const struct buf *text)
+{
+	const unsigned char *colon = memchr(text->data, ':', text->len);
+
+	for (size_t i = 0; i < text->len; i++)
+		if (!isgraph(text->data[i]))
+			return (0);
+	return (colon != NULL && colon != text->data &&
+	    colon != text->data + text->len - 1);
+}
+
+static int
+read_store_key(struct buf *body, const char *path, char *error)
+{
+	static const char what[] = "cluster: store: key_file";
+	struct buf text = { 0 };
+	int rv = access_read_file(what, path, STORE_KEY_MAX, &text, error);
+
+	trim(&text, 0);
+	if (rv == 0 && !is_store_key(&text)) {
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%s: %s: expected one line, ACCESS_KEY_ID:SECRET_KEY", what,
+		    path);
+		rv = -1;
+	}
+	if (rv == 0) {
+		text.data[text.len] = '\0';
+		attr_add_string(body, SETUP_STORE_KEY, (char *)text.data);
+	}
+	access_wipe(&text);
+	return (rv);
+}
+
+static int
+read_snapshot_key(struct buf *body, const char *path, char *error)
+{
+	static const char what[] = "cluster: snapshot_key_file";
+	struct buf text = { 0 };
+	int rv = access_read_file(what, path, STORE_KEY_MAX, &text, error);
+
+	trim(&text, SNAPSHOT_KEY_MIN);
+	if (rv == 0 && text.len < SNAPSHOT_KEY_MIN) {
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "%s: %s: a key has at least %d bytes; make one with: "
+		    "openssl rand -hex 32",
+		    what, path, SNAPSHOT_KEY_MIN);
+		rv = -1;
+	}
+	if (rv == 0)
+		attr_add(body, SETUP_SNAPSHOT_KEY, text.data, text.len);
+	access_wipe(&text);
+	return (rv);
+}
+
+static int
+read_roots(struct buf *body, const struct cluster_config *c, char *error)
+{
+	const char *path = c->store_ca_file;
+	struct buf text = { 0 };
+	int rv;
+
+	if (strncmp(c->store_url, "https:", 6) != 0 ||
+	    (path == NULL && (path = trust_system_roots()) == NULL))
+		return (0);
+	if ((rv = access_read_file("cluster: store: ca_file", path, ROOTS_MAX,
+		 &text, error)) == 0)
+		attr_add(body, SETUP_ROOTS, text.data, text.len);
+	buf_free(&text);
+	return (rv);
+}
+
+int
+couriers_read(struct courier_setup *s, const struct cluster_config *c,
+    char error[CONFIG_ERROR_SIZE])
+{
+	if (c->store_url == NULL)
+		return (0);
+	attr_add_string(&s->whole, SETUP_URL, c->store_url);
+	attr_add_string(&s->whole, SETUP_REGION, c->store_region);
+	if (read_roots(&s->whole, c, error) == -1 ||
+	    read_store_key(&s->key, c->store_key_file, error) == -1)
+		return (-1);
+
+	/* So that no copy of a key is left behind as the body grows. */
+	buf_reserve(&s->whole, 3 * STORE_KEY_MAX);
+	buf_add(&s->whole, s->key.data, s->key.len);
+	return (read_snapshot_key(&s->whole, c->snapshot_key_file, error));
+}
+
+void
+couriers_free(struct courier_setup *s)
+{
+	access_wipe(&s->whole);
+	access_wipe(&s->key);
+}
