@@ -135,6 +135,18 @@ history_latest(
 	return (s);
 }
 
+/* It is what another node would go on from, if this one died. */
+static int
+is_last_stored(const struct sandbox *sb, const struct snapshot *s)
+{
+	if (!s->stored)
+		return (0);
+	while ((s = TAILQ_NEXT(s, entry)) != NULL)
+		if (s->stored && is_listed_for(s, sb))
+			return (0);
+	return (1);
+}
+
 void
 history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
 {
@@ -143,7 +155,10 @@ history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
 	while (oldest != NULL && --keep > 0)
 		oldest = history_latest(sb, kind, oldest);
 	while (oldest != NULL && (s = history_latest(sb, kind, oldest)) != NULL)
-		history_unlist(s);
+		if (is_last_stored(sb, s))
+			oldest = s;
+		else
+			history_unlist(s);
 }
 
 void

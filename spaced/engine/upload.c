@@ -10,6 +10,7 @@
 
 #include "db.h"
 #include "errand.h"
+#include "history.h"
 #include "loop.h"
 #include "template.h"
 #include "upload.h"
@@ -192,11 +193,15 @@ fail_snapshot(struct snapshot *s, const char *why)
 static void
 on_sent(const struct outcome *o)
 {
+	const struct sandbox *sb = sandbox_find(sending->sandbox);
+
 	if (!note_outcome(o) && o->error != NULL)
 		fail_snapshot(sending, o->error);
 	else if (o->error == NULL) {
 		sending->stored = 1;
 		snapshot_publish(sending);
+		if (sb != NULL)
+			history_trim(sb, SNAPSHOT_SAVED, 1);
 	}
 	snapshot_replace(&sending, NULL);
 }

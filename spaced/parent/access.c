@@ -26,7 +26,7 @@ access_wipe(struct buf *b)
 
 int
 access_read_file(const char *what, const char *path, size_t max,
-    struct buf *text, char *error)
+    struct buf *text, char error[CONFIG_ERROR_SIZE])
 {
 	ssize_t n;
 	int fd;
