@@ -321,7 +321,10 @@ capture(struct cell *cell, struct snapshot *snapshot, int flags, reply_fn *fn,
 void
 capture_commit(struct cell *cell, reply_fn *fn, void *arg)
 {
-	/* Given no file, the saver fails. */
-	saver_sync(cell, open(DB_JOURNAL, O_RDONLY | O_CLOEXEC));
+	/*
+	 * It holds every sandbox's records, and in this mode can be synced but
+	 * neither read nor written.  Given no file, the saver fails.
+	 */
+	saver_sync(cell, open(DB_JOURNAL, O_ACCMODE | O_CLOEXEC));
 	saver_report(cell, fn, arg);
 }
