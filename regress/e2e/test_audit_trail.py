@@ -5,6 +5,7 @@ import socket
 import time
 from datetime import datetime
 
+import wire
 from harness import wait_for
 
 
@@ -75,3 +76,19 @@ def test_verify_notices_a_changed_line(daemon, sandbox):
             log.seek(place)
             log.write(b"s")
     daemon.ctl("audit", "--verify")
+
+
+def test_flood_of_refusals_is_counted_to_the_last(daemon):
+    start, flood, client = daemon.audit()[-1]["seq"], 200, wire.STRING + 11
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(str(daemon.socket))
+        for _ in range(flood):
+            sock.sendall(wire.message(wire.CTL_LIST, wire.attr(client, "nobody")))
+            assert b"permission denied" in wire.receive(sock)[1]
+
+    def counts():
+        lines = daemon.audit("--after", start)
+        return [line.get("suppressed", 1) for line in lines if line["event"] == "refuse"]
+
+    wait_for(lambda: sum(counts()) == flood, "every refusal to be accounted for")
+    assert len(counts()) < flood

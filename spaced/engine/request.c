@@ -85,6 +85,7 @@ static LIST_HEAD(, conn) conns;
 static struct requests due = TAILQ_HEAD_INITIALIZER(due);
 static struct event *retry;
 static int started, stopped;
+static int refusals; /* in this second */
 
 void
 conn_send(const struct conn *conn, uint32_t type, const struct buf *body)
@@ -130,24 +131,29 @@ request_fail(struct request *r, const char *fmt, ...)
 	request_send(r, CTL_ERROR, -1, text, strlen(text));
 }
 
+static void
+on_second_over(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if (refusals > REFUSALS_PER_SECOND)
+		trail_write("refuse", NULL, NULL, NO_UID,
+		    "too many refusals to log one by one",
+		    json_pack(
+			"{si}", "suppressed", refusals - REFUSALS_PER_SECOND));
+	refusals = 0;
+}
+
 /* Anyone can be refused, and must not fill the disk that way. */
 static void
 audit_refusal(const char *client, uid_t uid, const char *text)
 {
-	static int64_t second;
-	static int written, suppressed;
+	static struct event *second;
 
-	if (second != monotonic_ms() / 1000) {
-		second = monotonic_ms() / 1000;
-		written = 0;
-	}
-	if (written++ < REFUSALS_PER_SECOND) {
-		trail_write("refuse", NULL, client, uid, text,
-		    suppressed ? json_pack("{si}", "suppressed", suppressed) :
-				 NULL);
-		suppressed = 0;
-	} else
-		suppressed++;
+	if (second == NULL)
+		second = loop_timer(on_second_over, NULL);
+	if (refusals == 0)
+		loop_add(second, 1000);
+	if (refusals++ < REFUSALS_PER_SECOND)
+		trail_write("refuse", NULL, client, uid, text, NULL);
 }
 
 void
@@ -479,5 +485,6 @@ requests_start(void)
 void
 requests_stop(void)
 {
+	on_second_over(-1, 0, NULL);
 	stopped = 1;
 }
