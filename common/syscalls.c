@@ -1,6 +1,7 @@
 /* Seccomp filters, from the lists that each role keeps beside its code. */
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,7 +26,7 @@ const struct syscall_rule syscalls_base[] = {
 	ALLOW(write),
 	ALLOW(writev), /* the C library's last words */
 	ALLOW(recvmsg),
-	ALLOW(sendmsg),
+	ALLOW_MASKED(sendmsg, 2, MSG_FASTOPEN, 0), /* which would dial */
 	ALLOW(close),
 
 	/* On clocks that the vDSO cannot read. */

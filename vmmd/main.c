@@ -35,7 +35,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(getdents64), ALLOW(mkdir), ALLOW(mkdirat), ALLOW(mknodat),
 	ALLOW(lchown), ALLOW(fchown), ALLOW(ftruncate), ALLOW(unlink),
 	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
-	ALLOW(listen), ALLOW(clock_nanosleep),
+	ALLOW(listen), ALLOW(clock_nanosleep), ALLOW(statfs),
 
 	/* Their processes. */
 	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),
@@ -210,21 +210,29 @@ static const struct peer_handler engine_handlers[] = {
 };
 static const struct peer_ops engine_ops = { "engine", engine_handlers };
 
+/* The parent's first message, which says whose calls the filter must include.
+ */
 static int
 on_setup(void *arg UNUSED, struct msg *msg)
 {
+	const struct launcher *launcher;
 	struct vmmd_setup setup;
 
 	memcpy(&setup, msg->data, sizeof(setup));
 	if (engine != NULL)
 		return (-1);
+	launcher = setup.driver == DRIVER_FIRECRACKER ? &firecracker_launcher :
+							&qemu_launcher;
+	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
+				  syscalls_loop, vmmd_syscalls, NULL },
+	    (const struct syscall_rule *[]){ launcher->syscalls,
+		monitor_syscalls, saver_syscalls, edge_syscalls,
+		uplink_syscalls, NULL });
+
 	engine = peer_new(msg->fd, &engine_ops, NULL);
 	msg->fd = -1;
 	cgroup_init(uid_base);
-	cells_init(engine, &setup,
-	    setup.driver == DRIVER_FIRECRACKER ? &firecracker_launcher :
-						 &qemu_launcher,
-	    uid_base);
+	cells_init(engine, &setup, launcher, uid_base);
 	return (0);
 }
 
@@ -244,12 +252,6 @@ main(int argc, char *argv[])
 	loop_base();
 
 	confine_user(uid, CAPABILITIES, HERITABLE);
-	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
-				  syscalls_loop, vmmd_syscalls, NULL },
-	    (const struct syscall_rule *[]){ firecracker_launcher.syscalls,
-		qemu_launcher.syscalls, monitor_syscalls, saver_syscalls,
-		edge_syscalls, uplink_syscalls, NULL });
-
 	peer_new(ROLE_FD, &parent_ops, NULL);
 	loop_run();
 }

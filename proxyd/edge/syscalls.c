@@ -1,6 +1,7 @@
 /* What edge may call, beyond the base and event loop lists: no socket(2). */
 
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include <linux/sockios.h>
 
@@ -13,7 +14,7 @@
 const struct syscall_rule *const edge_syscalls = (const struct syscall_rule[]){
 	ALLOW(accept4),
 	ALLOW(recvfrom),
-	ALLOW(sendto),
+	ALLOW_MASKED(sendto, 3, MSG_FASTOPEN, 0),
 	ALLOW(getsockname), /* the address that the guest asked for */
 	ALLOW(getsockopt),
 	ALLOW(setsockopt),

@@ -16,10 +16,10 @@ from ptrace import caught_saver, traced
 CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID = (1 << n for n in (0, 1, 5, 6, 7))
 NET_ADMIN, SYS_CHROOT, SYS_ADMIN, MKNOD = (1 << n for n in (12, 18, 21, 27))
 
-# With these arguments neither call does anything.
+# With these arguments no call here does anything.
 SYS_GETPID = (39,)
 SYS_CHROOT_NOWHERE = (161, 0)
-SYS_RR_INTERVAL = (148, 0, 0)
+SYS_OF_THE_OTHER_VMM = (110,) if DRIVER == "firecracker" else (27, 0, 0, 0)  # getppid, mincore
 
 SYS_TCP_SOCKET = (41, 2, 1, 0)
 
@@ -254,7 +254,7 @@ def test_call_outside_its_list_kills(daemon, role):
     process = daemon.process(role)
     with traced(process) as tracee:
         assert tracee.attempt(*SYS_GETPID) == process.pid
-        call = SYS_RR_INTERVAL if role == "vmmd" else SYS_CHROOT_NOWHERE
+        call = SYS_OF_THE_OTHER_VMM if role == "vmmd" else SYS_CHROOT_NOWHERE
         assert tracee.attempt(*call) is signal.SIGSYS
     wait_for(lambda: f"{role} died: Bad system call" in daemon.log(), "the parent to notice")
     wait_for(daemon.answers, "the daemon to answer")
