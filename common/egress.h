@@ -112,6 +112,7 @@ struct egress {
 		struct networks internal_networks;
 		struct network dns_pool;
 		uint64_t idle_timeout; /* milliseconds */
+		uint32_t request_rate; /* a second, for each sandbox */
 	} upstream;
 	struct {
 		char *cert; /* both NULL: the daemon keeps its own */

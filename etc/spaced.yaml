@@ -54,6 +54,7 @@ groups:
 upstream:
   dns_pool: 198.18.0.0/15 # what guests are told that allowed names resolve to
   idle_timeout: 1h
+  request_rate: 1000 # a second, for each sandbox
   # ca_file: /etc/spaced/corp-ca.pem
   # proxy: {url: "http://proxy.corp.example:3128", except: ["*.corp.example"]}
 

@@ -308,7 +308,7 @@ dispatch_init(int sock)
 		    NO_FD, on_refused },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "edge", handlers, link_lost };
+	static const struct peer_ops ops = { "edge", handlers, uplink_lost };
 
 	link_peer = peer_new(sock, &ops, "edge");
 }

@@ -14,6 +14,7 @@
 #include "grant.h"
 #include "origin.h"
 #include "record.h"
+#include "uplink.h"
 
 #define NAMES_KEPT 512
 
@@ -55,6 +56,8 @@ flow_record(struct flow *f, const char *reason)
 	}
 	record(&r, &f->verdict);
 	f->recorded = 1;
+	if (f->verdict.allow)
+		uplink_charge(1);
 }
 
 static void

@@ -9,12 +9,17 @@
 #include "origin.h"
 #include "record.h"
 #include "trust.h"
+#include "uplink.h"
 #include "util.h"
 
 #define SPARE_MAX   128
 #define SPARE_MS    (30 * 1000)
 #define TICK_MS	    5000
 #define SHARERS_MAX 100 /* streams, until the server has named its limit */
+
+/* In requests.  Each takes one of the host's ports for a minute past its end.
+ */
+#define DIAL_COST 10
 
 static LIST_HEAD(, origin) origins;
 static size_t nspare; /* origins with no flow */
@@ -314,5 +319,6 @@ origin_dial(struct flow *f)
 	o->timer = loop_timer(on_timer, o);
 	LIST_INSERT_HEAD(&origins, o, entry);
 	nspare++;
+	uplink_charge(DIAL_COST);
 	dial_start(o, f);
 }

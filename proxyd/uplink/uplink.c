@@ -18,11 +18,14 @@
 #include "uplink.h"
 #include "util.h"
 
+/* Of upstream.request_rate, that a sandbox may spend ahead of time. */
+#define ADVANCE_MS 100000
+
 struct peer *keyd;
 
 static int have[UPLINK_EDGE + 1];
 static unsigned int holds = HOLD_FOR_GRANT;
-static struct event *edge_spoke, *grant_spent;
+static struct event *edge_spoke, *grant_spent, *rested;
 
 void
 uplink_hold(enum hold reason, int on)
@@ -32,6 +35,41 @@ uplink_hold(enum hold reason, int on)
 		peer_pause(link_peer);
 	else if (link_peer != NULL)
 		peer_resume(link_peer);
+}
+
+static void
+on_rested(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	uplink_hold(HOLD_FOR_RATE, 0);
+}
+
+/* Each request is a line of the audit log, whose disk all sandboxes share. */
+void
+uplink_charge(int64_t requests)
+{
+	static int64_t paid_until; /* in microseconds */
+	int64_t now = monotonic_ms(), wait;
+
+	if (paid_until < now * 1000)
+		paid_until = now * 1000;
+	paid_until += requests * 1000000 / grant->egress->upstream.request_rate;
+	if ((wait = paid_until / 1000 - now - ADVANCE_MS) > 0) {
+		uplink_hold(HOLD_FOR_RATE, 1);
+		loop_add(rested, wait);
+	}
+}
+
+/* A flow has no line until its name resolves, but that name has left. */
+void
+uplink_lost(void *name, const char *why)
+{
+	struct flow *f;
+
+	TAILQ_FOREACH(f, &flows, entry)
+		if (!f->recorded)
+			flow_record(f, "the gateway ended before it was sent");
+	record_flush();
+	link_lost(name, why);
 }
 
 /*
@@ -81,7 +119,7 @@ start_keyd(int sock)
 		{ KEYS_LEAF, BODY_UPTO(LINK_LEAF_MAX), NO_FD, dispatch_leaf },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "keyd", handlers, link_lost };
+	static const struct peer_ops ops = { "keyd", handlers, uplink_lost };
 
 	keyd = peer_new(sock, &ops, "keyd");
 }
@@ -93,6 +131,7 @@ start_edge(int sock)
 	uplink_hold(HOLD_FOR_GRANT, 1);
 	edge_spoke = loop_event(sock, EV_READ, on_edge_spoke, NULL);
 	grant_spent = loop_timer(on_grant_spent, NULL);
+	rested = loop_timer(on_rested, NULL);
 }
 
 static int
@@ -129,7 +168,7 @@ main(int argc, char *argv[])
 		{ UPLINK_EDGE, BODY_NONE, WITH_FD, on_channel },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "engine", handlers, link_lost };
+	static const struct peer_ops ops = { "engine", handlers, uplink_lost };
 	uid_t uid = role_init(argc, argv);
 
 	wire_init();

@@ -102,7 +102,7 @@ def start_gateway(world: World, rig: Rig) -> Guest:
     rig.reload(
         credentials={"a": {"file": secret, "header": "Authorization", "value": "Bearer {secret}"}},
         groups={"main": [{"host": NAME, "credential": "a"}]},
-        upstream={"ca_file": world.authority.cert},
+        upstream={"ca_file": world.authority.cert, "request_rate": 1_000_000},
     )
     return rig.create("main")
 

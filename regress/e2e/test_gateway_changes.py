@@ -202,6 +202,30 @@ def test_a_flood_of_denials_is_counted_rather_than_listed(allow):
     assert len(denials()) < flood / 2
 
 
+@pytest.mark.parametrize("closing, each", [(False, 1), (True, 11)])
+def test_allowed_requests_wait_once_past_their_rate(allow, origin, closing, each):
+    """Load only adds to the time."""
+    rate, seconds = 10, 2
+    guest = allow(rule(), upstream={"request_rate": rate})
+    origin.handler = lambda peer, _: peer.reply(b"", {"Connection": "close"} if closing else {})
+    client, start = Peer(guest.tls(API)), time.monotonic()
+    for _ in range(count := rate * (100 + seconds) // each + 2):
+        assert client.get(API).status == 200
+    assert time.monotonic() - start > seconds * 0.99
+    assert len(origin.connections) == (count if closing else 1)
+
+
+def test_name_that_was_being_looked_up_when_the_gateway_ended_is_logged(
+    allow, rig, world, monkeypatch
+):
+    guest, asked = allow(rule("*.example.test", ports=[80])), []
+    monkeypatch.setattr(world.resolver, "answer", lambda query: asked.append(query) or b"?")
+    Peer(guest.connect(OTHER, 80)).send_head("GET /last HTTP/1.1", {"Host": OTHER})
+    wait_for(lambda: asked, "the lookup")
+    guest.crash("edge")
+    guest.logged(host=OTHER, path="/last", reason="the gateway ended before it was sent")
+
+
 def test_uplink_takes_nothing_on_edges_word(allow, rig, origin):
     """The test is edge here, and speaks proxyd/link.h."""
     request, certify, answer, response, data, ends, denied = 5, 4, 16, 17, 32, 1, 0
