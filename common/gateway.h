@@ -126,6 +126,11 @@ enum egress_msg {
 	 * be again.  A new channel counts as healthy.
 	 */
 	EGRESS_HEALTH,
+	/*
+	 * To audit: uint32_t, so many decisions that get no line of their own.
+	 * id: 1 if they were allowed.  audit sums them, and outlives uplink.
+	 */
+	EGRESS_TALLY,
 };
 
 #define EGRESS_TEXTS_MAX 4096

@@ -14,21 +14,18 @@
 
 #define TEXT_MAX    (EGRESS_TEXTS_MAX / EGRESS_NTEXTS - 1)
 #define BACKLOG_MAX (64 * KIB)
-#define SUMMARY_MS  1000
 
 static struct peer *audit;
 static int healthy, stalled;
 
 /* Denials and lookups cost a guest nothing, so a flood of them is counted. */
 static struct rate rate = { 2000, 100 };
-static uint32_t unlogged[2];
-static struct event *summary_timer;
 
 static void
-send_event(const struct record *r, uint32_t count)
+send_event(const struct record *r)
 {
 	static char body[sizeof(struct egress_event) + EGRESS_TEXTS_MAX];
-	struct egress_event event = { count, r->port, r->allowed != 0 };
+	struct egress_event event = { 1, r->port, r->allowed != 0 };
 	char *p = mempcpy(body, &event, sizeof(event));
 
 	for (int i = 0; i < EGRESS_NTEXTS; i++) {
@@ -38,22 +35,12 @@ send_event(const struct record *r, uint32_t count)
 		*p++ = '\0';
 	}
 	peer_send(audit, EGRESS_EVENT, 0, -1, body, p - body);
-	if (peer_queued(audit) > BACKLOG_MAX)
-		uplink_hold(HOLD_FOR_AUDIT, 1);
 }
 
 static void
-on_summary(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+tally(int allowed, uint32_t count)
 {
-	struct record r = { 0 };
-
-	r.texts[EGRESS_REASON] =
-	    "too many lookups or denials to log one by one";
-	for (r.allowed = 0; r.allowed < 2; r.allowed++) {
-		if (unlogged[r.allowed] > 0)
-			send_event(&r, unlogged[r.allowed]);
-		unlogged[r.allowed] = 0;
-	}
+	peer_send(audit, EGRESS_TALLY, allowed != 0, -1, &count, sizeof(count));
 }
 
 void
@@ -70,13 +57,12 @@ record(struct record *r, const struct verdict *verdict)
 		if (verdict->allow && verdict->credential != NULL)
 			r->texts[EGRESS_CREDENTIAL] = verdict->credential->name;
 	}
-	if ((r->allowed && !r->sends_nothing) || rate_take(&rate)) {
-		send_event(r, 1);
-		return;
-	}
-	if (unlogged[0] + unlogged[1] == 0)
-		loop_add(summary_timer, SUMMARY_MS);
-	unlogged[r->allowed != 0]++;
+	if ((r->allowed && !r->sends_nothing) || rate_take(&rate))
+		send_event(r);
+	else
+		tally(r->allowed, 1);
+	if (peer_queued(audit) > BACKLOG_MAX)
+		uplink_hold(HOLD_FOR_AUDIT, 1);
 }
 
 int
@@ -128,6 +114,5 @@ record_init(int sock)
 		on_drained };
 
 	audit = peer_new(sock, &ops, "audit");
-	summary_timer = loop_timer(on_summary, NULL);
 	healthy = 1;
 }

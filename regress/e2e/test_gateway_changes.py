@@ -188,12 +188,13 @@ sys.stdin.read()
     wait_for(lambda: greedy.status(URL) == 200, "its connections to be free again")
 
 
-def test_a_flood_of_denials_is_counted_rather_than_listed(allow):
+def test_a_flood_of_denials_is_counted_even_if_uplink_is_killed(allow):
     guest, flood = allow(rule(ports=[80], paths=["/open"])), 20000
     client = Peer(guest.connect(API, 80))
     for _ in range(flood // 100):
         client.send(f"GET /shut HTTP/1.1\r\nHost: {API}\r\n\r\n" * 100)
         assert {client.read().status for _ in range(100)} == {403}
+    guest.crash("uplink")
 
     def denials():
         return [event.get("count", 1) for event in guest.events() if event["verdict"] == "deny"]

@@ -22,13 +22,21 @@
 
 #define TURN_BYTES (256 * KIB)
 #define REST_MS	   2
+#define TALLY_MS   1000
 #define HOLD_MS	   100 /* while the writer has no room */
+
+#define TALLY_FORMAT                                                         \
+	"\"verdict\":\"%s\",\"port\":0,\"protocol\":null,\"host\":null,"     \
+	"\"rule\":null,\"reason\":\"too many lookups or denials to log one " \
+	"by "                                                                \
+	"one\",\"count\":%u"
 
 struct uplink {
 	LIST_ENTRY(uplink) entry;
 	struct peer *peer;
 	int sock; /* the peer's */
-	struct event *turn_over, *rested;
+	struct event *turn_over, *rested, *tallied;
+	uint32_t tally[2];  /* denied and allowed, with no line yet */
 	struct buf members; /* what the engine said, then the latest event */
 	size_t subject_len; /* of the former */
 	size_t added;	    /* in this turn */
@@ -64,6 +72,15 @@ on_rested(int fd UNUSED, short what UNUSED, void *arg)
 		peer_resume(u->peer);
 }
 
+static void
+spend_turn(struct uplink *u, size_t bytes)
+{
+	if (u->added == 0)
+		event_active(u->turn_over, EV_TIMEOUT, 0);
+	if ((u->added += bytes) >= TURN_BYTES || writer_is_crowded())
+		rest(u);
+}
+
 static int
 on_event(void *arg, struct msg *msg)
 {
@@ -72,11 +89,47 @@ on_event(void *arg, struct msg *msg)
 	u->members.len = u->subject_len;
 	if (egress_event_json(&u->members, msg->data, msg->len) == -1)
 		return (-1);
-	if (u->added == 0)
-		event_active(u->turn_over, EV_TIMEOUT, 0);
-	u->added += writer_add_members(&u->members);
-	if (u->added >= TURN_BYTES || writer_is_crowded())
-		rest(u);
+	spend_turn(u, writer_add_members(&u->members));
+	return (0);
+}
+
+/* A line in our own words.  Frees members. */
+static void
+add_line(struct uplink *u, char *members)
+{
+	u->members.len = u->subject_len;
+	buf_add(&u->members, members, strlen(members));
+	writer_add_members(&u->members);
+	free(members);
+}
+
+static void
+on_tallied(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct uplink *u = arg;
+
+	for (int allowed = 0; allowed < 2; allowed++) {
+		if (u->tally[allowed] > 0)
+			add_line(u,
+			    xasprintf(TALLY_FORMAT, allowed ? "allow" : "deny",
+				u->tally[allowed]));
+		u->tally[allowed] = 0;
+	}
+}
+
+static int
+on_tally(void *arg, struct msg *msg)
+{
+	struct uplink *u = arg;
+	uint32_t count;
+
+	memcpy(&count, msg->data, sizeof(count));
+	if (msg->id > 1 || count > UINT32_MAX - u->tally[msg->id])
+		return (-1);
+	u->tally[msg->id] += count;
+	if (!evtimer_pending(u->tallied, NULL))
+		loop_add(u->tallied, TALLY_MS);
+	spend_turn(u, msg->len);
 	return (0);
 }
 
@@ -84,21 +137,19 @@ static void
 on_closed(void *arg, const char *why)
 {
 	struct uplink *u = arg;
-	char *text;
 
+	on_tallied(-1, 0, u);
 	if (why != NULL) {
 		log_warnx("an uplink was dropped: %s", why);
-		text = xasprintf("\"verdict\":\"deny\",\"reason\":"
-				 "\"the uplink was dropped: %s\"",
-		    why);
-		u->members.len = u->subject_len;
-		buf_add(&u->members, text, strlen(text));
-		writer_add_members(&u->members);
-		free(text);
+		add_line(u,
+		    xasprintf("\"verdict\":\"deny\",\"reason\":"
+			      "\"the uplink was dropped: %s\"",
+			why));
 	}
 	LIST_REMOVE(u, entry);
 	loop_free(&u->turn_over);
 	loop_free(&u->rested);
+	loop_free(&u->tallied);
 	peer_free(u->peer);
 	buf_free(&u->members);
 	free(u);
@@ -148,6 +199,7 @@ uplinks_add(struct msg *msg)
 		{ EGRESS_EVENT,
 		    BODY_AFTER(struct egress_event, EGRESS_TEXTS_MAX), NO_FD,
 		    on_event },
+		{ EGRESS_TALLY, BODY_IS(uint32_t), NO_FD, on_tally },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "uplink", handlers, on_closed };
@@ -166,6 +218,7 @@ uplinks_add(struct msg *msg)
 	msg->fd = -1;
 	u->turn_over = loop_timer(on_turn_over, u);
 	u->rested = loop_timer(on_rested, u);
+	u->tallied = loop_timer(on_tallied, u);
 	LIST_INSERT_HEAD(&uplinks, u, entry);
 	if (writer_trouble() != NULL)
 		report_health(u);
