@@ -234,6 +234,12 @@ def test_commands_and_forwards_are_not_idleness(daemon, sandbox):
     sandbox.wait_state("saved")
 
 
+def test_timeout_of_a_command_that_has_ended_is_no_use(daemon, sandbox):
+    sandbox.exec("true", flags=["--timeout", "1h"])
+    daemon.ctl("set", sandbox, "--idle", "100ms")
+    sandbox.wait_state("saved")
+
+
 def test_each_step_is_audited(daemon, sandbox):
     taken = snapshot(sandbox)
     for line in ["rollback"], ["branch"], ["pause", "--disk"], ["resume"]:

@@ -11,6 +11,7 @@
 #include "pause.h"
 #include "quota.h"
 #include "shutdown.h"
+#include "stream.h"
 #include "supervisor.h"
 #include "trail.h"
 #include "util.h"
@@ -70,7 +71,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg)
 	if (sb->idle == 0 || sb->state != SANDBOX_RUNNING ||
 	    shutdown_has_begun())
 		return;
-	if (sb->busy || sb->trial != NULL || !LIST_EMPTY(&sb->streams) ||
+	if (sb->busy || sb->trial != NULL || stream_is_in_use(sb) ||
 	    supervisor_is_checking(sb) || sb->cell->state != CELL_READY)
 		look_later(sb);
 	else if (i->quiet_since == 0) {

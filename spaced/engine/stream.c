@@ -67,10 +67,8 @@ static void
 stream_free(struct stream *s)
 {
 	leave_conn(s);
-	if (s->sandbox != NULL) {
+	if (s->sandbox != NULL)
 		LIST_REMOVE(s, of_sandbox);
-		idle_note_use(s->sandbox);
-	}
 	loop_free(&s->timer);
 	free(s);
 }
@@ -141,6 +139,18 @@ stream_release_all(struct conn *conn)
 
 	LIST_FOREACH_SAFE(s, &conn->streams, of_conn, next)
 		release(s);
+}
+
+/* One that is kept only for its timeout has most likely ended long ago. */
+int
+stream_is_in_use(const struct sandbox *sb)
+{
+	const struct stream *s;
+
+	LIST_FOREACH(s, &sb->streams, of_sandbox)
+		if (s->conn != NULL || s->request != NULL)
+			return (1);
+	return (0);
 }
 
 void
@@ -272,7 +282,7 @@ stream_open(struct request *r)
 	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
 
 	/* Its groups, or their credentials, may be newer than its claim. */
-	if (r->type == CTL_EXEC)
+	if (r->type == CTL_EXEC || r->type == CTL_INTERPRET)
 		groups_add_placeholders(
 		    &body, s->sandbox->groups, &s->sandbox->env);
 	ATTR_FOREACH(a, &r->args, 0)

@@ -11,6 +11,9 @@ void stream_open(struct request *request);
 void stream_release(struct conn *conn, uint64_t token);
 void stream_release_all(struct conn *conn);
 
+/* Whether a client holds any of the sandbox's streams, or is about to. */
+int stream_is_in_use(const struct sandbox *sandbox);
+
 /* The sandbox's cell is going: tell the clients why. */
 void stream_end_all(struct sandbox *sandbox, const char *reason);
 
