@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >-
     E2B's API as spaced serves it, with routes for rollback and groups. api.md is the guide.
-    A field or parameter that is not listed gets 501, unless it is null, false or empty.
+    A field or parameter that is not listed gets 501, unless it is null, or is false or empty
+    and is not about egress or memory.
     A token names its sandbox, with which any E2b-Sandbox-Id must agree.
     Times in requests are seconds. Routes under /process.Process and /filesystem.Filesystem
     speak the Connect protocol in JSON. In application/connect+json, each message is in a frame:
@@ -264,8 +265,7 @@ paths:
     parameters: *id
     post:
       summary: Resume it
-      requestBody:
-        content: {application/json: {schema: {type: object, properties: {timeout: *timeout}}}}
+      requestBody: {$ref: "#/components/requestBodies/Connect"}
       responses: {"201": *sandbox, default: *error}
   /sandboxes/{id}/metrics:
     parameters: *id

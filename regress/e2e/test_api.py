@@ -59,9 +59,20 @@ def answer_on(sock):
         return response.status, json.loads(response.read())["message"]
 
 
+def allow_many_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+
 def post(api, *fields):
     lines = ["POST /v2/sandboxes HTTP/1.1", "Host: x", f"X-API-Key: {api.keys['agents']}", *fields]
     return "\r\n".join(lines) + "\r\n\r\n"
+
+
+def unfinished_input(guest):
+    """The head of a request whose body may take minutes."""
+    fields = guest.headers | STREAM | {"Host": "x", "Transfer-Encoding": "chunked"}
+    lines = [f"{name}: {value}\r\n" for name, value in fields.items()]
+    return f"POST /process.Process/StreamInput HTTP/1.1\r\n{''.join(lines)}\r\n"
 
 
 def test_wrong_key_is_refused_and_audited(api):
@@ -118,7 +129,7 @@ def test_slow_senders_are_refused(api):
 
 
 def test_fifty_clients_succeed_among_a_thousand_idle_connections(api, guest):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_many_files()
 
     def client(number):
         mine = Guest(api, api.call("POST", f"{guest.path}/connect").json)
@@ -131,11 +142,31 @@ def test_fifty_clients_succeed_among_a_thousand_idle_connections(api, guest):
 
 
 def test_idle_connections_make_room_for_new_ones(api):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    allow_many_files()
     with contextlib.ExitStack() as stack:
         idle = [stack.enter_context(begin(api, "")) for _ in range(4100)]
         assert api.call("GET", "/v2/sandboxes").status == 200
         assert idle[0].recv(1) == b"" and not ready(idle[-1], 0)
+
+
+def test_one_client_cannot_take_every_connection(api, guest):
+    allow_many_files()
+    with contextlib.ExitStack() as stack:
+        for _ in range(2048):
+            stack.enter_context(begin(api, unfinished_input(guest)))
+        wait_for(lambda: api.call("GET", "/v2/sandboxes").status == 429, "its share to be used")
+        refusal(guest.call("GET", "/health"), 429, "2048 requests under way")
+        assert api.call("GET", "/v2/sandboxes", client="others").status == 200
+    wait_for(lambda: api.call("GET", "/v2/sandboxes").status == 200, "its share to be free")
+
+
+def test_one_client_cannot_take_all_memory(api, guest):
+    most = unfinished_input(guest) + "800000\r\n\0\0\x7f\x7f\x7f" + " " * (8 * MIB - 100_000)
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(begin(api, most)) for _ in range(33)]
+        (refused,) = wait_for(lambda: [sock for sock in held if ready(sock, 0)], "a refusal")
+        assert b"256 MiB of bodies" in refused.recv(4096)
+        assert api.call("GET", "/v2/sandboxes").status == 200
 
 
 @pytest.mark.parametrize(
@@ -147,6 +178,9 @@ def test_idle_connections_make_room_for_new_ones(api):
         ({"network": {"allowOut": ["example.com"]}}, 501, "allow group:NAME"),
         ({"network": {"denyOut": ["192.0.2.0/24"]}}, 501, "denyOut"),
         ({"network": {"rules": {"example.com": []}}}, 501, "rules is not supported"),
+        ({"allowInternetAccess": False}, 501, "allowInternetAccess is not supported"),
+        ({"network": {"allow_internet_access": False}}, 501, "allow_internet_access is not"),
+        ({"network": {"groups": []}}, 501, "groups is not supported"),
         ({"groups": ["vault"]}, 403, "vault"),
         ({"templateID": "absent"}, 403, "not granted a template"),
         ({"timeout": -1}, 400, "timeout must be a whole number"),
@@ -165,6 +199,11 @@ def test_what_is_not_supported_says_so(api, guest):
     refusal(api.call("GET", "/volumes"), 501, "GET /volumes is not supported")
     refusal(api.call("GET", "/v2/sandboxes?team=a"), 501, "team is not supported")
     refusal(api.call("GET", "/v2/sandboxes?limit=0"), 400, "limit")
+    refusal(api.call("GET", "/v2/sandboxes?state=runing"), 400, "state must be")
+    for less in {"groups": []}, {"allow_internet_access": False}, {"memory": False}:
+        refusal(api.call("POST", f"{guest.path}/fork", less), 501, "is not supported")
+    assert guest.call("POST", "/process.Process/List", {"memory": False}).status == 501
+    assert api.call("POST", f"{guest.path}/connect", {"newFeature": False}).status == 200
     refusal(api.call("POST", "/v2/sandboxes", b"{"), 400, "not a JSON object")
     refusal(guest.call("GET", "/files", E2b_Sandbox_Port="8080"), 501, "see forward")
     assert guest.call("POST", START, b"", Content_Type="application/connect+proto").status == 415
@@ -208,6 +247,18 @@ def test_rollback_keeps_the_token_even_of_a_dead_guest(api):
     assert api.call("POST", f"{guest.path}/rollback", {"snapshotID": checkpoint}).status == 200
     assert guest.sh("cat state") == "before"
     sandbox.destroy()
+
+
+def test_conflicts_are_not_the_servers_fault(api):
+    guest, named = api.create(), {"name": "once"}
+    refusal(api.call("POST", f"{guest.path}/rollback"), 409, "no snapshot to roll back to")
+    assert api.call("POST", f"{guest.path}/pause").status == 204
+    assert api.call("POST", f"{guest.path}/snapshots", named).status == 201
+    refusal(api.call("POST", f"{guest.path}/snapshots", named), 409, "is taken")
+    refusal(api.call("POST", f"{guest.path}/snapshots"), 409, "has not run since")
+    refusal(api.call("DELETE", "/templates/once"), 409, "resume or destroy it")
+    assert api.call("DELETE", guest.path).status == 204
+    assert api.call("DELETE", "/templates/once").status == 204
 
 
 def test_commands_and_files_are_audited_under_the_client(api, guest):
@@ -288,10 +339,21 @@ def test_role_is_confined(api, guest, role, monkeypatch):
     assert api.call("GET", guest.path).json["lifecycle"]["onTimeout"] == "pause"
 
 
-def test_reload_replaces_keys_and_their_tokens(api):
-    guest, old = api.create("others"), api.keys["others"]
-    api.new_key("others")
-    api.daemon.reload()
+def test_reload_revokes_keys_with_their_tokens_and_requests(api, guest):
+    def start_cat(guest):
+        connection = stack.enter_context(contextlib.closing(api.connect()))
+        request = frame({"process": {"cmd": "cat"}, "tag": "cat"})
+        connection.request("POST", START, request, guest.headers | STREAM)
+        return connection.getresponse()
+
+    kept, guest, old = guest, api.create("others"), api.keys["others"]
+    with contextlib.ExitStack() as stack:
+        going_on, ending = start_cat(kept), start_cat(guest)
+        api.new_key("others")
+        api.daemon.reload()
+        assert b"the API key has been revoked" in ending.read()
+        kept.call("POST", "/process.Process/CloseStdin", {"process": {"tag": "cat"}})
+        assert b"exit status 0" in going_on.read()
     refusal(api.send("GET", guest.path, None, {"X-API-Key": old}), 401, "API key")
     refusal(guest.call("GET", "/health"), 401, "token")
     again = Guest(api, api.call("POST", f"{guest.path}/connect", client="others").json)

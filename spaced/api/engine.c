@@ -112,6 +112,20 @@ on_ok(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* The engine's errors are words.  These are the ones that a client causes. */
+static unsigned int
+status_of(const char *text)
+{
+	static const char *const conflicts[] = { " is taken by snapshot ",
+		" has no snapshot to ", " is saved as snapshot ",
+		" has not run since snapshot " };
+
+	for (size_t i = 0; i < nitems(conflicts); i++)
+		if (strstr(text, conflicts[i]) != NULL)
+			return (409);
+	return (strncmp(text, "no such ", 8) == 0 ? 404 : 500);
+}
+
 static int
 on_error(void *arg UNUSED, struct msg *msg)
 {
@@ -128,8 +142,7 @@ on_error(void *arg UNUSED, struct msg *msg)
 	else if (x->relay != NULL && x->trouble == NULL)
 		route_look_again(x, text);
 	else
-		exchange_fail(x, strncmp(text, "no such ", 8) == 0 ? 404 : 500,
-		    "%s", text);
+		exchange_fail(x, status_of(text), "%s", text);
 	free(text);
 	return (0);
 }

@@ -18,6 +18,7 @@
 #include "pem.h"
 #include "relay.h"
 #include "route.h"
+#include "share.h"
 #include "util.h"
 #include "wire.h"
 #include "write1.h"
@@ -78,6 +79,7 @@ exchange_free(struct exchange *x)
 	if (x == NULL)
 		return;
 	release(x);
+	share_return(x);
 	x->conn->x = NULL;
 	free(x->method);
 	free(x->path);
@@ -218,7 +220,7 @@ read_body(struct conn *c, struct exchange *x)
 	x->body_ended = c->parser.state == HTTP1_DONE;
 	if (x->body.len > x->body_max)
 		refuse_size(x);
-	else if (x->body_ended || !x->whole)
+	else if (share_take(x) == 0 && (x->body_ended || !x->whole))
 		x->on_body(x);
 	return (1);
 }

@@ -49,6 +49,11 @@ struct exchange {
 
 	struct relay *relay; /* relay.c's */
 
+	/* share.c's */
+	LIST_ENTRY(exchange) sharing;
+	int is_counted;
+	size_t held; /* the most of its body that has been here at once */
+
 	/* exchange.c's */
 	struct conn *conn;
 	step_fn *on_body;

@@ -137,6 +137,14 @@ is_empty(const json_t *value)
 	    (json_is_object(value) && json_object_size(value) == 0));
 }
 
+/* Whether key, however it is spelt, asks for less when false or empty. */
+static int
+takes_away(const char *key)
+{
+	return (strcasestr(key, "internet") != NULL ||
+	    strcasestr(key, "group") != NULL || strcasecmp(key, "memory") == 0);
+}
+
 static int
 holds_only_strings(json_t *value)
 {
@@ -205,7 +213,7 @@ form_check(json_t *object, const char *list, const char **wanted)
 		if (json_is_null(value))
 			continue;
 		if ((type = type_of(list, key)) == '\0' ?
-			!is_empty(value) :
+			!is_empty(value) || takes_away(key) :
 			(*wanted = mismatch(value, type)) != NULL)
 			return (key);
 	}

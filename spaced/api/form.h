@@ -32,7 +32,8 @@ int form_parse_boundary(const char *content_type, char *boundary, size_t max);
  * Hold an object against a list such as "path:s depth:n".  The types are s
  * for a string, n for a whole number below 2^32, b for a boolean, o for an
  * object, m for a map of strings and l for a list of them.  Null is as good as
- * absent, and so is any empty value of a key that is not listed.  Returns the
+ * absent.  So is a false or empty value of a key that is not listed, as SDKs
+ * send for each new feature, unless it would take something away.  Returns the
  * first key at fault or NULL, and sets *wanted: to NULL if it is not listed.
  */
 const char *form_check(json_t *object, const char *list, const char **wanted);

@@ -4,10 +4,10 @@
  * but for the client that it belongs to.
  */
 
+#include <bsd/stdlib.h>
 #include <bsd/string.h>
 #include <bsd/sys/queue.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
@@ -87,15 +87,21 @@ keys_add(const struct attrs *list)
 }
 
 void
-keys_commit(void)
+keys_commit(void (*revoke)(const char *))
 {
+	struct clients old = clients;
+	const struct client *c;
 	struct seen *s;
 
-	for (size_t i = 0; i < clients.n; i++)
-		buf_free(&clients.v[i].grants);
-	free(clients.v);
 	clients = coming;
 	coming = (struct clients){ 0 };
+	for (size_t i = 0; i < old.n; i++) {
+		if ((c = find_client(old.v[i].name)) == NULL ||
+		    memcmp(c->key, old.v[i].key, DIGEST_SIZE) != 0)
+			revoke(old.v[i].name);
+		buf_free(&old.v[i].grants);
+	}
+	freezero(old.v, old.n * sizeof(*old.v));
 	TAILQ_FOREACH(s, &seens, entry)
 		make_token(s->token, find_client(s->client), s->sandbox);
 }

@@ -15,9 +15,12 @@ struct client {
 	struct buf grants;		/* TEMPLATE* and GROUP* */
 };
 
-/* Gather API_CLIENTs, and then put them in the place of all earlier ones. */
+/*
+ * Gather API_CLIENTs, and then put them in the place of all earlier ones.
+ * revoke is called for each client whose key has changed or gone.
+ */
 int keys_add(const struct attrs *list);
-void keys_commit(void);
+void keys_commit(void (*revoke)(const char *client));
 
 /* A client's TEMPLATEs and default GROUPs.  They last until a commit. */
 struct attrs keys_grants(const char *client);

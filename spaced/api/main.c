@@ -17,6 +17,7 @@
 #include "keys.h"
 #include "peer.h"
 #include "role.h"
+#include "share.h"
 #include "util.h"
 #include "wire.h"
 
@@ -76,7 +77,7 @@ on_tls(void *arg UNUSED, struct msg *msg)
 static int
 on_commit(void *arg UNUSED, struct msg *msg UNUSED)
 {
-	keys_commit();
+	keys_commit(share_revoke);
 	return (0);
 }
 

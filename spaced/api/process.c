@@ -45,12 +45,21 @@ read_size(struct exchange *x, struct job_start *job)
 	return (-1);
 }
 
+/* Not with the sandbox's own variables, which a fork inherits. */
+static void
+add_own_id(const struct exchange *x, struct buf *args)
+{
+	char *pair = xasprintf("E2B_SANDBOX_ID=%s", x->subject);
+
+	attr_add_string(args, A_ENV, pair);
+	free(pair);
+}
+
 static int
 add_command(struct exchange *x, struct buf *args, json_t *command)
 {
 	json_t *word;
 	size_t i;
-	char *own;
 
 	if (route_check(x, command, "cmd:s args:l envs:m cwd:s") == -1)
 		return (-1);
@@ -63,11 +72,7 @@ add_command(struct exchange *x, struct buf *args, json_t *command)
 		attr_add_string(args, A_ARG, json_string_value(word));
 	if (route_text(command, "cwd") != NULL)
 		attr_add_string(args, A_CWD, route_text(command, "cwd"));
-
-	/* Not with the sandbox's own variables, which a fork inherits. */
-	own = xasprintf("E2B_SANDBOX_ID=%s", x->subject);
-	attr_add_string(args, A_ENV, own);
-	free(own);
+	add_own_id(x, args);
 	return (
 	    route_add_pairs(x, args, A_ENV, json_object_get(command, "envs")));
 }

@@ -13,6 +13,7 @@
 #include "relay.h"
 #include "route.h"
 #include "sandboxes.h"
+#include "share.h"
 #include "units.h"
 #include "util.h"
 
@@ -370,7 +371,8 @@ route_dispatch(struct exchange *x)
 		exchange_fail(x, 400, "the URL is malformed, or is not UTF-8");
 		return;
 	}
-	if (authenticate(x) == -1 || check_encoding(x) == -1 ||
+	if (authenticate(x) == -1 || share_take(x) == -1 ||
+	    check_encoding(x) == -1 ||
 	    route_check(x, x->params, r->params) == -1)
 		return;
 	if (r->flags & ROUTE_RAW) {

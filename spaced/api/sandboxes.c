@@ -240,6 +240,15 @@ is_wanted(const struct exchange *x, const json_t *sb, int64_t after)
 		    states, sandbox_is_paused(sb) ? "paused" : "running")));
 }
 
+static int
+are_states(const char *list)
+{
+	return (list == NULL || strcmp(list, "running") == 0 ||
+	    strcmp(list, "paused") == 0 ||
+	    strcmp(list, "running,paused") == 0 ||
+	    strcmp(list, "paused,running") == 0);
+}
+
 static void
 on_listed(struct exchange *x, json_t *all)
 {
@@ -284,7 +293,9 @@ list(struct exchange *x)
 	const char *filter = route_text(x->params, "metadata");
 	struct buf args = { 0 };
 
-	if (filter != NULL && add_filter(&args, filter) == -1)
+	if (!are_states(route_text(x->params, "state")))
+		exchange_fail(x, 400, "state must be running, paused or both");
+	else if (filter != NULL && add_filter(&args, filter) == -1)
 		exchange_fail(
 		    x, 400, "metadata must be key=value&..., escaped");
 	else
@@ -443,7 +454,8 @@ const struct route sandbox_routes[] = {
 	    "timeout:n memory:b" },
 	{ "POST", "/sandboxes/*/connect", connect_sandbox, OF_SANDBOX,
 	    "timeout:n memory:b" },
-	{ "POST", "/sandboxes/*/resume", resume, OF_SANDBOX, "timeout:n" },
+	{ "POST", "/sandboxes/*/resume", resume, OF_SANDBOX,
+	    "timeout:n memory:b" },
 	{ "GET", "/sandboxes/*/metrics", metrics, OF_SANDBOX, NULL,
 	    "start:s end:s" },
 	{ "GET", "/health", health, ROUTE_GUEST | ROUTE_PASSIVE, DIALECT_REST },

@@ -1,0 +1,54 @@
+/* All clients are served by one process, which none of them may use up. */
+
+#include <string.h>
+
+#include "share.h"
+#include "util.h"
+
+#define REQUESTS_MAX 2048 /* half of the connections */
+#define BODIES_MAX   (256 * MIB)
+
+static LIST_HEAD(, exchange) counted;
+
+int
+share_take(struct exchange *x)
+{
+	const struct exchange *other;
+	size_t requests = 0, bytes = 0;
+
+	if (!x->is_counted)
+		LIST_INSERT_HEAD(&counted, x, sharing);
+	else if (x->body.len <= x->held)
+		return (0);
+	x->is_counted = 1;
+	x->held = x->body.len;
+	LIST_FOREACH(other, &counted, sharing) {
+		if (!other->answered && strcmp(other->client, x->client) == 0) {
+			requests++;
+			bytes += other->held;
+		}
+	}
+	if (requests <= REQUESTS_MAX && bytes <= BODIES_MAX)
+		return (0);
+	exchange_fail(x, 429,
+	    "a client may have %d requests under way, with %d MiB of bodies",
+	    REQUESTS_MAX, (int)(BODIES_MAX / MIB));
+	return (-1);
+}
+
+void
+share_return(struct exchange *x)
+{
+	if (x->is_counted)
+		LIST_REMOVE(x, sharing);
+}
+
+void
+share_revoke(const char *client)
+{
+	struct exchange *x;
+
+	LIST_FOREACH(x, &counted, sharing)
+		if (strcmp(x->client, client) == 0)
+			exchange_fail(x, 401, "the API key has been revoked");
+}

@@ -1,0 +1,18 @@
+#ifndef SHARE_H
+#define SHARE_H
+
+/* The requests that each client has under way. */
+
+#include "exchange.h"
+
+/*
+ * Count an exchange, with its body so far, against its client.  Returns -1
+ * with the exchange failed.
+ */
+int share_take(struct exchange *x);
+void share_return(struct exchange *x);
+
+/* Fail all that are that client's. */
+void share_revoke(const char *client);
+
+#endif
