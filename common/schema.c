@@ -142,7 +142,7 @@ static const struct request {
 	    { A_PATH, A_TARGET, A_DEPTH, A_LABEL, A_ALL, A_DESCRIBE } },
 	{ CTL_WATCHER, { A_SANDBOX, A_INDEX }, { A_DETACH } },
 	{ CTL_GAUGE, { A_SANDBOX } },
-	{ CTL_INTERPRET, { A_SANDBOX, A_METHOD, A_PATH } },
+	{ CTL_INTERPRET, { A_SANDBOX, A_METHOD, A_PATH }, { A_ENV } },
 };
 
 uint32_t

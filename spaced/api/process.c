@@ -221,6 +221,7 @@ interpret(struct exchange *x)
 
 	attr_add_string(&args, A_METHOD, x->method);
 	attr_add_string(&args, A_PATH, x->path);
+	add_own_id(x, &args);
 	relay_open(x, CTL_INTERPRET, &args,
 	    &(struct job_start){ JOB_INTERPRET }, guest_raw_input);
 }
