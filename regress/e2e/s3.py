@@ -39,7 +39,8 @@ class Store:
     def __init__(self, folder: Path, address: str = "127.0.0.1") -> None:
         harness.isolate()
         self.folder, self.address = folder, address
-        self.port, *self.inner_ports = free_ports(8)
+        self.port, self.tls_port, *self.inner_ports = free_ports(9)
+        self.tls: dict[str, object] = {}
         self.process: subprocess.Popen[bytes] | None = None
         self.secret = secrets.token_hex(20)
         self.key_file = folder / "s3.key"
@@ -53,6 +54,17 @@ class Store:
             "actions": ["Admin", "Read", "Write", "List"],
         }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+
+    def use_tls(self, cert: Path, key: Path) -> int:
+        """Before start().  Returns the port at which it will speak TLS as well."""
+        shutil.copy(cert, self.folder / "tls.crt")
+        shutil.copy(key, self.folder / "tls.key")
+        self.tls = {
+            "s3.port.https": self.tls_port,
+            "s3.cert.file": "/tmp/tls.crt",
+            "s3.key.file": "/tmp/tls.key",
+        }
+        return self.tls_port
 
     def config(self, prefix: str = "", port: int | None = None) -> dict[str, Any]:
         """Its part of a cluster section."""
@@ -78,6 +90,7 @@ class Store:
             "s3.port": self.port,
             "s3.port.iceberg": 0,
             "s3.config": "/tmp/s3.json",
+            **self.tls,
             **dict(zip([*names, "s3.port.grpc"], self.inner_ports, strict=True)),
         }
         # It makes sockets of fixed names in /tmp, so it gets a /tmp of its own.

@@ -19,6 +19,7 @@
 #include "children.h"
 #include "cluster.h"
 #include "control.h"
+#include "courier.h"
 #include "gateway.h"
 #include "keys.h"
 #include "netd.h"
@@ -44,6 +45,8 @@ static struct child {
 	[UID_KEYD] = { "keyd", "empty" },
 	[UID_API] = { "api", "empty", 0, -1 },
 	[UID_CLUSTER] = { "cluster", NULL, 0, -1 },
+	[UID_SENDER] = { "courier", NULL, 0, -1 },
+	[UID_FETCHER] = { "courier", NULL, 0, -1 },
 };
 
 static struct peer *engine;
@@ -74,7 +77,7 @@ make_tun_root(void)
 	return (root);
 }
 
-/* Copies of the resolver's files, for the names in etcd's URLs. */
+/* Copies of the resolver's files, for etcd's and the store's names. */
 static int
 make_resolver_root(void)
 {
@@ -95,12 +98,20 @@ make_resolver_root(void)
 	return (root);
 }
 
+/* Whether it has the host's network, and looks names up. */
+static int
+dials(const struct child *child)
+{
+	return (child == &children[UID_CLUSTER] ||
+	    child == &children[UID_SENDER] || child == &children[UID_FETCHER]);
+}
+
 static int
 open_root(const struct child *child, const struct state *state)
 {
 	if (state == NULL)
 		return (make_empty_root());
-	if (child == &children[UID_CLUSTER])
+	if (dials(child))
 		return (make_resolver_root());
 	if (child->root == NULL)
 		return (make_tun_root());
@@ -122,7 +133,7 @@ spawn(struct child *child, enum daemon_uid who, const struct state *state,
 
 		/* A terminal's signals are not for them, nor for the VMMs. */
 		if (root == -1 || fchdir(root) == -1 || setsid() == -1 ||
-		    (who != UID_VMMD && child != &children[UID_CLUSTER] &&
+		    (who != UID_VMMD && !dials(child) &&
 			unshare(CLONE_NEWNET) == -1))
 			fatal("cannot start %s", child->name);
 		role_exec(libexec, child->name,
@@ -169,6 +180,28 @@ children_send_access(const struct setup *setup)
 		    setup->access.node.len);
 }
 
+void
+children_send_store_key(const struct setup *setup)
+{
+	const struct buf *key = &setup->access.couriers.key;
+
+	if (key->len == 0)
+		return;
+	tell(UID_SENDER, COURIER_KEY, -1, key->data, key->len);
+	tell(UID_FETCHER, COURIER_KEY, -1, key->data, key->len);
+}
+
+static void
+introduce_couriers(const struct buf *body)
+{
+	if (body->len == 0)
+		return;
+	introduce(
+	    UID_SENDER, COURIER_SETUP, body->data, body->len, ENGINE_SENDER);
+	introduce(
+	    UID_FETCHER, COURIER_SETUP, body->data, body->len, ENGINE_FETCHER);
+}
+
 static int
 try_tls(const struct setup *setup, enum daemon_uid who, uint32_t type,
     const struct buf *tls, char *error)
@@ -180,13 +213,12 @@ try_tls(const struct setup *setup, enum daemon_uid who, uint32_t type,
 	if (tls->len == 0 || geteuid() != 0)
 		return (0);
 	spawn(&trial, who, NULL, setup->vmmd.libexec);
-	if (msg_write(trial.channel, type, 0, -1, tls->data, tls->len) ==
-		-1 ||
+	if (msg_write(trial.channel, type, 0, -1, tls->data, tls->len) == -1 ||
 	    msg_read(trial.channel, &verdict, &store, PEER_TEXT_MAX) != 1)
 		verdict = (struct msg){ .data = "it did not start", .len = 16 };
 	if (verdict.len > 0)
-		snprintf(error, CONFIG_ERROR_SIZE, "%s: %s: %.*s", setup->path, trial.name,
-		    (int)verdict.len, (const char *)verdict.data);
+		snprintf(error, CONFIG_ERROR_SIZE, "%s: %s: %.*s", setup->path,
+		    trial.name, (int)verdict.len, (const char *)verdict.data);
 	close(trial.channel);
 	waitpid(trial.pid, NULL, 0);
 	buf_free(&store);
@@ -208,6 +240,8 @@ is_wanted(enum daemon_uid who, const struct config *config)
 {
 	if (who == UID_API)
 		return (config->api.listen != NULL);
+	if (who == UID_SENDER || who == UID_FETCHER)
+		return (config->cluster.store_url != NULL);
 	return (who != UID_CLUSTER || config->cluster.node != NULL);
 }
 
@@ -243,6 +277,7 @@ children_start(const struct state *state, const struct setup *setup,
 		tell(UID_CLUSTER, CLUSTER_LISTENER,
 		    access_node_listener(setup->config), NULL, 0);
 	}
+	introduce_couriers(&setup->access.couriers.whole);
 	setup_send(setup, engine);
 	introduce(UID_VMMD, VMMD_SETUP, &setup->vmmd, sizeof(setup->vmmd),
 	    ENGINE_VMMD);

@@ -25,6 +25,7 @@ int children_reap(void);
 
 void children_send_log(int audit_log);
 void children_send_access(const struct setup *setup);
+void children_send_store_key(const struct setup *setup);
 
 /* Have a confined api and cluster look at their certificates, as in setup.h. */
 int children_try_tls(const struct setup *setup, char error[CONFIG_ERROR_SIZE]);

@@ -103,6 +103,7 @@ on_next_loaded(const char *why)
 	close(audit_log);
 	children_send_log(audit_log = log);
 	children_send_access(setup);
+	children_send_store_key(setup);
 	setup_send(setup, engine);
 	log_info("reloaded %s", setup->path);
 }
