@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import BUILD, FIRECRACKER, GIB, IMAGES, TOP, run, run_fetching
+from harness import BUILD, FIRECRACKER, GIB, IMAGES, MINIMAL, TOP, run, run_fetching
 
 KERNEL_PACKAGES = ("linux-image-6.12-amd64", "linux-image-amd64")
 MODULES = """arch/x86/kvm virt lib crypto/crc32c_generic* drivers/crypto/ccp drivers/virtio
@@ -122,8 +122,11 @@ def make_disk(folder: Path) -> None:
         place(TOP / name, tree / "lab" / name)
     for name in "bin", "sbin", "libexec":
         place(BUILD / name, tree / "lab/build" / name)
+    images = tree / "lab/build/images"
     for name in "vmlinux", "initramfs", "default.erofs", "work.erofs":
-        place(IMAGES / name, tree / "lab/build/images" / name)
+        place(IMAGES / name, images / name)
+        if MINIMAL.exists():
+            place((images if "." in name else MINIMAL) / name, images / MINIMAL.name / name)
     if FIRECRACKER:
         place(Path(FIRECRACKER), tree / "own/usr/local/bin/firecracker")
 
@@ -142,8 +145,7 @@ def start(folder: Path, command: str) -> "subprocess.Popen[bytes]":
     (folder / "out/command").write_text(command)
     (folder / "out/output").touch()
     share = "local,security_model=none,multidevs=remap"
-    # Its clock counts instructions, or on a busy host its guests would only serve their timers.
-    argv = f"""qemu-system-x86_64 -M q35 -accel tcg -icount shift=0 -cpu {CPU} -m 4G
+    argv = f"""qemu-system-x86_64 -M q35 -accel tcg -cpu {CPU} -m 4G
         -nodefaults -no-user-config -no-reboot -display none -serial file:console
         -drive file=disk,if=virtio,format=raw,cache=unsafe -initrd initramfs
         -virtfs {share},mount_tag=usr,path=/usr,readonly=on
