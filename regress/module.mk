@@ -17,6 +17,12 @@ $(IMAGES)/clients.erofs: IMAGE_PACKAGES = nodejs npm postgresql-client \
 $(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = python3-ipykernel \
 	python3-matplotlib
 
+# The same images, with the minimal kernel.
+minimal-images: images $(IMAGES)/work.erofs
+	@$(DEPS) kernel
+	@$(SPACEIMG) -d $(IMAGES)/minimal kernel --minimal
+	@ln -f $(IMAGES)/default.erofs $(IMAGES)/work.erofs $(IMAGES)/minimal
+
 # Clients that Debian lacks, each in an environment of its own.
 $(B)/venv/%/installed: regress/venv/%.txt
 	@echo "==> Installing the Python packages of $<"
@@ -49,17 +55,24 @@ test: test-setup
 	@$(HARNESS) regress/run.py --only '$(ONLY)' \
 	    release=$(B) sanitize=$(B)/sanitize
 
-test-slow: test-setup seaweedfs
-	@$(DEPS) slow
+clients:
 	+@$(SUBMAKE) $(IMAGES)/clients.erofs
 	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
 	    e2b-old e2b.node e2b-old.node)
 	+@$(SUBMAKE) $(IMAGES)/browser.erofs $(patsubst %,$(B)/venv/%/installed, \
 	    crewai langchain playwright)
+
+# What takes long to make is left out where ONLY is known not to need it.
+LAB_WORDS = lab firecracker kvm minimal
+test-slow: test-setup seaweedfs
+	@$(DEPS) slow
+	+@$(if $(filter $(ONLY),$(LAB_WORDS) cluster),,$(SUBMAKE) clients)
+	+@$(if $(filter-out $(LAB_WORDS),$(ONLY)),,$(SUBMAKE) minimal-images)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
 bench: test-setup seaweedfs
 	@$(DEPS) bench
+	+@$(if $(findstring $(or $(ONLY),kernel),kernel),$(SUBMAKE) minimal-images)
 	@$(HARNESS) regress/bench/bench.py --only '$(ONLY)' \
 	    $(if $(ROUNDS),--rounds $(ROUNDS))
 
@@ -114,5 +127,5 @@ $(RUFF):
 	$(PYTHON) -m venv $(@:/bin/ruff=)
 	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
 
-.PHONY: seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
+.PHONY: minimal-images clients seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
 	lint-shell lint-man lint-python

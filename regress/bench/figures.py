@@ -9,9 +9,12 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from harness import SPACECTL, Daemon, wait_for
+from harness import SPACECTL, VMM, Daemon, wait_for
 
 NO_ENVIRONMENT: dict[str, str] = {}
+
+# On KVM where that works, unless SPACED_ACCEL says otherwise.
+BEST_VMM = VMM | {"accel": os.environ.get("SPACED_ACCEL", "auto")}
 
 # The kernel frees a namespace some time after its last user has gone.
 REST_SECONDS = 0.1
@@ -23,8 +26,7 @@ def progress(text: str) -> None:
 
 @contextlib.contextmanager
 def running_daemon(**config: Any) -> Iterator[Daemon]:
-    """On KVM where that works, unless SPACED_ACCEL says otherwise."""
-    config.setdefault("vmm", {"accel": os.environ.get("SPACED_ACCEL", "auto")})
+    config.setdefault("vmm", BEST_VMM)
     progress("Starting spaced")
     daemon = Daemon(**config)
     try:

@@ -1,7 +1,6 @@
 """What a rollback and a snapshot cost, with reflinks and without."""
 
 import contextlib
-import os
 import threading
 import time
 from collections import defaultdict
@@ -9,8 +8,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from bare import BareRestore
-from figures import accel, heading, judge, progress, quiesce, row, time_ctl
+from bare import BareRestore, bare_restore
+from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, time_ctl
 from harness import GIB, Daemon, Sandbox
 from snapshot_tools import folder, snapshot, snapshots
 from volume import state_on
@@ -34,7 +33,7 @@ TICKER = f"import os, time\nwhile True: os.write(1, b'.'); time.sleep({TICK_MS /
 @contextlib.contextmanager
 def daemon_on(kind: str) -> Iterator[Daemon]:
     daemon = Daemon(
-        vmm={"accel": os.environ.get("SPACED_ACCEL", "auto")},
+        vmm=BEST_VMM,
         templates={name: {"memory": size, "pool": 0} for name, size in SIZES.items()},
     )
     with contextlib.closing(daemon), state_on(daemon, kind, 32 * GIB):
@@ -66,21 +65,23 @@ class Bench:
         daemon.ctl("rollback", sandbox)
         (template,) = (t for t in daemon.status()["templates"] if t["name"] == "default")
         argv = sandbox.process("vmm").argv()
-        bare = BareRestore(argv, folder(daemon, template["snapshot"]), daemon.dir)
-        for _ in range(WARM_UP_ROUNDS + rounds):
-            self.quiesce()
-            assert snapshots(daemon)[latest]["standby"]
-            self.sample("rollback", "rollback", sandbox)
-            self.quiesce()
-            both = self.time("rollback", sandbox) + self.time("exec", sandbox, "true")
-            self.samples["rollback and exec"].append(both)
-            self.sample("exec", "exec", sandbox, "true")
-            bare.prepare()
-            self.quiesce()
-            self.samples["bare"].append(bare.sample())
-            self.sample("no standby", "rollback", sandbox, older)
-        os.close(bare.tap)
+        with bare_restore(argv, folder(daemon, template["snapshot"]), daemon.dir) as bare:
+            for _ in range(WARM_UP_ROUNDS + rounds):
+                self.quiesce()
+                assert snapshots(daemon)[latest]["standby"]
+                self.rollback_round(sandbox, bare)
+                self.sample("no standby", "rollback", sandbox, older)
         sandbox.destroy()
+
+    def rollback_round(self, sandbox: Sandbox, bare: BareRestore) -> None:
+        self.sample("rollback", "rollback", sandbox)
+        self.quiesce()
+        both = self.time("rollback", sandbox) + self.time("exec", sandbox, "true")
+        self.samples["rollback and exec"].append(both)
+        self.sample("exec", "exec", sandbox, "true")
+        bare.prepare()
+        self.quiesce()
+        self.samples["bare"].append(bare.sample())
 
     def sizes(self, rounds: int) -> None:
         guests = {size: self.daemon.create("--template", name) for name, size in SIZES.items()}

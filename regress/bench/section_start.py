@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from statistics import median
 
-from bare import BareRestore
+from bare import BareRestore, bare_restore
 from figures import accel, heading, judge, progress, quiesce, row, running_daemon, time_ctl
 from harness import MIB, Daemon
 from procfs import DAEMON_ROLES, Process
@@ -36,13 +36,13 @@ class Bench:
         row(what, f"{self.accel}, {heat}", samples)
 
     def bare_restore(self) -> BareRestore:
+        self.quiesce()
         (snapshot,) = (t["snapshot"] for t in self.status["templates"] if t["name"] == "default")
         folder = self.daemon.state_dir / "engine/snapshots" / snapshot
-        return BareRestore(self.daemon.processes("vmm")[0].argv(), folder, self.daemon.dir)
+        return bare_restore(self.daemon.processes("vmm")[0].argv(), folder, self.daemon.dir)
 
-    def starts(self, rounds: int) -> dict[str, list[float]]:
-        self.quiesce()
-        bare, sandbox = self.bare_restore(), self.daemon.create()
+    def starts(self, bare: BareRestore, rounds: int) -> dict[str, list[float]]:
+        sandbox = self.daemon.create()
         self.cells += 1
 
         def once(*args: str) -> Callable[[], float]:
@@ -115,7 +115,8 @@ def report_memory(
 def compare(daemon: Daemon, rounds: int) -> bool:
     bench = Bench(daemon)
     progress(f"Timing {rounds} rounds of each kind of start, in turn")
-    samples = bench.starts(rounds)
+    with bench.bare_restore() as bare:
+        samples = bench.starts(bare, rounds)
 
     vmm = bench.status["vmm"]
     print(f"{vmm['driver']} {vmm['version']}; 512M guests")

@@ -12,7 +12,7 @@ from harness import Daemon
 from procfs import DAEMON_ROLES
 from terminal import Terminal
 
-TEST_DEADLINE, SLOW_TEST_DEADLINE = 300, 3600
+TEST_DEADLINE, SLOW_TEST_DEADLINE = int(2.5 * harness.DEADLINE), 3600
 
 SHARED_TEMPLATES = {
     "default": {"memory": "256M", "pool": 2},

@@ -23,7 +23,7 @@ import procfs
 TOP = Path(__file__).resolve().parents[2]
 BUILD = (TOP / os.environ.get("SPACED_BUILD", "build")).resolve()
 IMAGES = (TOP / os.environ.get("SPACED_IMAGES", BUILD / "images")).resolve()
-MINIMAL = IMAGES / "minimal"  # the minimal kernel and its initramfs, once they are built
+MINIMAL = IMAGES / "minimal"  # the same with the minimal kernel, after `make minimal-images`
 VENVS = (TOP / os.environ.get("SPACED_VENVS", BUILD / "venv")).resolve()
 SPACED = BUILD / "sbin/spaced"
 SPACEIMG = BUILD / "sbin/spaceimg"

@@ -126,7 +126,7 @@ def make_disk(folder: Path) -> None:
     for name in "vmlinux", "initramfs", "default.erofs", "work.erofs":
         place(IMAGES / name, images / name)
         if MINIMAL.exists():
-            place((images if "." in name else MINIMAL) / name, images / MINIMAL.name / name)
+            place(MINIMAL / name, images / MINIMAL.name / name)
     if FIRECRACKER:
         place(Path(FIRECRACKER), tree / "own/usr/local/bin/firecracker")
 

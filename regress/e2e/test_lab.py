@@ -1,25 +1,33 @@
 """The end-to-end tests again, in the KVM lab: on KVM, under cgroup v2 and systemd."""
 
 import shlex
+import signal
 
 import pytest
 
 import lab
-from harness import FIRECRACKER
+from harness import FIRECRACKER, MINIMAL
 
 pytestmark = pytest.mark.slow
 
-FILES = """exec cp confinement recovery hostile egress snapshots snapshot_restore
-    snapshot_egress kvm""".split()  # noqa: SIM905
+FILES = """kvm exec cp snapshots snapshot_restore confinement egress snapshot_egress recovery
+    hostile""".split()  # noqa: SIM905
+KERNELS = {"debian": "build/images", "minimal": "build/images/minimal"}
+LAB_DEADLINE = 4 * 3600
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("driver", ["qemu", "firecracker"])
-def test_on_kvm(driver, tmp_path):
+def test_on_kvm(driver, kernel, tmp_path):
     if driver == "firecracker" and not FIRECRACKER:
         pytest.skip("there is no firecracker in PATH, and FIRECRACKER is not set")
+    if kernel == "minimal" and not MINIMAL.exists():
+        pytest.skip("there is no minimal kernel; run make minimal-images")
+    signal.alarm(LAB_DEADLINE)
     files = [f"regress/e2e/test_{name}.py" for name in FILES]
-    argv = ["python3", "-m", "pytest", "-v", "-m", "not slow", *files]
-    with lab.start(tmp_path, f"SPACED_DRIVER={driver} {shlex.join(argv)}") as machine:
+    argv = ["env", f"SPACED_DRIVER={driver}", f"SPACED_IMAGES={KERNELS[kernel]}"]
+    argv += ["python3", "-u", "-m", "pytest", "-v", "--tb=short", "-m", "not slow", *files]
+    with lab.start(tmp_path, shlex.join(argv)) as machine:
         try:
             machine.wait()
         finally:
