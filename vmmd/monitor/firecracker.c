@@ -115,12 +115,31 @@ limit_drive(const struct monitor_start *s, const char *path, const char *id)
 	    limiter(s->disk_rate));
 }
 
+/* The bitmap has x for each bit of ecx that stays as it is. */
+static json_t *
+cpuid_change(const char *leaf, const char *bitmap)
+{
+	return (
+	    json_pack("{ss ss si s[{ss ss}]}", "leaf", leaf, "subleaf", "0x0",
+		"flags", 0, "modifiers", "register", "ecx", "bitmap", bitmap));
+}
+
+/* Without VMX and SVM, a guest cannot reach KVM's code for nesting. */
+static void
+forbid_nesting(void)
+{
+	call("PUT", "/cpu-config", "{s[oo]}", "cpuid_modifiers",
+	    cpuid_change("0x1", "0b0xxxxx"),
+	    cpuid_change("0x80000001", "0b0xx"));
+}
+
 static void
 boot(const struct monitor_start *s)
 {
 	call("PUT", "/machine-config", "{si sI sb}", "vcpu_count",
 	    (int)s->machine.cpus, "mem_size_mib",
 	    (json_int_t)(s->machine.memory / MIB), "track_dirty_pages", 1);
+	forbid_nesting();
 	call("PUT", "/boot-source", "{ss ss ss+}", "kernel_image_path",
 	    FIRECRACKER_KERNEL, "initrd_path", FIRECRACKER_INITRAMFS,
 	    "boot_args", KERNEL_OPTIONS " ", s->kernel_options);
