@@ -23,11 +23,11 @@
 #include "output.h"
 #include "uids.h"
 #include "util.h"
+#include "vmm.h"
 
 #define KERNEL_MIN	"5.13" /* the first with Landlock */
 #define CGROUPS		"/sys/fs/cgroup"
 #define PTRACE_SCOPE	"/proc/sys/kernel/yama/ptrace_scope"
-#define QEMU		"qemu-system-x86_64"
 #define DESCRIPTORS_MIN 8192
 #define ANSWER_MS	5000
 
@@ -143,26 +143,46 @@ check_device(json_t *checks, const char *name, const char *path,
 	    ok ? "exists" : "is missing");
 }
 
-static void
-check_qemu(json_t *checks, const json_t *status)
+/* Returns whether that driver's program is installed. */
+static int
+check_installed(json_t *checks, enum vmm_driver driver)
 {
-	static const char *const paths[] = { "/usr/local/bin/" QEMU,
-		"/usr/bin/" QEMU };
+	char path[PATH_MAX], version[64], error[CONFIG_ERROR_SIZE];
+
+	if (vmm_find(driver, NULL, path, error) == -1)
+		return (0);
+	if (vmm_check(driver, path, version, sizeof(version), error) == -1)
+		note(checks, "vmm", FAIL, "replace or remove it", "%s", error);
+	else
+		note(checks, "vmm", PASS, NULL, "%s %s", path, version);
+	return (1);
+}
+
+/* A daemon that runs has checked its own. */
+static void
+check_vmm(json_t *checks, const json_t *status)
+{
 	const json_t *vmm = json_object_get(status, "vmm");
+	int found;
 
 	if (json_is_string(json_object_get(vmm, "version"))) {
-		note(checks, "vmm", PASS, NULL, "%s %s",
-		    field_text(vmm, "driver"), field_text(vmm, "version"));
+		note(checks, "vmm",
+		    field_is(vmm, "driver", "qemu") &&
+			    field_is(vmm, "accel", "kvm") ?
+			WARN :
+			PASS,
+		    "Firecracker gives a guest less to attack: install it, "
+		    "and set vmm.driver to firecracker",
+		    "%s %s", field_text(vmm, "driver"),
+		    field_text(vmm, "version"));
 		return;
 	}
-	for (size_t i = 0; i < nitems(paths); i++)
-		if (access(paths[i], X_OK) == 0) {
-			note(checks, "vmm", PASS, NULL, "%s", paths[i]);
-			return;
-		}
-	note(checks, "vmm", FAIL,
-	    "apt-get install qemu-system-x86, or set vmm.path in the config",
-	    QEMU " is not installed");
+	found = check_installed(checks, DRIVER_QEMU);
+	if (!check_installed(checks, DRIVER_FIRECRACKER) && !found)
+		note(checks, "vmm", FAIL,
+		    "apt-get install qemu-system-x86, or set vmm.path in the "
+		    "config",
+		    "neither QEMU nor Firecracker is installed");
 }
 
 static void
@@ -406,7 +426,7 @@ command_doctor(const struct args *args)
 	    "kvm_amd; until then guests are emulated, and emulation is no "
 	    "security boundary");
 	check_device(checks, "tun", "/dev/net/tun", FAIL, "modprobe tun");
-	check_qemu(checks, status);
+	check_vmm(checks, status);
 	check_descriptors(checks);
 	check_leaks(checks);
 	check_daemon(checks, status);

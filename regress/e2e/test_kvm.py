@@ -1,11 +1,12 @@
 """What only Firecracker does, and what only KVM shows.  test_lab.py runs these."""
 
 import os
+import re
 import time
 
 import pytest
 
-from harness import DRIVER, MIB, SPACED, VMM, run, wait_for
+from harness import DRIVER, MIB, SPACECTL, SPACED, VMM, run, wait_for
 from snapshot_tools import checksums, mark, snapshot, start_keeper
 
 needs_firecracker = pytest.mark.skipif(
@@ -35,14 +36,18 @@ def test_old_firecracker_is_refused(new_daemon, version, flaw):
     error = run([SPACED, "-n", "-f", daemon.config_file], status=1).stderr
     assert f"Firecracker {version} " in error and flaw in error and "install 1.16.0" in error
 
+    # With no daemon to ask, doctor looks for itself.
+    script = f'mount --bind {daemon.dir} /usr/local/bin && exec "$@"'
+    doctor = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "doctor"]
+    assert re.search(f"^fail +vmm .* {version} .*{flaw}", run(doctor, status=1).stdout, re.MULTILINE)
+
 
 @needs_kvm
 def test_guest_runs_on_kvm_and_cannot_nest(daemon, sandbox):
     assert daemon.status()["vmm"]["accel"] == "kvm"
     assert "anon_inode:kvm-vm" in sandbox.process("vmm").descriptors().values()
     assert "Hypervisor detected: KVM" in sandbox.sh("dmesg")
-    if DRIVER == "qemu":
-        assert not {"svm", "vmx"} & set(sandbox.sh("cat /proc/cpuinfo").split())
+    assert not {"svm", "vmx"} & set(sandbox.sh("cat /proc/cpuinfo").split())
 
 
 @needs_firecracker
@@ -81,7 +86,7 @@ def test_rates_are_limited(new_daemon):
 
 @needs_firecracker
 def test_another_drivers_snapshot_is_refused_and_boots_cold(new_daemon):
-    daemon = new_daemon(vmm={"accel": "kvm"})
+    daemon = new_daemon(vmm=VMM | {"driver": "qemu", "accel": "kvm", "path": None})
     mark(sandbox := daemon.create(), "kept")
     snapshot(sandbox, "--name", "old")
     sandbox.destroy()
