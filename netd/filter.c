@@ -37,8 +37,7 @@ static const char rules[] =
     "		ip saddr " NET_GUEST_ADDR " udp dport " STRING(GATEWAY_DNS_PORT)
 		    " tproxy ip to :" STRING(GATEWAY_DNS_PORT) " accept\n"
     "		counter name refused\n"
-    "		limit rate 10/second burst 20 packets"
-		    " log group " STRING(GATEWAY_LOG_GROUP) " queue-threshold 1\n"
+    "		log group " STRING(GATEWAY_LOG_GROUP) " queue-threshold 1\n"
     "		reject with tcp reset\n"
     "		reject with icmpx port-unreachable\n"
     "	}\n"

@@ -33,6 +33,7 @@ enum link_msg {
 	LINK_REQUEST, /* see link_send_request() */
 	/* No stream: struct link_refused and a text, for the audit log. */
 	LINK_REFUSED,
+	LINK_TALLY, /* likewise, 32 bits: so many refusals that get no line */
 
 	/* From uplink. */
 	LINK_ANSWER = 16, /* struct link_answer; to CERTIFY, then a leaf */

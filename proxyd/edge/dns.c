@@ -80,15 +80,17 @@ lookup_start(struct lookup *l, const void *data, size_t len)
 {
 	static const struct stream_ops ops = { on_answer };
 	struct link_place place = { l->to, GATEWAY_DNS_PORT };
+	int protocol = l->guest != NULL ? IPPROTO_TCP : IPPROTO_UDP;
 	int code = dns_parse(&l->query, data, len);
 
 	if (code != DNS_NOERROR)
-		stream_report(&place,
-		    l->guest != NULL ? IPPROTO_TCP : IPPROTO_UDP,
-		    "this is not a plain DNS query");
+		stream_report(
+		    &place, protocol, "this is not a plain DNS query");
 	else if (stream_open(&l->stream, &ops, l,
-		     l->guest != NULL ? l->guest->wire : NULL) == -1)
+		     l->guest != NULL ? l->guest->wire : NULL) == -1) {
+		stream_report(&place, protocol, "too many streams");
 		code = DNS_SERVFAIL;
+	}
 	if (code == -1)
 		return (-1);
 

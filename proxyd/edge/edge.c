@@ -6,6 +6,9 @@
 
 #include <sys/socket.h>
 
+#include <linux/sock_diag.h>
+
+#include "../rate.h"
 #include "confine.h"
 #include "dns.h"
 #include "guest.h"
@@ -13,17 +16,47 @@
 #include "role.h"
 #include "util.h"
 
+#define PACKETS_PER_TURN 32
+
 static int sockets[EDGE_NFLOG + 1];
 
-/* An overrun only means that the sample is thinner. */
+/* Refused packets are all counted, and a sample of them is described. */
+static struct rate sample = { 20, 10 };
+static uint32_t unsampled;
+
+static void
+on_packet(const struct link_place *place, int protocol, const char *why)
+{
+	if (rate_take(&sample))
+		stream_report(place, protocol, why);
+	else
+		unsampled++;
+}
+
+/* Since the last call.  Each message that found no room was of one packet. */
+static uint32_t
+overruns(int sock)
+{
+	static uint32_t total;
+	uint32_t info[SK_MEMINFO_VARS], before = total;
+	socklen_t len = sizeof(info);
+
+	if (getsockopt(sock, SOL_SOCKET, SO_MEMINFO, info, &len) == 0)
+		total = info[SK_MEMINFO_DROPS];
+	return (total - before);
+}
+
 static void
 on_nflog(int sock, short what UNUSED, void *arg UNUSED)
 {
 	static unsigned char data[16 * KIB];
-	ssize_t n;
+	ssize_t n = 1;
 
-	if ((n = recv(sock, data, sizeof(data), MSG_DONTWAIT)) > 0)
-		nflog_parse(data, n, stream_report);
+	for (int i = 0; i < PACKETS_PER_TURN && n > 0; i++)
+		if ((n = recv(sock, data, sizeof(data), MSG_DONTWAIT)) > 0)
+			nflog_parse(data, n, on_packet);
+	stream_tally(unsampled + overruns(sock));
+	unsampled = 0;
 }
 
 static void

@@ -102,6 +102,12 @@ on_cut(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static void
+on_drained(void *arg UNUSED)
+{
+	stream_tally(0);
+}
+
 void
 stream_init(int sock)
 {
@@ -116,7 +122,8 @@ stream_init(int sock)
 		{ LINK_RESET, BODY_NONE, NO_FD, on_cut },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "uplink", handlers, link_lost };
+	static const struct peer_ops ops = { "uplink", handlers, link_lost,
+		on_drained };
 
 	link_peer = peer_new(sock, &ops, "uplink");
 }
@@ -165,7 +172,20 @@ stream_report(const struct link_place *place, int protocol, const char *why)
 	struct iovec parts[] = { { &refused, sizeof(refused) },
 		{ (void *)why, strnlen(why, LINK_TEXT_MAX) } };
 
-	if (!uplink_is_stalled())
+	if (uplink_is_stalled())
+		stream_tally(1);
+	else
 		peer_sendv(
 		    link_peer, LINK_REFUSED, 0, -1, parts, nitems(parts));
+}
+
+void
+stream_tally(uint32_t count)
+{
+	static uint32_t owed;
+
+	if ((owed += count) == 0 || uplink_is_stalled())
+		return;
+	peer_send(link_peer, LINK_TALLY, 0, -1, &owed, sizeof(owed));
+	owed = 0;
 }

@@ -41,5 +41,7 @@ void stream_ask(struct stream *s, uint32_t type, const void *prefix,
 /* Have uplink log what edge or the kernel refused without asking it. */
 void stream_report(
     const struct link_place *place, int protocol, const char *why);
+/* And have it count these, which get no line. */
+void stream_tally(uint32_t count);
 
 #endif

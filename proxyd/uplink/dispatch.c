@@ -259,6 +259,16 @@ on_refused(void *arg UNUSED, struct msg *msg)
 }
 
 static int
+on_tally(void *arg UNUSED, struct msg *msg)
+{
+	uint32_t count;
+
+	memcpy(&count, msg->data, sizeof(count));
+	record_tally(0, count);
+	return (0);
+}
+
+static int
 on_flow(void *arg UNUSED, struct msg *msg)
 {
 	struct flow *f = (struct flow *)link_find(msg->id);
@@ -306,6 +316,7 @@ dispatch_init(int sock)
 		    NO_FD, on_certify },
 		{ LINK_REFUSED, BODY_AFTER(struct link_refused, LINK_TEXT_MAX),
 		    NO_FD, on_refused },
+		{ LINK_TALLY, BODY_IS(uint32_t), NO_FD, on_tally },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "edge", handlers, uplink_lost };

@@ -32,6 +32,7 @@ struct flow {
 	struct verdict verdict;
 	char credential[NAME_SIZE]; /* that it was sent with */
 	int recorded;
+	struct address logged; /* the one in its latest line */
 
 	struct resolve_wait wait;
 	struct addresses addresses; /* that it may be reaching */

@@ -46,9 +46,10 @@ flow_record(struct flow *f, const char *reason)
 	const struct head *head = &f->request.head;
 
 	r.texts[EGRESS_REASON] = reason;
-	if (f->addresses.n > 0)
-		r.texts[EGRESS_ADDRESS] = address_format(
-		    address, &f->addresses.v[0]);
+	if (f->addresses.n > 0) {
+		f->logged = f->addresses.v[0];
+		r.texts[EGRESS_ADDRESS] = address_format(address, &f->logged);
+	}
 	if (f->kind == FLOW_HTTP) {
 		logpath(path, scrub, head->target, strlen(head->target));
 		r.texts[EGRESS_METHOD] = head->method;

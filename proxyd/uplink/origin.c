@@ -135,6 +135,9 @@ start_flow(struct origin *o, struct flow *f)
 {
 	f->started = 1;
 	f->addresses = o->addresses;
+	/* Its line was written before the dial, and names the first choice. */
+	if (o->addresses.n > 0 && !address_equal(&f->logged, o->addresses.v))
+		flow_record(f, "it went to another of the host's addresses");
 	o->uses++;
 	if (o->carrier->add != NULL)
 		o->carrier->add(o, f);

@@ -22,6 +22,13 @@ static int healthy, stalled;
 static struct rate rate = { 2000, 100 };
 
 static void
+mind_backlog(void)
+{
+	if (peer_queued(audit) > BACKLOG_MAX)
+		uplink_hold(HOLD_FOR_AUDIT, 1);
+}
+
+static void
 send_event(const struct record *r)
 {
 	static char body[sizeof(struct egress_event) + EGRESS_TEXTS_MAX];
@@ -35,12 +42,16 @@ send_event(const struct record *r)
 		*p++ = '\0';
 	}
 	peer_send(audit, EGRESS_EVENT, 0, -1, body, p - body);
+	mind_backlog();
 }
 
-static void
-tally(int allowed, uint32_t count)
+void
+record_tally(int allowed, uint32_t count)
 {
+	if (audit == NULL)
+		return;
 	peer_send(audit, EGRESS_TALLY, allowed != 0, -1, &count, sizeof(count));
+	mind_backlog();
 }
 
 void
@@ -60,9 +71,7 @@ record(struct record *r, const struct verdict *verdict)
 	if ((r->allowed && !r->sends_nothing) || rate_take(&rate))
 		send_event(r);
 	else
-		tally(r->allowed, 1);
-	if (peer_queued(audit) > BACKLOG_MAX)
-		uplink_hold(HOLD_FOR_AUDIT, 1);
+		record_tally(r->allowed, 1);
 }
 
 int

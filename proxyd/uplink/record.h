@@ -23,6 +23,8 @@ int record_is_possible(void);
 
 /* Queue a line.  verdict, unless it is NULL, supplies what r leaves out. */
 void record(struct record *r, const struct verdict *verdict);
+/* Decisions that are only counted. */
+void record_tally(int allowed, uint32_t count);
 
 /*
  * Returns 0 once every line is in audit's socket, where it outlives this

@@ -40,7 +40,7 @@ table inet spaced {{
         iifname "lo" accept
         ip saddr {GUEST} meta l4proto tcp tproxy ip to :{TCP_PORT} accept
         ip saddr {GUEST} udp dport 53 tproxy ip to :{DNS_PORT} accept
-        meta nfproto ipv4 limit rate 10/second log group {LOG_GROUP}
+        meta nfproto ipv4 log group {LOG_GROUP}
         reject with tcp reset
         reject with icmpx port-unreachable
     }}

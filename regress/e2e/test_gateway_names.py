@@ -2,14 +2,17 @@
 
 import ipaddress
 import json
+import os
+import signal
 import struct
 
 import pytest
 
 from gateway_fixtures import API, URL, rule
-from gateway_guest import ConfigError
+from gateway_guest import PATIENCE, ConfigError
 from gateway_origin import Peer
 from gateway_world import DECOY, HOST, INTERNAL, ORIGIN, RESOLVER, server_context
+from harness import wait_for
 
 A, TXT, AAAA, SRV, HTTPS, ANY = 1, 16, 28, 33, 65, 255
 NOERROR, FORMERR, NXDOMAIN, NOTIMP = 0, 1, 3, 4
@@ -148,8 +151,11 @@ def test_a_name_that_turns_inward_is_judged_again(allow, serve, world):
 
 def test_only_the_allowed_ones_of_several_addresses_are_tried(allow, serve, origin):
     inner = serve(address=INTERNAL)
-    assert allow(rule(), upstream={"hosts": {API: [INTERNAL, DECOY, ORIGIN]}}).status(URL) == 200
+    guest = allow(rule(), upstream={"hosts": {API: [INTERNAL, DECOY, ORIGIN]}})
+    assert guest.status(URL) == 200
     assert not inner.connections
+    guest.logged(verdict="allow", address=ORIGIN)
+    assert [e["address"] for e in guest.events() if "address" in e] == [DECOY, ORIGIN]
 
 
 def test_a_server_may_have_only_ipv6(allow, serve, world):
@@ -220,3 +226,27 @@ print("unreachable" if icmp.recv(99)[20] == 3 else "answered")
     guest.logged(protocol="udp", port=443, verdict="deny")
     guest.logged(protocol="icmp", host=ORIGIN, verdict="deny")
     assert "alt-svc" not in guest.curl("-i", URL).stdout.lower()
+
+
+def test_every_refused_packet_is_a_line_or_in_a_count(allow):
+    """edge is stopped meanwhile, so that its socket overruns too."""
+    guest, packets = allow(rule()), 3000
+    script = f"""
+import socket
+udp = socket.socket(type=socket.SOCK_DGRAM)
+for _ in range({packets}):
+    udp.sendto(b"?", ("{ORIGIN}", 443))
+"""
+    guest.sh(f"getent hosts {API}")
+    edge = guest.process("edge")
+    os.kill(edge.pid, signal.SIGSTOP)
+    try:
+        guest.python(script)
+    finally:
+        os.kill(edge.pid, signal.SIGCONT)
+
+    def denials():
+        return [event.get("count", 1) for event in guest.events() if event["verdict"] == "deny"]
+
+    wait_for(lambda: sum(denials()) >= packets, "every packet to be accounted for", PATIENCE)
+    assert sum(denials()) == packets and len(denials()) < 100
