@@ -98,6 +98,7 @@ on_response(void *arg, const struct head *response)
 	/* With no 100, the body may or may not come. */
 	if ((x->flags & HEAD_CONTINUE) && x->request.state != HTTP1_DONE)
 		x->flags |= HEAD_CLOSE;
+	x->flags |= head.flags & HEAD_CLOSE;
 	head.flags = x->flags & (HEAD_CLOSE | HEAD_HTTP10);
 	write_head(g, &head, x->chunked);
 	x->responding = 1;

@@ -14,6 +14,7 @@ struct server {
 	struct guest *guest;
 	nghttp2_session *session;
 	LIST_HEAD(, exchange) exchanges;
+	int closing; /* once idle: some clients take nothing after a GOAWAY */
 };
 
 struct exchange {
@@ -85,6 +86,7 @@ on_response(void *arg, const struct head *head)
 		return;
 	}
 	x->responding = 1;
+	x->server->closing |= (head->flags & HEAD_CLOSE) != 0;
 	if (head->flags & HEAD_END)
 		link_close(&x->stream.link);
 	if (nghttp2_submit_response(session, x->id, list, n,
@@ -269,8 +271,11 @@ on_close(nghttp2_session *session, int32_t id, uint32_t code UNUSED, void *arg)
 
 	if (x != NULL)
 		exchange_free(x);
-	if (LIST_EMPTY(&server->exchanges))
-		guest_idle(server->guest, 1);
+	if (!LIST_EMPTY(&server->exchanges))
+		return (0);
+	guest_idle(server->guest, 1);
+	if (server->closing)
+		nghttp2_session_terminate_session(session, NGHTTP2_NO_ERROR);
 	return (0);
 }
 

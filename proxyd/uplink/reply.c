@@ -58,6 +58,9 @@ send_head(struct flow *f, struct head head, int decoded)
 	filter_fields(f, &head.fields, decoded, &fields);
 	head.fields = fields_of(&fields);
 	head.flags &= HEAD_END;
+	/* Its rule has become a tunnel's, which takes a new connection. */
+	if (f->verdict.protocol != PROTOCOL_HTTP)
+		head.flags |= HEAD_CLOSE;
 	if (decoded)
 		head.length = -1;
 	link_send_response(&f->link, &head);

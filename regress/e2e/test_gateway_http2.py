@@ -255,3 +255,17 @@ def test_streams_are_capped_across_a_sandboxs_connections(allow, origin2):
         client.next(events.PingAckReceived)
     guest.logged(verdict="deny", reason="too many streams")
     wait_for(lambda: len(origin2.requests) == 1024, "the others to be sent")
+
+
+def test_inspected_connections_are_wound_up_once_their_rule_is_a_tunnels(allow, gateway, origin):
+    guest = allow(rule())
+    old, new = Peer(guest.tls(API)), Session(guest.tls(API, "h2"))
+    assert old.get(API)["connection"] is None
+    gateway.reload(groups={"main": [rule(protocol="tls")]})
+
+    reply = old.get(API)
+    assert (reply.body, reply["connection"], old.rest()) == (b"hello", "close", b"")
+    stream = new.request()
+    assert new.next(events.DataReceived).data == b"hello"
+    farewell = new.next(events.ConnectionTerminated)
+    assert (farewell.error_code, farewell.last_stream_id) == (ErrorCodes.NO_ERROR, stream)
