@@ -107,7 +107,11 @@ INSTALLED = \
 	$(foreach n,1 5 7 8,$(foreach f,$(wildcard man/*.$n), \
 	    $(call installs,$f,share/man/man$n/$(notdir $f),644))) \
 	$(foreach f,$(wildcard README.md etc/*.yaml docs/*.md docs/*.yaml), \
-	    $(call installs,$f,share/doc/spaced/$(notdir $f),644))
+	    $(call installs,$f,share/doc/spaced/$(notdir $f),644)) \
+	$(call installs,etc/spaced.logrotate,share/doc/spaced/spaced.logrotate,644) \
+	$(call installs,etc/spacectl.bash,share/bash-completion/completions/spacectl,644) \
+	$(call installs,etc/spaced.service,$(UNIT),644)
+UNIT	= lib/systemd/system/spaced.service
 each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r file path mode
 
 install: all
@@ -115,6 +119,7 @@ install: all
 		echo "  INSTALL $(DESTDIR)$(PREFIX)/$$path"; \
 		install -D -m $$mode $$file "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
+	@sed -i 's|@PREFIX@|$(PREFIX)|' "$(DESTDIR)$(PREFIX)/$(UNIT)"
 
 uninstall:
 	@$(each_installed); do \
@@ -125,8 +130,12 @@ uninstall:
 		    rmdir "$(DESTDIR)$(PREFIX)/$$d" || exit; \
 	done
 
+deb:
+	@$(DEPS) build deb
+	@scripts/deb.sh $(B)
+
 clean:
 	rm -rf $(B)
 
-.PHONY: all units fuzzers deps root images run install uninstall clean
+.PHONY: all units fuzzers deps root images run install uninstall deb clean
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

@@ -65,8 +65,8 @@ clients:
 # What takes long to make is left out where ONLY is known not to need it.
 LAB_WORDS = lab firecracker kvm minimal
 test-slow: test-setup seaweedfs
-	@$(DEPS) slow
-	+@$(if $(filter $(ONLY),$(LAB_WORDS) cluster),,$(SUBMAKE) clients)
+	@$(DEPS) slow deb
+	+@$(if $(filter $(ONLY),$(LAB_WORDS) cluster package),,$(SUBMAKE) clients)
 	+@$(if $(filter-out $(LAB_WORDS),$(ONLY)),,$(SUBMAKE) minimal-images)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 

@@ -61,14 +61,6 @@ fi
 
 echo "==> Installing $missing" >&2
 export DEBIAN_FRONTEND=noninteractive
-# The tests start their own servers, so keep Debian from starting them too.
-no_services=/usr/sbin/policy-rc.d
-if [ ! -e $no_services ]; then
-	trap 'rm -f $no_services' EXIT
-	trap 'exit 1' HUP INT TERM
-	printf '#!/bin/sh\nexit 101\n' >$no_services
-	chmod 755 $no_services
-fi
 # One broken source among several should not stop us; install has the last word.
 apt-get -q update >&2 </dev/null || true
 # shellcheck disable=SC2086

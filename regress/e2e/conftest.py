@@ -139,6 +139,13 @@ def image_dir(tmp_path):
 
 
 @pytest.fixture
+def lab_folder(tmp_path):
+    """For lab.py, whose disk is too large to leave behind."""
+    yield tmp_path
+    (tmp_path / "disk").unlink(missing_ok=True)
+
+
+@pytest.fixture
 def terminal():
     """Starts commands on terminals, which hang up when the test ends."""
     with contextlib.ExitStack() as stack:

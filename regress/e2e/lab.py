@@ -23,12 +23,13 @@ MODULES = """arch/x86/kvm virt lib crypto/crc32c_generic* drivers/crypto/ccp dri
 # QEMU 7.2 spoils the flags at cmpxchg16b.  The other features are only slow to emulate.
 CPU = "max,-cx16,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-avx,-avx2,-fma,-f16c,-vaes"
 THRIFT = "mitigations=off norandmaps"
-KERNEL_OPTIONS = f"console=ttyS0 quiet panic=-1 {THRIFT}"
+KERNEL_OPTIONS = f"console=ttyS0 quiet panic=-1 systemd.wants=lab.service {THRIFT}"
 
 # Nor does it show KVM a guest's xsetbv, so a guest that used xsave would lose its SSE registers.
 # Hiding xsave from the whole lab would not do: Firecracker insists on it.
 GUEST_OPTIONS = f"noxsave {THRIFT}"
 
+# At its first boot it forgets which services the host starts.
 INIT = """#!/bin/busybox sh
 set -e
 /bin/busybox --install -s /bin
@@ -45,17 +46,20 @@ for d in usr etc; do
     mount -t overlay -o "lowerdir=/root/mnt/$d,upperdir=/root/own/$d,workdir=/root/work/$d" \\
         overlay /root/$d
 done
-mv /lib/modules /root/own/modules
-rm -rf /root/usr/lib/modules /root/etc/fstab /root/etc/crypttab
-ln -s /own/modules /root/usr/lib/modules
-exec switch_root /root /lib/systemd/systemd --unit=lab.service
+cd /root
+if [ ! -d own/modules ]; then
+    mv /lib/modules own/modules
+    rm -rf usr/lib/modules usr/sbin/policy-rc.d etc/fstab etc/crypttab etc/rc?.d \\
+        etc/systemd/system/*.wants
+    ln -s /own/modules usr/lib/modules
+fi
+exec switch_root /root /lib/systemd/systemd
 """
 
-# With no dependencies, none of the host's services starts.
 UNIT = f"""[Unit]
-DefaultDependencies=no
-SuccessAction=reboot-immediate
-FailureAction=reboot-immediate
+After=multi-user.target
+SuccessAction=reboot
+FailureAction=reboot
 
 [Service]
 Type=oneshot
@@ -129,6 +133,11 @@ def make_disk(folder: Path) -> None:
             place(MINIMAL / name, images / MINIMAL.name / name)
     if FIRECRACKER:
         place(Path(FIRECRACKER), tree / "own/usr/local/bin/firecracker")
+    for name in "status", "info/format":
+        place(Path("/var/lib/dpkg", name), tree / "var/lib/dpkg" / name)
+    for name in "updates", "triggers":
+        (tree / "var/lib/dpkg" / name).mkdir()
+    (tree / "var/run").symlink_to("/run")
 
     with (folder / "disk").open("wb") as disk:
         disk.truncate(64 * GIB)
@@ -137,13 +146,18 @@ def make_disk(folder: Path) -> None:
 
 
 def start(folder: Path, command: str) -> "subprocess.Popen[bytes]":
-    """Boot, run a shell command and stop.  It leaves "output" and "status" in folder/out."""
+    """Boot, run a shell command and shut down.  It leaves "output" and "status" in folder/out.
+
+    Starting it again in the same folder is a reboot.
+    """
     kernel = fetch_kernel()
-    make_initramfs(folder, kernel)
-    make_disk(folder)
-    (folder / "out").mkdir()
+    if not (folder / "disk").exists():
+        make_initramfs(folder, kernel)
+        make_disk(folder)
+    (folder / "out").mkdir(exist_ok=True)
     (folder / "out/command").write_text(command)
-    (folder / "out/output").touch()
+    (folder / "out/output").write_text("")
+    (folder / "out/status").unlink(missing_ok=True)
     share = "local,security_model=none,multidevs=remap"
     argv = f"""qemu-system-x86_64 -M q35 -accel tcg -cpu {CPU} -m 4G
         -nodefaults -no-user-config -no-reboot -display none -serial file:console
@@ -159,6 +173,16 @@ def status(folder: Path) -> int:
     file = folder / "out/status"
     assert file.exists(), "the lab crashed:\n" + (folder / "console").read_text(errors="replace")
     return int(file.read_text())
+
+
+def check(folder: Path, command: str) -> None:
+    with start(folder, command) as machine:
+        try:
+            machine.wait()
+        finally:
+            machine.kill()
+            print((folder / "out/output").read_text(errors="replace"))
+    assert status(folder) == 0
 
 
 def main() -> int:

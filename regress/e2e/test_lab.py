@@ -18,7 +18,7 @@ LAB_DEADLINE = 4 * 3600
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("driver", ["qemu", "firecracker"])
-def test_on_kvm(driver, kernel, tmp_path):
+def test_on_kvm(driver, kernel, lab_folder):
     if driver == "firecracker" and not FIRECRACKER:
         pytest.skip("there is no firecracker in PATH, and FIRECRACKER is not set")
     if kernel == "minimal" and not MINIMAL.exists():
@@ -27,11 +27,4 @@ def test_on_kvm(driver, kernel, tmp_path):
     files = [f"regress/e2e/test_{name}.py" for name in FILES]
     argv = ["env", f"SPACED_DRIVER={driver}", f"SPACED_IMAGES={KERNELS[kernel]}"]
     argv += ["python3", "-u", "-m", "pytest", "-v", "--tb=short", "-m", "not slow", *files]
-    with lab.start(tmp_path, shlex.join(argv)) as machine:
-        try:
-            machine.wait()
-        finally:
-            machine.kill()
-            (tmp_path / "disk").unlink()
-            print((tmp_path / "out/output").read_text(errors="replace"))
-    assert lab.status(tmp_path) == 0
+    lab.check(lab_folder, shlex.join(argv))

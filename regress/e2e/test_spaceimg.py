@@ -26,6 +26,7 @@ from harness import (
     KIB,
     LIBEXEC,
     MIB,
+    MINIMAL,
     SPACEIMG,
     checked,
     libc,
@@ -223,6 +224,7 @@ def guest(tmp_path_factory):
         ([], 2, "usage:"),
         (["pack", "name"], 2, "usage:"),
         (["kernel", "more"], 2, "usage:"),
+        (["kernel", "--minimal", "more"], 2, "usage:"),
         (["build", "../up"], 1, "bad name"),
         (["pack", "n" * 64, "/etc"], 1, "bad name"),
         (["pack", "name", "/nonexistent"], 1, "is not a folder"),
@@ -266,6 +268,22 @@ def test_kernel_is_reproducible_and_needs_no_network_again(tmp_path):
     before = [(file.stat().st_ino, file.stat().st_ctime_ns) for file in files]
     spaceimg(tmp_path, "kernel")
     assert [(file.stat().st_ino, file.stat().st_ctime_ns) for file in files] == before
+
+
+@pytest.mark.slow
+def test_minimal_kernel_is_compiled_once_boots_and_can_be_replaced(new_daemon, image_dir):
+    if not MINIMAL.exists():
+        pytest.skip("there is no minimal kernel; run make minimal-images")
+    for cache in IMAGES / ".kernel", MINIMAL / ".kernel-minimal":
+        shutil.copytree(cache, image_dir / cache.name, copy_function=shutil.copy)
+    assert "compiling" not in spaceimg(image_dir, "kernel", "--minimal")
+    assert (image_dir / "vmlinux").stat().st_size < (IMAGES / "vmlinux").stat().st_size / 2
+    daemon = new_daemon(image_dir=image_dir)
+    script = "import platform; print(platform.release())"
+    assert daemon.ctl("run", "python3", "-c", script).stdout.endswith("-spaced\n")
+    spaceimg(image_dir, "kernel")
+    daemon.reload()
+    assert "-cloud-" in daemon.ctl("run", "uname", "-r").stdout
 
 
 @pytest.mark.slow

@@ -1,10 +1,13 @@
-/* Root: leaving the terminal. */
+/* Root: leaving the terminal, and telling whoever started us how it went. */
 
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <fcntl.h>
 #include <paths.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "detach.h"
@@ -53,9 +56,31 @@ detach(void)
 	log_init("spaced", log_flags() | LOG_F_SYSLOG);
 }
 
+/* As sd_notify(3) would, which is not worth libsystemd in a root process. */
+static void
+notify(const char *state)
+{
+	const char *path = getenv("NOTIFY_SOCKET");
+	struct sockaddr_un sun = { AF_UNIX };
+	size_t len;
+	int fd;
+
+	if (path == NULL || (len = strlen(path)) >= sizeof(sun.sun_path))
+		return;
+	memcpy(sun.sun_path, path, len);
+	if (path[0] == '@')
+		sun.sun_path[0] = '\0';
+	if ((fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)) == -1 ||
+	    sendto(fd, state, strlen(state), 0, (struct sockaddr *)&sun,
+		offsetof(struct sockaddr_un, sun_path) + len) == -1)
+		log_warn("cannot notify %s", path);
+	fd_close(&fd);
+}
+
 void
 detach_ready(void)
 {
+	notify("READY=1");
 	if (waiting != -1)
 		write_all(waiting, "", 1);
 	fd_close(&waiting);

@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Completion for spacectl.  Commands and options are taken from its own help.
+
+# Ask the daemon that the line names, as the client that it names.
+_spacectl_ask() {
+	"${COMP_WORDS[0]}" "${global[@]}" "$@" 2>/dev/null
+}
+
+# The ids and names that a command lists.
+_spacectl_names() {
+	_spacectl_ask --json "$1" |
+	    sed -nE 's/^ {4}"(id|name)": "([[:alnum:]_.-]+)",?$/\2/p'
+}
+
+# _spacectl_values WORD: what may stand for that word of a synopsis.
+_spacectl_values() {
+	case $1 in
+	COMMAND)
+		_spacectl_ask help |
+		    sed -nE 's/^  ([a-z]+)(, ([a-z]+))? .*/\1 \3/p'
+		;;
+	SANDBOX* | S) _spacectl_names list ;;
+	SNAPSHOT*) _spacectl_names snapshots ;;
+	T) _spacectl_ask status | sed '1,/^TEMPLATE/d; s/ .*//' ;;
+	esac
+}
+
+# What the option takes, such as USER, according to $help.
+_spacectl_takes() {
+	awk -v option="$1" '{ sub(/^ +/, ""); sub(/  .*/, ""); sub(/,/, "") }
+	    /^-/ && ($1 == option || $2 == option) && $NF !~ /^-/ {
+		print $NF; exit }' <<<"$help"
+}
+
+_spacectl() {
+	local current=${COMP_WORDS[COMP_CWORD]} global=() command=
+	local help takes word found i given=0 synopsis=(COMMAND)
+
+	help=$(_spacectl_ask help)
+	for ((i = 1; i < COMP_CWORD; i++)); do
+		word=${COMP_WORDS[i]}
+		if [[ $word == -- ]]; then
+			return
+		elif [[ $takes ]]; then
+			case $takes in
+			SOCKET) global+=(--socket "$word") ;;
+			C) global+=(--client "$word") ;;
+			esac
+			takes=
+		elif [[ $word == -* ]]; then
+			takes=$(_spacectl_takes "$word")
+		elif [[ $command ]]; then
+			given=$((given + 1))
+		else
+			command=$word
+			help=$(_spacectl_ask help "$command")$'\n'$help
+			read -ra synopsis < <(sed -E '1!d; s/^usage: [^ ]+ [^ ]+//
+			    s/\[(options|-)[^]]*\](\.\.\.)?//g; s/[][]//g' <<<"$help")
+		fi
+	done
+
+	if [[ $takes ]]; then
+		found=$(_spacectl_values "$takes")
+	elif [[ $current == -* ]]; then
+		found=$(sed -nE 's/^  (-., |    )(--[a-z-]+).*/\2/p' <<<"$help")
+	elif [[ ${synopsis[0]} == *... ]]; then
+		found=$(_spacectl_values "${synopsis[0]}")
+	else
+		found=$(_spacectl_values "${synopsis[given]}")
+	fi
+	mapfile -t COMPREPLY < <(compgen -W "$found" -- "$current")
+}
+
+complete -o default -F _spacectl spacectl
