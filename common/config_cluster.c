@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -108,6 +109,16 @@ read_tls(struct ydoc *doc, const struct ynode *node, struct cluster_config *c)
 	c->tls_key = config_file(doc, need(doc, node, "key"), NULL);
 }
 
+/* It is signed, and listed, without escapes. */
+static int
+is_plain_path(const char *path)
+{
+	for (const char *p = path; *p != '\0'; p++)
+		if (!isalnum((unsigned char)*p) && strchr("._-/", *p) == NULL)
+			return (0);
+	return (strstr(path, "//") == NULL && strstr(path, "/.") == NULL);
+}
+
 static void
 read_store(struct ydoc *doc, const struct ynode *node, struct cluster_config *c)
 {
@@ -122,6 +133,10 @@ read_store(struct ydoc *doc, const struct ynode *node, struct cluster_config *c)
 		ydoc_fail(doc, url,
 		    "end the URL with the bucket, as in "
 		    "https://s3.example.org/spaced");
+	else if (!is_plain_path(strchr(rest, '/')))
+		ydoc_fail(doc, url,
+		    "write the bucket and prefix in letters, digits, '.', '_', "
+		    "'-' and '/'");
 	c->store_key_file = config_file(doc, need(doc, node, "key_file"), NULL);
 	c->store_region = config_name(
 	    doc, region, ydoc_string(doc, region, "us-east-1"));

@@ -42,7 +42,7 @@ enum courier_msg {
 	COURIER_DESCRIBE,  /* DONE has struct courier_found, then the record */
 	COURIER_RECEIVE,   /* fill the empty files that were given */
 	COURIER_REMOVE,
-	COURIER_SWEEP, /* delete the chunks that no snapshot has */
+	COURIER_SWEEP, /* DONE has a uint64_t: how many claims it read */
 
 	COURIER_DONE = 64,
 	COURIER_FAILED, /* text */

@@ -80,7 +80,7 @@ def statuses() -> Iterator[tuple[int, dict[str, str]]]:
 
 def identify(pid: int, offset: int) -> Process:
     """Name a process by its uid's place in the block."""
-    cell, roles = None, dict(enumerate([*DAEMON_ROLES, "api"]))
+    cell, roles = None, dict(enumerate([*DAEMON_ROLES, "api", "cluster", "courier", "courier"]))
     if offset >= UIDS_PER_DAEMON:
         cell, offset = divmod(offset - UIDS_PER_DAEMON, UIDS_PER_CELL)
         roles = dict(enumerate(CELL_ROLES))

@@ -206,6 +206,12 @@ send_as(const char *id, const char *base)
 	return (job_send(&job, files, "record", 6));
 }
 
+static int
+sweep(void)
+{
+	return (job_sweep(&(uint64_t){ 0 }));
+}
+
 static void
 assert_same(int a, int b)
 {
@@ -247,11 +253,11 @@ a_chain_of_changes_comes_back_and_stays_small(void **state UNUSED)
 		scribble(CARGO_DISK, random_below(4000), random_below(3));
 		assert_int_equal(send_as(ids[i % 2], ids[(i + 1) % 2]), 0);
 		assert_int_equal(job_remove(ids[(i + 1) % 2]), 0);
-		assert_int_equal(job_sweep(), 0);
+		assert_int_equal(sweep(), 0);
 		assert_int_equal(fetch(ids[i % 2]), 0);
 	}
 	assert_in_range(count(CHUNKS), 5, 14);
-	assert_int_equal(job_remove(B) | job_sweep(), 0);
+	assert_int_equal(job_remove(B) | sweep(), 0);
 	assert_int_equal(nobjects, 0);
 }
 
@@ -283,7 +289,7 @@ a_send_goes_on_from_wherever_it_was_cut_off(void **state UNUSED)
 		calls_left = calls;
 		rv = send_as(A, "");
 		calls_left = -1;
-		assert_int_equal(job_sweep(), 0);
+		assert_int_equal(sweep(), 0);
 		assert_int_equal(fetch(A), count(SNAPSHOTS) == 1 ? 0 : -1);
 		assert_int_equal(send_as(A, ""), 0);
 		assert_int_equal(count(CHUNKS), chunks);
@@ -298,7 +304,7 @@ remove_base_and_sweep(void)
 	for (size_t i = seek(CLAIMS); is_in(i, CLAIMS); i++)
 		if (strstr(objects[i].name, A) != NULL)
 			bucket_delete("", objects[i].name);
-	assert_int_equal(job_sweep(), 0);
+	assert_int_equal(sweep(), 0);
 }
 
 static void
@@ -334,7 +340,7 @@ a_send_at_any_point_of_a_sweep_loses_nothing(void **state UNUSED)
 		assert_int_equal(send_as("100000000000", ""), 0);
 		assert_int_equal(send_as(B, ""), 0);
 		calls_to_other = calls;
-		assert_int_equal(job_sweep(), 0);
+		assert_int_equal(sweep(), 0);
 		if (calls_to_other == -1)
 			assert_int_equal(fetch(A), 0);
 	}
@@ -351,10 +357,10 @@ only_an_abandoned_claim_expires(void **state UNUSED)
 	assert_int_equal(send_as(B, ""), -1);
 	calls_left = -1;
 	now += CLAIM_LIFE;
-	assert_int_equal(job_sweep(), 0);
+	assert_int_equal(sweep(), 0);
 	assert_true(nobjects > kept + 1);
 	now += 1;
-	assert_int_equal(job_sweep(), 0);
+	assert_int_equal(sweep(), 0);
 	assert_int_equal(nobjects, kept);
 	assert_int_equal(fetch(A), 0);
 
@@ -383,13 +389,12 @@ damage_is_named_and_stops_a_sweep(void **state UNUSED)
 	for (o = objects; o < objects + all; o++) {
 		o->bytes.data[o->bytes.len - 20] ^= 1;
 		assert_refused(
-		    is_in(o - objects, CLAIMS) ? job_sweep() : fetch(A),
-		    o->name);
+		    is_in(o - objects, CLAIMS) ? sweep() : fetch(A), o->name);
 		o->bytes.data[o->bytes.len - 20] ^= 1;
 	}
 	seal_init("another", 7);
 	assert_refused(fetch(A), "another key");
-	assert_refused(job_sweep(), "another key");
+	assert_refused(sweep(), "another key");
 	assert_int_equal(nobjects, all);
 	seal_init("a key", 5);
 

@@ -20,6 +20,7 @@ int job_describe(
     const char *id, const struct offer *offers, size_t n, struct buf *answer);
 int job_receive(const char *id, const int files[CARGO_FILES]);
 
-int job_sweep(void);
+/* Counts the claims that it has read. */
+int job_sweep(uint64_t *claims);
 
 #endif

@@ -116,6 +116,16 @@ receive(const char *id)
 	return (0);
 }
 
+static int
+sweep(struct buf *answer)
+{
+	uint64_t claims;
+	int rv = job_sweep(&claims);
+
+	buf_add(answer, &claims, sizeof(claims));
+	return (rv);
+}
+
 /* Ids become parts of URLs. */
 static int
 is_valid(const struct courier_job *job)
@@ -149,7 +159,7 @@ do_job(const struct msg *msg, struct buf *answer)
 	case COURIER_REMOVE:
 		return (job_remove(job.id));
 	case COURIER_SWEEP:
-		return (job_sweep());
+		return (sweep(answer));
 	default:
 		fatalx("engine: invalid message");
 	}

@@ -34,6 +34,7 @@ struct sweep {
 	struct names chunks, snapshots;
 	int64_t date; /* the store's, from before those were listed */
 	struct walk claims;
+	uint64_t nclaims;
 	int has_returned; /* so the rest of this page will be listed again */
 };
 
@@ -121,6 +122,7 @@ on_claim(void *arg, size_t i, struct s3_call *c)
 		s->has_returned = 1;
 		return (0);
 	}
+	s->nclaims++;
 	rv = unseal_packed(&ids, c->name, c->body.data, c->body.len, CLAIM_MAX);
 	for (size_t at = 0; at + HASH_SIZE <= ids.len; at += HASH_SIZE)
 		if ((chunk = find(&s->chunks, ids.data + at)) != NULL)
@@ -152,7 +154,7 @@ delete_unclaimed(void *arg, size_t i, struct s3_call *c)
 }
 
 int
-job_sweep(void)
+job_sweep(uint64_t *claims)
 {
 	struct sweep s = { .claims = { CLAIMS, CLAIM_SHAPE } };
 	int rv = -1;
@@ -160,6 +162,7 @@ job_sweep(void)
 	if (gather(&s, &s.chunks, CHUNKS, CHUNK_SHAPE) == 0 &&
 	    gather(&s, &s.snapshots, SNAPSHOTS, ID_SHAPE) == 0 && mark(&s) == 0)
 		rv = s3_batch(s.chunks.n, delete_unclaimed, NULL, &s);
+	*claims = s.nclaims;
 	listing_free(&s.claims.page);
 	free(s.chunks.v);
 	free(s.snapshots.v);

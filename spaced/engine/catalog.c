@@ -77,18 +77,24 @@ snapshot_named(struct request *r)
 	return (clash ? NULL : found);
 }
 
+int
+catalog_may_load(struct request *r, const struct snapshot *s)
+{
+	if (request_may_use(r, s->template) ||
+	    (r->sandbox != NULL && strcmp(s->sandbox, r->sandbox->id) == 0))
+		return (1);
+	request_refuse(r,
+	    "client %s is not granted the template %s, which snapshot %s is of",
+	    r->client, s->template, snapshot_title(s));
+	return (0);
+}
+
 struct snapshot *
 catalog_loadable(struct request *r)
 {
 	struct snapshot *s = snapshot_named(r);
 
-	if (s == NULL || request_may_use(r, s->template) ||
-	    (r->sandbox != NULL && strcmp(s->sandbox, r->sandbox->id) == 0))
-		return (s);
-	request_refuse(r,
-	    "client %s is not granted the template %s, which snapshot %s is of",
-	    r->client, s->template, snapshot_title(s));
-	return (NULL);
+	return (s != NULL && catalog_may_load(r, s) ? s : NULL);
 }
 
 void

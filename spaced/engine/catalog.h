@@ -13,4 +13,7 @@ void catalog_rollback(struct request *request);
 /* The one that it names and may load, or NULL with the request answered. */
 struct snapshot *catalog_loadable(struct request *request);
 
+/* Whether it is granted that one's template.  If not, it has been refused. */
+int catalog_may_load(struct request *request, const struct snapshot *snapshot);
+
 #endif

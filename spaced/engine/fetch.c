@@ -132,6 +132,9 @@ read_record(struct snapshot *s, const char *data, size_t len)
 		rv = snapshot_read_lineage(s, record);
 	json_decref(record);
 	env_merge(&s->env, &list);
+	for (size_t i = 0; i < s->machine.nvolumes; i++)
+		if (!json_is_string(json_array_get(s->mounts, i)))
+			rv = -1;
 	return (json_array_size(s->mounts) == s->machine.nvolumes ? rv : -1);
 }
 

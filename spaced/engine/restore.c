@@ -62,7 +62,8 @@ on_claimed(void *arg, struct reply *reply)
 	sb->cell = sb->incoming;
 	sb->disk_allowed = sb->saved ? sb->cell->disk_used + DISK_GRACE : 0;
 	sandbox_take_shape(sb, s);
-	strlcpy(sb->head, s->listed ? s->id : s->parent, sizeof(sb->head));
+	strlcpy(sb->head, snapshot_is_public(s) ? s->id : s->parent,
+	    sizeof(sb->head));
 	snapshot_replace(&sb->saved, NULL);
 	sb->wake = WAKE_NEVER;
 

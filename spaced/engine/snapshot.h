@@ -99,6 +99,9 @@ void snapshot_sort(struct snapshot *snapshot);
 const char *snapshot_title(const struct snapshot *snapshot);
 const char *snapshot_kind_name(const struct snapshot *snapshot);
 
+/* Whether it is listed, here or by the node that it is borrowed from. */
+int snapshot_is_public(const struct snapshot *snapshot);
+
 /* What a snapshot that was taken now would need. */
 json_t *snapshot_origin(enum vmm_accel accel);
 

@@ -26,7 +26,7 @@
 #define SWEEP_DELAY	 1000 /* after a removal */
 #define SWEEP_FIRST	 (600 * 1000)
 #define SWEEP_INTERVAL	 (24 * 3600 * 1000)
-#define SWEEP_REST	 60 /* times what the last one took */
+#define SWEEP_REST	 200 /* for each claim that the last one read */
 
 struct waiter {
 	TAILQ_ENTRY(waiter) entry;
@@ -39,7 +39,7 @@ struct waiter {
 struct removal {
 	TAILQ_ENTRY(removal) entry;
 	char id[ID_SIZE], sandbox[ID_SIZE];
-	int64_t not_before;
+	int64_t since, not_before;
 };
 
 static TAILQ_HEAD(, waiter) waiters = TAILQ_HEAD_INITIALIZER(waiters);
@@ -52,7 +52,7 @@ static int (*may_remove)(void);
 
 static char *outage; /* why the store failed the last job */
 static int64_t outage_delay, not_before;
-static int64_t sweep_at, sweep_begun, sweep_rested;
+static int64_t sweep_at, sweep_rested;
 
 static void
 review_soon(void)
@@ -104,6 +104,7 @@ add_removal(const char *id, const char *sandbox)
 
 	strlcpy(r->id, id, sizeof(r->id));
 	strlcpy(r->sandbox, sandbox, sizeof(r->sandbox));
+	r->since = wall_ms();
 	TAILQ_INSERT_TAIL(&removals, r, entry);
 	review_soon();
 }
@@ -217,6 +218,21 @@ template_of(const struct snapshot *s)
 	return (t->snapshot);
 }
 
+/* The one before it or, if uploads lag, its sandbox's newest that is stored. */
+static const char *
+predecessor(const struct snapshot *s)
+{
+	const char *id = s->before[0] != '\0' ? s->before : s->parent;
+	const struct snapshot *p = snapshot_find(id);
+
+	if (s->kind == SNAPSHOT_TEMPLATE || (p != NULL && p->stored))
+		return (id);
+	TAILQ_FOREACH_REVERSE(p, &snapshots, snapshots, entry)
+		if (p->stored && strcmp(p->sandbox, s->sandbox) == 0)
+			return (p->id);
+	return (id);
+}
+
 static void
 add_base(struct courier_job *job, const char *id)
 {
@@ -240,7 +256,7 @@ send_snapshot(struct snapshot *s)
 	const char *why;
 
 	strlcpy(job.id, s->id, sizeof(job.id));
-	add_base(&job, s->before[0] != '\0' ? s->before : s->parent);
+	add_base(&job, predecessor(s));
 	add_base(&job, s->loaded);
 	add_base(&job, template != NULL ? template->id : "");
 	attr_add_string(&record, A_TEXT, text);
@@ -282,7 +298,8 @@ on_removed(const struct outcome *o)
 static void
 on_swept(const struct outcome *o)
 {
-	int64_t now = monotonic_ms();
+	int64_t now = monotonic_ms(), rest = RETRY_DELAY;
+	uint64_t claims;
 
 	if (note_outcome(o)) {
 		sweep_at = now + RETRY_DELAY;
@@ -290,7 +307,11 @@ on_swept(const struct outcome *o)
 	}
 	if (o->error != NULL)
 		log_warnx("cannot clean up the store: %s", o->error);
-	sweep_rested = now + SWEEP_REST * (now - sweep_begun);
+	else if (o->len == sizeof(claims)) {
+		memcpy(&claims, o->data, sizeof(claims));
+		rest = MIN(claims * SWEEP_REST, SWEEP_INTERVAL);
+	}
+	sweep_rested = now + rest;
 	sweep_at = now + SWEEP_INTERVAL;
 }
 
@@ -300,14 +321,16 @@ is_unsent(const struct snapshot *s)
 	return (s->listed && !s->stored && !s->borrowed);
 }
 
-/* Until its successors are stored, it is all that a dead node would leave. */
+/* The uploads that were already waiting may share its chunks. */
 static int
-is_superseded(const struct removal *r)
+is_spare(const struct removal *r)
 {
 	const struct snapshot *s;
 
 	TAILQ_FOREACH(s, &snapshots, entry)
-		if (is_unsent(s) && strcmp(s->sandbox, r->sandbox) == 0)
+		if (is_unsent(s) && s->created <= r->since &&
+		    s->store_error == NULL &&
+		    strcmp(s->sandbox, r->sandbox) == 0)
 			return (0);
 	return (1);
 }
@@ -318,14 +341,13 @@ start_cleaning(int64_t now)
 	struct courier_job job = { 0 };
 
 	if (now >= sweep_at) {
-		sweep_begun = now;
 		errand_start(SENDER, COURIER_SWEEP, &job, NULL, on_swept);
 		return (1);
 	}
 	if (TAILQ_EMPTY(&removals) || (may_remove != NULL && !may_remove()))
 		return (0);
 	TAILQ_FOREACH(removing, &removals, entry) {
-		if (removing->not_before > now || !is_superseded(removing))
+		if (removing->not_before > now || !is_spare(removing))
 			continue;
 		strlcpy(job.id, removing->id, sizeof(job.id));
 		errand_start(SENDER, COURIER_REMOVE, &job, NULL, on_removed);

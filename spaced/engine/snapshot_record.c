@@ -1,0 +1,116 @@
+/* Snapshots' records, which are this node's or were stored by another. */
+
+#include <bsd/string.h>
+
+#include "snapshot.h"
+#include "util.h"
+#include "value.h"
+
+#define SNAPSHOT_FORMAT 1
+
+static const char *const kinds[] = { "template", "manual", "checkpoint",
+	"saved", "passing" };
+
+const char *
+snapshot_kind_name(const struct snapshot *s)
+{
+	return (kinds[s->kind]);
+}
+
+json_t *
+snapshot_record(const struct snapshot *s)
+{
+	const struct machine *m = &s->machine;
+	json_t *volumes = json_array(), *record;
+
+	for (size_t i = 0; i < m->nvolumes; i++)
+		json_array_append_new(volumes, json_hex(m->volumes[i]));
+	record = json_pack("{si ss ss sI sO? sO?}", "format", SNAPSHOT_FORMAT,
+	    "kind", kinds[s->kind], "template", s->template, "created",
+	    (json_int_t)s->created, "origin", s->origin, "recipe", s->recipe);
+	json_object_update_new(record,
+	    json_pack("{si sI sI so so so so sO?}", "cpus", (int)m->cpus,
+		"memory", (json_int_t)m->memory, "disk", (json_int_t)m->disk,
+		"kernel", json_hex(m->kernel), "initramfs",
+		json_hex(m->initramfs), "image", json_hex(m->image), "volumes",
+		volumes, "mounts", s->mounts));
+	json_object_update_new(record,
+	    json_pack("{so sb sI sI so}", "ca", json_hex(s->ca), "frozen",
+		s->frozen, "disk_size", (json_int_t)s->disk_size, "size",
+		(json_int_t)s->size, "state_hash", json_hex(s->state_hash)));
+	json_object_update_new(record,
+	    json_pack("{sb ss ss ss ss}", "listed", s->listed, "name", s->name,
+		"client", s->client, "sandbox", s->sandbox, "parent",
+		s->parent));
+	return (record);
+}
+
+static int
+load_machine(struct machine *m, json_t *record)
+{
+	json_t *volumes = json_object_get(record, "volumes");
+	const char *accel = record_text(
+	    json_object_get(record, "origin"), "accel");
+
+	*m = (struct machine){ record_number(record, "memory"),
+		record_number(record, "disk"), record_number(record, "cpus"),
+		strcmp(accel, "kvm") == 0 ? ACCEL_KVM : ACCEL_EMULATE,
+		record_hex(record, "kernel"), record_hex(record, "initramfs"),
+		record_hex(record, "image"), json_array_size(volumes) };
+	if (m->cpus < 1 || m->cpus > CPUS_MAX || m->nvolumes > VOLUMES_MAX ||
+	    m->memory - 1 >= MACHINE_SIZE_MAX ||
+	    m->disk - 1 >= MACHINE_SIZE_MAX)
+		return (-1);
+	for (size_t i = 0; i < m->nvolumes; i++) {
+		if (!json_is_string(json_array_get(volumes, i)))
+			return (-1);
+		m->volumes[i] = id_number(
+		    json_string_value(json_array_get(volumes, i)));
+	}
+	return (0);
+}
+
+static void
+take_member(json_t **holder, json_t *record, const char *key)
+{
+	json_decref(*holder);
+	*holder = json_incref(json_object_get(record, key));
+}
+
+int
+snapshot_read_contents(struct snapshot *s, json_t *record)
+{
+	struct machine m;
+
+	if (record_number(record, "format") != SNAPSHOT_FORMAT ||
+	    load_machine(&m, record) == -1)
+		return (-1);
+	s->machine = m;
+	take_member(&s->mounts, record, "mounts");
+	take_member(&s->origin, record, "origin");
+	take_member(&s->recipe, record, "recipe");
+	s->ca = record_hex(record, "ca");
+	s->frozen = record_flag(record, "frozen");
+	s->disk_size = record_number(record, "disk_size");
+	s->size = record_number(record, "size");
+	s->state_hash = record_hex(record, "state_hash");
+	return (0);
+}
+
+int
+snapshot_read_lineage(struct snapshot *s, json_t *record)
+{
+	size_t kind = index_of(
+	    record_text(record, "kind"), kinds, nitems(kinds));
+
+	if (kind == nitems(kinds))
+		return (-1);
+	s->kind = kind;
+	strlcpy(
+	    s->template, record_text(record, "template"), sizeof(s->template));
+	s->created = record_number(record, "created");
+	strlcpy(s->client, record_text(record, "client"), sizeof(s->client));
+	strlcpy(s->sandbox, record_text(record, "sandbox"), sizeof(s->sandbox));
+	strlcpy(s->parent, record_text(record, "parent"), sizeof(s->parent));
+	return (0);
+}
