@@ -56,12 +56,16 @@ static const struct syscall_rule qemu_syscalls[] = {
 	ALLOW(openat), ALLOW(access), ALLOW(readlink), ALLOW(newfstatat),
 	ALLOW(fstat), ALLOW(statx), ALLOW(statfs), ALLOW(fstatfs),
 	ALLOW(getdents64), ALLOW(lseek), ALLOW(readv), ALLOW(pread64),
-	ALLOW(pwrite64), ALLOW(preadv), ALLOW(pwritev), ALLOW(fallocate),
+	ALLOW(pwrite64), ALLOW(preadv), ALLOW(pwritev),
 	ALLOW(fdatasync), ALLOW(fcntl), ALLOW(dup), ALLOW(fadvise64),
 	ALLOW_MASKED(ioctl, 1, 0xff00, 0xae00), /* KVM */
 	ALLOW_MASKED(ioctl, 1, 0xff00, 'T' << 8), /* the tap */
 	ALLOW_MASKED(ioctl, 1, 0xff00, 0x1200), /* probes for a block device */
-	ALLOW_MASKED(ioctl, 1, 0xff00, 'X' << 8), /* and for XFS's alignment */
+	ALLOW_MASKED(ioctl, 1, 0xffff, 'X' << 8 | 30), /* and XFS_IOC_DIOINFO */
+
+	/* No blocks past a file's end, where RLIMIT_FSIZE does not count them. */
+	ALLOW_IF(fallocate, 1, 0), ALLOW_IF(fallocate, 1, FALLOC_FL_ZERO_RANGE),
+	ALLOW_IF(fallocate, 1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE),
 
 	/* Its event loop, and the sockets that it was given. */
 	ALLOW(ppoll), ALLOW(poll), ALLOW(eventfd2), ALLOW(epoll_create1),
