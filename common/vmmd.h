@@ -21,9 +21,10 @@ enum vmmd_msg {
 	VMMD_HURRY,   /* give a cell made in the background its full share */
 	VMMD_DESTROY, /* GONE */
 	VMMD_MEASURE, /* USAGE; no cell's message */
-	VMMD_DISCARD, /* uint64_t, a snapshot to remove, or 0, once state.db is
+	VMMD_DISCARD, /* uint64_t, a snapshot to remove once state.db is
 			 synced; likewise */
 	VMMD_FINISH,  /* FINISHED; likewise, and once no cell is left */
+	VMMD_SYNC,    /* SYNCED, once state.db is; likewise */
 
 	/* To the engine.  First a FOUND for each cell of an earlier run. */
 	VMMD_FOUND = 32, /* uint64_t: its serial, or 0 if its VMM has gone */
@@ -34,6 +35,8 @@ enum vmmd_msg {
 	VMMD_GONE,
 	VMMD_USAGE, /* struct vmmd_usage for each cell */
 	VMMD_FINISHED,
+	VMMD_SYNCED, /* id: 0, or an errno */
+	VMMD_LOG, /* first of all: the pipe that is helpers' standard error */
 };
 
 struct vmmd_setup {

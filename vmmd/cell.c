@@ -58,6 +58,7 @@ static struct peer *engine;
 static struct vmmd_setup setup;
 static const struct launcher *launcher;
 static uid_t uid_base;
+static int helpers_log;
 
 static void on_exit_of(int, short, void *);
 
@@ -301,6 +302,9 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 		log_warn("cell %u: cannot start the %s", number, name);
 	if (pid != 0)
 		return;
+	if (dup2(helpers_log, STDERR_FILENO) == -1)
+		fatal("cell %u: dup2", number);
+	log_init("vmmd", log_flags() & ~LOG_F_SYSLOG);
 	if (chdir(who == UID_MONITOR ?
 		    folder_path(path, number, FOLDER_MONITOR) :
 		    "empty") == -1)
@@ -392,11 +396,16 @@ cells_init(struct peer *peer, const struct vmmd_setup *s,
 	struct dirent *e;
 	uint64_t number;
 	DIR *dir;
+	int ends[2];
 
 	engine = peer;
 	setup = *s;
 	launcher = l;
 	uid_base = base;
+	if (pipe2(ends, O_CLOEXEC) == -1)
+		fatal("pipe");
+	peer_send(engine, VMMD_LOG, 0, ends[0], NULL, 0);
+	helpers_log = ends[1];
 	if ((dir = opendir("cells")) == NULL)
 		fatal("state_dir: cells");
 	while ((e = readdir(dir)) != NULL)

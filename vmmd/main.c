@@ -187,6 +187,13 @@ on_discard(void *arg UNUSED, struct msg *msg)
 }
 
 static int
+on_sync(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	discard_sync(engine);
+	return (0);
+}
+
+static int
 on_finish(void *arg UNUSED, struct msg *msg UNUSED)
 {
 	discard_finish();
@@ -206,12 +213,12 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_MEASURE, BODY_NONE, NO_FD, on_measure },
 	{ VMMD_DISCARD, BODY_IS(uint64_t), NO_FD, on_discard },
 	{ VMMD_FINISH, BODY_NONE, NO_FD, on_finish },
+	{ VMMD_SYNC, BODY_NONE, NO_FD, on_sync },
 	{ 0 },
 };
 static const struct peer_ops engine_ops = { "engine", engine_handlers };
 
-/* The parent's first message, which says whose calls the filter must include.
- */
+/* The parent's first message says which VMM's calls the filter includes. */
 static int
 on_setup(void *arg UNUSED, struct msg *msg)
 {

@@ -137,7 +137,8 @@ def describe(daemon, process, fd, target):
 
 def check_descriptors(daemon, process):
     pattern = TABLE[process.role].descriptors.replace("CELL", str(process.cell))
-    standard = pattern if process.role == "vmm" else "/dev/null|LOG"
+    standard = "/dev/null|LOG" if process.cell is None else "/dev/null|pipe"
+    standard = pattern if process.role == "vmm" else standard
     for fd, target in process.descriptors().items():
         kind = describe(daemon, process, fd, target)
         assert re.fullmatch(standard if fd <= 2 else pattern, kind), (process, fd, kind)

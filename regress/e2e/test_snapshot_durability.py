@@ -9,6 +9,7 @@ import pytest
 
 from harness import DEADLINE, MIB, Sandbox, run, wait_for
 from procfs import DAEMON_ROLES
+from ptrace import traced
 from snapshot_tools import (
     change,
     checksums,
@@ -63,6 +64,20 @@ def test_power_loss_just_after_saved(volume, how):
     else:
         daemon.ctl("resume" if how == "pause" else "rollback", sandbox)
     assert checksums(sandbox) == written
+
+
+@pytest.mark.once
+def test_naming_a_saved_sandbox_is_durable_and_holds_nobody_up(volume):
+    daemon = volume.daemon
+    mark(sandbox := daemon.create(), "kept")
+    daemon.ctl("pause", "--disk", sandbox)
+    with traced(daemon.process("vmmd")):
+        client = daemon.spawn("snapshot", "--name", "named", sandbox)
+        wait_for(lambda: "named" in daemon.ctl("snapshots").stdout, "the engine to take it up")
+        assert client.poll() is None, "vmmd has yet to sync the database"
+    assert client.wait(DEADLINE) == 0
+    volume.cut_power()
+    assert daemon.start().create("--from", "named").sh("cat /mark") == "kept"
 
 
 @pytest.mark.parametrize("room", [4 * MIB, pytest.param(0, marks=slow)])

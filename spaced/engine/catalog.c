@@ -167,11 +167,37 @@ on_taken(void *arg, struct snapshot *s, const char *error)
 		history_keep(r->sandbox, s, on_kept, r);
 }
 
+struct promotion {
+	struct request *request;
+	struct snapshot *snapshot;
+	enum snapshot_kind kind; /* as it was, like the name */
+	char name[NAME_SIZE];
+};
+
+static void
+on_promoted(void *arg, const char *error)
+{
+	struct promotion *p = arg;
+	struct snapshot *s = p->snapshot;
+
+	if (!s->listed)
+		error = "the sandbox was destroyed meanwhile";
+	else if (error != NULL) {
+		s->kind = p->kind;
+		strlcpy(s->name, p->name, sizeof(s->name));
+		snapshot_publish(s);
+	}
+	on_kept(p->request, s, error);
+	snapshot_release(s);
+	free(p);
+}
+
 /* A saved sandbox is a snapshot already, which need only be kept for good. */
 static void
 promote(struct request *r, const char *name)
 {
-	struct snapshot *s = r->sandbox->saved, before = *s;
+	struct snapshot *s = r->sandbox->saved;
+	struct promotion *p;
 	const char *why;
 
 	if (name != NULL && s->name[0] != '\0') {
@@ -180,12 +206,16 @@ promote(struct request *r, const char *name)
 		return;
 	}
 	sandbox_begin(r->sandbox);
+	p = xcalloc(1, sizeof(*p));
+	*p = (struct promotion){ r, snapshot_hold(s), s->kind };
+	strlcpy(p->name, s->name, sizeof(p->name));
 	s->kind = SNAPSHOT_MANUAL;
 	if (name != NULL)
 		strlcpy(s->name, name, sizeof(s->name));
-	if ((why = snapshot_publish(s)) != NULL || (why = db_sync()) != NULL)
-		*s = before;
-	on_kept(r, s, why);
+	if ((why = snapshot_publish(s)) != NULL)
+		on_promoted(p, why);
+	else
+		cells_sync_database(on_promoted, p);
 }
 
 void

@@ -12,6 +12,7 @@
 #include "call.h"
 #include "cell.h"
 #include "folder.h"
+#include "helperlog.h"
 #include "loop.h"
 #include "monitor.h"
 #include "netd.h"
@@ -26,9 +27,15 @@
 #define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
 #define FINISH_WAIT 2000
 
+struct sync {
+	void (*done)(void *, const char *);
+	void *arg;
+};
+
 static struct cell *cells[CELLS_MAX];
 static size_t ncells;
 static struct peer *netd, *vmmd;
+static struct buf syncs; /* that vmmd has yet to answer, oldest first */
 static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
 
 void
@@ -469,9 +476,32 @@ cells_discard_snapshot(uint64_t snapshot)
 }
 
 void
-cells_sync_database(void)
+cells_sync_database(void (*done)(void *, const char *), void *arg)
 {
-	cells_discard_snapshot(0);
+	buf_add(&syncs, &(struct sync){ done, arg }, sizeof(struct sync));
+	peer_send(vmmd, VMMD_SYNC, 0, -1, NULL, 0);
+}
+
+static int
+on_synced(void *arg UNUSED, struct msg *msg)
+{
+	struct sync sync;
+
+	if (syncs.len == 0)
+		return (-1);
+	memcpy(&sync, syncs.data, sizeof(sync));
+	buf_drop(&syncs, sizeof(sync));
+	if (sync.done != NULL)
+		sync.done(sync.arg, msg->id != 0 ? strerror(msg->id) : NULL);
+	return (0);
+}
+
+static int
+on_log(void *arg UNUSED, struct msg *msg)
+{
+	helperlog_relay(msg->fd);
+	msg->fd = -1;
+	return (0);
 }
 
 void
@@ -549,6 +579,8 @@ static const struct peer_handler vmmd_handlers[] = {
 	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,
 	    on_usage },
 	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_milestone },
+	{ VMMD_SYNCED, BODY_NONE, NO_FD, on_synced },
+	{ VMMD_LOG, BODY_NONE, WITH_FD, on_log },
 	{ 0 },
 };
 static const struct peer_ops vmmd_ops = { "vmmd", vmmd_handlers };

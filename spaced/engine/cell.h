@@ -79,8 +79,8 @@ void cells_measure(void (*done)(void));
 /* vmmd removes its files, which can take a while. */
 void cells_discard_snapshot(uint64_t snapshot);
 
-/* Have the database synced soon, without waiting for it. */
-void cells_sync_database(void);
+/* Have the database synced soon.  done, unless NULL, is given what failed. */
+void cells_sync_database(void (*done)(void *arg, const char *error), void *arg);
 
 /* End them all, make no more, and run done when the last has gone. */
 void cells_finish(void (*done)(void));

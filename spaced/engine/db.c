@@ -155,16 +155,6 @@ db_end(int commit)
 	return (why);
 }
 
-const char *
-db_sync(void)
-{
-	int fd = open(DB_JOURNAL, O_RDONLY | O_CLOEXEC);
-	const char *why = fd == -1 || fsync(fd) == -1 ? strerror(errno) : NULL;
-
-	fd_close(&fd);
-	return (why);
-}
-
 static const char *
 change(sqlite3_stmt *s, const char *id)
 {

@@ -31,9 +31,6 @@ const char *db_end(int commit);
 /* Syncing this file makes all that has been written outlive the host too. */
 #define DB_JOURNAL "/state.db-wal"
 
-/* It stalls the loop, so it is for when there is no saver to be had. */
-const char *db_sync(void);
-
 /* Every row in the order of its first writing, or only that of id. */
 void db_read(enum table table, const char *id, db_row_fn *fn, void *arg);
 

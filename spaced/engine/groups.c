@@ -139,7 +139,7 @@ groups_set(struct request *r)
 		return;
 	}
 	json_decref(before);
-	cells_sync_database();
+	cells_sync_database(NULL, NULL);
 	sandbox_audit(
 	    sb, "groups", r->uid, NULL, json_pack("{sO}", "groups", groups));
 	if (sb->incoming != NULL)
