@@ -18,12 +18,14 @@
 #include "units.h"
 #include "util.h"
 
-#define CLIENTS_MAX  4096
-#define GRANTS_MAX   1024
-#define PATH_LEN_MAX (PATH_MAX / 4) /* leaves room for what lies beneath */
-#define LIMIT_MAX    (GIB << 20)
-#define UID_FIRST    65536 /* clear of accounts, and of "nobody" */
-#define UID_LAST     (UINT32_MAX - 1)
+#define CLIENTS_MAX	 4096
+#define GRANTS_MAX	 1024
+#define PATH_LEN_MAX	 (PATH_MAX / 4) /* leaves room for what lies beneath */
+#define LIMIT_MAX	 (GIB << 20)
+#define STOP_TIMEOUT	 600000 /* milliseconds */
+#define STOP_TIMEOUT_MAX 86400000
+#define UID_FIRST	 65536 /* clear of accounts, and of "nobody" */
+#define UID_LAST	 (UINT32_MAX - 1)
 
 void
 strings_add(struct strings *list, char *s)
@@ -170,15 +172,9 @@ read_uid_range(struct ydoc *doc, const struct ynode *node)
 }
 
 static uint64_t
-read_rate(
-    struct ydoc *doc, const struct ynode *node, const struct config *config)
+read_rate(struct ydoc *doc, const struct ynode *node)
 {
-	uint64_t rate = ydoc_size(doc, node, MIB, 1024 * GIB, 0);
-
-	if (rate != 0 && config->vmm.driver != DRIVER_FIRECRACKER)
-		ydoc_fail(
-		    doc, node, "only the firecracker driver limits rates");
-	return (rate);
+	return (ydoc_size(doc, node, MIB, 1024 * GIB, 0));
 }
 
 /* After "--", or within a quote, a VMM's own options would go unread. */
@@ -213,10 +209,13 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 	    doc, ynode_get(node, "driver"), drivers);
 	config->vmm.accel = ydoc_choice(doc, ynode_get(node, "accel"), accels);
 	config->vmm.path = config_file(doc, ynode_get(node, "path"), NULL);
-	config->vmm.disk_rate = read_rate(
-	    doc, ynode_get(node, "disk_rate"), config);
+	config->vmm.disk_rate = read_rate(doc, ynode_get(node, "disk_rate"));
 	config->vmm.network_rate = read_rate(
-	    doc, ynode_get(node, "network_rate"), config);
+	    doc, ynode_get(node, "network_rate"));
+	if (config->vmm.network_rate != 0 &&
+	    config->vmm.driver != DRIVER_FIRECRACKER)
+		ydoc_fail(doc, ynode_get(node, "network_rate"),
+		    "only the firecracker driver limits a network's rate");
 	read_kernel_options(
 	    doc, ynode_get(node, "kernel_options"), config->vmm.kernel_options);
 	if (config->vmm.driver == DRIVER_FIRECRACKER &&
@@ -303,15 +302,18 @@ read_config(struct ydoc *doc, struct config *config)
 {
 	/* Keys that begin with x- are a place for anchors. */
 	static const char *const keys[] = { "socket", "state_dir", "image_dir",
-		"audit_log", "uid_range", "vmm", "limits", "templates",
-		"credentials", "groups", "upstream", "ca", "clients", "api",
-		"cluster", "x-*", NULL };
+		"audit_log", "uid_range", "stop_timeout", "vmm", "limits",
+		"templates", "credentials", "groups", "upstream", "ca",
+		"clients", "api", "cluster", "x-*", NULL };
 	const struct ynode *root = ydoc_root(doc);
 	const struct ynode *clients = ynode_get(root, "clients");
 
 	ydoc_keys(doc, root, keys);
 	read_paths(doc, root, config);
 	config->uid_base = read_uid_range(doc, ynode_get(root, "uid_range"));
+	config->stop_timeout = ydoc_duration(doc,
+	    ynode_get(root, "stop_timeout"), 1000, STOP_TIMEOUT_MAX,
+	    STOP_TIMEOUT);
 	read_vmm(doc, ynode_get(root, "vmm"), config);
 	read_limits(doc, ynode_get(root, "limits"), config);
 	config->egress = egress_read(doc, root);

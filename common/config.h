@@ -85,7 +85,8 @@ struct config {
 	char *state_dir;
 	char *image_dir;
 	char *audit_log;
-	uid_t uid_base; /* the first of UID_BLOCK, or 0 for auto */
+	uid_t uid_base;	       /* the first of UID_BLOCK, or 0 for auto */
+	uint64_t stop_timeout; /* milliseconds */
 	struct {
 		enum vmm_driver driver;
 		enum vmm_accel accel;

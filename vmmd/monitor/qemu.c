@@ -52,9 +52,32 @@ qemu_resume(void)
 }
 
 static const char *
-qemu_start(const struct monitor_start *start UNUSED)
+throttle(const char *drive, uint64_t rate)
 {
-	return (qemu_resume());
+	char arguments[160];
+
+	snprintf(arguments, sizeof(arguments),
+	    "\"device\":\"%s\",\"bps\":%" PRIu64 ",\"bps_rd\":0,\"bps_wr\":0,"
+	    "\"iops\":0,\"iops_rd\":0,\"iops_wr\":0",
+	    drive, rate);
+	return (execute("block_set_io_throttle", arguments));
+}
+
+static const char *
+qemu_start(const struct monitor_start *start)
+{
+	const char *why;
+	char volume[32];
+
+	if (start->disk_rate == 0)
+		return (qemu_resume());
+	if ((why = throttle("image", start->disk_rate)) == NULL)
+		why = throttle("disk", start->disk_rate);
+	for (size_t i = 0; why == NULL && i < start->machine.nvolumes; i++) {
+		snprintf(volume, sizeof(volume), "volume%zu", i);
+		why = throttle(volume, start->disk_rate);
+	}
+	return (why != NULL ? why : qemu_resume());
 }
 
 static const char *
