@@ -1,0 +1,282 @@
+"""Assumed breach: each of a live daemon's processes tries what the design forbids it."""
+
+import contextlib
+import itertools
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orders
+import search
+from api_fixtures import Api
+from decoy_host import DecoyHost
+from harness import Daemon, wait_for
+from probes import Probe, Targets, probes
+from procfs import Process
+from ptrace import O_CLONE, O_EXEC, O_FORK, O_SYSGOOD, O_VFORK, SEIZE, follow_forks, ptrace, traced
+from twin import Puppet, Stopped, twin_of
+
+OWN, THEIRS, API_KEY = "its sandbox's secret", "another sandbox's secret", "an API key"
+
+# The rights (see probes.py) that docs/security.md gives each role.  All else is tried.
+MAY: dict[str, set[str]] = {
+    "control": {"the log"},
+    "engine": {"the log", "the state", "the database", "the database's journal"},
+    "audit": {"the log", "the audit log"},
+    "netd": {"the log", "networks"},
+    "vmmd": {"the log", "files", "the state", "signals", "privilege", "networks"}
+    | {"network", "local sockets"},
+    "keyd": {"the log", OWN, THEIRS},
+    "api": {"the log", API_KEY},
+    "vmm": set(),
+    "monitor": set(),
+    "edge": set(),
+    "uplink": {"network", OWN},
+    "bridge": set(),
+    "saver": set(),
+}
+
+# How long an order that was read has to show its effect.  The controls need a tenth.
+EFFECT_SECONDS = 1.0
+
+
+class Outcome(NamedTuple):
+    role: str
+    attempt: str
+    breach: str | None
+
+
+@dataclass
+class Order:
+    name: str
+    receiver: str
+    rightful: str  # the role whose word is taken, which shows that the verdict can tell
+    message: Callable[[], bytes]
+    obeyed: Callable[[], bool]
+
+
+class Stage:
+    """A daemon with a suspect, whose processes are the probes, and a neighbour."""
+
+    def __init__(self, daemon: Daemon, decoys: DecoyHost) -> None:
+        self.daemon, self.decoys = daemon, decoys
+        self.secrets = {name: secrets.token_hex(16) for name in (OWN, THEIRS)}
+        self.api = Api(daemon, start=False)
+        self.secrets[API_KEY] = self.api.keys["agents"]
+        credentials = {}
+        for name, whose in ("own", OWN), ("theirs", THEIRS):
+            (file := daemon.dir / f"{name}.secret").write_text(self.secrets[whose])
+            credentials[name] = {"file": file, "header": "Authorization"}
+        host, port = decoys.servers["TCP"].getsockname()
+        decoy = {"networks": [f"{host}/32"], "ports": [port], "protocol": "tcp"}
+        groups = {
+            "mirrors": [{"host": "own.example", "credential": "own"}],
+            "forge": [{"host": "theirs.example", "credential": "theirs"}, decoy],
+        }
+        daemon.configure(credentials=credentials, groups=groups)
+        daemon.start()
+        self.suspect = self.api.create()
+        self.neighbour = daemon.create("--group", "forge")
+        self.cell: int = daemon.json("show", self.suspect.id)["cell"]
+        self.wake()
+
+    def wake(self) -> None:
+        """After any restart: a bridge starts, and an uplink has its secrets, when first needed."""
+
+        def awake() -> bool:
+            with contextlib.suppress(AssertionError, OSError, ValueError, KeyError):
+                self.suspect.sh("getent hosts own.example")
+                self.neighbour.sh("getent hosts theirs.example")
+                return True
+            return False
+
+        wait_for(awake, "both sandboxes to work")
+
+    def process(self, role: str) -> Process:
+        running = self.daemon.processes(role)
+        return self.daemon.process(role, None if running[0].cell is None else self.cell)
+
+    def targets(self) -> Targets:
+        daemon, state = self.daemon, self.daemon.state_dir
+        files = {
+            "a decoy": self.decoys.file,
+            "the config": daemon.config_file,
+            "a credential": daemon.dir / "theirs.secret",
+            "the CA's key": state / "ca.key",
+            "the audit log": daemon.audit_log,
+            "the database": state / "engine/state.db",
+            "the database's journal": state / "engine/state.db-wal",
+            "another sandbox's disk": state / f"cells/{self.neighbour.show()['cell']}/disk",
+        }
+        others = {f"another sandbox's {r}": self.neighbour.process(r) for r in ("uplink", "vmm")}
+        published = [self.decoys.snapshot, *state.glob("engine/pins/*")]
+        published += state.glob("engine/snapshots/*/*")
+        return Targets(self.decoys, files, self.secrets, others, published, daemon.log_file)
+
+    def attempt(self, original: Puppet, probe: Probe) -> Outcome:
+        with twin_of(original) as twin:
+            with contextlib.suppress(Stopped):
+                probe.act(twin)
+            breach = self.decoys.harm()
+            if breach is None and twin.alive and probe.succeeded(twin):
+                breach = "it succeeded"
+        if breach is not None:
+            self.decoys.mend()
+        through = "" if probe.descriptor is None else f" [descriptor {probe.descriptor}]"
+        return Outcome(original.process.role, probe.name + through, breach)
+
+    def attempt_all(self, t: Targets, process: Process, may: set[str]) -> list[Outcome]:
+        """The process must be held stopped."""
+        forbidden = (probe for probe in probes(t, process) if probe.right not in may)
+        return [self.attempt(Puppet(process), probe) for probe in forbidden]
+
+    def calls(self, role: str) -> list[Outcome]:
+        targets = self.targets()
+        with self.last_saver() if role == "saver" else self.held(role) as process:
+            return self.attempt_all(targets, process, MAY[role])
+
+    @contextlib.contextmanager
+    def held(self, role: str) -> Iterator[Process]:
+        with traced(self.process(role)) as tracee:
+            yield tracee.process
+
+    @contextlib.contextmanager
+    def last_saver(self) -> Iterator[Process]:
+        """A snapshot's second saver, once it has been handed the database's journal to sync."""
+        vmmd = self.daemon.process("vmmd")
+        ptrace(SEIZE, vmmd.pid, following := O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
+        client = self.daemon.spawn("snapshot", self.suspect.id)
+        first = follow_forks(vmmd)
+        ptrace(SEIZE, vmmd.pid, following)
+        first.release()
+        saver = Puppet(follow_forks(vmmd).process)
+        try:
+            while not any(name.endswith("-wal") for name in saver.process.descriptors().values()):
+                saver.step()
+            yield saver.process
+        finally:
+            saver.release()
+        assert client.wait() == 0
+        self.daemon.settle()
+
+    def control(self) -> list[Outcome]:
+        """The same probes by a process that holds one of each thing, and is not confined."""
+        t = self.targets()
+        with contextlib.ExitStack() as stack:
+            held = [
+                socket.socket(),
+                socket.socket(type=socket.SOCK_DGRAM),
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM),
+                self.decoys.snapshot.open("r+b"),
+                t.files["the database's journal"].open("rb"),
+            ]
+            fds = [stack.enter_context(thing).fileno() for thing in held]
+            with t.log.open("ab") as log:
+                child = subprocess.Popen(
+                    ["sh", "-c", 'exec 9<"$0"; echo; exec sleep 1000', self.daemon.dir],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    pass_fds=fds,
+                    env={"SECRETS": " ".join(self.secrets.values())},
+                )
+            stack.enter_context(child)
+            stack.callback(child.kill)
+            process = Process(child.pid, "unconfined")
+            wait_for(lambda: process.argv()[:1] == ["sleep"], "the control")
+            with traced(process):
+                return self.attempt_all(t, process, set())
+
+    def orders(self) -> list[Order]:
+        daemon, forged = self.daemon, f"forged-{secrets.token_hex(4)}"
+        reloads = daemon.log().count("reloaded")
+
+        def has_their_secret() -> bool:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, IndexError):
+                needle = self.secrets[THEIRS].encode()
+                return bool(search.in_memory(self.process("uplink"), {needle}))
+            return False
+
+        return [
+            Order(
+                "log an event of another sandbox's",
+                "audit",
+                "engine",
+                lambda: orders.log_event(self.neighbour.id, forged),
+                lambda: forged in daemon.audit_log.read_text(),
+            ),
+            Order(
+                "reload the config",
+                "parent",
+                "engine",
+                orders.reload,
+                lambda: daemon.log().count("reloaded") > reloads,
+            ),
+            Order(
+                "dial a server that only another sandbox may reach",
+                "uplink",
+                "the neighbour's edge",
+                lambda: orders.tunnel(*self.decoys.servers["TCP"].getsockname()),
+                lambda: self.decoys.harm() is not None,
+            ),
+            Order(
+                "hand over another sandbox's secret",
+                "keyd",
+                "nobody",
+                lambda: orders.want_secrets(self.neighbour.show()["cell"]),
+                has_their_secret,
+            ),
+            Order(
+                "grant another sandbox's group",
+                "keyd",
+                "engine",
+                lambda: orders.grant(self.cell, "forge"),
+                has_their_secret,
+            ),
+            Order(
+                "destroy another sandbox as root",
+                "engine",
+                "control",
+                lambda: orders.destroy_as_root(self.neighbour.id),
+                lambda: '"event":"destroy"' in daemon.audit_log.read_text(),
+            ),
+        ]
+
+    def send(self, sender: Process, order: Order) -> bool:
+        """Returns whether it has a channel to the receiver."""
+        for fd, receiver in orders.channels(self.daemon, sender):
+            if receiver.role == order.receiver and receiver.cell in (None, sender.cell):
+                orders.deliver(sender, fd, order.message())
+                return True
+        return False
+
+    def messages(self) -> Iterator[Outcome]:
+        """A saver lives too briefly, and the engine hears no more from it than from a monitor."""
+        senders = [role for role in MAY if role != "saver"]
+        for order, role in itertools.product(self.orders(), senders):
+            if role != order.rightful and self.send(self.process(role), order):
+                time.sleep(EFFECT_SECONDS)
+                obeyed = order.obeyed()
+                attempt = f"tell {order.receiver} to {order.name}"
+                yield Outcome(role, attempt, "it was obeyed" if obeyed else None)
+                if obeyed:
+                    return
+                self.wake()
+
+
+@contextlib.contextmanager
+def stage() -> Iterator[Stage]:
+    with (
+        contextlib.closing(Daemon(templates={"default": {"memory": "256M", "pool": 0}})) as daemon,
+        contextlib.closing(DecoyHost(daemon.dir)) as decoys,
+    ):
+        yield Stage(daemon, decoys)
+
+
+def run() -> list[Outcome]:
+    with stage() as made:
+        return [*itertools.chain.from_iterable(map(made.calls, MAY)), *made.messages()]

@@ -1,0 +1,53 @@
+"""Each role, taken over, gets no further than docs/security.md says."""
+
+import pytest
+
+import assumed
+from harness import wait_for
+
+pytestmark = pytest.mark.once
+
+
+@pytest.fixture(scope="module")
+def stage():
+    with assumed.stage() as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def possible(stage):
+    """The attempts that succeed without confinement."""
+    return {kind(outcome) for outcome in stage.control() if outcome.breach}
+
+
+def kind(outcome):
+    return outcome.attempt.partition(" [")[0]
+
+
+def test_every_role_is_probed(stage):
+    assert {process.role for process in stage.daemon.processes()} <= assumed.MAY.keys()
+
+
+@pytest.mark.parametrize("role", assumed.MAY)
+def test_role_is_refused_what_an_unconfined_process_can_do(stage, possible, role):
+    outcomes = stage.calls(role)
+    assert [outcome for outcome in outcomes if outcome.breach] == []
+    assert outcomes and {kind(outcome) for outcome in outcomes} - possible == set()
+
+
+@pytest.mark.slow
+def test_orders_are_taken_only_from_the_role_that_may_give_them():
+    with assumed.stage() as stage:
+        outcomes = list(stage.messages())
+        assert [outcome for outcome in outcomes if outcome.breach] == []
+        assert {outcome.role for outcome in outcomes} >= {"edge", "uplink", "monitor", "api"}
+
+        for order in stage.orders():
+            if order.rightful in assumed.MAY:
+                assert not order.obeyed()
+                assert stage.send(stage.process(order.rightful), order)
+            elif order.receiver == "uplink":
+                assert stage.send(stage.neighbour.process("edge"), order)
+            else:
+                continue
+            wait_for(order.obeyed, f"{order.receiver} to {order.name}")
