@@ -99,6 +99,11 @@ run: root
 	+@$(SUBMAKE) all images
 	@exec scripts/run.sh $(B) $(IMAGES) "$$SPACED_COMMAND"
 
+demo: root
+	@$(DEPS) build run demo
+	+@$(SUBMAKE) all images
+	@exec unshare --net scripts/demo.sh $(B) $(IMAGES)
+
 # $(call installs,FILE,PATH,MODE): install FILE as $(PREFIX)/PATH.
 installs = $(1):$(2):$(3)
 INSTALLED = \
@@ -137,5 +142,5 @@ deb:
 clean:
 	rm -rf $(B)
 
-.PHONY: all units fuzzers deps root images run install uninstall deb clean
+.PHONY: all units fuzzers deps root images run demo install uninstall deb clean
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

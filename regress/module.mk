@@ -117,8 +117,8 @@ lint-man:
 	    grep -v -e 'referenced manual not found' -e 'outdated mandoc.db'
 
 lint-python: $(RUFF)
-	$(RUFF) check --no-cache regress guest adapters
-	$(RUFF) format --no-cache --diff --quiet regress guest adapters
+	$(RUFF) check --no-cache regress guest adapters scripts
+	$(RUFF) format --no-cache --diff --quiet regress guest adapters scripts
 	$(PYTHON) -m mypy --cache-dir $(B)/mypy $(foreach f,$(call sources,*.py), \
 	    $(if $(filter test_% conftest.py,$(notdir $f)),,$f))
 

@@ -9,7 +9,7 @@ from figures import accel, heading, judge, progress, quiesce, row, running_daemo
 from harness import MIB, Daemon
 from procfs import DAEMON_ROLES, Process
 
-RUN_OVER_EXEC_MAX = 2.0
+RUN_OVER_EXEC_MAX = 1.5
 RUN_OVER_BARE_MAX = 0.25
 PUBLISHED_MS = 60
 

@@ -1,6 +1,7 @@
 """The make targets that a user types."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -82,6 +83,22 @@ def test_run_gives_a_shell(terminal):
     session.type("echo $((6*7)); exit\r")
     session.expect("42\r\n")
     assert session.wait() == 0
+
+
+@pytest.mark.slow
+def test_demo():
+    tour = run(make("demo"), env=ENV, timeout=5 * DEADLINE).stdout
+    story = [
+        '"authorized": true',
+        "and the key is not.",
+        "Could not resolve host: other.example",
+        "deny",
+        "ls: not found",
+        "precious",
+        "branch 1",
+        "branch 3",
+    ]
+    assert re.search(".*".join(map(re.escape, story)), tour, re.DOTALL), tour
 
 
 @pytest.mark.slow

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# A private daemon, for scripts whose arguments begin with BUILD and IMAGES.
+# When the script exits, so do its background jobs.
+
+build=$(realpath "$1")
+images=$(realpath "$2")
+
+# Not in the build folder, whose path may be too long for a socket.
+tmp=$(mktemp -d /tmp/spaced-run.XXXXXX)
+export SPACED_SOCKET=$tmp/sock
+PATH=$build/bin:$PATH
+
+finish() {
+	trap '' HUP INT TERM
+	jobs -p | xargs -r kill 2>/dev/null || true
+	wait
+	rm -rf "$tmp"
+}
+trap finish EXIT
+
+give_up() {
+	cat "$tmp/log" >&2
+	exit 1
+}
+
+yaml_string() {
+	printf "'%s'" "${1//\'/\'\'}"
+}
+
+# start_daemon FOLDER: with its state there, and more settings from the input.
+start_daemon() {
+	mkdir -p "$1"
+	cat - /dev/fd/3 >"$tmp/spaced.yaml" 3<<-END
+	socket: $SPACED_SOCKET
+	state_dir: $(yaml_string "$1/state")
+	audit_log: $(yaml_string "$1/audit.jsonl")
+	image_dir: $(yaml_string "$images")
+	END
+
+	echo "==> Starting spaced; the first time, it boots a guest to snapshot" >&2
+	# In a session of its own, so that Ctrl-C reaches only the command.
+	setsid "$build/sbin/spaced" -d -f "$tmp/spaced.yaml" >"$tmp/log" 2>&1 &
+	until [ -S "$SPACED_SOCKET" ]; do
+		kill -0 $! 2>/dev/null || give_up
+		sleep 0.02
+	done
+	spacectl status --wait 10m >&2 || give_up
+}
