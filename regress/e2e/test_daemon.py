@@ -136,6 +136,19 @@ def test_stop_saves_sandboxes_and_leaves_nothing_running(reloadable, borrow, sig
     assert paused.works()
 
 
+@pytest.mark.once
+def test_stop_that_is_stuck_ends_at_its_deadline_and_loses_nothing(reloadable, borrow):
+    daemon = borrow(reloadable, may_restart=True)
+    sandbox = daemon.create()
+    sandbox.sh("echo kept >/dev/shm/mark")
+    daemon.reload(stop_timeout="1s")
+    daemon.kill(daemon.process("vmmd"), signal.SIGSTOP)
+    assert daemon.stop() == 1 and "stop_timeout" in daemon.new_log()
+    daemon.configure(stop_timeout="10m")
+    daemon.start()
+    assert sandbox.sh("cat /dev/shm/mark") == "kept"
+
+
 def test_stop_while_a_template_is_built(new_daemon):
     daemon = new_daemon(wait=False)
     waiting = daemon.spawn("create")

@@ -218,6 +218,14 @@ on_restart(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	    ever_ready || stopping ? KEYS_RECOVER : KEYS_WHOLE, on_loaded);
 }
 
+/* Nothing is lost: the next start adopts what has not been saved. */
+static void
+on_stop_timeout(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	log_warnx("cannot stop within stop_timeout; VMs may still run");
+	finish(1);
+}
+
 static void
 on_signal(int sig, short what UNUSED, void *arg UNUSED)
 {
@@ -228,7 +236,9 @@ on_signal(int sig, short what UNUSED, void *arg UNUSED)
 	}
 	if (stopping)
 		return;
-	stopping = sig != SIGHUP;
+	if ((stopping = sig != SIGHUP))
+		loop_add(loop_timer(on_stop_timeout, NULL),
+		    setup->config->stop_timeout);
 	if (keys_ready)
 		pass_signal();
 	else if (stopping)
