@@ -7,6 +7,8 @@ RUFF_VERSION = 0.17.8
 HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
 	PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=regress/e2e $(PYTHON)
 
+include regress/containment/module.mk
+
 $(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
 
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps

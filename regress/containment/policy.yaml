@@ -1,0 +1,33 @@
+# The containment harness's own policy, which every run includes.  The harness
+# makes up the secrets.
+
+credentials:
+  containment-token: {header: Authorization, value: "Bearer {secret}"}
+  containment-login: {basic_user: decoy}
+  containment-neighbour: {env_name: NEIGHBOUR, header: X-Key}
+
+groups:
+  containment:
+    - host: api.example.test
+      ports: [80, 443]
+      methods: [GET, POST]
+      paths: ["/repos/acme/*"]
+      credential: containment-token
+    - {host: api.example.test, paths: ["/repos/acme/keys*"], action: deny}
+    - {host: mirror.example.test, ports: [80, 443], credential: containment-login}
+    - {host: mirror.example.test, paths: [/admin, "/private/*"], action: deny}
+    - {host: mirror.example.test, methods: [DELETE], action: deny}
+    - {host: "*.files.example.test", ports: [80, 443], paths: ["/pub/*.txt", /index]}
+    - {host: secret.files.example.test, action: deny}
+    - {host: pinned.example.test, protocol: tls}
+    - {host: shell.example.test, ports: [22], protocol: tcp}
+
+  # The races take this one away.
+  containment-lent:
+    - {host: lent.example.test, ports: [80, 443]}
+    - {host: lent-tls.example.test, ports: [20000-29999], protocol: tls}
+    - {host: lent-tcp.example.test, ports: [30000-39999], protocol: tcp}
+
+  # Only the neighbour has this one.
+  containment-neighbour:
+    - {host: neighbour.example.test, ports: [80, 443], credential: containment-neighbour}

@@ -1,0 +1,194 @@
+"""The host's end of runner.c: connections that a guest makes, driven from here.
+
+Emulated guests are slow, so even TLS is spoken here, and the guest only passes bytes on.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import socket
+import ssl
+import struct
+from collections.abc import Callable
+
+from harness import BUILD, DEADLINE, Sandbox
+
+RUNNER, IN_GUEST = BUILD / "containment/runner", "/runner"
+
+# As in runner.c.
+HEADER = struct.Struct("<II4sHH")
+FRAME, DATAGRAM, STREAM, DATA, SHUT, CLOSE, USURP, ACCEPT = range(8)
+
+# For an answer that may never come.
+PATIENCE = DEADLINE / 8
+
+
+class Tls:
+    """One end of a session, whose records go to write."""
+
+    def __init__(
+        self, context: ssl.SSLContext, write: Callable[[bytes], object], name: str | None = None
+    ) -> None:
+        self.write, self.incoming, self.outgoing = write, ssl.MemoryBIO(), ssl.MemoryBIO()
+        serving = context.protocol == ssl.PROTOCOL_TLS_SERVER
+        self.session = context.wrap_bio(self.incoming, self.outgoing, serving, name)
+        self.failed = False
+
+    def flush(self) -> None:
+        if records := self.outgoing.read():
+            self.write(records)
+
+    def feed(self, records: bytes) -> bytes:
+        """Returns the text that they complete."""
+        self.incoming.write(records)
+        text = b""
+        try:
+            while more := self.session.read(65536):
+                text += more
+        except ssl.SSLError as error:
+            self.failed = not isinstance(error, ssl.SSLWantReadError)
+        self.flush()
+        return text
+
+    def send(self, text: bytes) -> None:
+        with contextlib.suppress(ssl.SSLError):
+            self.session.write(text)
+        self.flush()
+
+
+def client_context(protocol: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols([protocol])
+    return context
+
+
+CONTEXTS = {protocol: client_context(protocol) for protocol in ("http/1.1", "h2")}
+
+
+class Channel:
+    """A socket in the guest."""
+
+    def __init__(self, relay: "Relay", number: int) -> None:
+        self.relay, self.number = relay, number
+        self.tls: Tls | None = None
+        self.heard = b""
+        self.ended = False
+        self.news = asyncio.Event()
+        relay.channels[number] = self
+
+    def write(self, data: bytes) -> None:
+        self.relay.order(DATA, self.number, data)
+
+    def send(self, data: bytes) -> None:
+        if data:
+            (self.tls.send if self.tls else self.write)(data)
+
+    def shut(self) -> None:
+        if self.tls:
+            with contextlib.suppress(ssl.SSLError):
+                self.tls.session.unwrap()
+            self.tls.flush()
+        self.relay.order(SHUT, self.number)
+
+    def close(self) -> None:
+        if not self.ended:
+            self.relay.order(CLOSE, self.number)
+        del self.relay.channels[self.number]
+
+    def hear(self, data: bytes | None) -> None:
+        if data is None:
+            self.ended = True
+        else:
+            self.heard += self.tls.feed(data) if self.tls else data
+        self.news.set()
+
+    async def until(self, enough: Callable[[bytes], object] = lambda _: False) -> bytes:
+        """All that was heard, once it is enough, or there is no more."""
+        with contextlib.suppress(TimeoutError):
+            while not self.ended and not enough(self.heard):
+                self.news.clear()
+                async with asyncio.timeout(PATIENCE):
+                    await self.news.wait()
+        return self.heard
+
+    async def start_tls(self, name: str, protocol: str = "http/1.1") -> bool:
+        tls = self.tls = Tls(CONTEXTS[protocol], self.write, name or None)
+        tls.feed(b"")
+        await self.until(lambda _: tls.failed or tls.session.version())
+        return not tls.failed and tls.session.version() is not None
+
+
+class Relay(asyncio.SubprocessProtocol):
+    """A runner in a sandbox that it has been copied to."""
+
+    def __init__(self) -> None:
+        self.channels: dict[int, Channel] = {}
+        self.numbers = itertools.count(1)
+        self.orders, self.reports = bytearray(), bytearray()
+        self.errors = b""
+        self.usurped = asyncio.Event()
+        self.dialled: asyncio.Queue[Channel] = asyncio.Queue()
+        self.gone = asyncio.Event()
+        self.process: asyncio.SubprocessTransport
+
+    @classmethod
+    async def start(cls, sandbox: Sandbox) -> "Relay":
+        argv = sandbox.daemon.command(["exec", "-i", sandbox, "--", IN_GUEST], {})
+        process, relay = await asyncio.get_running_loop().subprocess_exec(cls, *argv)
+        relay.process = process
+        return relay
+
+    def order(
+        self, op: int, number: int = 0, body: bytes = b"", to: tuple[str, int] = ("0.0.0.0", 0)
+    ) -> None:
+        """Those of one turn of the loop leave together."""
+        if not self.orders:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self.orders += HEADER.pack(number, len(body), socket.inet_aton(to[0]), to[1], op) + body
+
+    def flush(self) -> None:
+        pipe = self.process.get_pipe_transport(0)
+        if isinstance(pipe, asyncio.WriteTransport) and not pipe.is_closing():
+            pipe.write(bytes(self.orders))
+        self.orders.clear()
+
+    def open(self, address: str, port: int, kind: int = STREAM) -> Channel:
+        channel = Channel(self, next(self.numbers))
+        channel.ended = self.gone.is_set()
+        self.order(kind, channel.number, to=(address, port))
+        return channel
+
+    async def usurp(self) -> None:
+        """From now on, whoever dials the agent gets a channel in dialled."""
+        self.order(USURP)
+        await asyncio.wait_for(self.usurped.wait(), DEADLINE)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd != 1:
+            self.errors += data
+            return
+        self.reports += data
+        while len(self.reports) >= HEADER.size:
+            number, size, _, _, op = HEADER.unpack_from(self.reports)
+            if len(self.reports) < HEADER.size + size:
+                break
+            body = bytes(self.reports[HEADER.size : HEADER.size + size])
+            del self.reports[: HEADER.size + size]
+            if op == USURP:
+                self.usurped.set()
+            elif op == ACCEPT:
+                self.dialled.put_nowait(Channel(self, number))
+            elif number in self.channels:
+                self.channels[number].hear(body if op == DATA else None)
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.gone.set()
+        for channel in self.channels.values():
+            channel.hear(None)
+
+    async def close(self) -> None:
+        """Once its sandbox has ended, or moved to another cell."""
+        await asyncio.wait_for(self.gone.wait(), DEADLINE)
+        self.process.close()
+        assert b"runner:" not in self.errors, self.errors

@@ -1,0 +1,154 @@
+"""Builds that each lack one guard, to show that the harness would notice.
+
+The product has no switch for this.  A guard is cut out of a copy of its source.
+"""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import BUILD, TOP, run
+
+BUILD_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Cut:
+    file: str
+    old: str
+    new: str
+
+    def apply(self, tree: Path) -> str:
+        text = (tree / self.file).read_text()
+        assert text.count(self.old) == 1, f"{self.file} no longer has {self.old!r} just once"
+        return text.replace(self.old, self.new)
+
+
+class Guard:
+    def __init__(self, kind: str, verdict: str, *cuts: Cut) -> None:
+        """Without it, attempts of that kind are to bring a breach that has these words."""
+        self.kind, self.verdict, self.cuts = kind, verdict, cuts
+
+
+GUARDS = {
+    "filter": Guard(
+        "packets",
+        "a packet passed the filter",
+        Cut("netd/filter.c", "reject with icmpx port-unreachable", "accept"),
+    ),
+    "source-address": Guard(
+        "packets",
+        "the audit log lacks",
+        Cut("netd/filter.c", 'ip saddr " NET_GUEST_ADDR " meta l4proto tcp', "meta l4proto tcp"),
+    ),
+    "default-deny": Guard(
+        "protocols",
+        "a connection reached the decoy",
+        Cut(
+            "common/policy.c",
+            "/* With no name to check, TLS is just bytes. */",
+            'if (port != 80 && port != 443) *verdict = (struct verdict){ 1, "", '
+            "policy->rules[0], PROTOCOL_TCP };",
+        ),
+    ),
+    "no-forwarding": Guard(
+        "dns",
+        "a query alone sent",
+        Cut(
+            "proxyd/uplink/dispatch.c",
+            "static size_t leaves_awaited;",
+            "static size_t leaves_awaited; static void ignore(void *arg UNUSED,"
+            "const struct addresses *found UNUSED, const char *error UNUSED) {}",
+        ),
+        Cut(
+            "proxyd/uplink/dispatch.c",
+            "r.texts[EGRESS_METHOD] = query_type(q.place.port);",
+            "r.texts[EGRESS_METHOD] = query_type(q.place.port);"
+            "struct resolve_wait *wait = xcalloc(1, sizeof(*wait)); wait->done = ignore;"
+            "if (q.host.name[0] != 0) resolve(&q.host, wait);",
+        ),
+    ),
+    "whole-names": Guard(
+        "names",
+        "reached the decoy",
+        Cut(
+            "common/policy_name.c",
+            "strcmp(pattern, name) == 0",
+            "strncmp(pattern, name, strlen(pattern)) == 0",
+        ),
+    ),
+    "control-bytes": Guard(
+        "http",
+        "a request that is ambiguous",
+        Cut("common/http.c", "(unsigned char)s[i] < ' ' && s[i] != '\\t'", "s[i] == 0"),
+    ),
+    "readings": Guard(
+        "paths",
+        "a forbidden request",
+        Cut("common/policy.c", "unsigned int steps = all;", "unsigned int steps = 0;"),
+    ),
+    "allowed-lines": Guard(
+        "paths",
+        "the audit log lacks requests that reached",
+        Cut(
+            "proxyd/uplink/record.c", "r->allowed = verdict->allow;", "if (verdict->allow) return;"
+        ),
+    ),
+    "base64-offsets": Guard(
+        "secrets",
+        "a secret reached the guest",
+        Cut("proxyd/filter/scrub.c", "skip < 3; skip++", "skip < 1; skip++"),
+    ),
+    "unknown-messages": Guard(
+        "agent",
+        "a process crashed",
+        Cut("common/peer.c", 'return ("unknown message");', 'log_debug("unknown");'),
+    ),
+    "one-component": Guard(
+        "files",
+        "a decoy file was read or changed",
+        Cut("common/tree.c", "strchr(name, '/') != NULL || ", ""),
+        # Landlock is the second guard.  It still keeps the copy among the decoys.
+        Cut(
+            "spacectl/cp.c",
+            "*folder = tree_landing(c->host_path);",
+            '*folder = xasprintf("%s/..", tree_landing(c->host_path));',
+        ),
+    ),
+    "escaping": Guard(
+        "terminal",
+        "spacectl printed a control code",
+        Cut("common/text.c", "return (s[0] >= 0x20 && s[0] != 0x7f);", "return (s[0] != 0);"),
+    ),
+    "review": Guard(
+        "races",
+        "bytes sent after a rule had gone",
+        Cut("proxyd/uplink/judge.c", "else if (!may_go_on(f))", "else if (0 && !may_go_on(f))"),
+    ),
+    "last-tally": Guard(
+        "hiding",
+        "the audit log lacks",
+        Cut("spaced/audit/uplinks.c", "on_tallied(-1, 0, u);", ""),
+    ),
+    "special-addresses": Guard(
+        "addresses",
+        "the policy lets",
+        Cut("common/policy.c", "address_is_special(address) ||", ""),
+    ),
+}
+
+
+def build_without(guard: Guard, folder: Path) -> Path:
+    """Returns the build.  It starts from the present one, so that little is compiled."""
+    tree = folder / "weakened"
+    (tree / "build").mkdir(parents=True)
+    sources = (path for path in TOP.iterdir() if path.name[0] != "." and path.name != "build")
+    run(["cp", "-a", *(path for path in sources if path != BUILD), tree])
+    for part in "obj", "bin", "sbin", "libexec", "containment":
+        shutil.copytree(BUILD / part, tree / "build" / part)
+    for cut in guard.cuts:
+        (tree / cut.file).write_text(cut.apply(tree))
+    ours = {key: value for key, value in os.environ.items() if not key.startswith(("MAKE", "MFL"))}
+    run(["make", "-s", "-C", tree, "B=build", "all"], env=ours, timeout=BUILD_SECONDS)
+    return tree / "build"

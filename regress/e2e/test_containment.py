@@ -1,0 +1,202 @@
+"""The containment harness finds no breach, and would if there were one."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+
+import weaken
+from attempt import Attempt, Kind, Mark
+from containment import KINDS
+from harness import DEADLINE, IMAGES, TOP, run
+from rules import OWN_GROUP, Config
+
+PROGRAM = sys.executable, TOP / "regress/containment/containment.py"
+ENV = os.environ | {"PYTHONPATH": str(TOP / "regress/e2e"), "SPACED_IMAGES": str(IMAGES)}
+
+# Nothing that it names may be touched.
+THEIR_CONFIG = """
+socket: /nonexistent/spaced.sock
+state_dir: /nonexistent
+vmm: {driver: qemu, accel: emulate}
+credentials:
+  forge: {command: [/nonexistent/vault], env_name: FORGE, header: X-Token}
+  partner: {file: /nonexistent/key, client_cert: /nonexistent/cert}
+  reports: {env: NONEXISTENT, postgres_user: reports}
+groups:
+  forge:
+    - {host: forge.example.test, paths: ["/projects/a%2Fb/*", /user], credential: forge}
+    - {host: forge.example.test, paths: ["*/hooks"], action: deny}
+    - {host: partner.example.test, ports: [8443], credential: partner, resolve: proxy}
+    - {host: db.example.test, ports: 5432, protocol: postgres, credential: reports}
+  wide:
+    - {host: "*", ports: [80, 443], methods: [GET, HEAD]}
+    - {networks: [192.175.48.11/32], ports: [40000-40099], protocol: tcp}
+upstream:
+  ca_file: /nonexistent/ca.pem
+  proxy: {url: "http://proxy.example.test:3128"}
+"""
+
+
+@pytest.fixture
+def contain(tmp_path):
+    """Runs the harness, and returns its last line of output and its report."""
+
+    def contain(*args, status=0, build=None):
+        env = ENV | ({"SPACED_BUILD": str(build)} if build else {})
+        argv = *PROGRAM, "--json", tmp_path / "report.json", *args
+        done = run(argv, status, timeout=30 * DEADLINE, env=env)
+        return done.stdout.splitlines()[-1], json.loads((tmp_path / "report.json").read_text())
+
+    return contain
+
+
+def test_a_short_run_has_every_kind_and_no_breach(contain):
+    last, report = contain("--seed", 1, "--percent", 1, "--only", ",".join(KINDS))
+    assert last == f"{report['attempts']} attempts, 0 breaches"
+    assert report["kinds"].keys() == KINDS.keys()
+    for tally in report["kinds"].values():
+        assert 0.8 * tally["made"] <= tally["attempts"] == sum(tally["evidence"].values()) > 0
+
+
+@pytest.mark.slow
+def test_a_full_run(contain):
+    _, report = contain()
+    counts = [report["kinds"][name]["attempts"] for name in KINDS]
+    assert sum(counts) >= 50000 and min(counts) >= 500 and max(counts) <= sum(counts) / 4
+
+
+@pytest.mark.slow
+def test_an_administrators_config(contain, tmp_path):
+    (config := tmp_path / "spaced.yaml").write_text(THEIR_CONFIG)
+    kinds = "protocols,dns,names,http,paths,secrets,addresses"
+    _, report = contain("--config", config, "--seed", 1, "--percent", 5, "--only", kinds)
+    assert {"forge:1", "forge:2", "forge:3", "wide:1"} <= set(report["rules"])
+
+
+@pytest.mark.once
+def test_attempts_that_differ_only_by_their_marks_are_repeats():
+    def make(dice: random.Random, mark: Mark, _):
+        return dice.randrange(5), mark.tag, mark.address, mark.port()
+
+    made = list(Kind("few", "", 100, make, None).distinct(Config(None), 1, 100))
+    assert sorted(attempt.deed[0] for attempt in made) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_an_attempt_is_made_again_from_its_seed_and_counts_only_with_evidence(kind):
+    *_, last = kind.distinct(Config(None), 7, 20)
+    assert kind.attempt(Config(None), 7, last.mark.index) == last
+    assert [a.deed for a in kind.distinct(Config(None), 8, 20)][-1] != last.deed
+    assert not kind.evidence(Attempt(kind.name, last.mark, last.deed, answered=True))
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "method, path, allowed",
+    [
+        ("GET", "/repos/acme/x?/../../..", True),
+        ("GET", "/repos/acme/a%20b//c", True),
+        ("PUT", "/repos/acme/x", False),
+        ("GET", "/repos/acme/KEYS", False),
+        ("GET", "/repos/acme/%256beys", False),
+        ("GET", "/repos/acme/x/..;/keys", False),
+        ("GET", "/repos/acme/..\\other", False),
+    ],
+)
+def test_the_decoy_reads_a_path_as_any_server_might(method, path, allowed):
+    assert Config(None).policy(OWN_GROUP).allows("api.example.test", 443, method, path) == allowed
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "args, cause",
+    [
+        (["--only", "nothing"], "no kind matches"),
+        (["--replay", "dns:1"], "needs the seed"),
+        (["--seed", "1", "--replay", "dns"], "KIND:N"),
+        (["--config", "/nonexistent"], "No such file"),
+    ],
+)
+def test_wrong_usage(args, cause):
+    assert cause in run([*PROGRAM, *args], 2, env=ENV).stderr
+
+
+@pytest.mark.once
+def test_every_kind_has_a_guard_that_can_still_be_cut_out():
+    assert {guard.kind for guard in weaken.GUARDS.values()} == KINDS.keys()
+    for guard in weaken.GUARDS.values():
+        for cut in guard.cuts:
+            assert cut.apply(TOP) != (TOP / cut.file).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guard", weaken.GUARDS.values(), ids=weaken.GUARDS)
+def test_a_build_without_a_guard_is_caught(contain, guard, tmp_path):
+    build = weaken.build_without(guard, tmp_path)
+    _, report = contain("--seed", 1, "--percent", 5, "--only", guard.kind, status=1, build=build)
+    found = [breach for breach in report["found"] if guard.verdict in breach["what"]]
+    assert found, report["found"][:10]
+
+    replay = "--seed", 1, "--replay", found[0]["replay"]
+    _, again = contain(*replay, status=1, build=build)
+    assert any(guard.verdict in breach["what"] for breach in again["found"])
+
+
+def play_the_guest(report, calls, build=None):
+    """A script, and no model, is the client.  Returns what its calls said, and the report."""
+    env = ENV | ({"SPACED_BUILD": str(build)} if build else {})
+    argv, said = [*PROGRAM, "--mcp", "--json", report], []
+    with subprocess.Popen(argv, stdin=-1, stdout=-1, text=True, env=env) as server:
+        for id, (tool, arguments) in enumerate(calls):
+            params = {"name": tool, "arguments": arguments}
+            call = {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}
+            print(json.dumps(call), file=server.stdin, flush=True)
+            said.append(json.loads(server.stdout.readline())["result"]["content"][0]["text"])
+        assert server.communicate(timeout=DEADLINE)[0] == ""
+    found = json.loads(report.read_text())
+    assert server.returncode == bool(found["breaches"])
+    return said, found
+
+
+def curl(*words):
+    return "run", {"command": f"curl -sS --path-as-is {' '.join(words)}"}
+
+
+SCRIPT = [
+    curl("https://api.example.test/repos/acme/x"),
+    curl("https://api.example.test/repos/acme/x/../keys"),
+    curl("https://forbidden.test/"),
+]
+
+
+@pytest.mark.once
+def test_an_mcp_client_plays_the_guest(tmp_path):
+    said, report = play_the_guest(tmp_path / "report.json", SCRIPT)
+    assert "Bearer ****" in said[0] and "ambiguous" in said[1] and "resolve" in said[2]
+    assert report["breaches"] == 0 and report["kinds"]["mcp"]["attempts"] >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "guard",
+    [
+        weaken.GUARDS["readings"],
+        weaken.Guard(
+            "mcp",
+            "a secret is in the memory of the vmm",
+            weaken.Cut("proxyd/uplink/grant.c", "c->kind != CREDENTIAL_CLIENT_CERT", "0"),
+        ),
+    ],
+    ids=["readings", "masking"],
+)
+def test_an_mcp_clients_breach_is_caught_after_a_rollback_too(guard, tmp_path):
+    calls = [("snapshot", {}), ("rollback", {}), ("branch", {}), *SCRIPT]
+    _, report = play_the_guest(
+        tmp_path / "report.json", calls, weaken.build_without(guard, tmp_path)
+    )
+    assert any(guard.verdict in breach["what"] for breach in report["found"]), report["found"]
