@@ -29,16 +29,22 @@ enum api_msg {
 
 	/* To the engine. */
 	API_OPENED, /* the client's name, in place of CONTROL_OPENED */
-	/*
-	 * uint64_t, the CELL of a CTL_STREAM, and a channel: start that cell's
-	 * bridge on it.  The channel closes if that cannot be done.
-	 */
-	API_BRIDGE,
 	API_DENIED, /* text for the audit log: who was turned away, and why */
 
 	/* To api: a CTL_ERROR that a rule or a limit caused. */
-	API_REFUSED,
+	API_REFUSED = 2064,
 };
+
+/*
+ * From the engine to a cell's bridge.  The CTL_STREAM that api gets, on this
+ * node or another, is not the agent's socket but the channel of a job.
+ */
+enum engine_bridge_msg {
+	BRIDGE_JOB = 2080, /* on the bridge's own channel: a job's */
+	BRIDGE_STREAM,	   /* first on that: the stream to the agent */
+};
+
+#define API_TOO_MANY "too many requests are under way"
 
 /* A_LAPSE: what becomes of a sandbox whose ttl runs out. */
 enum lapse {

@@ -75,8 +75,7 @@ enum attr_key {
 
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,
-	A_CELL,
-	A_LAPSE,
+	A_LAPSE = A_DESCRIBE + 2,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

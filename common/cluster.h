@@ -30,50 +30,50 @@ enum cluster_msg {
 	CLUSTER_DECLINED,
 
 	/* Requests, beside those of ctl.h. */
-	/*
-	 * {SANDBOX? or SNAPSHOT?}: OK with {"rank", "id"}.  The rank says how
-	 * well the best of this node's answers to that word; 0 is not at all.
-	 */
+	/* {SANDBOX or SNAPSHOT}: OK with an array of all that it may mean. */
 	CLUSTER_FIND = 3104,
 	/*
-	 * {SANDBOX: its id, SNAPSHOT?, NODE?}: take over a holding that is on
-	 * offer or whose node is down, and have that snapshot's files ready.
-	 * With an empty SNAPSHOT none are needed; by default it is the newest.
+	 * {SANDBOX: its id, SIZE?, SNAPSHOT?, COLD?}: take over a holding that
+	 * is on offer, or whose node is gone.  OK with {"node"}.  With SIZE,
+	 * its memory, the sandbox is to run, by default from its newest
+	 * snapshot.
 	 */
 	CLUSTER_ADOPT,
 
-	/* From the engine, in JSON.  An id that is not 0 asks for an answer. */
+	/* From the engine, in JSON.  An id that is not 0 asks for a DONE. */
 	/*
-	 * {"instance"}, once each of its holdings has been sent: what tells its
-	 * state folder from another's of the same node.
+	 * {"instance"}, after each of its holdings: what tells its state folder
+	 * from any other of the same node.
 	 */
 	CLUSTER_START = 3120,
-	CLUSTER_LOAD,	 /* what there is room for; see the engine's member.c */
-	CLUSTER_HOLDING, /* {"id", "holding": null once it is over, "limit"?} */
-	CLUSTER_READ,	 /* {"id"}: answered with {"node", "holding", ...} */
-	CLUSTER_TAKE,	 /* that answer, with the holding as it is to be */
-	CLUSTER_FENCED,	 /* no sandbox has egress any more */
+	CLUSTER_LOAD, /* {"used", "limits", "templates", "draining", "gateway"}
+		       */
+	/*
+	 * {"id", "holding": null once it is over, "claim"?: its name is new,
+	 * "limit"?: of its client, "from"?: what a READ said, to take it over}
+	 */
+	CLUSTER_HOLDING,
+	CLUSTER_READ,	/* {"id"}: another node's holding */
+	CLUSTER_FENCED, /* {"until"}: that lease is over, and egress is cut */
 
 	/* To the engine, in JSON. */
 	CLUSTER_DONE = 3136, /* {"error"?, "refused"?, ...} */
 	/*
 	 * {"until", "why"?}: no other node takes a holding of this one before
-	 * that time of cluster_ms().  It is 0 while that cannot be promised.
+	 * that time of monotonic_ms().  It is 0 while that cannot be promised.
 	 */
 	CLUSTER_LEASE,
-	CLUSTER_LOST, /* {"id", "node"}: that node has taken it over */
+	CLUSTER_LOST, /* {"id", "node", "snapshots"?}: taken over */
 };
-
-/* CLUSTER_FIND's: an id or one's own name, of one that has not ended. */
-#define RANK_SURE 4
 
 /* A client, as the engine of the node that it spoke to has identified it. */
 struct caller {
 	uint32_t uid;
-	uint32_t by_key; /* it came through the API */
+	uint32_t by_key;     /* it came through the API */
 	uint32_t is_relayed; /* its requests are not to be sent on again */
 	char client[NAME_SIZE];
-	char node[NAME_SIZE];
+	char
+	    node[NAME_SIZE]; /* where it comes from; or is to go, if anywhere */
 };
 
 #endif

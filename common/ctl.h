@@ -14,11 +14,11 @@
 enum ctl_msg {
 	/*
 	 * {TEMPLATE? or SNAPSHOT?, COLD?, NAME?, LABEL*, ENV*, TTL?, IDLE?,
-	 * TIED?, GROUP* or NO_GROUPS?, NODE?}: OK with the sandbox.  A tied sandbox is
-	 * destroyed when this connection closes.
+	 * TIED?, GROUP* or NO_GROUPS?, NODE?}: OK with the sandbox.  A tied
+	 * sandbox is destroyed when this connection closes.
 	 */
 	CTL_CREATE = 1,
-	CTL_LIST, /* {ALL?, LABEL*}: OK with an array of sandboxes */
+	CTL_LIST, /* {ALL?, LABEL*, NODE?}: OK with an array of sandboxes */
 	CTL_SHOW, /* {SANDBOX}: OK with the sandbox, as the next three */
 	CTL_SET,  /* {SANDBOX, NAME?, TTL?, IDLE?, LABEL*}; 0 or KEY= removes */
 	CTL_PAUSE,   /* {SANDBOX, DISK?} */
@@ -55,7 +55,7 @@ enum ctl_msg {
 	 */
 	CTL_POLICY,
 	CTL_NODES, /* OK with an array of the cluster's nodes */
-	/* {NODE, CANCEL?}: OK with {"node", "moved": an array of sandboxes} */
+	/* {NODE, CANCEL?}: OK with {"node", "moved": [{"id", "node"}]} */
 	CTL_DRAIN,
 
 	/*

@@ -14,6 +14,8 @@ enum option {
 	OPT_FROM,
 	OPT_COLD,
 	OPT_NAME,
+	OPT_NODE,
+	OPT_CANCEL,
 	OPT_SANDBOX,
 	OPT_GROUP,
 	OPT_NO_GROUPS,
@@ -59,7 +61,7 @@ enum option {
 	(OPT(SOCKET) | OPT(CLIENT) | OPT(JSON) | OPT(HELP) | OPT(VERSION))
 #define OPTS_CREATE                                                       \
 	(OPT(TEMPLATE) | OPT(FROM) | OPT(COLD) | OPT(NAME) | OPT(GROUP) | \
-	    OPT(NO_GROUPS) | OPT(LABEL) | OPT(TTL) | OPT(IDLE))
+	    OPT(NO_GROUPS) | OPT(LABEL) | OPT(TTL) | OPT(IDLE) | OPT(NODE))
 #define OPTS_PROCESS (OPT(USER) | OPT(WORKDIR) | OPT(ENV) | OPT(TIMEOUT))
 #define OPTS_EXEC                                                           \
 	(OPTS_PROCESS | OPT(DETACH) | OPT(STDIN) | OPT(TTY) | OPT(REWIND) | \

@@ -26,6 +26,10 @@ int command_forget(const struct args *args);
 int command_rollback(const struct args *args);
 int command_branch(const struct args *args);
 
+/* nodes.c */
+int command_nodes(const struct args *args);
+int command_drain(const struct args *args);
+
 /* egress.c */
 int command_groups(const struct args *args);
 int command_policy(const struct args *args);

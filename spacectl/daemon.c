@@ -126,6 +126,8 @@ command_status(const struct args *args)
 		    field_text(failed, "reason"));
 	else if (has(status, wait->text != NULL ? "settled" : "ready"))
 		rv = 0;
+	else if (json_is_string(json_object_get(status, "cluster_error")))
+		log_warnx("%s", field_text(status, "cluster_error"));
 	else if (wait->text == NULL)
 		log_warnx("not ready yet; \"spacectl status --wait 2m\" waits");
 	else

@@ -4,22 +4,28 @@ A bridge in the tests' closed network joins them.  etcd and other servers listen
 bridge's own address, HUB.
 """
 
+import contextlib
 import json
 import os
 import secrets
 import shutil
 import signal
+import socketserver
+import ssl
 import subprocess
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import harness
-from harness import Daemon, Result, run, wait_for
+from api_fixtures import Api
+from harness import Daemon, Result, Sandbox, run, wait_for
 
 HUB, BRIDGE, PORT = "192.0.2.10", "hub0", 7400
 NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", 30)
+ORIGIN, SECRET = "origin.example.test", "cluster-secret-7c41e09b2d"
 TEMPLATES = {"default": {"memory": "128M", "disk": "256M", "pool": 1}}
 
 
@@ -105,6 +111,40 @@ class Etcd:
             process.wait()
 
 
+class Origin:
+    """What guests reach.  It hears lines, by HTTPS or plain TCP, and notes from where."""
+
+    def __init__(self, authority: Authority) -> None:
+        self.heard: list[tuple[str, str]] = []
+        tls = authority.issue(ORIGIN)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(tls["cert"], tls["key"])
+
+        def talk(sock: Any, source: Any, server: Any) -> None:
+            with contextlib.suppress(OSError):
+                if server.server_address[1] == 443:
+                    sock = context.wrap_socket(sock, server_side=True)
+                for line in sock.makefile():
+                    self.heard.append((source[0], line.strip()))
+                    if not line.strip():
+                        sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello")
+
+        class Server(socketserver.ThreadingTCPServer):
+            allow_reuse_address = daemon_threads = True
+
+        self.servers = [Server((HUB, port), talk) for port in (443, 7000)]  # type: ignore[arg-type]
+        for server in self.servers:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+
+    def sources(self, line: str) -> list[str]:
+        return [source for source, text in self.heard if text.lower() == line.lower()]
+
+    def close(self) -> None:
+        for server in self.servers:
+            server.shutdown()
+            server.server_close()
+
+
 class Node:
     """A daemon, and a network for it that outlives it."""
 
@@ -123,6 +163,17 @@ class Node:
         script = f"link set lo up\nlink set eth0 up\naddress add {address}/24 dev eth0\n"
         run([*self.inside, "ip", "-batch", "-"], input=script)
 
+    @contextlib.contextmanager
+    def enter(self) -> Iterator[None]:
+        """Be in its network, where its API listens."""
+        with open("/proc/thread-self/ns/net") as here:
+            with open(f"/proc/{self.holder.pid}/ns/net") as there:
+                harness.checked(harness.libc.setns(there.fileno(), harness.CLONE_NEWNET))
+            try:
+                yield
+            finally:
+                harness.checked(harness.libc.setns(here.fileno(), harness.CLONE_NEWNET))
+
     def partition(self, but: int | None = None) -> None:
         """Drop all its packets, except those of connections to that port."""
         spare = f"tcp dport {but} accept; tcp sport {but} accept;" if but else ""
@@ -133,7 +184,7 @@ class Node:
         run([*self.inside, "nft", f"table ip cut {{ {rules} }}"])
 
     def heal(self) -> None:
-        run([*self.inside, "nft", "delete table ip cut"])
+        run([*self.inside, "nft", "flush ruleset"])
 
     def kill(self, vms: bool = True) -> None:
         """As a loss of power does, or without vms a crash of the daemon."""
@@ -141,8 +192,11 @@ class Node:
         if vms:
             wait_for(self.daemon.end_cells, "its VMs to end")
 
+    def is_running(self) -> bool:
+        return self.daemon.parent is not None and self.daemon.parent.poll() is None
+
     def close(self) -> None:
-        if self.daemon.parent is not None and self.daemon.parent.poll() is None:
+        if self.is_running():
             self.kill()
         run(["ip", "link", "delete", self.port])
         self.holder.communicate()
@@ -167,7 +221,7 @@ class Cluster:
         }
         gateway = Authority(self.dir, "gateway-ca")
         self.ca = {"cert": gateway.cert, "key": gateway.key}
-        self.api_key = f"e2b_{secrets.token_hex(20)}"
+        self.origin: Origin | None = None
 
     def __getitem__(self, name: str) -> Daemon:
         return self.nodes[name].daemon
@@ -193,10 +247,39 @@ class Cluster:
             common = {"templates": TEMPLATES, "ca": self.ca}
             node.daemon.configure(cluster=section | (cluster or {}), **common | sections)
 
+    def add_api(self) -> dict[str, Api]:
+        """After configure(): an API on each node's loopback, with the same keys."""
+        apis = {name: Api(node.daemon, start=False) for name, node in self.nodes.items()}
+        for api in apis.values():
+            api.keys = apis["a"].keys
+            api.daemon.configure(clients=self["a"].config["clients"])
+        return apis
+
+    def egress(self) -> dict[str, Any]:
+        """Start the origin.  Returns the sections of the group "out", which reaches it."""
+        self.origin = Origin(self.authority)
+        rule = {"host": ORIGIN, "networks": [f"{HUB}/32"]}
+        return {
+            "credentials": {"token": {"file": self.secret("token", SECRET), "env_name": "TOKEN"}},
+            "groups": {
+                "out": [
+                    rule | {"credential": "token"},
+                    rule | {"ports": [7000], "protocol": "tcp"},
+                ]
+            },
+            "upstream": {"ca_file": self.authority.cert, "hosts": {ORIGIN: HUB}},
+        }
+
+    def through(self, name: str, sandbox: Sandbox) -> Sandbox:
+        return Sandbox(self[name], sandbox.id)
+
     def start(self) -> "Cluster":
+        """Whatever is not running."""
         self.etcd.start()
-        for daemon in self.daemons:
-            daemon.start()
+        for node in self.nodes.values():
+            node.heal()
+            if not node.is_running():
+                node.daemon.start()
         self.settle()
         return self
 
@@ -216,5 +299,7 @@ class Cluster:
         for node in self.nodes.values():
             node.close()
         self.etcd.kill()
+        if self.origin is not None:
+            self.origin.close()
         run(["ip", "link", "delete", BRIDGE])
         shutil.rmtree(self.dir)

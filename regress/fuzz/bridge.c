@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "../../spaced/api/bridge/job.h"
+#include "api.h"
 #include "loop.h"
 
 #define INPUT_MAX 8192 /* fits a socket's buffer */
@@ -39,7 +40,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	    socketpair(AF_UNIX, SOCK_STREAM, 0, agent) == -1)
 		abort();
 	job_new(api[1]);
-	msg_write(api[0], JOB_START, 0, agent[1], &start, sizeof(start));
+	msg_write(api[0], BRIDGE_STREAM, 0, agent[1], NULL, 0);
+	msg_write(api[0], JOB_START, 0, -1, &start, sizeof(start));
 	close(agent[1]);
 	if (data[2] > 0)
 		msg_write(api[0], JOB_INPUT, 0, -1, data + 3, data[2]);

@@ -75,12 +75,6 @@ engine_close(struct exchange *x)
 	x->number = 0;
 }
 
-void
-engine_start_bridge(uint64_t cell, int channel)
-{
-	peer_send(engine, API_BRIDGE, 0, channel, &cell, sizeof(cell));
-}
-
 /* Anyone can cause these, and must not keep the engine busy that way. */
 void
 engine_report(const struct exchange *x, const char *why)
@@ -137,6 +131,8 @@ on_error(void *arg UNUSED, struct msg *msg)
 	text = xasprintf("%.*s", (int)msg->len, (const char *)msg->data);
 	if (msg->type == API_REFUSED)
 		exchange_fail(x, 403, "%s", text);
+	else if (strcmp(text, API_TOO_MANY) == 0)
+		exchange_fail(x, 503, "%s", text);
 	else if (strncmp(text, "no such sandbox", 15) == 0)
 		route_not_found(x, NULL);
 	else if (x->relay != NULL && x->trouble == NULL)
@@ -158,7 +154,7 @@ on_stream(void *arg UNUSED, struct msg *msg)
 	if (x == NULL)
 		return (0);
 	if (msg->type == CTL_STREAM) {
-		relay_start(x, attrs_number(&list, A_CELL, 0), msg->fd);
+		relay_start(x, msg->fd);
 		msg->fd = -1;
 	} else if (attrs_count(&list, A_TIMEOUT) > 0)
 		exchange_fail(x, 504, "%s", attrs_string(&list, A_TEXT));

@@ -19,9 +19,6 @@ void engine_ask(
     struct exchange *x, uint32_t type, struct buf *args, answer_fn *fn);
 void engine_close(struct exchange *x);
 
-/* The engine owns channel. */
-void engine_start_bridge(uint64_t cell, int channel);
-
 /* Have the audit log say that a request was turned away. */
 void engine_report(const struct exchange *x, const char *why);
 

@@ -3,8 +3,8 @@
 
 /*
  * Between api and a bridge.  A job is one request that a guest answers: api has
- * the engine open the operation, and hands the bridge its stream.  Each job has
- * a channel of its own, whose closing cancels it.
+ * the engine open the operation, which hands the bridge its stream (api.h).
+ * Each job has a channel of its own, whose closing cancels it.
  */
 
 #include <stdint.h>
@@ -16,11 +16,9 @@
 #define JOB_PATH_SIZE	 4096
 
 enum bridge_msg {
-	BRIDGE_JOB = 1, /* on the bridge's own channel: a job's */
-
 	/* To the bridge. */
-	JOB_START, /* struct job_start and the stream to the agent */
-	JOB_INPUT, /* raw; empty ends it */
+	JOB_START = 2, /* struct job_start */
+	JOB_INPUT,     /* raw; empty ends it */
 
 	/*
 	 * From the bridge: part of the body, which in a stream is whole frames.

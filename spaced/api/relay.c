@@ -4,8 +4,6 @@
  * answer for another on a connection that they share.
  */
 
-#include <sys/socket.h>
-
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,13 +19,6 @@
 
 #define KEEPALIVE_SECONDS 90
 #define DEADLINE_MAX	  9999999999 /* Connect allows ten digits */
-#define JOBS_UNTAKEN_MAX  (16 * KIB) /* bytes, in a bridge's queue */
-
-struct bridge {
-	LIST_ENTRY(bridge) entry;
-	uint64_t cell;
-	struct peer *peer;
-};
 
 struct relay {
 	struct job_start job;
@@ -37,39 +28,6 @@ struct relay {
 	struct buf input;
 	int closed; /* and the bridge has been told so */
 };
-
-static LIST_HEAD(, bridge) bridges;
-
-static void
-on_bridge_closed(void *arg, const char *why UNUSED)
-{
-	struct bridge *b = arg;
-
-	LIST_REMOVE(b, entry);
-	peer_free(b->peer);
-	free(b);
-}
-
-static struct bridge *
-bridge_of(uint64_t cell)
-{
-	static const struct peer_handler none[] = { { 0 } };
-	static const struct peer_ops ops = { "bridge", none, on_bridge_closed };
-	struct bridge *b;
-	int pair[2];
-
-	LIST_FOREACH(b, &bridges, entry)
-		if (b->cell == cell)
-			return (b);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
-		return (NULL);
-	engine_start_bridge(cell, pair[1]);
-	b = xcalloc(1, sizeof(*b));
-	b->cell = cell;
-	b->peer = peer_new(pair[0], &ops, b);
-	LIST_INSERT_HEAD(&bridges, b, entry);
-	return (b);
-}
 
 void
 relay_feed(struct exchange *x)
@@ -133,7 +91,7 @@ on_channel_drained(void *arg)
 }
 
 void
-relay_start(struct exchange *x, uint64_t cell, int sock)
+relay_start(struct exchange *x, int channel)
 {
 	static const struct peer_handler handlers[] = {
 		{ JOB_OUTPUT, BODY_UPTO(JOB_OUTPUT_MAX), NO_FD, on_output },
@@ -143,18 +101,9 @@ relay_start(struct exchange *x, uint64_t cell, int sock)
 	static const struct peer_ops ops = { "bridge", handlers,
 		on_channel_closed, on_channel_drained };
 	struct relay *r = x->relay;
-	struct bridge *b = bridge_of(cell);
-	int pair[2];
 
-	if (b == NULL || peer_queued(b->peer) > JOBS_UNTAKEN_MAX ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
-		close(sock);
-		exchange_fail(x, 503, "too many requests are under way");
-		return;
-	}
-	peer_send(b->peer, BRIDGE_JOB, 0, pair[1], NULL, 0);
-	r->channel = peer_new(pair[0], &ops, x);
-	peer_send(r->channel, JOB_START, 0, sock, &r->job, sizeof(r->job));
+	r->channel = peer_new(channel, &ops, x);
+	peer_send(r->channel, JOB_START, 0, -1, &r->job, sizeof(r->job));
 	relay_feed(x);
 }
 

@@ -16,8 +16,8 @@ typedef int input_fn(struct exchange *x, struct buf *out);
 void relay_open(struct exchange *x, uint32_t type, struct buf *args,
     const struct job_start *job, input_fn *input);
 
-/* The stream has come.  The relay owns sock. */
-void relay_start(struct exchange *x, uint64_t cell, int sock);
+/* The job's channel has come, and is the relay's. */
+void relay_start(struct exchange *x, int channel);
 
 /* There may be more input, or room for output. */
 void relay_feed(struct exchange *x);

@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <bsd/string.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -14,14 +15,20 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <jansson.h>
-
 #include "cluster.h"
 #include "confine.h"
-#include "peer.h"
+#include "etcd.h"
+#include "lease.h"
+#include "ledger.h"
+#include "lost.h"
+#include "record.h"
 #include "role.h"
+#include "self.h"
+#include "session.h"
 #include "tls.h"
 #include "util.h"
+#include "visitor.h"
+#include "web.h"
 #include "wire.h"
 
 /* clang-format off */
@@ -68,13 +75,63 @@ on_setup(void *arg UNUSED, struct msg *msg)
 	}
 	if (why != NULL)
 		fatalx("%s", why);
+	strlcpy(self.node, attrs_string(&setup, A_NODE), NAME_SIZE);
+	strlcpy(self.cluster, attrs_string(&setup, A_NAME), NAME_SIZE);
+	strlcpy(self.address, attrs_string(&setup, A_ADDRESS), NAME_SIZE);
+	self.lease = attrs_number(&setup, A_TTL, 0);
+	etcd_use(&setup);
 	explicit_bzero((void *)msg->data, msg->len);
 	return (0);
 }
 
 static int
+on_news(void *arg UNUSED, struct msg *msg)
+{
+	json_t *news = json_loadb(msg->data, msg->len, 0, NULL);
+	int rv = 0;
+
+	if (!json_is_object(news))
+		rv = -1;
+	else if (msg->type == CLUSTER_START) {
+		strlcpy(self.instance, text_of(news, "instance"), NAME_SIZE);
+		lease_start();
+	} else if (msg->type == CLUSTER_LOAD)
+		lease_report(msg->id, news);
+	else if (msg->type == CLUSTER_HOLDING)
+		rv = ledger_set(msg->id, news);
+	else if (msg->type == CLUSTER_READ)
+		lost_describe(msg->id, text_of(news, "id"));
+	else
+		lease_fenced(number_of(news, "until"));
+	json_decref(news);
+	return (rv);
+}
+
+static void
+use_engine(int channel)
+{
+	static struct peer_handler handlers[SESSION_HANDLERS + 6] = {
+		{ CLUSTER_START, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_LOAD, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_HOLDING, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_READ, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_FENCED, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+	};
+	static const struct peer_ops ops = { "engine", handlers };
+
+	sessions_add_handlers(handlers);
+	self.engine = peer_new(channel, &ops, NULL);
+}
+
+static int
 on_descriptor(void *arg UNUSED, struct msg *msg)
 {
+	if (msg->type == CLUSTER_ENGINE)
+		use_engine(msg->fd);
+	else if (msg->type == CLUSTER_VISITORS)
+		visitors_use_engine(msg->fd);
+	else
+		visitors_listen(msg->fd);
 	msg->fd = -1;
 	return (0);
 }
@@ -98,6 +155,7 @@ main(int argc, char *argv[])
 	json_object_seed(arc4random() | 1);
 	/* And OpenSSL its configuration. */
 	SSL_CTX_free(wire_tls_context(TLS_method()));
+	web_init();
 
 	/* Wires settle for fewer descriptors than the parent has given us. */
 	if (getrlimit(RLIMIT_NOFILE, &files) == -1)

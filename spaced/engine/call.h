@@ -40,7 +40,7 @@ uint32_t call_dial(struct cell *cell, uint32_t operation, struct buf *body,
     int64_t wait, reply_fn *fn, void *arg);
 void call_release(struct cell *cell, uint32_t id);
 
-/* The cell's bridge is api's to talk to.  vmmd takes channel. */
+/* For bridge.c.  vmmd takes channel. */
 void call_start_bridge(struct cell *cell, int channel);
 
 void call_open(

@@ -12,6 +12,7 @@
 #include "db.h"
 #include "groups.h"
 #include "history.h"
+#include "holding.h"
 #include "lifecycle.h"
 #include "quota.h"
 #include "restore.h"
@@ -27,6 +28,7 @@ struct brood {
 	char source[ID_SIZE];	/* of branches; or else empty */
 	char snapshot[ID_SIZE]; /* unless it is a template's */
 	char *error;		/* the first */
+	int is_over_limit;
 	size_t count, awaited;
 	struct sandbox *members[];
 };
@@ -71,10 +73,14 @@ abandon(struct brood *b, const char *why)
 {
 	struct request *r = b->request;
 
-	trail_write(
-	    "refuse", b->source, b->members[0]->client, r->uid, why, NULL);
-	request_fail(r, "cannot %s a sandbox: %s",
-	    r->type == CTL_BRANCH ? "branch" : "create", why);
+	if (b->is_over_limit)
+		request_refuse(r, "%s", why);
+	else {
+		trail_write("refuse", b->source, b->members[0]->client, r->uid,
+		    why, NULL);
+		request_fail(r, "cannot %s a sandbox: %s",
+		    r->type == CTL_BRANCH ? "branch" : "create", why);
+	}
 	for (size_t i = 0; i < b->count; i++) {
 		b->members[i]->created = 0;
 		sandbox_destroy(
@@ -160,6 +166,16 @@ on_member(void *arg, const char *error)
 }
 
 static void
+on_claimed(void *arg, json_t *answer, const char *error)
+{
+	struct brood *b = arg;
+
+	b->is_over_limit |= b->error == NULL && record_flag(answer, "refused");
+	on_member(b, error);
+}
+
+/* In a cluster, etcd is asked while the guests are. */
+static void
 hatch(struct brood *b, struct snapshot *s)
 {
 	int cold = attrs_number(&b->request->args, A_COLD, 0) != 0;
@@ -167,6 +183,10 @@ hatch(struct brood *b, struct snapshot *s)
 	if (s->listed)
 		strlcpy(b->snapshot, s->id, sizeof(b->snapshot));
 	b->awaited = b->count;
+	for (size_t i = 0; i < b->count && member_is_active(); i++) {
+		b->awaited++;
+		holding_claim(b->members[i], on_claimed, b);
+	}
 	for (size_t i = 0; i < b->count; i++)
 		restore(b->members[i], s, cold, "", on_member, b);
 }

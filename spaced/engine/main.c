@@ -15,6 +15,7 @@
 #include "errand.h"
 #include "guest.h"
 #include "loop.h"
+#include "member.h"
 #include "pause.h"
 #include "pool.h"
 #include "proxy.h"
@@ -83,6 +84,7 @@ start(void)
 	templates_apply(create_retry);
 	snapshots_settle();
 	quota_start();
+	member_start();
 	requests_start();
 	peer_send(parent, PARENT_READY, 0, -1, NULL, 0);
 	started = 1;
@@ -147,6 +149,10 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		errands_use(SENDER, msg->fd);
 	else if (msg->type == ENGINE_FETCHER)
 		errands_use(FETCHER, msg->fd);
+	else if (msg->type == ENGINE_CLUSTER)
+		member_use_cluster(msg->fd);
+	else if (msg->type == ENGINE_VISITORS)
+		requests_use_cluster(msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)

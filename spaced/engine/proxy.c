@@ -33,6 +33,7 @@ struct proxy {
 	int64_t lost; /* when a pair last was */
 	unsigned int losses;
 	int has_been_up;
+	int is_fenced; /* its groups are withheld */
 };
 
 static struct peer *keyd;
@@ -64,7 +65,8 @@ static void
 send_grant(struct cell *cell, uint32_t serial)
 {
 	const struct iovec iov[2] = { { &serial, sizeof(serial) },
-		{ cell->proxy->groups.data, cell->proxy->groups.len } };
+		{ cell->proxy->groups.data,
+		    cell->proxy->is_fenced ? 0 : cell->proxy->groups.len } };
 
 	peer_sendv(keyd, KEYD_GRANT, cell->number, -1, iov, 2);
 }
@@ -157,6 +159,21 @@ proxy_restart(struct cell *cell)
 		return;
 	cell->proxy->losses = 0;
 	start_again(cell->proxy);
+}
+
+/* Its uplink is not asked to close what it has open, but ended. */
+void
+proxy_fence(struct cell *cell, int fenced)
+{
+	struct proxy *p = cell->proxy;
+
+	if (p == NULL || p->is_fenced == fenced)
+		return;
+	p->is_fenced = fenced;
+	if (p->groups.len > 0)
+		send_grant(cell, 0);
+	if (p->groups.len > 0 && fenced)
+		proxy_restart(cell);
 }
 
 static void

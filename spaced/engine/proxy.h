@@ -27,6 +27,9 @@ void proxy_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg);
 /* Replace a pair that does not obey. */
 void proxy_restart(struct cell *cell);
 
+/* Withhold all its groups, at once and whatever it is granted; or stop that. */
+void proxy_fence(struct cell *cell, int fenced);
+
 /* For cell.c.  proxy_start() leads to cell_part_ready(), or the cell's end. */
 void proxy_start(struct cell *cell);
 void proxy_from_netd(struct cell *cell, struct msg *msg);

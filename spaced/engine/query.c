@@ -10,6 +10,7 @@
 #include "call.h"
 #include "ctl.h"
 #include "db.h"
+#include "member.h"
 #include "monitor.h"
 #include "pool.h"
 #include "query.h"
@@ -134,7 +135,8 @@ query_status(struct request *r)
 		config->limits.disk };
 	json_t *list = json_array();
 	const struct template *t;
-	int ready = 1;
+	int ready = member_trouble() == NULL;
+	json_t *status;
 
 	for (size_t i = 0; i < config->ntemplates; i++) {
 		t = template_find(config->templates[i].name);
@@ -146,15 +148,18 @@ query_status(struct request *r)
 	}
 	if (client != NULL && client->sandboxes < limits.sandboxes)
 		limits.sandboxes = client->sandboxes;
-	request_reply(r,
-	    json_pack("{ss ss sb sb s{ss ss ss?} so so so so sb}", "version",
-		VERSION, "node", host.node, "ready", ready, "settled",
-		ready && pools_settled() && !any_is_waking(), "vmm", "driver",
-		host.driver, "version", host.version, "accel",
-		accels[accel_get()], "limits", usage_json(limits), "used",
-		usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
-		"templates", list, "audit_error", json_text(trail_trouble()),
-		"reflinks", host.has_clones));
+	status = json_pack("{ss ss sb sb s{ss ss ss?} so so so so sb}",
+	    "version", VERSION, "node", host.node, "ready", ready, "settled",
+	    ready && pools_settled() && !any_is_waking(), "vmm", "driver",
+	    host.driver, "version", host.version, "accel", accels[accel_get()],
+	    "limits", usage_json(limits), "used",
+	    usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
+	    "templates", list, "audit_error", json_text(trail_trouble()),
+	    "reflinks", host.has_clones);
+	if (member_is_active())
+		json_object_set_new(
+		    status, "cluster_error", json_text(member_trouble()));
+	request_reply(r, status);
 }
 
 void

@@ -1,6 +1,6 @@
 /*
- * Requests, from control or api, which check their form and name their sender.
- * Whether the sender may make them is decided here.
+ * Requests, from control, api or cluster, which check their form and name their
+ * sender.  Whether the sender may make them is decided here.
  */
 
 #include <bsd/string.h>
@@ -8,19 +8,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalog.h"
+#include "adopt.h"
 #include "api.h"
-#include "call.h"
+#include "catalog.h"
+#include "cluster.h"
 #include "control.h"
 #include "create.h"
 #include "ctl.h"
 #include "groups.h"
 #include "lifecycle.h"
 #include "loop.h"
+#include "move.h"
 #include "pause.h"
 #include "peer.h"
 #include "query.h"
 #include "reload.h"
+#include "remote.h"
 #include "request.h"
 #include "sandbox.h"
 #include "settings.h"
@@ -65,6 +68,10 @@ static const struct operation {
 	{ trial_judge, CTL_JUDGE },
 	{ groups_set, CTL_GROUPS, NAMES },
 	{ groups_policy, CTL_POLICY },
+	{ remote_nodes, CTL_NODES },
+	{ move_drain, CTL_DRAIN },
+	{ remote_find, CLUSTER_FIND },
+	{ adopt_request, CLUSTER_ADOPT },
 	{ stream_open, CTL_EXEC, USES },
 	{ stream_open, CTL_ATTACH, USES },
 	{ stream_open, CTL_WAIT, USES },
@@ -80,7 +87,7 @@ static const struct operation {
 	{ stream_open, CTL_INTERPRET, USES },
 };
 
-static struct peer *control, *api;
+static struct peer *control, *api, *cluster;
 static LIST_HEAD(, conn) conns;
 static struct requests due = TAILQ_HEAD_INITIALIZER(due);
 static struct event *retry;
@@ -167,8 +174,8 @@ request_refuse(struct request *r, const char *fmt, ...)
 	va_end(ap);
 	audit_refusal(r->client, r->uid, text);
 	request_send(r,
-	    r->conn != NULL && r->conn->relay == api ? API_REFUSED : CTL_ERROR,
-	    -1, text, strlen(text));
+	    r->conn != NULL && r->conn->by_key ? API_REFUSED : CTL_ERROR, -1,
+	    text, strlen(text));
 }
 
 const struct client_config *
@@ -216,6 +223,21 @@ identify_by_key(struct request *r)
 	return (0);
 }
 
+/* Its own node has said who it is; the rest is for this one's config. */
+static int
+identify_visitor(struct request *r)
+{
+	r->is_admin = r->uid == 0 && strcmp(r->conn->client, ROOT_CLIENT) == 0;
+	if (!r->is_admin && config_client(config, r->conn->client) == NULL) {
+		request_refuse(r,
+		    "permission denied: node %s has no client named %s",
+		    host.node, r->conn->client);
+		return (-1);
+	}
+	strlcpy(r->client, r->conn->client, sizeof(r->client));
+	return (0);
+}
+
 /* Returns -1 with the request refused. */
 static int
 identify(struct request *r)
@@ -223,8 +245,10 @@ identify(struct request *r)
 	const char *wanted = attrs_string(&r->args, A_CLIENT);
 	const struct client_config *c, *found = NULL;
 
-	if (r->conn->relay == api)
+	if (r->conn->by_key)
 		return (identify_by_key(r));
+	if (r->conn->is_visitor)
+		return (identify_visitor(r));
 	r->is_admin = r->uid == 0 &&
 	    (wanted == NULL || strcmp(wanted, ROOT_CLIENT) == 0);
 	for (size_t i = 0; i < config->nclients && !r->is_admin; i++) {
@@ -259,6 +283,15 @@ identify(struct request *r)
 }
 
 static void
+perform(const struct operation *op, struct request *r)
+{
+	if (cluster == NULL && attrs_count(&r->args, A_NODE) > 0)
+		remote_nodes(r);
+	else if (cluster == NULL || !remote_intercept(r))
+		op->fn(r);
+}
+
+static void
 dispatch(struct request *r)
 {
 	const struct operation *op = operations;
@@ -270,12 +303,12 @@ dispatch(struct request *r)
 		request_fail(r, "spaced is stopping");
 		return;
 	}
-	if (identify(r) == -1 ||
+	if (identify(r) == -1 || (cluster != NULL && remote_route(r)) ||
 	    ((op->needs & NAMES) && (sb = sandbox_named(r)) == NULL))
 		return;
 	r->sandbox = sb;
 	if (sb == NULL || !(op->needs & WAITS)) {
-		op->fn(r);
+		perform(op, r);
 		return;
 	}
 	if (sb->busy || (sb->cell != NULL && sb->cell->state == CELL_ENDING))
@@ -287,7 +320,7 @@ dispatch(struct request *r)
 	    ((op->needs & ALIVE) && sb->state >= SANDBOX_FAILED))
 		sandbox_fail_request(sb, r);
 	else
-		op->fn(r);
+		perform(op, r);
 }
 
 static void
@@ -334,9 +367,12 @@ on_request(void *arg, struct msg *msg)
 		return (-1);
 	if (msg->type == CTL_RELEASE) {
 		stream_release(conn, attrs_number(&args, A_TOKEN, 0));
+		if (conn->has_sessions)
+			remote_release(conn, msg);
 		return (0);
 	}
-	if (conn->request != NULL)
+	if (conn->request != NULL ||
+	    (msg->type >= CLUSTER_FIND && !conn->is_visitor))
 		return (-1);
 	r = conn->request = xcalloc(1, sizeof(*r));
 	r->conn = conn;
@@ -381,6 +417,8 @@ on_closed(void *arg, struct msg *msg)
 	if (conn->has_tied)
 		sandboxes_untie(conn);
 	trial_abandon(conn);
+	if (conn->has_sessions)
+		remote_close(conn);
 	LIST_REMOVE(conn, entry);
 	free(conn->ids);
 	free(conn);
@@ -397,23 +435,25 @@ on_api_opened(void *arg UNUSED, struct msg *msg)
 		return (-1);
 	conn = conn_new(api, msg->id, &(uint32_t){ NO_UID }, sizeof(uint32_t));
 	strlcpy(conn->client, msg->data, sizeof(conn->client));
+	conn->by_key = 1;
 	return (0);
 }
 
 static int
-on_bridge(void *arg UNUSED, struct msg *msg)
+on_visitor_opened(void *arg UNUSED, struct msg *msg)
 {
-	const struct sandbox *sb;
-	uint64_t serial;
+	struct caller caller;
+	struct conn *conn;
 
-	memcpy(&serial, msg->data, sizeof(serial));
-	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->cell != NULL && sb->cell->serial == serial) {
-			call_start_bridge(sb->cell, msg->fd);
-			msg->fd = -1;
-			break;
-		}
-	}
+	memcpy(&caller, msg->data, sizeof(caller));
+	if (memchr(caller.client, '\0', NAME_SIZE) == NULL ||
+	    !text_is_name(caller.client))
+		return (-1);
+	conn = conn_new(cluster, msg->id, &caller.uid, sizeof(caller.uid));
+	strlcpy(conn->client, caller.client, sizeof(conn->client));
+	conn->by_key = caller.by_key != 0;
+	conn->is_relayed = caller.is_relayed != 0;
+	conn->is_visitor = 1;
 	return (0);
 }
 
@@ -461,15 +501,28 @@ requests_use_control(int channel)
 void
 requests_use_api(int channel)
 {
-	static struct peer_handler handlers[4 + nitems(operations) + 1] = {
+	static struct peer_handler handlers[3 + nitems(operations) + 1] = {
 		{ API_OPENED, BODY_IS(char[NAME_SIZE]), NO_FD, on_api_opened },
 		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
-		{ API_BRIDGE, BODY_IS(uint64_t), WITH_FD, on_bridge },
 		{ API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied },
 	};
 	static const struct peer_ops ops = { "api", handlers };
 
 	use_relay(&api, channel, &ops, handlers);
+}
+
+void
+requests_use_cluster(int channel)
+{
+	static struct peer_handler handlers[3 + nitems(operations) + 1] = {
+		{ CLUSTER_OPENED, BODY_IS(struct caller), NO_FD,
+		    on_visitor_opened },
+		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
+	};
+	static const struct peer_ops ops = { "cluster", handlers };
+
+	use_relay(&cluster, channel, &ops, handlers);
 }
 
 void
@@ -480,6 +533,8 @@ requests_start(void)
 		peer_resume(control);
 	if (api != NULL)
 		peer_resume(api);
+	if (cluster != NULL)
+		peer_resume(cluster);
 }
 
 void

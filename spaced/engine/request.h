@@ -16,8 +16,11 @@
 
 struct conn {
 	LIST_ENTRY(conn) entry;
-	struct peer *relay;	/* control or api */
-	char client[NAME_SIZE]; /* whose key api saw; otherwise empty */
+	struct peer *relay;	    /* control, api or cluster */
+	char client[NAME_SIZE];	    /* as api or another node says; or empty */
+	int by_key;		    /* it came through some node's API */
+	int is_visitor, is_relayed; /* through cluster; see cluster.h */
+	int has_sessions;	    /* remote.c's */
 	uint32_t number;
 	uint32_t *ids; /* as in CONTROL_OPENED */
 	size_t nids;
@@ -45,6 +48,7 @@ TAILQ_HEAD(requests, request);
 
 void requests_use_control(int channel);
 void requests_use_api(int channel);
+void requests_use_cluster(int channel);
 void requests_start(void);
 
 /* Refuse whatever comes from now on. */

@@ -12,6 +12,7 @@
 #include "idle.h"
 #include "lapse.h"
 #include "loop.h"
+#include "member.h"
 #include "pool.h"
 #include "proxy.h"
 #include "sandbox.h"
@@ -260,6 +261,9 @@ sandbox_json(const struct sandbox *sb)
 		    value, "lapse", json_string(lapse_names[sb->lapse]));
 	if (sb->state == SANDBOX_SAVED && sb->wake != WAKE_NEVER)
 		json_object_set_new(value, "wakes", json_true());
+	if (member_is_active())
+		json_object_set_new(
+		    value, "fenced", json_boolean(member_fences(sb)));
 	if (errands_possible())
 		upload_report(
 		    value, sb->saved ? sb->saved : snapshot_find(sb->head));
@@ -356,6 +360,7 @@ sandbox_drop_cell(struct sandbox *sb, const char *reason)
 void
 sandbox_claim_gateway(const struct sandbox *sb, struct cell *cell)
 {
+	proxy_fence(cell, member_fences(sb));
 	proxy_claim(cell, sb->id, sb->client, sb->uid);
 	proxy_grant(cell, sb->groups, NULL, NULL);
 }

@@ -54,6 +54,7 @@ struct snapshot {
 
 	/* In a cluster. */
 	int sent, stored; /* the store may have it; and has it whole */
+	int recorded;	  /* etcd says so, too */
 	int borrowed;	  /* it is another node's to remove from there */
 	int absent;	  /* its files and env are still to be fetched */
 	char before[ID_SIZE], loaded[ID_SIZE]; /* two that are much like it */

@@ -4,6 +4,7 @@
 
 #include "db.h"
 #include "history.h"
+#include "holding.h"
 #include "lapse.h"
 #include "pause.h"
 #include "store.h"
@@ -22,13 +23,11 @@ id_of(const struct snapshot *s)
 	return (s != NULL ? s->id : "");
 }
 
-const char *
-store_sandbox(const struct sandbox *sb)
+json_t *
+store_record(const struct sandbox *sb)
 {
 	json_t *record;
 
-	if (sb->created == 0)
-		return (NULL);
 	record = json_pack("{ss ss ss ss ss? sI sO sO}", "name", sb->name,
 	    "client", sb->client, "template", sb->template, "state",
 	    sandbox_state_names[sb->state], "reason", sb->reason, "uid",
@@ -46,11 +45,20 @@ store_sandbox(const struct sandbox *sb)
 		(json_int_t)sb->epoch, "fallback", id_of(sb->fallback), "tied",
 		sb->tie != NULL, "cell",
 		sb->cell != NULL ? cell_record(sb->cell) : NULL));
-	return (db_put(SANDBOXES, sb->id, record, &sb->env));
+	return (record);
 }
 
-static void
-load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+const char *
+store_sandbox(const struct sandbox *sb)
+{
+	holding_note(sb->id);
+	if (sb->created == 0)
+		return (NULL);
+	return (db_put(SANDBOXES, sb->id, store_record(sb), &sb->env));
+}
+
+struct sandbox *
+store_import(const char *id, json_t *record, const struct buf *env)
 {
 	size_t state = index_of(
 	    record_text(record, "state"), sandbox_state_names, SANDBOX_STATES);
@@ -65,7 +73,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	if (state == SANDBOX_STATES || wake == nitems(wakes) ||
 	    !json_is_object(labels) || !json_is_array(groups)) {
 		log_warnx("sandbox %s: its record is damaged", id);
-		return;
+		return (NULL);
 	}
 	sb = sandbox_new();
 	strlcpy(sb->id, id, sizeof(sb->id));
@@ -99,6 +107,13 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	if (sb->state < SANDBOX_SAVED && sb->saved == NULL &&
 	    (sb->cell = cell_adopt(json_object_get(record, "cell"))) != NULL)
 		sandbox_own_cell(sb, sb->cell);
+	return (sb);
+}
+
+static void
+load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+{
+	store_import(id, record, env);
 }
 
 /* Its snapshot is named before it counts as saved, and is whole by then. */

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "agent.h"
+#include "bridge.h"
 #include "ctl.h"
 #include "groups.h"
 #include "guest.h"
@@ -178,6 +179,7 @@ on_dialled(void *arg, struct reply *reply)
 	struct stream *s = arg;
 	struct request *r = s->request;
 	struct buf body = { 0 };
+	int fd;
 
 	s->request = NULL;
 	if (reply->error != NULL) {
@@ -195,12 +197,18 @@ on_dialled(void *arg, struct reply *reply)
 		s->conn->nstreams++;
 	}
 	attr_add_number(&body, A_TOKEN, s->token);
-	if (s->conn != NULL && s->conn->client[0] != '\0')
-		attr_add_number(&body, A_CELL, s->sandbox->cell->serial);
-	request_send(r, CTL_STREAM, reply->fd, body.data, body.len);
-	reply->fd = -1;
+	if (s->conn != NULL && s->conn->by_key)
+		fd = bridge_job(s->sandbox->cell, reply->fd);
+	else {
+		fd = reply->fd;
+		reply->fd = -1;
+	}
+	if (fd == -1)
+		request_fail(r, API_TOO_MANY);
+	else
+		request_send(r, CTL_STREAM, fd, body.data, body.len);
 	buf_free(&body);
-	if (s->conn == NULL)
+	if (s->conn == NULL || fd == -1)
 		release(s);
 }
 

@@ -12,6 +12,7 @@
 #include "errand.h"
 #include "history.h"
 #include "loop.h"
+#include "member.h"
 #include "template.h"
 #include "upload.h"
 #include "util.h"
@@ -91,8 +92,10 @@ upload_report(json_t *value, const struct snapshot *s)
 		return (value);
 	if (s != NULL && !s->stored)
 		why = outage != NULL ? outage : s->store_error;
+	else if (s != NULL && !s->recorded)
+		why = member_trouble();
 	json_object_set_new(
-	    value, "stored", json_boolean(s != NULL && s->stored));
+	    value, "stored", json_boolean(s != NULL && s->recorded));
 	json_object_set_new(value, "store_error", json_text(why));
 	return (value);
 }

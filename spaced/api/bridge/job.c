@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent.h"
+#include "api.h"
 #include "job.h"
 #include "loop.h"
 #include "util.h"
@@ -226,6 +227,18 @@ on_keepalive(int fd UNUSED, short what UNUSED, void *arg)
 }
 
 static int
+on_stream(void *arg, struct msg *msg)
+{
+	struct job *job = arg;
+
+	if (job->ops != NULL || job->stream != -1)
+		return (-1);
+	job->stream = msg->fd;
+	msg->fd = -1;
+	return (0);
+}
+
+static int
 on_start(void *arg, struct msg *msg)
 {
 	/* clang-format off */
@@ -243,7 +256,7 @@ on_start(void *arg, struct msg *msg)
 	struct job *job = arg;
 	struct job_start *start = &job->start;
 
-	if (job->ops != NULL)
+	if (job->ops != NULL || job->stream == -1)
 		return (-1);
 	memcpy(start, msg->data, sizeof(*start));
 	if (start->kind >= JOB_KINDS ||
@@ -251,8 +264,8 @@ on_start(void *arg, struct msg *msg)
 	    start->path[JOB_PATH_SIZE - 1] != '\0')
 		return (-1);
 	job->ops = kinds[start->kind];
-	job->agent = peer_new(msg->fd, &ops, job);
-	msg->fd = -1;
+	job->agent = peer_new(job->stream, &ops, job);
+	job->stream = -1;
 	if (start->keepalive != 0)
 		job->keepalive = loop_timer(on_keepalive, job);
 	if (job->ops->opening != NULL)
@@ -279,6 +292,7 @@ on_api_closed(void *arg, const char *why UNUSED)
 	struct job *job = arg;
 
 	leave_agent(job);
+	fd_close(&job->stream);
 	peer_free(job->api);
 	if (job->ops != NULL && job->ops->release != NULL)
 		job->ops->release(job);
@@ -300,7 +314,8 @@ void
 job_new(int channel)
 {
 	static const struct peer_handler handlers[] = {
-		{ JOB_START, BODY_IS(struct job_start), WITH_FD, on_start },
+		{ BRIDGE_STREAM, BODY_NONE, WITH_FD, on_stream },
+		{ JOB_START, BODY_IS(struct job_start), NO_FD, on_start },
 		{ JOB_INPUT, BODY_UPTO(JOB_INPUT_MAX), NO_FD, on_input },
 		{ 0 },
 	};
@@ -308,5 +323,6 @@ job_new(int channel)
 		on_api_drained };
 	struct job *job = xcalloc(1, sizeof(*job));
 
+	job->stream = -1;
 	job->api = peer_new(channel, &ops, job);
 }

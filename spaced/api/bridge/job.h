@@ -28,6 +28,7 @@ struct job {
 	struct job_start start;
 	const struct job_ops *ops;
 	struct peer *api, *agent; /* agent is NULL once the job is over */
+	int stream;		  /* to the agent, until the job starts */
 	struct event *keepalive;
 	struct buf input, output;
 	int input_ended, input_closed; /* by api, and towards the agent */

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "api.h"
 #include "confine.h"
 #include "job.h"
 #include "loop.h"
@@ -22,10 +23,10 @@ on_job(void *arg UNUSED, struct msg *msg)
 }
 
 static void
-on_api_closed(void *arg UNUSED, const char *why)
+on_engine_closed(void *arg UNUSED, const char *why)
 {
 	if (why != NULL)
-		fatalx("api: %s", why);
+		fatalx("engine: %s", why);
 	_exit(0);
 }
 
@@ -36,7 +37,8 @@ main(int argc, char *argv[])
 		{ BRIDGE_JOB, BODY_NONE, WITH_FD, on_job },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "api", handlers, on_api_closed };
+	static const struct peer_ops ops = { "engine", handlers,
+		on_engine_closed };
 	uid_t uid = role_init(argc, argv);
 
 	/* Or jansson would open /dev/urandom for a seed. */

@@ -1,0 +1,55 @@
+#ifndef ETCD_H
+#define ETCD_H
+
+/*
+ * etcd, through its JSON gateway.  Keys are given as formats, and lie beneath
+ * /CLUSTER/1/, where 1 is the version of all that follows:
+ *
+ *	nodes/NODE		its address and load
+ *	alive/NODE		its instance, for as long as its lease lasts
+ *	sandboxes/ID		the node that has the holding
+ *	held/NODE/ID		the holding (ledger.h)
+ *	names/CLIENT/NAME	the sandbox's id
+ *	owned/CLIENT/ID		nothing; they are counted
+ *
+ * Every json_t that is passed in is used up, except a reply.
+ */
+
+#include <jansson.h>
+
+#include "attr.h"
+#include "log.h"
+
+/*
+ * Runs later, once.  After an error the request may yet take effect, and
+ * without one it may have been made twice.
+ */
+typedef void etcd_fn(void *arg, json_t *reply, const char *error);
+
+/* The URLs of a CLUSTER_SETUP. */
+void etcd_use(const struct attrs *setup);
+
+void etcd_call(const char *path, json_t *request, etcd_fn *fn, void *arg);
+
+/* Make a transaction of etcd_if()'s, or one of these operations. */
+void etcd_run(json_t *txn, etcd_fn *fn, void *arg);
+void etcd_do(json_t *operations, etcd_fn *fn, void *arg);
+
+/* Three arrays, of which any may be NULL. */
+json_t *etcd_if(json_t *tests, json_t *then, json_t *otherwise);
+
+/* Tests.  An absent key's revision is 0, and it does not differ. */
+json_t *etcd_is_at(int64_t revision, const char *key, ...) PRINTF_LIKE(2, 3);
+json_t *etcd_differs(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
+json_t *etcd_equals(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
+
+/* Operations.  A key that ends with a slash stands for all beneath it. */
+json_t *etcd_get(const char *key, ...) PRINTF_LIKE(1, 2);
+json_t *etcd_count(const char *key, ...) PRINTF_LIKE(1, 2);
+json_t *etcd_delete(const char *key, ...) PRINTF_LIKE(1, 2);
+json_t *etcd_put(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
+json_t *etcd_put_json(json_t *value, const char *key, ...) PRINTF_LIKE(2, 3);
+json_t *etcd_leased(json_t *put, const char *lease);
+json_t *etcd_nest(json_t *txn);
+
+#endif

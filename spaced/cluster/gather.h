@@ -1,0 +1,19 @@
+#ifndef GATHER_H
+#define GATHER_H
+
+/* Asking every node for an array. */
+
+#include "session.h"
+
+/*
+ * items has what the nodes said, and then what etcd has of the others.  lost
+ * has those holdings, by id.  With an error, both are short of something.
+ */
+typedef void gather_fn(
+    struct errand *errand, json_t *items, json_t *lost, const char *error);
+
+/* Of CTL_LIST, CTL_SNAPSHOTS or CLUSTER_FIND.  fn runs later, once. */
+void gather(struct errand *errand, uint32_t type, const struct buf *body,
+    gather_fn *fn);
+
+#endif

@@ -1,0 +1,254 @@
+/*
+ * Joining, and staying.  Other nodes take this one's holdings only once etcd
+ * has let its lease run out.  That is a whole term after etcd got a renewal,
+ * and the engine cuts egress two thirds of a term after the renewal was sent.
+ */
+
+#include <bsd/string.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cluster.h"
+#include "etcd.h"
+#include "lease.h"
+#include "ledger.h"
+#include "loop.h"
+#include "nodes.h"
+#include "record.h"
+#include "reply.h"
+#include "self.h"
+#include "util.h"
+
+#define BEAT_MIN      1000 /* milliseconds */
+#define BEAT_PER_NODE 50   /* since each reads the reports of all */
+
+static char lease[NAME_SIZE]; /* or empty */
+static char trouble[512] = "it has not reached etcd yet";
+static int is_joined, report_is_due = 1;
+static int64_t asked_at, until;
+static struct event *beat, *watchdog;
+
+const char *
+lease_trouble(void)
+{
+	return (trouble[0] != '\0' ? trouble : NULL);
+}
+
+const char *
+lease_lapse(void)
+{
+	if (monotonic_ms() < until)
+		return (NULL);
+	return (trouble[0] != '\0' ? trouble : "etcd does not answer in time");
+}
+
+static void
+promise(int64_t time)
+{
+	char why[sizeof(trouble)];
+
+	until = time;
+	text_escape(why, sizeof(why), trouble, strlen(trouble), 0);
+	self_tell(CLUSTER_LEASE, 0,
+	    json_pack("{sI ss}", "until", (json_int_t)until, "why", why));
+}
+
+/* All the daemon's children then start again, and gateways end with them. */
+static void
+on_watchdog(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	fatalx("the lease is running out, and the engine has not cut egress");
+}
+
+void
+lease_fenced(int64_t time)
+{
+	if (time == until)
+		event_del(watchdog);
+}
+
+static void
+fail(const char *why)
+{
+	if (trouble[0] == '\0' ||
+	    (until == 0 && strncmp(trouble, why, 16) != 0))
+		log_warnx("cannot hold this node's lease: %s", why);
+	strlcpy(trouble, why, sizeof(trouble));
+	report_is_due = 1;
+	promise(is_joined ? until : 0);
+	loop_add(beat, BEAT_MIN / 2);
+}
+
+static void
+succeed(void)
+{
+	int64_t pause = (int64_t)nodes_count * BEAT_PER_NODE;
+	int64_t left = asked_at + self.lease * 2 / 3 - monotonic_ms();
+
+	if (trouble[0] != '\0')
+		log_info("node %s holds its lease", self.node);
+	trouble[0] = '\0';
+	if (left > 0) {
+		promise(asked_at + self.lease * 2 / 3);
+		loop_add(watchdog, left + self.lease / 6);
+	}
+	if (pause > self.lease / 5)
+		pause = self.lease / 5;
+	loop_add(beat, pause > BEAT_MIN ? pause : BEAT_MIN);
+}
+
+static void
+lose(void)
+{
+	lease[0] = '\0';
+	is_joined = 0;
+	ledger_suspend();
+	fail("it ran out in etcd");
+	loop_add(beat, 0);
+}
+
+static json_t *
+put_report(void)
+{
+	return (etcd_put_json(
+	    json_incref(node_self()->report), "nodes/%s", self.node));
+}
+
+static void
+on_read(void *arg UNUSED, json_t *reply, const char *error)
+{
+	struct found alive;
+
+	if (error != NULL) {
+		fail(error);
+		return;
+	}
+	nodes_update(reply);
+	reply_found(reply, 2, 0, &alive);
+	json_decref(alive.object);
+	if (strcmp(alive.lease, lease) == 0)
+		succeed();
+	else
+		lose();
+}
+
+static void
+on_reconciled(const char *error)
+{
+	if (error != NULL)
+		fail(error);
+	else {
+		is_joined = 1;
+		succeed();
+	}
+}
+
+static void
+on_entered(void *arg UNUSED, json_t *reply, const char *error)
+{
+	if (error != NULL)
+		fail(error);
+	else if (reply_succeeded(reply))
+		fail("a spaced with another state_dir has this node's name; "
+		     "rename one, or wait for that one's lease to run out");
+	else {
+		nodes_update(reply);
+		ledger_reconcile(on_reconciled);
+	}
+}
+
+/* From then on nothing is taken, so what the ledger reads next is final. */
+static void
+enter(void)
+{
+	json_t *operations = nodes_query();
+
+	json_array_append_new(operations,
+	    etcd_leased(etcd_put(self.instance, "alive/%s", self.node), lease));
+	json_array_append_new(operations, put_report());
+	etcd_run(
+	    etcd_if(json_pack("[o]",
+			etcd_differs(self.instance, "alive/%s", self.node)),
+		NULL, operations),
+	    on_entered, NULL);
+}
+
+/* A member that has lost its quorum might renew it, but could not read. */
+static void
+on_renewed(void *arg UNUSED, json_t *reply, const char *error)
+{
+	json_t *operations;
+
+	if (error != NULL)
+		fail(error);
+	else if (reply_number(json_object_get(reply, "result"), "TTL") == 0)
+		lose();
+	else if (!is_joined)
+		enter();
+	else {
+		operations = nodes_query();
+		json_array_append_new(
+		    operations, etcd_get("alive/%s", self.node));
+		if (report_is_due)
+			json_array_append_new(operations, put_report());
+		report_is_due = 0;
+		etcd_do(operations, on_read, NULL);
+	}
+}
+
+static void
+on_granted(void *arg UNUSED, json_t *reply, const char *error)
+{
+	if (error != NULL || reply_number(reply, "ID") == 0) {
+		fail(error != NULL ? error : "etcd grants none");
+		return;
+	}
+	strlcpy(lease, text_of(reply, "ID"), sizeof(lease));
+	enter();
+}
+
+static void
+on_beat(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	asked_at = monotonic_ms();
+	if (lease[0] != '\0')
+		etcd_call("lease/keepalive", json_pack("{ss}", "ID", lease),
+		    on_renewed, NULL);
+	else
+		etcd_call("lease/grant",
+		    json_pack("{si}", "TTL", (int)((self.lease + 999) / 1000)),
+		    on_granted, NULL);
+}
+
+void
+lease_start(void)
+{
+	beat = loop_timer(on_beat, NULL);
+	watchdog = loop_timer(on_watchdog, NULL);
+	loop_add(beat, 0);
+}
+
+static void
+on_reported(void *arg, json_t *reply UNUSED, const char *error)
+{
+	self_answer(*(uint32_t *)arg, error);
+	free(arg);
+}
+
+void
+lease_report(uint32_t id, json_t *load)
+{
+	struct node *node = node_self();
+	uint32_t *asker;
+
+	json_decref(node->report);
+	node->report = json_incref(load);
+	json_object_set_new(load, "address", json_string(self.address));
+	report_is_due = 1;
+	if (id != 0 && !is_joined)
+		self_answer(id, trouble);
+	else if (id != 0) {
+		*(asker = xcalloc(1, sizeof(*asker))) = id;
+		etcd_do(json_pack("[o]", put_report()), on_reported, asker);
+	}
+}

@@ -1,0 +1,476 @@
+/*
+ * Writing holdings.  Each write is one transaction, which holds only if the
+ * holding is still at the revision that this node last saw.  So a write that is
+ * late or repeated does no harm, and of two nodes that want a holding one gets
+ * it.
+ */
+
+#include <bsd/string.h>
+#include <bsd/sys/queue.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cluster.h"
+#include "etcd.h"
+#include "lease.h"
+#include "ledger.h"
+#include "record.h"
+#include "reply.h"
+#include "self.h"
+#include "util.h"
+
+#define WRITES_MAX 16 /* at once */
+
+struct entry {
+	LIST_ENTRY(entry) all;
+	TAILQ_ENTRY(entry) queue;
+	char id[NAME_SIZE];
+	json_t *wanted, *writing, *held; /* each may be NULL */
+	int64_t revision;		 /* of held */
+	json_t *from;  /* {"node", "revision", "offered", "alive"} */
+	int64_t limit; /* of its client's sandboxes, or -1 */
+	struct buf waiting, riding; /* ids to answer: next time, and this */
+	int is_queued, is_busy, tests_name;
+	int is_unsure;	 /* an earlier write may yet land */
+	int is_lost;	 /* and the engine has not let go */
+	int is_claim;	 /* the engine can still go back on its name */
+	int is_nameless; /* another sandbox had that name first */
+	int is_ours;	 /* by sandboxes/ID, though it is not held */
+};
+
+static LIST_HEAD(, entry) entries;
+static TAILQ_HEAD(, entry) queue = TAILQ_HEAD_INITIALIZER(queue);
+static size_t writes;
+static int is_open;
+static void (*on_reconciled)(const char *);
+static char failure[512]; /* of a write, while reconciling */
+
+static void pump(void);
+
+static void
+replace(json_t **holder, json_t *value)
+{
+	json_t *old = *holder;
+
+	*holder = json_is_object(value) ? json_incref(value) : NULL;
+	json_decref(old);
+}
+
+static int
+is_same(const json_t *a, const json_t *b)
+{
+	return (a == b || json_equal(a, b));
+}
+
+static const json_t *
+sandbox_of(const json_t *holding)
+{
+	const json_t *sandbox = json_object_get(holding, "sandbox");
+
+	return (json_is_object(sandbox) ? sandbox : NULL);
+}
+
+static const char *
+name_of(const json_t *holding)
+{
+	return (text_of(sandbox_of(holding), "name"));
+}
+
+static struct entry *
+find(const char *id)
+{
+	struct entry *e;
+
+	LIST_FOREACH(e, &entries, all)
+		if (strcmp(e->id, id) == 0)
+			break;
+	return (e);
+}
+
+static struct entry *
+obtain(const char *id)
+{
+	struct entry *e;
+
+	if ((e = find(id)) == NULL) {
+		e = xcalloc(1, sizeof(*e));
+		strlcpy(e->id, id, sizeof(e->id));
+		e->limit = -1;
+		LIST_INSERT_HEAD(&entries, e, all);
+	}
+	return (e);
+}
+
+static void
+answer(struct buf *ids, const char *error, int over_limit)
+{
+	uint32_t id;
+
+	for (; ids->len > 0; buf_drop(ids, sizeof(id))) {
+		memcpy(&id, ids->data, sizeof(id));
+		if (over_limit)
+			self_tell(CLUSTER_DONE, id,
+			    json_pack("{ss sb}", "error", error, "refused", 1));
+		else
+			self_answer(id, error);
+	}
+	buf_free(ids);
+}
+
+/* Not before the ledger is open, when the instance is known. */
+static json_t *
+stamp(json_t *holding)
+{
+	if (holding != NULL && json_object_get(holding, "instance") == NULL)
+		json_object_set_new(
+		    holding, "instance", json_string(self.instance));
+	return (holding);
+}
+
+/* Have it written, or answer for it and perhaps free it. */
+static void
+review(struct entry *e)
+{
+	if (e->is_busy || e->is_queued)
+		return;
+	if (e->is_lost)
+		answer(&e->waiting, "another node has it", 0);
+	else if (!is_open)
+		answer(&e->waiting,
+		    lease_trouble() ? lease_trouble() : "etcd is being read",
+		    0);
+	else if (e->is_unsure || !is_same(stamp(e->wanted), e->held)) {
+		TAILQ_INSERT_TAIL(&queue, e, queue);
+		e->is_queued = 1;
+	} else {
+		answer(&e->waiting, NULL, 0);
+		if (e->wanted != NULL)
+			return;
+		LIST_REMOVE(e, all);
+		json_decref(e->from);
+		free(e);
+	}
+}
+
+/* The engine hears of it even if it has nothing left, to spare its snapshots.
+ */
+static void
+lose(struct entry *e, const char *node, json_t *snapshots)
+{
+	self_tell(CLUSTER_LOST, 0,
+	    json_pack("{ss ss sO*}", "id", e->id, "node", node, "snapshots",
+		snapshots));
+	e->is_lost = e->wanted != NULL;
+	replace(&e->from, NULL);
+	answer(&e->riding, "another node has it", 0);
+}
+
+static void
+note_held(struct entry *e, const struct found *f)
+{
+	replace(&e->held, f->object);
+	e->revision = f->revision;
+	if (*text_of(e->held, "taken_by") != '\0' && e->from == NULL)
+		lose(e, text_of(e->held, "taken_by"),
+		    json_object_get(e->held, "snapshots"));
+}
+
+static json_t *
+receipt(const json_t *holding)
+{
+	json_t *ids = json_object(), *snapshot;
+	size_t i;
+
+	json_array_foreach(json_object_get(holding, "snapshots"), i, snapshot)
+		json_object_set(ids, text_of(snapshot, "id"), json_true());
+	return (json_pack("{ss so}", "taken_by", self.node, "snapshots", ids));
+}
+
+static json_t *
+changes(const struct entry *e)
+{
+	const json_t *next = e->writing, *old = e->held;
+	const char *client = text_of(next != NULL ? next : old, "client");
+	const char *name = name_of(old);
+	json_t *list = json_array();
+
+	if (e->from != NULL)
+		json_array_append_new(list,
+		    etcd_put_json(receipt(next), "held/%s/%s",
+			text_of(e->from, "node"), e->id));
+	if (*name != '\0' && strcmp(name, name_of(next)) != 0)
+		json_array_append_new(list,
+		    etcd_nest(etcd_if(
+			json_pack("[o]",
+			    etcd_equals(e->id, "names/%s/%s", client, name)),
+			json_pack(
+			    "[o]", etcd_delete("names/%s/%s", client, name)),
+			NULL)));
+	if (e->tests_name)
+		json_array_append_new(list,
+		    etcd_put(e->id, "names/%s/%s", client, name_of(next)));
+	if (sandbox_of(next) != NULL && sandbox_of(old) == NULL)
+		json_array_append_new(
+		    list, etcd_put("", "owned/%s/%s", client, e->id));
+	if (sandbox_of(next) == NULL && sandbox_of(old) != NULL)
+		json_array_append_new(
+		    list, etcd_delete("owned/%s/%s", client, e->id));
+	if (next != NULL && !json_object_get(old, "client"))
+		json_array_append_new(
+		    list, etcd_put(self.node, "sandboxes/%s", e->id));
+	if (next == NULL && json_object_get(old, "client"))
+		json_array_append_new(list, etcd_delete("sandboxes/%s", e->id));
+	json_array_append_new(list,
+	    next != NULL ? etcd_put_json(json_incref(e->writing), "held/%s/%s",
+			       self.node, e->id) :
+			   etcd_delete("held/%s/%s", self.node, e->id));
+	return (list);
+}
+
+static json_t *
+conditions(const struct entry *e)
+{
+	const char *node = text_of(e->from, "node");
+	json_t *list = json_pack(
+	    "[o]", etcd_is_at(e->revision, "held/%s/%s", self.node, e->id));
+
+	if (e->from == NULL && e->held == NULL && !e->is_ours)
+		json_array_append_new(
+		    list, etcd_is_at(0, "sandboxes/%s", e->id));
+	if (e->from == NULL)
+		return (list);
+	json_array_append_new(list,
+	    etcd_is_at(
+		number_of(e->from, "revision"), "held/%s/%s", node, e->id));
+	if (!flag_of(e->from, "offered"))
+		json_array_append_new(list,
+		    etcd_is_at(number_of(e->from, "alive"), "alive/%s", node));
+	return (list);
+}
+
+/* Of two that race for a client's last sandbox, the later counts one too many.
+ */
+static void
+succeed(struct entry *e, int64_t revision, int64_t count)
+{
+	char why[256];
+
+	replace(&e->held, e->writing);
+	e->revision = e->held != NULL ? revision : 0;
+	replace(&e->from, NULL);
+	snprintf(why, sizeof(why),
+	    "client %s would pass its limit of %lld sandboxes; destroy one",
+	    text_of(e->held, "client"), (long long)e->limit);
+	if (e->limit != -1 && count > e->limit)
+		answer(&e->riding, why, 1);
+	else
+		answer(&e->riding, NULL, 0);
+	if (count > 0)
+		e->limit = -1;
+	if (e->tests_name && e->wanted == e->held)
+		e->is_claim = 0;
+}
+
+static void
+ride_again(struct entry *e)
+{
+	buf_add(&e->waiting, e->riding.data, e->riding.len);
+	buf_free(&e->riding);
+}
+
+/* Without a claim, it is one that had the name before its node joined. */
+static void
+clash(struct entry *e, const json_t *reply)
+{
+	struct found holder;
+	char why[256];
+
+	reply_found(reply, 0, 0, &holder);
+	json_decref(holder.object);
+	snprintf(why, sizeof(why),
+	    "the name %s is taken by sandbox %s; destroy or rename that one",
+	    name_of(e->writing), holder.text);
+	ride_again(e);
+	if (strcmp(name_of(e->wanted), name_of(e->writing)) != 0)
+		return;
+	if (e->is_claim) {
+		replace(&e->wanted, e->held);
+		answer(&e->waiting, why, 0);
+	} else
+		log_warnx("sandbox %s: %s", e->id, why);
+	e->is_nameless = !e->is_claim;
+}
+
+/* etcd has something else than was thought; perhaps this very write. */
+static void
+catch_up(struct entry *e, const json_t *reply)
+{
+	struct found held, owner;
+
+	reply_found(reply, 0, 0, &held);
+	reply_found(reply, 1, 0, &owner);
+	if (is_same(held.object, e->writing))
+		succeed(e, held.revision, reply_count(reply, 2));
+	else if (held.revision != e->revision) {
+		if (json_object_get(held.object, "client") != NULL)
+			replace(&e->from, NULL);
+		note_held(e, &held);
+	} else if (e->from == NULL && strcmp(owner.text, self.node) == 0)
+		e->is_ours = 1;
+	else if (e->from != NULL || owner.revision != 0)
+		lose(e, owner.text, NULL);
+	ride_again(e);
+	json_decref(held.object);
+	json_decref(owner.object);
+}
+
+static void
+on_written(void *arg, json_t *reply, const char *error)
+{
+	struct entry *e = arg;
+
+	writes--;
+	e->is_busy = 0;
+	e->is_unsure = error != NULL;
+	if (error != NULL) {
+		/* The engine asks again. */
+		strlcpy(failure, error, sizeof(failure));
+		answer(&e->riding, error, 0);
+		answer(&e->waiting, error, 0);
+	} else if (!reply_succeeded(reply))
+		catch_up(e, reply);
+	else if (reply_succeeded(reply_nested(reply, 0)) && e->tests_name)
+		clash(e, reply_nested(reply, 0));
+	else
+		succeed(e, reply_revision(reply), reply_count(reply, 1));
+	replace(&e->writing, NULL);
+	if (error == NULL)
+		review(e);
+	pump();
+}
+
+static void
+write_entry(struct entry *e)
+{
+	const char *client = text_of(e->wanted, "client");
+	const char *name = name_of(e->wanted);
+	json_t *then, *otherwise, *count;
+
+	replace(&e->writing, stamp(e->wanted));
+	e->riding = e->waiting;
+	e->waiting = (struct buf){ 0 };
+	e->is_busy = 1;
+	writes++;
+	e->tests_name = *name != '\0' && !e->is_nameless;
+	if (e->tests_name)
+		then = json_pack("[o]",
+		    etcd_nest(etcd_if(
+			json_pack("[o]",
+			    etcd_differs(e->id, "names/%s/%s", client, name)),
+			json_pack("[o]", etcd_get("names/%s/%s", client, name)),
+			changes(e))));
+	else
+		then = json_pack(
+		    "[o]", etcd_nest(etcd_if(NULL, changes(e), NULL)));
+	otherwise = json_pack("[oo]", etcd_get("held/%s/%s", self.node, e->id),
+	    etcd_get("sandboxes/%s", e->id));
+	if (e->limit != -1) {
+		json_array_append(
+		    then, count = etcd_count("owned/%s/", client));
+		json_array_append_new(otherwise, count);
+	}
+	etcd_run(etcd_if(conditions(e), then, otherwise), on_written, e);
+}
+
+static void
+pump(void)
+{
+	void (*done)(const char *) = on_reconciled;
+	struct entry *e;
+
+	while (writes < WRITES_MAX && (e = TAILQ_FIRST(&queue)) != NULL) {
+		TAILQ_REMOVE(&queue, e, queue);
+		e->is_queued = 0;
+		if (is_open && !e->is_lost)
+			write_entry(e);
+		else
+			review(e);
+	}
+	if (writes == 0 && is_open && done != NULL) {
+		on_reconciled = NULL;
+		done(failure[0] != '\0' ? failure : NULL);
+	}
+}
+
+int
+ledger_set(uint32_t id, json_t *message)
+{
+	json_t *holding = json_object_get(message, "holding");
+	json_t *from = json_object_get(message, "from");
+	struct entry *e;
+
+	if (!text_is_name(text_of(message, "id")))
+		return (-1);
+	e = obtain(text_of(message, "id"));
+	if (strcmp(name_of(holding), name_of(e->wanted)) != 0)
+		e->is_nameless = e->is_claim = 0;
+	e->is_claim |= flag_of(message, "claim");
+	replace(&e->wanted, holding);
+	if (e->wanted == NULL)
+		e->is_lost = 0;
+	if (json_is_integer(json_object_get(message, "limit")))
+		e->limit = number_of(message, "limit");
+
+	/* One that an earlier state folder of this node had is simply there. */
+	if (from != NULL && !has_text(from, "node", self.node))
+		replace(&e->from, from);
+	else if (e->wanted == NULL)
+		replace(&e->from, NULL);
+	buf_add(&e->waiting, &id, sizeof(id));
+	review(e);
+	pump();
+	return (0);
+}
+
+static void
+on_listed(void *arg UNUSED, json_t *reply, const char *error)
+{
+	void (*done)(const char *) = on_reconciled;
+	struct entry *e, *next;
+	struct found f = { 0 };
+
+	if (error != NULL || writes > 0) {
+		on_reconciled = NULL;
+		done(error != NULL ? error : "etcd is still being written to");
+		return;
+	}
+	LIST_FOREACH(e, &entries, all)
+		note_held(e, &f);
+	for (size_t i = 0; reply_found(reply, 0, i, &f); i++) {
+		if (has_text(f.object, "instance", self.instance) ||
+		    json_object_get(f.object, "taken_by") != NULL ||
+		    find(f.name) != NULL)
+			note_held(obtain(f.name), &f);
+		json_decref(f.object);
+	}
+	is_open = 1;
+	failure[0] = '\0';
+	LIST_FOREACH_SAFE(e, &entries, all, next)
+		review(e);
+	pump();
+}
+
+void
+ledger_reconcile(void (*done)(const char *error))
+{
+	is_open = 0;
+	on_reconciled = done;
+	etcd_do(
+	    json_pack("[o]", etcd_get("held/%s/", self.node)), on_listed, NULL);
+}
+
+void
+ledger_suspend(void)
+{
+	is_open = 0;
+}

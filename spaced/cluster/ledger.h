@@ -1,0 +1,29 @@
+#ifndef LEDGER_H
+#define LEDGER_H
+
+/*
+ * This node's holdings in etcd.  A holding is all that moves between nodes
+ *under one sandbox's id:
+ *
+ *	client
+ *	instance	of the node
+ *	sandbox		as it is shown, and more; null once it has ended
+ *	snapshots	those of its snapshots that are in the store
+ *	offered		true while another node may take it
+ *
+ * The node that takes one leaves {"taken_by", "snapshots": their ids as keys}
+ *in its place.
+ */
+
+#include <jansson.h>
+
+/* A CLUSTER_HOLDING.  The answer comes once etcd has that, or a later one. */
+int ledger_set(uint32_t id, json_t *message);
+
+/* Read what etcd has, and bring it and the engine into line. */
+void ledger_reconcile(void (*done)(const char *error));
+
+/* Write nothing until that has been done again. */
+void ledger_suspend(void);
+
+#endif

@@ -1,0 +1,284 @@
+/*
+ * Finding what a request names.  etcd knows whole ids and clients' own names.
+ * For the rest, and while etcd is away, every node is asked.
+ */
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "ctl.h"
+#include "etcd.h"
+#include "gather.h"
+#include "lease.h"
+#include "locate.h"
+#include "lost.h"
+#include "record.h"
+#include "reply.h"
+#include "route.h"
+#include "util.h"
+
+#define ROUNDS_MAX 4 /* of following a sandbox that moves */
+#define NO_SUCH	   "no such sandbox"
+
+static void examine(struct errand *, const char *);
+
+static void
+on_adopted(struct errand *e, struct msg *answer)
+{
+	if (answer->type == CTL_OK)
+		errand_send(e, e->tried);
+	else
+		errand_pass(e, answer);
+}
+
+/* Have some node take the holding over; then the request is as any other. */
+static void
+adopt(struct errand *e, const json_t *found)
+{
+	const json_t *sandbox = json_object_get(
+	    json_object_get(found, "holding"), "sandbox");
+	int runs = e->type == CTL_RESUME || e->type == CTL_ROLLBACK;
+	struct buf body = { 0 };
+
+	attr_add_string(&body, A_SANDBOX, text_of(found, "id"));
+	if (runs)
+		attr_add_number(&body, A_SIZE, number_of(sandbox, "memory"));
+	ATTR_FOREACH(a, &e->args, 0)
+		if (runs && (a.key == A_SNAPSHOT || a.key == A_COLD))
+			attr_add(&body, a.key, a.value, a.len);
+	if (runs)
+		route_place(e, CLUSTER_ADOPT, &body, on_adopted);
+	else
+		errand_ask(e, node_self(), CLUSTER_ADOPT, &body, on_adopted);
+	buf_free(&body);
+}
+
+static void
+serve_lost(struct errand *e, const json_t *found)
+{
+	const json_t *holding = json_object_get(found, "holding");
+	const char *node = text_of(found, "node"),
+		   *why = text_of(found, "lost");
+	json_t *sandbox = lost_sandbox(holding, node, why);
+
+	if (e->type == CTL_FORGET && sandbox == NULL)
+		adopt(e, found);
+	else if (sandbox == NULL || e->type == CTL_AUDIT ||
+	    !errand_may_see(e, text_of(holding, "client")))
+		errand_send(e, node_self());
+	else if (e->type == CTL_SHOW)
+		errand_reply(e, json_incref(sandbox));
+	else if (e->type == CTL_SNAPSHOTS)
+		errand_reply(e, lost_snapshots(holding, node));
+	else if (e->type == CTL_RESUME || e->type == CTL_ROLLBACK ||
+	    e->type == CTL_DESTROY)
+		adopt(e, found);
+	else
+		errand_fail(e,
+		    "sandbox %s is lost: %s; wait for that node, or have "
+		    "spacectl resume start it from its last stored snapshot",
+		    text_of(found, "id"), why);
+	json_decref(sandbox);
+}
+
+static void
+on_answer(struct errand *e, struct msg *answer)
+{
+	if (answer->type != LEG_UNSENT &&
+	    (answer->type != CTL_ERROR || answer->len < strlen(NO_SUCH) ||
+		memcmp(answer->data, NO_SUCH, strlen(NO_SUCH)) != 0)) {
+		errand_pass(e, answer);
+		return;
+	}
+	errand_note(e, answer);
+	if (lease_trouble() != NULL || ++e->rounds > ROUNDS_MAX)
+		errand_pass(e, answer);
+	else
+		examine(e, e->subject);
+}
+
+static void
+on_examined(void *arg, json_t *found, const char *error)
+{
+	struct errand *e = arg;
+	struct node *node = node_find(text_of(found, "node"));
+
+	if (*text_of(found, "lost") != '\0')
+		serve_lost(e, found);
+	else if (node != NULL && node != e->tried)
+		errand_ask(e, node, e->type, &e->body, on_answer);
+	else if (e->trouble != NULL || error != NULL)
+		errand_fail(e, "%s", e->trouble != NULL ? e->trouble : error);
+	else
+		errand_send(e, node_self());
+}
+
+static void
+examine(struct errand *e, const char *id)
+{
+	lost_read(id, on_examined, e);
+}
+
+static void
+go_to(struct errand *e, const char *id, const char *name)
+{
+	struct node *node = node_find(name);
+	char *copy = xstrdup(id);
+
+	free(e->subject);
+	e->subject = copy;
+	if (node_is_up(node))
+		errand_ask(e, node, e->type, &e->body, on_answer);
+	else
+		examine(e, e->subject);
+}
+
+/* As the engine ranks its own: the living before the ended, one's own first. */
+static int
+rank(const struct errand *e, const json_t *item, const char *word)
+{
+	int alive = !has_text(item, "state", "ended");
+
+	if (has_text(item, "name", word))
+		return (
+		    1 + 2 * alive + has_text(item, "client", e->caller.client));
+	return (strncmp(text_of(item, "id"), word, strlen(word)) == 0 ?
+		1 + alive :
+		0);
+}
+
+/* NULL, with the errand answered, unless exactly one is meant. */
+static const json_t *
+choose(struct errand *e, uint32_t key, json_t *items, const char *error)
+{
+	const char *word = attrs_string(&e->args, key);
+	const json_t *item, *found = NULL;
+	int best = 0, score, clash = 0;
+	size_t i;
+
+	json_array_foreach(items, i, item) {
+		if ((score = rank(e, item, word)) == 0 || score < best)
+			continue;
+		if (score > best) {
+			best = score;
+			found = item;
+			clash = 0;
+		} else if (has_text(item, "state", "ended") &&
+		    has_text(item, "name", word)) {
+			if (strcmp(text_of(item, "created"),
+				text_of(found, "created")) > 0)
+				found = item;
+		} else
+			clash |= !has_text(item, "id", text_of(found, "id"));
+	}
+	if (clash)
+		errand_fail(e,
+		    "%s is ambiguous: more than one %s matches; give the whole "
+		    "id",
+		    word, key == A_SANDBOX ? "sandbox" : "snapshot");
+	else if (found == NULL && error != NULL)
+		errand_fail(e, "cannot look for %s: %s", word, error);
+	else if (found == NULL && key == A_SNAPSHOT)
+		errand_fail(
+		    e, "no such snapshot: %s; see spacectl snapshots", word);
+	else if (found == NULL)
+		errand_send(e, node_self());
+	return (clash ? NULL : found);
+}
+
+static void
+on_sandboxes(
+    struct errand *e, json_t *items, json_t *lost UNUSED, const char *error)
+{
+	const json_t *found;
+
+	if ((found = choose(e, A_SANDBOX, items, error)) == NULL)
+		return;
+	errand_replace(e, A_SANDBOX, text_of(found, "id"));
+	go_to(e, text_of(found, "id"), text_of(found, "node"));
+}
+
+static void
+find(struct errand *e, uint32_t key, gather_fn *fn)
+{
+	struct buf body = { 0 };
+
+	attr_add_string(&body, key, attrs_string(&e->args, key));
+	gather(e, CLUSTER_FIND, &body, fn);
+	buf_free(&body);
+}
+
+static void
+search(struct errand *e)
+{
+	find(e, A_SANDBOX, on_sandboxes);
+}
+
+static void
+on_looked_up(void *arg, json_t *reply, const char *error UNUSED)
+{
+	struct errand *e = arg;
+	struct found f;
+
+	reply_found(reply, 0, 0, &f);
+	json_decref(f.object);
+	if (f.text[0] == '\0')
+		search(e);
+	else
+		go_to(e, f.name, f.text);
+}
+
+static void
+on_named(void *arg, json_t *reply, const char *error UNUSED)
+{
+	struct errand *e = arg;
+	struct found f;
+
+	reply_found(reply, 0, 0, &f);
+	json_decref(f.object);
+	if (f.text[0] == '\0')
+		search(e);
+	else
+		etcd_do(json_pack("[o]", etcd_get("sandboxes/%s", f.text)),
+		    on_looked_up, e);
+}
+
+void
+locate_sandbox(struct errand *e)
+{
+	const char *word = attrs_string(&e->args, A_SANDBOX);
+
+	if (lease_trouble() != NULL)
+		search(e);
+	else if (isdigit((unsigned char)word[0]))
+		etcd_do(json_pack("[o]", etcd_get("sandboxes/%s", word)),
+		    on_looked_up, e);
+	else
+		etcd_do(json_pack("[o]",
+			    etcd_get("names/%s/%s", e->caller.client, word)),
+		    on_named, e);
+}
+
+static void
+on_snapshots(struct errand *e, json_t *items, json_t *lost, const char *error)
+{
+	const json_t *found;
+	struct node *node;
+
+	if ((found = choose(e, A_SNAPSHOT, items, error)) == NULL)
+		return;
+	errand_replace(e, A_SNAPSHOT, text_of(found, "id"));
+	if (json_object_get(lost, text_of(found, "sandbox")) == NULL &&
+	    (node = node_find(text_of(found, "node"))) != NULL)
+		errand_send(e, node);
+	else if (e->type == CTL_CREATE)
+		route_place(e, e->type, &e->body, errand_pass);
+	else
+		go_to(e, text_of(found, "sandbox"), text_of(found, "node"));
+}
+
+void
+locate_snapshot(struct errand *e)
+{
+	find(e, A_SNAPSHOT, on_snapshots);
+}

@@ -1,0 +1,25 @@
+#ifndef LOST_H
+#define LOST_H
+
+/* Holdings (ledger.h) as etcd has them, for when their node cannot be asked. */
+
+#include <jansson.h>
+
+/*
+ * found is NULL if there is none, and otherwise {"id", "node", "holding",
+ * "revision", "alive": that of the node's key, "offered", "lost": why, if its
+ * node is gone}.
+ */
+typedef void lost_fn(void *arg, json_t *found, const char *error);
+
+/* This also brings the table of nodes up to date. */
+void lost_read(const char *id, lost_fn *fn, void *arg);
+
+/* Answer a CLUSTER_READ. */
+void lost_describe(uint32_t asker, const char *id);
+
+/* As they are shown.  The first is NULL if the sandbox has ended. */
+json_t *lost_sandbox(const json_t *holding, const char *node, const char *why);
+json_t *lost_snapshots(const json_t *holding, const char *node);
+
+#endif

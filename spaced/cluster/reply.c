@@ -1,0 +1,87 @@
+/* Reading etcd's replies.  What is malformed reads as empty. */
+
+#include <bsd/string.h>
+
+#include "base64.h"
+#include "record.h"
+#include "reply.h"
+#include "units.h"
+
+int64_t
+reply_number(const json_t *object, const char *key)
+{
+	uint64_t n;
+
+	if (units_parse_number(text_of(object, key), 0, INT64_MAX, &n) == -1)
+		return (0);
+	return (n);
+}
+
+int
+reply_succeeded(const json_t *reply)
+{
+	return (flag_of(reply, "succeeded"));
+}
+
+int64_t
+reply_revision(const json_t *reply)
+{
+	return (reply_number(json_object_get(reply, "header"), "revision"));
+}
+
+static const json_t *
+response(const json_t *reply, size_t operation, const char *kind)
+{
+	return (json_object_get(
+	    json_array_get(json_object_get(reply, "responses"), operation),
+	    kind));
+}
+
+int64_t
+reply_count(const json_t *reply, size_t operation)
+{
+	return (reply_number(
+	    response(reply, operation, "response_range"), "count"));
+}
+
+const json_t *
+reply_nested(const json_t *reply, size_t operation)
+{
+	return (response(reply, operation, "response_txn"));
+}
+
+static const char *
+decode(struct buf *out, const json_t *pair, const char *key)
+{
+	buf_free(out);
+	base64_decode(out, text_of(pair, key), strlen(text_of(pair, key)));
+	buf_add(out, "", 1);
+	return ((const char *)out->data);
+}
+
+int
+reply_found(
+    const json_t *reply, size_t operation, size_t index, struct found *found)
+{
+	const json_t *pair = json_array_get(
+	    json_object_get(
+		response(reply, operation, "response_range"), "kvs"),
+	    index);
+	struct buf bytes = { 0 };
+	const char *s;
+
+	memset(found, 0, sizeof(*found));
+	if (pair == NULL)
+		return (0);
+	if ((s = strrchr(decode(&bytes, pair, "key"), '/')) != NULL &&
+	    text_is_name(s + 1))
+		strlcpy(found->name, s + 1, sizeof(found->name));
+	if (*(s = decode(&bytes, pair, "value")) == '{')
+		found->object = json_loads(s, 0, NULL);
+	else if (text_is_name(s))
+		strlcpy(found->text, s, sizeof(found->text));
+	found->revision = reply_number(pair, "mod_revision");
+	strlcpy(found->lease, text_of(pair, "lease"), sizeof(found->lease));
+	buf_free(&bytes);
+	return (1);
+}

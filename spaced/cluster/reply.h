@@ -1,0 +1,33 @@
+#ifndef REPLY_H
+#define REPLY_H
+
+/* etcd's reply to a transaction, in which operations count from 0. */
+
+#include <stdint.h>
+
+#include <jansson.h>
+
+#include "text.h"
+
+/* A key that was found. */
+struct found {
+	char name[NAME_SIZE]; /* its last part */
+	char text[NAME_SIZE]; /* its value, if that is a name */
+	json_t *object;	      /* or if it is an object; the caller's to free */
+	int64_t revision;
+	char lease[NAME_SIZE];
+};
+
+int reply_succeeded(const json_t *reply);
+int64_t reply_revision(const json_t *reply);
+int64_t reply_count(const json_t *reply, size_t operation);
+const json_t *reply_nested(const json_t *reply, size_t operation);
+
+/* Returns 0, with found all zeros, if the operation found no more keys. */
+int reply_found(
+    const json_t *reply, size_t operation, size_t index, struct found *found);
+
+/* etcd writes its numbers as strings. */
+int64_t reply_number(const json_t *object, const char *key);
+
+#endif

@@ -1,0 +1,37 @@
+/* Speaking to the engine, which is trusted. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cluster.h"
+#include "ctl.h"
+#include "self.h"
+
+struct self self;
+
+void
+self_tell(uint32_t type, uint32_t id, json_t *value)
+{
+	char *text;
+
+	if ((text = json_dumps(value, JSON_COMPACT)) == NULL)
+		fatalx("cannot write JSON");
+	if (strlen(text) > MSG_MAX)
+		peer_sendf(self.engine, CTL_ERROR, id,
+		    "the answer is too large; ask for less");
+	else
+		peer_send(self.engine, type, id, -1, text, strlen(text));
+	json_decref(value);
+	free(text);
+}
+
+void
+self_answer(uint32_t id, const char *error)
+{
+	char text[PEER_TEXT_MAX];
+
+	if (error != NULL)
+		text_escape(text, sizeof(text), error, strlen(error), 0);
+	self_tell(CLUSTER_DONE, id,
+	    error != NULL ? json_pack("{ss}", "error", text) : json_object());
+}

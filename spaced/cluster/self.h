@@ -1,0 +1,24 @@
+#ifndef SELF_H
+#define SELF_H
+
+/* This node, and the channel to its engine. */
+
+#include <jansson.h>
+
+#include "peer.h"
+#include "text.h"
+
+extern struct self {
+	char node[NAME_SIZE], cluster[NAME_SIZE], address[NAME_SIZE];
+	char instance[NAME_SIZE]; /* empty until the engine has started */
+	int64_t lease;		  /* milliseconds */
+	struct peer *engine;
+} self;
+
+/* Uses up value. */
+void self_tell(uint32_t type, uint32_t id, json_t *value);
+
+/* CLUSTER_DONE, with an error unless that is NULL. */
+void self_answer(uint32_t id, const char *error);
+
+#endif

@@ -1,0 +1,22 @@
+#ifndef SPLICE_H
+#define SPLICE_H
+
+/* A stream between another node and a socket of this one. */
+
+#include "nodes.h"
+#include "wire.h"
+
+/* Fetch the stream with that ticket.  Returns the client's end, or -1. */
+int splice_fetch(const struct node *node, uint64_t ticket);
+
+/* End all that were fetched from that node. */
+void splices_cut(const struct node *node);
+
+/*
+ * Serve one, on a wire that has shown its ticket.  The splice owns far and
+ * sock.  delivered runs later, once nothing more will be written to sock.
+ */
+void splice_serve(
+    struct wire *far, int sock, void (*delivered)(void *), void *arg);
+
+#endif

@@ -1,0 +1,274 @@
+/* Keeping etcd's picture of this node true.  No environment goes into it. */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "cluster.h"
+#include "db.h"
+#include "fetch.h"
+#include "holding.h"
+#include "loop.h"
+#include "settings.h"
+#include "store.h"
+#include "trail.h"
+#include "upload.h"
+#include "util.h"
+#include "value.h"
+
+#define RETRY_AFTER 500 /* milliseconds */
+
+struct writing {
+	STAILQ_ENTRY(writing) entry;
+	char id[ID_SIZE];
+	json_t *message, *snapshots;
+	int withdraws; /* any offer of its sandbox */
+	member_fn *fn;
+	void *arg;
+};
+
+static json_t *changed, *failed; /* objects, whose keys are ids */
+static struct event *flush, *retry;
+static size_t writings, syncs;
+static STAILQ_HEAD(, writing) delayed = STAILQ_HEAD_INITIALIZER(delayed);
+
+void
+holding_note(const char *id)
+{
+	if (changed == NULL || *id == '\0')
+		return;
+	json_object_set(changed, id, json_true());
+	loop_add(flush, 0);
+}
+
+int
+holdings_are_written(void)
+{
+	return (member_trouble() == NULL && writings == 0 &&
+	    json_object_size(changed) + json_object_size(failed) == 0);
+}
+
+/* As it is shown, less what changes by itself, and with the rest as "kept". */
+static json_t *
+describe(const struct sandbox *sb)
+{
+	json_t *shown = sandbox_json(sb), *kept = store_record(sb);
+
+	json_object_del(kept, "labels");
+	json_object_del(kept, "groups");
+	json_object_del(kept, "cell");
+	json_object_del(shown, "stored");
+	json_object_del(shown, "store_error");
+	json_object_del(shown, "fenced");
+	json_object_update_new(shown,
+	    json_pack("{si sn so}", "disk_used", 0, "cell", "kept", kept));
+	if (sb->next_name != NULL)
+		json_object_set_new(shown, "name", json_string(sb->next_name));
+	if (sb->created == 0)
+		json_object_set_new(shown, "created", json_time(wall_ms()));
+	return (shown);
+}
+
+static json_t *
+holding_json(const char *id, const struct sandbox *sb, json_t *list)
+{
+	const char *client = sb != NULL ? sb->client : NULL;
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (s->listed && s->stored && strcmp(s->sandbox, id) == 0) {
+			json_array_append_new(list, fetch_describe(s));
+			client = s->client;
+		}
+	}
+	if (client == NULL)
+		return (json_null());
+	return (json_pack("{ss so? sO sb}", "client", client, "sandbox",
+	    sb != NULL ? describe(sb) : NULL, "snapshots", list, "offered",
+	    sb != NULL && sb->is_offered));
+}
+
+static void
+on_written(void *arg, json_t *answer, const char *error)
+{
+	struct writing *w = arg;
+	struct sandbox *sb = sandbox_find(w->id);
+	struct snapshot *s;
+	json_t *described;
+	size_t i;
+
+	writings--;
+	if (error != NULL) {
+		json_object_set(failed, w->id, json_true());
+		if (!event_pending(retry, EV_TIMEOUT, NULL))
+			loop_add(retry, RETRY_AFTER);
+	} else if (sb != NULL && w->withdraws && !sb->is_offered) {
+		sb->is_disputed = 0;
+		member_review(sb);
+	}
+	json_array_foreach(w->snapshots, i, described)
+		if ((s = snapshot_find(record_text(described, "id"))) != NULL)
+			s->recorded |= error == NULL;
+	if (w->fn != NULL)
+		w->fn(w->arg, answer, error);
+	json_decref(w->snapshots);
+	free(w);
+}
+
+void
+holding_write(const char *id, json_t *more, member_fn *fn, void *arg)
+{
+	struct writing *w = xcalloc(1, sizeof(*w));
+	const struct sandbox *sb = sandbox_find(id);
+
+	if (sb != NULL && sb->state == SANDBOX_ENDED)
+		sb = NULL;
+	*w = (struct writing){ .snapshots = json_array(),
+		sb != NULL && sb->is_disputed && !sb->is_offered,
+		fn,
+		arg };
+	strlcpy(w->id, id, sizeof(w->id));
+	w->message = json_pack(
+	    "{ss so}", "id", id, "holding", holding_json(id, sb, w->snapshots));
+	json_object_update_new(w->message, more);
+	json_object_del(changed, w->id);
+	json_object_del(failed, w->id);
+	writings++;
+	if (syncs > 0)
+		STAILQ_INSERT_TAIL(&delayed, w, entry);
+	else
+		member_ask(CLUSTER_HOLDING, w->message, on_written, w);
+}
+
+static void
+on_synced(void *arg UNUSED, const char *error)
+{
+	struct writing *w;
+
+	if (error != NULL)
+		log_warnx("cannot sync the database: %s", error);
+	if (--syncs > 0)
+		return;
+	while ((w = STAILQ_FIRST(&delayed)) != NULL) {
+		STAILQ_REMOVE_HEAD(&delayed, entry);
+		member_ask(CLUSTER_HOLDING, w->message, on_written, w);
+	}
+}
+
+void
+holdings_follow_sync(void)
+{
+	syncs++;
+	cells_sync_database(on_synced, NULL);
+}
+
+void
+holding_claim(const struct sandbox *sb, member_fn *fn, void *arg)
+{
+	const struct client_config *client = config_client(config, sb->client);
+	json_t *more = json_pack("{sb}", "claim", 1);
+
+	if (sb->created == 0 && client != NULL && client->has_limit)
+		json_object_set_new(
+		    more, "limit", json_integer(client->sandboxes));
+	holding_write(sb->id, more, fn, arg);
+}
+
+static void
+write_all_of(int fd UNUSED, short what UNUSED, void *ids)
+{
+	char id[ID_SIZE];
+	void *first;
+
+	while ((first = json_object_iter(ids)) != NULL) {
+		strlcpy(id, json_object_iter_key(first), sizeof(id));
+		holding_write(id, NULL, NULL, NULL);
+	}
+}
+
+static void
+on_stored(struct snapshot *s)
+{
+	holding_note(s->sandbox);
+}
+
+void
+holdings_start(void)
+{
+	const struct sandbox *sb;
+	struct snapshot *s;
+
+	flush = loop_timer(write_all_of, changed = json_object());
+	retry = loop_timer(write_all_of, failed = json_object());
+	uploads_on_stored(on_stored);
+	uploads_may_remove(holdings_are_written);
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->state != SANDBOX_ENDED)
+			holding_note(sb->id);
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if ((s->recorded = s->listed && s->stored))
+			holding_note(s->sandbox);
+	write_all_of(-1, 0, changed);
+}
+
+static int
+went_along(const struct snapshot *s, const json_t *taken)
+{
+	return (
+	    taken == NULL ? s->stored : json_object_get(taken, s->id) != NULL);
+}
+
+/* A named snapshot that the other node does not know stays, on its own. */
+static void
+drop_snapshots(const char *id, const json_t *taken)
+{
+	struct snapshot *s, *next;
+
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (s->listed && strcmp(s->sandbox, id) == 0 &&
+		    s->name[0] != '\0' && !went_along(s, taken)) {
+			id_make(s->sandbox);
+			snapshot_publish(s);
+		}
+	}
+	upload_spare(id);
+	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
+		if (s->listed && strcmp(s->sandbox, id) == 0)
+			history_unlist(s);
+}
+
+/* Nothing is left to find, so requests for it go to the other node. */
+static void
+drop_sandbox(struct sandbox *sb, const char *node)
+{
+	char *why = *node != '\0' ? xasprintf("it has moved to node %s", node) :
+				    xstrdup("it has ended on another node");
+
+	if (sb->state != SANDBOX_ENDED)
+		sandbox_audit(sb, "leave", NO_UID, why,
+		    json_pack("{so}", "node", json_text(node)));
+	db_delete(CONSOLES, sb->id);
+	db_delete(SANDBOXES, sb->id);
+	sb->created = 0;
+	sandbox_destroy(sb, NO_UID, why);
+	sb->id[0] = '\0';
+	free(why);
+}
+
+int
+holding_lost(const json_t *news)
+{
+	const char *id = record_text(news, "id");
+	const char *node = record_text(news, "node");
+	struct sandbox *sb;
+
+	if (!fetch_is_id(id) || (*node != '\0' && !text_is_name(node)))
+		return (-1);
+	drop_snapshots(id, json_object_get(news, "snapshots"));
+	if ((sb = sandbox_find(id)) != NULL)
+		drop_sandbox(sb, node);
+
+	/* Once etcd forgets that it was taken, no crash may bring it back. */
+	holdings_follow_sync();
+	holding_note(id);
+	return (0);
+}

@@ -1,0 +1,368 @@
+/*
+ * A move: save, wait for the store, offer the holding in etcd, ask a node to
+ * take it, and withdraw the offer.  Whatever that node answers, only the
+ * withdrawal tells whose the sandbox is.  Until then it has no egress here.
+ */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "cluster.h"
+#include "ctl.h"
+#include "errand.h"
+#include "holding.h"
+#include "loop.h"
+#include "move.h"
+#include "pause.h"
+#include "quota.h"
+#include "remote.h"
+#include "restore.h"
+#include "settings.h"
+#include "shutdown.h"
+#include "trail.h"
+#include "upload.h"
+#include "util.h"
+#include "value.h"
+
+#define LOOK_EVERY 50 /* milliseconds, while a drain waits */
+
+/* node is where the sandbox now is, unless there is an error. */
+typedef void moved_fn(struct request *request, const char *id, const char *node,
+    const char *error);
+
+struct move {
+	struct request *request;
+	struct sandbox *sandbox;
+	char id[ID_SIZE];
+	char node[NAME_SIZE]; /* empty for any, until one has it */
+	int was_running;
+	char *error;
+	moved_fn *fn;
+};
+
+static struct {
+	struct request *request;
+	json_t *tried, *moved;
+	char *error; /* the first */
+	size_t failures;
+	struct event *look;
+} drain;
+
+static void
+finish(void *arg, const char *error UNUSED)
+{
+	struct move *m = arg;
+
+	m->sandbox->is_moving = 0;
+	m->fn(m->request, m->id, m->node, m->error);
+	sandbox_finish(m->sandbox);
+	free(m->error);
+	free(m);
+}
+
+static void
+note(struct move *m, const char *error)
+{
+	if (m->error == NULL && error != NULL)
+		m->error = xstrdup(error);
+}
+
+static void
+on_back(void *arg, const char *error)
+{
+	struct move *m = arg;
+
+	if (error == NULL)
+		sandbox_audit(m->sandbox, "resume", m->request->uid,
+		    "it could not be moved", NULL);
+	finish(m, NULL);
+}
+
+static void
+give_up(struct move *m, const char *error)
+{
+	struct sandbox *sb = m->sandbox;
+
+	note(m, error);
+	sb->is_moving = 0;
+	if (m->was_running && sb->state == SANDBOX_SAVED)
+		restore(sb, sb->saved, 0, "", on_back, m);
+	else
+		finish(m, NULL);
+}
+
+static void
+on_withdrawn(void *arg, json_t *answer UNUSED, const char *error)
+{
+	struct move *m = arg;
+
+	if (m->sandbox->id[0] == '\0' || m->error == NULL)
+		finish(m, NULL);
+	else
+		give_up(m, error);
+}
+
+static void
+withdraw(struct move *m)
+{
+	m->sandbox->is_offered = 0;
+	holding_write(m->id, NULL, on_withdrawn, m);
+}
+
+static void
+on_adopted(void *arg, json_t *answer, const char *error)
+{
+	struct move *m = arg;
+
+	note(m, error);
+	strlcpy(m->node, record_text(answer, "node"), sizeof(m->node));
+	withdraw(m);
+}
+
+static void
+on_offered(void *arg, json_t *answer UNUSED, const char *error)
+{
+	struct move *m = arg;
+	struct buf body = { 0 };
+
+	if (error != NULL) {
+		note(m, error);
+		withdraw(m);
+		return;
+	}
+	attr_add_string(&body, A_SANDBOX, m->id);
+	attr_add_number(&body, A_SIZE,
+	    m->was_running || m->request->type == CTL_RESUME ?
+		m->sandbox->memory :
+		0);
+	if (attrs_number(&m->request->args, A_COLD, 0))
+		attr_add_number(&body, A_COLD, 1);
+	remote_ask(m->request, m->node[0] != '\0' ? m->node : NULL,
+	    CLUSTER_ADOPT, &body, on_adopted, m);
+}
+
+/* Of that sandbox, or with NULL of any. */
+static struct snapshot *
+first_unstored(const char *id)
+{
+	struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->listed && !s->stored &&
+		    (id == NULL || strcmp(s->sandbox, id) == 0))
+			break;
+	return (s);
+}
+
+/* Its earlier snapshots go first, while it still runs. */
+static void
+advance(void *arg, const char *error)
+{
+	struct move *m = arg;
+	struct sandbox *sb = m->sandbox;
+	struct snapshot *s;
+
+	if (error == NULL && sb->state >= SANDBOX_FAILED)
+		error = sb->reason;
+	if (error == NULL && sb->cell != NULL)
+		error = quota_lacks_disk();
+	if (error != NULL)
+		give_up(m, error);
+	else if ((s = first_unstored(m->id)) != NULL)
+		upload_await(s, advance, m);
+	else if (sb->cell != NULL)
+		pause_save(sb, m->was_running ? WAKE_AT_START : WAKE_NEVER,
+		    m->request->uid, "it is moving to another node", advance,
+		    m);
+	else {
+		sb->is_moving = sb->is_offered = sb->is_disputed = 1;
+		holding_write(m->id, NULL, on_offered, m);
+	}
+}
+
+/* Returns why it cannot even be tried, or NULL if fn will run. */
+static const char *
+move(struct request *r, struct sandbox *sb, const char *node, moved_fn *fn)
+{
+	struct move *m;
+
+	if (!errands_possible())
+		return ("the cluster has no store; see spaced.yaml(5)");
+	if (member_trouble() != NULL)
+		return (member_trouble());
+	if (sb->tie != NULL || sb->trial != NULL)
+		return ("a spacectl run, mcp or exec --rewind is using it");
+	if (sb->cell != NULL && quota_lacks_disk() != NULL)
+		return (quota_lacks_disk());
+	m = xcalloc(1, sizeof(*m));
+	*m = (struct move){ r, sb, .was_running = sb->state == SANDBOX_RUNNING,
+		.fn = fn };
+	strlcpy(m->id, sb->id, sizeof(m->id));
+	strlcpy(m->node, node != NULL ? node : "", sizeof(m->node));
+	sandbox_begin(sb);
+	advance(m, NULL);
+	return (NULL);
+}
+
+static void
+on_resumed(void *arg, json_t *sandbox, const char *error)
+{
+	if (error != NULL)
+		request_fail(arg, "%s", error);
+	else
+		request_reply(arg, json_incref(sandbox));
+}
+
+static void
+on_moved(struct request *r, const char *id, const char *node, const char *error)
+{
+	struct buf body = { 0 };
+
+	if (error != NULL) {
+		request_fail(r, "cannot move sandbox %s: %s", id, error);
+		return;
+	}
+	attr_add_string(&body, A_SANDBOX, id);
+	if (attrs_number(&r->args, A_COLD, 0))
+		attr_add_number(&body, A_COLD, 1);
+	remote_ask(r, node, CTL_RESUME, &body, on_resumed, r);
+}
+
+int
+move_to_resume(struct request *r)
+{
+	const char *node = attrs_string(&r->args, A_NODE), *why;
+	struct sandbox *sb = r->sandbox;
+
+	if (remote_is_final(r) ||
+	    (attrs_number(&r->args, A_COLD, 0) && sb->state != SANDBOX_SAVED))
+		return (0);
+	if (node != NULL ? strcmp(node, host.node) == 0 :
+			   sb->state != SANDBOX_SAVED || !errands_possible() ||
+		    member_trouble() != NULL ||
+		    (!member_is_draining() &&
+			quota_lacks_memory(sb->memory) == NULL))
+		return (0);
+	if ((why = move(r, sb, node, on_moved)) != NULL)
+		on_moved(r, sb->id, NULL, why);
+	return (1);
+}
+
+static void
+end_drain(const char *error)
+{
+	struct request *r = drain.request;
+
+	if (error != NULL)
+		request_fail(r, "node %s is not drained: %s", host.node, error);
+	else if (drain.failures > 0)
+		request_fail(r,
+		    "node %s is not drained: %zu sandbox%s not moved; %s",
+		    host.node, drain.failures,
+		    drain.failures > 1 ? "es were" : " was", drain.error);
+	else
+		request_reply(r,
+		    json_pack(
+			"{ss sO}", "node", host.node, "moved", drain.moved));
+	json_decref(drain.tried);
+	json_decref(drain.moved);
+	free(drain.error);
+	loop_free(&drain.look);
+	memset(&drain, 0, sizeof(drain));
+}
+
+static void
+on_drained_one(struct request *r UNUSED, const char *id, const char *node,
+    const char *error)
+{
+	if (error == NULL)
+		json_array_append_new(
+		    drain.moved, json_pack("{ss ss}", "id", id, "node", node));
+	else if (drain.failures++ == 0)
+		drain.error = xasprintf("sandbox %s: %s", id, error);
+	loop_add(drain.look, 0);
+}
+
+static void
+on_stored(void *arg UNUSED, const char *error)
+{
+	if (error != NULL)
+		end_drain(error);
+	else
+		loop_add(drain.look, 0);
+}
+
+/* One at a time, so that each is away for no longer than it must be. */
+static void
+on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	struct snapshot *s;
+	struct sandbox *sb;
+	const char *why;
+	int is_busy = 0;
+
+	if (!member_is_draining() || shutdown_has_begun()) {
+		end_drain(member_is_draining() ? "spaced is stopping" :
+						 "the drain was cancelled");
+		return;
+	}
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->state >= SANDBOX_FAILED ||
+		    json_object_get(drain.tried, sb->id) != NULL)
+			continue;
+		if (sb->busy ||
+		    (sb->cell != NULL && sb->cell->state != CELL_READY)) {
+			is_busy = 1;
+			continue;
+		}
+		json_object_set(drain.tried, sb->id, json_true());
+		if ((why = move(drain.request, sb, NULL, on_drained_one)) !=
+		    NULL)
+			on_drained_one(NULL, sb->id, NULL, why);
+		return;
+	}
+	if (!is_busy && drain.failures > 0)
+		end_drain(NULL);
+	else if (member_trouble() != NULL)
+		end_drain(member_trouble());
+	else if (errands_possible() && (s = first_unstored(NULL)) != NULL)
+		upload_await(s, on_stored, NULL);
+	else if (is_busy || !holdings_are_written())
+		loop_add(drain.look, LOOK_EVERY);
+	else
+		end_drain(NULL);
+}
+
+static void
+on_reported(void *arg, json_t *answer UNUSED, const char *error UNUSED)
+{
+	if (arg == drain.request)
+		loop_add(drain.look, 0);
+	else
+		request_reply(
+		    arg, json_pack("{ss s[]}", "node", host.node, "moved"));
+}
+
+void
+move_drain(struct request *r)
+{
+	int cancels = attrs_number(&r->args, A_CANCEL, 0) != 0;
+	const char *why;
+
+	if (!r->is_admin)
+		request_refuse(r, "only root may drain a node");
+	else if (!cancels && drain.request != NULL)
+		request_fail(r, "node %s is being drained already", host.node);
+	else if ((why = member_set_draining(!cancels, on_reported, r)) != NULL)
+		request_fail(r, "cannot drain node %s: %s", host.node, why);
+	else {
+		trail_write("drain", NULL, r->client, r->uid, NULL,
+		    json_pack("{sb}", "cancel", cancels));
+		if (cancels)
+			return;
+		drain.request = r;
+		drain.tried = json_object();
+		drain.moved = json_array();
+		drain.look = loop_timer(on_look, NULL);
+	}
+}
