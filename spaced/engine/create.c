@@ -17,6 +17,7 @@
 #include "quota.h"
 #include "restore.h"
 #include "settings.h"
+#include "spread.h"
 #include "supervisor.h"
 #include "template.h"
 #include "trail.h"
@@ -180,7 +181,7 @@ hatch(struct brood *b, struct snapshot *s)
 {
 	int cold = attrs_number(&b->request->args, A_COLD, 0) != 0;
 
-	if (s->listed)
+	if (snapshot_is_public(s))
 		strlcpy(b->snapshot, s->id, sizeof(b->snapshot));
 	b->awaited = b->count;
 	for (size_t i = 0; i < b->count && member_is_active(); i++) {
@@ -250,16 +251,14 @@ choose_snapshot(struct request *r)
 }
 
 void
-create_sandbox(struct request *r)
+create_from(struct request *r, struct snapshot *s)
 {
 	const char *name = attrs_string(&r->args, A_NAME);
 	json_t *labels, *groups;
-	struct snapshot *s;
 	struct sandbox *sb;
 	struct brood *b;
 
-	if (!can_be_audited(r) || (s = choose_snapshot(r)) == NULL ||
-	    lifecycle_name_is_taken(r, r->client, name) ||
+	if (lifecycle_name_is_taken(r, r->client, name) ||
 	    !quota_admit(r, 1, s->machine.memory) ||
 	    (labels = lifecycle_relabel(NULL, r, 0)) == NULL)
 		return;
@@ -276,6 +275,16 @@ create_sandbox(struct request *r)
 	}
 	json_decref(labels);
 	json_decref(groups);
+}
+
+void
+create_sandbox(struct request *r)
+{
+	struct snapshot *s;
+
+	if (can_be_audited(r) && !spread_create(r) &&
+	    (s = choose_snapshot(r)) != NULL)
+		create_from(r, s);
 }
 
 static void
@@ -307,7 +316,8 @@ create_branches(struct request *r)
 	struct brood *b;
 	json_t *labels;
 
-	if (!can_be_audited(r) || !quota_admit(r, count, source->memory) ||
+	if (!can_be_audited(r) || spread_branches(r) ||
+	    !quota_admit(r, count, source->memory) ||
 	    (labels = lifecycle_relabel(source->labels, r, 0)) == NULL)
 		return;
 	b = brood_new(r, count, source->client,

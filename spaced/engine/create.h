@@ -3,9 +3,10 @@
 
 /* The requests that make sandboxes.  Each is answered, in time. */
 
-#include "request.h"
+#include "sandbox.h"
 
 void create_sandbox(struct request *request);
+void create_from(struct request *request, struct snapshot *snapshot);
 void create_branches(struct request *request);
 
 /* Try again the creates that wait for a template. */
