@@ -29,6 +29,11 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	REQUIRE(host_parse(&again, host.name, strlen(host.name)) == 0 &&
 	    strcmp(again.name, host.name) == 0);
 
+	/* No rule for a name has networks, so none may lead to these. */
+	verdict = (struct verdict){ .allow = 1 };
+	if (host.is_address && address_is_special(&host.address))
+		REQUIRE(!policy_address(
+		    policy, &host.address, r.port, NULL, &verdict));
 	r.target = (const char *)newline + 1;
 	r.target_len = data + len - newline - 1;
 	if (!policy_request(policy, &r, &verdict) || host.is_address)
