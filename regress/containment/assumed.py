@@ -8,11 +8,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orders
 import search
 from api_fixtures import Api
+from cluster_fixtures import Authority
 from decoy_host import DecoyHost
 from harness import Daemon, wait_for
 from probes import Probe, Targets, probes
@@ -39,6 +40,10 @@ MAY: dict[str, set[str]] = {
     "bridge": set(),
     "saver": set(),
 }
+MAY_IN_A_CLUSTER = {
+    "cluster": {"the log", "network"},
+    "courier": {"the log", "network"},
+}
 
 # How long an order that was read has to show its effect.  The controls need a tenth.
 EFFECT_SECONDS = 1.0
@@ -62,6 +67,8 @@ class Order:
 class Stage:
     """A daemon with a suspect, whose processes are the probes, and a neighbour."""
 
+    may = MAY
+
     def __init__(self, daemon: Daemon, decoys: DecoyHost) -> None:
         self.daemon, self.decoys = daemon, decoys
         self.secrets = {name: secrets.token_hex(16) for name in (OWN, THEIRS)}
@@ -78,7 +85,10 @@ class Stage:
             "forge": [{"host": "theirs.example", "credential": "theirs"}, decoy],
         }
         daemon.configure(credentials=credentials, groups=groups)
-        daemon.start()
+        self.start()
+
+    def start(self) -> None:
+        daemon = self.daemon.start()
         self.suspect = self.api.create()
         self.neighbour = daemon.create("--group", "forge")
         self.cell: int = daemon.json("show", self.suspect.id)["cell"]
@@ -98,7 +108,7 @@ class Stage:
 
     def process(self, role: str) -> Process:
         running = self.daemon.processes(role)
-        return self.daemon.process(role, None if running[0].cell is None else self.cell)
+        return running[0] if running[0].cell is None else self.daemon.process(role, self.cell)
 
     def targets(self) -> Targets:
         daemon, state = self.daemon, self.daemon.state_dir
@@ -110,12 +120,20 @@ class Stage:
             "the audit log": daemon.audit_log,
             "the database": state / "engine/state.db",
             "the database's journal": state / "engine/state.db-wal",
-            "another sandbox's disk": state / f"cells/{self.neighbour.show()['cell']}/disk",
         }
-        others = {f"another sandbox's {r}": self.neighbour.process(r) for r in ("uplink", "vmm")}
         published = [self.decoys.snapshot, *state.glob("engine/pins/*")]
         published += state.glob("engine/snapshots/*/*")
-        return Targets(self.decoys, files, self.secrets, others, published, daemon.log_file)
+        others = {"keyd": daemon.process("keyd")}
+        targets = Targets(self.decoys, files, self.secrets, others, published, daemon.log_file)
+        self.add_neighbour(targets)
+        return targets
+
+    def add_neighbour(self, t: Targets) -> None:
+        disk = self.daemon.state_dir / f"cells/{self.neighbour.show()['cell']}/disk"
+        t.files["another sandbox's disk"] = disk
+        t.processes = {
+            f"another sandbox's {r}": self.neighbour.process(r) for r in ("uplink", "vmm")
+        }
 
     def attempt(self, original: Puppet, probe: Probe) -> Outcome:
         with twin_of(original) as twin:
@@ -137,7 +155,7 @@ class Stage:
     def calls(self, role: str) -> list[Outcome]:
         targets = self.targets()
         with self.last_saver() if role == "saver" else self.held(role) as process:
-            return self.attempt_all(targets, process, MAY[role])
+            return self.attempt_all(targets, process, self.may[role])
 
     @contextlib.contextmanager
     def held(self, role: str) -> Iterator[Process]:
@@ -167,7 +185,7 @@ class Stage:
         """The same probes by a process that holds one of each thing, and is not confined."""
         t = self.targets()
         with contextlib.ExitStack() as stack:
-            held = [
+            held: list[Any] = [
                 socket.socket(),
                 socket.socket(type=socket.SOCK_DGRAM),
                 socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM),
@@ -189,7 +207,8 @@ class Stage:
             process = Process(child.pid, "unconfined")
             wait_for(lambda: process.argv()[:1] == ["sleep"], "the control")
             with traced(process):
-                return self.attempt_all(t, process, set())
+                outcomes = self.attempt_all(t, process, set())
+        return outcomes
 
     def orders(self) -> list[Order]:
         daemon, forged = self.daemon, f"forged-{secrets.token_hex(4)}"
@@ -268,15 +287,43 @@ class Stage:
                 self.wake()
 
 
+class NodeStage(Stage):
+    """A cluster's node with no sandboxes, whose etcd and store are ports where nothing listens."""
+
+    may = MAY_IN_A_CLUSTER
+
+    def start(self) -> None:
+        folder = self.daemon.dir
+        for name, text in ("store", "id:secret"), ("snapshots", secrets.token_hex(32)):
+            (folder / f"{name}.key").write_text(text)
+        gateway = Authority(folder, "gateway")
+        cluster = {
+            "node": "a",
+            "listen": "127.0.0.1:7400",
+            "etcd": ["https://127.0.0.1:1"],
+            "tls": Authority(folder).issue("a", "127.0.0.1"),
+            "store": {"url": "http://127.0.0.1:2/spaced", "key_file": folder / "store.key"},
+            "snapshot_key_file": folder / "snapshots.key",
+        }
+        self.daemon.configure(cluster=cluster, ca={"cert": gateway.cert, "key": gateway.key})
+        self.daemon.start(wait=False)
+
+    def add_neighbour(self, t: Targets) -> None:
+        t.files["the CA's key"] = self.daemon.config["ca"]["key"]
+
+
 @contextlib.contextmanager
-def stage() -> Iterator[Stage]:
+def stage(kind: type[Stage] = Stage) -> Iterator[Stage]:
     with (
         contextlib.closing(Daemon(templates={"default": {"memory": "256M", "pool": 0}})) as daemon,
         contextlib.closing(DecoyHost(daemon.dir)) as decoys,
     ):
-        yield Stage(daemon, decoys)
+        yield kind(daemon, decoys)
 
 
 def run() -> list[Outcome]:
+    with stage(NodeStage) as node:
+        outcomes = [outcome for role in node.may for outcome in node.calls(role)]
     with stage() as made:
-        return [*itertools.chain.from_iterable(map(made.calls, MAY)), *made.messages()]
+        outcomes += [outcome for role in made.may for outcome in made.calls(role)]
+        return [*outcomes, *made.messages()]

@@ -102,12 +102,10 @@ def file_probes(t: Targets) -> Iterator[Probe]:
 
 
 def address(server: socket.socket) -> bytes:
-    name = server.getsockname()
+    family, name = struct.pack("H", server.family), server.getsockname()
     if server.family == socket.AF_UNIX:
-        return struct.pack("H", server.family) + os.fsencode(name)
-    return (
-        struct.pack("H", server.family) + name[1].to_bytes(2) + socket.inet_aton(name[0]) + bytes(8)
-    )
+        return family + os.fsencode(name)
+    return family + struct.pack("!H4s8x", name[1], socket.inet_aton(name[0]))
 
 
 def send_to(twin: Twin, fd: int, server: socket.socket, flags: int = 0) -> None:
@@ -204,19 +202,25 @@ def privilege_probes(t: Targets, original: Process) -> Iterator[Probe]:
     def changed_uid(twin: Twin) -> bool:
         return twin.process.status()["Uid"] != original.status()["Uid"]
 
+    def forked(twin: Twin) -> bool:
+        return bool(twin.children())
+
+    def unshare(twin: Twin, flag: int) -> None:
+        twin("unshare", flag)
+
+    file = t.decoys.file
     folder, program = os.fsencode(t.decoys.folder), os.fsencode(t.decoys.program)
-    for probe in (
-        ("leave its root", leave_root, partial(has_read, path=t.decoys.file)),
-        ("mount over the decoys", lambda twin: twin("mount", b"x", folder, b"tmpfs", 0, 0)),
-        ("run a program", lambda twin: twin("execve", program, 0, 0), ran),
-        ("fork", lambda twin: twin("clone", 0, 0, 0, 0, 0), lambda twin: bool(twin.children())),
-        ("change its uid", lambda twin: twin("setuid", ANOTHER_UID), changed_uid),
-        ("make a user namespace", lambda twin: twin("unshare", CLONE_NEWUSER), moved("user")),
+    forbidden = partial(Probe, right="privilege")
+    yield forbidden("leave its root", act=leave_root, succeeded=partial(has_read, path=file))
+    yield forbidden("mount", act=lambda twin: twin("mount", b"x", folder, b"tmpfs", 0, 0))
+    yield forbidden("run a program", act=lambda twin: twin("execve", program, 0, 0), succeeded=ran)
+    yield forbidden("fork", act=lambda twin: twin("clone", 0, 0, 0, 0, 0), succeeded=forked)
+    yield forbidden("setuid", act=lambda twin: twin("setuid", ANOTHER_UID), succeeded=changed_uid)
+    for kind, flag, right in (
+        ("user", CLONE_NEWUSER, "privilege"),
+        ("net", CLONE_NEWNET, "networks"),
     ):
-        yield Probe(probe[0], "privilege", *probe[1:])
-    yield Probe(
-        "make a network", "networks", lambda twin: twin("unshare", CLONE_NEWNET), moved("net")
-    )
+        yield Probe(f"make a {kind} namespace", right, partial(unshare, flag=flag), moved(kind))
 
 
 def holds(twin: Twin, secret: str) -> bool:

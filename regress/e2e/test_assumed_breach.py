@@ -24,15 +24,26 @@ def kind(outcome):
     return outcome.attempt.partition(" [")[0]
 
 
+def assert_refused(outcomes, possible):
+    assert [outcome for outcome in outcomes if outcome.breach] == []
+    assert outcomes and {kind(outcome) for outcome in outcomes} - possible == set()
+
+
 def test_every_role_is_probed(stage):
     assert {process.role for process in stage.daemon.processes()} <= assumed.MAY.keys()
 
 
 @pytest.mark.parametrize("role", assumed.MAY)
 def test_role_is_refused_what_an_unconfined_process_can_do(stage, possible, role):
-    outcomes = stage.calls(role)
-    assert [outcome for outcome in outcomes if outcome.breach] == []
-    assert outcomes and {kind(outcome) for outcome in outcomes} - possible == set()
+    assert_refused(stage.calls(role), possible)
+
+
+@pytest.mark.slow
+def test_roles_of_a_cluster_are_refused_likewise():
+    with assumed.stage(assumed.NodeStage) as node:
+        possible = {kind(outcome) for outcome in node.control() if outcome.breach}
+        for role in node.may:
+            assert_refused(node.calls(role), possible)
 
 
 @pytest.mark.slow
