@@ -72,6 +72,10 @@ test-slow: test-setup seaweedfs
 	+@$(if $(filter-out $(LAB_WORDS),$(ONLY)),,$(SUBMAKE) minimal-images)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
 
+SOAK_MINUTES ?= 30
+soak: test-setup
+	@SOAK_MINUTES=$(SOAK_MINUTES) $(HARNESS) -m pytest -q -s regress/e2e/test_soak.py
+
 bench: test-setup seaweedfs
 	@$(DEPS) bench
 	+@$(if $(findstring $(or $(ONLY),kernel),kernel),$(SUBMAKE) minimal-images)
@@ -129,5 +133,6 @@ $(RUFF):
 	$(PYTHON) -m venv $(@:/bin/ruff=)
 	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
 
+.PHONY: soak
 .PHONY: minimal-images clients seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
 	lint-shell lint-man lint-python
