@@ -37,7 +37,7 @@ static const struct syscall_rule courier_syscalls[] = {
 
 	/* libcurl dials, but never listens, and reaches no local socket. */
 	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
-	ALLOW_IF(socketpair, 0, AF_UNIX),
+	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
 	ALLOW(connect), ALLOW(poll), ALLOW(recvfrom), ALLOW(sendto),
 	ALLOW(getsockopt), ALLOW(setsockopt),
 	ALLOW(getsockname), ALLOW(getpeername),
