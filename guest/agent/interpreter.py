@@ -33,7 +33,7 @@ AGENT_OK, AGENT_ERROR, AGENT_STDOUT, AGENT_DATA_MAX = 64, 65, 67, 128 << 10
 A_ENV, A_PATH, A_TEXT, A_METHOD, A_ERRNO = 0x10002, 0x10006, 0x10009, 0x10010, 0x2000F
 
 BODY_MAX = 16 << 20
-POLL_SECONDS, KEEPALIVE_SECONDS, START_SECONDS = 0.2, 5, 300
+POLL_SECONDS, KEEPALIVE_SECONDS, START_SECONDS = 1, 5, 600
 ALIASES = {"js": "javascript", "ts": "typescript"}
 FORMATS = {
     "text/plain": "text",
@@ -136,9 +136,19 @@ class Context:
         self.manager.start_kernel(cwd=self.cwd, env={**os.environ, **variables})
         self.client = self.manager.client()
         self.client.start_channels(stdin=False, hb=False, control=False)
-        self.client.wait_for_ready(START_SECONDS)
+        self.await_kernel()
         self.variables: tuple[Json, Json] = (variables, {})
         self.from_template = False
+
+    def await_kernel(self) -> None:
+        """wait_for_ready() alone asks each second, and a slow kernel then answers them all."""
+        self.client.kernel_info()
+        deadline = time.monotonic() + START_SECONDS
+        while self.manager.is_alive() and time.monotonic() < deadline:
+            with contextlib.suppress(queue.Empty):
+                self.client.get_shell_msg(timeout=POLL_SECONDS)
+                break
+        self.client.wait_for_ready(max(deadline - time.monotonic(), POLL_SECONDS))
 
     def stop(self) -> None:
         self.client.stop_channels()
@@ -163,9 +173,11 @@ class Context:
             self.quietly(SET_VARIABLES, sandbox=changed, cell=cell)
         self.from_template, self.variables = False, (sandbox, cell)
 
-    def run(self, code: str) -> Iterator[Json | None]:
+    def run(self, code: str, counted: bool = True) -> Iterator[Json | None]:
         """A cell's events, and None whenever it has been silent for a moment."""
-        cell = self.client.execute(code, allow_stdin=False, stop_on_error=False)
+        cell = self.client.execute(
+            code, store_history=counted, allow_stdin=False, stop_on_error=False
+        )
         while True:
             try:
                 message = self.client.get_iopub_msg(timeout=POLL_SECONDS)
@@ -216,8 +228,10 @@ def check_fields(body: Any, **kinds: type) -> Json:
         raise RefusalError(errno.EINVAL, "the body must be a JSON object")
     given = {key: value for key, value in body.items() if value is not None}
     for key, value in given.items():
-        if not isinstance(value, kinds.get(key, ())):
-            raise RefusalError(errno.EINVAL, f"{key} is not supported, or is of the wrong type")
+        if key not in kinds:
+            raise RefusalError(errno.ENOSYS, f"{key} is not supported by spaced")
+        if not isinstance(value, kinds[key]):
+            raise RefusalError(errno.EINVAL, f"{key} is of the wrong type")
     return given
 
 
@@ -337,7 +351,7 @@ class Request(socketserver.StreamRequestHandler):
 def warm_up(code: str) -> None:
     context = default_context("python", {})
     context.from_template = True
-    for event in context.run(code):
+    for event in context.run(code, counted=False):
         if event is not None and event["type"] == "error":
             sys.exit(f"{event['name']}: {event['value']}")
 

@@ -6,20 +6,22 @@ import re
 import subprocess
 
 import pytest
+import yaml
 
-from api_fixtures import Api
+from api_fixtures import GROUPS, Api
 from harness import TOP, VENVS, run
 
 PYTHON_CASES, JAVASCRIPT_CASES = (
     TOP / "regress/sdk" / name for name in ("test_python.py", "test_javascript.mjs")
 )
 NODE = os.environ.get("SPACED_NODE", "node")
-PREPARED = ["/run/spaced-agent/interpreter 'import matplotlib.pyplot'"]
+EXAMPLE = yaml.safe_load((TOP / "etc/interpreter.yaml").read_text())["templates"]
 INTERPRETER_TEMPLATES = {
     "default": {"memory": "256M", "pool": 0},
-    "code-interpreter-v1": {"image": "interpreter", "pool": 0, "setup": PREPARED},
+    "code-interpreter-v1": EXAMPLE["code-interpreter-v1"] | {"pool": 0},
     "unprepared": {"image": "interpreter", "pool": 0},
 }
+PATIENCE = 1200
 slow = pytest.mark.slow
 
 
@@ -80,7 +82,15 @@ def sdks(module_daemon):
 @pytest.fixture(scope="module")
 def interpreters(module_daemon):
     daemon = module_daemon(start=False, templates=INTERPRETER_TEMPLATES)
-    yield (made := Sdks(Api(daemon)))
+    api = Api(daemon, start=False)
+    (secret := daemon.dir / "secret").touch(0o600)
+    secret.write_text("a secret of the host's")
+    daemon.configure(
+        credentials={"forge": {"file": secret, "env_name": "FORGE_TOKEN"}},
+        groups=GROUPS | {"forge": [{"host": "forge.example", "credential": "forge"}]},
+    )
+    daemon.start(wait=False).ctl("status", "--wait", PATIENCE, timeout=2 * PATIENCE)
+    yield (made := Sdks(api))
     made.close()
 
 

@@ -349,7 +349,7 @@ def interpreter_keeps_state_and_interrupts():
         first = run("import os, sys; x = 41; print('out'); print('err', file=sys.stderr)")
         assert ("".join(first.logs.stdout), "".join(first.logs.stderr)) == ("out\n", "err\n")
         second = run("x + 1")
-        assert (second.text, second.execution_count) == ("42", first.execution_count + 1)
+        assert (second.text, first.execution_count, second.execution_count) == ("42", 1, 2)
         error = run("1 / 0").error
         assert (error.name, error.value) == ("ZeroDivisionError", "division by zero")
         assert "1 / 0" in error.traceback
@@ -363,8 +363,18 @@ def interpreter_keeps_state_and_interrupts():
         sandbox.pause()
         with sandbox.connect(timeout=3600).fork()[0] as fork:
             assert fork.run_code("x + 1").text == "8"
+            assert fork.run_code("os.environ['E2B_SANDBOX_ID']").text == repr(fork.sandbox_id)
         assert run("os._exit(1)").error.name == "DeadKernelError"
         assert run("x").error.name == "NameError"
+
+
+def interpreter_gets_the_placeholder_of_a_later_group():
+    with interpreter() as sandbox:
+        code = "import os; os.environ.get('FORGE_TOKEN')"
+        assert sandbox.run_code(code).text is None
+        sandbox.update_network({"allow_out": ["group:forge"]})
+        placeholder = sandbox.commands.run("printenv FORGE_TOKEN").stdout.strip()
+        assert sandbox.run_code(code).text == repr(placeholder)
 
 
 def interpreter_draws_a_chart():
