@@ -1,0 +1,32 @@
+/* Another node's bytes: what passes is whole, and is never a reload. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../../spaced/cluster/frame.h"
+#include "attr.h"
+#include "ctl.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+int
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+	struct buf in = { (unsigned char *)data, len }, again = { 0 };
+	struct attrs list;
+	struct msg msg;
+	ssize_t n;
+
+	for (; (n = frame_peek(&in, CTL_REQUEST_MAX, &msg)) > 0;
+	     in.data += n, in.len -= n) {
+		frame_add(&again, msg.type, msg.id, msg.data, msg.len);
+		if (frame_check_request(&msg) == NULL &&
+		    (msg.type == CTL_RELOAD ||
+			attrs_parse(&list, msg.data, msg.len) == -1))
+			abort();
+	}
+	if (again.len > 0 && memcmp(again.data, data, again.len) != 0)
+		abort();
+	buf_free(&again);
+	return (0);
+}
