@@ -7,6 +7,7 @@
 
 #include <bsd/string.h>
 #include <limits.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -209,6 +210,9 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 	    doc, ynode_get(node, "driver"), drivers);
 	config->vmm.accel = ydoc_choice(doc, ynode_get(node, "accel"), accels);
 	config->vmm.path = config_file(doc, ynode_get(node, "path"), NULL);
+	if (config->vmm.driver == DRIVER_AUTO && config->vmm.path != NULL &&
+	    fnmatch("firecracker*", basename(config->vmm.path), 0) == 0)
+		config->vmm.driver = DRIVER_FIRECRACKER;
 	config->vmm.disk_rate = read_rate(doc, ynode_get(node, "disk_rate"));
 	config->vmm.network_rate = read_rate(
 	    doc, ynode_get(node, "network_rate"));

@@ -196,7 +196,7 @@ add_machine(struct jail *jail, const struct launch *l)
 	option("-initrd", "/initramfs");
 	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s %s",
 	    m->accel == ACCEL_KVM ?
-		"" :
+		" tsc=nowatchdog" :
 		xasprintf(" norandmaps clearcpuid=cx16 tsc=reliable "
 			  "tsc_early_khz=%lu",
 		    counter_khz()),

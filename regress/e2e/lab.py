@@ -23,7 +23,7 @@ MODULES = """arch/x86/kvm virt lib crypto/crc32c_generic* drivers/crypto/ccp dri
 # QEMU 7.2 spoils the flags at cmpxchg16b.  The other features are only slow to emulate.
 CPU = "max,-cx16,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-avx,-avx2,-fma,-f16c,-vaes"
 THRIFT = "mitigations=off norandmaps"
-KERNEL_OPTIONS = f"console=ttyS0 quiet panic=-1 systemd.wants=lab.service {THRIFT}"
+KERNEL_OPTIONS = f"console=ttyS0 loglevel=3 panic=-1 systemd.wants=lab.service {THRIFT}"
 
 # Nor does it show KVM a guest's xsetbv, so a guest that used xsave would lose its SSE registers.
 # Hiding xsave from the whole lab would not do: Firecracker insists on it.
@@ -34,7 +34,8 @@ INIT = """#!/bin/busybox sh
 set -e
 /bin/busybox --install -s /bin
 mount -t devtmpfs dev /dev
-modprobe -a crc32c_generic virtio_pci virtio_blk ext4 9pnet_virtio 9p overlay kvm-amd tun loop
+modprobe -a crc32c_generic virtio_pci virtio_blk ext4 9pnet_virtio 9p overlay kvm-amd tun loop \\
+    virtio_balloon
 mount -t ext4 -o noatime,noinit_itable /dev/vda /root
 share() {
     mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "/root/$2"
@@ -165,6 +166,8 @@ def start(folder: Path, command: str) -> "subprocess.Popen[bytes]":
         -virtfs {share},mount_tag=usr,path=/usr,readonly=on
         -virtfs {share},mount_tag=etc,path=/etc,readonly=on
         -virtfs {share},mount_tag=out,path=out""".split()
+    # As a nested guest exits, QEMU can overlook the timer's interrupt until another one comes.
+    argv += ["-device", "virtio-balloon,guest-stats-polling-interval=1"]
     argv += ["-kernel", str(kernel / "vmlinuz"), "-append", KERNEL_OPTIONS]
     return subprocess.Popen(argv, cwd=folder, stdin=subprocess.DEVNULL)
 

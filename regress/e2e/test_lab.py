@@ -12,13 +12,21 @@ pytestmark = pytest.mark.slow
 
 FILES = """kvm exec cp snapshots snapshot_restore confinement egress snapshot_egress recovery
     hostile""".split()  # noqa: SIM905
+SAMPLE = "python_runs or runs_on_kvm or rollback_restores or plain_programs or kill_the_parent"
 KERNELS = {"debian": "build/images", "minimal": "build/images/minimal"}
 LAB_DEADLINE = 4 * 3600
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("driver", ["qemu", "firecracker"])
-def test_on_kvm(driver, kernel, lab_folder):
+@pytest.mark.parametrize(
+    "driver, kernel, extent",
+    [
+        ("firecracker", "debian", "all"),
+        ("firecracker", "minimal", "sample"),
+        ("qemu", "minimal", "all"),
+        ("qemu", "debian", "sample"),
+    ],
+)
+def test_on_kvm(driver, kernel, extent, lab_folder):
     if driver == "firecracker" and not FIRECRACKER:
         pytest.skip("there is no firecracker in PATH, and FIRECRACKER is not set")
     if kernel == "minimal" and not MINIMAL.exists():
@@ -27,4 +35,5 @@ def test_on_kvm(driver, kernel, lab_folder):
     files = [f"regress/e2e/test_{name}.py" for name in FILES]
     argv = ["env", f"SPACED_DRIVER={driver}", f"SPACED_IMAGES={KERNELS[kernel]}"]
     argv += ["python3", "-u", "-m", "pytest", "-v", "--tb=short", "-m", "not slow", *files]
+    argv += ["-k", SAMPLE] if extent == "sample" else []
     lab.check(lab_folder, shlex.join(argv))

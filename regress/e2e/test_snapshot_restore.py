@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import DEADLINE
+from harness import DEADLINE, DRIVER
 from snapshot_tools import branch, mark, marked, snapshot
 
 GENERATION = "/run/spaced/generation"
@@ -127,8 +127,9 @@ def test_a_pause_stops_the_monotonic_clock_and_not_the_wall_clock(daemon, second
         assert before - 0.5 < wall < time.time() + 0.5
         return before, uptime
 
+    # Firecracker has no way to stop the clock of a guest that stays in memory.
     began = {}
-    for flags in [], ["--disk"]:
+    for flags in [["--disk"]] if DRIVER == "firecracker" else [[], ["--disk"]]:
         sandbox = daemon.create()
         began[sandbox] = clocks(sandbox)
         daemon.ctl("pause", *flags, sandbox)

@@ -226,6 +226,8 @@ static const struct {
 	{ "x-a: &a big\nlimits: {disk: *a}", 2, "disk: expected a size" },
 	{ "vmm: {accel: tcg}", 1, "auto, kvm or emulate, not \"tcg\"" },
 	{ "vmm: {driver: firecracker, accel: emulate}", 1, "cannot emulate" },
+	{ "vmm: {path: /a/firecracker-v1, accel: emulate}", 1,
+	    "cannot emulate" },
 	{ "vmm:\n  network_rate: 10M", 2, "only the firecracker driver" },
 	{ "vmm: {kernel_options: a -- b}", 1, "one line of ASCII" },
 	{ "vmm: {kernel_options: \"a\\nb\"}", 1, "one line of ASCII" },

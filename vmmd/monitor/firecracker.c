@@ -17,10 +17,14 @@
 #define REPLY_WAIT 60000 /* milliseconds */
 #define NAME_LEN   40
 
-/* It ends when the guest resets it through the keyboard's controller. */
+/*
+ * It ends when the guest resets it through the keyboard's controller.  A
+ * restore sets the guest's two clocks a moment apart, which is no reason to
+ * drop one.
+ */
 #define KERNEL_OPTIONS                                                   \
 	"console=ttyS0 quiet panic=-1 reboot=k i8042.noaux i8042.nomux " \
-	"i8042.dumbkbd swiotlb=noforce"
+	"i8042.dumbkbd swiotlb=noforce tsc=nowatchdog"
 
 static struct link vmm = { "Firecracker", -1 };
 
