@@ -175,7 +175,9 @@ add_machine(struct jail *jail, const struct launch *l)
 		option("-accel", "kvm");
 		option("-cpu", "host,-vmx,-svm");
 	} else {
-		option("-accel", "tcg,tb-size=32");
+		/* Jupyter's translations take 63 MiB; only what is used counts.
+		 */
+		option("-accel", "tcg,tb-size=96");
 		/* OpenBLAS takes it for an Opteron, and assumes 3DNow!. */
 		option("-cpu", "qemu64,+arat,+3dnow,+3dnowext");
 	}

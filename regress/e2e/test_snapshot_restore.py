@@ -127,16 +127,18 @@ def test_a_pause_stops_the_monotonic_clock_and_not_the_wall_clock(daemon, second
         assert before - 0.5 < wall < time.time() + 0.5
         return before, uptime
 
-    # Firecracker has no way to stop the clock of a guest that stays in memory.
     began = {}
-    for flags in [["--disk"]] if DRIVER == "firecracker" else [[], ["--disk"]]:
+    for flags in [], ["--disk"]:
         sandbox = daemon.create()
         began[sandbox] = clocks(sandbox)
         daemon.ctl("pause", *flags, sandbox)
     time.sleep(seconds)
     for sandbox, (wall, uptime) in began.items():
+        # Firecracker has no way to stop the clock of a guest that stays in memory.
+        runs_on = DRIVER == "firecracker" and sandbox.show()["state"] == "paused"
         daemon.ctl("resume", sandbox)
-        assert 0 < clocks(sandbox)[1] - uptime < time.time() - wall - seconds + 0.1
+        counted = clocks(sandbox)[1] - uptime
+        assert counted > seconds if runs_on else 0 < counted < time.time() - wall - seconds + 0.1
         assert not sandbox.sh("dmesg | grep -iE 'lockup|rcu.*stall|hung_task|unstable' || true")
 
 
