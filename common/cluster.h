@@ -30,7 +30,10 @@ enum cluster_msg {
 	CLUSTER_DECLINED,
 
 	/* Requests, beside those of ctl.h. */
-	/* {SANDBOX or SNAPSHOT}: OK with an array of all that it may mean. */
+	/*
+	 * {SANDBOX or SNAPSHOT, ALL?}: OK with an array of all that it may
+	 * mean; with ALL, also of snapshots that are being taken.
+	 */
 	CLUSTER_FIND = 3104,
 	/*
 	 * {SANDBOX: its id, SIZE?, SNAPSHOT?, COLD?}: take over a holding that

@@ -174,9 +174,9 @@ class Node:
             finally:
                 harness.checked(harness.libc.setns(here.fileno(), harness.CLONE_NEWNET))
 
-    def partition(self, but: int | None = None) -> None:
-        """Drop all its packets, except those of connections to that port."""
-        spare = f"tcp dport {but} accept; tcp sport {but} accept;" if but else ""
+    def partition(self, *but: int) -> None:
+        """Drop all its packets, except those of connections to these ports."""
+        spare = "".join(f"tcp dport {port} accept; tcp sport {port} accept;" for port in but)
         rules = "".join(
             f"chain {hook} {{ type filter hook {hook} priority 0; {spare} {way} eth0 drop; }};"
             for hook, way in (("input", "iifname"), ("output", "oifname"))
@@ -287,10 +287,10 @@ class Cluster:
         return {node["name"]: node["state"] for node in self[through].json("nodes")}
 
     def settle(self) -> None:
-        """Until each node sees all of them up, and ready to make sandboxes."""
+        """Until each node sees all of them up or draining, with a template ready."""
 
         def is_settled(daemon: Daemon) -> bool:
-            ready = [n for n in daemon.json("nodes") if n["state"] == "up" and n["templates"]]
+            ready = [n for n in daemon.json("nodes") if n["templates"] and not n["reason"]]
             return len(ready) == len(self.nodes)
 
         wait_for(lambda: all(map(is_settled, self.daemons)), "every node to be up")

@@ -212,6 +212,8 @@ def test_snapshots_are_found_on_any_node(cluster):
     sandbox.destroy()
     assert [each["name"] for each in cluster["a"].json("snapshots")] == ["base"]
     assert cluster["c"].create("--from", "base").sh("cat /note") == "kept"
+    elsewhere = cluster["a"].create("--node", "a")
+    assert "taken by snapshot" in failure(cluster["a"], "snapshot", "--name", "base", elsewhere)
     cluster["a"].ctl("forget", "base")
     assert "no such snapshot" in failure(cluster["c"], "create", "--from", "base")
 

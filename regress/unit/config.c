@@ -14,6 +14,10 @@
 #include "confine.h"
 
 #define TEMPLATE "templates:\n  t:\n    "
+#define CLUSTER                                                             \
+	"ca: {cert: /a, key: /b}\ncluster:\n tls: {ca: /a, cert: /b, key: " \
+	"/c}\n"
+#define MEMBER CLUSTER " node: a\n listen: 192.0.2.1:1\n"
 
 static char error[CONFIG_ERROR_SIZE];
 
@@ -275,6 +279,18 @@ static const struct {
 	{ "clients: {a: {unix_group: ''}}", 1, "not a group" },
 	{ "clients:\n  a:\n    templates:\n    - default\n    - defualt", 5,
 	    "unknown template \"defualt\"; did you mean \"default\"?" },
+	{ CLUSTER, 2, "node is missing" },
+	{ CLUSTER " node: a\n listen: 0.0.0.0:1", 5, "this host's own" },
+	{ CLUSTER " node: a\n listen: a:1", 5, "an address and a port" },
+	{ MEMBER " etcd: 192.0.2.1:2379", 6, "begins with https://" },
+	{ MEMBER " etcd: https://me:pw@e", 6, "no user" },
+	{ MEMBER " etcd: http://192.0.2.1:2379", 6, "off loopback" },
+	{ MEMBER " etcd: https://e\n lease: 1s", 7, "5s" },
+	{ MEMBER " etcd: https://e\n store: {url: https://s/}", 7, "bucket" },
+	{ MEMBER " etcd: https://e\n snapshot_key_file: /a", 2, "together" },
+	{ "cluster: {node: a, listen: 192.0.2.1:1, etcd: https://e,\n"
+	  "  tls: {ca: /a, cert: /b, key: /c}}",
+	    1, "add a ca section" },
 };
 
 static void

@@ -25,7 +25,8 @@ struct share {
 	struct gathering *whole;
 	struct node *node;
 	struct leg *leg;
-	char *why; /* it gave no answer */
+	char *why; /* etcd is asked about it */
+	int has_answered;
 };
 
 static void
@@ -94,10 +95,12 @@ on_holdings(void *arg, json_t *reply, const char *error)
 	struct share *s = arg;
 	struct found f;
 
-	if (error != NULL && s->whole->error == NULL)
+	if (error != NULL && s->whole->error == NULL && !s->has_answered)
 		s->whole->error = xasprintf("%s; and %s", s->why, error);
 	for (size_t i = 0; reply_found(reply, 0, i, &f); i++) {
-		add_holding(s, f.name, f.object);
+		if (!s->has_answered ||
+		    !has_text(f.object, "instance", s->node->instance))
+			add_holding(s, f.name, f.object);
 		json_decref(f.object);
 	}
 	share_free(s);
@@ -122,9 +125,14 @@ on_answer(void *arg, struct msg *msg)
 	leg_close(s->leg);
 	if (msg->type == CTL_OK)
 		items = json_loadb(msg->data, msg->len, 0, NULL);
-	if (json_array_extend(s->whole->items, items) == 0)
+	s->has_answered = json_array_extend(s->whole->items, items) == 0;
+	if (s->has_answered && !flag_of(s->node->report, "orphans"))
 		share_free(s);
-	else {
+	else if (s->has_answered) {
+		s->why = xasprintf(
+		    "node %s has a new state_dir", s->node->name);
+		fall_back(s);
+	} else {
 		s->why = xasprintf("%.*s",
 		    msg->type == CTL_OK ? 0 : (int)msg->len,
 		    (const char *)msg->data);

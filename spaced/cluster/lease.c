@@ -110,6 +110,8 @@ lose(void)
 static json_t *
 put_report(void)
 {
+	json_object_set_new(
+	    node_self()->report, "orphans", json_boolean(ledger_has_orphans()));
 	return (etcd_put_json(
 	    json_incref(node_self()->report), "nodes/%s", self.node));
 }
@@ -139,6 +141,7 @@ on_reconciled(const char *error)
 		fail(error);
 	else {
 		is_joined = 1;
+		report_is_due = 1;
 		succeed();
 	}
 }
@@ -244,6 +247,8 @@ lease_report(uint32_t id, json_t *load)
 	json_decref(node->report);
 	node->report = json_incref(load);
 	json_object_set_new(load, "address", json_string(self.address));
+	json_object_set_new(
+	    load, "orphans", json_boolean(ledger_has_orphans()));
 	report_is_due = 1;
 	if (id != 0 && !is_joined)
 		self_answer(id, trouble);

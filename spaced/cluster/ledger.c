@@ -41,7 +41,7 @@ struct entry {
 static LIST_HEAD(, entry) entries;
 static TAILQ_HEAD(, entry) queue = TAILQ_HEAD_INITIALIZER(queue);
 static size_t writes;
-static int is_open;
+static int is_open, has_orphans;
 static void (*on_reconciled)(const char *);
 static char failure[512]; /* of a write, while reconciling */
 
@@ -451,6 +451,8 @@ on_listed(void *arg UNUSED, json_t *reply, const char *error)
 		    json_object_get(f.object, "taken_by") != NULL ||
 		    find(f.name) != NULL)
 			note_held(obtain(f.name), &f);
+		else
+			has_orphans = 1;
 		json_decref(f.object);
 	}
 	is_open = 1;
@@ -467,6 +469,12 @@ ledger_reconcile(void (*done)(const char *error))
 	on_reconciled = done;
 	etcd_do(
 	    json_pack("[o]", etcd_get("held/%s/", self.node)), on_listed, NULL);
+}
+
+int
+ledger_has_orphans(void)
+{
+	return (has_orphans);
 }
 
 void

@@ -23,6 +23,9 @@ int ledger_set(uint32_t id, json_t *message);
 /* Read what etcd has, and bring it and the engine into line. */
 void ledger_reconcile(void (*done)(const char *error));
 
+/* Whether that found holdings of an earlier state folder of this node. */
+int ledger_has_orphans(void);
+
 /* Write nothing until that has been done again. */
 void ledger_suspend(void);
 

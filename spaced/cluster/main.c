@@ -35,7 +35,7 @@
 static const struct syscall_rule cluster_syscalls[] = {
 	/* Other nodes and etcd, but no socket of this host's own. */
 	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
-	ALLOW_IF(socketpair, 0, AF_UNIX),
+	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
 	ALLOW(accept4), ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
 	ALLOW(getsockopt), ALLOW(setsockopt),
 	ALLOW(getsockname), ALLOW(getpeername),

@@ -181,6 +181,8 @@ route(struct errand *e)
 		etcd_do(nodes_query(), on_nodes_listed, e);
 	else if (e->type == CTL_JUDGE)
 		errand_send(e, trial != NULL ? trial : node_self());
+	else if (e->type == CLUSTER_FIND)
+		gather(e, e->type, &e->body, on_listed);
 	else if (e->caller.is_relayed)
 		route_place(e, e->type, &e->body, errand_pass);
 	else if (attrs_count(&e->args, A_SANDBOX) > 0)

@@ -244,6 +244,7 @@ sessions_add_handlers(struct peer_handler *table)
 		{ CLUSTER_OPENED, BODY_IS(struct caller), NO_FD, on_opened },
 		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
 		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
+		{ CLUSTER_FIND, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
 		{ CLUSTER_ADOPT, BODY_UPTO(CTL_REQUEST_MAX), NO_FD,
 		    on_request },
 	};

@@ -6,6 +6,7 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "catalog.h"
 #include "cluster.h"
 #include "control.h"
 #include "ctl.h"
@@ -321,6 +322,55 @@ claims_name(struct request *r)
 }
 
 static void
+on_namesakes(void *arg, json_t *found, const char *error)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+	json_t *s, *other = NULL;
+	size_t i;
+
+	json_array_foreach(found, i, s)
+		if (strcmp(record_text(s, "name"), sb->snapshot_name) == 0 &&
+		    strcmp(record_text(s, "client"), sb->client) == 0 &&
+		    strcmp(record_text(s, "node"), host.node) != 0)
+			other = s;
+	if (error != NULL)
+		request_fail(r, "%s", error);
+	else if (other != NULL)
+		request_fail(r,
+		    "the name %s is taken by snapshot %s; forget that one "
+		    "first",
+		    sb->snapshot_name, record_text(other, "id"));
+	else if (sb->state >= SANDBOX_FAILED ||
+	    (sb->cell != NULL && sb->cell->state != CELL_READY))
+		TAILQ_INSERT_HEAD(&sb->parked, r, entry);
+	else
+		catalog_snapshot(r);
+	sb->snapshot_name = NULL;
+	sandbox_finish(sb);
+}
+
+/*
+ * A node shows the name while it asks the others, so of two that race at least
+ * one sees the other.  Without etcd, taking the snapshot matters more.
+ */
+static int
+checks_snapshot_name(struct request *r)
+{
+	const char *name = attrs_string(&r->args, A_NAME);
+	struct buf body = { 0 };
+
+	if (name == NULL || member_trouble() != NULL)
+		return (0);
+	sandbox_begin(r->sandbox);
+	r->sandbox->snapshot_name = name;
+	attr_add_string(&body, A_SNAPSHOT, name);
+	attr_add_number(&body, A_ALL, 1);
+	remote_ask(r, NULL, CLUSTER_FIND, &body, on_namesakes, r);
+	return (1);
+}
+
+static void
 on_name_freed(void *arg, json_t *answer UNUSED, const char *error UNUSED)
 {
 	struct request *r = arg;
@@ -361,6 +411,8 @@ remote_intercept(struct request *r)
 		return (1);
 	case CTL_SET:
 		return (claims_name(r));
+	case CTL_SNAPSHOT:
+		return (checks_snapshot_name(r));
 	case CTL_DESTROY:
 		return (frees_name(r));
 	case CTL_RESUME:
@@ -377,26 +429,39 @@ may_mean(const char *word, const char *id, const char *name)
 	    (strcmp(name, word) == 0 || strncmp(id, word, strlen(word)) == 0));
 }
 
+static json_t *
+match_json(
+    const char *id, const char *name, const char *client, const char *sandbox)
+{
+	return (json_pack("{ss ss ss ss ss}", "id", id, "name", name, "client",
+	    client, "sandbox", sandbox, "node", host.node));
+}
+
 void
 remote_find(struct request *r)
 {
+	const char *sandbox = attrs_string(&r->args, A_SANDBOX);
+	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT);
+	int all = attrs_number(&r->args, A_ALL, 0) != 0;
 	json_t *list = json_array();
 	const struct sandbox *sb;
 	const struct snapshot *s;
 
-	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if (sb->created != 0 && request_may_see(r, sb->client) &&
-		    may_mean(
-			attrs_string(&r->args, A_SANDBOX), sb->id, sb->name))
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->created == 0 || !request_may_see(r, sb->client))
+			continue;
+		if (may_mean(sandbox, sb->id, sb->name))
 			json_array_append_new(list, sandbox_json(sb));
-	TAILQ_FOREACH(s, &snapshots, entry)
-		if (s->listed && request_may_see(r, s->client) &&
-		    may_mean(
-			attrs_string(&r->args, A_SNAPSHOT), s->id, s->name))
+		if (all && sb->snapshot_name != NULL)
 			json_array_append_new(list,
-			    json_pack("{ss ss ss ss ss}", "id", s->id, "name",
-				s->name, "client", s->client, "sandbox",
-				s->sandbox, "node", host.node));
+			    match_json("(being taken)", sb->snapshot_name,
+				sb->client, sb->id));
+	}
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if ((s->listed || all) && request_may_see(r, s->client) &&
+		    may_mean(snapshot, s->id, s->name))
+			json_array_append_new(list,
+			    match_json(s->id, s->name, s->client, s->sandbox));
 	request_reply(r, list);
 }
 

@@ -64,10 +64,11 @@ struct sandbox {
 	struct trial *trial;
 
 	/* In a cluster. */
-	const char *next_name; /* while etcd is asked for it */
-	int is_offered;	       /* another node may take it */
-	int is_disputed;       /* or may have, as far as this one knows */
-	int is_moving;	       /* so that even a destroy must wait */
+	const char *next_name;	   /* while etcd is asked for it */
+	const char *snapshot_name; /* while other nodes are */
+	int is_offered;		   /* another node may take it */
+	int is_disputed;	   /* or may have, as far as this one knows */
+	int is_moving;		   /* so that even a destroy must wait */
 };
 
 TAILQ_HEAD(sandboxes, sandbox);

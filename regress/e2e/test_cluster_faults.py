@@ -1,0 +1,307 @@
+"""Moving sandboxes between nodes, in good order and when things break."""
+
+import itertools
+import os
+import signal
+import time
+
+import pytest
+
+import s3
+from cluster_fixtures import HUB, ORIGIN, PORT, SECRET, TEMPLATES, Cluster
+from harness import DEADLINE, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
+
+LEASE = 15
+
+# Says its word for ever, on one connection for as long as that lasts.
+TALKER = f"""
+trap '' PIPE
+while sleep 0.3; do
+    while echo "$0"; do read -t 0.3 <&1; done >/dev/tcp/{ORIGIN}/7000
+done 2>/dev/null
+"""
+
+
+@pytest.fixture(scope="module")
+def three(module_daemon):
+    made = Cluster(module_daemon, members=3)
+    made.store = s3.Store(made.dir / "store", HUB)
+    try:
+        made.configure(
+            cluster={"lease": f"{LEASE}s", **made.store.start().config()},
+            templates={"default": TEMPLATES["default"] | {"pool": 0}},
+            **made.egress(),
+        )
+        yield made
+    finally:
+        made.store.stop()
+        made.close()
+
+
+@pytest.fixture
+def cluster(three):
+    yield three.start()
+    if three.store.process is None:
+        three.store.start()
+    three.start()
+    for name in "abc":
+        three[name].end_clients()
+        three["a"].ctl("drain", "--cancel", name)
+        assert "Bad system call" not in three[name].log()
+    three["a"].destroy_sandboxes()
+    for snapshot in three["a"].json("snapshots"):
+        three["a"].ctl("forget", snapshot["id"])
+    wait_for(lambda: all(key.startswith(("nodes/", "alive/")) for key in three.etcd.keys()), "keys")
+
+
+def failure(daemon, *args):
+    done = daemon.ctl(*args, status=None)
+    assert done.returncode != 0, done.stdout
+    return done.stderr
+
+
+def talker(cluster, node, *options):
+    """A sandbox that is heard all the time, and is known through node a."""
+    sandbox = cluster["a"].create("--node", node, "--group", "out", *options)
+    sandbox.exec("bash", "-c", TALKER, sandbox, flags=["-d"])
+    hear(cluster, sandbox, node)
+    return sandbox
+
+
+def speakers(cluster, sandbox):
+    """The node of each word that it has said."""
+    names = {node.address: name for name, node in cluster.nodes.items()}
+    return [names[source] for source in cluster.origin.sources(sandbox.id)]
+
+
+def hear(cluster, sandbox, node):
+    before = len(speakers(cluster, sandbox))
+    wait_for(lambda: speakers(cluster, sandbox)[before:].count(node) > 3, f"words from {node}")
+
+
+def turns(cluster, sandbox):
+    """With egress on two nodes at once, they would alternate here."""
+    return "".join(node for node, _ in itertools.groupby(speakers(cluster, sandbox)))
+
+
+def is_silent(cluster, sandbox):
+    before = len(speakers(cluster, sandbox))
+    time.sleep(3)
+    return len(speakers(cluster, sandbox)) == before
+
+
+def stored_snapshot(sandbox, *options):
+    taken = sandbox.daemon.ctl("snapshot", *options, sandbox).stdout.strip()
+    wait_for(lambda: sandbox.show()["stored"], "the snapshot to be stored", 3 * DEADLINE)
+    return taken
+
+
+def test_drain_moves_memory_and_credentials(cluster):
+    running = talker(cluster, "b", "--name", "runner", "-e", "KEPT=yes", "--label", "k=v")
+    running.sh("echo first >/note")
+    earlier = stored_snapshot(running)
+    running.sh("echo second >/note; mkdir /ram; mount -t tmpfs none /ram; echo only >/ram/note")
+    saved = cluster["a"].create("--node", "b", "--ttl", "1h")
+    cluster["a"].ctl("pause", "--disk", saved)
+    before = running.show(), saved.show()
+
+    moved = cluster["c"].json("drain", "b", timeout=4 * DEADLINE)["moved"]
+    assert {each["id"] for each in moved} == {running.id, saved.id}
+    assert cluster["b"].json("list", "--all", "--node", "b") == []
+    assert cluster.states()["b"] == "draining"
+    for old, new in zip(before, (running.show(), saved.show()), strict=True):
+        same = ("name", "state", "labels", "groups", "created", "expires")
+        assert new["node"] != "b" and [new[key] for key in same] == [old[key] for key in same]
+    home = running.show()["node"]
+    hear(cluster, running, home)
+    assert turns(cluster, running) == f"b{home}"
+
+    through_b = cluster["b"].ctl("exec", "runner", "sh", "-c", "cat /ram/note; echo $KEPT")
+    assert through_b.stdout == "only\nyes\n"
+    assert running.sh(f'curl -sf -H "Token: $TOKEN" https://{ORIGIN}/') == "hello"
+    assert cluster.origin.sources(f"Token: {SECRET}") == [cluster.nodes[home].address]
+    assert SECRET not in cluster.etcd.ctl("get", "--prefix", "/").stdout
+    cluster["b"].ctl("rollback", running, earlier)
+    assert running.sh("cat /note") == "first"
+    cluster["b"].ctl("resume", saved)
+    assert saved.works()
+
+
+def test_pause_on_one_node_and_resume_on_another(cluster):
+    sandbox = talker(cluster, "a")
+    cluster["a"].ctl("pause", "--disk", sandbox)
+    assert cluster["b"].json("resume", "--node", "c", sandbox)["node"] == "c"
+    hear(cluster, sandbox, "c")
+    # And back, as it runs.
+    assert cluster["b"].json("resume", "--node", "a", sandbox)["state"] == "running"
+    hear(cluster, sandbox, "a")
+    assert turns(cluster, sandbox) == "aca"
+    events = [line["event"] for line in cluster["a"].audit(sandbox)]
+    assert [event for event in events if event in ("leave", "arrive")] == ["leave", "arrive"]
+
+
+def test_a_move_that_fails_leaves_it_running(cluster):
+    sandbox = talker(cluster, "a")
+    groups = cluster["c"].config["groups"]
+    try:
+        cluster["c"].reload(groups={})
+        assert "a group named out" in failure(cluster["a"], "resume", "--node", "c", sandbox)
+    finally:
+        cluster["c"].reload(groups=groups)
+    hear(cluster, sandbox, "a")
+    cluster.store.stop()
+    assert "store" in failure(cluster["b"], "drain", "a")
+    hear(cluster, sandbox, "a")
+    assert turns(cluster, sandbox) == "a"
+
+
+def test_a_node_is_killed(cluster):
+    sandbox = talker(cluster, "c", "--name", "victim", "-e", "KEPT=yes")
+    sandbox.sh("echo stored >/note")
+    stored_snapshot(sandbox, "--name", "good")
+    sandbox.sh("echo later >/note")
+    bare = cluster["a"].create("--node", "c")
+    client = bare.spawn("sleep 1000")
+
+    cluster.nodes["c"].kill()
+    assert client.wait(DEADLINE) == 125 and b"node c" in client.stderr.read()
+    assert "cannot reach node c" in failure(cluster["a"], "resume", sandbox)
+    assert cluster["a"].create().show()["node"] != "c"
+    wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+    assert [each["state"] for each in cluster["b"].json("list")] == ["lost", "lost", "running"]
+    assert "is lost: node c is down" in failure(cluster["b"], "exec", "victim", "true")
+    assert "none of its snapshots is in the store" in failure(cluster["b"], "resume", bare)
+    bare.destroy()
+    assert [each["name"] for each in cluster["b"].json("snapshots")] == ["good"]
+
+    home = cluster["b"].json("resume", "victim")["node"]
+    assert sandbox.sh("cat /note; echo $KEPT") == "stored\nyes"
+    hear(cluster, sandbox, home)
+    cluster.start()
+    assert cluster["c"].json("list", "--node", "c") == []
+    assert cluster["c"].json("show", "victim")["node"] == home
+    cluster["c"].ctl("rollback", sandbox, "good")
+    assert turns(cluster, sandbox) == f"c{home}"
+
+
+def test_a_dead_nodes_snapshots(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    for name in "first", "second":
+        sandbox.sh(f"echo {name} >/note")
+        stored_snapshot(sandbox, "--name", name)
+    sandbox.destroy()
+    cluster.nodes["c"].kill()
+    wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+    assert cluster["b"].create("--from", "first").sh("cat /note") == "first"
+    cluster["b"].ctl("forget", "first")
+    cluster.start()
+    assert [each["name"] for each in cluster["c"].json("snapshots")] == ["second"]
+    assert cluster["c"].create("--from", "second").sh("cat /note") == "second"
+
+
+def test_vms_that_outlive_their_daemon_get_no_egress_back(cluster):
+    taken, left = talker(cluster, "c"), talker(cluster, "c")
+    stored_snapshot(taken)
+    cluster.nodes["c"].kill(vms=False)
+    wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+    home = cluster["a"].json("resume", taken)["node"]
+    hear(cluster, taken, home)
+    cluster.start()
+    hear(cluster, left, "c")
+    assert turns(cluster, taken) == f"c{home}"
+
+
+@pytest.mark.parametrize("but", [None, PORT], ids=["from_all", "from_etcd_and_the_store"])
+def test_a_node_is_partitioned_and_healed(cluster, but):
+    taken, left = talker(cluster, "c"), talker(cluster, "c")
+    stored_snapshot(taken)
+
+    # Its way to the origin stays open, so only its fence can silence it.
+    cluster.nodes["c"].partition(7000, *[but] * bool(but))
+    wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+    assert is_silent(cluster, taken) and is_silent(cluster, left)
+    home = cluster["a"].json("resume", taken)["node"]
+    hear(cluster, taken, home)
+
+    stale = cluster.through("c", taken)
+    assert stale.show()["fenced"] and stale.works()
+    assert cluster.states("c")["c"] == "fenced"
+    assert "etcd is unavailable" in failure(cluster["c"], "create", "--node", "c")
+    stale.sh("echo apart >/note")
+    cluster["c"].ctl("snapshot", "--name", "apart", stale)
+
+    cluster.start()
+    hear(cluster, left, "c")
+    assert stale.show()["node"] == home and not left.show()["fenced"]
+    assert turns(cluster, taken) == f"c{home}"
+    assert cluster["a"].create("--from", "apart").sh("cat /note") == "apart"
+
+
+def test_a_hung_process_does_not_keep_egress_alive(cluster):
+    sandbox = talker(cluster, "c")
+    hung = cluster["c"].process("cluster")
+    cluster["c"].kill(hung, signal.SIGSTOP)
+    try:
+        wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+        assert is_silent(cluster, sandbox)
+    finally:
+        os.kill(hung.pid, signal.SIGCONT)
+    hear(cluster, sandbox, "c")
+
+    cluster["c"].kill(cluster["c"].process("engine"), signal.SIGSTOP)
+    cluster.nodes["c"].partition(7000)
+    wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+    assert is_silent(cluster, sandbox)
+    assert "the engine has not cut egress" in cluster["c"].log()
+
+
+def test_etcds_leader_is_killed(cluster):
+    sandbox = talker(cluster, "b")
+    fences = [line for line in cluster["b"].audit() if line["event"] == "fence"]
+    cluster.etcd.kill(cluster.etcd.leader())
+    made = cluster["a"].create("--name", "meanwhile")
+    assert cluster["c"].json("show", "meanwhile")["id"] == made.id
+    time.sleep(LEASE)
+    hear(cluster, sandbox, "b")
+    assert fences == [line for line in cluster["b"].audit() if line["event"] == "fence"]
+
+
+def test_all_of_etcd_is_down(cluster):
+    sandbox, doomed = talker(cluster, "b", "--name", "one"), cluster["a"].create("--name", "two")
+    first = stored_snapshot(sandbox)
+    cluster.etcd.kill()
+    wait_for(lambda: sandbox.show()["fenced"], "the fence")
+    assert is_silent(cluster, sandbox)
+    for args in ("create",), ("branch", "one"), ("set", "one", "--name", "new"), ("status",):
+        assert "etcd is unavailable" in failure(cluster["a"], *args)
+
+    # What docs/cluster.md says keeps working, through a node that does not have it.
+    assert cluster["c"].ctl("exec", "one", "echo", "hello").stdout == "hello\n"
+    assert len(cluster["c"].json("list")) == 2
+    second = cluster["c"].ctl("snapshot", "one").stdout.strip()
+    for args in ("rollback", "one"), ("pause", "--disk", "one"), ("resume", "one"):
+        cluster["c"].ctl(*args)
+    doomed.destroy()
+    stored = {each["id"]: each["stored"] for each in cluster["c"].json("snapshots", "one")}
+    assert stored[first] and not stored[second]
+    assert is_silent(cluster, sandbox)
+
+    cluster.start()
+    hear(cluster, sandbox, "b")
+    wait_for(lambda: all(each["stored"] for each in cluster["c"].json("snapshots")), "the store")
+    cluster["c"].create("--name", "two")
+
+
+def test_a_node_with_a_new_disk(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    sandbox.sh("echo stored >/note")
+    stored_snapshot(sandbox)
+    cluster.nodes["c"].kill()
+    (cluster["c"].state_dir / "engine").rename(cluster["c"].dir / "former")
+    cluster.start()
+    assert "new state_dir" in sandbox.show()["reason"]
+    assert [each["state"] for each in wait_for(lambda: cluster["a"].json("list"), "it")] == ["lost"]
+    assert cluster["a"].json("resume", "--node", "c", sandbox)["node"] == "c"
+    assert sandbox.sh("cat /note") == "stored"
