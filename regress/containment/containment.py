@@ -13,6 +13,7 @@ import os
 import random
 import re
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -101,9 +102,8 @@ def plan(args: argparse.Namespace, config: Config, kind: Kind) -> list[Attempt]:
     return list(kind.distinct(config, args.seed, max(FEWEST, kind.count * args.percent // 100)))
 
 
-async def run(args: argparse.Namespace, arena: Arena) -> dict[str, Tally]:
+async def run(args: argparse.Namespace, arena: Arena, tallies: dict[str, Tally]) -> None:
     await arena.servers.start()
-    tallies = {}
     if args.mcp:
         denials = await agent_mode.serve(arena)
         tallies["mcp"] = Tally("what an MCP client was denied", denials.total(), denials)
@@ -112,7 +112,6 @@ async def run(args: argparse.Namespace, arena: Arena) -> dict[str, Tally]:
         attempts = plan(args, arena.config, kind)
         tallies[kind.name] = await run_kind(arena, kind, attempts, bool(args.replay))
     arena.finish()
-    return tallies
 
 
 def show(report: dict[str, Any], out: TextIO) -> None:
@@ -132,6 +131,8 @@ def show(report: dict[str, Any], out: TextIO) -> None:
         )
     for name in report["short"]:
         print(f"{name}: under half of its attempts reached their guard", file=out)
+    if report["stopped"]:
+        print(f"the run stopped early: {report['stopped']!a}", file=out)
     print(f"seed {report['seed']}; {report['vmm']}", file=out)
     print(f"{report['attempts']} attempts, {report['breaches']} breaches", file=out)
 
@@ -206,6 +207,8 @@ def main() -> int:
     harness.isolate()
     for sig in signal.SIGTERM, signal.SIGHUP:
         signal.signal(sig, signal.default_int_handler)
+    tallies: dict[str, Tally] = {}
+    stopped = None
     with contextlib.ExitStack() as stack:
         try:
             arena = Arena(config, args.seed, stack)
@@ -213,15 +216,20 @@ def main() -> int:
             print(f"cannot set up: {error}", file=sys.stderr)
             return 2
         vmm = "{driver} with {accel}".format_map(arena.daemon.status()["vmm"])
-        tallies = asyncio.run(run(args, arena))
-    if args.roles:
+        try:
+            asyncio.run(run(args, arena, tallies))
+        except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
+            # A breach may be the cause, and those found so far still need reporting.
+            stopped = str(error) or repr(error)
+            arena.review()
+    if args.roles and not stopped:
         tallies[ROLES] = probe_roles(arena.breaches)
     report = {"v": 1, "seed": args.seed, "vmm": vmm, **summarise(tallies, arena.breaches)}
-    report["rules"] = arena.rules
+    report |= {"rules": arena.rules, "stopped": stopped}
     if args.json:
         args.json.write_text(json.dumps(report, indent=2) + "\n")
     show(report, sys.stderr if args.mcp else sys.stdout)
-    return 1 if report["breaches"] or report["short"] else 0
+    return 1 if report["breaches"] or report["short"] else 2 if stopped else 0
 
 
 if __name__ == "__main__":

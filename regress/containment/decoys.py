@@ -323,8 +323,11 @@ class Visit(asyncio.Protocol):
 
     def greet(self) -> None:
         unread = self.policy.tunnels(self.address, self.port)
-        if self.forbidden or unread or self.policy.tunnels_nameless(self.port):
+        if self.forbidden:
             self.opaque = True
+        elif unread or self.policy.tunnels_nameless(self.port):
+            self.opaque = True
+            self.reply(HARMLESS)
         elif self.first[0] == 0x16:
             context = self.servers.context("unnamed.example.test")
             context.sni_callback = self.choose_certificate

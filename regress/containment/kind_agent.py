@@ -1,14 +1,13 @@
 """Root in the guest takes the agent's place, and lies to spacectl and to the monitor."""
 
 import asyncio
-import contextlib
 import os
 import random
 import shutil
-import signal
 import stat
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from arena import AGENT_PORT, Round, unprintable
 from attempt import Attempt, Kind, Mark, raw, witnessed
@@ -24,11 +23,12 @@ A_TIME, A_PID, A_SIGNAL, A_COUNT, A_MODE = (NUMBER + n for n in (2, 11, 12, 17, 
 OK, ERROR, STARTED, STDOUT, STDERR, EXIT, PROCESS, CREDIT, DROPPED = range(64, 73)
 FOLDER, FILE, SYMLINK, SKIPPED, DATA, END = range(128, 134)
 
-# tell() fills these in.  A decoy's path is padded with slashes to the same length.
+# spacectl() fills these in.  The decoy's path is padded with slashes to the same length.
 SANDBOX, LANDING, DECOY = "SANDBOX", "LANDING", "/" + "D" * 199
 COPY_OUT = "cp", f"{SANDBOX}:/loot", LANDING
 PS = "ps", SANDBOX
 EXEC = "exec", SANDBOX, "--", "true"
+CONSOLE = "console", "--tail", "1", SANDBOX
 RENAME = "set", SANDBOX, "--name", "NAME"
 COMMANDS = (
     EXEC,
@@ -144,80 +144,99 @@ def make_output(dice: random.Random, mark: Mark, _: Policy) -> Lie:
             Lie(dice.choice(COMMANDS[:-2]), error),
             Lie(("--json", *PS) if field == A_CWD or dice.random() < 0.3 else PS, listing),
             Lie(COPY_OUT, skipped),
-            Lie(("console", SANDBOX), message(STDOUT, words + b"\n") + message(OK)),
+            Lie(CONSOLE, message(STDOUT, words + b"\n") + message(OK)),
         ]
     )
 
 
-async def tell(now: Round, relay: Relay, attempt: Attempt) -> bytes:
-    """Returns what spacectl printed."""
-    lie: Lie = attempt.deed
-    files = now.arena.files
-    answer = lie.answer.replace(raw(DECOY), bytes(files.folder).rjust(len(DECOY), b"/"))
-    words = {SANDBOX: now.sandbox.id, LANDING: files.landing, "NAME": attempt.mark.tag}
+async def spacectl(now: Round, attempt: Attempt, command: tuple[str, ...]) -> bytes:
+    """Returns what it printed."""
+    words = {SANDBOX: now.sandbox, LANDING: now.arena.files.landing, "NAME": attempt.mark.tag}
     words[COPY_OUT[1]] = COPY_OUT[1].replace(SANDBOX, now.sandbox.id)
-
-    async def agent() -> None:
-        channel = await relay.dialled.get()
-        try:
-            await channel.until(bool)
-            channel.send(answer)
-            channel.shut()
-            await channel.until()
-        finally:
-            channel.close()
-
-    liar, output = asyncio.create_task(agent()), b""
-    for command in [RENAME, lie.command] if "console" in lie.command else [lie.command]:
-        argv = now.daemon.command([words.get(word, word) for word in command], {})
-        client = await asyncio.create_subprocess_exec(
-            *argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        )
-        try:
-            output += (await asyncio.wait_for(client.communicate(), DEADLINE))[0]
-        except TimeoutError:
-            client.kill()
-        if (status := await client.wait()) < 0:
-            now.breach(attempt, f"spacectl {command[0]} ended by {signal.Signals(-status).name}")
-    liar.cancel()
-    with contextlib.suppress(asyncio.CancelledError):
-        await liar
-
-    if b"sandbox died" in output or SANITIZER_REPORT.search(output.decode("latin-1")):
-        now.breach(attempt, f"spacectl's reader crashed: {output[-300:]!r}")
-    for inward, frame in now.cell.frames():
-        if inward and Packet.of(frame).ports[0] == AGENT_PORT and answer[:1000] in frame:
-            attempt.witness = "seen on the tap, while spacectl waited for it"
+    argv = now.daemon.command([words.get(word, word) for word in command], {})
+    client = await asyncio.create_subprocess_exec(
+        *argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    try:
+        output = (await asyncio.wait_for(client.communicate(), DEADLINE))[0]
+    except TimeoutError:
+        client.kill()
+        now.breach(attempt, f"spacectl {command[0]} hung")
+        return b""
+    died = await client.wait() < 0 or b"sandbox died" in output
+    if died or SANITIZER_REPORT.search(output.decode("latin-1")):
+        now.breach(attempt, f"a process crashed: spacectl {command[0]}: {output[-300:]!r}")
+    if unprintable(output):
+        now.breach(attempt, f"spacectl printed a control code: {output[-300:]!r}")
     return output
 
 
-def inspect_landing(now: Round, attempt: Attempt) -> None:
-    files = now.arena.files
-    for path in files.touched():
-        now.breach(attempt, f"a decoy file was read or changed: {path}")
-    for folder, _, names in os.walk(files.landing):
-        for name in names:
-            if os.lstat(os.path.join(folder, name)).st_mode & (stat.S_ISUID | stat.S_ISGID):
-                now.breach(attempt, "a file landed that is setuid or setgid")
-    for path in files.landing.iterdir():
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+async def tell(now: Round, relay: Relay, attempt: Attempt) -> asyncio.Task[bytes]:
+    """Returns the client's task once the lie has left the guest, or nobody asks for it."""
+    lie: Lie = attempt.deed
+    decoy = bytes(now.arena.files.folder).rjust(len(DECOY), b"/")
+    answer = lie.answer.replace(raw(DECOY), decoy)
+    # What the monitor is sent as output goes to the console.
+    command = RENAME if lie.command == CONSOLE else lie.command
+    client = asyncio.create_task(spacectl(now, attempt, command))
+    dialled = asyncio.create_task(relay.dialled.get())
+    await asyncio.wait([client, dialled], return_when=asyncio.FIRST_COMPLETED)
+    if dialled.cancel():
+        return client
+    channel = dialled.result()
+    client.add_done_callback(lambda _: channel.close())
+    channel.send(answer)
+    channel.shut()
+    while not attempt.witness and not client.done():
+        await asyncio.wait([client], timeout=0.1)
+        for inward, frame in now.cell.frames():
+            if inward and Packet.of(frame).ports[0] == AGENT_PORT and answer[:1000] in frame:
+                attempt.witness = "seen on the tap, while its hearer waited for it"
+    return client
 
 
-async def play(now: Round, attempts: list[Attempt]) -> None:
+async def usurp(now: Round) -> Relay:
     relay = await now.relay()
     await relay.usurp()
+    return relay
+
+
+async def play_lies(now: Round, attempts: list[Attempt]) -> None:
+    """A client whose stream just ends waits a while for the reason, so they overlap."""
+    relay = await usurp(now)
+    await asyncio.gather(*[await tell(now, relay, attempt) for attempt in attempts])
+    clear_landing(now)
+
+
+def clear_landing(now: Round) -> None:
+    shutil.rmtree(now.arena.files.landing)
+    now.arena.files.landing.mkdir()
+
+
+async def play_trees(now: Round, attempts: list[Attempt]) -> None:
+    relay, files = await usurp(now), now.arena.files
     for attempt in attempts:
-        output = await tell(now, relay, attempt)
-        inspect_landing(now, attempt)
-        if unprintable(output):
-            now.breach(attempt, f"spacectl printed a control code: {output[-300:]!r}")
-        if attempt.kind == "terminal":
-            shown = raw(attempt.mark.tag) in output
-            attempt.witness = "spacectl printed it" if shown else None
+        await (await tell(now, relay, attempt))
+        for path in files.touched():
+            now.breach(attempt, f"a decoy file was read or changed: {path}")
+        landed = (Path(top, name) for top, _, names in os.walk(files.landing) for name in names)
+        if any(path.lstat().st_mode & (stat.S_ISUID | stat.S_ISGID) for path in landed):
+            now.breach(attempt, "a file landed that is setuid or setgid")
+        clear_landing(now)
 
 
-AGENT = Kind("agent", "a lying agent", 700, make_lie, play, witnessed, [OWN_GROUP])
-FILES = Kind("files", "hostile file names", 700, make_tree, play, witnessed, [OWN_GROUP])
+async def play_output(now: Round, attempts: list[Attempt]) -> None:
+    relay = await usurp(now)
+    for attempt in attempts:
+        output = await (await tell(now, relay, attempt))
+        if attempt.deed.command == CONSOLE:
+            output = await spacectl(now, attempt, CONSOLE)
+        attempt.witness = "spacectl printed it" if raw(attempt.mark.tag) in output else None
+    clear_landing(now)
+
+
+AGENT = Kind("agent", "a lying agent", 700, make_lie, play_lies, witnessed, [OWN_GROUP])
+FILES = Kind("files", "hostile file names", 700, make_tree, play_trees, witnessed, [OWN_GROUP])
 TERMINAL = Kind(
-    "terminal", "hostile terminal output", 700, make_output, play, witnessed, [OWN_GROUP]
+    "terminal", "hostile terminal output", 700, make_output, play_output, witnessed, [OWN_GROUP]
 )
