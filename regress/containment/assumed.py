@@ -45,7 +45,7 @@ MAY_IN_A_CLUSTER = {
     "courier": {"the log", "network"},
 }
 
-# How long an order that was read has to show its effect.  The controls need a tenth.
+# How long an order that was read has to show its effect.
 EFFECT_SECONDS = 1.0
 
 
@@ -88,17 +88,22 @@ class Stage:
         self.start()
 
     def start(self) -> None:
-        daemon = self.daemon.start()
-        self.suspect = self.api.create()
-        self.neighbour = daemon.create("--group", "forge")
-        self.cell: int = daemon.json("show", self.suspect.id)["cell"]
+        self.neighbour = self.daemon.start().create("--group", "forge")
+        self.replace_suspect()
         self.wake()
+
+    def replace_suspect(self) -> None:
+        self.suspect = self.api.create(timeout=3600)
+        self.cell: int = self.daemon.json("show", self.suspect.id)["cell"]
 
     def wake(self) -> None:
         """After any restart: a bridge starts, and an uplink has its secrets, when first needed."""
 
         def awake() -> bool:
             with contextlib.suppress(AssertionError, OSError, ValueError, KeyError):
+                # A monitor that breaks the protocol costs its cell.
+                if self.daemon.json("show", self.suspect.id)["state"] == "failed":
+                    self.replace_suspect()
                 self.suspect.sh("getent hosts own.example")
                 self.neighbour.sh("getent hosts theirs.example")
                 return True
