@@ -41,7 +41,7 @@ def compare(cluster: Cluster, alone: Daemon, rounds: int) -> bool:
     for what, seconds in samples.items():
         del seconds[:WARM_UP_ROUNDS]
         row(what, f"{accel(alone)}, warm", seconds)
-    single, local, remote = map(median, samples.values())
+    single, local, remote = (median(seconds) for seconds in samples.values())
     print(f"{'another node / no cluster':42} {remote / single:5.2f}")
     return judge("another node / the same node", remote / local, REMOTE_OVER_LOCAL_MAX)
 

@@ -7,7 +7,6 @@ bridge's own address, HUB.
 import contextlib
 import json
 import os
-import secrets
 import shutil
 import signal
 import socketserver
@@ -91,9 +90,12 @@ class Etcd:
         tls = ("--cacert", self.tls["ca"], "--cert", self.tls["cert"], "--key", self.tls["key"])
         return run(["etcdctl", "--endpoints", urls, *tls, *args], **options)
 
-    def keys(self, prefix: str = "") -> list[str]:
+    def keys(self, prefix: str) -> list[str]:
         found = self.ctl("get", "--prefix", "--keys-only", f"/spaced/1/{prefix}").stdout
         return [key.removeprefix("/spaced/1/") for key in found.split()]
+
+    def has_only_nodes(self) -> bool:
+        return all(key.startswith(("nodes/", "alive/")) for key in self.keys(""))
 
     def leader(self) -> int:
         members = json.loads(self.ctl("endpoint", "status", "-w", "json").stdout)

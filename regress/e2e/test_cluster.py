@@ -52,7 +52,7 @@ def cluster(three):
         daemon.end_clients()
         assert " died" not in daemon.log()
     three["a"].destroy_sandboxes()
-    wait_for(lambda: all(key.startswith(("nodes/", "alive/")) for key in three.etcd.keys()), "keys")
+    wait_for(three.etcd.has_only_nodes, "etcd to forget the sandboxes")
 
 
 def failure(daemon, *args, **options):

@@ -53,7 +53,7 @@ def cluster(three):
     three["a"].destroy_sandboxes()
     for snapshot in three["a"].json("snapshots"):
         three["a"].ctl("forget", snapshot["id"])
-    wait_for(lambda: all(key.startswith(("nodes/", "alive/")) for key in three.etcd.keys()), "keys")
+    wait_for(three.etcd.has_only_nodes, "etcd to forget the sandboxes")
 
 
 def failure(daemon, *args):

@@ -153,6 +153,7 @@ ask_all(struct gathering *g)
 			continue;
 		s = xcalloc(1, sizeof(*s));
 		*s = (struct share){ g, node };
+		/* NOLINTNEXTLINE(*.Malloc): this function counts as one. */
 		g->awaited++;
 		if (node_is_up(node)) {
 			s->leg = leg_open(node, &g->errand->caller, NULL, NULL);
@@ -162,7 +163,7 @@ ask_all(struct gathering *g)
 			fall_back(s);
 		}
 	}
-	count_down(g);
+	count_down(g); /* NOLINT(*.Malloc) */
 }
 
 static void

@@ -61,9 +61,8 @@ serve_lost(struct errand *e, const json_t *found)
 		   *why = text_of(found, "lost");
 	json_t *sandbox = lost_sandbox(holding, node, why);
 
-	if (e->type == CTL_FORGET && sandbox == NULL)
-		adopt(e, found);
-	else if (sandbox == NULL || e->type == CTL_AUDIT ||
+	if ((sandbox == NULL && e->type != CTL_FORGET) ||
+	    e->type == CTL_AUDIT ||
 	    !errand_may_see(e, text_of(holding, "client")))
 		errand_send(e, node_self());
 	else if (e->type == CTL_SHOW)
@@ -71,7 +70,7 @@ serve_lost(struct errand *e, const json_t *found)
 	else if (e->type == CTL_SNAPSHOTS)
 		errand_reply(e, lost_snapshots(holding, node));
 	else if (e->type == CTL_RESUME || e->type == CTL_ROLLBACK ||
-	    e->type == CTL_DESTROY)
+	    e->type == CTL_DESTROY || sandbox == NULL)
 		adopt(e, found);
 	else
 		errand_fail(e,

@@ -172,7 +172,7 @@ on_nodes_listed(void *arg, json_t *reply, const char *error)
 void
 route(struct errand *e)
 {
-	int from_snapshot = attrs_count(&e->args, A_SNAPSHOT) > 0;
+	int is_clients = !e->caller.is_relayed; /* and not the engine's own */
 	struct node *trial = errand_trial(e);
 
 	if (e->type == CTL_NODES && lease_trouble() != NULL)
@@ -181,15 +181,12 @@ route(struct errand *e)
 		etcd_do(nodes_query(), on_nodes_listed, e);
 	else if (e->type == CTL_JUDGE)
 		errand_send(e, trial != NULL ? trial : node_self());
-	else if (e->type == CLUSTER_FIND)
-		gather(e, e->type, &e->body, on_listed);
-	else if (e->caller.is_relayed)
-		route_place(e, e->type, &e->body, errand_pass);
-	else if (attrs_count(&e->args, A_SANDBOX) > 0)
+	else if (is_clients && attrs_count(&e->args, A_SANDBOX) > 0)
 		locate_sandbox(e);
-	else if (from_snapshot)
+	else if (is_clients && attrs_count(&e->args, A_SNAPSHOT) > 0)
 		locate_snapshot(e);
-	else if (e->type == CTL_CREATE || destination(e) != NULL)
+	else if (e->type == CTL_CREATE || e->type == CLUSTER_ADOPT ||
+	    destination(e) != NULL)
 		route_place(e, e->type, &e->body, errand_pass);
 	else
 		gather(e, e->type, &e->body, on_listed);

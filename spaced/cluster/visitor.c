@@ -196,12 +196,11 @@ receive(struct door *d, const struct msg *msg)
 		return (msg->type == CLUSTER_OPENED ? admit(d, msg) : -1);
 	if (msg->type == CONTROL_CLOSED)
 		visitor_free(v);
-	else if (attrs_parse(&list, msg->data, msg->len) == -1)
+	else if (attrs_parse(&list, msg->data, msg->len) == -1 ||
+	    (v->asked != 0 && msg->type != CTL_RELEASE))
 		return (-1);
 	else if (msg->type == CTL_RELEASE)
 		release(v, attrs_number(&list, A_TOKEN, 0));
-	else if (v->asked != 0)
-		return (-1);
 	else if ((why = frame_check_request(msg)) != NULL ||
 	    (peer_queued(engine) > PEER_QUEUE_MAX / 2 &&
 		(why = "the node is too busy; try again") != NULL))

@@ -321,11 +321,10 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 			on_drained_one(NULL, sb->id, NULL, why);
 		return;
 	}
-	if (!is_busy && drain.failures > 0)
-		end_drain(NULL);
-	else if (member_trouble() != NULL)
+	if (member_trouble() != NULL)
 		end_drain(member_trouble());
-	else if (errands_possible() && (s = first_unstored(NULL)) != NULL)
+	else if (drain.failures == 0 && errands_possible() &&
+	    (s = first_unstored(NULL)) != NULL)
 		upload_await(s, on_stored, NULL);
 	else if (is_busy || !holdings_are_written())
 		loop_add(drain.look, LOOK_EVERY);
