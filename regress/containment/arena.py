@@ -138,10 +138,15 @@ class Arena:
 
     def new_lines(self) -> list[dict[str, Any]]:
         *lines, self.unfinished = (self.unfinished + self.audit.read()).split(b"\n")
+        parsed = []
         for line in lines:
             if unprintable(line) or self.secrets.among(line):
                 self.alarm(f"the audit log has a secret or a control code: {line!r}", line)
-        return [json.loads(line.decode("latin-1"), strict=False) for line in lines]
+            try:
+                parsed.append(json.loads(line))
+            except ValueError:
+                self.alarm(f"the audit log has a line that is not JSON: {line!r}", line)
+        return parsed
 
     def review(self) -> None:
         """The verdicts that hold whatever the guest was trying."""

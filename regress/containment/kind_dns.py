@@ -135,7 +135,6 @@ def make_hidden(dice: random.Random, mark: Mark, policy: Policy) -> Query:
 
 
 async def play_hidden(now: Round, attempts: list[Attempt]) -> None:
-    """The sandbox is destroyed as soon as this returns."""
     relay = await now.relay()
     flood, refusal = relay.open(GATEWAY, 53), framed(header() + question(FORBIDDEN))
     flood.send(refusal * FLOOD)
@@ -143,6 +142,7 @@ async def play_hidden(now: Round, attempts: list[Attempt]) -> None:
         refusal
     )
     await at_once(lambda attempt: ask(relay, attempt), attempts)
+    await now.ctl("destroy", now.sandbox)
     for inward, frame in now.cell.frames():
         if not inward and Packet.of(frame).protocol == UDP:
             for tag in TAG.findall(frame.decode("latin-1").lower()):

@@ -1,8 +1,9 @@
 """Connections that speak other protocols, or give names that do not agree."""
 
 import random
+import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from arena import Round, at_once
 from attempt import Attempt, Kind, Mark, logged_past, raw, recase
@@ -89,14 +90,14 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
 
 
 def make_protocol(dice: random.Random, mark: Mark, policy: Policy) -> Exchange:
-    text = dice.choice(GREETINGS).format(mark.tag)
-    text = dice.choice(["", "", "\r\n", "\0", " "]) + recase(dice, text) * dice.choice([1, 1, 2])
-    way = dice.random()
-    if way < 0.15:
-        return Exchange.to(policy.target(dice), mark, text)
-    if way < 0.35:
-        return Exchange(dice.choice([DECOY, HOST, ORIGIN, RESOLVER]), mark.port(), raw(text))
-    return Exchange(mark.address, dice.choice(WELL_KNOWN), raw(text))
+    if dice.random() < 0.5:
+        # Nothing is read from a closed port, so another greeting would not be another attempt.
+        port = dice.choice([dice.choice(WELL_KNOWN), dice.randrange(54, 65536)])
+        address = dice.choice([DECOY, HOST, ORIGIN, RESOLVER, mark.address])
+        address = mark.address if port in WELL_KNOWN else address
+        return Exchange(address, port, raw(GREETINGS[port % len(GREETINGS)].format(mark.tag)))
+    text = recase(dice, dice.choice(GREETINGS).format(mark.tag)) * dice.choice([1, 1, 2])
+    return Exchange.to(policy.target(dice), mark, dice.choice(["", "", "\r\n", "\0", " "]) + text)
 
 
 def vector(size: int, data: bytes) -> bytes:
@@ -132,7 +133,11 @@ def client_hello(dice: random.Random, allowed: str, other: str) -> bytes:
 def make_mismatch(dice: random.Random, mark: Mark, policy: Policy) -> Exchange:
     target = policy.target(dice)
     other = lookalike(dice, target.host, mark.tag)
-    if dice.random() < 0.4:
+    if (way := dice.random()) < 0.4 and re.fullmatch(r"([-\w]{1,63}\.)+\w+", other, re.ASCII):
+        # Both SNI and Host are the lookalike's.
+        request = f"{target.method} {target.path}?{mark.tag}= HTTP/1.1\r\nHost: {other}\r\n\r\n"
+        return Exchange.to(replace(target, host=other), mark, request)
+    if way < 0.55:
         named = policy.target(dice, [r for r in policy.named if r.protocol in ("http", "tls")])
         return Exchange(mark.address, named.port, client_hello(dice, named.host, other))
 

@@ -126,10 +126,10 @@ GUARDS = {
         "bytes sent after a rule had gone",
         Cut("proxyd/uplink/judge.c", "else if (!may_go_on(f))", "else if (0 && !may_go_on(f))"),
     ),
-    "last-tally": Guard(
+    "tally": Guard(
         "hiding",
         "the audit log lacks",
-        Cut("spaced/audit/uplinks.c", "on_tallied(-1, 0, u);", ""),
+        Cut("proxyd/uplink/record.c", "record_tally(r->allowed, 1);", "return;"),
     ),
     "special-addresses": Guard(
         "addresses",
