@@ -9,7 +9,7 @@ import pytest
 
 import s3
 from cluster_fixtures import HUB, TEMPLATES, Cluster
-from harness import MIB, SPACEIMG, Sandbox, run, wait_for
+from harness import IMAGES, MIB, SPACEIMG, Sandbox, run, wait_for
 from snapshot_tools import (
     branch,
     checksums,
@@ -65,6 +65,12 @@ class World:
         url = f"https://{STORE_NAME}:{tls_port}/{s3.BUCKET}/{PREFIX}"
         by_name = {"url": url, "key_file": self.store.key_file, "ca_file": tls["ca"]}
         self.b.configure(cluster=self.b.config["cluster"] | {"store": by_name})
+
+        # As on another host: the same bytes in other files.
+        (tmp / "images").mkdir()
+        originals = [IMAGES / name for name in ("vmlinux", "initramfs", "default.erofs")]
+        run(["cp", *originals, tmp / "images"])
+        self.b.configure(image_dir=tmp / "images")
         self.cluster.start()
 
     def objects(self, kind):
@@ -122,6 +128,7 @@ def test_a_snapshot_becomes_a_sandbox_on_another_node(world):
     assert source.show()["stored"] is True
     assert world.a.ctl("snapshots").stdout.split()[-1] == "yes"
     before = pins(world.b)
+    assert not before & pins(world.a)
 
     copy = world.create("b", "--from", "ready")
     assert copy.show()["node"] == "b"
@@ -175,6 +182,56 @@ def test_branches_on_another_node_are_all_or_none(world):
     world.b.reload(limits={})
     assert "cannot branch" in done.stderr
     assert [sandbox["id"] for sandbox in world.a.json("list")] == [source.id]
+
+
+def test_the_fetching_node_decides_who_may_have_it(world):
+    granted = {"unix_group": "1234", "templates": ["default"]}
+    clients = {"owner": granted, "other": granted | {"unix_group": "1235"}}
+    world.a.reload(clients=clients)
+    world.b.reload(clients=clients | {"owner": granted | {"templates": []}})
+    source = world.create("a", "--client", "owner")
+    taken = stored_snapshot(source)
+
+    def refusal(client):
+        asked = ("create", "--client", client, "--node", "b", "--from", taken)
+        return world.b.ctl(*asked, status=1).stderr
+
+    assert "not granted the template default" in refusal("owner")
+    assert "no such snapshot" in refusal("other")
+    world.b.reload(clients=clients)
+    assert [copy.show()["client"] for copy in branch(source, 1, "--node", "b")] == ["owner"]
+
+    # It stays in the store for as long as a VM runs from it.
+    world.a.ctl("rollback", source, taken)
+    world.a.ctl("forget", taken)
+    assert world.objects(f"snapshots/{taken}")
+    assert "no such snapshot" in refusal("owner")
+
+
+def test_older_snapshots_follow_a_sandbox_only_when_needed(world):
+    sandbox = world.create("b")
+    unwanted = snapshot(sandbox)
+    written = scribble(sandbox, 40)
+    wanted = snapshot(sandbox)
+    sandbox.sh("rm /noise")
+    world.b.ctl("pause", "--disk", sandbox)
+    world.b.ctl("resume", "--node", "a", sandbox)
+    sandbox = Sandbox(world.a, sandbox.id)
+    assert not folder(world.a, wanted).exists()
+
+    # A crash in mid-fetch must not leave a half that is taken for the whole.
+    world.a.spawn("rollback", sandbox, wanted)
+    wait_for(folder(world.a, wanted).exists, "the fetch to begin")
+    world.cluster.nodes["a"].kill(vms=False)
+    world.a.start()
+    world.cluster.settle()
+    assert list(snapshots(world.a, sandbox))[:2] == [unwanted, wanted]
+    world.a.ctl("rollback", sandbox, wanted)
+    assert sandbox.sh("cksum /noise") == written
+
+    assert not folder(world.a, unwanted).exists() and world.objects(f"snapshots/{unwanted}")
+    world.a.ctl("forget", unwanted)
+    wait_for(lambda: not world.objects(f"snapshots/{unwanted}"), "its removal")
 
 
 def test_the_store_can_read_nothing(world):
@@ -311,7 +368,7 @@ def test_what_is_forgotten_goes_and_what_is_shared_stays(world):
     written = scribble(source, 12)
     taken = stored_snapshot(source)
     added = set(world.objects("chunks/")) - before
-    heir = Sandbox(world.b, world.create("b", "--from", taken).id)
+    heir = world.create("b", "--from", taken)
     kept = stored_snapshot(heir, "--name", "kept")
     heir.destroy()
 
