@@ -67,4 +67,5 @@ def measure(rounds: int) -> bool:
         stack.callback(store.stop)
         cable = stack.enter_context(contextlib.closing(s3.Cable(store.start())))
         cluster.configure(cluster=store.config(port=cable.port), templates={"default": {"pool": 1}})
-        return report(cluster.start()["a"], cable, min(rounds, ROUNDS_MAX))
+        met = report(cluster.start()["a"], cable, min(rounds, ROUNDS_MAX))
+    return met

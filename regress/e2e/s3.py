@@ -30,7 +30,8 @@ KEY_ID = "spaced-test"
 def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(socket.create_server(("", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+        ports = [listener.getsockname()[1] for listener in listeners]
+    return ports
 
 
 class Store:

@@ -332,7 +332,10 @@ def test_the_last_stored_save_is_kept_until_the_next_is_stored(world):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        (lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:], "its contents have changed"),
+        (
+            lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:],
+            "its contents have changed",
+        ),
         (lambda data: data[:100], "it is cut short"),
         (None, "is missing from the store"),
     ],
@@ -432,6 +435,16 @@ def test_a_wrong_store_key_is_named_and_a_reload_mends_it(world):
     world.a.ctl("reload")
     wait_stored(sandbox, taken)
     assert "mistaken" not in world.a.log() and world.store.secret not in world.a.log()
+
+
+def test_a_reload_will_not_change_the_snapshot_key(world):
+    file = world.store.snapshot_key_file
+    right = file.read_text()
+    for text, error in ("short\n", "at least 32 bytes"), ("0" * 64, "snapshot key cannot change"):
+        file.write_text(text)
+        done = world.a.ctl("reload", status=None)
+        file.write_text(right)
+        assert error in done.stderr
 
 
 def test_couriers_are_confined(world, monkeypatch):

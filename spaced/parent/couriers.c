@@ -113,6 +113,27 @@ couriers_read(struct courier_setup *s, const struct cluster_config *c,
 	return (read_snapshot_key(&s->whole, c->snapshot_key_file, error));
 }
 
+static struct attr
+snapshot_key(const struct courier_setup *s)
+{
+	struct attrs list = { s->whole.data, s->whole.len };
+	struct attr key = { 0 };
+
+	if (list.len > 0)
+		attrs_next(&list, SETUP_SNAPSHOT_KEY, &key);
+	return (key);
+}
+
+int
+couriers_share_snapshot_key(
+    const struct courier_setup *a, const struct courier_setup *b)
+{
+	struct attr x = snapshot_key(a), y = snapshot_key(b);
+
+	return (x.len == y.len &&
+	    (x.len == 0 || memcmp(x.value, y.value, x.len) == 0));
+}
+
 void
 couriers_free(struct courier_setup *s)
 {

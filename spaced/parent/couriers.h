@@ -16,4 +16,7 @@ int couriers_read(struct courier_setup *setup,
     const struct cluster_config *cluster, char error[CONFIG_ERROR_SIZE]);
 void couriers_free(struct courier_setup *setup);
 
+int couriers_share_snapshot_key(
+    const struct courier_setup *a, const struct courier_setup *b);
+
 #endif

@@ -177,6 +177,9 @@ setup_can_follow(const struct setup *old, const struct setup *new,
 		key = "api's listen, and whether it has a cert,";
 	else if (!is_same_member(&old->config->cluster, &new->config->cluster))
 		key = "cluster's name, node, listen, lease and store's url";
+	else if (!couriers_share_snapshot_key(
+		     &old->access.couriers, &new->access.couriers))
+		key = "the snapshot key";
 	else
 		return (0);
 	snprintf(error, CONFIG_ERROR_SIZE,
