@@ -30,10 +30,12 @@ enum audit_msg {
 	 * client and uid that each of its lines is to name.
 	 */
 	AUDIT_UPLINK,
+	AUDIT_COUNT, /* ask for VERDICTS */
 
 	/* To the engine: text if the log cannot be written, empty once it can.
 	 */
 	AUDIT_HEALTH = 32,
+	AUDIT_VERDICTS, /* struct audit_verdicts */
 
 	/* To a reader. */
 	AUDIT_LINES = 48, /* whole lines, at most AUDIT_LINES_MAX bytes */
@@ -42,6 +44,10 @@ enum audit_msg {
 };
 
 #define AUDIT_LINES_MAX (128 << 10)
+
+struct audit_verdicts {
+	uint64_t denied, allowed;
+};
 
 struct audit_read {
 	uint64_t after;

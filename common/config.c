@@ -263,7 +263,9 @@ read_client(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct client_config *client)
 {
 	static const char *const keys[] = { "unix_group", "api_key_file",
-		"templates", "groups", "default_groups", "sandboxes", NULL };
+		"templates", "groups", "default_groups", "sandboxes", "metrics",
+		NULL };
+	static const char *const booleans[] = { "false", "true", NULL };
 	const struct ynode *group = ynode_get(node, "unix_group"), *items;
 	const char *s;
 	size_t n;
@@ -299,6 +301,8 @@ read_client(struct ydoc *doc, const struct ynode *node,
 	client->sandboxes = ydoc_number(doc, ynode_get(node, "sandboxes"), 0,
 	    SANDBOXES_MAX, config->limits.sandboxes);
 	client->has_limit = ynode_get(node, "sandboxes") != NULL;
+	client->metrics = ydoc_choice(
+	    doc, ynode_get(node, "metrics"), booleans);
 }
 
 static void

@@ -64,6 +64,7 @@ struct client_config {
 	struct strings default_groups;
 	uint32_t sandboxes; /* limits.sandboxes if not given */
 	int has_limit;	    /* it was given, and so holds across a cluster */
+	int metrics;
 };
 
 struct cluster_config {

@@ -57,6 +57,7 @@ enum ctl_msg {
 	CTL_NODES, /* OK with an array of the cluster's nodes */
 	/* {NODE, CANCEL?}: OK with {"node", "moved": [{"id", "node"}]} */
 	CTL_DRAIN,
+	CTL_METRICS, /* OK with what prometheus.h takes */
 
 	/*
 	 * Each is answered with a STREAM to the agent, on which the operation

@@ -130,6 +130,7 @@ static const struct request {
 	{ CTL_GROUPS, { A_SANDBOX }, { A_GROUP, A_NO_GROUPS } },
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_NODES },
+	{ CTL_METRICS },
 	{ CTL_DRAIN, { A_NODE }, { A_CANCEL } },
 	{ CTL_EXEC, { A_SANDBOX, A_ARG },
 	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,

@@ -632,6 +632,14 @@ paths:
                     enum: [number_of_executions, stdout, stderr, result, error, keepalive,
                       end_of_execution]
         default: &text {$ref: "#/components/responses/Text"}
+  /prometheus:
+    get:
+      summary: The node's metrics, for a client that is granted them
+      description: The key may also be sent as a bearer token
+      responses:
+        "200": {description: Prometheus's text format, content: {text/plain: {schema: *string}}}
+        default: *error
+
   /contexts:
     get:
       summary: List the kernels

@@ -75,6 +75,8 @@ const struct command commands[] = {
 	    command_mcp, OPTS_CREATE | OPTS_PROCESS, 0, 1 },
 	{ "status", NULL, "[--wait D]", "say whether the daemon is ready",
 	    command_status, OPT(WAIT) },
+	{ "metrics", NULL, "", "print metrics in Prometheus's format",
+	    command_metrics },
 	{ "doctor", NULL, "", "check this host and say what to fix",
 	    command_doctor },
 	{ "reload", NULL, "", "have the daemon read its config again",

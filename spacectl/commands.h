@@ -45,6 +45,7 @@ int command_ps(const struct args *args);
 
 /* daemon.c */
 int command_status(const struct args *args);
+int command_metrics(const struct args *args);
 int command_reload(const struct args *args);
 int command_audit(const struct args *args);
 

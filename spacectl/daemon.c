@@ -7,6 +7,7 @@
 #include "client.h"
 #include "commands.h"
 #include "output.h"
+#include "prometheus.h"
 #include "reader.h"
 #include "util.h"
 
@@ -137,6 +138,25 @@ command_status(const struct args *args)
 		    wait->text);
 	json_decref(status);
 	return (rv);
+}
+
+int
+command_metrics(const struct args *args)
+{
+	struct buf text = { 0 };
+	json_t *metrics;
+
+	if ((metrics = client_json(CTL_METRICS, NULL)) == NULL)
+		return (client_failed());
+	if (args_has(args, OPT_JSON))
+		output_json(metrics);
+	else {
+		prometheus_format(&text, metrics);
+		fwrite(text.data, 1, text.len, stdout);
+	}
+	json_decref(metrics);
+	buf_free(&text);
+	return (0);
 }
 
 int

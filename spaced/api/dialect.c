@@ -127,6 +127,8 @@ dialect_content_type(enum dialect dialect, unsigned int status)
 		return ("application/connect+json");
 	if (dialect == DIALECT_BYTES && status == 200)
 		return ("application/octet-stream");
+	if (dialect == DIALECT_TEXT && status == 200)
+		return ("text/plain; version=0.0.4");
 	if (dialect == DIALECT_LINES && status != 200)
 		return ("text/plain; charset=utf-8");
 	return ("application/json");

@@ -10,6 +10,7 @@
 enum dialect {
 	DIALECT_REST,
 	DIALECT_BYTES,	/* a file, or a failure as in REST */
+	DIALECT_TEXT,	/* metrics, likewise */
 	DIALECT_UNARY,	/* Connect, one message */
 	DIALECT_STREAM, /* Connect, in frames; the last holds any failure */
 	DIALECT_LINES,	/* lines of JSON, or a failure in plain text */

@@ -17,6 +17,7 @@
 #include "units.h"
 #include "util.h"
 
+#define BEARER		 "Bearer "
 #define ENVD_PORT	 "49983"
 #define INTERPRETER_PORT "49999"
 
@@ -244,7 +245,8 @@ static const struct route *
 find_route(struct exchange *x)
 {
 	static const struct route *const tables[] = { process_routes,
-		sandbox_routes, file_routes, snapshot_routes, group_routes };
+		sandbox_routes, file_routes, snapshot_routes, group_routes,
+		metrics_routes };
 	const char *port = exchange_field(x, "E2b-Sandbox-Port");
 
 	/* Some SDKs name a port on every call, so the path alone decides. */
@@ -309,12 +311,23 @@ check_token(struct exchange *x)
 	return (client);
 }
 
+static const char *
+find_key(const struct exchange *x)
+{
+	const char *field = exchange_field(x, "Authorization");
+
+	if ((x->route->flags & ROUTE_BEARER) && field != NULL &&
+	    strncasecmp(field, BEARER, strlen(BEARER)) == 0)
+		return (field + strlen(BEARER));
+	return (exchange_field(x, "X-API-Key"));
+}
+
 /* Returns -1 with the exchange failed. */
 static int
 authenticate(struct exchange *x)
 {
 	const char *signature = route_text(x->params, "signature");
-	const char *key = exchange_field(x, "X-API-Key"), *why;
+	const char *key = find_key(x), *why;
 	const struct client *client;
 
 	if ((x->route->flags & ROUTE_SIGNED) && signature != NULL) {

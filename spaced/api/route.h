@@ -16,6 +16,7 @@
 #define ROUTE_RAW	  0x20 /* its body is a relay's input */
 #define ROUTE_FRAMES	  0x40 /* and so are the frames after its first */
 #define ROUTE_LARGE	  0x80
+#define ROUTE_BEARER	  0x100 /* the key may also come as Prometheus sends it */
 
 struct route {
 	const char *method;
@@ -28,7 +29,7 @@ struct route {
 
 /* Each ends with a row of zeros. */
 extern const struct route sandbox_routes[], snapshot_routes[], group_routes[];
-extern const struct route process_routes[], file_routes[];
+extern const struct route process_routes[], file_routes[], metrics_routes[];
 
 /* Answer a request whose head has come, or ask for its body. */
 void route_dispatch(struct exchange *x);

@@ -92,6 +92,14 @@ engine_uplink(void *arg UNUSED, struct msg *msg)
 	return (uplinks_add(msg));
 }
 
+static int
+engine_count(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	peer_send(engine, AUDIT_VERDICTS, 0, -1, uplinks_verdicts(),
+	    sizeof(struct audit_verdicts));
+	return (0);
+}
+
 static void
 engine_closed(void *arg UNUSED, const char *why)
 {
@@ -133,6 +141,7 @@ parent_engine(void *arg UNUSED, struct msg *msg)
 		    engine_read },
 		{ AUDIT_UPLINK, BODY_UPTO(AUDIT_EVENT_MAX), WITH_FD,
 		    engine_uplink },
+		{ AUDIT_COUNT, BODY_NONE, NO_FD, engine_count },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers,

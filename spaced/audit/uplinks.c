@@ -43,7 +43,20 @@ struct uplink {
 };
 
 static LIST_HEAD(, uplink) uplinks = LIST_HEAD_INITIALIZER(uplinks);
+static struct audit_verdicts verdicts;
 static void (*finished)(void);
+
+const struct audit_verdicts *
+uplinks_verdicts(void)
+{
+	return (&verdicts);
+}
+
+static void
+count_verdicts(int allowed, uint32_t count)
+{
+	*(allowed ? &verdicts.allowed : &verdicts.denied) += count;
+}
 
 static void
 rest(struct uplink *u)
@@ -85,10 +98,13 @@ static int
 on_event(void *arg, struct msg *msg)
 {
 	struct uplink *u = arg;
+	struct egress_event event;
 
 	u->members.len = u->subject_len;
 	if (egress_event_json(&u->members, msg->data, msg->len) == -1)
 		return (-1);
+	memcpy(&event, msg->data, sizeof(event));
+	count_verdicts(event.allowed, event.count);
 	spend_turn(u, writer_add_members(&u->members));
 	return (0);
 }
@@ -127,6 +143,7 @@ on_tally(void *arg, struct msg *msg)
 	if (msg->id > 1 || count > UINT32_MAX - u->tally[msg->id])
 		return (-1);
 	u->tally[msg->id] += count;
+	count_verdicts(msg->id, count);
 	if (!evtimer_pending(u->tallied, NULL))
 		loop_add(u->tallied, TALLY_MS);
 	spend_turn(u, msg->len);

@@ -3,10 +3,14 @@
 
 /* The uplinks' channels, each of which speaks for one sandbox. */
 
+#include "audit.h"
 #include "msg.h"
 
 /* Take an AUDIT_UPLINK.  Returns -1 if it is malformed. */
 int uplinks_add(struct msg *msg);
+
+/* Of all the uplinks that there have been. */
+const struct audit_verdicts *uplinks_verdicts(void);
 
 /* writer_trouble() has changed. */
 void uplinks_report_health(void);

@@ -8,6 +8,7 @@
 
 #include "guest.h"
 #include "loop.h"
+#include "metrics.h"
 #include "monitor.h"
 #include "pool.h"
 #include "quota.h"
@@ -119,6 +120,7 @@ pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg)
 	struct waiter *w = xcalloc(1, sizeof(*w));
 
 	*w = (struct waiter){ .fn = fn, arg };
+	metrics_count_start(pool_standbys(snapshot) > pool->nwaiters);
 	TAILQ_INSERT_TAIL(&pool->waiters, w, entry);
 	pool->nwaiters++;
 }

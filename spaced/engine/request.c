@@ -18,6 +18,7 @@
 #include "groups.h"
 #include "lifecycle.h"
 #include "loop.h"
+#include "metrics.h"
 #include "move.h"
 #include "pause.h"
 #include "peer.h"
@@ -57,6 +58,7 @@ static const struct operation {
 	{ lifecycle_destroy, CTL_DESTROY, NAMES },
 	{ query_console, CTL_CONSOLE, NAMES },
 	{ query_status, CTL_STATUS },
+	{ metrics_request, CTL_METRICS },
 	{ reload_request, CTL_RELOAD },
 	{ query_audit, CTL_AUDIT },
 	{ catalog_snapshot, CTL_SNAPSHOT, CHANGES },

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "metrics.h"
 #include "peer.h"
 #include "trail.h"
 #include "util.h"
@@ -19,7 +20,18 @@ on_health(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static int
+on_verdicts(void *arg UNUSED, struct msg *msg)
+{
+	struct audit_verdicts verdicts;
+
+	memcpy(&verdicts, msg->data, sizeof(verdicts));
+	metrics_answer(&verdicts);
+	return (0);
+}
+
 static const struct peer_handler handlers[] = {
+	{ AUDIT_VERDICTS, BODY_IS(struct audit_verdicts), NO_FD, on_verdicts },
 	{ AUDIT_HEALTH, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_health },
 	{ 0 },
 };
@@ -58,6 +70,7 @@ trail_write(const char *event, const char *sandbox, const char *client,
 	json_t *basics, *whole;
 	size_t len;
 
+	metrics_count_event(event);
 	basics = json_pack("{ss}", "event", event);
 	json_object_update_new(basics, trail_subject(sandbox, client, uid));
 	json_object_set_new(basics, "reason", json_text(reason));
@@ -78,6 +91,12 @@ void
 trail_read(const struct audit_read *query, int sock)
 {
 	peer_send(audit, AUDIT_READ, 0, sock, query, sizeof(*query));
+}
+
+void
+trail_ask_verdicts(void)
+{
+	peer_send(audit, AUDIT_COUNT, 0, -1, NULL, 0);
 }
 
 const char *

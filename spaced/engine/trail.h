@@ -24,6 +24,9 @@ void trail_add_uplink(const json_t *subject, int sock);
 /* Have audit answer on sock, which it then owns. */
 void trail_read(const struct audit_read *query, int sock);
 
+/* The answer goes to metrics_answer(). */
+void trail_ask_verdicts(void);
+
 /* Why the log cannot be written, or NULL. */
 const char *trail_trouble(void);
 void trail_flush(void);
