@@ -11,7 +11,7 @@ from floods import FLOODS, Street
 from gateway_world import World
 from harness import Daemon
 
-# With more cores than the flood can use, it would be 1.
+# On two cores, a flood takes half the machine.
 FLOODED_OVER_QUIET_MAX = 5
 # A guest starts Python and gets to its limit in this time.
 WARM_UP_SECONDS = 5
