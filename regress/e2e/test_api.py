@@ -167,6 +167,9 @@ def test_one_client_cannot_take_all_memory(api, guest):
         (refused,) = wait_for(lambda: [sock for sock in held if ready(sock, 0)], "a refusal")
         assert b"256 MiB of bodies" in refused.recv(4096)
         assert api.call("GET", "/v2/sandboxes").status == 200
+    # A body counts as what it would take once parsed.
+    swelling = b'{"input": {"x": [' + b"{}," * 2 * MIB + b"{}]}}"
+    assert guest.call("POST", "/process.Process/SendInput", swelling).status == 429
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,9 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	int64_t ms;
 
 	form_check(value, "s:s n:n b:b o:o m:m list:l", &wanted);
+	if (form_count_values(data, len) <=
+	    json_array_size(value) + json_object_size(value))
+		abort();
 	json_decref(value);
 	json_decref(form_parse_query(text));
 	free(form_parse_user(text));

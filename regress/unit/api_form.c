@@ -50,6 +50,14 @@ reads_users(void **state UNUSED)
 	assert_null(form_parse_user("B"));
 }
 
+static void
+counts_values(void **state UNUSED)
+{
+	static const unsigned char text[] = "[\",{\\\",[\\\\\",[1,2]]";
+
+	assert_int_equal(form_count_values(text, sizeof(text) - 1), 5);
+}
+
 static int
 parse_all(struct multipart *m, const char *text)
 {
@@ -90,6 +98,7 @@ main(void)
 		cmocka_unit_test(reads_queries),
 		cmocka_unit_test(reads_times),
 		cmocka_unit_test(reads_users),
+		cmocka_unit_test(counts_values),
 		cmocka_unit_test(reads_filenames),
 	};
 

@@ -220,7 +220,8 @@ read_body(struct conn *c, struct exchange *x)
 	x->body_ended = c->parser.state == HTTP1_DONE;
 	if (x->body.len > x->body_max)
 		refuse_size(x);
-	else if (share_take(x) == 0 && (x->body_ended || !x->whole))
+	else if (share_take(x, x->body.len) == 0 &&
+	    (x->body_ended || !x->whole))
 		x->on_body(x);
 	return (1);
 }

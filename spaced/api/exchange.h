@@ -52,7 +52,7 @@ struct exchange {
 	/* share.c's */
 	LIST_ENTRY(exchange) sharing;
 	int is_counted;
-	size_t held; /* the most of its body that has been here at once */
+	size_t held;
 
 	/* exchange.c's */
 	struct conn *conn;

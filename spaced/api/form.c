@@ -128,6 +128,23 @@ form_parse_boundary(const char *content_type, char *boundary, size_t max)
 	return (0);
 }
 
+size_t
+form_count_values(const unsigned char *text, size_t len)
+{
+	size_t values = 1;
+	int quoted = 0;
+
+	for (size_t i = 0; i < len; i++) {
+		if (text[i] == '"')
+			quoted = !quoted;
+		else if (quoted)
+			i += text[i] == '\\';
+		else if (text[i] == ',' || text[i] == '[' || text[i] == '{')
+			values++;
+	}
+	return (values);
+}
+
 static int
 is_empty(const json_t *value)
 {

@@ -28,6 +28,9 @@ char *form_parse_user(const char *authorization);
 int form_is_type(const char *content_type, const char *type);
 int form_parse_boundary(const char *content_type, char *boundary, size_t max);
 
+/* At least as many as parsing that JSON would make. */
+size_t form_count_values(const unsigned char *text, size_t len);
+
 /*
  * Hold an object against a list such as "path:s depth:n".  The types are s
  * for a string, n for a whole number below 2^32, b for a boolean, o for an

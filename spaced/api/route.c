@@ -20,6 +20,7 @@
 #define BEARER		 "Bearer "
 #define ENVD_PORT	 "49983"
 #define INTERPRETER_PORT "49999"
+#define JSON_VALUE_SIZE	 256 /* about what jansson takes for "{}" */
 
 const char *
 route_text(const json_t *object, const char *key)
@@ -171,8 +172,12 @@ route_look_again(struct exchange *x, const char *trouble)
 static int
 parse_request(struct exchange *x, size_t skip, size_t len, const char *list)
 {
+	size_t values = len == 0 ? 0 :
+				   form_count_values(x->body.data + skip, len);
 	json_error_t error;
 
+	if (share_take(x, len + values * JSON_VALUE_SIZE) == -1)
+		return (-1);
 	json_decref(x->request);
 	x->request = len == 0 ? json_object() :
 				json_loadb((char *)x->body.data + skip, len,
@@ -384,7 +389,7 @@ route_dispatch(struct exchange *x)
 		exchange_fail(x, 400, "the URL is malformed, or is not UTF-8");
 		return;
 	}
-	if (authenticate(x) == -1 || share_take(x) == -1 ||
+	if (authenticate(x) == -1 || share_take(x, 0) == -1 ||
 	    check_encoding(x) == -1 ||
 	    route_check(x, x->params, r->params) == -1)
 		return;

@@ -11,17 +11,17 @@
 static LIST_HEAD(, exchange) counted;
 
 int
-share_take(struct exchange *x)
+share_take(struct exchange *x, size_t size)
 {
 	const struct exchange *other;
 	size_t requests = 0, bytes = 0;
 
 	if (!x->is_counted)
 		LIST_INSERT_HEAD(&counted, x, sharing);
-	else if (x->body.len <= x->held)
+	else if (size <= x->held)
 		return (0);
 	x->is_counted = 1;
-	x->held = x->body.len;
+	x->held = size;
 	LIST_FOREACH(other, &counted, sharing) {
 		if (!other->answered && strcmp(other->client, x->client) == 0) {
 			requests++;

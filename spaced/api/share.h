@@ -6,10 +6,10 @@
 #include "exchange.h"
 
 /*
- * Count an exchange, with its body so far, against its client.  Returns -1
- * with the exchange failed.
+ * Count an exchange against its client, with the most bytes that it has held
+ * at once.  Returns -1 with the exchange failed.
  */
-int share_take(struct exchange *x);
+int share_take(struct exchange *x, size_t size);
 void share_return(struct exchange *x);
 
 /* Fail all that are that client's. */
