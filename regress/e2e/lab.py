@@ -23,7 +23,8 @@ MODULES = """arch/x86/kvm virt lib crypto/crc32c_generic* drivers/crypto/ccp dri
 # QEMU 7.2 spoils the flags at cmpxchg16b.  The other features are only slow to emulate.
 CPU = "max,-cx16,-erms,-fsrm,-la57,-smap,-smep,-pku,-pks,-mpx,-avx,-avx2,-fma,-f16c,-vaes"
 THRIFT = "mitigations=off norandmaps"
-KERNEL_OPTIONS = f"console=ttyS0 loglevel=3 panic=-1 systemd.wants=lab.service {THRIFT}"
+SYSTEMD = "systemd.wants=lab.service systemd.getty_auto=no systemd.show_status=no"
+KERNEL_OPTIONS = f"console=ttyS0 loglevel=3 panic=-1 {SYSTEMD} {THRIFT}"
 
 # Nor does it show KVM a guest's xsetbv, so a guest that used xsave would lose its SSE registers.
 # Hiding xsave from the whole lab would not do: Firecracker insists on it.
