@@ -19,12 +19,11 @@
 #include "units.h"
 #include "util.h"
 
-#define CLIENTS_MAX  4096
-#define GRANTS_MAX   1024
-#define PATH_LEN_MAX (PATH_MAX / 4) /* leaves room for what lies beneath */
-#define LIMIT_MAX    (GIB << 20)
-#define STOP_TIMEOUT 1500000 /* milliseconds; less than spaced.service waits \
-			      */
+#define CLIENTS_MAX	 4096
+#define GRANTS_MAX	 1024
+#define PATH_LEN_MAX	 (PATH_MAX / 4) /* leaves room for what lies beneath */
+#define LIMIT_MAX	 (GIB << 20)
+#define STOP_TIMEOUT	 1500000 /* ms; spaced.service waits longer */
 #define STOP_TIMEOUT_MAX 86400000
 #define UID_FIRST	 65536 /* clear of accounts, and of "nobody" */
 #define UID_LAST	 (UINT32_MAX - 1)
