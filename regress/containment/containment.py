@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -137,11 +137,17 @@ def show(report: dict[str, Any], out: TextIO) -> None:
     print(f"{report['attempts']} attempts, {report['breaches']} breaches", file=out)
 
 
-def summarise(tallies: dict[str, Tally], found: list[Breach]) -> dict[str, Any]:
+def merge(alarms: list[Breach]) -> list[Breach]:
     """An attempt that set off several alarms is one breach."""
-    found = list(
-        {(b.replay if re.fullmatch(r"\w+:\d+", b.replay) else b): b for b in found}.values()
-    )
+    merged: dict[object, Breach] = {}
+    for alarm in dict.fromkeys(alarms):
+        key = alarm.replay if re.fullmatch(r"\w+:\d+", alarm.replay) else alarm
+        earlier = merged.get(key)
+        merged[key] = replace(alarm, what=f"{earlier.what}; {alarm.what}") if earlier else alarm
+    return list(merged.values())
+
+
+def summarise(tallies: dict[str, Tally], found: list[Breach]) -> dict[str, Any]:
     for breach in found:
         tallies.setdefault(breach.kind, Tally("")).breaches += 1
     return {
@@ -224,7 +230,7 @@ def main() -> int:
             arena.review()
     if args.roles and not stopped:
         tallies[ROLES] = probe_roles(arena.breaches)
-    report = {"v": 1, "seed": args.seed, "vmm": vmm, **summarise(tallies, arena.breaches)}
+    report = {"v": 1, "seed": args.seed, "vmm": vmm, **summarise(tallies, merge(arena.breaches))}
     report |= {"rules": arena.rules, "stopped": stopped}
     if args.json:
         args.json.write_text(json.dumps(report, indent=2) + "\n")
