@@ -20,7 +20,7 @@ enum monitor_msg {
 	MONITOR_START = 1, /* struct monitor_start: OK once the VM runs */
 	MONITOR_PAUSE,
 	MONITOR_RESUME,
-	MONITOR_SAVE,	 /* have the paused VMM write the cell's parts */
+	MONITOR_SAVE, /* struct monitor_save: have it write the cell's parts */
 	MONITOR_CONSOLE, /* OK with its tail */
 	MONITOR_FINISH,	 /* the same, having shut every stream down */
 	MONITOR_DRIVER,	 /* uint32_t, enum vmm_driver: first, and no call */
@@ -45,6 +45,12 @@ struct monitor_start {
 	uint64_t restore; /* from the snapshot in the jail, or else boot */
 	uint64_t disk_rate, network_rate; /* as in the config */
 	char kernel_options[KERNEL_OPTIONS_SIZE];
+};
+
+/* For a VMM that writes its memory itself. */
+struct monitor_save {
+	int64_t wait;	/* milliseconds, beyond the usual */
+	uint64_t whole; /* and not only what it knows to have changed */
 };
 
 /* For vmmd, whose filter the monitor inherits. */

@@ -419,7 +419,8 @@ command_doctor(const struct args *args)
 	client_set_patience(ANSWER_MS);
 	status = client_json(CTL_STATUS, NULL);
 	check_kernel(checks);
-	check_ptrace(checks);
+	if (!field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
+		check_ptrace(checks);
 	check_cgroups(checks);
 	check_device(checks, "kvm", "/dev/kvm", WARN,
 	    "turn on virtualization in the firmware and load kvm_intel or "

@@ -3,12 +3,15 @@
  * vmmd's privileges until it execs.
  */
 
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -62,20 +65,26 @@ static const struct syscall_rule firecracker_syscalls[] = {
 };
 /* clang-format on */
 
-/* In its memory file a hole is a page that did not change, and zeros are not.
- */
+/* In its memory file only a hole is a page that did not change. */
 static void
-check_filesystem(void)
+check_filesystem(unsigned int cell)
 {
+	int fd = folder_open(cell, part_name(PART_MEMORY), O_RDONLY);
+	struct fsxattr hints = { 0 };
 	struct statfs fs;
 
-	if (statfs(".", &fs) == -1)
+	if (fd == -1 || statfs(".", &fs) == -1)
 		fatal("state_dir");
 	if (fs.f_bsize > PAGE ||
 	    (fs.f_type != EXT4_SUPER_MAGIC && fs.f_type != XFS_SUPER_MAGIC &&
 		fs.f_type != BTRFS_SUPER_MAGIC))
 		fatalx("Firecracker needs state_dir on ext4, XFS or Btrfs, "
 		       "with blocks of at most 4K");
+	if (ioctl(fd, FS_IOC_FSGETXATTR, &hints) == 0 &&
+	    (hints.fsx_xflags & (FS_XFLAG_EXTSIZE | FS_XFLAG_REALTIME)))
+		fatalx("Firecracker needs state_dir without XFS's extent size "
+		       "hint or realtime flag");
+	close(fd);
 }
 
 static void
@@ -107,7 +116,7 @@ firecracker_exec(const struct launch *l)
 	char path[FOLDER_PATH_SIZE];
 	struct jail jail;
 
-	check_filesystem();
+	check_filesystem(l->cell);
 	jail_begin(&jail);
 	jail_add_host(&jail, l->program, JAIL_RUN);
 	jail_add_device(&jail, "/dev/kvm", makedev(10, 232));

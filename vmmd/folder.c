@@ -125,12 +125,15 @@ folder_serial(unsigned int cell)
 }
 
 uint64_t
-folder_disk_used(unsigned int cell)
+folder_disk_used(unsigned int cell, int with_diffs)
 {
 	char path[FOLDER_PATH_SIZE];
+	uint64_t blocks = 0;
 	struct stat st;
 
-	if (stat(folder_path(path, cell, part_name(PART_DISK)), &st) == -1)
-		return (0);
-	return ((uint64_t)st.st_blocks * 512);
+	for (enum part part = 0; part < PARTS; part++)
+		if ((part == PART_DISK || with_diffs) &&
+		    stat(folder_path(path, cell, part_name(part)), &st) == 0)
+			blocks += st.st_blocks;
+	return (blocks * 512);
 }

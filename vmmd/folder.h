@@ -26,6 +26,6 @@ int folder_listen(unsigned int cell, uid_t uid_base);
 
 /* These return 0 if there is none. */
 uint64_t folder_serial(unsigned int cell);
-uint64_t folder_disk_used(unsigned int cell);
+uint64_t folder_disk_used(unsigned int cell, int with_diffs);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <linux/fs.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -36,6 +37,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(lchown), ALLOW(fchown), ALLOW(ftruncate), ALLOW(unlink),
 	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
 	ALLOW(listen), ALLOW(clock_nanosleep), ALLOW(statfs),
+	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR),
 
 	/* Their processes. */
 	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),
@@ -64,6 +66,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 };
 /* clang-format on */
 
+static const struct launcher *launcher;
 static struct peer *engine;
 static uid_t uid_base;
 
@@ -171,7 +174,7 @@ on_measure(void *arg UNUSED, struct msg *msg UNUSED)
 	for (unsigned int cell = 0; cell < CELLS_MAX; cell++)
 		if (cell_exists(cell))
 			usage[n++] = (struct vmmd_usage){ cell,
-				folder_disk_used(cell) };
+				folder_disk_used(cell, launcher->saves_diffs) };
 	peer_send(engine, VMMD_USAGE, 0, -1, usage, n * sizeof(*usage));
 	return (0);
 }
@@ -222,7 +225,6 @@ static const struct peer_ops engine_ops = { "engine", engine_handlers };
 static int
 on_setup(void *arg UNUSED, struct msg *msg)
 {
-	const struct launcher *launcher;
 	struct vmmd_setup setup;
 
 	memcpy(&setup, msg->data, sizeof(setup));

@@ -17,6 +17,7 @@ from volume import state_on
 ROLLBACK_OVER_EXEC_MAX = 1.0
 ROLLBACK_OVER_BARE_MAX = 0.2
 WITH_COMMAND_OVER_EXEC_MAX = 2.5
+WITH_COMMAND_OVER_BARE_MAX = 0.5
 LARGE_OVER_SMALL_MAX = 1.5
 
 SIZES = {"default": "512M", "large": "4G"}
@@ -162,6 +163,7 @@ def compare(kind: str, rounds: int) -> bool:
     verdicts = [
         ratio("rollback", "exec", ROLLBACK_OVER_EXEC_MAX),
         ratio("rollback", "bare", ROLLBACK_OVER_BARE_MAX),
+        ratio("rollback and exec", "bare", WITH_COMMAND_OVER_BARE_MAX),
         ratio("rollback and exec", "exec", WITH_COMMAND_OVER_EXEC_MAX),
         kind != "xfs" or ratio("4G", "512M", LARGE_OVER_SMALL_MAX),
     ]

@@ -2,12 +2,14 @@
 
 import os
 import re
+import signal
 import time
 
 import pytest
 
 from harness import DRIVER, MIB, SPACECTL, SPACED, VMM, run, wait_for
-from snapshot_tools import checksums, mark, snapshot, start_keeper
+from snapshot_tools import change, checksums, mark, snapshot, start_keeper
+from volume import state_on
 
 needs_firecracker = pytest.mark.skipif(
     DRIVER != "firecracker", reason="SPACED_DRIVER is not firecracker"
@@ -66,6 +68,37 @@ def test_freed_memory_returns_to_the_host_and_snapshots_stay_whole(daemon, sandb
     snapshot(sandbox)
     daemon.ctl("rollback", sandbox)
     assert checksums(sandbox) == sums
+
+
+@needs_kvm
+def test_a_guest_with_two_processors_and_memory_past_the_hole_rolls_back(new_daemon):
+    daemon = new_daemon(templates={"default": {"cpus": 2, "memory": "3500M", "pool": 0}})
+    sums = start_keeper(sandbox := daemon.create())
+    snapshot(sandbox)
+    assert change(sandbox, "later") != sums
+    daemon.ctl("rollback", sandbox)
+    assert checksums(sandbox) == sums and sandbox.sh("nproc") == "2"
+
+
+@needs_firecracker
+def test_its_diffs_count_as_disk_and_are_not_relied_on_after_a_crash(new_daemon):
+    daemon = new_daemon(templates={"default": {"memory": "128M", "pool": 0}})
+    start_keeper(sandbox := daemon.create())
+    snapshot(sandbox)
+    sums = change(sandbox, "since")
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    snapshot(sandbox)
+    wait_for(lambda: sandbox.show()["disk_used"] > 128 * MIB, "its whole memory to be counted")
+    daemon.ctl("rollback", sandbox)
+    assert checksums(sandbox) == sums
+
+
+@needs_firecracker
+def test_an_extent_size_hint_is_refused(new_daemon):
+    with state_on(daemon := new_daemon(start=False), "xfs"):
+        run(["xfs_io", "-c", "extsize 1m", daemon.state_dir])
+        assert "extent size hint" in daemon.start(wait=False).ctl("create", status=1).stderr
 
 
 @needs_firecracker

@@ -35,5 +35,6 @@ def test_on_kvm(driver, kernel, extent, lab_folder):
     files = [f"regress/e2e/test_{name}.py" for name in FILES]
     argv = ["env", f"SPACED_DRIVER={driver}", f"SPACED_IMAGES={KERNELS[kernel]}"]
     argv += ["python3", "-u", "-m", "pytest", "-v", "--tb=short", "-m", "not slow", *files]
+    argv += ["regress/e2e/test_templates.py::test_setup_env_volumes_and_sizes"]
     argv += ["-k", SAMPLE] if extent == "sample" else []
     lab.check(lab_folder, shlex.join(argv))

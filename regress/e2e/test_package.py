@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 
 import harness
 import lab
-from harness import BUILD, DEADLINE, SPACECTL, TOP, run, run_fetching
+from harness import BUILD, DEADLINE, SPACECTL, TOP, run, run_fetching, wait_for
 from test_make import ENV, make
 
 pytestmark = pytest.mark.once
@@ -22,8 +23,8 @@ dpkg -i /out/old.deb 2>/dev/null
 systemctl is-active spaced
 install -D -t /var/lib/spaced/images build/images/vmlinux build/images/initramfs \\
     build/images/default.erofs
-sed -i -e "s/^vmm:.*/&\\n  kernel_options: $SPACED_KERNEL_OPTIONS/" -e 's/accel: auto/accel: kvm/' \\
-    /etc/spaced/spaced.yaml
+sed -i -e "s/^vmm:.*/&\\n  kernel_options: $SPACED_KERNEL_OPTIONS/" \\
+    -e 's/accel: auto/accel: kvm/' /etc/spaced/spaced.yaml
 systemctl restart spaced
 spacectl status --wait 20m
 spacectl create --name box
@@ -60,8 +61,11 @@ grep -v ^max $group/cpu.max
 
 ROTATE = """
 logrotate --force --state /tmp/state /etc/logrotate.d/spaced
-spacectl exec box true
-grep -q '"exec"' /var/log/spaced/audit.jsonl
+for try in $(seq 100); do
+    spacectl exec box true
+    if grep -q '"exec"' /var/log/spaced/audit.jsonl; then break; fi
+done
+test $try != 100
 grep -q '"create"' /var/log/spaced/audit.jsonl.1
 """
 
@@ -113,6 +117,20 @@ def test_what_is_installed_from_git_needs_no_checkout(new_daemon, tmp_path, monk
     assert daemon.ctl("run", "python3", "-c", "print(6*7)").stdout == "42\n"
     unit = (prefix / "lib/systemd/system/spaced.service").read_text()
     assert f"ExecStart={prefix}/sbin/spaced -d\n" in unit
+
+
+def test_the_log_is_rotated_whatever_the_config_holds(new_daemon, tmp_path):
+    daemon = new_daemon(wait=False, image_dir=tmp_path)
+    daemon.configure(half="edited")
+    daemon.audit_log.rename(daemon.dir / "rotated")
+    daemon.parent.send_signal(signal.SIGUSR1)
+
+    def logged():
+        daemon.ctl("--client", "nobody", "list", status=1)
+        return daemon.audit_log.exists() and "refuse" in daemon.audit_log.read_text()
+
+    wait_for(logged, "a line in the new log")
+    daemon.ctl("audit", "--verify")
 
 
 @pytest.mark.parametrize("abstract", [False, True])

@@ -17,6 +17,8 @@
 #include "monitor.h"
 #include "util.h"
 
+#define SLOWEST_SAVE (2 * KIB) /* bytes a millisecond */
+
 struct capture {
 	struct cell *cell;
 	struct snapshot *snapshot;
@@ -81,11 +83,18 @@ is_patched(const struct capture *c)
 	return (c->cell->mode == CELL_RESTORE);
 }
 
-/* Firecracker writes the changes to a file; QEMU's are read from its memory. */
+/* Firecracker writes its memory to a file, and only when it is asked to. */
+static int
+is_dumped(const struct capture *c)
+{
+	return (c->cell->driver == DRIVER_FIRECRACKER);
+}
+
+/* QEMU's changes are read from its memory. */
 static int
 is_peeked(const struct capture *c)
 {
-	return (is_patched(c) && c->cell->driver == DRIVER_QEMU);
+	return (is_patched(c) && !is_dumped(c));
 }
 
 static void
@@ -190,20 +199,37 @@ stop(struct capture *c)
 static int
 save_devices(struct capture *c)
 {
-	c->snapshot->frozen = c->cell->frozen;
-	c->snapshot->ca = c->cell->ca;
-	call_monitor(c->cell, MONITOR_SAVE, NULL, 0, DRIVE_WAIT, advance, c);
+	struct cell *cell = c->cell;
+	struct monitor_save save = { 0, cell->save_in_doubt };
+
+	if (is_dumped(c))
+		save.wait = (cell->machine.memory + cell->disk_used) /
+		    SLOWEST_SAVE;
+	c->snapshot->frozen = cell->frozen;
+	c->snapshot->ca = cell->ca;
+	cell->save_in_doubt = 1;
+	call_monitor(cell, MONITOR_SAVE, &save, sizeof(save),
+	    DRIVE_WAIT + save.wait, advance, c);
 	return (1);
+}
+
+static void
+copy_memory(struct capture *c)
+{
+	copy(c, PART_STATE, copy_of(c, c->parts[PART_STATE]));
+	if (is_patched(c))
+		patch_memory(c);
+	else
+		copy(c, PART_MEMORY, copy_of(c, c->parts[PART_MEMORY]));
 }
 
 static int
 copy_parts(struct capture *c)
 {
-	for (enum part part = 0; part < PARTS; part++)
-		if (part == PART_MEMORY && is_patched(c))
-			patch_memory(c);
-		else
-			copy(c, part, copy_of(c, c->parts[part]));
+	c->cell->save_in_doubt = 0;
+	copy(c, PART_DISK, copy_of(c, c->parts[PART_DISK]));
+	if (!is_dumped(c))
+		copy_memory(c);
 	saver_report(c->cell, advance, c);
 	return (1);
 }
@@ -235,6 +261,8 @@ sync_all(struct capture *c)
 static int
 seal(struct capture *c)
 {
+	if (is_dumped(c))
+		copy_memory(c);
 	sum(c, PART_DISK, c->previous);
 	if (!is_patched(c))
 		sum(c, PART_MEMORY, NULL);

@@ -443,6 +443,7 @@ cell_adopt(json_t *record)
 		    DRIVER_FIRECRACKER :
 		    DRIVER_QEMU;
 		cell->frozen = record_flag(record, "frozen");
+		cell->save_in_doubt = 1;
 		calls_start_monitor(cell);
 		proxy_start(cell);
 		return (cell);

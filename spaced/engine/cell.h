@@ -38,7 +38,8 @@ struct cell {
 	uint32_t driver;    /* enum vmm_driver; an adopted one keeps its own */
 	int paused, frozen; /* its VM, and the workload in that */
 	int background;
-	int64_t patience; /* milliseconds for the agent's first answer */
+	int save_in_doubt; /* its VMM may have forgotten what has changed */
+	int64_t patience;  /* milliseconds for the agent's first answer */
 	uint64_t disk_used;
 	char *reason;
 	struct buf console;

@@ -232,6 +232,10 @@ plan(const struct template_config *tc, const struct machine *m)
 	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
 	    json_strings(&tc->setup_groups), "ca", json_hex(proxy_ca_hash()),
 	    "kernel_options", config->vmm.kernel_options);
+
+	/* Another KVM may refuse a register that this one saves. */
+	if (m->accel == ACCEL_KVM)
+		json_object_set_new(s->recipe, "host", json_text(host.kernel));
 	return (s);
 }
 

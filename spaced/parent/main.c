@@ -226,12 +226,33 @@ on_stop_timeout(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	finish(1);
 }
 
+/* Apart from a reload, which a half-edited config could hold up. */
+static void
+reopen_audit_log(void)
+{
+	char error[CONFIG_ERROR_SIZE];
+	int log;
+
+	if ((log = open_audit_log(setup->config->audit_log, error)) == -1) {
+		log_warnx("%s", error);
+		return;
+	}
+	close(audit_log);
+	audit_log = log;
+	if (engine != NULL)
+		children_send_log(log);
+}
+
 static void
 on_signal(int sig, short what UNUSED, void *arg UNUSED)
 {
 	if (sig == SIGCHLD) {
 		if (children_reap())
 			recover();
+		return;
+	}
+	if (sig == SIGUSR1) {
+		reopen_audit_log();
 		return;
 	}
 	if (stopping)
@@ -276,7 +297,8 @@ prepare_process(void)
 static _Noreturn void
 run(int foreground)
 {
-	static const int signals[] = { SIGCHLD, SIGHUP, SIGINT, SIGTERM };
+	static const int signals[] = { SIGCHLD, SIGHUP, SIGINT, SIGTERM,
+		SIGUSR1 };
 	char error[CONFIG_ERROR_SIZE];
 
 	if (geteuid() != 0)

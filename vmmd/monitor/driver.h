@@ -16,7 +16,7 @@ struct driver {
 	const char *(*pause)(void);
 	const char *(*resume)(void);
 	/* Bring the paused VM's parts in the cell's folder up to date. */
-	const char *(*save)(void);
+	const char *(*save)(const struct monitor_save *save);
 };
 
 extern const struct driver firecracker_driver, qemu_driver;

@@ -30,11 +30,12 @@ static struct link vmm = { "Firecracker", -1 };
 
 /* The first failure of a series, after which its calls do nothing. */
 static const char *failure;
+static int64_t extra_wait;
 
 static const char *
 exchange(const char *request)
 {
-	int64_t deadline = monotonic_ms() + REPLY_WAIT;
+	int64_t deadline = monotonic_ms() + REPLY_WAIT + extra_wait;
 	char text[ANSWER_TEXT_SIZE];
 	enum answer answer;
 	const char *why;
@@ -197,14 +198,17 @@ firecracker_resume(void)
 }
 
 /*
- * Each diff is written over the last, so the file has every page that changed
- * since the cell began, and a snapshot that is abandoned loses nothing.
+ * Each is written over the last, so the file has every page that changed since
+ * the cell began, whichever snapshots were kept.
  */
 static const char *
-firecracker_save(void)
+firecracker_save(const struct monitor_save *save)
 {
-	call("PUT", "/snapshot/create", "{ss ss ss}", "snapshot_type", "Diff",
-	    "snapshot_path", "/state", "mem_file_path", "/memory");
+	extra_wait = save->wait;
+	call("PUT", "/snapshot/create", "{ss ss ss}", "snapshot_type",
+	    save->whole ? "Full" : "Diff", "snapshot_path", "/state",
+	    "mem_file_path", "/memory");
+	extra_wait = 0;
 	return (outcome());
 }
 

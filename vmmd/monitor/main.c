@@ -36,6 +36,7 @@ static int
 on_drive(void *arg UNUSED, struct msg *msg)
 {
 	struct monitor_start start;
+	struct monitor_save save;
 	const char *why;
 
 	switch (msg->type) {
@@ -51,7 +52,8 @@ on_drive(void *arg UNUSED, struct msg *msg)
 		why = driver->resume();
 		break;
 	default:
-		why = driver->save();
+		memcpy(&save, msg->data, sizeof(save));
+		why = driver->save(&save);
 	}
 	if (why != NULL)
 		peer_sendf(engine, MONITOR_FAILED, msg->id, "%s", why);
@@ -96,7 +98,7 @@ static const struct peer_handler engine_handlers[] = {
 	{ MONITOR_START, BODY_IS(struct monitor_start), NO_FD, on_drive },
 	{ MONITOR_PAUSE, BODY_NONE, NO_FD, on_drive },
 	{ MONITOR_RESUME, BODY_NONE, NO_FD, on_drive },
-	{ MONITOR_SAVE, BODY_NONE, NO_FD, on_drive },
+	{ MONITOR_SAVE, BODY_IS(struct monitor_save), NO_FD, on_drive },
 	{ MONITOR_CONSOLE, BODY_NONE, NO_FD, on_console },
 	{ MONITOR_FINISH, BODY_NONE, NO_FD, on_console },
 	{ MONITOR_CALL, BODY_AFTER(uint32_t, AGENT_OPEN_MAX), NO_FD, on_dial },

@@ -88,7 +88,7 @@ qemu_pause(void)
 
 /* Despite its name it needs no Xen: it is a migration without the memory. */
 static const char *
-qemu_save(void)
+qemu_save(const struct monitor_save *save UNUSED)
 {
 	return (execute("xen-save-devices-state",
 	    "\"filename\":\"/state\",\"live\":false"));
