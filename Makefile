@@ -130,7 +130,7 @@ uninstall:
 	@$(each_installed); do \
 		rm -fv "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
-	@for d in libexec/spaced share/doc/spaced; do \
+	@for d in libexec/spaced share/spaced share/doc/spaced; do \
 		[ ! -d "$(DESTDIR)$(PREFIX)/$$d" ] || \
 		    rmdir "$(DESTDIR)$(PREFIX)/$$d" || exit; \
 	done

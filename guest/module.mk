@@ -9,7 +9,7 @@ AGENT_HARDEN = -fstack-protector-strong -fstack-clash-protection -fPIE \
 AGENT_UNUSED = freeaddrinfo getaddrinfo getprotobynumber getservbyname
 
 PROGRAMS += $(B)/libexec/spaced/spaced-agent $(B)/sbin/spaceimg
-DATA += $(B)/libexec/spaced/kernel.config
+DATA += $(B)/share/spaced/kernel.config
 
 $(B)/obj/static/%.o: %.c
 	@mkdir -p $(@D)
@@ -29,7 +29,7 @@ $(B)/libexec/spaced/spaced-agent: $(AGENT_SOURCES:%.c=$(B)/obj/static/%.o)
 $(B)/sbin/spaceimg: guest/spaceimg.sh
 	@install -D -m 755 $< $@
 
-$(B)/libexec/spaced/kernel.config: guest/kernel.config
+$(B)/share/spaced/kernel.config: guest/kernel.config
 	@install -D -m 644 $< $@
 
 $(call unit,agent_backlog,guest/agent/backlog.c)

@@ -17,7 +17,7 @@ SOURCE_PACKAGE=linux-source-$KERNEL_MIN
 MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag virtio_balloon"
 SETTINGS_MAX=1048576
 
-libexec=$(dirname "$(dirname "$(realpath "$0")")")/libexec/spaced
+prefix=$(dirname "$(dirname "$(realpath "$0")")")
 dir=/var/lib/spaced/images
 work=
 
@@ -223,7 +223,7 @@ compile_kernel() {
 
 update_minimal() {
 	cache=$dir/.kernel-minimal
-	settings=$libexec/kernel.config
+	settings=$prefix/share/spaced/kernel.config
 	version=$(apt-cache show --no-all-versions $SOURCE_PACKAGE 2>/dev/null |
 	    sed -n 's/^Version: //p')
 	[ -n "$version" ] || die "apt does not offer $SOURCE_PACKAGE; check" \
@@ -258,7 +258,7 @@ make_initramfs() {
 # make_kernel cloud|minimal
 make_kernel() {
 	need apt-get:apt cpio:cpio mke2fs:e2fsprogs flock:util-linux
-	agent=$libexec/spaced-agent
+	agent=$prefix/libexec/spaced/spaced-agent
 	[ -f "$agent" ] || die "$agent is missing; build or install spaced first"
 	exec 9<"$dir"
 	flock 9
