@@ -52,7 +52,7 @@ def measure(rounds: int) -> bool:
     heading("Milliseconds to boot and run `true`")
     for name, times in boots.items():
         row(f"{name} kernel", f"{label}, cold", times)
-    slow, fast = map(median, boots.values())
+    slow, fast = (median(times) for times in boots.values())
     print(f"minimal / Debian's {fast / slow:.2f}")
     print(f"\n{f'MiB, of a 512M guest ({label})':56} {'Debian':>8} {'minimal':>8} {'ratio':>8}")
     for what, size in debian.items():

@@ -41,7 +41,7 @@ def test_old_firecracker_is_refused(new_daemon, version, flaw):
     # With no daemon to ask, doctor looks for itself.
     script = f'mount --bind {daemon.dir} /usr/local/bin && exec "$@"'
     doctor = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "doctor"]
-    assert re.search(f"^fail +vmm .* {version} .*{flaw}", run(doctor, status=1).stdout, re.MULTILINE)
+    assert re.search(f"(?m)^fail +vmm .* {version} .*{flaw}", run(doctor, status=1).stdout)
 
 
 @needs_kvm
