@@ -67,6 +67,16 @@ lease_fenced(int64_t time)
 		event_del(watchdog);
 }
 
+static int64_t
+interval(void)
+{
+	int64_t pause = (int64_t)nodes_count * BEAT_PER_NODE;
+
+	if (pause > self.lease / 5)
+		pause = self.lease / 5;
+	return (pause > BEAT_MIN ? pause : BEAT_MIN);
+}
+
 static void
 fail(const char *why)
 {
@@ -76,13 +86,12 @@ fail(const char *why)
 	strlcpy(trouble, why, sizeof(trouble));
 	report_is_due = 1;
 	promise(is_joined ? until : 0);
-	loop_add(beat, BEAT_MIN / 2);
+	loop_add(beat, interval() / 2);
 }
 
 static void
 succeed(void)
 {
-	int64_t pause = (int64_t)nodes_count * BEAT_PER_NODE;
 	int64_t left = asked_at + self.lease * 2 / 3 - monotonic_ms();
 
 	if (trouble[0] != '\0')
@@ -92,9 +101,7 @@ succeed(void)
 		promise(asked_at + self.lease * 2 / 3);
 		loop_add(watchdog, left + self.lease / 6);
 	}
-	if (pause > self.lease / 5)
-		pause = self.lease / 5;
-	loop_add(beat, pause > BEAT_MIN ? pause : BEAT_MIN);
+	loop_add(beat, interval());
 }
 
 static void
