@@ -10,7 +10,8 @@ from harness import MIB, Daemon
 from procfs import DAEMON_ROLES, Process
 
 RUN_OVER_EXEC_MAX = 1.5
-RUN_OVER_BARE_MAX = 0.25
+# Emulation makes a bare restore translate all its code anew.
+RUN_OVER_BARE_MAX = {"emulated": 0.25, "KVM": 0.5}
 PUBLISHED_MS = 60
 
 POOL, BURST, BURSTS, SANDBOXES = 2, 20, 3, 10
@@ -135,7 +136,7 @@ def compare(daemon: Daemon, rounds: int) -> bool:
     print(f"Here a start and a command take {run * 1e3:.1f} ms ({bench.accel}, warm).\n")
     verdicts = [
         judge("run / exec", run / median(samples["exec"]), RUN_OVER_EXEC_MAX),
-        judge("run / bare restore", run / median(samples["bare"]), RUN_OVER_BARE_MAX),
+        judge("run / bare restore", run / median(samples["bare"]), RUN_OVER_BARE_MAX[bench.accel]),
     ]
     return all(verdicts)
 
