@@ -129,3 +129,17 @@ def test_crash_while_a_template_is_built(new_daemon):
     assert daemon.ctl("run", "--", "echo", "fine").stdout == "fine\n"
     daemon.settle()
     wait_for(lambda: len(daemon.processes("vmm")) == 1, "the half-built guest to go")
+
+
+def test_a_refill_that_fails_does_not_fail_whoever_came_to_wait_for_it(daemon):
+    def misses():
+        return daemon.json("metrics")["spaced_starts_total"]["value"]["miss"]
+
+    known = set(daemon.processes("vmm"))
+    daemon.create()
+    (refill,) = wait_for(lambda: set(daemon.processes("vmm")) - known, "the refill")
+    daemon.kill(refill, signal.SIGSTOP)
+    before, client = misses(), daemon.spawn("run", "echo", "fine")
+    wait_for(lambda: misses() > before, "the run to wait")
+    daemon.kill(refill)
+    assert client.communicate(timeout=DEADLINE)[0] == b"fine\n"

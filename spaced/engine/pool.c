@@ -29,6 +29,7 @@ struct standby {
 	struct pool *pool;
 	struct cell *cell;
 	int ready, rehearsals;
+	int spare; /* started for nobody, so its failure is nobody's */
 };
 
 struct waiter {
@@ -252,7 +253,7 @@ on_standby_ended(void *arg, struct cell *cell)
 {
 	struct standby *s = arg;
 	struct pool *pool = s->pool;
-	int awaited = !s->ready && pool->nwaiters >= pool->size;
+	int awaited = !s->ready && !s->spare && pool->nwaiters >= pool->size;
 	int broken = !s->ready && ++pool->failures == BROKEN_AFTER;
 	int64_t delay = ((int64_t)pool->failures + s->ready) * RETRY_DELAY;
 
@@ -286,7 +287,7 @@ add_standby(struct pool *pool, int background)
 	    NULL)
 		return (-1);
 	s = xcalloc(1, sizeof(*s));
-	*s = (struct standby){ .pool = pool, cell };
+	*s = (struct standby){ .pool = pool, cell, .spare = background };
 	TAILQ_INSERT_TAIL(&pool->standbys, s, entry);
 	pool->size++;
 	starting++;
