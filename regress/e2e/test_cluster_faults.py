@@ -1,7 +1,6 @@
 """Moving sandboxes between nodes, in good order and when things break."""
 
 import itertools
-import os
 import signal
 import time
 
@@ -132,7 +131,9 @@ def test_drain_moves_memory_and_credentials(cluster):
 def test_pause_on_one_node_and_resume_on_another(cluster):
     sandbox = talker(cluster, "a")
     cluster["a"].ctl("pause", "--disk", sandbox)
+    first = f"v1/snapshots/{sandbox.show()['snapshot']}"
     assert cluster["b"].json("resume", "--node", "c", sandbox)["node"] == "c"
+    assert cluster.store.objects(first)
     hear(cluster, sandbox, "c")
     # And back, as it runs.
     assert cluster["b"].json("resume", "--node", "a", sandbox)["state"] == "running"
@@ -140,6 +141,7 @@ def test_pause_on_one_node_and_resume_on_another(cluster):
     assert turns(cluster, sandbox) == "aca"
     events = [line["event"] for line in cluster["a"].audit(sandbox)]
     assert [event for event in events if event in ("leave", "arrive")] == ["leave", "arrive"]
+    wait_for(lambda: not cluster.store.objects(first), "the save that was replaced to go")
 
 
 def test_a_move_that_fails_leaves_it_running(cluster):
@@ -241,14 +243,13 @@ def test_a_node_is_partitioned_and_healed(cluster, but):
 
 def test_a_hung_process_does_not_keep_egress_alive(cluster):
     sandbox = talker(cluster, "c")
+    cluster["c"].new_log()
     hung = cluster["c"].process("cluster")
     cluster["c"].kill(hung, signal.SIGSTOP)
-    try:
-        wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
-        assert is_silent(cluster, sandbox)
-    finally:
-        os.kill(hung.pid, signal.SIGCONT)
+    wait_for(lambda: not hung.dir.exists(), "the watchdog")
     hear(cluster, sandbox, "c")
+    log = cluster["c"].new_log()
+    assert log.index("egress is cut") < log.index("cluster died: Killed")
 
     cluster["c"].kill(cluster["c"].process("engine"), signal.SIGSTOP)
     cluster.nodes["c"].partition(7000)
@@ -287,6 +288,13 @@ def test_all_of_etcd_is_down(cluster):
     stored = {each["id"]: each["stored"] for each in cluster["c"].json("snapshots", "one")}
     assert stored[first] and not stored[second]
     assert is_silent(cluster, sandbox)
+
+    # The store has both, and a restart must not forget which of them etcd knows.
+    wait_for(lambda: cluster.store.objects(f"v1/snapshots/{second}"), "the upload")
+    cluster.nodes["b"].kill(vms=False)
+    cluster["b"].start(wait=False)
+    stored = {each["id"]: each["stored"] for each in cluster["b"].json("snapshots", "one")}
+    assert stored[first] and not stored[second]
 
     cluster.start()
     hear(cluster, sandbox, "b")

@@ -198,6 +198,8 @@ def test_the_fetching_node_decides_who_may_have_it(world):
 
     assert "not granted the template default" in refusal("owner")
     assert "no such snapshot" in refusal("other")
+    moved_by_root = world.a.ctl("resume", "--node", "b", source, status=1)
+    assert "does not grant client owner a template named default" in moved_by_root.stderr
     world.b.reload(clients=clients)
     assert [copy.show()["client"] for copy in branch(source, 1, "--node", "b")] == ["owner"]
 

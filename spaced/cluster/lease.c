@@ -5,8 +5,10 @@
  */
 
 #include <bsd/string.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "cluster.h"
 #include "etcd.h"
@@ -26,7 +28,8 @@ static char lease[NAME_SIZE]; /* or empty */
 static char trouble[512] = "it has not reached etcd yet";
 static int is_joined, report_is_due = 1;
 static int64_t asked_at, until;
-static struct event *beat, *watchdog;
+static struct event *beat, *complaint, *warning;
+static timer_t watchdog;
 
 const char *
 lease_trouble(void)
@@ -53,18 +56,45 @@ promise(int64_t time)
 	    json_pack("{sI ss}", "until", (json_int_t)until, "why", why));
 }
 
-/* All the daemon's children then start again, and gateways end with them. */
-static void
-on_watchdog(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+/*
+ * The kernel kills this process, even if it is stopped or stuck in the log.
+ * All the daemon's children then start again, and gateways end with them.
+ */
+void
+lease_init(void)
 {
-	fatalx("the lease is running out, and the engine has not cut egress");
+	struct sigevent end = { .sigev_notify = SIGEV_SIGNAL,
+		.sigev_signo = SIGKILL };
+
+	if (timer_create(CLOCK_MONOTONIC, &end, &watchdog) == -1)
+		fatal("timer_create");
+}
+
+/* With 0, never. */
+static void
+die_at(int64_t time)
+{
+	struct itimerspec when = { .it_value = {
+				       time / 1000, time % 1000 * 1000000 } };
+
+	if (timer_settime(watchdog, TIMER_ABSTIME, &when, NULL) == -1)
+		fatal("timer_settime");
+}
+
+static void
+on_warning(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	log_warnx(
+	    "the lease is running out, and the engine has not cut egress");
 }
 
 void
 lease_fenced(int64_t time)
 {
-	if (time == until)
-		event_del(watchdog);
+	if (time != until)
+		return;
+	die_at(0);
+	event_del(warning);
 }
 
 static int64_t
@@ -77,12 +107,20 @@ interval(void)
 	return (pause > BEAT_MIN ? pause : BEAT_MIN);
 }
 
+/* The log may block, so this waits until the engine has been told. */
+static void
+on_complaint(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if (trouble[0] != '\0')
+		log_warnx("cannot hold this node's lease: %s", trouble);
+}
+
 static void
 fail(const char *why)
 {
 	if (trouble[0] == '\0' ||
 	    (until == 0 && strncmp(trouble, why, 16) != 0))
-		log_warnx("cannot hold this node's lease: %s", why);
+		loop_add(complaint, 1);
 	strlcpy(trouble, why, sizeof(trouble));
 	report_is_due = 1;
 	promise(is_joined ? until : 0);
@@ -98,8 +136,9 @@ succeed(void)
 		log_info("node %s holds its lease", self.node);
 	trouble[0] = '\0';
 	if (left > 0) {
+		die_at(asked_at + self.lease * 5 / 6);
 		promise(asked_at + self.lease * 2 / 3);
-		loop_add(watchdog, left + self.lease / 6);
+		loop_add(warning, left + self.lease / 12);
 	}
 	loop_add(beat, interval());
 }
@@ -234,7 +273,8 @@ void
 lease_start(void)
 {
 	beat = loop_timer(on_beat, NULL);
-	watchdog = loop_timer(on_watchdog, NULL);
+	complaint = loop_timer(on_complaint, NULL);
+	warning = loop_timer(on_warning, NULL);
 	loop_add(beat, 0);
 }
 

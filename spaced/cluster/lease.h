@@ -5,6 +5,9 @@
 
 #include <jansson.h>
 
+/* Before the process is confined. */
+void lease_init(void);
+
 /* Once self.instance is known. */
 void lease_start(void);
 

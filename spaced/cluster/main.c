@@ -42,6 +42,8 @@ static const struct syscall_rule cluster_syscalls[] = {
 	ALLOW_IF(fcntl, 1, F_GETFL), ALLOW_IF(fcntl, 1, F_SETFL),
 	ALLOW(poll), ALLOW(rt_sigaction),
 
+	ALLOW(timer_settime), /* the lease's watchdog */
+
 	/* libcurl looks names up in a thread, which asks nscd first. */
 	REFUSE(clone3, ENOSYS),
 	ALLOW_MASKED(clone, 0, CLONE_THREAD, CLONE_THREAD),
@@ -156,6 +158,7 @@ main(int argc, char *argv[])
 	/* And OpenSSL its configuration. */
 	SSL_CTX_free(wire_tls_context(TLS_method()));
 	web_init();
+	lease_init();
 
 	/* Wires settle for fewer descriptors than the parent has given us. */
 	if (getrlimit(RLIMIT_NOFILE, &files) == -1)

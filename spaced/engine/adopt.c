@@ -100,6 +100,10 @@ make_sandbox(struct adoption *a, const struct snapshot *s)
 		json_object_get(a->shown, "groups"), "state",
 		s != NULL ? "saved" : "failed", "saved", s != NULL ? s->id : "",
 		"tied", 0, "cell"));
+
+	/* Nothing has checked them, and a rollback would put them to use. */
+	if (s == NULL)
+		json_object_set_new(record, "groups", json_array());
 	if (!record_flag(a->found, "offered") || s == NULL)
 		json_object_update_new(record,
 		    json_pack("{ss so}", "wake", "never", "reason",
@@ -187,20 +191,19 @@ choose_snapshot(const struct adoption *a)
 	return (chosen);
 }
 
-/* Returns why this node's config does not let it run here, or NULL. */
+/* Returns why this node's config does not let its owner run it, or NULL. */
 static const char *
 check_grants(const struct adoption *a)
 {
 	static char why[256];
 	const char *owner = record_text(a->holding, "client");
 	const char *name = record_text(a->shown, "template");
-	const struct client_config *c = request_client(a->request);
+	const struct client_config *c = config_client(config, owner);
 	const char *kind = "template";
-	int ok = request_may_use(a->request, name);
+	int ok = c == NULL || strings_contain(&c->templates, name);
 	json_t *groups = json_object_get(a->shown, "groups"), *group;
 
-	if (strcmp(owner, ROOT_CLIENT) != 0 &&
-	    config_client(config, owner) == NULL) {
+	if (c == NULL && strcmp(owner, ROOT_CLIENT) != 0) {
 		snprintf(why, sizeof(why), "node %s has no client named %.64s",
 		    host.node, owner);
 		return (why);

@@ -275,11 +275,9 @@ fetch_inherit(json_t *described)
 	strlcpy(s->name, record_text(described, "name"), sizeof(s->name));
 	was_listed = s->listed;
 	s->listed = s->stored = s->sent = 1;
-	s->borrowed = 0;
 	snapshot_sort(s);
 	if (snapshot_publish(s) != NULL && !was_listed) {
 		s->listed = 0;
-		s->borrowed = 1;
 		snapshot_release(s);
 		return (NULL);
 	}

@@ -19,7 +19,7 @@ json_t *fetch_describe(const struct snapshot *snapshot);
 
 /*
  * List such a one as this node's, and leave its files until they are needed.
- * NULL if it cannot be read or recorded.
+ * It stays borrowed until etcd agrees.  NULL if it cannot be read or recorded.
  */
 struct snapshot *fetch_inherit(json_t *described);
 

@@ -5,8 +5,10 @@
 
 #include "capture.h"
 #include "history.h"
+#include "member.h"
 #include "pool.h"
 #include "store.h"
+#include "upload.h"
 #include "util.h"
 
 struct taking {
@@ -41,6 +43,20 @@ on_taken(void *arg, struct reply *reply)
 	free(t);
 }
 
+int64_t
+history_now(const struct sandbox *sb)
+{
+	const struct snapshot *s;
+	int64_t now = wall_ms();
+
+	if (!member_is_active())
+		return (now);
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->created >= now && strcmp(s->sandbox, sb->id) == 0)
+			now = s->created + 1;
+	return (now > sb->epoch ? now : sb->epoch);
+}
+
 struct snapshot *
 history_take(
     struct sandbox *sb, enum snapshot_kind kind, taken_fn *fn, void *arg)
@@ -53,6 +69,7 @@ history_take(
 	if (cell->mode == CELL_RESTORE)
 		json_object_update(s->origin, cell->snapshot->origin);
 	s->kind = kind;
+	s->created = history_now(sb);
 	strlcpy(s->client, sb->client, sizeof(s->client));
 	strlcpy(s->sandbox, sb->id, sizeof(s->sandbox));
 	strlcpy(s->parent, sb->head, sizeof(s->parent));
@@ -155,7 +172,7 @@ history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
 	while (oldest != NULL && --keep > 0)
 		oldest = history_latest(sb, kind, oldest);
 	while (oldest != NULL && (s = history_latest(sb, kind, oldest)) != NULL)
-		if (is_last_stored(sb, s))
+		if (is_last_stored(sb, s) || upload_is_sending(s))
 			oldest = s;
 		else
 			history_unlist(s);

@@ -8,6 +8,9 @@
 /* The snapshot is NULL on error, and goes afterwards unless it is held. */
 typedef void taken_fn(void *arg, struct snapshot *snapshot, const char *error);
 
+/* Now, but in a cluster after all its past, which other clocks have dated. */
+int64_t history_now(const struct sandbox *sandbox);
+
 /*
  * Of a busy sandbox that has a cell.  After SNAPSHOT_SAVED that cell is paused.
  * The snapshot that is returned can be given a name meanwhile.

@@ -87,12 +87,24 @@ holding_json(const char *id, const struct sandbox *sb, json_t *list)
 	    sb != NULL && sb->is_offered));
 }
 
+/* Only now is one that came with an adoption this node's to remove. */
+static void
+confirm(const char *id, struct snapshot *s)
+{
+	if (s == NULL || !s->listed || strcmp(s->sandbox, id) != 0)
+		holding_note(id); /* a borrowed one goes without notice */
+	else if (!s->recorded || s->borrowed) {
+		s->recorded = 1;
+		s->borrowed = 0;
+		snapshot_publish(s);
+	}
+}
+
 static void
 on_written(void *arg, json_t *answer, const char *error)
 {
 	struct writing *w = arg;
 	struct sandbox *sb = sandbox_find(w->id);
-	struct snapshot *s;
 	json_t *described;
 	size_t i;
 
@@ -106,8 +118,9 @@ on_written(void *arg, json_t *answer, const char *error)
 		member_review(sb);
 	}
 	json_array_foreach(w->snapshots, i, described)
-		if ((s = snapshot_find(record_text(described, "id"))) != NULL)
-			s->recorded |= error == NULL;
+		if (error == NULL)
+			confirm(
+			    w->id, snapshot_find(record_text(described, "id")));
 	if (w->fn != NULL)
 		w->fn(w->arg, answer, error);
 	json_decref(w->snapshots);
@@ -205,7 +218,7 @@ holdings_start(void)
 		if (sb->state != SANDBOX_ENDED)
 			holding_note(sb->id);
 	TAILQ_FOREACH(s, &snapshots, entry)
-		if ((s->recorded = s->listed && s->stored))
+		if (s->listed && s->stored)
 			holding_note(s->sandbox);
 	write_all_of(-1, 0, changed);
 }
@@ -213,24 +226,33 @@ holdings_start(void)
 static int
 went_along(const struct snapshot *s, const json_t *taken)
 {
+	if (s->borrowed)
+		return (1);
 	return (
 	    taken == NULL ? s->stored : json_object_get(taken, s->id) != NULL);
 }
 
 /* A named snapshot that the other node does not know stays, on its own. */
 static void
-drop_snapshots(const char *id, const json_t *taken)
+drop_snapshots(const char *id, json_t *taken)
 {
 	struct snapshot *s, *next;
+	const char *key;
+	json_t *value;
 
 	TAILQ_FOREACH(s, &snapshots, entry) {
 		if (s->listed && strcmp(s->sandbox, id) == 0 &&
 		    s->name[0] != '\0' && !went_along(s, taken)) {
 			id_make(s->sandbox);
+			s->recorded = 0;
 			snapshot_publish(s);
 		}
 	}
-	upload_spare(id);
+	if (taken == NULL)
+		upload_spare(id);
+	json_object_foreach(taken, key, value)
+		if (fetch_is_id(key))
+			upload_spare(key);
 	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
 		if (s->listed && strcmp(s->sandbox, id) == 0)
 			history_unlist(s);

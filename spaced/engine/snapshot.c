@@ -131,8 +131,9 @@ snapshot_publish(struct snapshot *s)
 
 	if (s->sent)
 		json_object_set_new(record, "store",
-		    json_pack("{sb sb sb}", "stored", s->stored, "borrowed",
-			s->borrowed, "absent", s->absent));
+		    json_pack("{sb sb sb sb}", "stored", s->stored, "recorded",
+			s->recorded, "borrowed", s->borrowed, "absent",
+			s->absent));
 	why = db_put(SNAPSHOTS, s->id, record, &s->env);
 	s->published |= why == NULL;
 	upload_note(s);
@@ -195,6 +196,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	buf_add(&s->env, env->data, env->len);
 	s->has_folder = s->published = 1;
 	s->sent = store != NULL;
+	s->recorded = record_flag(store, "recorded");
 	s->borrowed = record_flag(store, "borrowed");
 	if (record_flag(store, "absent"))
 		snapshot_set_absent(s);

@@ -343,7 +343,7 @@ supervisor_start_over(struct sandbox *sb)
 	if (tc == NULL && sb->state == SANDBOX_RUNNING && sb->epoch == 0 &&
 	    history_latest(sb, SNAPSHOT_CHECKPOINT, NULL) == NULL)
 		return;
-	sb->epoch = wall_ms();
+	sb->epoch = history_now(sb);
 	snapshot_replace(&sb->fallback, NULL);
 	store_sandbox(sb);
 	if (tc == NULL)

@@ -74,6 +74,12 @@ uploads_may_remove(int (*fn)(void))
 	may_remove = fn;
 }
 
+int
+upload_is_sending(const struct snapshot *s)
+{
+	return (s == sending);
+}
+
 void
 upload_note(struct snapshot *s)
 {
@@ -204,10 +210,10 @@ on_sent(const struct outcome *o)
 	else if (o->error == NULL) {
 		sending->stored = 1;
 		snapshot_publish(sending);
-		if (sb != NULL)
-			history_trim(sb, SNAPSHOT_SAVED, 1);
 	}
 	snapshot_replace(&sending, NULL);
+	if (o->error == NULL && sb != NULL)
+		history_trim(sb, SNAPSHOT_SAVED, 1);
 }
 
 /* Its template's goes first, to be what every sandbox of it has in common. */
@@ -386,12 +392,27 @@ answer_waiters(void)
 	}
 }
 
+/* A checkpoint that is not its sandbox's newest may soon be trimmed. */
+static int
+is_superseded(const struct snapshot *s)
+{
+	const struct snapshot *later = s;
+
+	if (s->kind != SNAPSHOT_CHECKPOINT)
+		return (0);
+	while ((later = TAILQ_NEXT(later, entry)) != NULL)
+		if (later->listed && later->kind == SNAPSHOT_CHECKPOINT &&
+		    strcmp(later->sandbox, s->sandbox) == 0)
+			return (1);
+	return (0);
+}
+
 /* Returns when to look again. */
 static int64_t
 start_next(int64_t now)
 {
 	int64_t next = TAILQ_EMPTY(&removals) ? sweep_at : now + GATE_DELAY;
-	struct snapshot *s;
+	struct snapshot *s, *chosen = NULL;
 	struct waiter *w;
 
 	TAILQ_FOREACH(w, &waiters, entry)
@@ -404,14 +425,17 @@ start_next(int64_t now)
 	if (start_cleaning(now))
 		return (now);
 	TAILQ_FOREACH(s, &snapshots, entry) {
-		if (is_unsent(s) && s->store_after <= now) {
-			start_sending(s, now);
-			return (now);
-		}
-		if (is_unsent(s))
+		if (!is_unsent(s))
+			continue;
+		if (s->store_after > now)
 			next = MIN(next, s->store_after);
+		else if (!is_superseded(chosen = s))
+			break;
 	}
-	return (next);
+	if (chosen == NULL)
+		return (next);
+	start_sending(chosen, now);
+	return (now);
 }
 
 static void

@@ -18,6 +18,8 @@ void uploads_start(void);
  */
 void upload_await(struct snapshot *snapshot, done_fn *fn, void *arg);
 
+int upload_is_sending(const struct snapshot *snapshot);
+
 /* fn is told of each change to a stored one's record, and may only note it. */
 void uploads_on_stored(void (*fn)(struct snapshot *));
 
