@@ -13,6 +13,8 @@ from harness import DRIVER, FIRECRACKER, LIBEXEC, UID_BLOCK, wait_for
 from procfs import DAEMON_ROLES, Process, fields
 from ptrace import caught_saver, traced
 
+pytestmark = pytest.mark.once
+
 CHOWN, DAC_OVERRIDE, KILL, SETGID, SETUID = (1 << n for n in (0, 1, 5, 6, 7))
 NET_ADMIN, SYS_CHROOT, SYS_ADMIN, MKNOD = (1 << n for n in (12, 18, 21, 27))
 

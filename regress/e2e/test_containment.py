@@ -54,6 +54,7 @@ def contain(tmp_path):
     return contain
 
 
+@pytest.mark.once
 def test_a_short_run_has_every_kind_and_no_breach(contain):
     last, report = contain("--seed", 1, "--percent", 1, "--only", ",".join(KINDS))
     assert last == f"{report['attempts']} attempts, 0 breaches"
@@ -174,7 +175,7 @@ SCRIPT = [
 ]
 
 
-@pytest.mark.once
+@pytest.mark.slow
 def test_an_mcp_client_plays_the_guest(tmp_path):
     said, report = play_the_guest(tmp_path / "report.json", SCRIPT)
     assert "Bearer ****" in said[0] and "ambiguous" in said[1] and "resolve" in said[2]

@@ -4,6 +4,8 @@ import pytest
 
 from harness import DEADLINE, MIB, wait_for
 
+pytestmark = pytest.mark.once
+
 
 @pytest.fixture(scope="module")
 def limits_daemon(module_daemon):

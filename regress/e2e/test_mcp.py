@@ -58,6 +58,7 @@ def server(daemon):
 
 
 @pytest.mark.parametrize("mode, version", [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
+@pytest.mark.once
 def test_the_official_client_calls_every_tool_and_cancels_one(daemon, mode, version):
     tour = [VENVS / "mcp/bin/python", TOP / "regress/clients/mcp_tour.py", mode]
     assert run([*tour, *daemon.command(["mcp"], {})]).stdout.strip() == version

@@ -9,6 +9,8 @@ import pytest
 from harness import DEADLINE, GIB, MIB, run
 from procfs import Process
 
+pytestmark = pytest.mark.once
+
 PROJECT = {
     "Makefile": "out/answer: main.c lib/times.c\n\tmkdir -p out\n\t$(CC) -o $@ $^\n",
     "main.c": "#include <stdio.h>\nint times(int, int);\n"

@@ -74,6 +74,7 @@ def test_kill_the_parent(daemon):
 
 
 @pytest.mark.parametrize("role", DAEMON_ROLES)
+@pytest.mark.once
 def test_kill_a_child(daemon, role):
     scene = Scene(daemon)
     former = [daemon.process(name) for name in DAEMON_ROLES]

@@ -9,6 +9,8 @@ import pytest
 from harness import DEADLINE, DRIVER
 from snapshot_tools import branch, mark, marked, snapshot
 
+pytestmark = pytest.mark.once
+
 GENERATION = "/run/spaced/generation"
 
 # Draws random bytes all the time, so that clones that were not reseeded would
