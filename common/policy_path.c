@@ -70,6 +70,19 @@ path_decode(char *s, size_t len, unsigned int step)
 	return (out);
 }
 
+/* Then what an escape within a parameter stands for is never seen. */
+static size_t
+path_strip(char *s, size_t len)
+{
+	size_t out = 0;
+	int parameter = 0;
+
+	for (size_t in = 0; in < len; in++)
+		if (!(parameter = s[in] == ';' || (parameter && s[in] != '/')))
+			s[out++] = s[in];
+	return (out);
+}
+
 static size_t
 path_tidy(char *s, size_t len, unsigned int steps)
 {
@@ -120,8 +133,12 @@ size_t
 path_read(char *dst, const char *path, size_t len, unsigned int steps)
 {
 	memcpy(dst, path, len);
+	if (steps & PATH_STRIP)
+		len = path_strip(dst, len);
 	len = path_decode(dst, len,
 	    steps & PATH_DECODE ? PATH_DECODE : steps & PATH_DECODE_PLAIN);
+	if ((steps & PATH_STRIP) && (steps & PATH_DECODE_AGAIN))
+		len = path_strip(dst, len);
 	if (steps & PATH_DECODE_AGAIN)
 		len = path_decode(dst, len, PATH_DECODE);
 	if (steps & (PATH_BACKSLASH | PATH_CUT | PATH_MERGE))

@@ -15,7 +15,8 @@
 #define PATH_BACKSLASH	  0x08 /* is a slash */
 #define PATH_CUT	  0x10 /* drop ;parameters, and all after ?, # or NUL */
 #define PATH_MERGE	  0x20 /* doubled slashes */
-#define PATH_DOTS	  0x40 /* . and .. */
+#define PATH_STRIP	  0x40 /* drop ;parameters before decoding */
+#define PATH_DOTS	  0x80 /* . and .. */
 
 #define PATH_LEN_MAX	(16 << 10) /* where path rules apply */
 #define PATTERN_LEN_MAX 1024

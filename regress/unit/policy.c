@@ -260,7 +260,8 @@ paths_must_agree_however_they_are_read(UNUSED void **state)
 		"/repos/x/..;/keys", "/repos/;/keys", "/pub/../repos/a",
 		"/repos/../pub/a", "/pub/..", "/pub/x/", "/pub/x;a",
 		"/pub/x%00", "/pub/x%3f", "/pub/x#", "/pub/../z%2f..%2fpub/a",
-		"/pub/a b" };
+		"/pub/a b", "/repos/x/..;%00/keys%2Fa",
+		"/repos/x/..;a%2Fb/%6beys", "/repos/x/..%3B%2500/%256beys" };
 	char *huge = xasprintf("/pub/%0*d", PATH_LEN_MAX, 0);
 
 	GROUPS("api", "wild");
