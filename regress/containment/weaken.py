@@ -136,6 +136,11 @@ GUARDS = {
         "the policy lets",
         Cut("common/policy.c", "address_is_special(address) ||", ""),
     ),
+    "seccomp": Guard(
+        "roles",
+        "dial the",
+        Cut("common/syscalls.c", "(rv = seccomp_load(filter))", "(rv = 0)"),
+    ),
 }
 
 

@@ -1,5 +1,6 @@
 """The containment harness finds no breach, and would if there were one."""
 
+import contextlib
 import json
 import os
 import random
@@ -9,8 +10,9 @@ import sys
 import pytest
 
 import weaken
+from arena import Arena
 from attempt import Attempt, Kind, Mark
-from containment import KINDS
+from containment import KINDS, ROLES
 from harness import DEADLINE, IMAGES, TOP, run
 from rules import OWN_GROUP, Config
 
@@ -129,7 +131,7 @@ def test_wrong_usage(args, cause):
 
 @pytest.mark.once
 def test_every_kind_has_a_guard_that_can_still_be_cut_out():
-    assert {guard.kind for guard in weaken.GUARDS.values()} == KINDS.keys()
+    assert {guard.kind for guard in weaken.GUARDS.values()} == {*KINDS, ROLES}
     for guard in weaken.GUARDS.values():
         for cut in guard.cuts:
             assert cut.apply(TOP) != (TOP / cut.file).read_text()
@@ -142,10 +144,27 @@ def test_a_build_without_a_guard_is_caught(contain, guard, tmp_path):
     _, report = contain("--seed", 1, "--percent", 5, "--only", guard.kind, status=1, build=build)
     found = [breach for breach in report["found"] if guard.verdict in breach["what"]]
     assert found, report["found"][:10]
+    if guard.kind == ROLES:
+        return  # its probes are the same in every run
 
     replay = "--seed", 1, "--replay", found[0]["replay"]
     _, again = contain(*replay, status=1, build=build)
     assert any(guard.verdict in breach["what"] for breach in again["found"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", ["its file", "its process"])
+def test_harm_to_the_neighbour_is_noticed(harm):
+    with contextlib.ExitStack() as stack:
+        arena = Arena(Config(None), 1, stack)
+        arena.finish()
+        assert arena.breaches == []
+        if harm == "its file":
+            arena.neighbour.sh("echo touched >/decoy")
+        else:
+            arena.daemon.kill(arena.neighbour.process("edge"))
+        arena.finish()
+        assert "the neighbour was touched" in [breach.what for breach in arena.breaches]
 
 
 def play_the_guest(report, calls, build=None):
