@@ -14,6 +14,18 @@
 #include "util.h"
 
 void
+confine_descriptors(unsigned int most)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
+		fatal("getrlimit");
+	files.rlim_cur = files.rlim_max < most ? files.rlim_max : most;
+	if (setrlimit(RLIMIT_NOFILE, &files) == -1)
+		fatal("setrlimit");
+}
+
+void
 confine_root(void)
 {
 	if (chroot(".") == -1 || chdir("/") == -1)

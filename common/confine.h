@@ -14,6 +14,9 @@
 
 #include <seccomp.h>
 
+/* Optional: have no more than so many descriptors open. */
+void confine_descriptors(unsigned int most);
+
 /* Make the working directory the root. */
 void confine_root(void);
 

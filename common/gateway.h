@@ -16,6 +16,7 @@
 #define SECRET_MAX	  (16 << 10)
 #define HOST_ADDRS_MAX	  4096
 #define GRANT_MAX	  (64 << 10)
+#define GATEWAY_FDS_MAX	  4096 /* for each edge and each uplink */
 #define GATEWAY_TCP_PORT  1 /* where the cell's rules deliver all TCP */
 #define GATEWAY_DNS_PORT  53
 #define GATEWAY_LOG_GROUP 1  /* NFLOG */
@@ -153,12 +154,5 @@ enum egress_text {
 	EGRESS_REASON,
 	EGRESS_NTEXTS,
 };
-
-/*
- * For audit, which does not trust an uplink: append an EGRESS_EVENT's body as
- * the members of a JSON object, from "verdict" on, with no braces and no comma
- * at either end.  Returns -1, and appends nothing, if the body is malformed.
- */
-int egress_event_json(struct buf *out, const void *body, size_t len);
 
 #endif

@@ -54,7 +54,7 @@ static const struct {
 	KNOWN("sec-websocket-extensions", FIELD_WEBSOCKET_EXTENSIONS),
 };
 
-enum field_kind
+static enum field_kind
 field_kind(const char *name, size_t len)
 {
 	for (size_t i = 0; i < nitems(known) && known[i].len <= len; i++)
@@ -180,8 +180,9 @@ http_parse_length(const char *s, int64_t *length)
 	return (0);
 }
 
-int
-http_list_next(const char **list, const char **item, size_t *len)
+/* Step *list past its next comma-separated item; returns 0 at the end. */
+static int
+list_next(const char **list, const char **item, size_t *len)
 {
 	*item = *list + strspn(*list, ", \t");
 	*len = strcspn(*item, ",");
@@ -197,7 +198,7 @@ http_list_has(const char *list, const char *word)
 	const char *item;
 	size_t len;
 
-	while (http_list_next(&list, &item, &len))
+	while (list_next(&list, &item, &len))
 		if (len == strlen(word) && strncasecmp(item, word, len) == 0)
 			return (1);
 	return (0);

@@ -68,8 +68,6 @@ struct head {
 	struct fields fields;
 };
 
-enum field_kind field_kind(const char *name, size_t len);
-
 /* Step f, at first all zeros, to the next field. */
 int fields_next(const struct fields *fields, struct field *f);
 
@@ -92,8 +90,6 @@ int http_is_value(const char *s, size_t len);
 int http_is_target(const char *s);
 int http_parse_length(const char *s, int64_t *length);
 
-/* Step *list past its next comma-separated item; returns 0 at the end. */
-int http_list_next(const char **list, const char **item, size_t *len);
 int http_list_has(const char *list, const char *word);
 
 const char *http_reason(unsigned int status);

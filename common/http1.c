@@ -1,4 +1,4 @@
-/* The HTTP/1.1 parser.  edge feeds it guests' bytes, and uplink servers'. */
+/* The HTTP/1.1 parser.  Guests, servers, clients and VMMs all feed it. */
 
 #include <ctype.h>
 #include <string.h>

@@ -1,6 +1,5 @@
-/* Sockets and TLS records, for edge and uplink.  No far end is trusted. */
+/* Sockets and TLS records.  No far end is trusted. */
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <netinet/in.h>
@@ -18,7 +17,6 @@
 
 #define READ_SIZE	  (64 * KIB)
 #define RECORD_SIZE	  (16 * KIB)
-#define FILES_WANTED	  4096
 #define KEEPALIVE_SECONDS 30
 #define TIDY_MS		  1000
 
@@ -52,15 +50,6 @@ wire_on_tidy(void (*fn)(void))
 void
 wire_init(void)
 {
-	struct rlimit files;
-
-	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
-		fatal("getrlimit");
-	files.rlim_cur = files.rlim_max < FILES_WANTED ? files.rlim_max :
-							 FILES_WANTED;
-	if (setrlimit(RLIMIT_NOFILE, &files) == -1)
-		fatal("setrlimit");
-
 	/*
 	 * Buffers are freed whenever they are empty.  Their pages go back to
 	 * the kernel on a timer, which costs less than doing so at each free.

@@ -94,7 +94,7 @@ filter_create(char error[ERROR_SIZE])
 		why = nft_ctx_get_error_buffer(nft);
 		snprintf(error, ERROR_SIZE,
 		    "cannot load the packet filter: %.*s; the kernel needs "
-		    "nf_tables, nft_tproxy, nft_limit, nft_log and "
+		    "nf_tables, nft_tproxy, nft_log and "
 		    "nft_reject_inet",
 		    (int)strcspn(why, "\n"), why);
 	}

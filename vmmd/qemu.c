@@ -1,5 +1,4 @@
-/* Jailing and starting QEMU.  This runs with vmmd's privileges until it execs.
- */
+/* Jailing and starting QEMU, with vmmd's privileges until the exec. */
 
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -39,7 +38,8 @@ static const struct syscall_rule qemu_syscalls[] = {
 	ALLOW(execve), ALLOW(arch_prctl), ALLOW(set_tid_address),
 	ALLOW(set_robust_list), ALLOW(rseq), ALLOW(prlimit64), ALLOW(seccomp),
 	ALLOW_IF(prctl, 0, PR_SET_NO_NEW_PRIVS), ALLOW_IF(prctl, 0, PR_SET_NAME),
-	ALLOW_IF(prctl, 0, PR_SET_TIMERSLACK), ALLOW_IF(prctl, 0, PR_MCE_KILL), ALLOW(sysinfo), ALLOW(uname),
+	ALLOW_IF(prctl, 0, PR_SET_TIMERSLACK), ALLOW_IF(prctl, 0, PR_MCE_KILL),
+	ALLOW(sysinfo), ALLOW(uname),
 	ALLOW(getuid), ALLOW(geteuid), ALLOW(getgid), ALLOW(getegid),
 	ALLOW(sched_getaffinity), ALLOW(getcwd), ALLOW(getppid),
 
@@ -187,15 +187,15 @@ add_machine(struct jail *jail, const struct launch *l)
 		return;
 	}
 
+	jail_add_pin(jail, "/kernel", m->kernel);
+	jail_add_pin(jail, "/initramfs", m->initramfs);
+	option("-kernel", "/kernel");
+	option("-initrd", "/initramfs");
 	/*
 	 * With random addresses, every command would be translated anew.  And
 	 * QEMU 7.2's cmpxchg16b can set the direction flag, which now and then
 	 * has the kernel's allocator corrupt memory.
 	 */
-	jail_add_pin(jail, "/kernel", m->kernel);
-	jail_add_pin(jail, "/initramfs", m->initramfs);
-	option("-kernel", "/kernel");
-	option("-initrd", "/initramfs");
 	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s %s",
 	    m->accel == ACCEL_KVM ?
 		" tsc=nowatchdog" :

@@ -111,6 +111,7 @@ main(int argc, char *argv[])
 	wire_init();
 	wire_on_tidy(tidy);
 	peer_new(ROLE_FD, &ops, "engine");
+	confine_descriptors(GATEWAY_FDS_MAX);
 	confine_root();
 	confine_user(uid, 0, 0);
 	confine_files(NULL);

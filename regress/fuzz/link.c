@@ -9,8 +9,9 @@
 #include <jansson.h>
 
 #include "../../proxyd/link.h"
-#include "write1.h"
+#include "../../spaced/audit/event.h"
 #include "gateway.h"
+#include "write1.h"
 
 static void
 check_request(const struct msg *msg)

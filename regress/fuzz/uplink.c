@@ -18,6 +18,7 @@
 #include "../../proxyd/uplink/origin.h"
 #include "../../proxyd/uplink/record.h"
 #include "../../proxyd/uplink/uplink.h"
+#include "../../spaced/audit/event.h"
 #include "channel.h"
 
 #define SECRET	    "open-sesame"

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <errno.h>
 #include <netdb.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,6 +14,7 @@
 #include "engine.h"
 #include "exchange.h"
 #include "http1.h"
+#include "listener.h"
 #include "pem.h"
 #include "relay.h"
 #include "route.h"
@@ -27,7 +27,6 @@
 #define ACCEPT_BURST 64
 
 /* In milliseconds. */
-#define ACCEPT_PAUSE  100
 #define HEAD_WAIT     10000 /* from its first byte */
 #define BODY_WAIT     10000 /* and one more for each BODY_RATE bytes */
 #define BODY_RATE     16
@@ -53,7 +52,6 @@ struct conn {
 static TAILQ_HEAD(conns, conn) strangers = TAILQ_HEAD_INITIALIZER(strangers),
 			       resting = TAILQ_HEAD_INITIALIZER(resting);
 static size_t nconns;
-static struct event *listening, *accept_later;
 static SSL_CTX *tls;
 
 static void
@@ -310,32 +308,6 @@ admit(int sock, const struct sockaddr *from, socklen_t len)
 	}
 }
 
-static void
-on_connection(int listener, short what UNUSED, void *arg UNUSED)
-{
-	struct sockaddr_storage from;
-	socklen_t len;
-	int sock = 0;
-
-	for (int i = 0; i < ACCEPT_BURST && sock != -1; i++) {
-		len = sizeof(from);
-		if ((sock = accept4(listener, (struct sockaddr *)&from, &len,
-			 SOCK_CLOEXEC | SOCK_NONBLOCK)) != -1)
-			admit(sock, (struct sockaddr *)&from, len);
-	}
-	if (sock == -1 && errno != EAGAIN && errno != ECONNABORTED) {
-		log_warn("accept");
-		event_del(listening);
-		loop_add(accept_later, ACCEPT_PAUSE);
-	}
-}
-
-static void
-on_accept_later(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	loop_add(listening, -1);
-}
-
 void
 exchange_listen(int sock)
 {
@@ -344,9 +316,7 @@ exchange_listen(int sock)
 	if (wire_prepare(sock) == -1 ||
 	    setsockopt(sock, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on)) == -1)
 		fatal("setsockopt");
-	accept_later = loop_timer(on_accept_later, NULL);
-	listening = loop_event(sock, EV_READ | EV_PERSIST, on_connection, NULL);
-	loop_add(listening, -1);
+	listener_start(sock, ACCEPT_BURST, admit);
 }
 
 const char *

@@ -3,7 +3,6 @@
  * It trusts no client and no bridge, and never reads what a guest has written.
  */
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <errno.h>
@@ -95,20 +94,13 @@ main(int argc, char *argv[])
 	};
 	static const struct peer_ops ops = { "parent", handlers };
 	uid_t uid = role_init(argc, argv);
-	struct rlimit files;
 
 	/* Or jansson would open /dev/urandom for a seed. */
 	json_object_seed(arc4random() | 1);
 	/* And OpenSSL its configuration, at the first hash. */
 	SSL_CTX_free(wire_tls_context(TLS_server_method()));
 
-	/* Wires settle for fewer descriptors than the parent has given us. */
-	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
-		fatal("getrlimit");
 	wire_init();
-	if (setrlimit(RLIMIT_NOFILE, &files) == -1)
-		fatal("setrlimit");
-
 	confine_root();
 	confine_user(uid, 0, 0);
 	confine_files(NULL);

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "event.h"
 #include "gateway.h"
 #include "loop.h"
 #include "peer.h"

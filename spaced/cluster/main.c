@@ -4,7 +4,6 @@
  */
 
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <bsd/string.h>
@@ -151,7 +150,6 @@ main(int argc, char *argv[])
 	};
 	static const struct peer_ops ops = { "parent", handlers };
 	uid_t uid = role_init(argc, argv);
-	struct rlimit files;
 
 	/* Or jansson would open /dev/urandom for a seed. */
 	json_object_seed(arc4random() | 1);
@@ -160,13 +158,7 @@ main(int argc, char *argv[])
 	web_init();
 	lease_init();
 
-	/* Wires settle for fewer descriptors than the parent has given us. */
-	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
-		fatal("getrlimit");
 	wire_init();
-	if (setrlimit(RLIMIT_NOFILE, &files) == -1)
-		fatal("setrlimit");
-
 	confine_root();
 	confine_user(uid, 0, 0);
 	confine_files((struct file_rule[]){ { "/", FILES_READ }, { NULL } });

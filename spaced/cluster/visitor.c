@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include <bsd/string.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include "ctl.h"
 #include "dial.h"
 #include "frame.h"
+#include "listener.h"
 #include "self.h"
 #include "splice.h"
 #include "tls.h"
@@ -25,7 +25,6 @@
 #define STRANGERS_MAX 256   /* connections that have not said hello */
 #define HELLO_MAX     1024  /* bytes */
 #define HELLO_WAIT    10000 /* milliseconds, as for a stream to be fetched */
-#define ACCEPT_PAUSE  100
 #define VISITORS_MAX  65536
 
 struct door {
@@ -55,7 +54,6 @@ struct ticket {
 };
 
 static struct peer *engine;
-static struct event *listening, *accept_later;
 static TAILQ_HEAD(, door) strangers = TAILQ_HEAD_INITIALIZER(strangers);
 static LIST_HEAD(, visitor) visitors;
 static LIST_HEAD(, ticket) tickets;
@@ -311,20 +309,10 @@ on_silence(int fd UNUSED, short what UNUSED, void *arg)
 
 /* The oldest stranger makes room, so that idlers cannot shut nodes out. */
 static void
-on_connection(int listener, short what UNUSED, void *arg UNUSED)
+on_connection(int sock, const struct sockaddr *from UNUSED, socklen_t len UNUSED)
 {
 	struct door *d;
-	int sock;
 
-	if ((sock = accept4(
-		 listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) == -1) {
-		if (errno != EAGAIN && errno != ECONNABORTED) {
-			log_warn("accept");
-			event_del(listening);
-			loop_add(accept_later, ACCEPT_PAUSE);
-		}
-		return;
-	}
 	if (nstrangers == STRANGERS_MAX)
 		door_free(TAILQ_FIRST(&strangers));
 	d = xcalloc(1, sizeof(*d));
@@ -336,21 +324,13 @@ on_connection(int listener, short what UNUSED, void *arg UNUSED)
 	wire_start_tls(d->wire, tls_new(NULL));
 }
 
-static void
-on_accept_later(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	loop_add(listening, -1);
-}
-
 void
 visitors_listen(int listener)
 {
 	if (wire_prepare(listener) == -1)
 		fatal("setsockopt");
-	accept_later = loop_timer(on_accept_later, NULL);
-	listening = loop_event(
-	    listener, EV_READ | EV_PERSIST, on_connection, NULL);
-	loop_add(listening, -1);
+	/* One a turn, or a flood would push out a node that is shaking hands. */
+	listener_start(listener, 1, on_connection);
 }
 
 static void

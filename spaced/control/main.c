@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include <bsd/sys/queue.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,6 +14,7 @@
 #include "confine.h"
 #include "control.h"
 #include "ctl.h"
+#include "listener.h"
 #include "loop.h"
 #include "peer.h"
 #include "role.h"
@@ -23,7 +23,6 @@
 
 #define CONNECTIONS_PER_USER 1024
 #define FIRST_REQUEST_WAIT   10000 /* milliseconds */
-#define ACCEPT_PAUSE	     100
 #define UNREAD_MAX	     (256 * KIB) /* of earlier answers, at a request */
 #define REQUEST_TYPES_MAX    64
 
@@ -44,7 +43,6 @@ static const struct syscall_rule control_syscalls[] = {
 
 static LIST_HEAD(, client) clients;
 static struct peer *engine;
-static struct event *listening, *accept_later;
 
 static void
 client_free(struct client *client)
@@ -144,25 +142,26 @@ has_too_many(uid_t uid)
 	return (uid != 0 && count >= CONNECTIONS_PER_USER);
 }
 
+static struct client *
+find_client(uint32_t number)
+{
+	struct client *client;
+
+	LIST_FOREACH(client, &clients, entry)
+		if (client->number == number)
+			break;
+	return (client);
+}
+
 static void
-on_connection(int listener, short what UNUSED, void *arg UNUSED)
+on_connection(int sock, const struct sockaddr *from UNUSED, socklen_t size UNUSED)
 {
 	static const char too_many[] =
 	    "this user has too many connections to spaced; close some";
 	static uint32_t ids[2 + CONTROL_GROUPS_MAX], last_number;
 	struct client *client;
 	size_t len;
-	int sock;
 
-	if ((sock = accept4(
-		 listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) == -1) {
-		if (errno != EAGAIN && errno != ECONNABORTED) {
-			log_warn("accept");
-			event_del(listening);
-			loop_add(accept_later, ACCEPT_PAUSE);
-		}
-		return;
-	}
 	if ((len = read_credentials(sock, ids)) == 0 || has_too_many(ids[0])) {
 		if (len != 0)
 			msg_write(
@@ -177,39 +176,24 @@ on_connection(int listener, short what UNUSED, void *arg UNUSED)
 	loop_add(client->silence, FIRST_REQUEST_WAIT);
 
 	/* After 2^32 connections, an old one may still hold the number. */
-	client->number = ++last_number;
-	for (struct client *c = LIST_FIRST(&clients); c != NULL;) {
-		if (c->number == client->number) {
-			client->number = ++last_number;
-			c = LIST_FIRST(&clients);
-		} else
-			c = LIST_NEXT(c, entry);
-	}
+	while (find_client(++last_number) != NULL)
+		continue;
+	client->number = last_number;
 	LIST_INSERT_HEAD(&clients, client, entry);
 	peer_send(engine, CONTROL_OPENED, client->number, -1, ids, len);
-}
-
-static void
-on_accept_later(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	loop_add(listening, -1);
 }
 
 static int
 on_answer(void *arg UNUSED, struct msg *msg)
 {
-	struct client *client;
+	struct client *client = find_client(msg->id);
 
-	LIST_FOREACH(client, &clients, entry) {
-		if (client->number != msg->id)
-			continue;
-		if (msg->type != CTL_STREAM_END)
-			client->waiting = 0;
-		peer_send(
-		    client->peer, msg->type, 0, msg->fd, msg->data, msg->len);
-		msg->fd = -1;
-		break;
-	}
+	if (client == NULL)
+		return (0);
+	if (msg->type != CTL_STREAM_END)
+		client->waiting = 0;
+	peer_send(client->peer, msg->type, 0, msg->fd, msg->data, msg->len);
+	msg->fd = -1;
 	return (0);
 }
 
@@ -235,12 +219,10 @@ on_engine(void *arg UNUSED, struct msg *msg)
 static int
 on_listener(void *arg UNUSED, struct msg *msg)
 {
-	if (engine == NULL || listening != NULL)
+	if (engine == NULL)
 		return (-1);
-	listening = loop_event(
-	    msg->fd, EV_READ | EV_PERSIST, on_connection, NULL);
+	listener_start(msg->fd, 1, on_connection);
 	msg->fd = -1;
-	loop_add(listening, -1);
 	return (0);
 }
 
@@ -259,7 +241,7 @@ main(int argc, char *argv[])
 	for (size_t i = 0; schema_type(i) != 0; i++)
 		client_handlers[i + 1] = (struct peer_handler){ schema_type(i),
 			BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request };
-	accept_later = loop_timer(on_accept_later, NULL);
+	loop_base();
 
 	confine_root();
 	confine_user(uid, 0, 0);

@@ -2,17 +2,15 @@
 
 #include <sys/socket.h>
 
-#include <netinet/in.h>
-
 #include <linux/rtnetlink.h>
 
 #include <errno.h>
 #include <ifaddrs.h>
-#include <string.h>
 
 #include "addresses.h"
 #include "gateway.h"
 #include "loop.h"
+#include "policy_name.h"
 #include "util.h"
 
 static struct peer *keyd;
@@ -22,19 +20,12 @@ static struct event *changed;
 static void
 add_address(struct buf *list, const struct sockaddr *sa)
 {
-	struct sockaddr_in6 sin6 = { 0 };
-	struct sockaddr_in sin;
+	static const struct network link_local = { { { 0xfe, 0x80 } }, 10 };
+	struct address address;
 
-	if (sa->sa_family == AF_INET) {
-		memcpy(&sin, sa, sizeof(sin));
-		sin6.sin6_addr.s6_addr16[5] = 0xffff;
-		sin6.sin6_addr.s6_addr32[3] = sin.sin_addr.s_addr;
-	} else if (sa->sa_family == AF_INET6)
-		memcpy(&sin6, sa, sizeof(sin6));
-	else
-		return;
-	if (!IN6_IS_ADDR_LINKLOCAL(&sin6.sin6_addr))
-		buf_add(list, &sin6.sin6_addr, sizeof(sin6.sin6_addr));
+	if (address_from_sockaddr(&address, sa) == 0 &&
+	    !network_contains(&link_local, &address))
+		buf_add(list, &address, sizeof(address));
 }
 
 static void
@@ -51,7 +42,7 @@ report(void)
 		if (a->ifa_addr != NULL)
 			add_address(&list, a->ifa_addr);
 	freeifaddrs(all);
-	if (list.len > HOST_ADDRS_MAX * sizeof(struct in6_addr))
+	if (list.len > HOST_ADDRS_MAX * sizeof(struct address))
 		fatalx("this host has over %d addresses, too many to keep "
 		       "guests from",
 		    HOST_ADDRS_MAX);

@@ -7,9 +7,9 @@
 
 #include <jansson.h>
 
+#include "../firecracker.h"
 #include "answer.h"
 #include "driver.h"
-#include "firecracker.h"
 #include "link.h"
 #include "net.h"
 #include "util.h"

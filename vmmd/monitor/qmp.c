@@ -25,9 +25,8 @@ interpret(const json_t *line, int id, char text[QMP_TEXT_SIZE])
 	/* The greeting, events, and replies that came too late. */
 	if (json_integer_value(json_object_get(line, "id")) != id)
 		return (QMP_MORE);
-	if ((value = json_object_get(line, "return")) != NULL)
-		return (say(text, QMP_OK,
-		    json_string_value(json_object_get(value, "status"))));
+	if (json_object_get(line, "return") != NULL)
+		return (say(text, QMP_OK, ""));
 	value = json_object_get(json_object_get(line, "error"), "desc");
 	return (say(text, QMP_ERROR, json_string_value(value)));
 }

@@ -12,7 +12,7 @@ enum qmp_result { QMP_MORE, QMP_OK, QMP_ERROR };
 
 /*
  * Take lines from in, up to the reply to the command with that id.  text gets
- * the error, or the reply's "status" if it has one.
+ * the error.
  */
 enum qmp_result qmp_parse(struct buf *in, int id, char text[QMP_TEXT_SIZE]);
 
