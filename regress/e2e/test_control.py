@@ -10,6 +10,7 @@ import pytest
 
 import wire
 from harness import DEADLINE, MIB, wait_for
+from ptrace import traced
 from wire import attr, message
 
 LIST = message(wire.CTL_LIST)
@@ -124,3 +125,31 @@ def test_client_that_leaves_before_its_answer(daemon):
         client.sendall(message(wire.CTL_CREATE, attr(wire.A_TIED, 1)))
     assert daemon.ctl("run", "--", "echo", "fine").stdout == "fine\n"
     wait_for(lambda: daemon.json("list") == [], "the tied sandbox to go")
+
+
+def answers_to_a_crowd(daemon, request, count):
+    """Each sends it while the engine is behind, which then finds them all at once."""
+    crowd = []
+    with contextlib.ExitStack() as stack:
+        with traced(daemon.process("engine")):
+            for _ in range(count):
+                crowd.append(stack.enter_context(connect(daemon)))
+                crowd[-1].sendall(request)
+            with connect(daemon) as last:
+                last.sendall(MALFORMED["no-sandbox"])
+                assert_refused(last)
+        return {wire.receive(client) for client in crowd}
+
+
+def test_crowd_of_large_requests_is_turned_away(daemon):
+    words = [attr(wire.A_ARG, "x" * 100_000)] * 10
+    request = message(wire.CTL_EXEC, attr(wire.A_SANDBOX, "absent"), *words)
+    absent, busy = sorted(text for _, text in answers_to_a_crowd(daemon, request, 80))
+    assert absent.startswith(b"no such sandbox") and b"too busy" in busy
+
+
+def test_crowd_that_asks_for_large_answers_gets_them(daemon):
+    quotes = '"' * 1024
+    sandbox = daemon.create(*(word for n in range(64) for word in ("--label", f"{n}={quotes}")))
+    for kind, text in answers_to_a_crowd(daemon, LIST, 600):
+        assert kind == wire.CTL_OK and json.loads(text)[0]["id"] == sandbox.id

@@ -22,7 +22,7 @@
 #include "util.h"
 
 #define CONNECTIONS_PER_USER 1024
-#define FIRST_REQUEST_WAIT   10000 /* milliseconds */
+#define FIRST_REQUEST_WAIT   10000	 /* milliseconds */
 #define UNREAD_MAX	     (256 * KIB) /* of earlier answers, at a request */
 #define REQUEST_TYPES_MAX    64
 
@@ -83,7 +83,11 @@ on_request(void *arg, struct msg *msg)
 	if (msg->id != 0 || client->waiting ||
 	    peer_queued(client->peer) > UNREAD_MAX)
 		return (-1);
-	if ((why = schema_check(msg->type, msg->data, msg->len)) != NULL) {
+	/* Or anyone could make the channel to the engine overflow. */
+	why = peer_queued(engine) > PEER_QUEUE_MAX / 2 ?
+	    "spaced is too busy; try again" :
+	    schema_check(msg->type, msg->data, msg->len);
+	if (why != NULL) {
 		peer_sendf(client->peer, CTL_ERROR, 0, "%s", why);
 		return (0);
 	}
@@ -154,7 +158,8 @@ find_client(uint32_t number)
 }
 
 static void
-on_connection(int sock, const struct sockaddr *from UNUSED, socklen_t size UNUSED)
+on_connection(
+    int sock, const struct sockaddr *from UNUSED, socklen_t size UNUSED)
 {
 	static const char too_many[] =
 	    "this user has too many connections to spaced; close some";

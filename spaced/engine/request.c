@@ -36,6 +36,10 @@
 
 #define REFUSALS_PER_SECOND 20 /* in the audit log; more are only counted */
 
+/* Bytes of answers that a relay has yet to take.  To overflow is fatal. */
+#define UNSENT_PAUSE (PEER_QUEUE_MAX / 4)
+#define UNSENT_MAX   (PEER_QUEUE_MAX / 4 * 3)
+
 #define NAMES	0x1 /* a sandbox, which must exist */
 #define WAITS	0x2 /* for that sandbox's other business */
 #define ALIVE	0x4 /* it must have neither failed nor ended */
@@ -106,11 +110,19 @@ void
 request_send(
     struct request *r, uint32_t type, int fd, const void *data, size_t len)
 {
-	if (r->conn != NULL) {
-		r->conn->request = NULL;
-		peer_send(r->conn->relay, type, r->conn->number, fd, data, len);
-	} else
+	struct conn *conn = r->conn;
+
+	if (conn == NULL)
 		fd_close(&fd);
+	else if (fd == -1 && len > PEER_TEXT_MAX &&
+	    peer_queued(conn->relay) + len > UNSENT_MAX)
+		peer_sendf(conn->relay, CTL_ERROR, conn->number,
+		    "the request was carried out, but spaced is too busy to "
+		    "send the answer");
+	else
+		peer_send(conn->relay, type, conn->number, fd, data, len);
+	if (conn != NULL)
+		conn->request = NULL;
 	buf_free(&r->body);
 	free(r);
 }
@@ -361,7 +373,8 @@ find_conn(struct peer *const *relay, uint32_t number)
 static int
 on_request(void *arg, struct msg *msg)
 {
-	struct conn *conn = find_conn(arg, msg->id);
+	struct peer **relay = arg;
+	struct conn *conn = find_conn(relay, msg->id);
 	struct request *r;
 	struct attrs args;
 
@@ -383,7 +396,18 @@ on_request(void *arg, struct msg *msg)
 	buf_add(&r->body, msg->data, msg->len);
 	r->args = (struct attrs){ r->body.data, r->body.len };
 	dispatch(r);
+	if (peer_queued(*relay) > UNSENT_PAUSE)
+		peer_pause(*relay);
 	return (0);
+}
+
+static void
+on_drained(void *arg)
+{
+	struct peer **relay = arg;
+
+	if (started)
+		peer_resume(*relay);
 }
 
 static struct conn *
@@ -495,7 +519,8 @@ requests_use_control(int channel)
 		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
 		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
 	};
-	static const struct peer_ops ops = { "control", handlers };
+	static const struct peer_ops ops = { "control", handlers, NULL,
+		on_drained };
 
 	use_relay(&control, channel, &ops, handlers);
 }
@@ -508,7 +533,8 @@ requests_use_api(int channel)
 		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
 		{ API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied },
 	};
-	static const struct peer_ops ops = { "api", handlers };
+	static const struct peer_ops ops = { "api", handlers, NULL,
+		on_drained };
 
 	use_relay(&api, channel, &ops, handlers);
 }
@@ -522,7 +548,8 @@ requests_use_cluster(int channel)
 		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
 		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
 	};
-	static const struct peer_ops ops = { "cluster", handlers };
+	static const struct peer_ops ops = { "cluster", handlers, NULL,
+		on_drained };
 
 	use_relay(&cluster, channel, &ops, handlers);
 }
