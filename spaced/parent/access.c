@@ -12,7 +12,6 @@
 #include "access.h"
 #include "api.h"
 #include "attr.h"
-#include "msg.h"
 #include "secret.h"
 #include "util.h"
 
@@ -167,20 +166,6 @@ access_read(struct access *access, const char *path,
 		    error) == -1))
 		return (-1);
 	return (0);
-}
-
-/* An api that cannot be told has died, which is dealt with when it is reaped.
- */
-void
-access_send(const struct access *access, int channel)
-{
-	for (size_t i = 0; i < access->nclients; i++)
-		msg_write(channel, API_CLIENT, 0, -1, access->clients[i].data,
-		    access->clients[i].len);
-	if (access->tls.len > 0)
-		msg_write(
-		    channel, API_TLS, 0, -1, access->tls.data, access->tls.len);
-	msg_write(channel, API_COMMIT, 0, -1, NULL, 0);
 }
 
 void

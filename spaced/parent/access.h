@@ -19,7 +19,6 @@ struct access {
 /* Returns -1 with the reason in error. */
 int access_read(struct access *access, const char *path,
     const struct config *config, char error[CONFIG_ERROR_SIZE]);
-void access_send(const struct access *access, int channel);
 void access_free(struct access *access);
 
 /* A file of less than max bytes; what is the config's name for it. */

@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -29,6 +30,7 @@
 #include "util.h"
 
 #define NOBODY	    65534
+#define TELL_WAIT   30	 /* seconds for a child to make room in its channel */
 #define AUDIT_GRACE 3000 /* milliseconds to write its last lines */
 
 static struct child {
@@ -123,9 +125,12 @@ static void
 spawn(struct child *child, enum daemon_uid who, const struct state *state,
     const char *libexec)
 {
+	const struct timeval wait = { TELL_WAIT, 0 };
 	int pair[2], root;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1 ||
+	    setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof(wait)) ==
+		-1 ||
 	    (child->pid = fork()) == -1)
 		fatal("cannot start %s", child->name);
 	if (child->pid == 0) {
@@ -143,12 +148,21 @@ spawn(struct child *child, enum daemon_uid who, const struct state *state,
 	child->channel = pair[0];
 }
 
-/* A child that cannot be told has died, which is dealt with when it is reaped.
+/*
+ * A child that cannot be told has died, which is dealt with when it is reaped.
+ * One that stops reading is killed, since it would hang us.
  */
 static void
 tell(enum daemon_uid who, uint32_t type, int fd, const void *data, size_t len)
 {
-	msg_write(children[who].channel, type, 0, fd, data, len);
+	struct child *child = &children[who];
+
+	if (msg_write(child->channel, type, 0, fd, data, len) == -1 &&
+	    errno == EAGAIN && child->pid != 0) {
+		log_warnx("%s does not read its messages", child->name);
+		kill(child->pid, SIGKILL);
+		fd_close(&child->channel);
+	}
 }
 
 static void
@@ -170,11 +184,22 @@ children_send_log(int audit_log)
 	tell(UID_AUDIT, AUDIT_LOG, audit_log, NULL, 0);
 }
 
+static void
+send_api_keys(const struct access *access)
+{
+	for (size_t i = 0; i < access->nclients; i++)
+		tell(UID_API, API_CLIENT, -1, access->clients[i].data,
+		    access->clients[i].len);
+	if (access->tls.len > 0)
+		tell(UID_API, API_TLS, -1, access->tls.data, access->tls.len);
+	tell(UID_API, API_COMMIT, -1, NULL, 0);
+}
+
 void
 children_send_access(const struct setup *setup)
 {
 	if (setup->config->api.listen != NULL)
-		access_send(&setup->access, children[UID_API].channel);
+		send_api_keys(&setup->access);
 	if (setup->config->cluster.node != NULL)
 		tell(UID_CLUSTER, CLUSTER_SETUP, -1, setup->access.node.data,
 		    setup->access.node.len);
