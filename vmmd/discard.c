@@ -56,12 +56,16 @@ remove_queued(void)
 	uint64_t snapshot;
 	int error = 0;
 
-	/* Or a power cut could bring a record back without its files. */
-	if (journal != -1 && fsync(journal) == -1) {
-		error = errno;
+	/*
+	 * Or a power cut could bring a record back without its files.  What is
+	 * spared goes at the engine's next start.  A closed database has no
+	 * journal.
+	 */
+	if ((journal == -1 || fsync(journal) == -1) &&
+	    (error = errno) != ENOENT) {
 		log_warn("cannot sync state.db");
-	} else if (journal == -1)
-		error = errno;
+		buf_free(&queue);
+	}
 	fd_close(&journal);
 	for (size_t at = 0; at < queue.len; at += sizeof(snapshot)) {
 		memcpy(&snapshot, queue.data + at, sizeof(snapshot));

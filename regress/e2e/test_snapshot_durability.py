@@ -114,6 +114,24 @@ def test_forget_makes_room_on_a_disk_that_is_quite_full(volume):
         wait_for(lambda: not stored(daemon), "its files to go")
 
 
+@pytest.mark.slow
+def test_files_outlast_a_record_whose_removal_may_not_be_durable(new_daemon):
+    daemon = new_daemon(templates=TEMPLATES)
+    sandbox = daemon.create()
+    taken = snapshot(sandbox, "--name", "spared")
+    sandbox.destroy()
+    # The engine goes on writing it, but vmmd follows no link.
+    journal = daemon.state_dir / "engine/state.db-wal"
+    journal.symlink_to(moved := journal.rename(journal.with_name("moved")))
+    daemon.ctl("forget", "spared")
+    wait_for(lambda: "cannot sync state.db" in daemon.log(), "the sync to fail")
+    moved.rename(journal)
+    assert daemon.stop() == 0
+    assert (daemon.state_dir / "engine/snapshots" / taken).exists()
+    daemon.start()
+    wait_for(lambda: not stored(daemon), "its files to go")
+
+
 class Model:
     """Drives a daemon at random, and knows the mark of each sandbox and snapshot.
 
