@@ -196,13 +196,15 @@ check_rule(struct ydoc *doc, const struct ynode *node,
 		"protocol", "resolve", NULL };
 	static const char *const inspecting[] = { "credential", "methods",
 		"paths", "redact", NULL };
-	const struct ynode *found;
+	const struct ynode *networks = ynode_get(node, "networks"), *found;
 
 	if (rule->host == NULL && rule->networks.n == 0)
 		ydoc_fail(doc, node, "a rule needs a host or networks");
 	if (rule->deny && (found = find_any(node, allowing)) != NULL)
 		ydoc_fail(doc, found, "a rule that denies has no use for this");
-	if (rule->deny && rule->host != NULL && rule->networks.n > 0)
+	/* By what was written: beside an address, networks go unread. */
+	if (rule->deny && ynode_get(node, "host") != NULL &&
+	    ydoc_list(doc, networks, EGRESS_LIST_MAX, &found) > 0)
 		ydoc_fail(
 		    doc, node, "deny a host and networks in separate rules");
 	found = find_any(

@@ -126,6 +126,8 @@ static const char *const mistakes[][2] = {
 	{ RULE("{host: '*.a.b', protocol: tcp}"), "carries no name" },
 	{ RULE("{host: a.b, action: deny, credential: k}"), "no use" },
 	{ RULE("{host: a.b, action: deny, networks: 10.0.0.0/8}"), "separate" },
+	{ RULE("{host: 192.0.2.1, action: deny, networks: 10.0.0.0/8}"),
+	    "separate" },
 	{ RULE("{host: a.b, resolve: proxy}"), "no proxy" },
 	{ RULE("{host: a.b, redact: {patterns: ['(']}}"), "bad pattern" },
 	{ RULE("{host: a.b, redact: {patterns: [\"\\bx\"]}}"),
