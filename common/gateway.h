@@ -17,7 +17,7 @@
 #define HOST_ADDRS_MAX	  4096
 #define GRANT_MAX	  (64 << 10)
 #define GATEWAY_FDS_MAX	  4096 /* for each edge and each uplink */
-#define GATEWAY_TCP_PORT  1 /* where the cell's rules deliver all TCP */
+#define GATEWAY_TCP_PORT  1    /* where the cell's rules deliver all TCP */
 #define GATEWAY_DNS_PORT  53
 #define GATEWAY_LOG_GROUP 1  /* NFLOG */
 #define GATEWAY_LOG_BYTES 64 /* of each packet: enough for its ports */

@@ -219,6 +219,28 @@ def test_repeated_create_makes_one_sandbox(api):
     assert api.call("DELETE", Guest(api, first.json).path).status == 204
 
 
+def test_create_that_is_retried_while_under_way_makes_one_sandbox(api):
+    def post(client, key, template="base"):
+        connection = stack.enter_context(contextlib.closing(api.connect()))
+        headers = {"X-API-Key": api.keys[client], "Idempotency-Key": key}
+        connection.request("POST", "/sandboxes", json.dumps({"templateID": template}), headers)
+        # api answers this itself, and so has read what came before.
+        assert api.send("GET", "/sandboxes", None, {}).status == 401
+        return connection
+
+    before = {sandbox["id"] for sandbox in api.daemon.json("list")}
+    with contextlib.ExitStack() as stack:
+        with traced(api.daemon.process("engine")):
+            refused = post("agents", "retried", "unknown")
+            post("agents", "retried").close()
+            posts = [post(client, "retried") for client in ("agents", "agents", "others")]
+        assert refused.getresponse().status == 403
+        first, second, others = (json.load(p.getresponse())["sandboxID"] for p in posts)
+    made = {sandbox["id"] for sandbox in api.daemon.json("list")} - before
+    api.daemon.ctl("destroy", *made)
+    assert first == second != others and made == {first, others}
+
+
 def test_groups(api, guest):
     def groups():
         found = api.call("GET", f"{guest.path}/groups").json["groups"]
@@ -361,6 +383,18 @@ def test_reload_revokes_keys_with_their_tokens_and_requests(api, guest):
     refusal(guest.call("GET", "/health"), 401, "token")
     again = Guest(api, api.call("POST", f"{guest.path}/connect", client="others").json)
     assert again.call("GET", "/health").status == 204
+
+
+@pytest.mark.slow
+def test_api_that_stops_reading_does_not_hang_the_parent(new_daemon):
+    api = Api(new_daemon(start=False))
+    daemon, stuck = api.daemon, api.daemon.process("api")
+    daemon.kill(stuck, signal.SIGSTOP)
+    daemon.configure(clients={f"c{n}": {"api_key_file": api.new_key(f"c{n}")} for n in range(2000)})
+    daemon.parent.send_signal(signal.SIGHUP)
+    wait_for(lambda: not stuck.alive(), "the parent to give up on it")
+    assert api.call("GET", "/v2/sandboxes", client="c1999").status == 200
+    assert "api does not read" in daemon.new_log()
 
 
 def make_certificate(folder, name):

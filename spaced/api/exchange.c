@@ -19,6 +19,7 @@
 #include "relay.h"
 #include "route.h"
 #include "share.h"
+#include "turn.h"
 #include "util.h"
 #include "wire.h"
 #include "write1.h"
@@ -78,6 +79,7 @@ exchange_free(struct exchange *x)
 		return;
 	release(x);
 	share_return(x);
+	turn_return(x);
 	x->conn->x = NULL;
 	free(x->method);
 	free(x->path);

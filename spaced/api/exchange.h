@@ -54,6 +54,11 @@ struct exchange {
 	int is_counted;
 	size_t held;
 
+	/* turn.c's */
+	TAILQ_ENTRY(exchange) turning;
+	const char *turn_key;
+	step_fn *on_turn;
+
 	/* exchange.c's */
 	struct conn *conn;
 	step_fn *on_body;

@@ -12,6 +12,7 @@
 #include "relay.h"
 #include "route.h"
 #include "sandboxes.h"
+#include "turn.h"
 #include "units.h"
 #include "util.h"
 
@@ -122,10 +123,8 @@ sandbox_add_ttl(const struct exchange *x, struct buf *args, uint64_t otherwise)
 static void
 on_created(struct exchange *x, json_t *sb)
 {
-	const char *key = exchange_field(x, "Idempotency-Key");
-
-	if (key != NULL)
-		keys_note_create(x->client, route_text(sb, "id"), key);
+	if (x->turn_key != NULL)
+		keys_note_create(x->client, route_text(sb, "id"), x->turn_key);
 	reply_created(x, sb);
 }
 
@@ -198,27 +197,46 @@ is_granted(const struct exchange *x, const char *template)
 }
 
 static void
-create(struct exchange *x)
+create_anew(struct exchange *x)
 {
 	const char *source = route_text(x->request, "templateID");
-	const char *key = exchange_field(x, "Idempotency-Key"), *earlier;
-	struct buf args = { 0 };
 
-	if (source == NULL)
-		exchange_fail(x, 400, "templateID is missing");
-	else if (key != NULL && strlen(key) > IDEMPOTENCY_KEY_MAX)
-		exchange_fail(x, 400, "Idempotency-Key is over %d bytes",
-		    IDEMPOTENCY_KEY_MAX);
-	else if (key != NULL &&
-	    (earlier = keys_recall_create(x->client, key)) != NULL) {
-		attr_add_string(&args, A_SANDBOX, earlier);
-		engine_ask(x, CTL_SHOW, &args, reply_created);
-	} else if (is_granted(x, source))
+	if (is_granted(x, source))
 		create_from(x, A_TEMPLATE, source);
 	else if (strcmp(source, "base") == 0)
 		create_from(x, A_TEMPLATE, "default");
 	else
-		engine_ask(x, CTL_SNAPSHOTS, &args, on_snapshots);
+		engine_ask(x, CTL_SNAPSHOTS, &(struct buf){ 0 }, on_snapshots);
+}
+
+static void
+create_once(struct exchange *x)
+{
+	const char *earlier = keys_recall_create(x->client, x->turn_key);
+	struct buf args = { 0 };
+
+	if (earlier == NULL) {
+		create_anew(x);
+		return;
+	}
+	attr_add_string(&args, A_SANDBOX, earlier);
+	engine_ask(x, CTL_SHOW, &args, reply_created);
+}
+
+static void
+create(struct exchange *x)
+{
+	const char *key = exchange_field(x, "Idempotency-Key");
+
+	if (route_text(x->request, "templateID") == NULL)
+		exchange_fail(x, 400, "templateID is missing");
+	else if (key == NULL || *key == '\0')
+		create_anew(x);
+	else if (strlen(key) > IDEMPOTENCY_KEY_MAX)
+		exchange_fail(x, 400, "Idempotency-Key is over %d bytes",
+		    IDEMPOTENCY_KEY_MAX);
+	else
+		turn_take(x, key, create_once);
 }
 
 static int

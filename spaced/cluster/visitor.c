@@ -309,7 +309,8 @@ on_silence(int fd UNUSED, short what UNUSED, void *arg)
 
 /* The oldest stranger makes room, so that idlers cannot shut nodes out. */
 static void
-on_connection(int sock, const struct sockaddr *from UNUSED, socklen_t len UNUSED)
+on_connection(
+    int sock, const struct sockaddr *from UNUSED, socklen_t len UNUSED)
 {
 	struct door *d;
 
@@ -329,7 +330,8 @@ visitors_listen(int listener)
 {
 	if (wire_prepare(listener) == -1)
 		fatal("setsockopt");
-	/* One a turn, or a flood would push out a node that is shaking hands. */
+	/* One a turn, or a flood would push out a node that is shaking hands.
+	 */
 	listener_start(listener, 1, on_connection);
 }
 
