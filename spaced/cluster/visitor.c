@@ -330,8 +330,7 @@ visitors_listen(int listener)
 {
 	if (wire_prepare(listener) == -1)
 		fatal("setsockopt");
-	/* One a turn, or a flood would push out a node that is shaking hands.
-	 */
+	/* One a turn, or a flood would push out a node in mid-handshake. */
 	listener_start(listener, 1, on_connection);
 }
 
