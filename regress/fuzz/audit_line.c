@@ -49,7 +49,15 @@ try_head(const uint8_t *data, size_t len)
 	close(fd);
 }
 
+int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+int
+LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+	line_init();
+	return (0);
+}
 
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)

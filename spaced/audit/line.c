@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include <sha2.h>
+#include <openssl/evp.h>
 
 #include "line.h"
 #include "util.h"
@@ -24,16 +24,32 @@
 /* They lead every line, so that filters need not parse the rest. */
 static const char *const leading[] = { "event", "sandbox", "client" };
 
+/* OpenSSL's uses the processor's own instructions. */
+static EVP_MD_CTX *sha256;
+
+void
+line_init(void)
+{
+	if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG |
+		    OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS |
+		    OPENSSL_INIT_NO_ATEXIT,
+		NULL) ||
+	    (sha256 = EVP_MD_CTX_new()) == NULL ||
+	    !EVP_DigestInit_ex2(
+		sha256, EVP_MD_fetch(NULL, "SHA256", NULL), NULL))
+		fatalx("cannot set up SHA-256");
+}
+
 static void
 digest(char hex[HASH_LEN], const void *data, size_t len)
 {
 	static const char digits[] = "0123456789abcdef";
-	uint8_t sum[SHA256_DIGEST_LENGTH];
-	SHA2_CTX ctx;
+	uint8_t sum[HASH_LEN / 2];
 
-	SHA256Init(&ctx);
-	SHA256Update(&ctx, data, len);
-	SHA256Final(sum, &ctx);
+	if (!EVP_DigestInit_ex2(sha256, NULL, NULL) ||
+	    !EVP_DigestUpdate(sha256, data, len) ||
+	    !EVP_DigestFinal_ex(sha256, sum, NULL))
+		fatalx("SHA-256 failed");
 	for (size_t i = 0; i < sizeof(sum); i++) {
 		hex[2 * i] = digits[sum[i] >> 4];
 		hex[2 * i + 1] = digits[sum[i] & 0xf];

@@ -36,6 +36,9 @@ struct line {
 	const char *prev, *hash;
 };
 
+/* Once, and before confinement. */
+void line_init(void);
+
 /* Before the first line. */
 struct link link_origin(void);
 struct link link_after(const struct line *line);

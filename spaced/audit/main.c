@@ -186,6 +186,7 @@ main(int argc, char *argv[])
 
 	/* Left to itself, jansson would open /dev/urandom at first use. */
 	json_object_seed(0);
+	line_init();
 	parent = peer_new(ROLE_FD, &ops, NULL);
 
 	confine_root();

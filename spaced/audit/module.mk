@@ -1,2 +1,2 @@
-$(call role,audit,$(wildcard spaced/audit/*.c),-levent_core -ljansson -lmd)
-$(call fuzzer,audit_line,$(addprefix spaced/audit/,head.c line.c verify.c),-ljansson -lmd)
+$(call role,audit,$(wildcard spaced/audit/*.c),-levent_core -ljansson -lcrypto)
+$(call fuzzer,audit_line,$(addprefix spaced/audit/,head.c line.c verify.c),-ljansson -lcrypto)
