@@ -22,6 +22,7 @@
 #include "uids.h"
 #include "util.h"
 #include "value.h"
+#include "vmm.h"
 #include "vmmd.h"
 
 #define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
@@ -76,6 +77,7 @@ forget(struct cell *cell)
 	if (cell->owner != NULL && cell->owner->gone != NULL)
 		cell->owner->gone(cell->arg, cell);
 	snapshot_release(cell->snapshot);
+	json_decref(cell->origin);
 	buf_free(&cell->console);
 	free(cell->exit_text);
 	free(cell->reason);
@@ -362,6 +364,19 @@ on_netd(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* Uses up origin. */
+static void
+set_origin(struct cell *cell, json_t *origin)
+{
+	const char *driver = record_text(origin, "driver");
+
+	cell->origin = origin;
+	cell->machine.accel = snapshot_origin_accel(origin);
+	cell->driver = strcmp(driver, vmm_name(DRIVER_FIRECRACKER)) == 0 ?
+	    DRIVER_FIRECRACKER :
+	    DRIVER_QEMU;
+}
+
 struct cell *
 cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 {
@@ -379,12 +394,10 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->serial = token_make();
 	cell->snapshot = snapshot_hold(snapshot);
 	cell->mode = mode;
-	cell->driver = config->vmm.driver == DRIVER_FIRECRACKER ?
-	    DRIVER_FIRECRACKER :
-	    DRIVER_QEMU;
 	cell->machine = snapshot->machine;
 	if (mode == CELL_COLD)
 		cell->machine.accel = accel_or(cell->machine.accel);
+	set_origin(cell, snapshot_origin(cell->machine.accel));
 	cell->frozen = mode == CELL_RESTORE && snapshot->frozen;
 	cell->disk_used = snapshot->disk_size;
 	cell->background = background;
@@ -413,11 +426,9 @@ on_found(void *arg UNUSED, struct msg *msg)
 json_t *
 cell_record(const struct cell *cell)
 {
-	return (
-	    json_pack("{so ss sb sb sb sb}", "serial", json_hex(cell->serial),
-		"snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
-		"kvm", cell->machine.accel == ACCEL_KVM, "frozen", cell->frozen,
-		"firecracker", cell->driver == DRIVER_FIRECRACKER));
+	return (json_pack("{so ss sb sb sO}", "serial", json_hex(cell->serial),
+	    "snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
+	    "frozen", cell->frozen, "origin", cell->origin));
 }
 
 struct cell *
@@ -426,9 +437,12 @@ cell_adopt(json_t *record)
 	struct snapshot *snapshot = snapshot_find(
 	    record_text(record, "snapshot"));
 	uint64_t serial = record_hex(record, "serial");
+	json_t *origin = json_object_get(record, "origin");
 	struct cell *cell;
 
-	for (size_t n = 0; n < CELLS_MAX && serial != 0 && snapshot; n++) {
+	if (snapshot == NULL || serial == 0 || !json_is_object(origin))
+		return (NULL);
+	for (size_t n = 0; n < CELLS_MAX; n++) {
 		if ((cell = cells[n]) == NULL || cell->serial != serial ||
 		    cell->state != CELL_READY)
 			continue;
@@ -436,12 +450,7 @@ cell_adopt(json_t *record)
 		cell->mode = record_flag(record, "cold") ? CELL_COLD :
 							   CELL_RESTORE;
 		cell->machine = snapshot->machine;
-		cell->machine.accel = record_flag(record, "kvm") ?
-		    ACCEL_KVM :
-		    ACCEL_EMULATE;
-		cell->driver = record_flag(record, "firecracker") ?
-		    DRIVER_FIRECRACKER :
-		    DRIVER_QEMU;
+		set_origin(cell, json_incref(origin));
 		cell->frozen = record_flag(record, "frozen");
 		cell->save_in_doubt = 1;
 		calls_start_monitor(cell);

@@ -22,8 +22,7 @@ struct cell;
 /* Each is optional. */
 struct cell_owner {
 	void (*ready)(void *arg, struct cell *cell); /* its agent answers */
-	/* Its calls have failed, and reason and console are final.  Make no
-	 * more. */
+	/* Its calls have failed: make no more.  reason and console are set. */
 	void (*ended)(void *arg, struct cell *cell);
 	void (*gone)(void *arg, struct cell *cell); /* nothing of it is left */
 };
@@ -35,7 +34,8 @@ struct cell {
 	struct snapshot *snapshot;
 	enum cell_mode mode;
 	struct machine machine;
-	uint32_t driver;    /* enum vmm_driver; an adopted one keeps its own */
+	json_t *origin;	 /* its VMM, which may no longer be the one installed */
+	uint32_t driver; /* enum vmm_driver, as that has it */
 	int paused, frozen; /* its VM, and the workload in that */
 	int background;
 	int save_in_doubt; /* its VMM may have forgotten what has changed */
@@ -51,8 +51,7 @@ struct cell {
 	int in_netd, in_vmmd, undriven, vmm_exited;
 	int parts_awaited; /* of its agent and its gateway */
 	enum part verifying;
-	char *exit_text; /* of a VMM that gave up before its snapshot was
-			    verified */
+	char *exit_text; /* its VMM's, held back while verifying */
 	size_t mounted;
 	struct event *ending;
 

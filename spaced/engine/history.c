@@ -65,9 +65,7 @@ history_take(
 	struct snapshot *s = snapshot_new(
 	    sb->template, &cell->machine, cell->snapshot->mounts);
 
-	/* The VMM that runs may be older than the one that is installed. */
-	if (cell->mode == CELL_RESTORE)
-		json_object_update(s->origin, cell->snapshot->origin);
+	json_object_update(s->origin, cell->origin);
 	s->kind = kind;
 	s->created = history_now(sb);
 	strlcpy(s->client, sb->client, sizeof(s->client));

@@ -19,8 +19,7 @@ enum snapshot_kind {
 	SNAPSHOT_MANUAL,
 	SNAPSHOT_CHECKPOINT, /* the supervisor's */
 	SNAPSHOT_SAVED,
-	SNAPSHOT_PASSING, /* of a trial or a branch: never listed, never synced
-			   */
+	SNAPSHOT_PASSING, /* of a trial or a branch: not listed or synced */
 };
 
 struct snapshot {
@@ -45,8 +44,7 @@ struct snapshot {
 	char sandbox[ID_SIZE], parent[ID_SIZE];
 	struct buf env;
 
-	uint64_t
-	    cell; /* the serial of the one that it was taken of, this run */
+	uint64_t cell; /* the serial of its source, if taken in this run */
 	int has_folder, published;
 	int verified[PARTS]; /* against its sums, this run */
 	unsigned int holds;
@@ -57,6 +55,8 @@ struct snapshot {
 	int recorded;	  /* etcd says so, too */
 	int borrowed;	  /* it is another node's to remove from there */
 	int absent;	  /* its files and env are still to be fetched */
+	int doubted;	  /* the store's copy is to be checked */
+	int damaged;	  /* it has been, and is not whole */
 	char before[ID_SIZE], loaded[ID_SIZE]; /* two that are much like it */
 	char *store_error;
 	int64_t store_after; /* when to try again */
@@ -105,5 +105,6 @@ int snapshot_is_public(const struct snapshot *snapshot);
 
 /* What a snapshot that was taken now would need. */
 json_t *snapshot_origin(enum vmm_accel accel);
+enum vmm_accel snapshot_origin_accel(const json_t *origin);
 
 #endif

@@ -45,16 +45,22 @@ snapshot_record(const struct snapshot *s)
 	return (record);
 }
 
+enum vmm_accel
+snapshot_origin_accel(const json_t *origin)
+{
+	return (strcmp(record_text(origin, "accel"), "kvm") == 0 ?
+		ACCEL_KVM :
+		ACCEL_EMULATE);
+}
+
 static int
 load_machine(struct machine *m, json_t *record)
 {
 	json_t *volumes = json_object_get(record, "volumes");
-	const char *accel = record_text(
-	    json_object_get(record, "origin"), "accel");
 
 	*m = (struct machine){ record_number(record, "memory"),
 		record_number(record, "disk"), record_number(record, "cpus"),
-		strcmp(accel, "kvm") == 0 ? ACCEL_KVM : ACCEL_EMULATE,
+		snapshot_origin_accel(json_object_get(record, "origin")),
 		record_hex(record, "kernel"), record_hex(record, "initramfs"),
 		record_hex(record, "image"), json_array_size(volumes) };
 	if (m->cpus < 1 || m->cpus > CPUS_MAX || m->nvolumes > VOLUMES_MAX ||
