@@ -15,12 +15,12 @@
 #include "settings.h"
 #include "util.h"
 
-/* A refill would compete with the first command of the sandbox that caused it.
- */
+/* A refill would compete with the first command in the cell that was taken. */
 #define REFILL_DELAY	   150 /* milliseconds */
 #define REFILL_DELAY_EMPTY 30
 #define RETRY_DELAY	   500 /* times the failures in a row */
 #define RETRY_DELAY_MAX	   60000
+#define TURN		   10000
 #define REHEARSALS	   3
 #define BROKEN_AFTER	   3
 
@@ -28,6 +28,7 @@ struct standby {
 	TAILQ_ENTRY(standby) entry;
 	struct pool *pool;
 	struct cell *cell;
+	struct event *turn; /* while it counts among those that are starting */
 	int ready, rehearsals;
 	int spare; /* started for nobody, so its failure is nobody's */
 };
@@ -126,6 +127,25 @@ pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg)
 	pool->nwaiters++;
 }
 
+int
+pool_withdraw(struct snapshot *snapshot, const void *arg)
+{
+	struct pool *pool = snapshot->pool;
+	struct waiter *w = NULL;
+
+	if (pool != NULL)
+		TAILQ_FOREACH(w, &pool->waiters, entry)
+			if (w->arg == arg)
+				break;
+	if (w == NULL)
+		return (0);
+	TAILQ_REMOVE(&pool->waiters, w, entry);
+	pool->nwaiters--;
+	free(w);
+	pools_review();
+	return (1);
+}
+
 static int
 is_usable(const struct standby *s)
 {
@@ -155,13 +175,28 @@ serve(struct pool *pool, struct cell *cell, const char *error)
 	free(w);
 }
 
+static void
+end_turn(struct standby *s)
+{
+	starting -= s->turn != NULL;
+	loop_free(&s->turn);
+}
+
+/* A guest can stall its own start, and must not stall everyone's that way. */
+static void
+on_turn_over(int fd UNUSED, short what UNUSED, void *arg)
+{
+	end_turn(arg);
+	pools_review();
+}
+
 /* Calls that are under way carry the cell, and find no standby in it. */
 static struct cell *
 detach(struct standby *s)
 {
 	struct cell *cell = s->cell;
 
-	starting -= !s->ready;
+	end_turn(s);
 	s->pool->size--;
 	TAILQ_REMOVE(&s->pool->standbys, s, entry);
 	free(s);
@@ -174,7 +209,7 @@ become_ready(struct standby *s)
 {
 	s->ready = 1;
 	s->pool->failures = 0;
-	starting--;
+	end_turn(s);
 	cell_hurry(s->cell);
 	pools_review();
 }
@@ -214,7 +249,7 @@ on_command_rehearsed(void *arg, struct reply *reply)
 		call_monitor(
 		    cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_paused, cell);
 	else
-		become_ready(cell->arg);
+		become_ready(s);
 }
 
 static void
@@ -290,6 +325,8 @@ add_standby(struct pool *pool, int background)
 	*s = (struct standby){ .pool = pool, cell, .spare = background };
 	TAILQ_INSERT_TAIL(&pool->standbys, s, entry);
 	pool->size++;
+	s->turn = loop_timer(on_turn_over, s);
+	loop_add(s->turn, TURN);
 	starting++;
 	cell_give(cell, &owner, s);
 	return (0);

@@ -10,6 +10,9 @@ typedef void pool_fn(void *arg, struct cell *cell, const char *error);
 
 void pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg);
 
+/* Returns 1 if that one was waiting, and its fn now never runs. */
+int pool_withdraw(struct snapshot *snapshot, const void *arg);
+
 /* Keep that many standbys, as far as the limits allow. */
 void pool_set_target(struct snapshot *snapshot, unsigned int target);
 unsigned int pool_standbys(const struct snapshot *snapshot);

@@ -19,6 +19,7 @@ struct restoring {
 	char *farewell;
 	int cold;
 	int retries; /* a standby can die just as it is claimed */
+	struct cell *booting;
 	char *refusal;
 	struct event *refusing;
 	done_fn *fn;
@@ -28,6 +29,7 @@ struct restoring {
 static void
 finish(struct restoring *r, const char *error)
 {
+	r->sandbox->restoring = NULL;
 	r->sandbox->incoming = NULL;
 	r->sandbox->incoming_memory = 0;
 	r->fn(r->arg, error);
@@ -81,9 +83,7 @@ on_cell(void *arg, struct cell *cell, const char *error)
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
 
-	if (cell != NULL && sb->state == SANDBOX_ENDED)
-		cell_end(cell, "%s", error = sb->reason);
-	if (cell == NULL || error != NULL) {
+	if (cell == NULL) {
 		finish(r, error);
 		return;
 	}
@@ -100,22 +100,24 @@ on_cell(void *arg, struct cell *cell, const char *error)
 static void
 on_booted(void *arg, struct cell *cell)
 {
+	struct restoring *r = arg;
+
+	r->booting = NULL;
 	cell_give(cell, NULL, NULL);
 	if (cell->state == CELL_READY)
-		on_cell(arg, cell, NULL);
+		on_cell(r, cell, NULL);
 	else
-		on_cell(arg, NULL, cell->reason);
+		on_cell(r, NULL, cell->reason);
 }
 
 static const char *
 boot(struct restoring *r)
 {
 	static const struct cell_owner owner = { on_booted, on_booted };
-	struct cell *cell;
 
-	if ((cell = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
+	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
 		return ("spaced can start no more VMs");
-	cell_give(cell, &owner, r);
+	cell_give(r->booting, &owner, r);
 	return (NULL);
 }
 
@@ -128,11 +130,21 @@ on_refusal(int fd UNUSED, short what UNUSED, void *arg)
 }
 
 static void
+refuse(struct restoring *r, const char *why)
+{
+	r->refusal = xstrdup(why);
+	r->refusing = loop_timer(on_refusal, r);
+	loop_add(r->refusing, 0);
+}
+
+static void
 begin(void *arg, struct snapshot *s, const char *why)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
 
+	if (sb->state == SANDBOX_ENDED)
+		why = sb->reason;
 	if (why == NULL && s->machine.memory > sandbox_memory(sb))
 		why = quota_lacks_memory(
 		    s->machine.memory - sandbox_memory(sb));
@@ -144,14 +156,12 @@ begin(void *arg, struct snapshot *s, const char *why)
 		why = boot(r);
 	else if (why == NULL)
 		pool_take(s, on_cell, r);
-	if (why == NULL) {
-		sb->incoming_memory = s->machine.memory;
-		pools_review();
+	if (why != NULL) {
+		refuse(r, why);
 		return;
 	}
-	r->refusal = xstrdup(why);
-	r->refusing = loop_timer(on_refusal, r);
-	loop_add(r->refusing, 0);
+	sb->incoming_memory = s->machine.memory;
+	pools_review();
 }
 
 void
@@ -162,8 +172,24 @@ restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
 
 	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell), cold,
 		cold ? 0 : 1, .fn = fn, arg };
+	sb->restoring = r;
 	if (s->absent)
 		fetch_snapshot(s->id, begin, r);
 	else
 		begin(r, s, NULL);
+}
+
+void
+restore_cancel(struct sandbox *sb, const char *reason)
+{
+	struct restoring *r = sb->restoring;
+
+	if (r == NULL)
+		return;
+	if (sb->incoming != NULL)
+		cell_end(sb->incoming, "%s", reason);
+	else if (r->booting != NULL)
+		cell_end(r->booting, "%s", reason);
+	else if (pool_withdraw(r->snapshot, r))
+		refuse(r, reason);
 }

@@ -12,4 +12,7 @@
 void restore(struct sandbox *sandbox, struct snapshot *snapshot, int cold,
     const char *farewell, done_fn *fn, void *arg);
 
+/* Its sandbox has ended, so any restore of it is to fail without delay. */
+void restore_cancel(struct sandbox *sandbox, const char *reason);
+
 #endif

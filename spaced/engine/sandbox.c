@@ -15,6 +15,7 @@
 #include "member.h"
 #include "pool.h"
 #include "proxy.h"
+#include "restore.h"
 #include "sandbox.h"
 #include "settings.h"
 #include "store.h"
@@ -389,8 +390,7 @@ sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 	stream_end_all(sb, reason);
 	if (sb->cell != NULL)
 		cell_end(sb->cell, "%s", reason);
-	if (sb->incoming != NULL)
-		cell_end(sb->incoming, "%s", reason);
+	restore_cancel(sb, reason);
 	trial_cancel(sb, reason);
 	snapshot_replace(&sb->saved, NULL);
 	snapshot_replace(&sb->fallback, NULL);

@@ -61,6 +61,7 @@ struct sandbox {
 	struct event *expiry;
 	struct idler *idler;
 	struct supervisor *supervisor;
+	struct restoring *restoring;
 	struct trial *trial;
 
 	/* In a cluster. */
