@@ -215,7 +215,7 @@ choose_template(struct request *r)
 		    "spacectl reload",
 		    name, t->reason);
 	else if (t->state == TEMPLATE_BUILDING)
-		TAILQ_INSERT_TAIL(&awaiting_template, r, entry);
+		request_park(r, &awaiting_template);
 	else
 		return (t);
 	return (NULL);

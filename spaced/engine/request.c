@@ -1,6 +1,6 @@
 /*
- * Requests, from control, api or cluster, which check their form and name their
- * sender.  Whether the sender may make them is decided here.
+ * Requests, from control, api or cluster, which are believed about the sender
+ * alone.  Whether a request is well formed, and allowed, is decided here.
  */
 
 #include <bsd/string.h>
@@ -27,6 +27,7 @@
 #include "remote.h"
 #include "request.h"
 #include "sandbox.h"
+#include "schema.h"
 #include "settings.h"
 #include "stream.h"
 #include "trail.h"
@@ -326,7 +327,7 @@ dispatch(struct request *r)
 		return;
 	}
 	if (sb->busy || (sb->cell != NULL && sb->cell->state == CELL_ENDING))
-		TAILQ_INSERT_TAIL(&sb->parked, r, entry);
+		request_park(r, &sb->parked);
 	else if ((op->needs & RUNNING) && sb->state == SANDBOX_SAVED &&
 	    sb->wake != WAKE_NEVER)
 		pause_wake(r);
@@ -349,12 +350,23 @@ on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 }
 
 void
+request_park(struct request *r, struct requests *parked)
+{
+	r->parked = parked;
+	TAILQ_INSERT_TAIL(parked, r, entry);
+}
+
+void
 requests_retry(struct requests *parked)
 {
+	struct request *r;
+
 	if (TAILQ_EMPTY(parked))
 		return;
 	if (retry == NULL)
 		retry = loop_timer(on_retry, NULL);
+	TAILQ_FOREACH(r, parked, entry)
+		r->parked = NULL;
 	TAILQ_CONCAT(&due, parked, entry);
 	loop_add(retry, 0);
 }
@@ -377,6 +389,7 @@ on_request(void *arg, struct msg *msg)
 	struct conn *conn = find_conn(relay, msg->id);
 	struct request *r;
 	struct attrs args;
+	const char *why;
 
 	if (conn == NULL || attrs_parse(&args, msg->data, msg->len) == -1)
 		return (-1);
@@ -395,7 +408,11 @@ on_request(void *arg, struct msg *msg)
 	r->uid = conn->ids[0];
 	buf_add(&r->body, msg->data, msg->len);
 	r->args = (struct attrs){ r->body.data, r->body.len };
-	dispatch(r);
+	if (r->type < CLUSTER_FIND &&
+	    (why = schema_check(r->type, msg->data, msg->len)) != NULL)
+		request_fail(r, "%s", why);
+	else
+		dispatch(r);
 	if (peer_queued(*relay) > UNSENT_PAUSE)
 		peer_pause(*relay);
 	return (0);
@@ -430,6 +447,16 @@ on_opened(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static void
+orphan(struct request *r)
+{
+	r->conn = NULL;
+	if (r->parked != NULL) {
+		TAILQ_REMOVE(r->parked, r, entry);
+		request_fail(r, "its client has gone");
+	}
+}
+
 static int
 on_closed(void *arg, struct msg *msg)
 {
@@ -438,7 +465,7 @@ on_closed(void *arg, struct msg *msg)
 	if (conn == NULL)
 		return (-1);
 	if (conn->request != NULL)
-		conn->request->conn = NULL;
+		orphan(conn->request);
 	stream_release_all(conn);
 	if (conn->has_tied)
 		sandboxes_untie(conn);

@@ -34,7 +34,8 @@ struct conn {
 /* It lives until it is answered, even if its sender does not wait for that. */
 struct request {
 	TAILQ_ENTRY(request) entry;
-	struct conn *conn; /* NULL once the sender has gone */
+	struct requests *parked; /* the list, if it has not been begun */
+	struct conn *conn;	 /* NULL once the sender has gone */
 	uint32_t type;
 	struct buf body;
 	struct attrs args;
@@ -54,7 +55,11 @@ void requests_start(void);
 /* Refuse whatever comes from now on. */
 void requests_stop(void);
 
-/* Try each of them afresh, at the next turn of the loop. */
+/*
+ * Put it off, with nothing done; it is dropped if its sender goes.  And try
+ * each of them afresh, at the next turn of the loop.
+ */
+void request_park(struct request *request, struct requests *parked);
 void requests_retry(struct requests *parked);
 
 /* NULL for root. */

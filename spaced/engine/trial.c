@@ -8,7 +8,6 @@
 #include "quota.h"
 #include "restore.h"
 #include "shutdown.h"
-#include "trail.h"
 #include "trial.h"
 #include "util.h"
 #include "value.h"
@@ -17,9 +16,8 @@
 #define REASON_MAX 1024
 
 struct trial {
-	struct sandbox
-	    *sandbox; /* NULL once it is cancelled, for this reason: */
-	char *cancelled;
+	struct sandbox *sandbox; /* NULL once it is cancelled */
+	char *cancelled;	 /* why it was */
 	struct snapshot *checkpoint;
 	uid_t uid;
 
@@ -155,7 +153,7 @@ trial_begin(struct request *r)
 	if (r->conn->trial != NULL)
 		request_fail(r, "this connection has a trial to judge first");
 	else if (r->sandbox->trial != NULL)
-		TAILQ_INSERT_TAIL(&r->sandbox->parked, r, entry);
+		request_park(r, &r->sandbox->parked);
 	else if ((why = quota_lacks_disk()) != NULL)
 		request_refuse(r, "%s", why);
 	else {
