@@ -13,6 +13,13 @@
 #include "util.h"
 #include "value.h"
 
+/* A cell's part in a change of groups. */
+struct granting {
+	struct request *request;
+	struct cell *cell;
+	struct granting *other; /* while that is not in force either */
+};
+
 static void
 add_once(json_t *groups, const char *name)
 {
@@ -108,12 +115,30 @@ groups_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
 static void
 on_in_force(void *arg, struct reply *reply)
 {
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
+	struct granting *g = arg;
 
-	if (reply->late && sb->cell != NULL)
-		proxy_restart(sb->cell);
-	request_reply(r, sandbox_json(sb));
+	if (reply->late)
+		proxy_restart(g->cell);
+	if (g->other != NULL)
+		g->other->other = NULL;
+	else
+		request_reply(g->request, sandbox_json(g->request->sandbox));
+	free(g);
+}
+
+static struct granting *
+grant(struct request *r, struct cell *cell, struct granting *other)
+{
+	struct granting *g;
+
+	if (cell == NULL)
+		return (other);
+	g = xcalloc(1, sizeof(*g));
+	*g = (struct granting){ r, cell, other };
+	if (other != NULL)
+		other->other = g;
+	proxy_grant(cell, r->sandbox->groups, on_in_force, g);
+	return (g);
 }
 
 /* It waits for no other business: taking a group away cannot be put off. */
@@ -142,11 +167,9 @@ groups_set(struct request *r)
 	cells_sync_database(NULL, NULL);
 	sandbox_audit(
 	    sb, "groups", r->uid, NULL, json_pack("{sO}", "groups", groups));
-	if (sb->incoming != NULL)
-		proxy_grant(sb->incoming, groups, NULL, NULL);
-	if (sb->cell != NULL)
-		proxy_grant(sb->cell, groups, on_in_force, r);
-	else
+
+	/* During a rollback it has two cells, and both have egress. */
+	if (grant(r, sb->cell, grant(r, sb->incoming, NULL)) == NULL)
 		request_reply(r, sandbox_json(sb));
 }
 
