@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "catalog.h"
-#include "db.h"
 #include "history.h"
 #include "pool.h"
 #include "quota.h"

@@ -92,8 +92,7 @@ quota_admit(struct request *r, uint64_t count, uint64_t memory)
 	else if (quota_used().sandboxes + count > config->limits.sandboxes)
 		request_refuse(r,
 		    "limits.sandboxes (%u) would be passed; destroy a sandbox "
-		    "or "
-		    "raise it",
+		    "or raise it",
 		    config->limits.sandboxes);
 	else if ((why = quota_lacks_memory(count * memory)) != NULL ||
 	    (why = quota_lacks_disk()) != NULL)

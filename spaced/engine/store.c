@@ -71,6 +71,7 @@ store_import(const char *id, json_t *record, const struct buf *env)
 	struct sandbox *sb;
 
 	if (state == SANDBOX_STATES || wake == nitems(wakes) ||
+	    !text_is_name(record_text(record, "client")) ||
 	    !json_is_object(labels) || !json_is_array(groups)) {
 		log_warnx("sandbox %s: its record is damaged", id);
 		return (NULL);
@@ -84,6 +85,8 @@ store_import(const char *id, json_t *record, const struct buf *env)
 	sb->state = state;
 	if (*record_text(record, "reason") != '\0')
 		sb->reason = xstrdup(record_text(record, "reason"));
+	else if (state >= SANDBOX_FAILED)
+		sb->reason = xstrdup("no reason was recorded");
 	sb->uid = record_number(record, "uid");
 	sb->labels = json_incref(labels);
 	sb->groups = json_incref(groups);
@@ -127,9 +130,12 @@ recover(struct sandbox *sb)
 	if (sb->cell != NULL) {
 		sandbox_claim_gateway(sb, sb->cell);
 		pause_adopt(sb);
-	} else if (sb->saved != NULL && sb->state != SANDBOX_SAVED)
+	} else if (sb->saved != NULL && sb->state != SANDBOX_SAVED) {
 		sandbox_set_state(sb, SANDBOX_SAVED, NULL);
-	else if (sb->saved == NULL && sb->state < SANDBOX_FAILED) {
+		sandbox_audit(sb, "pause", NO_UID,
+		    "it was being saved when spaced ended",
+		    json_pack("{sb ss}", "disk", 1, "snapshot", sb->saved->id));
+	} else if (sb->saved == NULL && sb->state < SANDBOX_FAILED) {
 		sandbox_set_state(sb, SANDBOX_FAILED, why);
 		sandbox_audit(sb, "end", NO_UID, why, NULL);
 	}
