@@ -104,19 +104,23 @@ def traced(process: Process) -> Iterator[Tracee]:
         tracee.release()
 
 
-def follow_forks(vmmd: Process) -> Tracee:
-    """Let vmmd run until a child of its becomes a saver, and keep hold of only that."""
-    following = {vmmd.pid}
+def seize_with_children(process: Process) -> None:
+    ptrace(SEIZE, process.pid, O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
+
+
+def follow_forks(seized: Process, role: str = "saver") -> Tracee:
+    """Let a process run until a child of its takes up that role, and keep hold of only that."""
+    following = {seized.pid}
 
     def look() -> Tracee | None:
         for pid in list(following):
             while pid in following and (event := poll(pid)):
-                status, tracee = event[0], Tracee(Process(pid, "saver"))
+                status, tracee = event[0], Tracee(Process(pid, role))
                 if not os.WIFSTOPPED(status):
                     following.remove(pid)
                 elif status >> 16 == EXEC_EVENT:
                     following.remove(pid)
-                    if tracee.process.argv()[0].endswith("saver"):
+                    if tracee.process.argv()[0].endswith(role):
                         return tracee
                     tracee.release()
                 else:
@@ -131,10 +135,10 @@ def follow_forks(vmmd: Process) -> Tracee:
             following.add(child.value)
 
     try:
-        return wait_for(look, "a saver")
+        return wait_for(look, f"a {role}")
     finally:
         while following:
-            tracee = Tracee(Process(following.pop(), "vmmd"))
+            tracee = Tracee(Process(following.pop(), seized.role))
             if os.WIFSTOPPED(status := tracee.interrupt()):
                 note_child(tracee.pid, status)
                 tracee.release(signal_to_deliver(status))
@@ -144,7 +148,7 @@ def follow_forks(vmmd: Process) -> Tracee:
 def caught_saver(daemon: Daemon, *request: object) -> Iterator[Tracee]:
     """Make a request, by default a run, and stop its saver as soon as that has confined itself."""
     vmmd = daemon.process("vmmd")
-    ptrace(SEIZE, vmmd.pid, O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
+    seize_with_children(vmmd)
     client = daemon.spawn(*request or ("run", "--", "true"))
     saver = follow_forks(vmmd)
     try:

@@ -146,13 +146,15 @@ def stopped(daemon: Daemon) -> Iterator[None]:
         daemon.start()
 
 
-def rewrite_record(daemon: Daemon, snapshot_id: str, path: str, value: object) -> None:
-    """Set a member of a snapshot's record, or with the path $ all of it.  While stopped."""
+def rewrite_record(
+    daemon: Daemon, row: str, path: str, value: object, table: str = "snapshots"
+) -> None:
+    """Set a member of a record, or with the path $ all of it.  While stopped."""
     file = daemon.state_dir / "engine/state.db"
     with contextlib.closing(sqlite3.connect(file)) as db, db:
         changed = db.execute(
-            "UPDATE snapshots SET record = json_replace(record, ?2, json(?3))"
+            f"UPDATE {table} SET record = json_replace(record, ?2, json(?3))"
             " WHERE id = ?1 AND json_type(record, ?2) IS NOT NULL",
-            (snapshot_id, path, json.dumps(value)),
+            (row, path, json.dumps(value)),
         )
         assert changed.rowcount == 1

@@ -35,6 +35,8 @@ struct call {
 	void *arg;
 };
 
+static unsigned int savers;
+
 static void
 answer(struct call *call, struct reply *reply)
 {
@@ -348,8 +350,10 @@ static void
 order(struct cell *cell, uint32_t type, uint32_t id, int fd, const void *data,
     size_t len)
 {
-	if (cell->saver == NULL)
+	if (cell->saver == NULL) {
 		cell->saver = call_start_helper(cell, UID_SAVER, &saver_ops);
+		savers += cell->saver != NULL;
+	}
 	if (cell->saver != NULL)
 		peer_send(cell->saver, type, id, fd, data, len);
 	else
@@ -386,11 +390,18 @@ saver_dismiss(struct cell *cell)
 {
 	struct call *call;
 
+	savers -= cell->saver != NULL;
 	peer_free(cell->saver);
 	cell->saver = NULL;
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == SAVER)
 			refuse(call, "the saver died; try again");
+}
+
+int
+savers_are_at_work(void)
+{
+	return (savers > 0);
 }
 
 void

@@ -67,6 +67,7 @@ void saver_job(struct cell *cell, enum saver_msg job, uint64_t size);
 void saver_sync(struct cell *cell, int fd);
 void saver_report(struct cell *cell, reply_fn *fn, void *arg);
 void saver_dismiss(struct cell *cell);
+int savers_are_at_work(void);
 
 /* For cell.c. */
 void calls_start_monitor(struct cell *cell);

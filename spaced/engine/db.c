@@ -14,12 +14,15 @@
 
 #define DB_PATH	     "/state.db"
 #define DB_VERSION   1
-#define JOURNAL_ROOM (8 * MIB) /* twice what it holds between checkpoints */
+#define JOURNAL_LONG 1000 /* pages of 4K */
+#define JOURNAL_MAX  4000
+#define JOURNAL_ROOM (20 * MIB)
 
 static const char *const names[TABLES] = { "sandboxes", "snapshots", "consoles",
 	"facts" };
 
 static sqlite3 *db;
+static void (*on_long_journal)(void);
 static struct {
 	sqlite3_stmt *put, *delete, *all, *one;
 } statements[TABLES];
@@ -43,6 +46,15 @@ prepare(const char *before, const char *table, const char *after)
 	return (s);
 }
 
+static int
+write_version(void)
+{
+	char sql[64];
+
+	snprintf(sql, sizeof(sql), "PRAGMA user_version = %d", DB_VERSION);
+	return (sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : -1);
+}
+
 static void
 create_tables(void)
 {
@@ -56,8 +68,8 @@ create_tables(void)
 		    names[t]);
 		run(sql);
 	}
-	snprintf(sql, sizeof(sql), "PRAGMA user_version = %d", DB_VERSION);
-	run(sql);
+	if (write_version() == -1)
+		fatalx("state.db: %s", sqlite3_errmsg(db));
 	run("COMMIT");
 }
 
@@ -72,6 +84,31 @@ reserve_journal(void)
 		log_debug(
 		    "cannot reserve room for state.db: %s", strerror(errno));
 	fd_close(&fd);
+}
+
+static int
+on_commit(
+    void *arg UNUSED, sqlite3 *same UNUSED, const char *name UNUSED, int pages)
+{
+	if (pages >= JOURNAL_MAX)
+		sqlite3_wal_checkpoint(db, NULL);
+	else if (pages >= JOURNAL_LONG && on_long_journal != NULL)
+		on_long_journal();
+	return (SQLITE_OK);
+}
+
+void
+db_on_long_journal(void (*fn)(void))
+{
+	on_long_journal = fn;
+}
+
+/* The first write afterwards syncs too, so that is not left to a client's. */
+void
+db_empty_journal(void)
+{
+	if (sqlite3_wal_checkpoint(db, NULL) == SQLITE_OK)
+		write_version();
 }
 
 void
@@ -102,6 +139,7 @@ db_open(void)
 	if (version == 0)
 		create_tables();
 	reserve_journal();
+	sqlite3_wal_hook(db, on_commit, NULL);
 
 	for (int t = 0; t < TABLES; t++) {
 		statements[t].put = prepare("INSERT INTO", names[t],

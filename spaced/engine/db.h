@@ -18,8 +18,7 @@ typedef void db_row_fn(
 void db_open(void);
 void db_close(void);
 
-/* These return NULL, or what went wrong.  record is used up; data is optional.
- */
+/* Each returns NULL or why it failed.  record is used up; data is optional. */
 const char *db_put(
     enum table table, const char *id, json_t *record, const struct buf *data);
 const char *db_delete(enum table table, const char *id);
@@ -30,6 +29,13 @@ const char *db_end(int commit);
 
 /* Syncing this file makes all that has been written outlive the host too. */
 #define DB_JOURNAL "/state.db-wal"
+
+/*
+ * Emptying it waits for the disk.  fn is told at each write when that is due,
+ * and may only note it.  One that is left for too long is emptied by a write.
+ */
+void db_on_long_journal(void (*fn)(void));
+void db_empty_journal(void);
 
 /* Every row in the order of its first writing, or only that of id. */
 void db_read(enum table table, const char *id, db_row_fn *fn, void *arg);

@@ -14,6 +14,7 @@
 #include "db.h"
 #include "errand.h"
 #include "guest.h"
+#include "journal.h"
 #include "loop.h"
 #include "member.h"
 #include "pause.h"
@@ -56,10 +57,8 @@ static struct buf next_config;
 static int config_is_due, keyd_is_ready;
 
 static void
-on_finished(void)
+on_trail_sent(void)
 {
-	trail_write("stop", NULL, NULL, NO_UID, NULL, NULL);
-	trail_flush();
 	db_close();
 	peer_send(parent, PARENT_STOPPED, 0, -1, NULL, 0);
 	peer_flush(parent);
@@ -68,6 +67,13 @@ on_finished(void)
 	while (read(ROLE_FD, &(char){ 0 }, 1) > 0)
 		continue;
 	_exit(0);
+}
+
+static void
+on_finished(void)
+{
+	trail_write("stop", NULL, NULL, NO_UID, NULL, NULL);
+	trail_finish(on_trail_sent);
 }
 
 static void
@@ -83,6 +89,7 @@ start(void)
 	cells_end_unowned();
 	templates_apply(create_retry);
 	snapshots_settle();
+	journal_start();
 	quota_start();
 	member_start();
 	requests_start();
@@ -90,8 +97,10 @@ start(void)
 	started = 1;
 	if (stopping)
 		shutdown_begin(on_finished);
-	else
+	else {
 		pause_wake_all();
+		reload_start(parent);
+	}
 }
 
 /* vmmd has found what an earlier run left. */
@@ -114,7 +123,7 @@ apply_config(void)
 	if (!is_reload || !stopping)
 		settings_commit(next_config.data, next_config.len);
 	buf_free(&next_config);
-	if (started && !stopping) {
+	if (is_reload && !stopping) {
 		templates_apply(create_retry);
 		pools_review();
 		TAILQ_FOREACH(sb, &sandboxes, entry) {
@@ -233,6 +242,5 @@ main(int argc, char *argv[])
 
 	db_open();
 	parent = peer_new(ROLE_FD, &parent_ops, NULL);
-	reload_init(parent);
 	loop_run();
 }

@@ -14,16 +14,10 @@ static struct request *current; /* NULL for a SIGHUP */
 static int reloading, hangup;
 static size_t awaited; /* uplinks that have yet to apply it */
 
-void
-reload_init(struct peer *peer)
-{
-	parent = peer;
-}
-
 static void
 start_next(void)
 {
-	if (reloading || (!hangup && TAILQ_EMPTY(&queued)))
+	if (parent == NULL || reloading || (!hangup && TAILQ_EMPTY(&queued)))
 		return;
 	if ((current = TAILQ_FIRST(&queued)) != NULL)
 		TAILQ_REMOVE(&queued, current, entry);
@@ -31,6 +25,13 @@ start_next(void)
 	reloading = 1;
 	folder_spare_pins(1);
 	peer_send(parent, PARENT_RELOAD, 0, -1, NULL, 0);
+}
+
+void
+reload_start(struct peer *peer)
+{
+	parent = peer;
+	start_next();
 }
 
 void

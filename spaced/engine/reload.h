@@ -6,7 +6,9 @@
 #include "peer.h"
 #include "request.h"
 
-void reload_init(struct peer *parent);
+/* None begins before this: its end sweeps the pins that no snapshot needs. */
+void reload_start(struct peer *parent);
+
 void reload_request(struct request *request);
 void reload_hangup(void);
 

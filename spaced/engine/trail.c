@@ -11,6 +11,7 @@
 
 static struct peer *audit;
 static char *trouble;
+static void (*on_finished)(void);
 
 static int
 on_health(void *arg UNUSED, struct msg *msg)
@@ -30,12 +31,19 @@ on_verdicts(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static void
+on_drained(void *arg UNUSED)
+{
+	if (on_finished != NULL)
+		on_finished();
+}
+
 static const struct peer_handler handlers[] = {
 	{ AUDIT_VERDICTS, BODY_IS(struct audit_verdicts), NO_FD, on_verdicts },
 	{ AUDIT_HEALTH, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_health },
 	{ 0 },
 };
-static const struct peer_ops ops = { "audit", handlers };
+static const struct peer_ops ops = { "audit", handlers, NULL, on_drained };
 
 void
 trail_init(int channel)
@@ -106,7 +114,7 @@ trail_trouble(void)
 }
 
 void
-trail_flush(void)
+trail_finish(void (*done)(void))
 {
-	peer_flush(audit);
+	on_finished = done;
 }

@@ -29,6 +29,8 @@ void trail_ask_verdicts(void);
 
 /* Why the log cannot be written, or NULL. */
 const char *trail_trouble(void);
-void trail_flush(void);
+
+/* After a last trail_write(): done runs once audit has been sent everything. */
+void trail_finish(void (*done)(void));
 
 #endif
