@@ -40,12 +40,13 @@ struct copy {
 	struct msg msg;
 	struct attrs attrs;
 
-	struct buf out; /* the sender's: small messages leave together */
-	void *inodes;	/* files with more names to come */
+	void *inodes; /* files that may get more names */
 	size_t inodes_size;
 
+	struct buf out; /* the sender's: small messages leave together */
+
 	int top; /* the receiver's: the top folder */
-	mode_t mode_mask;
+	int on_host;
 };
 
 struct inode {
@@ -238,27 +239,54 @@ inode_compare(const void *left, const void *right)
 	return (a->ino < b->ino ? -1 : a->ino > b->ino);
 }
 
+static struct inode *
+inode_find(const struct copy *c, const struct stat *st)
+{
+	struct inode key = { st->st_dev, st->st_ino }, **found;
+
+	found = tfind(&key, &c->inodes, inode_compare);
+	return (found != NULL ? *found : NULL);
+}
+
+static void
+inode_remember(struct copy *c, const struct stat *st, const char *path)
+{
+	size_t size = strlen(path) + 1;
+	struct inode *inode, **kept;
+
+	if (size > PATH_MAX || c->inodes_size > INODES_MAX)
+		return;
+	inode = xcalloc(1, sizeof(*inode) + size);
+	*inode = (struct inode){ st->st_dev, st->st_ino };
+	memcpy(inode->path, path, size);
+	c->inodes_size += sizeof(*inode) + size;
+	if ((kept = tsearch(inode, &c->inodes, inode_compare)) == NULL ||
+	    *kept != inode)
+		free(inode);
+}
+
+static void
+inode_forget(struct copy *c, const struct stat *st)
+{
+	struct inode *inode;
+
+	if ((inode = inode_find(c, st)) != NULL)
+		tdelete(inode, &c->inodes, inode_compare);
+	free(inode);
+}
+
 /* The path, from the top, under which this file was sent before, or NULL. */
 static const char *
 earlier_name(struct copy *c, const struct stat *st)
 {
-	struct inode key = { st->st_dev, st->st_ino }, **found, *inode;
 	const char *path = (char *)c->path.data + c->top_len;
-	size_t size;
+	const struct inode *inode;
 
 	if (st->st_nlink < 2)
 		return (NULL);
-	if ((found = tfind(&key, &c->inodes, inode_compare)) != NULL)
-		return ((*found)->path);
-	path += *path == '/';
-	if ((size = strlen(path) + 1) > PATH_MAX || c->inodes_size > INODES_MAX)
-		return (NULL);
-	inode = xcalloc(1, sizeof(*inode) + size);
-	*inode = key;
-	memcpy(inode->path, path, size);
-	c->inodes_size += sizeof(*inode) + size;
-	if (tsearch(inode, &c->inodes, inode_compare) == NULL)
-		free(inode);
+	if ((inode = inode_find(c, st)) != NULL)
+		return (inode->path);
+	inode_remember(c, st, path + (*path == '/'));
 	return (NULL);
 }
 
@@ -382,6 +410,24 @@ entry_name(const struct copy *c)
 	return (name);
 }
 
+/*
+ * On the host, only a file that this copy wrote gets another name.  Else a
+ * guest could move the user's own into a folder that is later copied back to
+ * it.
+ */
+static int
+link_at(
+    const struct copy *c, int from, const char *old, int to, const char *name)
+{
+	struct stat st;
+
+	if (c->on_host &&
+	    (fstatat(from, old, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
+		inode_find(c, &st) == NULL))
+		return (-1);
+	return (linkat(from, old, to, name, 0));
+}
+
 /* Make another name for a file that lies beneath the top. */
 static int
 link_earlier(const struct copy *c, int dir, const char *name)
@@ -393,11 +439,11 @@ link_earlier(const struct copy *c, int dir, const char *name)
 	if (target == NULL || c->top == -1)
 		return (-1);
 	if ((slash = strrchr(target, '/')) == NULL)
-		return (linkat(c->top, target, dir, name, 0));
+		return (link_at(c, c->top, target, dir, name));
 	folder = xasprintf("%.*s", (int)(slash - target), target);
 	fd = open_beneath(c->top, folder, O_PATH | O_DIRECTORY, 0);
 	free(folder);
-	rv = fd == -1 ? -1 : linkat(fd, slash + 1, dir, name, 0);
+	rv = fd == -1 ? -1 : link_at(c, fd, slash + 1, dir, name);
 	fd_close(&fd);
 	return (rv);
 }
@@ -426,6 +472,7 @@ set_mode_and_time(struct copy *c, int fd, const struct node *e)
 static int
 make_file(struct copy *c, const struct node *e, const char *temp)
 {
+	struct stat st;
 	int fd, rv;
 
 	if (link_earlier(c, e->dir, temp) == 0)
@@ -433,6 +480,8 @@ make_file(struct copy *c, const struct node *e, const char *temp)
 	if ((fd = openat(e->dir, temp, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 		 0600)) == -1)
 		return (fail(c));
+	if (c->on_host && fstatat(fd, "", &st, AT_EMPTY_PATH) == 0)
+		inode_remember(c, &st, "");
 	if ((rv = receive_data(c, fd)) == 0)
 		rv = set_mode_and_time(c, fd, e);
 	if (close(fd) == -1 && rv == 0)
@@ -462,11 +511,16 @@ receive_leaf(struct copy *c, const struct node *e)
 	uint64_t unique;
 	int rv;
 
-	if (fstatat(e->dir, e->name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-	    !S_ISREG(st.st_mode) && !S_ISLNK(st.st_mode))
-		return (refuse(c, EEXIST,
-		    S_ISDIR(st.st_mode) ? "a file cannot replace a folder" :
-					  "will not replace a special file"));
+	if (fstatat(e->dir, e->name, &st, AT_SYMLINK_NOFOLLOW) == 0) {
+		if (S_ISDIR(st.st_mode))
+			return (refuse(
+			    c, EEXIST, "a file cannot replace a folder"));
+		if (!S_ISREG(st.st_mode) && !S_ISLNK(st.st_mode))
+			return (refuse(
+			    c, EEXIST, "will not replace a special file"));
+		/* Its number may pass to a file that is not ours. */
+		inode_forget(c, &st);
+	}
 	if (getrandom(&unique, sizeof(unique), GRND_INSECURE) == -1)
 		return (fail(c));
 	snprintf(temp, sizeof(temp), ".spaced-%016" PRIx64, unique);
@@ -523,7 +577,8 @@ receive_entry(struct copy *c, int dir, const char *name, int depth)
 	int before_1970 = ns % NANO < 0;
 	struct node e = {
 		.dir = dir,
-		.mode = attrs_number(&c->attrs, A_MODE, 0600) & c->mode_mask,
+		.mode = attrs_number(&c->attrs, A_MODE, 0600) &
+		    (c->on_host ? ACCESSPERMS | S_ISVTX : ALLPERMS),
 		.times = { { 0, UTIME_OMIT },
 		    { ns / NANO - before_1970,
 			ns % NANO + before_1970 * NANO } },
@@ -608,8 +663,8 @@ tree_receive(
 	char *resolved = NULL;
 	int rv;
 
-	c.mode_mask = source == NULL ? ALLPERMS : ACCESSPERMS | S_ISVTX;
-	if (source == NULL)
+	c.on_host = source != NULL;
+	if (!c.on_host)
 		resolved = realpath(dest, NULL);
 	path_push(&c, dest);
 	rv = receive_top(&c, resolved != NULL ? resolved : dest, source);

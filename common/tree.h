@@ -39,8 +39,9 @@ int tree_send(int sock, const char *path, char why[TREE_WHY_SIZE]);
  * beneath dest is followed, and a file is replaced only by a complete one.
  *
  * On the host, source is the path that the sender was asked for.  It alone
- * names the top, setuid and setgid bits are dropped, and dest may not itself be
- * a link, which an earlier copy could have planted.  The agent passes NULL.
+ * names the top, setuid and setgid bits are dropped, hard links lead only to
+ * files of this copy, and dest may not itself be a link, which an earlier copy
+ * could have planted.  The agent passes NULL.
  */
 int tree_receive(
     int sock, const char *dest, const char *source, char why[TREE_WHY_SIZE]);

@@ -339,6 +339,23 @@ links_are_never_followed(UNUSED void **state)
 }
 
 static void
+files_that_were_there_get_no_new_name(UNUSED void **state)
+{
+	OK(mkdir("dst/keys", 0700));
+	put("dst/.env", "private", 0600);
+	put("dst/keys/key", "private", 0600);
+	say(TREE_FOLDER, ".", NULL);
+	say_file("a", ".env");
+	say_file("b", "keys/key");
+	say_file("c", "b");
+	say(TREE_END, NULL, NULL);
+	OK(hear("/work/."));
+	holds("dst/a", "planted");
+	holds("dst/b", "planted");
+	assert_int_equal(about("dst/c").st_ino, about("dst/b").st_ino);
+}
+
+static void
 failure_keeps_the_old_file(UNUSED void **state)
 {
 	put("dst/f", "kept", 0644);
@@ -378,6 +395,7 @@ main(void)
 		TEST(receiver_names_the_top),
 		TEST(names_are_single_components),
 		TEST(links_are_never_followed),
+		TEST(files_that_were_there_get_no_new_name),
 		TEST(failure_keeps_the_old_file),
 		TEST(depth_is_bounded),
 	};
