@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,7 +27,9 @@ static const struct syscall_rule syscalls_send[] = {
 	ALLOW(openat),
 	ALLOW(newfstatat),
 	ALLOW(fstat),
-	ALLOW(fcntl), /* fdopendir */
+	/* For fdopendir.  Others, such as F_SETOWN, would send signals. */
+	ALLOW_IF(fcntl, 1, F_GETFL),
+	ALLOW_IF(fcntl, 1, F_SETFD),
 	ALLOW(getdents64),
 	ALLOW(readlinkat),
 	ALLOW(recvfrom),

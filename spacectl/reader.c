@@ -38,6 +38,9 @@ reader_confine(const struct reader_task *task)
 
 	client_close();
 	close(STDIN_FILENO);
+	/* The user's variables often hold keys. */
+	for (char **variable = environ; *variable != NULL; variable++)
+		explicit_bzero(*variable, strlen(*variable));
 	if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }) == -1)
 		fatal("setrlimit");
 	confine_files(task->files);

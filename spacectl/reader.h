@@ -4,8 +4,8 @@
 /*
  * A reader is the child that reads one stream from a guest.  It holds that
  * stream, standard output and error, and nothing else: no control socket, no
- * standard input and no files but those its task names.  It tells its parent
- * only numbers.
+ * standard input, no environment and no files but those its task names.  It
+ * tells its parent only numbers.
  */
 
 #include <sys/types.h>

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE, MIB, SANITIZER_REPORT, SPACECTL, wait_for
+from procfs import Process
+from ptrace import traced
 from wire import (
     A_ARG,
     A_NAME,
@@ -45,6 +47,7 @@ CTL_TRY, CTL_JUDGE, CTL_GROUPS, CTL_RELEASE, CTL_STREAM_END = 17, 18, 19, 63, 67
 AGENT_ERROR, AGENT_STDOUT, AGENT_PROCESS, AGENT_CREDIT = 65, 67, 70, 71
 AGENT_STDIN, AGENT_SIGNAL = 96, 98
 TREE_FOLDER, TREE_FILE, TREE_SYMLINK, TREE_DATA = 128, 129, 130, 132
+SYS_FCNTL = 72
 
 STARTED = message(AGENT_STARTED, attr(A_PID, 7))
 SUCCESS = message(AGENT_EXIT, attr(A_STATUS, 0))
@@ -147,6 +150,23 @@ def test_reader_holds_only_its_stream(mock):
     parents = sorted(Path(f"/proc/{mock.client.pid}/fd").iterdir(), key=lambda fd: int(fd.name))
     control = next(link for link in map(os.readlink, parents) if link.startswith("socket:"))
     assert control not in held.values()
+
+
+def test_reader_has_none_of_the_users_variables(mock):
+    environment = os.environ | {"KEY": "private", "TZ": "Europe/Paris"}
+    agent = mock.start("ps", "box", env=environment).stream()
+    assert not (mock.reader() / "environ").read_bytes().strip(b"\0")
+    agent.sendall(message(AGENT_PROCESS, attr(A_PID, 7)) + message(AGENT_OK))
+    assert "1970-01-01T00:00:00Z" in mock.finish(0)[0]
+
+
+def test_reader_cannot_have_its_stream_send_signals(mock, tmp_path):
+    (tmp_path / "folder").mkdir()
+    agent = mock.start("cp", tmp_path / "folder", "box:/").stream()
+    assert receive(agent)[0] == TREE_FOLDER
+    with traced(Process(int(mock.reader().name), "reader")) as reader:
+        assert reader.attempt(SYS_FCNTL, 3, fcntl.F_SETOWN, mock.client.pid) == signal.SIGSYS
+    assert "Bad system call" in mock.finish(1)[1]
 
 
 def test_death_of_the_reader_is_reported(mock):
