@@ -57,18 +57,35 @@ check_name() {
 	    "beginning with a letter or digit"
 }
 
+# escaped COMMAND ...: its errors may quote an image, so show them as ASCII.
+escaped() {
+	status=0
+	"$@" 2>"$work/errors" || status=$?
+	tr -c '\n -~' '?' <"$work/errors" >&2
+	return $status
+}
+
+# Close a folder to all but its owner and apt, which downloads as another user.
+restrict() {
+	chmod 700 -- "$1"
+	if chgrp -- "$(id -g _apt 2>/dev/null)" "$1" 2>/dev/null; then
+		chmod 710 -- "$1"
+	fi
+}
+
+# Every VMM must be able to read an image, so only its folder keeps it private.
 start_work() {
-	if ! mkdir -p -- "$dir" 2>/dev/null || [ ! -w "$dir" ]; then
+	if [ ! -d "$dir" ] && mkdir -p -- "$dir" 2>/dev/null; then
+		restrict "$dir"
+	fi
+	if [ ! -d "$dir" ] || [ ! -w "$dir" ]; then
 		die "cannot write to $dir; run as root, or name a folder with -d"
 	fi
 	dir=$(realpath -- "$dir")
 	trap 'rm -rf --one-file-system "$work"' EXIT
 	trap 'exit 1' HUP INT TERM
 	work=$(mktemp -d "$dir/.work.XXXXXX")
-	# apt downloads under a user of its own.
-	if chgrp "$(id -g _apt 2>/dev/null)" "$work" 2>/dev/null; then
-		chmod 710 "$work"
-	fi
+	restrict "$work"
 }
 
 # publish FILE NAME.  A file that is replaced has its templates rebuilt, so an
@@ -89,7 +106,7 @@ publish() {
 # make_image NAME FOLDER.  Uncompressed: each guest would pay to unpack it.
 make_image() {
 	say "packing $1"
-	mkfs.erofs --quiet -U00000000-0000-0000-0000-000000000000 \
+	escaped mkfs.erofs --quiet -U00000000-0000-0000-0000-000000000000 \
 	    "$work/image" "$2" || die "cannot pack $2"
 	publish "$work/image" "$1.erofs"
 }
@@ -359,13 +376,13 @@ cmd_build() {
 fetch_oci() {
 	say "fetching $1"
 	# umoci knows no other compression.
-	skopeo --tmpdir "$jail" copy --quiet --remove-signatures --format oci \
-	    --dest-compress-format gzip --dest-compress-level 1 \
+	escaped skopeo --tmpdir "$jail" copy --quiet --remove-signatures \
+	    --format oci --dest-compress-format gzip --dest-compress-level 1 \
 	    -- "$1" "oci:$jail/oci:image" </dev/null ||
 	    die "cannot fetch $1; the reason is above"
-	skopeo inspect --config "oci:$jail/oci:image" >"$config" ||
+	escaped skopeo inspect --config "oci:$jail/oci:image" >"$config" ||
 	    die "$1 is not a container image"
-	platform=$(jq '"\(.os)/\(.architecture)"' "$config")
+	platform=$(jq -a '"\(.os)/\(.architecture)"' "$config")
 	[ "$platform" = '"linux/amd64"' ] ||
 	    die "$1 is for $platform, and guests are \"linux/amd64\""
 }
@@ -375,7 +392,7 @@ fetch_oci() {
 unpack_oci() {
 	say "unpacking the layers"
 	add_program umoci "$jail"
-	unshare --net --root="$jail" /sbin/umoci --log error raw unpack \
+	escaped unshare --net --root="$jail" /sbin/umoci --log error raw unpack \
 	    --image /oci:image /root </dev/null ||
 	    die "cannot unpack the layers; the reason is above"
 	rm -rf "$jail/oci"

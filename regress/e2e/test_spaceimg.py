@@ -247,6 +247,13 @@ def test_without_root():
     assert "cannot write to /proc/images" in as_nobody("kernel")
 
 
+def test_other_users_cannot_read_images(tmp_path):
+    (tmp_path / "data").mkdir()
+    spaceimg(tmp_path / "new/images", "pack", "name", tmp_path / "data")
+    assert (tmp_path / "new").stat().st_mode & 0o777 == 0o755
+    assert (tmp_path / "new/images").stat().st_mode & 0o067 == 0
+
+
 def test_a_failed_pack_keeps_the_old_image(tmp_path):
     images, tools = tmp_path / "images", tmp_path / "tools"
     tools.mkdir()

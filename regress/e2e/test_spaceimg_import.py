@@ -229,6 +229,16 @@ def test_layers_reach_nothing_outside(tmp_path, escape):
         assert b"the host's own" not in (images / "image.erofs").read_bytes()
 
 
+def test_an_image_cannot_drive_the_terminal(tmp_path):
+    trick = "\x1b]0;title\x07\x9b2J"
+    for source in [
+        oci_image(tmp_path / "name", [hardlink(trick, "absent")]),
+        oci_image(tmp_path / "platform", [entry("file")], architecture=trick),
+    ]:
+        errors = imports(tmp_path / "images", "image", source, status=1).stderr
+        assert "title" in errors and errors.replace("\n", "").isprintable()
+
+
 def test_bad_sources_are_named_and_keep_the_old_image(tmp_path):
     images, layer = tmp_path / "images", [entry("file", bytes(9999))]
     imports(images, "image", oci_image(tmp_path / "good", layer))
