@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "ask.h"
 #include "audit.h"
 #include "client.h"
 #include "commands.h"
@@ -162,14 +163,7 @@ command_metrics(const struct args *args)
 int
 command_reload(const struct args *args)
 {
-	json_t *answer;
-
-	if ((answer = client_json(CTL_RELOAD, NULL)) == NULL)
-		return (client_failed());
-	if (args_has(args, OPT_JSON))
-		output_json(answer);
-	json_decref(answer);
-	return (0);
+	return (ask(args, CTL_RELOAD, NULL, NULL));
 }
 
 static void

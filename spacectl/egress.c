@@ -1,5 +1,4 @@
-/* The commands about egress.  The daemon judges, and its answers are trusted.
- */
+/* The commands about egress.  The daemon judges, and is trusted. */
 
 #include <stdlib.h>
 

@@ -31,8 +31,7 @@ static struct job {
 	struct buf text;
 } jobs[MCP_JOBS_MAX];
 
-/* SIGTERM is blocked, so an early one waits until there is a command to kill.
- */
+/* SIGTERM is blocked, so an early one waits for a command to kill. */
 static pid_t
 fork_runner(const struct args *exec, int input, int output)
 {

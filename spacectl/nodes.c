@@ -39,7 +39,7 @@ print_nodes(const json_t *list)
 int
 command_nodes(const struct args *args)
 {
-	return (ask(args, CTL_NODES, &(struct buf){ 0 }, print_nodes));
+	return (ask(args, CTL_NODES, NULL, print_nodes));
 }
 
 static void

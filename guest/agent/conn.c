@@ -96,8 +96,7 @@ on_drained(void *arg)
 {
 	struct conn *conn = arg;
 
-	/* To close with input unread would reset it, and lose our last words.
-	 */
+	/* A close with input unread is a reset, which loses our last words. */
 	if (conn->ops == NULL)
 		shutdown(conn->sock, SHUT_WR);
 	else
@@ -164,8 +163,11 @@ conn_ok(struct conn *conn)
 }
 
 void
-conn_error_body(struct buf *body, int error, const char *text)
+conn_error_body(struct buf *body, int error, const char *fmt, va_list ap)
 {
+	char text[1024];
+
+	vsnprintf(text, sizeof(text), fmt, ap);
 	attr_add_number(body, A_ERRNO, error);
 	attr_add_string(body, A_TEXT, text);
 }
@@ -174,13 +176,11 @@ void
 conn_error(struct conn *conn, int error, const char *fmt, ...)
 {
 	struct buf body = { 0 };
-	char text[1024];
 	va_list ap;
 
 	va_start(ap, fmt);
-	vsnprintf(text, sizeof(text), fmt, ap);
+	conn_error_body(&body, error, fmt, ap);
 	va_end(ap);
-	conn_error_body(&body, error, text);
 	conn_finish(conn, AGENT_ERROR, body.data, body.len);
 	buf_free(&body);
 }

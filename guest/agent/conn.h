@@ -5,6 +5,8 @@
 
 #include <bsd/sys/queue.h>
 
+#include <stdarg.h>
+
 #include "attr.h"
 #include "peer.h"
 
@@ -55,7 +57,8 @@ void conn_error(struct conn *conn, int error, const char *fmt, ...)
     PRINTF_LIKE(3, 4);
 
 /* Add the body of an AGENT_ERROR. */
-void conn_error_body(struct buf *body, int error, const char *text);
+void conn_error_body(struct buf *body, int error, const char *fmt, va_list ap)
+    PRINTF_LIKE(3, 0);
 
 /* Forget a connection on which nothing was sent, and return its socket. */
 int conn_release(struct conn *conn);

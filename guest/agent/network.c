@@ -82,8 +82,7 @@ network_start(void)
 	/* Nobody would answer its solicitations. */
 	file_write(AT_FDCWD,
 	    "/proc/sys/net/ipv6/conf/" INTERFACE "/disable_ipv6", "1");
-	/* A new cell's host may pick a port that a snapshot holds in TIME_WAIT.
-	 */
+	/* A new cell's host may pick a port that is still in TIME_WAIT here. */
 	file_write(AT_FDCWD, "/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
 
 	sock = boot_check(

@@ -507,19 +507,27 @@ process_new(const struct command *cmd, const struct attrs *request)
 	return (p);
 }
 
+static void
+send_failure(struct conn *conn, const struct command *cmd)
+{
+	struct buf body = { 0 };
+
+	attr_add_number(&body, A_ERRNO, cmd->error);
+	attr_add_string(&body, A_TEXT, cmd->why);
+	if (cmd->status != 0)
+		attr_add_number(&body, A_STATUS, cmd->status);
+	conn_finish(conn, AGENT_ERROR, body.data, body.len);
+	buf_free(&body);
+}
+
 void
 process_exec(struct conn *conn, const struct attrs *request)
 {
-	struct buf body = { 0 };
 	struct command cmd;
 	struct process *p;
 
 	if (command_start(&cmd, request) == -1) {
-		conn_error_body(&body, cmd.error, cmd.why);
-		if (cmd.status != 0)
-			attr_add_number(&body, A_STATUS, cmd.status);
-		conn_finish(conn, AGENT_ERROR, body.data, body.len);
-		buf_free(&body);
+		send_failure(conn, &cmd);
 		return;
 	}
 	p = process_new(&cmd, request);

@@ -138,19 +138,17 @@ void
 worker_fail(int error, const char *fmt, ...)
 {
 	struct buf body = { 0 };
-	char text[1024];
 	va_list ap;
 
 	va_start(ap, fmt);
-	vsnprintf(text, sizeof(text), fmt, ap);
+	conn_error_body(&body, error, fmt, ap);
 	va_end(ap);
-	conn_error_body(&body, error, text);
 	worker_finish(AGENT_ERROR, body.data, body.len);
 }
 
 /* A relative path starts where root's commands do. */
-static const char *
-enter_home(const struct attrs *request)
+static void
+enter_home(void)
 {
 	char *passwd = etc_read("/etc/passwd");
 	struct account root;
@@ -159,7 +157,6 @@ enter_home(const struct attrs *request)
 	if (chdir(image_cwd() != NULL ? image_cwd() : root.home) == -1)
 		log_debug("staying in /");
 	free(passwd);
-	return (attrs_string(request, A_PATH));
 }
 
 static void
@@ -167,7 +164,8 @@ put(const struct attrs *request)
 {
 	char why[TREE_WHY_SIZE];
 
-	tree_receive(WORKER_SOCK, enter_home(request), NULL, why);
+	enter_home();
+	tree_receive(WORKER_SOCK, attrs_string(request, A_PATH), NULL, why);
 	linger();
 }
 
@@ -176,7 +174,8 @@ get(const struct attrs *request)
 {
 	char why[TREE_WHY_SIZE];
 
-	tree_send(WORKER_SOCK, enter_home(request), why);
+	enter_home();
+	tree_send(WORKER_SOCK, attrs_string(request, A_PATH), why);
 	linger();
 }
 
