@@ -136,12 +136,14 @@ command_cp(const struct args *args)
 	remote = args->words[c.inward];
 	c.guest_path = c.inward ? to : from;
 	c.host_path = args->words[!c.inward];
-	if (*c.guest_path == '\0' || *c.host_path == '\0')
+	if ((!c.inward && *c.guest_path == '\0') || *c.host_path == '\0')
 		return (args_misuse(args, "a path is empty"));
 	if (strcmp(c.host_path, "-") == 0)
 		return (args_misuse(args,
 		    "cp takes no stream; use \"spacectl exec -i\" with tar"));
 	c.sandbox = xasprintf("%.*s", (int)(c.guest_path - remote - 1), remote);
+	if (*c.guest_path == '\0')
+		c.guest_path = ".";
 	status = c.inward ? copy_in(&c) : copy_out(&c);
 	free(c.sandbox);
 	return (status);

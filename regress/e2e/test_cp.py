@@ -42,7 +42,10 @@ def test_file_lands_as_cp_would_put_it(daemon, sandbox, tmp_path):
     daemon.ctl("cp", "file", f"{sandbox}:/root/renamed", cwd=tmp_path)
     (tmp_path / "file").write_text("second")
     daemon.ctl("cp", "file", f"{sandbox}:/root/", cwd=tmp_path)
-    assert sandbox.sh("cat /root/file /root/renamed") == "seconda longer first version"
+    (tmp_path / "bare").touch()
+    daemon.ctl("cp", "bare", f"{sandbox}:", cwd=tmp_path)
+    assert "empty" in daemon.ctl("cp", f"{sandbox}:", tmp_path, status=2).stderr
+    assert sandbox.sh("cd /root; cat bare file renamed") == "seconda longer first version"
     daemon.ctl("cp", f"{sandbox}:/root/renamed", ".", cwd=tmp_path)
     assert (tmp_path / "renamed").read_text() == "a longer first version"
 
