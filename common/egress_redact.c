@@ -63,7 +63,7 @@ egress_read_redact(struct ydoc *doc, const struct ynode *node)
 		strings_add(
 		    &redact->headers, egress_read_header(doc, &items[i]));
 
-	n = ydoc_list(
+	n = ydoc_words(
 	    doc, ynode_get(node, "json_fields"), REDACTIONS_MAX, &items);
 	for (size_t i = 0; i < n; i++) {
 		s = ydoc_string(doc, &items[i], "");

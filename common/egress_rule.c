@@ -264,7 +264,7 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 		    doc, ynode_get(node, "networks"), &rule->networks);
 	read_ports(doc, ynode_get(node, "ports"), rule);
 	read_methods(doc, ynode_get(node, "methods"), rule);
-	n = ydoc_list(doc, ynode_get(node, "paths"), EGRESS_LIST_MAX, &items);
+	n = ydoc_words(doc, ynode_get(node, "paths"), EGRESS_LIST_MAX, &items);
 	for (size_t i = 0; i < n; i++)
 		strings_add(&rule->paths, read_path(doc, &items[i]));
 	rule->credential = egress_read_reference(

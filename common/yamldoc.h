@@ -55,6 +55,10 @@ void ydoc_keys(
 size_t ydoc_list(struct ydoc *doc, const struct ynode *node, size_t max,
     const struct ynode **items);
 
+/* The same, but "a, b" is refused, which would pass for one item. */
+size_t ydoc_words(struct ydoc *doc, const struct ynode *node, size_t max,
+    const struct ynode **items);
+
 const char *ydoc_string(
     struct ydoc *doc, const struct ynode *node, const char *otherwise);
 

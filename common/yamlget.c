@@ -150,6 +150,18 @@ ydoc_list(struct ydoc *doc, const struct ynode *node, size_t max,
 	return (count_items(doc, node, max));
 }
 
+size_t
+ydoc_words(struct ydoc *doc, const struct ynode *node, size_t max,
+    const struct ynode **items)
+{
+	if (node != NULL && node->kind == YNODE_SCALAR &&
+	    strchr(node->text, ',') != NULL)
+		ydoc_fail(doc, node,
+		    "put a list in brackets, as in [a, b], or one item with a "
+		    "comma as [\"a,b\"]");
+	return (ydoc_list(doc, node, max, items));
+}
+
 const char *
 ydoc_string(struct ydoc *doc, const struct ynode *node, const char *otherwise)
 {

@@ -111,6 +111,8 @@ static const char *const mistakes[][2] = {
 	{ RULE("{host: a.b, paths: []}"), "leave the key out" },
 	{ RULE("{host: , networks: 10.0.0.0/8}"), "leave the key out" },
 	{ RULE("{host: a.b, methods: ['*']}"), "not a method" },
+	{ "groups:\n g:\n  host: a.b\n  paths: /a/*, /b/*", "in brackets" },
+	{ RULE("{host: a.b, redact: {json_fields: 'a,b'}}"), "in brackets" },
 	{ RULE("{host: a.b, paths: [repos]}"), "begin the path" },
 	{ RULE("{host: a.b, paths: ['/a?b=c']}"), "query" },
 	{ RULE("{networks: [10.0.0.1/8]}"), "past its prefix" },
