@@ -23,16 +23,31 @@ def entries(mdoc):
     return "\n".join(re.findall(r"^\.It Xo\n(?s:.*?)\.Xc|^\.It .*", mdoc, re.MULTILINE))
 
 
+def options(*command):
+    """The spellings of each option that the help lists."""
+    text = run([SPACECTL, "help", *command]).stdout
+    return [
+        set(row) - {""} for row in re.findall(r"^  (?:(-\w), | {4})(--[\w-]+)", text, re.MULTILINE)
+    ]
+
+
 def test_spacectl_commands_and_flags():
     manual, helps = page("spacectl.1"), run([SPACECTL, "help"]).stdout
     commands = re.findall(r"^  ([a-z]+)(?:, ([a-z]+))? ", helps, re.MULTILINE)
-    assert len(commands) > 20
-    assert {name for name, _ in commands} <= set(re.findall(r"\bCm (\w+)", entries(manual)))
-    assert {alias for _, alias in commands if alias} <= set(re.findall(r"\bCm (\w+)", manual))
-    helps += "".join(run([SPACECTL, "help", name]).stdout for name, _ in commands)
-    rows = re.findall(r"^  (?:(-\w), | {4})(--[\w-]+)", helps, re.MULTILINE)
-    flags = {flag for row in rows for flag in row if flag}
-    assert len(flags) > 40 and flags - flags_of(manual) == set()
+    head, *parts = re.split(
+        r"^\.It (?:Xo\n\.)?Cm (\w+)", manual.split(".Sh ENV")[0], flags=re.MULTILINE
+    )
+    entry = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert len(commands) > 20 and {name for name, _ in commands} == set(entry)
+    assert set().union(*options()) - flags_of(entries(head)) == set()
+
+    entry["run"] += entry["create"] + entry["exec"]
+    entry["mcp"] += entry["create"]
+    rows = [(name, option) for name, _ in commands for option in options(name)]
+    assert len(rows) > 60
+    assert [(name, option) for name, option in rows if not option & flags_of(entry[name])] == []
+    assert {flag for _, option in rows for flag in option} - flags_of(manual) == set()
+    assert [alias for name, alias in commands if alias and f".Cm {alias} " not in entry[name]] == []
 
 
 def test_spaced_flags():
@@ -52,9 +67,16 @@ def test_config_keys():
     source = "".join(path.read_text() for path in TOP.glob("common/*.c"))
     lists = re.findall(r"const keys\[\] = \{(.*?)\}", source, re.DOTALL)
     assert len(lists) == len(re.findall(r"\tydoc_keys\(", source)) > 10
-    keys = set(re.findall(r'"(\w+)"', "".join(lists)))
-    lines = re.findall(r"^\.(?:Ss|It|Ic) .*", page("spaced.yaml.5"), re.MULTILINE)
-    assert keys - set(re.findall(r"\w+", " ".join(lines))) == set()
+    # One section must have a whole mapping, since keys such as ttl and memory recur.
+    manual = page("spaced.yaml.5").split(".Sh AUDIT LOG")[0]
+    sections = {
+        text.split()[0]: set(re.findall(r"\w+", " ".join(re.findall(r"\bIc .*", text))))
+        for text in manual.split("\n.Ss ")[1:]
+    }
+    sections["Top"] |= set(sections)
+    for text in lists:
+        keys = set(re.findall(r'"(\w+)"', text))
+        assert min((keys - found for found in sections.values()), key=len) == set()
 
 
 def examples():
@@ -63,7 +85,7 @@ def examples():
             yield pytest.param(text, id=f"{path.name}-{n}")
     for path in sorted(TOP.glob("man/*")):
         for n, text in enumerate(re.findall(r"\.Bd -literal.*\n((?s:.*?))\.Ed", path.read_text())):
-            if re.match(r"[a-z_]+:", text):
+            if re.match(r"[a-z_-]+:", text):
                 yield pytest.param(text.replace("\\e", "\\"), id=f"{path.name}-{n}")
     for path in sorted(TOP.glob("etc/*.yaml")):
         yield pytest.param(path.read_text(), id=path.name)
