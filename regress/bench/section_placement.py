@@ -28,12 +28,14 @@ from wire import HEADER, attr
 
 NODES, PER_NODE = 200, 100
 FRONT_EVERY = 10  # one node in so many has clients
-IN_FLIGHT, IDLE_SECONDS, REPORT_SECONDS, LEASE_MS = 32, 15, 0.25, 30_000
+IN_FLIGHT, REPORT_SECONDS, LEASE_MS = 32, 0.25, 30_000
+PAUSE_PER_NODE = 0.05  # seconds between a node's readings of the others, as in nodes.c
 HOST, MEMORY = "127.0.0.1", 512 * MIB
 
 SETUP, ENGINE, VISITORS, LISTENER, OPENED, CLOSED = 3072, 3074, 3075, 3076, 3088, 1027
 START, LOAD, HOLDING, FENCED, DONE, LEASE = 3120, 3121, 3122, 3124, 3136, 3137
 A_CERTIFICATE, A_URL, A_ADDRESS, A_NODE = 2, *(wire.STRING + n for n in (17, 18, 19))
+CTL_NODES = 21
 CALLER = struct.pack("<III64s64s", 0, 0, 0, b"agents", b"")
 
 Handler = Callable[[int, int, bytes], None]
@@ -117,6 +119,12 @@ class Node:
         self.run.writes += 1
         return question
 
+    def ask(self, kind: int) -> None:
+        """As a client of its own."""
+        self.own.send(OPENED, session := next(self.questions), CALLER)
+        self.own.send(kind, session)
+        self.run.asked += 1
+
     def on_visitor(self, kind: int, visitor: int, _: bytes) -> None:
         if kind == wire.CTL_CREATE:
             self.sandboxes += 1
@@ -125,7 +133,11 @@ class Node:
 
     def on_news(self, kind: int, ident: int, body: bytes) -> None:
         if kind == LEASE:
-            self.until = json.loads(body)["until"]
+            lease = json.loads(body)
+            assert not lease["why"], lease["why"]
+            if self.until:
+                self.run.margin = min(self.run.margin, self.until / 1000 - time.monotonic())
+            self.until = lease["until"]
         elif kind == DONE:
             assert body == b"{}", body
             self.run.writes -= 1
@@ -135,7 +147,7 @@ class Node:
         else:
             assert kind == wire.CTL_OK, body
             self.own.send(CLOSED, ident)
-            self.run.made += 1
+            self.run.asked -= 1
 
 
 class Run:
@@ -146,14 +158,14 @@ class Run:
         self.authority = Authority(folder)
         self.etcd = Etcd(folder, self.authority, 1, HOST)
         self.nodes: list[Node] = []
-        self.made = self.writes = 0
-        self.reported_at = 0.0
+        self.asked = self.writes = 0  # and not yet answered
+        self.reported_at, self.margin = 0.0, LEASE_MS / 1000
         stack.callback(self.close)
         self.etcd.start()
         self.server = procfs.Process(self.etcd.running[0].pid, "etcd")
 
     def turn(self) -> None:
-        for key, _ in self.selector.select(0.05):
+        for key, _ in self.selector.select(REPORT_SECONDS):
             key.data.receive()
         if time.monotonic() > self.reported_at + REPORT_SECONDS:
             self.reported_at = time.monotonic()
@@ -167,28 +179,34 @@ class Run:
             assert time.monotonic() < end, "the nodes have stalled"
             self.turn()
 
-    def idle(self) -> float:
+    def idle(self, seconds: float) -> float:
         """The cores that etcd uses meanwhile."""
-        before, end = self.server.cpu_seconds(), time.monotonic() + IDLE_SECONDS
-        self.until(lambda: time.monotonic() > end)
-        return (self.server.cpu_seconds() - before) / IDLE_SECONDS
+        before, start = self.server.cpu_seconds(), time.monotonic()
+        self.until(lambda: time.monotonic() > start + seconds)
+        return (self.server.cpu_seconds() - before) / (time.monotonic() - start)
 
     def measure(self, count: int) -> dict[str, str]:
         progress(f"Starting {count} nodes")
         for i in range(count):
             self.nodes.append(Node(self, f"n{i:03}"))
-            self.until(lambda: self.nodes[-1].until)
-        self.idle()
+            self.until(lambda: all(node.until for node in self.nodes[:-1]))
+        self.until(lambda: self.nodes[-1].until)
         total, fronts = count * PER_NODE, self.nodes[::FRONT_EVERY]
+        for node in fronts:
+            node.ask(CTL_NODES)
+        self.until(lambda: self.asked == 0)
+
         progress(f"Placing {total} sandboxes")
         start, before = time.monotonic(), self.server.cpu_seconds()
-        for asked in range(1, total + 1):
-            self.until(lambda: asked - self.made <= IN_FLIGHT)  # noqa: B023
-            fronts[asked % len(fronts)].own.send(OPENED, asked, CALLER)
-            fronts[asked % len(fronts)].own.send(wire.CTL_CREATE, asked)
-        self.until(lambda: self.made == total and self.writes == 0)
+        for node in itertools.islice(itertools.cycle(fronts), total):
+            self.until(lambda: self.asked < IN_FLIGHT)
+            node.ask(wire.CTL_CREATE)
+        self.until(lambda: self.asked == self.writes == 0)
         seconds, cpu = time.monotonic() - start, self.server.cpu_seconds() - before
-        rest = self.idle()
+
+        progress("Letting the last reports spread")
+        self.idle(2 * PAUSE_PER_NODE * count)
+        rest = self.idle(PAUSE_PER_NODE * NODES)
         assert len(self.etcd.keys("held/")) == total
         (status,) = json.loads(self.etcd.ctl("endpoint", "status", "-w", "json").stdout)
         spread = [node.sandboxes for node in self.nodes]
@@ -197,9 +215,10 @@ class Run:
             "Sandboxes": f"{total}",
             "Placements a second": f"{total / seconds:.0f}",
             "Fewest and most on a node": f"{min(spread)}-{max(spread)}",
+            "Nearest that a fence came, in seconds": f"{self.margin:.1f}",
             "etcd's cores while placing": f"{cpu / seconds:.2f}",
             "etcd's CPU for each, in milliseconds": f"{cpu / total * 1e3:.2f}",
-            "etcd's cores at rest": f"{rest:.2f}",
+            "etcd's cores at rest": f"{rest:.3f}",
             "etcd's peak memory, in MiB": f"{self.server.peak_memory() / MIB:.0f}",
             "etcd's database, in MiB": f"{status['Status']['dbSize'] / MIB:.1f}",
         }

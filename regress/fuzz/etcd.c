@@ -19,7 +19,7 @@ check(const json_t *reply)
 		if ((f.name[0] != '\0' && !text_is_name(f.name)) ||
 		    (f.text[0] != '\0' && !text_is_name(f.text)) ||
 		    (f.object != NULL && !json_is_object(f.object)) ||
-		    f.revision < 0)
+		    f.revision < 0 || f.created < 0)
 			abort();
 		json_decref(f.object);
 	}

@@ -17,6 +17,12 @@ node_is_up(const struct node *node)
 	return (node->instance[0] != '\0');
 }
 
+int64_t
+nodes_pause(void)
+{
+	return (3600000);
+}
+
 static int
 set_up(void **state UNUSED)
 {
@@ -54,8 +60,20 @@ fills_each_to_its_limit(void **state UNUSED)
 	for (int i = 0; i < 7 + 20 + 100; i++)
 		assert_non_null(place(&small));
 	assert_null(place(&small));
-	assert_int_equal(number_of(part(0, "used"), "sandboxes"), 7);
-	assert_int_equal(number_of(part(1, "used"), "sandboxes"), 20);
+	assert_int_equal(table[0].placed.sandboxes, 7);
+	assert_int_equal(table[1].placed.sandboxes, 20);
+}
+
+static void
+forgets_what_was_never_made(void **state UNUSED)
+{
+	table[0].instance[0] = table[1].instance[0] = '\0';
+	set(part(2, "limits"), "sandboxes", 1);
+	assert_non_null(place(&small));
+	assert_null(place(&small));
+	assert_int_equal(number_of(part(2, "used"), "sandboxes"), 0);
+	table[2].placed.until -= 3 * nodes_pause();
+	assert_non_null(place(&small));
 }
 
 static void
@@ -99,6 +117,7 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(fills_each_to_its_limit, set_up),
+		cmocka_unit_test_setup(forgets_what_was_never_made, set_up),
 		cmocka_unit_test_setup(never_takes_the_fullest, set_up),
 		cmocka_unit_test_setup(
 		    prefers_standbys_and_nodes_that_answer, set_up),

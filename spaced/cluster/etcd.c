@@ -202,6 +202,18 @@ etcd_get(const char *key, ...)
 }
 
 json_t *
+etcd_since(int64_t revision, const char *key, ...)
+{
+	char full[KEY_SIZE];
+	json_t *request;
+
+	FORMAT_KEY(full, key);
+	json_object_set_new(request = range(full), "min_mod_revision",
+	    json_sprintf("%llu", (unsigned long long)revision + 1));
+	return (json_pack("{so}", "request_range", request));
+}
+
+json_t *
 etcd_count(const char *key, ...)
 {
 	char full[KEY_SIZE];

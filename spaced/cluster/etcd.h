@@ -43,8 +43,12 @@ json_t *etcd_is_at(int64_t revision, const char *key, ...) PRINTF_LIKE(2, 3);
 json_t *etcd_differs(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
 json_t *etcd_equals(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
 
-/* Operations.  A key that ends with a slash stands for all beneath it. */
+/*
+ * Operations.  A key that ends with a slash stands for all beneath it.
+ * etcd_since() gets those written after a revision, but counts them all.
+ */
 json_t *etcd_get(const char *key, ...) PRINTF_LIKE(1, 2);
+json_t *etcd_since(int64_t revision, const char *key, ...) PRINTF_LIKE(2, 3);
 json_t *etcd_count(const char *key, ...) PRINTF_LIKE(1, 2);
 json_t *etcd_delete(const char *key, ...) PRINTF_LIKE(1, 2);
 json_t *etcd_put(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);

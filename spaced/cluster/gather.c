@@ -141,9 +141,11 @@ on_answer(void *arg, struct msg *msg)
 	json_decref(items);
 }
 
+/* After an error, the nodes that were last known will do. */
 static void
-ask_all(struct gathering *g)
+ask_all(void *arg, const char *error UNUSED)
 {
+	struct gathering *g = arg;
 	struct node *node;
 	struct share *s;
 
@@ -166,14 +168,6 @@ ask_all(struct gathering *g)
 	count_down(g); /* NOLINT(*.Malloc) */
 }
 
-static void
-on_nodes(void *arg, json_t *reply, const char *error)
-{
-	if (error == NULL)
-		nodes_update(reply);
-	ask_all(arg);
-}
-
 void
 gather(struct errand *e, uint32_t type, const struct buf *body, gather_fn *fn)
 {
@@ -183,7 +177,7 @@ gather(struct errand *e, uint32_t type, const struct buf *body, gather_fn *fn)
 		.awaited = 1, fn };
 	buf_add(&g->body, body->data, body->len);
 	if (lease_trouble() == NULL)
-		etcd_do(nodes_query(), on_nodes, g);
+		nodes_read(ask_all, g);
 	else
-		ask_all(g);
+		ask_all(g, lease_trouble());
 }

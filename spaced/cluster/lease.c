@@ -4,6 +4,8 @@
  * and the engine cuts egress two thirds of a term after the renewal was sent.
  */
 
+#include <sys/param.h>
+
 #include <bsd/string.h>
 #include <signal.h>
 #include <stdio.h>
@@ -21,12 +23,9 @@
 #include "self.h"
 #include "util.h"
 
-#define BEAT_MIN      1000 /* milliseconds */
-#define BEAT_PER_NODE 50   /* since each reads the reports of all */
-
 static char lease[NAME_SIZE]; /* or empty */
 static char trouble[512] = "it has not reached etcd yet";
-static int is_joined, report_is_due = 1;
+static int is_joined, is_reporting, report_is_due = 1;
 static int64_t asked_at, until;
 static struct event *beat, *complaint, *warning;
 static timer_t watchdog;
@@ -100,11 +99,7 @@ lease_fenced(int64_t time)
 static int64_t
 interval(void)
 {
-	int64_t pause = (int64_t)nodes_count * BEAT_PER_NODE;
-
-	if (pause > self.lease / 5)
-		pause = self.lease / 5;
-	return (pause > BEAT_MIN ? pause : BEAT_MIN);
+	return (MIN(nodes_pause(), self.lease / 5));
 }
 
 /* The log may block, so this waits until the engine has been told. */
@@ -127,6 +122,33 @@ fail(const char *why)
 	loop_add(beat, interval() / 2);
 }
 
+static json_t *
+put_report(void)
+{
+	json_t *report = node_self()->report;
+
+	json_object_set(report, "orphans", json_boolean(ledger_has_orphans()));
+	return (etcd_put_json(json_incref(report), "nodes/%s", self.node));
+}
+
+static void
+on_report_put(void *arg UNUSED, json_t *reply UNUSED, const char *error)
+{
+	is_reporting = 0;
+	report_is_due |= error != NULL;
+}
+
+/* Apart from the renewal, which must go on when etcd takes no more writes. */
+static void
+send_report(void)
+{
+	if (!report_is_due || is_reporting)
+		return;
+	report_is_due = 0;
+	is_reporting = 1;
+	etcd_do(json_pack("[o]", put_report()), on_report_put, NULL);
+}
+
 static void
 succeed(void)
 {
@@ -140,6 +162,7 @@ succeed(void)
 		promise(asked_at + self.lease * 2 / 3);
 		loop_add(warning, left + self.lease / 12);
 	}
+	send_report();
 	loop_add(beat, interval());
 }
 
@@ -153,15 +176,6 @@ lose(void)
 	loop_add(beat, 0);
 }
 
-static json_t *
-put_report(void)
-{
-	json_object_set_new(
-	    node_self()->report, "orphans", json_boolean(ledger_has_orphans()));
-	return (etcd_put_json(
-	    json_incref(node_self()->report), "nodes/%s", self.node));
-}
-
 static void
 on_read(void *arg UNUSED, json_t *reply, const char *error)
 {
@@ -171,8 +185,7 @@ on_read(void *arg UNUSED, json_t *reply, const char *error)
 		fail(error);
 		return;
 	}
-	nodes_update(reply);
-	reply_found(reply, 2, 0, &alive);
+	reply_found(reply, 0, 0, &alive);
 	json_decref(alive.object);
 	if (strcmp(alive.lease, lease) == 0)
 		succeed();
@@ -193,6 +206,15 @@ on_reconciled(const char *error)
 }
 
 static void
+on_nodes_read(void *arg UNUSED, const char *error)
+{
+	if (error != NULL)
+		fail(error);
+	else
+		ledger_reconcile(on_reconciled);
+}
+
+static void
 on_entered(void *arg UNUSED, json_t *reply, const char *error)
 {
 	if (error != NULL)
@@ -200,21 +222,18 @@ on_entered(void *arg UNUSED, json_t *reply, const char *error)
 	else if (reply_succeeded(reply))
 		fail("a spaced with another state_dir has this node's name; "
 		     "rename one, or wait for that one's lease to run out");
-	else {
-		nodes_update(reply);
-		ledger_reconcile(on_reconciled);
-	}
+	else
+		nodes_read(on_nodes_read, NULL);
 }
 
 /* From then on nothing is taken, so what the ledger reads next is final. */
 static void
 enter(void)
 {
-	json_t *operations = nodes_query();
+	json_t *operations = json_pack("[oo]",
+	    etcd_leased(etcd_put(self.instance, "alive/%s", self.node), lease),
+	    put_report());
 
-	json_array_append_new(operations,
-	    etcd_leased(etcd_put(self.instance, "alive/%s", self.node), lease));
-	json_array_append_new(operations, put_report());
 	etcd_run(
 	    etcd_if(json_pack("[o]",
 			etcd_differs(self.instance, "alive/%s", self.node)),
@@ -226,23 +245,14 @@ enter(void)
 static void
 on_renewed(void *arg UNUSED, json_t *reply, const char *error)
 {
-	json_t *operations;
-
 	if (error != NULL)
 		fail(error);
 	else if (reply_number(json_object_get(reply, "result"), "TTL") == 0)
 		lose();
 	else if (!is_joined)
 		enter();
-	else {
-		operations = nodes_query();
-		json_array_append_new(
-		    operations, etcd_get("alive/%s", self.node));
-		if (report_is_due)
-			json_array_append_new(operations, put_report());
-		report_is_due = 0;
-		etcd_do(operations, on_read, NULL);
-	}
+	else
+		etcd_do(json_pack("[o]", etcd_get("alive/%s", self.node)), on_read, NULL);
 }
 
 static void
@@ -288,11 +298,9 @@ on_reported(void *arg, json_t *reply UNUSED, const char *error)
 void
 lease_report(uint32_t id, json_t *load)
 {
-	struct node *node = node_self();
 	uint32_t *asker;
 
-	json_decref(node->report);
-	node->report = json_incref(load);
+	node_set_report(node_self(), load);
 	json_object_set_new(load, "address", json_string(self.address));
 	json_object_set_new(
 	    load, "orphans", json_boolean(ledger_has_orphans()));

@@ -11,8 +11,7 @@ void lease_init(void);
 /* Once self.instance is known. */
 void lease_start(void);
 
-/* A CLUSTER_LOAD, which goes to etcd with the next renewal or, with an id, now.
- */
+/* A CLUSTER_LOAD.  It goes to etcd after a renewal or, with an id, now. */
 void lease_report(uint32_t id, json_t *load);
 
 /* The engine has acted on the end of the CLUSTER_LEASE with that time. */

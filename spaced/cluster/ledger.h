@@ -3,7 +3,7 @@
 
 /*
  * This node's holdings in etcd.  A holding is all that moves between nodes
- *under one sandbox's id:
+ * under one sandbox's id:
  *
  *	client
  *	instance	of the node
@@ -12,7 +12,7 @@
  *	offered		true while another node may take it
  *
  * The node that takes one leaves {"taken_by", "snapshots": their ids as keys}
- *in its place.
+ * in its place.
  */
 
 #include <jansson.h>

@@ -1,5 +1,4 @@
-/* The links that this node has dialled, one to each other, and what they carry.
- */
+/* The links that this node has dialled to others, and what they carry. */
 
 #include <bsd/string.h>
 #include <errno.h>

@@ -20,7 +20,7 @@
 #define ROUNDS_MAX 4 /* of following a sandbox that moves */
 #define NO_SUCH	   "no such sandbox"
 
-static void examine(struct errand *, const char *);
+static void examine(void *, const char *);
 
 static void
 on_adopted(struct errand *e, struct msg *answer)
@@ -93,7 +93,7 @@ on_answer(struct errand *e, struct msg *answer)
 	if (lease_trouble() != NULL || ++e->rounds > ROUNDS_MAX)
 		errand_pass(e, answer);
 	else
-		examine(e, e->subject);
+		nodes_read(examine, e);
 }
 
 static void
@@ -113,9 +113,14 @@ on_examined(void *arg, json_t *found, const char *error)
 }
 
 static void
-examine(struct errand *e, const char *id)
+examine(void *arg, const char *error)
 {
-	lost_read(id, on_examined, e);
+	struct errand *e = arg;
+
+	if (error != NULL)
+		on_examined(e, NULL, error);
+	else
+		lost_read(e->subject, on_examined, e);
 }
 
 static void
@@ -129,7 +134,7 @@ go_to(struct errand *e, const char *id, const char *name)
 	if (node_is_up(node))
 		errand_ask(e, node, e->type, &e->body, on_answer);
 	else
-		examine(e, e->subject);
+		nodes_read(examine, e);
 }
 
 /* As the engine ranks its own: the living before the ended, one's own first. */

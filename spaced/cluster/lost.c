@@ -6,7 +6,6 @@
 #include "cluster.h"
 #include "etcd.h"
 #include "lost.h"
-#include "nodes.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
@@ -27,8 +26,8 @@ describe(const struct reading *r, const json_t *reply)
 	struct found held, alive;
 	json_t *why = NULL;
 
-	reply_found(reply, 3, 0, &held);
-	reply_found(reply, 4, 0, &alive);
+	reply_found(reply, 1, 0, &held);
+	reply_found(reply, 2, 0, &alive);
 	json_decref(alive.object);
 	if (*text_of(held.object, "client") == '\0') {
 		json_decref(held.object);
@@ -54,10 +53,8 @@ on_read(void *arg, json_t *reply, const char *error)
 	json_t *found = NULL;
 	struct found owner;
 
-	reply_found(reply, 2, 0, &owner);
+	reply_found(reply, 0, 0, &owner);
 	json_decref(owner.object);
-	if (error == NULL)
-		nodes_update(reply);
 	if (owner.text[0] != '\0' && strcmp(owner.text, r->node) == 0)
 		found = describe(r, reply);
 	else if (owner.text[0] != '\0' && r->moves++ < MOVES_MAX) {
@@ -73,9 +70,8 @@ on_read(void *arg, json_t *reply, const char *error)
 static void
 ask(struct reading *r)
 {
-	json_t *operations = nodes_query();
+	json_t *operations = json_pack("[o]", etcd_get("sandboxes/%s", r->id));
 
-	json_array_append_new(operations, etcd_get("sandboxes/%s", r->id));
 	if (r->node[0] != '\0') {
 		json_array_append_new(
 		    operations, etcd_get("held/%s/%s", r->node, r->id));
@@ -157,7 +153,7 @@ lost_snapshots(const json_t *holding, const char *node)
 		    "template", text_of(kept, "template"), "client",
 		    text_of(kept, "client"), "created", created, "size",
 		    (json_int_t)number_of(kept, "size"), "standby", 0, "vmm",
-		    "stored", 1, "node", node);
+		    "stored", !flag_of(kept, "damaged"), "node", node);
 		null_if_empty(shown, "name");
 		null_if_empty(shown, "parent");
 		json_array_append_new(list, shown);

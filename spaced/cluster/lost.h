@@ -12,7 +12,6 @@
  */
 typedef void lost_fn(void *arg, json_t *found, const char *error);
 
-/* This also brings the table of nodes up to date. */
 void lost_read(const char *id, lost_fn *fn, void *arg);
 
 /* Answer a CLUSTER_READ. */

@@ -1,18 +1,44 @@
-/* The table of nodes.  Each writes its own report, and is believed. */
+/*
+ * The table of nodes.  Each writes its own report, and is believed.  A reading
+ * brings only what has changed, and the more nodes there are the less often
+ * each reads, so etcd's load grows with their number and not with its square.
+ */
 
 #include <bsd/string.h>
 #include <stdlib.h>
 
 #include "etcd.h"
 #include "leg.h"
+#include "loop.h"
 #include "nodes.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
 #include "util.h"
 
+#define PAUSE_MIN      1000 /* milliseconds */
+#define PAUSE_PER_NODE 50
+
+enum folder { REPORTS, ALIVE, FOLDERS };
+
+struct reader {
+	STAILQ_ENTRY(reader) entry;
+	nodes_fn *fn;
+	void *arg;
+};
+
+STAILQ_HEAD(readers, reader);
+
 struct nodes nodes = TAILQ_HEAD_INITIALIZER(nodes);
-size_t nodes_count;
+
+/* Those of the reading that is under way, and those that came after it began.
+ */
+static struct readers riding = STAILQ_HEAD_INITIALIZER(riding);
+static struct readers waiting = STAILQ_HEAD_INITIALIZER(waiting);
+static int is_reading;
+static struct event *again;
+static int64_t revision;      /* of the table; with 0, all is read anew */
+static int64_t keys[FOLDERS]; /* how many each had then */
 
 /* Searches on from after, since etcd lists in the same order. */
 static struct node *
@@ -33,7 +59,6 @@ obtain(const char *name, struct node *after)
 		TAILQ_INSERT_BEFORE(next, node, entry);
 	else
 		TAILQ_INSERT_TAIL(&nodes, node, entry);
-	nodes_count++;
 	return (node);
 }
 
@@ -68,70 +93,125 @@ node_is_up(const struct node *node)
 		node->instance[0] != '\0'));
 }
 
-json_t *
-nodes_query(void)
+void
+node_set_report(struct node *node, json_t *report)
 {
-	return (json_pack("[oo]", etcd_get("nodes/"), etcd_get("alive/")));
+	json_decref(node->report);
+	node->report = json_incref(report);
+	node->placed.until = 0;
+}
+
+int64_t
+nodes_pause(void)
+{
+	int64_t pause = keys[ALIVE] < INT32_MAX ? keys[ALIVE] * PAUSE_PER_NODE :
+						  0;
+
+	return (pause > PAUSE_MIN ? pause : PAUSE_MIN);
 }
 
 static void
-update_reports(const json_t *reply)
+note_key(struct node *node, enum folder folder, const struct found *f)
 {
-	struct node *node = NULL;
-	struct found f;
-
-	for (size_t i = 0; reply_found(reply, 0, i, &f); i++) {
-		if (f.object == NULL)
-			continue;
-		node = obtain(f.name, node);
-		node->is_listed = 1;
-
-		/* An old one stays, for what placement has added to it. */
-		if (node != node_self() && node->revision != f.revision) {
-			json_decref(node->report);
-			node->report = json_incref(f.object);
-			node->revision = f.revision;
-		}
-		json_decref(f.object);
-	}
-	TAILQ_FOREACH(node, &nodes, entry) {
-		if (!node->is_listed && node != node_self()) {
-			json_decref(node->report);
-			node->report = NULL;
-		}
-		node->is_listed = 0;
+	node->is_listed = 1;
+	if (folder == ALIVE)
+		strlcpy(node->instance, f->text, sizeof(node->instance));
+	else if (node != node_self() && node->revision != f->revision) {
+		node_set_report(node, f->object);
+		node->revision = f->revision;
 	}
 }
 
-void
-nodes_update(const json_t *reply)
+static void
+note_no_key(struct node *node, enum folder folder)
 {
-	static int64_t revision;
+	if (folder == REPORTS) {
+		node_set_report(node, NULL);
+		node->revision = 0;
+	} else if (node->instance[0] != '\0') {
+		log_info("node %s is down", node->name);
+		node->instance[0] = '\0';
+		legs_cut(node, "its lease has run out");
+	}
+}
+
+/* Returns whether a key has gone, which only a whole reading can name. */
+static int
+update(const json_t *reply, enum folder folder)
+{
+	int64_t before = keys[folder], added = 0;
 	struct node *node = NULL;
 	struct found f;
 
-	/* Replies may overtake each other; but etcd may also start afresh. */
-	if (reply_revision(reply) < revision) {
-		revision = 0;
-		return;
-	}
-	revision = reply_revision(reply);
-	update_reports(reply);
-	for (size_t i = 0; reply_found(reply, 1, i, &f); i++) {
-		node = obtain(f.name, node);
-		node->is_listed = 1;
-		strlcpy(node->instance, f.text, sizeof(node->instance));
+	for (size_t i = 0; reply_found(reply, folder, i, &f); i++) {
+		added += f.created > revision;
+		if (f.name[0] != '\0')
+			note_key(node = obtain(f.name, node), folder, &f);
 		json_decref(f.object);
 	}
 	TAILQ_FOREACH(node, &nodes, entry) {
-		if (!node->is_listed && node->instance[0] != '\0' &&
-		    node != node_self()) {
-			log_info("node %s is down", node->name);
-			node->instance[0] = '\0';
-			legs_cut(node, "its lease has run out");
-		}
+		if (revision == 0 && !node->is_listed && node != node_self())
+			note_no_key(node, folder);
 		node->is_listed = 0;
 	}
+	keys[folder] = reply_count(reply, folder);
+	return (keys[folder] - added != before);
+}
+
+static void ask(void);
+
+static void
+on_read(void *arg UNUSED, json_t *reply, const char *error)
+{
+	struct reader *r;
+	int is_short = reply_revision(reply) < revision; /* a new etcd */
+
+	for (enum folder i = 0; error == NULL && i < FOLDERS; i++)
+		is_short |= update(reply, i);
+	if (error == NULL && revision != 0 && is_short) {
+		revision = 0;
+		ask();
+		return;
+	}
+	revision = reply_revision(reply);
+	if (error != NULL)
+		STAILQ_CONCAT(&riding, &waiting);
+	while ((r = STAILQ_FIRST(&riding)) != NULL) {
+		STAILQ_REMOVE_HEAD(&riding, entry);
+		r->fn(r->arg, error);
+		free(r);
+	}
+	is_reading = 0;
+	loop_add(again, STAILQ_EMPTY(&waiting) ? nodes_pause() : 0);
+}
+
+static void
+ask(void)
+{
+	is_reading = 1;
+	STAILQ_CONCAT(&riding, &waiting);
+	etcd_do(json_pack("[oo]", etcd_since(revision, "nodes/"),
+		    etcd_since(revision, "alive/")),
+	    on_read, NULL);
+}
+
+static void
+on_again(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	ask();
+}
+
+void
+nodes_read(nodes_fn *fn, void *arg)
+{
+	struct reader *r = xcalloc(1, sizeof(*r));
+
+	*r = (struct reader){ .fn = fn, arg };
+	STAILQ_INSERT_TAIL(&waiting, r, entry);
+	if (again == NULL)
+		again = loop_timer(on_again, NULL);
+	if (!is_reading)
+		loop_add(again, 0);
 }
 
 static json_t *

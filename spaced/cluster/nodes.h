@@ -18,21 +18,33 @@ struct node {
 	int64_t revision;	  /* of the report */
 	struct link *link;	  /* leg.c's */
 	int64_t shunned_until;	  /* it did not answer */
+	struct {
+		int64_t sandboxes, until;
+		double memory;
+	} placed; /* there from here, and not yet in its report */
 	int is_listed;
 };
 
 TAILQ_HEAD(nodes, node);
 extern struct nodes nodes; /* by name */
-extern size_t nodes_count;
 
 /* This one, which counts as up whatever etcd says. */
 struct node *node_self(void);
 struct node *node_find(const char *name);
 int node_is_up(const struct node *node);
 
-/* Two operations that read them all; and the reply, which begins with those. */
-json_t *nodes_query(void);
-void nodes_update(const json_t *reply);
+/* Takes a reference to report, which may be NULL. */
+void node_set_report(struct node *node, json_t *report);
+
+/*
+ * Bring the table up to date.  fn runs later, once.  From the
+ * first call on, this is also done after each nodes_pause().
+ */
+typedef void nodes_fn(void *arg, const char *error);
+void nodes_read(nodes_fn *fn, void *arg);
+
+/* Milliseconds between a node's chores, if all nodes do 20 a second. */
+int64_t nodes_pause(void);
 
 /* For spacectl.  trouble is why this node is fenced, or NULL. */
 json_t *nodes_json(const char *trouble);

@@ -10,6 +10,9 @@
 #include "record.h"
 #include "util.h"
 
+/* Pauses, after which a sandbox that no report has shown was never made. */
+#define PLACED_FOR 3
+
 static json_t *
 template_of(const struct node *node, const struct wish *wish)
 {
@@ -28,20 +31,21 @@ memory_of(const struct node *node, const struct wish *wish)
 }
 
 static double
-share(const struct node *node, const char *key, int64_t more)
+share(const struct node *node, const char *key, double more)
 {
 	double used = number_of(json_object_get(node->report, "used"), key);
 	double limit = number_of(json_object_get(node->report, "limits"), key);
 
-	return (limit > 0 ? (used + (double)more) / limit : 2);
+	return (limit > 0 ? (used + more) / limit : 2);
 }
 
 /* Of its tighter limit, with the sandbox. */
 static double
 fullness(const struct node *node, const struct wish *wish)
 {
-	double a = share(node, "sandboxes", 1);
-	double b = share(node, "memory", memory_of(node, wish));
+	double a = share(node, "sandboxes", (double)node->placed.sandboxes + 1);
+	double b = share(node, "memory",
+	    node->placed.memory + (double)memory_of(node, wish));
 
 	return (a > b ? a : b);
 }
@@ -57,45 +61,51 @@ merit(const struct node *node, const struct wish *wish, int64_t now)
 		return (0);
 	if (node->shunned_until > now)
 		return (1);
-	return (2 + (number_of(template_of(node, wish), "standbys") > 0));
+	return (2 +
+	    (number_of(template_of(node, wish), "standbys") >
+		node->placed.sandboxes));
 }
 
-static void
-add(json_t *object, const char *key, int64_t more)
+/* Returns how many are the best, and lists them in fit. */
+static uint32_t
+select_best(const struct wish *wish, int64_t now, struct node **fit)
 {
-	int64_t sum;
+	struct node *node;
+	uint32_t n = 0;
+	int best = 1, m;
 
-	if (!__builtin_add_overflow(number_of(object, key), more, &sum) &&
-	    sum >= 0)
-		json_integer_set(json_object_get(object, key), sum);
+	TAILQ_FOREACH(node, &nodes, entry) {
+		if (node->placed.until <= now)
+			memset(&node->placed, 0, sizeof(node->placed));
+		if ((m = merit(node, wish, now)) < best)
+			continue;
+		if (m > best)
+			n = 0;
+		best = m;
+		fit[n++] = node;
+	}
+	return (n);
 }
 
 struct node *
 place(const struct wish *wish)
 {
-	struct node *node, *pair[2] = { NULL };
+	struct node *node, *other, **fit;
 	int64_t now = monotonic_ms();
-	uint32_t seen = 0, slot;
-	int best = 1, m;
+	uint32_t n = 1, first;
 
-	TAILQ_FOREACH(node, &nodes, entry) {
-		if ((m = merit(node, wish, now)) < best)
-			continue;
-		if (m > best)
-			seen = 0;
-		best = m;
-		slot = seen < 2 ? seen : arc4random_uniform(seen + 1);
-		if (slot < 2)
-			pair[slot] = node;
-		seen++;
+	TAILQ_FOREACH(node, &nodes, entry)
+		n++;
+	fit = xcalloc(n, sizeof(struct node *));
+	if ((n = select_best(wish, now, fit)) > 0) {
+		node = fit[first = arc4random_uniform(n)];
+		other = fit[(first + 1 + arc4random_uniform(n - 1)) % n];
+		if (fullness(other, wish) < fullness(node, wish))
+			node = other;
+		if (node->placed.sandboxes++ == 0)
+			node->placed.until = now + PLACED_FOR * nodes_pause();
+		node->placed.memory += (double)memory_of(node, wish);
 	}
-	if (seen == 0)
-		return (NULL);
-	node =
-	    pair[seen > 1 && fullness(pair[1], wish) < fullness(pair[0], wish)];
-	add(json_object_get(node->report, "used"), "sandboxes", 1);
-	add(json_object_get(node->report, "used"), "memory",
-	    memory_of(node, wish));
-	add(template_of(node, wish), "standbys", -1);
+	free(fit);
 	return (node);
 }

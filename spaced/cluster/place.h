@@ -11,7 +11,10 @@ struct wish {
 	const json_t *passed; /* an object, whose keys are nodes to leave out */
 };
 
-/* NULL if none has room.  The sandbox counts until that node's next report. */
+/*
+ * NULL if none has room.  The sandbox counts until that node's next report, or
+ * until one is overdue.
+ */
 struct node *place(const struct wish *wish);
 
 #endif

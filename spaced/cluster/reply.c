@@ -81,6 +81,7 @@ reply_found(
 	else if (text_is_name(s))
 		strlcpy(found->text, s, sizeof(found->text));
 	found->revision = reply_number(pair, "mod_revision");
+	found->created = reply_number(pair, "create_revision");
 	strlcpy(found->lease, text_of(pair, "lease"), sizeof(found->lease));
 	buf_free(&bytes);
 	return (1);

@@ -14,7 +14,7 @@ struct found {
 	char name[NAME_SIZE]; /* its last part */
 	char text[NAME_SIZE]; /* its value, if that is a name */
 	json_t *object;	      /* or if it is an object; the caller's to free */
-	int64_t revision;
+	int64_t revision, created;
 	char lease[NAME_SIZE];
 };
 

@@ -29,13 +29,11 @@ ask_placed(struct errand *e, struct node *node, errand_fn *next)
 }
 
 static void
-on_nodes_read(void *arg, json_t *reply, const char *error)
+on_nodes_read(void *arg, const char *error)
 {
 	struct errand *e = arg;
 	struct node *node;
 
-	if (error == NULL)
-		nodes_update(reply);
 	if (node_is_up(node = node_find(destination(e))))
 		ask_placed(e, node, e->placing.next);
 	else if (error != NULL)
@@ -121,7 +119,7 @@ route_place(
 	} else if (node_is_up(node = node_find(destination(e))))
 		ask_placed(e, node, next);
 	else
-		etcd_do(nodes_query(), on_nodes_read, e);
+		nodes_read(on_nodes_read, e);
 }
 
 static int
@@ -161,10 +159,8 @@ on_listed(
 }
 
 static void
-on_nodes_listed(void *arg, json_t *reply, const char *error)
+on_nodes_listed(void *arg, const char *error UNUSED)
 {
-	if (error == NULL)
-		nodes_update(reply);
 	node_self();
 	errand_reply(arg, nodes_json(lease_lapse()));
 }
@@ -176,9 +172,9 @@ route(struct errand *e)
 	struct node *trial = errand_trial(e);
 
 	if (e->type == CTL_NODES && lease_trouble() != NULL)
-		on_nodes_listed(e, NULL, lease_trouble());
+		on_nodes_listed(e, lease_trouble());
 	else if (e->type == CTL_NODES)
-		etcd_do(nodes_query(), on_nodes_listed, e);
+		nodes_read(on_nodes_listed, e);
 	else if (e->type == CTL_JUDGE)
 		errand_send(e, trial != NULL ? trial : node_self());
 	else if (is_clients && attrs_count(&e->args, A_SANDBOX) > 0)

@@ -1,5 +1,4 @@
-/* Relaying streams.  A guest writes these bytes, so they are never read here.
- */
+/* Relaying streams.  A guest writes these bytes, so they go unread. */
 
 #include <sys/socket.h>
 

@@ -1,5 +1,4 @@
-/* TLS between nodes.  Each end shows a certificate that bears its node's name.
- */
+/* TLS between nodes.  Each end's certificate bears its node's name. */
 
 #include <stdio.h>
 

@@ -7,8 +7,7 @@
 
 #include "attr.h"
 
-/* From a CLUSTER_SETUP, for connections from now on.  Returns NULL, or why not.
- */
+/* From a CLUSTER_SETUP, for later connections.  Returns NULL, or why not. */
 const char *tls_load(const struct attrs *setup);
 
 /* For a connection to that node, or with NULL for one that has come in. */

@@ -1,5 +1,4 @@
-/* libcurl on libevent.  Servers are trusted only if the cluster's CA says so.
- */
+/* libcurl on libevent.  It trusts the servers that the cluster's CA does. */
 
 #include <stdlib.h>
 
@@ -127,8 +126,7 @@ web_post(const char *url, const char *body, long wait_ms, web_fn *fn, void *arg)
 	t->fn = fn;
 	t->arg = arg;
 
-	/* Without QUICK_EXIT, a timeout would wait for the resolver's thread.
-	 */
+	/* Without QUICK_EXIT, a timeout would wait for the resolver. */
 	if (easy == NULL || curl_easy_setopt(easy, CURLOPT_URL, url) ||
 	    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body) ||
 	    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, fields) ||
