@@ -49,11 +49,12 @@ enum cluster_msg {
 	 * from any other of the same node.
 	 */
 	CLUSTER_START = 3120,
-	CLUSTER_LOAD, /* {"used", "limits", "templates", "draining", "gateway"}
-		       */
+	/* {"used", "limits", "templates", "draining", "gateway"} */
+	CLUSTER_LOAD,
 	/*
 	 * {"id", "holding": null once it is over, "claim"?: its name is new,
-	 * "limit"?: of its client, "from"?: what a READ said, to take it over}
+	 * "limit"?: of its client, "from"?: what a READ said, to take it over,
+	 * "adopted"?: etcd has yet to agree to that}
 	 */
 	CLUSTER_HOLDING,
 	CLUSTER_READ,	/* {"id"}: another node's holding */
@@ -62,8 +63,9 @@ enum cluster_msg {
 	/* To the engine, in JSON. */
 	CLUSTER_DONE = 3136, /* {"error"?, "refused"?, ...} */
 	/*
-	 * {"until", "why"?}: no other node takes a holding of this one before
-	 * that time of monotonic_ms().  It is 0 while that cannot be promised.
+	 * {"until", "deadline", "why"?}: no other node takes a holding of this
+	 * one before until, a time of monotonic_ms().  It is 0 while that
+	 * cannot be promised.  deadline is a little later, for UPLINK_DEADLINE.
 	 */
 	CLUSTER_LEASE,
 	CLUSTER_LOST, /* {"id", "node", "snapshots"?}: taken over */
@@ -75,8 +77,7 @@ struct caller {
 	uint32_t by_key;     /* it came through the API */
 	uint32_t is_relayed; /* its requests are not to be sent on again */
 	char client[NAME_SIZE];
-	char
-	    node[NAME_SIZE]; /* where it comes from; or is to go, if anywhere */
+	char node[NAME_SIZE]; /* where it is from; or is to go, if anywhere */
 };
 
 #endif

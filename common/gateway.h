@@ -113,6 +113,11 @@ enum uplink_msg {
 	UPLINK_KEYD = 1,
 	UPLINK_AUDIT,
 	UPLINK_EDGE,
+	/*
+	 * Only in a cluster, again and again, and with no descriptor: int64_t,
+	 * the time for watchdog_set().
+	 */
+	UPLINK_DEADLINE,
 };
 
 /* Beyond the base and event loop lists.  vmmd's filter must include both. */

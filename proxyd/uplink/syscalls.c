@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <time.h>
 
 #include "confine.h"
 #include "gateway.h"
@@ -19,6 +20,10 @@ const struct syscall_rule *const uplink_syscalls =
 	    ALLOW(getsockopt),
 	    ALLOW(setsockopt),
 	    ALLOW(lseek), /* the size of what keyd hands it */
+
+	    /* UPLINK_DEADLINE */
+	    ALLOW_IF(timer_create, 0, CLOCK_BOOTTIME),
+	    ALLOW(timer_settime),
 
 	    /* c-ares, which also looks for its files. */
 	    ALLOW_IF(fcntl, 1, F_GETFL),

@@ -17,6 +17,7 @@
 #include "trust.h"
 #include "uplink.h"
 #include "util.h"
+#include "watchdog.h"
 
 /* Of upstream.request_rate, that a sandbox may spend ahead of time. */
 #define ADVANCE_MS 100000
@@ -151,6 +152,17 @@ on_channel(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* Its connections are reset then, since another node may have the sandbox. */
+static int
+on_deadline(void *arg UNUSED, struct msg *msg)
+{
+	int64_t time;
+
+	memcpy(&time, msg->data, sizeof(time));
+	watchdog_set(time);
+	return (0);
+}
+
 static void
 tidy(void)
 {
@@ -166,6 +178,7 @@ main(int argc, char *argv[])
 		{ UPLINK_KEYD, BODY_NONE, WITH_FD, on_channel },
 		{ UPLINK_AUDIT, BODY_NONE, WITH_FD, on_channel },
 		{ UPLINK_EDGE, BODY_NONE, WITH_FD, on_channel },
+		{ UPLINK_DEADLINE, BODY_IS(int64_t), NO_FD, on_deadline },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers, uplink_lost };

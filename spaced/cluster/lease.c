@@ -1,16 +1,19 @@
 /*
  * Joining, and staying.  Other nodes take this one's holdings only once etcd
- * has let its lease run out.  That is a whole term after etcd got a renewal,
- * and the engine cuts egress two thirds of a term after the renewal was sent.
+ * has let its lease run out, a whole term after etcd got a renewal.  From when
+ * that renewal was sent, egress ends in three ways:
+ *
+ *	2/3 of a term	the engine cuts it
+ *	5/6		unless it has said so, this process is killed, and the
+ *			parent then starts all its children again
+ *	3/4 to 11/12	each uplink that still has egress is killed
  */
 
 #include <sys/param.h>
 
 #include <bsd/string.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "cluster.h"
 #include "etcd.h"
@@ -22,13 +25,14 @@
 #include "reply.h"
 #include "self.h"
 #include "util.h"
+#include "watchdog.h"
 
 static char lease[NAME_SIZE]; /* or empty */
 static char trouble[512] = "it has not reached etcd yet";
 static int is_joined, is_reporting, report_is_due = 1;
 static int64_t asked_at, until;
+static int64_t asked_since_boot, deadline; /* by watchdog_now() */
 static struct event *beat, *complaint, *warning;
-static timer_t watchdog;
 
 const char *
 lease_trouble(void)
@@ -52,32 +56,14 @@ promise(int64_t time)
 	until = time;
 	text_escape(why, sizeof(why), trouble, strlen(trouble), 0);
 	self_tell(CLUSTER_LEASE, 0,
-	    json_pack("{sI ss}", "until", (json_int_t)until, "why", why));
+	    json_pack("{sI sI ss}", "until", (json_int_t)until, "deadline",
+		(json_int_t)deadline, "why", why));
 }
 
-/*
- * The kernel kills this process, even if it is stopped or stuck in the log.
- * All the daemon's children then start again, and gateways end with them.
- */
 void
 lease_init(void)
 {
-	struct sigevent end = { .sigev_notify = SIGEV_SIGNAL,
-		.sigev_signo = SIGKILL };
-
-	if (timer_create(CLOCK_MONOTONIC, &end, &watchdog) == -1)
-		fatal("timer_create");
-}
-
-/* With 0, never. */
-static void
-die_at(int64_t time)
-{
-	struct itimerspec when = { .it_value = {
-				       time / 1000, time % 1000 * 1000000 } };
-
-	if (timer_settime(watchdog, TIMER_ABSTIME, &when, NULL) == -1)
-		fatal("timer_settime");
+	watchdog_set(0);
 }
 
 static void
@@ -92,7 +78,7 @@ lease_fenced(int64_t time)
 {
 	if (time != until)
 		return;
-	die_at(0);
+	watchdog_set(0);
 	event_del(warning);
 }
 
@@ -158,7 +144,11 @@ succeed(void)
 		log_info("node %s holds its lease", self.node);
 	trouble[0] = '\0';
 	if (left > 0) {
-		die_at(asked_at + self.lease * 5 / 6);
+		watchdog_set(asked_since_boot + self.lease * 5 / 6);
+
+		/* Not at each renewal, since it wakes every uplink. */
+		if (deadline < asked_since_boot + self.lease * 3 / 4)
+			deadline = asked_since_boot + self.lease * 11 / 12;
 		promise(asked_at + self.lease * 2 / 3);
 		loop_add(warning, left + self.lease / 12);
 	}
@@ -252,7 +242,8 @@ on_renewed(void *arg UNUSED, json_t *reply, const char *error)
 	else if (!is_joined)
 		enter();
 	else
-		etcd_do(json_pack("[o]", etcd_get("alive/%s", self.node)), on_read, NULL);
+		etcd_do(json_pack("[o]", etcd_get("alive/%s", self.node)),
+		    on_read, NULL);
 }
 
 static void
@@ -270,6 +261,7 @@ static void
 on_beat(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	asked_at = monotonic_ms();
+	asked_since_boot = watchdog_now();
 	if (lease[0] != '\0')
 		etcd_call("lease/keepalive", json_pack("{ss}", "ID", lease),
 		    on_renewed, NULL);

@@ -88,13 +88,15 @@ member_review(struct sandbox *sb)
 static void
 set_fenced(int fenced)
 {
+	int was_fenced = is_fenced;
 	struct sandbox *sb;
 
-	if (is_fenced == fenced)
-		return;
+	/* Also to pass a new deadline on. */
 	is_fenced = fenced;
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		member_review(sb);
+	if (fenced == was_fenced)
+		return;
 	trail_write(fenced ? "fence" : "unfence", NULL, NULL, NO_UID,
 	    fenced ? member_trouble() : NULL, NULL);
 	if (fenced)
@@ -136,6 +138,7 @@ take_lease(const json_t *lease)
 	int64_t left = (until = record_number(lease, "until")) - monotonic_ms();
 
 	strlcpy(trouble, record_text(lease, "why"), sizeof(trouble));
+	proxy_set_deadline(record_number(lease, "deadline"));
 	loop_add(expiry, left > 0 ? left : 0);
 	set_fenced(left <= 0);
 }

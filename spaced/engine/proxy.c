@@ -33,11 +33,13 @@ struct proxy {
 	int64_t lost; /* when a pair last was */
 	unsigned int losses;
 	int has_been_up;
-	int is_fenced; /* its groups are withheld */
+	int is_fenced;		/* its groups are withheld */
+	int64_t deadline, told; /* that its uplink is to have, and has; or 0 */
 };
 
 static struct peer *keyd;
 static struct buf ca;
+static int64_t deadline;
 static void (*on_committed)(void);
 
 const struct buf *
@@ -61,6 +63,18 @@ make_pair(struct cell *cell, int pair[2])
 	return (-1);
 }
 
+/* It is written at once, so that no grant overtakes it. */
+static void
+send_deadline(struct proxy *p)
+{
+	if (p->uplink == NULL || p->is_fenced || p->told == p->deadline ||
+	    (p->groups.len == 0 && p->told == 0))
+		return;
+	p->told = p->deadline;
+	peer_send(p->uplink, UPLINK_DEADLINE, 0, -1, &p->told, sizeof(p->told));
+	peer_flush(p->uplink);
+}
+
 static void
 send_grant(struct cell *cell, uint32_t serial)
 {
@@ -68,6 +82,7 @@ send_grant(struct cell *cell, uint32_t serial)
 		{ cell->proxy->groups.data,
 		    cell->proxy->is_fenced ? 0 : cell->proxy->groups.len } };
 
+	send_deadline(cell->proxy);
 	peer_sendv(keyd, KEYD_GRANT, cell->number, -1, iov, 2);
 }
 
@@ -117,6 +132,7 @@ hang_up(struct proxy *p)
 	peer_free(p->edge);
 	peer_free(p->uplink);
 	p->edge = p->uplink = NULL;
+	p->told = 0;
 }
 
 static void
@@ -161,18 +177,28 @@ proxy_restart(struct cell *cell)
 	start_again(cell->proxy);
 }
 
+void
+proxy_set_deadline(int64_t time)
+{
+	deadline = time;
+}
+
 /* Its uplink is not asked to close what it has open, but ended. */
 void
 proxy_fence(struct cell *cell, int fenced)
 {
 	struct proxy *p = cell->proxy;
+	int changed;
 
-	if (p == NULL || p->is_fenced == fenced)
+	if (p == NULL)
 		return;
+	changed = p->is_fenced != fenced;
 	p->is_fenced = fenced;
-	if (p->groups.len > 0)
+	p->deadline = deadline;
+	send_deadline(p);
+	if (changed && p->groups.len > 0)
 		send_grant(cell, 0);
-	if (p->groups.len > 0 && fenced)
+	if (changed && fenced && (p->groups.len > 0 || p->told != 0))
 		proxy_restart(cell);
 }
 

@@ -27,8 +27,12 @@ void proxy_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg);
 /* Replace a pair that does not obey. */
 void proxy_restart(struct cell *cell);
 
-/* Withhold all its groups, at once and whatever it is granted; or stop that. */
+/*
+ * Withhold all its groups, at once and whatever it is granted; or let it have
+ * them, until the UPLINK_DEADLINE that was last set, if any was.
+ */
 void proxy_fence(struct cell *cell, int fenced);
+void proxy_set_deadline(int64_t time);
 
 /* For cell.c.  proxy_start() leads to cell_part_ready(), or the cell's end. */
 void proxy_start(struct cell *cell);
