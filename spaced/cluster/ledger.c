@@ -36,6 +36,7 @@ struct entry {
 	int is_claim;	 /* the engine can still go back on its name */
 	int is_nameless; /* another sandbox had that name first */
 	int is_ours;	 /* by sandboxes/ID, though it is not held */
+	int is_adopted;	 /* so it is not new, and may have ended elsewhere */
 };
 
 static LIST_HEAD(, entry) entries;
@@ -152,8 +153,7 @@ review(struct entry *e)
 	}
 }
 
-/* The engine hears of it even if it has nothing left, to spare its snapshots.
- */
+/* The engine hears even if it has nothing left, to spare its snapshots. */
 static void
 lose(struct entry *e, const char *node, json_t *snapshots)
 {
@@ -235,8 +235,10 @@ conditions(const struct entry *e)
 	    "[o]", etcd_is_at(e->revision, "held/%s/%s", self.node, e->id));
 
 	if (e->from == NULL && e->held == NULL && !e->is_ours)
-		json_array_append_new(
-		    list, etcd_is_at(0, "sandboxes/%s", e->id));
+		json_array_append_new(list,
+		    e->is_adopted ?
+			etcd_equals(self.node, "sandboxes/%s", e->id) :
+			etcd_is_at(0, "sandboxes/%s", e->id));
 	if (e->from == NULL)
 		return (list);
 	json_array_append_new(list,
@@ -248,8 +250,7 @@ conditions(const struct entry *e)
 	return (list);
 }
 
-/* Of two that race for a client's last sandbox, the later counts one too many.
- */
+/* Of two that race for a client's last sandbox, the later counts too many. */
 static void
 succeed(struct entry *e, int64_t revision, int64_t count)
 {
@@ -317,7 +318,7 @@ catch_up(struct entry *e, const json_t *reply)
 		note_held(e, &held);
 	} else if (e->from == NULL && strcmp(owner.text, self.node) == 0)
 		e->is_ours = 1;
-	else if (e->from != NULL || owner.revision != 0)
+	else if (e->from != NULL || owner.revision != 0 || e->is_adopted)
 		lose(e, owner.text, NULL);
 	ride_again(e);
 	json_decref(held.object);
@@ -415,6 +416,7 @@ ledger_set(uint32_t id, json_t *message)
 	if (strcmp(name_of(holding), name_of(e->wanted)) != 0)
 		e->is_nameless = e->is_claim = 0;
 	e->is_claim |= flag_of(message, "claim");
+	e->is_adopted = flag_of(message, "adopted");
 	replace(&e->wanted, holding);
 	if (e->wanted == NULL)
 		e->is_lost = 0;

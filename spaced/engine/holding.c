@@ -1,6 +1,7 @@
 /* Keeping etcd's picture of this node true.  No environment goes into it. */
 
 #include <bsd/string.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "cluster.h"
@@ -29,6 +30,7 @@ struct writing {
 static json_t *changed, *failed; /* objects, whose keys are ids */
 static struct event *flush, *retry;
 static size_t writings, syncs;
+static int sync_failed;
 static STAILQ_HEAD(, writing) delayed = STAILQ_HEAD_INITIALIZER(delayed);
 
 void
@@ -87,6 +89,18 @@ holding_json(const char *id, const struct sandbox *sb, json_t *list)
 	    sb != NULL && sb->is_offered));
 }
 
+/* Whether it came with an adoption that etcd has yet to agree to. */
+static int
+is_adopted(const char *id)
+{
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->listed && s->borrowed && strcmp(s->sandbox, id) == 0)
+			break;
+	return (s != NULL);
+}
+
 /* Only now is one that came with an adoption this node's to remove. */
 static void
 confirm(const char *id, struct snapshot *s)
@@ -140,30 +154,42 @@ holding_write(const char *id, json_t *more, member_fn *fn, void *arg)
 		fn,
 		arg };
 	strlcpy(w->id, id, sizeof(w->id));
-	w->message = json_pack(
-	    "{ss so}", "id", id, "holding", holding_json(id, sb, w->snapshots));
+	w->message = json_pack("{ss so sb}", "id", id, "holding",
+	    holding_json(id, sb, w->snapshots), "adopted", is_adopted(id));
 	json_object_update_new(w->message, more);
 	json_object_del(changed, w->id);
 	json_object_del(failed, w->id);
 	writings++;
+	if (sync_failed && syncs == 0)
+		holdings_follow_sync();
 	if (syncs > 0)
 		STAILQ_INSERT_TAIL(&delayed, w, entry);
 	else
 		member_ask(CLUSTER_HOLDING, w->message, on_written, w);
 }
 
+/* A write that fails here may lead to another, which syncs again. */
 static void
 on_synced(void *arg UNUSED, const char *error)
 {
 	struct writing *w;
+	char why[256];
 
 	if (error != NULL)
-		log_warnx("cannot sync the database: %s", error);
-	if (--syncs > 0)
-		return;
-	while ((w = STAILQ_FIRST(&delayed)) != NULL) {
+		snprintf(
+		    why, sizeof(why), "cannot sync the database: %s", error);
+	if (error != NULL && !sync_failed)
+		log_warnx("%s", why);
+	sync_failed = error != NULL;
+	syncs--;
+	while (syncs == 0 && (w = STAILQ_FIRST(&delayed)) != NULL) {
 		STAILQ_REMOVE_HEAD(&delayed, entry);
-		member_ask(CLUSTER_HOLDING, w->message, on_written, w);
+		if (error == NULL)
+			member_ask(CLUSTER_HOLDING, w->message, on_written, w);
+		else {
+			json_decref(w->message);
+			on_written(w, NULL, why);
+		}
 	}
 }
 
