@@ -97,6 +97,15 @@ class Etcd:
     def has_only_nodes(self) -> bool:
         return all(key.startswith(("nodes/", "alive/")) for key in self.keys(""))
 
+    def get(self, key: str) -> Any:
+        return json.loads(self.ctl("get", "--print-value-only", f"/spaced/1/{key}").stdout)
+
+    def call(self, path: str, request: object) -> None:
+        """For what etcdctl cannot do."""
+        tls = ("--cacert", self.tls["ca"], "--cert", self.tls["cert"], "--key", self.tls["key"])
+        url = f"{self.urls[min(self.running)]}/v3/{path}"
+        run(["curl", "-sSf", "--noproxy", "*", *tls, "-d", json.dumps(request), url])
+
     def leader(self) -> int:
         members = json.loads(self.ctl("endpoint", "status", "-w", "json").stdout)
         return next(
@@ -278,12 +287,23 @@ class Cluster:
     def start(self) -> "Cluster":
         """Whatever is not running."""
         self.etcd.start()
+        stopped = [node.daemon for node in self.nodes.values() if not node.is_running()]
         for node in self.nodes.values():
             node.heal()
-            if not node.is_running():
-                node.daemon.start()
+        for daemon in stopped:
+            daemon.start(wait=False)
+        for daemon in stopped:
+            daemon.settle()
         self.settle()
         return self
+
+    def bury(self, name: str) -> None:
+        """Kill a node and its VMs, and end its lease without the wait."""
+        self.nodes[name].kill()
+        (alive,) = json.loads(self.etcd.ctl("get", "-w", "json", f"/spaced/1/alive/{name}").stdout)[
+            "kvs"
+        ]
+        self.etcd.ctl("lease", "revoke", f"{alive['lease']:x}")
 
     def states(self, through: str = "a") -> dict[str, str]:
         return {node["name"]: node["state"] for node in self[through].json("nodes")}

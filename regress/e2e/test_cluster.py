@@ -18,14 +18,23 @@ pytestmark = pytest.mark.slow
 
 LIMIT, USERS = 4, 61000
 
+# As test_network.py's, without the time that Python takes to start.
+REVERSER = r"""
+socket(S, 2, 1, 0) && bind(S, pack("S n x12", 2, 8000)) && listen(S, 8) or die $!;
+syswrite(STDOUT, "listening\n");
+undef $/;
+while (accept(C, S)) { print C scalar reverse <C>; close C }
+"""
+
 SDK_TOUR = """
-import sys
+import os, sys
 from e2b import Sandbox
+path = f"/tmp/sdk.{os.getpid()}"
 for word in sys.argv[1:]:
     sandbox = Sandbox.connect(word, timeout=3600)
-    sandbox.files.write("/tmp/sdk", word)
-    assert sandbox.commands.run("cat /tmp/sdk").stdout == word
-    assert sandbox.files.read("/tmp/sdk") == word
+    sandbox.files.write(path, word)
+    assert sandbox.commands.run(f"cat {path}").stdout == word
+    assert sandbox.files.read(path) == word
 print(len(Sandbox.list().next_items()))
 """
 
@@ -67,6 +76,27 @@ def sdk_tour(cluster, name, *ids):
     return int(run(argv, env=environment, timeout=DEADLINE * len(ids)).stdout)
 
 
+def tour(cluster, sandbox, folder):
+    server = cluster["a"].spawn("exec", sandbox, "--", "perl", "-e", REVERSER)
+    assert server.stdout.readline() == b"listening\n"
+    taken = cluster["b"].ctl("snapshot", sandbox).stdout.strip()
+    sent, back = folder / f"{sandbox}.sent", folder / f"{sandbox}.back"
+    for name, daemon in zip("abc", cluster.daemons, strict=True):
+        here, text = cluster.through(name, sandbox), f"{sandbox} by {name}"
+        sent.write_text(text)
+        daemon.ctl("cp", sent, f"{sandbox}:/note.{name}")
+        # An earlier note would show that a rollback had not worked.
+        assert here.sh("echo /note.*; exit 3", status=3) == f"/note.{name}"
+        daemon.ctl("cp", f"{sandbox}:/note.{name}", back)
+        assert back.read_text() == text
+        client, port = forward(here, "0:8000")
+        assert ask(port, text.encode()) == text.encode()[::-1]
+        client.kill()
+        daemon.ctl("rollback", sandbox)
+    sandbox.exec("test", "!", "-e", "/note.c")
+    cluster["c"].ctl("forget", taken)
+
+
 def test_thirty_are_spread_and_work_through_any_node(cluster, tmp_path):
     sandboxes = [cluster["a"].create("--client", "agents") for _ in range(30)]
     for daemon in cluster.daemons:
@@ -76,23 +106,10 @@ def test_thirty_are_spread_and_work_through_any_node(cluster, tmp_path):
     for name in "abc":
         assert cluster[name].status()["used"]["sandboxes"] == homes[name]
 
-    for sandbox in sandboxes:
-        serve(sandbox)
-        cluster["b"].ctl("snapshot", sandbox)
-        for name, daemon in zip("abc", cluster.daemons, strict=True):
-            here, text = cluster.through(name, sandbox), f"{sandbox} by {name}"
-            (tmp_path / "sent").write_text(text)
-            daemon.ctl("cp", tmp_path / "sent", f"{sandbox}:/note")
-            assert here.sh("cat /note; exit 3", status=3) == text
-            daemon.ctl("cp", f"{sandbox}:/note", tmp_path / "back")
-            assert (tmp_path / "back").read_text() == text
-            assert ask(forward(here, "0:8000")[1], text.encode()) == text.encode()[::-1]
-            daemon.ctl("rollback", sandbox)
-            here.exec("test", "!", "-e", "/note")
-            daemon.end_clients()
-        cluster["c"].ctl("forget", cluster["a"].json("snapshots", sandbox)[0]["id"])
-    for name in "abc":
-        assert sdk_tour(cluster, name, *sandboxes) == 30
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda sandbox: tour(cluster, sandbox, tmp_path), sandboxes))
+        counts = pool.map(lambda name: sdk_tour(cluster, name, *sandboxes), "abc")
+        assert list(counts) == [30, 30, 30]
 
 
 def test_streams_are_exact_and_say_why_they_end(cluster):
@@ -203,6 +220,34 @@ def test_full_and_draining_nodes_are_passed_over(cluster):
             cluster["a"].ctl("drain", "--cancel", name)
     assert "no node is named z" in failure(cluster["a"], "create", "--node", "z")
     assert cluster["a"].ctl("nodes").stdout.count(" up ") == 3
+
+
+def test_creates_that_fail_take_no_room(cluster):
+    def used():
+        return [node["used"]["sandboxes"] for node in cluster["a"].json("nodes")]
+
+    wait_for(lambda: used() == [0, 0, 0], "the reports")
+    for _ in range(12):
+        assert "nowhere" in failure(cluster["a"], "create", "--group", "nowhere")
+    assert used() == [0, 0, 0]
+
+
+def test_nodes_come_and_go_unasked(cluster):
+    """Node a's log shows that it has noticed, where a request would make it look."""
+    report = cluster.etcd.get("nodes/b") | {"draining": True}
+    for name in "xy":
+        cluster.etcd.ctl("put", f"/spaced/1/nodes/{name}", json.dumps(report))
+    cluster.etcd.ctl("put", "/spaced/1/alive/x", "instance")
+    assert [cluster.states()[name] for name in "xy"] == ["draining", "down"]
+
+    # In one step, so that there are as many as before.
+    swap = "\ndel /spaced/1/alive/x\nput /spaced/1/alive/y instance\n\n\n"
+    cluster.etcd.ctl("txn", input=swap)
+    wait_for(lambda: "node x is down" in cluster["a"].log(), "node a to notice")
+    assert [cluster.states()[name] for name in "xy"] == ["down", "draining"]
+    for key in "alive/y", "nodes/x", "nodes/y":
+        cluster.etcd.ctl("del", f"/spaced/1/{key}")
+    assert set(cluster.states()) == set("abc")
 
 
 def test_snapshots_are_found_on_any_node(cluster):

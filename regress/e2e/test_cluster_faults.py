@@ -1,14 +1,20 @@
 """Moving sandboxes between nodes, in good order and when things break."""
 
+import contextlib
 import itertools
+import json
+import os
 import signal
 import time
 
 import pytest
 
 import s3
+from api_fixtures import Guest
 from cluster_fixtures import HUB, ORIGIN, PORT, SECRET, TEMPLATES, Cluster
-from harness import DEADLINE, wait_for
+from harness import DEADLINE, run, wait_for
+from snapshot_tools import snapshots
+from test_network import ask, forward, serve
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
 
@@ -28,11 +34,15 @@ def three(module_daemon):
     made = Cluster(module_daemon, members=3)
     made.store = s3.Store(made.dir / "store", HUB)
     try:
+        egress = made.egress()
         made.configure(
             cluster={"lease": f"{LEASE}s", **made.store.start().config()},
             templates={"default": TEMPLATES["default"] | {"pool": 0}},
-            **made.egress(),
+            **egress,
         )
+        made.apis = made.add_api()
+        for daemon in made.daemons:
+            daemon.configure(groups=daemon.config["groups"] | egress["groups"])
         yield made
     finally:
         made.store.stop()
@@ -85,10 +95,10 @@ def turns(cluster, sandbox):
     return "".join(node for node, _ in itertools.groupby(speakers(cluster, sandbox)))
 
 
-def is_silent(cluster, sandbox):
-    before = len(speakers(cluster, sandbox))
+def is_silent(cluster, *sandboxes):
+    before = [speakers(cluster, sandbox) for sandbox in sandboxes]
     time.sleep(3)
-    return len(speakers(cluster, sandbox)) == before
+    return [speakers(cluster, sandbox) for sandbox in sandboxes] == before
 
 
 def stored_snapshot(sandbox, *options):
@@ -148,7 +158,7 @@ def test_a_move_that_fails_leaves_it_running(cluster):
     sandbox = talker(cluster, "a")
     groups = cluster["c"].config["groups"]
     try:
-        cluster["c"].reload(groups={})
+        cluster["c"].reload(groups={name: groups[name] for name in groups if name != "out"})
         assert "a group named out" in failure(cluster["a"], "resume", "--node", "c", sandbox)
     finally:
         cluster["c"].reload(groups=groups)
@@ -194,13 +204,113 @@ def test_a_dead_nodes_snapshots(cluster):
         sandbox.sh(f"echo {name} >/note")
         stored_snapshot(sandbox, "--name", name)
     sandbox.destroy()
-    cluster.nodes["c"].kill()
-    wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+    cluster.bury("c")
     assert cluster["b"].create("--from", "first").sh("cat /note") == "first"
     cluster["b"].ctl("forget", "first")
     cluster.start()
     assert [each["name"] for each in cluster["c"].json("snapshots")] == ["second"]
     assert cluster["c"].create("--from", "second").sh("cat /note") == "second"
+
+
+@contextlib.contextmanager
+def couriers_stopped(daemon):
+    couriers = daemon.processes("courier")
+    for courier in couriers:
+        daemon.kill(courier, signal.SIGSTOP)
+    try:
+        yield couriers
+    finally:
+        for courier in couriers:
+            daemon.kill(courier, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def adoption_held_up(cluster, name, sandbox):
+    """That node has found it lost, and its fetch waits.  Yields the client."""
+
+    def is_fetching():
+        lines = run([*cluster.nodes[name].inside, "ss", "-xpH"]).stdout.splitlines()
+        return any(f"pid={fetcher.pid}," in line and line.split()[2] != "0" for line in lines)
+
+    with couriers_stopped(cluster[name]) as couriers:
+        fetcher = max(couriers, key=lambda courier: courier.status()["Uid"])
+        client = cluster[name].spawn("resume", "--node", name, sandbox)
+        wait_for(is_fetching, "the fetch to be asked for")
+        yield client
+
+
+def test_an_adoption_cut_short_does_not_raise_the_destroyed(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    stored_snapshot(sandbox)
+    cluster.bury("c")
+    with adoption_held_up(cluster, "b", sandbox):
+        cluster.nodes["b"].partition(PORT, cluster.store.port)
+    wait_for(lambda: cluster["b"].json("list", "--node", "b"), "node b to record it")
+    cluster.bury("b")
+    sandbox.destroy()
+    cluster.start()
+    assert cluster["b"].json("list") == []
+
+
+def test_the_loser_of_a_race_to_adopt_takes_nothing_with_it(cluster):
+    sandbox = talker(cluster, "c")
+    taken = stored_snapshot(sandbox)
+    cluster.bury("c")
+    with adoption_held_up(cluster, "b", sandbox) as loser:
+        cluster["a"].ctl("resume", "--node", "a", sandbox)
+    assert loser.wait(DEADLINE) == 1 and b"another node has it" in loser.stderr.read()
+
+    # What b meant to remove would go before this does.
+    passing = stored_snapshot(cluster["b"].create("--node", "b"))
+    cluster["b"].ctl("forget", passing)
+    wait_for(lambda: not cluster.store.objects(f"v1/snapshots/{passing}"), "a later removal")
+    assert cluster.store.objects(f"v1/snapshots/{taken}")
+    hear(cluster, sandbox, "a")
+    assert turns(cluster, sandbox) == "ca"
+
+
+def test_snapshots_keep_their_order_after_a_clock_that_was_fast(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    first = stored_snapshot(sandbox)
+    cluster.bury("c")
+    holding = cluster.etcd.get(f"held/c/{sandbox}")
+    holding["snapshots"][0]["created"] += 3_600_000
+    cluster.etcd.ctl("put", f"/spaced/1/held/c/{sandbox}", json.dumps(holding))
+    cluster["a"].ctl("resume", sandbox)
+    sandbox.sh("echo newest >/note")
+    second = cluster["a"].ctl("snapshot", sandbox).stdout.strip()
+    listed = cluster["a"].json("snapshots", sandbox)
+    assert [each["id"] for each in listed] == [first, second]
+    assert listed[0]["created"] < listed[1]["created"]
+    cluster["a"].ctl("rollback", sandbox)
+    assert sandbox.sh("cat /note") == "newest"
+
+
+def test_checkpoints_are_stored_though_uploads_lag(cluster):
+    daemon, seen = cluster["a"], {}
+    templates = daemon.config["templates"]
+    supervised = templates["default"] | {"supervise": {"checkpoint": "1s", "keep": 1}}
+    daemon.reload(templates={"default": supervised})
+    daemon.settle()
+
+    def checkpoints():
+        seen.update(found := snapshots(daemon, sandbox, kind="checkpoint"))
+        return found
+
+    try:
+        sandbox = daemon.create("--node", "a")
+        wait_for(lambda: any(each["stored"] for each in checkpoints().values()), "the first")
+        with couriers_stopped(daemon):
+            wanted = len(seen) + 4
+            wait_for(lambda: checkpoints() and len(seen) >= wanted, "checkpoints")
+
+            # The last that was stored, and the one that is on its way, outlast "keep".
+            kept, sending, *_ = checkpoints().values()
+            assert kept["stored"] and not sending["stored"]
+            assert list(seen).index(sending["id"]) < len(seen) - 2
+        wait_for(lambda: kept["id"] not in checkpoints(), "a later one to be stored")
+    finally:
+        daemon.reload(templates=templates)
 
 
 def test_vms_that_outlive_their_daemon_get_no_egress_back(cluster):
@@ -223,7 +333,7 @@ def test_a_node_is_partitioned_and_healed(cluster, but):
     # Its way to the origin stays open, so only its fence can silence it.
     cluster.nodes["c"].partition(7000, *[but] * bool(but))
     wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
-    assert is_silent(cluster, taken) and is_silent(cluster, left)
+    assert is_silent(cluster, taken, left)
     home = cluster["a"].json("resume", taken)["node"]
     hear(cluster, taken, home)
 
@@ -258,19 +368,68 @@ def test_a_hung_process_does_not_keep_egress_alive(cluster):
     assert "the engine has not cut egress" in cluster["c"].log()
 
 
-def test_etcds_leader_is_killed(cluster):
+def test_egress_ends_with_the_engine_and_the_parent_both_stopped(cluster):
+    sandbox = talker(cluster, "c")
+    stored_snapshot(sandbox)
+    uplink = cluster.through("c", sandbox).process("uplink")
+    stopped = cluster["c"].parent.pid, cluster["c"].process("engine").pid
+
+    for pid in stopped:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        assert uplink.alive()
+        cluster.nodes["c"].partition(7000)
+        wait_for(lambda: cluster.states()["c"] == "down", "its lease to run out")
+        assert not uplink.alive() and is_silent(cluster, sandbox)
+        home = cluster["a"].json("resume", sandbox)["node"]
+        hear(cluster, sandbox, home)
+    finally:
+        for pid in stopped:
+            os.kill(pid, signal.SIGCONT)
+    wait_for(cluster["c"].answers, "node c to answer")
+    cluster.start()
+    assert cluster["c"].json("list", "--node", "c") == []
+    assert turns(cluster, sandbox) == f"c{home}"
+
+
+def test_etcds_leader_is_killed_and_its_quota_filled(cluster):
     sandbox = talker(cluster, "b")
     fences = [line for line in cluster["b"].audit() if line["event"] == "fence"]
+    uplink = cluster.through("b", sandbox).process("uplink")
     cluster.etcd.kill(cluster.etcd.leader())
     made = cluster["a"].create("--name", "meanwhile")
     assert cluster["c"].json("show", "meanwhile")["id"] == made.id
-    time.sleep(LEASE)
+
+    # Nor does it matter that etcd then fills its quota.
+    cluster.etcd.call("maintenance/alarm", {"action": "ACTIVATE", "alarm": "NOSPACE"})
+    try:
+        assert "space exceeded" in cluster.etcd.ctl("put", "key", "value", status=1).stderr
+        cluster["b"].reload(limits={"sandboxes": 99})  # so that it has news to report
+        time.sleep(LEASE)
+    finally:
+        cluster.etcd.ctl("alarm", "disarm")
+        cluster["b"].reload(limits={})
     hear(cluster, sandbox, "b")
+    assert uplink.alive()
     assert fences == [line for line in cluster["b"].audit() if line["event"] == "fence"]
 
 
-def test_all_of_etcd_is_down(cluster):
+def use_the_api_without_etcd(api, sandbox_id):
+    path = f"/sandboxes/{sandbox_id}"
+    assert [each["sandboxID"] for each in api.call("GET", "/v2/sandboxes").json] == [sandbox_id]
+    assert api.call("POST", f"{path}/pause").status == 204
+    assert api.call("GET", path).json["state"] == "paused"
+    guest = Guest(api, api.call("POST", f"{path}/connect", {"timeout": 600}).json)
+    assert guest.sh("echo hello | tee /tmp/note") == "hello"
+    assert guest.call("GET", "/files?path=/tmp/note").body == b"hello\n"
+    refused = api.call("POST", "/v2/sandboxes", {"templateID": "base"})
+    assert "etcd is unavailable" in refused.json["message"]
+    assert api.call("DELETE", path).status == 204
+
+
+def test_all_of_etcd_is_down(cluster, tmp_path):
     sandbox, doomed = talker(cluster, "b", "--name", "one"), cluster["a"].create("--name", "two")
+    agents = cluster["a"].create("--client", "agents", "--node", "a")
     first = stored_snapshot(sandbox)
     cluster.etcd.kill()
     wait_for(lambda: sandbox.show()["fenced"], "the fence")
@@ -280,7 +439,15 @@ def test_all_of_etcd_is_down(cluster):
 
     # What docs/cluster.md says keeps working, through a node that does not have it.
     assert cluster["c"].ctl("exec", "one", "echo", "hello").stdout == "hello\n"
-    assert len(cluster["c"].json("list")) == 2
+    (tmp_path / "sent").write_text("there and back")
+    cluster["c"].ctl("cp", tmp_path / "sent", "one:/note")
+    cluster["c"].ctl("cp", "one:/note", tmp_path / "back")
+    assert (tmp_path / "back").read_text() == "there and back"
+    serve(sandbox)
+    assert ask(forward(cluster.through("c", sandbox), "0:8000")[1], b"live") == b"evil"
+    assert len(cluster["c"].json("list")) == 3
+    with cluster.nodes["c"].enter():
+        use_the_api_without_etcd(cluster.apis["c"], agents.id)
     second = cluster["c"].ctl("snapshot", "one").stdout.strip()
     for args in ("rollback", "one"), ("pause", "--disk", "one"), ("resume", "one"):
         cluster["c"].ctl(*args)
@@ -306,7 +473,7 @@ def test_a_node_with_a_new_disk(cluster):
     sandbox = cluster["a"].create("--node", "c")
     sandbox.sh("echo stored >/note")
     stored_snapshot(sandbox)
-    cluster.nodes["c"].kill()
+    cluster.bury("c")
     (cluster["c"].state_dir / "engine").rename(cluster["c"].dir / "former")
     cluster.start()
     assert "new state_dir" in sandbox.show()["reason"]
