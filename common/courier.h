@@ -3,7 +3,7 @@
 
 /*
  * The couriers' protocol.  A courier carries snapshots to or from the store,
- * one job at a time, and answers each job with DONE, FAILED or OUTAGE.
+ * one job at a time, and answers each job with DONE or a failure.
  */
 
 #include "machine.h"
@@ -42,11 +42,14 @@ enum courier_msg {
 	COURIER_DESCRIBE,  /* DONE has struct courier_found, then the record */
 	COURIER_RECEIVE,   /* fill the empty files that were given */
 	COURIER_REMOVE,
-	COURIER_SWEEP, /* DONE has a uint64_t: how many claims it read */
+	COURIER_SWEEP,	/* DONE has a uint64_t: how many claims it read */
+	COURIER_SURVEY, /* DONE has a uint64_t that changes with the marks */
+	COURIER_CHECK,	/* DONE if nothing is known against it, or DAMAGED */
 
 	COURIER_DONE = 64,
-	COURIER_FAILED, /* text */
-	COURIER_OUTAGE, /* likewise, if the store is down */
+	COURIER_FAILED,	 /* text */
+	COURIER_OUTAGE,	 /* likewise, if the store is down */
+	COURIER_DAMAGED, /* likewise, if it does not have the snapshot whole */
 };
 
 struct courier_job {

@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import http.client
 import json
+import mmap
 import os
 import re
 import secrets
@@ -158,6 +159,16 @@ class Store:
         assert status < 300, f"{method} {key}: {status} {answer!r}"
         return answer
 
+    def rot(self, key: str) -> None:
+        """Change a byte of an object on the disk, behind SeaweedFS's back."""
+        end = self.do("GET", key)[-64:]
+        for volume in self.folder.glob(f"data/{BUCKET}_*.dat"):
+            with volume.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
+                if (at := data.rfind(end)) != -1:
+                    data[at] ^= 1
+                    return
+        raise AssertionError(f"no volume has {key}")
+
     def objects(self, prefix: str = "") -> dict[str, int]:
         """The size of each, by its key."""
         found: dict[str, int] = {}
@@ -171,13 +182,15 @@ class Store:
 
 
 class Cable:
-    """A way to a store that counts what passes, and can be cut."""
+    """A way to a store that counts what passes, and can be cut or held up."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.sent = self.received = 0
         self.cut_at: int | None = None  # once so much has been sent
-        self.lock = threading.Lock()
+        self.trap: bytes | None = None  # requests with this in them wait
+        self.is_holding = False
+        self.lock = threading.Condition()
         self.listener = socket.create_server((store.address, 0))
         self.port: int = self.listener.getsockname()[1]
         threading.Thread(target=self.accept, daemon=True).start()
@@ -200,12 +213,26 @@ class Cable:
         with contextlib.suppress(OSError):
             while (data := source.recv(1 << 16)) and not self.is_cut():
                 with self.lock:
+                    while outward and self.trap is not None and self.trap in data:
+                        self.is_holding = True
+                        self.lock.wait()
+                    if self.is_cut():
+                        break
                     self.sent += len(data) if outward else 0
                     self.received += 0 if outward else len(data)
                 sink.sendall(data)
         for end in source, sink:
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+    def hold(self, method: str, folder: str) -> None:
+        """For no more than 20 s, after which a courier gives up."""
+        self.trap = f"{method} /{BUCKET}/{folder}".encode()
+
+    def release(self) -> None:
+        with self.lock:
+            self.trap, self.is_holding = None, False
+            self.lock.notify_all()
 
     def is_cut(self) -> bool:
         return self.cut_at is not None and self.sent >= self.cut_at

@@ -90,6 +90,7 @@ def whole_world(module_daemon, tmp_path_factory):
 def world(whole_world):
     yield whole_world
     whole_world.cable.cut_at = None
+    whole_world.cable.release()
     for daemon in whole_world.cluster.daemons:
         clear(daemon)
         assert " died: " not in daemon.new_log()
@@ -331,39 +332,110 @@ def test_the_last_stored_save_is_kept_until_the_next_is_stored(world):
     assert world.objects(f"snapshots/{second}")
 
 
-@pytest.mark.parametrize(
-    ("harm", "cause"),
-    [
-        (
-            lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:],
-            "its contents have changed",
-        ),
-        (lambda data: data[:100], "it is cut short"),
-        (None, "is missing from the store"),
-    ],
-    ids=["changed", "cut short", "missing"],
-)
-def test_a_damaged_chunk_is_named_and_nothing_is_made_of_it(world, harm, cause):
-    sandbox = world.create("a")
-    sound = stored_snapshot(sandbox)
+def spoil(store, key):
+    data = store.do("GET", key)
+    store.do("PUT", key, data[:-99] + bytes([data[-99] ^ 1]) + data[-98:])
+
+
+def noisy_snapshot(world, sandbox):
+    """Returns it, its file's checksum, and chunks that are full of that file."""
+    stored_snapshot(sandbox)
     before = world.objects("chunks/")
-    written = scribble(sandbox, 2)
+    written = scribble(sandbox, 12)
     taken = stored_snapshot(sandbox)
-    key = next(key for key in world.objects("chunks/") if key not in before)
-    original = world.store.do("GET", key)
-    if harm is None:
-        world.store.do("DELETE", key)
-    else:
-        world.store.do("PUT", key, harm(original))
+    sizes = {key: size for key, size in world.objects("chunks/").items() if key not in before}
+    return taken, written, sorted(sizes, key=sizes.get, reverse=True)
 
-    error = world.b.ctl("create", "--node", "b", "--from", taken, status=1).stderr
-    assert taken in error and key.removeprefix(PREFIX) in error and cause in error
-    assert len(world.b.json("list")) == 1
-    wait_for(lambda: not folder(world.b, taken).exists(), "the partial copy to go")
-    assert world.create("b", "--from", sound).works()
 
-    world.store.do("PUT", key, original)
+HARMS = [
+    (spoil, "its contents have changed"),
+    (lambda store, key: store.do("PUT", key, b""), "it is cut short"),
+    (lambda store, key: store.do("PUT", key, bytes(5 * MIB)), "it is too long"),
+    (lambda store, key: store.do("DELETE", key), "is missing from the store"),
+    (s3.Store.rot, "the store"),
+]
+
+
+def test_a_damaged_chunk_is_named_and_sent_again(world):
+    sandbox = world.create("a")
+    taken, written, (key, *_) = noisy_snapshot(world, sandbox)
+    for harm, cause in HARMS:
+        before = set(world.objects("chunks/"))
+        harm(world.store, key)
+        error = world.b.ctl("create", "--node", "b", "--from", taken, status=1).stderr
+        assert taken in error and key.removeprefix(PREFIX) in error and cause in error
+        assert len(world.b.json("list")) == 1
+        wait_for(lambda: not folder(world.b, taken).exists(), "the partial copy to go")
+
+        copy = world.create("b", "--from", taken)
+        assert copy.sh("cksum /noise") == written
+        copy.destroy()
+        wait_for(lambda: not folder(world.b, taken).exists(), "the copy's files to go")
+        sent = {key: size for key, size in world.objects("chunks/").items() if key not in before}
+        assert sum(sent.values()) < 9 * MIB
+        key = max(sent, key=sent.get)
+
+
+def test_a_sender_does_not_share_a_chunk_that_it_cannot_read(world):
+    sandbox = world.create("a")
+    _, written, keys = noisy_snapshot(world, sandbox)
+    world.store.do("PUT", keys[0], b"")
+    world.store.do("DELETE", keys[1])
+    assert world.create("b", "--from", stored_snapshot(sandbox)).sh("cksum /noise") == written
+
+
+def test_what_shares_a_damaged_chunk_is_not_stored_until_it_is_mended(world):
+    source = world.create("a")
+    taken, written, (key, *_) = noisy_snapshot(world, source)
+    heir = world.create("b", "--from", taken)
+    shares = stored_snapshot(heir)
+    spoil(world.store, key)
+
+    # No fetch of a's own snapshot fails: only the mark tells of it.
+    world.cable.hold("PUT", f"{PREFIX}v1/claims/")
+    assert "is damaged" in world.b.ctl("create", "--node", "a", "--from", shares, status=1).stderr
+    assert key.removeprefix(PREFIX) in store_error(source, taken)
+    assert not described(source, taken)["stored"] and not source.show()["stored"]
+    world.cable.release()
+    wait_stored(source, taken)
+
+    assert world.create("a", "--from", shares).sh("cksum /noise") == written
+    heir.destroy()
+    wait_for(lambda: not folder(world.b, taken).exists(), "the copy's files to go")
+    wait_for(lambda: key not in world.objects("chunks/"), "the damaged chunk to be swept")
     assert world.create("b", "--from", taken).sh("cksum /noise") == written
+
+
+def test_damage_that_no_node_can_mend_is_reported_until_the_store_is_put_right(world):
+    sandbox = world.create("b")
+    taken, written, (key, *_) = noisy_snapshot(world, sandbox)
+    original = world.store.do("GET", key)
+    sandbox.sh("rm /noise")
+    world.b.ctl("resume", "--node", "a", sandbox)
+    sandbox = Sandbox(world.a, sandbox.id)
+    spoil(world.store, key)
+    assert "is damaged" in world.a.ctl("rollback", sandbox, taken, status=1).stderr
+    assert key.removeprefix(PREFIX) in store_error(sandbox, taken)
+
+    # It hinders no move, and is not forgotten in one.
+    world.a.ctl("resume", "--node", "b", sandbox)
+    sandbox = Sandbox(world.b, sandbox.id)
+    assert not described(sandbox, taken)["stored"]
+    world.store.do("PUT", key, original)
+    world.b.ctl("rollback", sandbox, taken)
+    assert sandbox.sh("cksum /noise") == written
+    wait_stored(sandbox, taken)
+
+
+def test_a_move_mends_older_snapshots_before_it_gives_up_their_files(world):
+    sandbox = world.create("a")
+    mark(sandbox, "older")
+    older = stored_snapshot(sandbox)
+    mark(sandbox, "newer")
+    spoil(world.store, f"{PREFIX}v1/snapshots/{older}")
+    world.a.ctl("resume", "--node", "b", sandbox)
+    world.a.ctl("rollback", sandbox, older)
+    assert marked(sandbox) == "older"
 
 
 def test_what_is_forgotten_goes_and_what_is_shared_stays(world):

@@ -1,7 +1,8 @@
 """usage: record.py FOLDER
 
 Keep a sample of what this release stores, which test_formats.py holds later ones to.  A
-snapshot's memory and disk are too large to keep, so it has only their records.
+snapshot's memory and disk are too large to keep, so it has only their records, and the store's
+objects are of small files that regress/unit/courier.c makes and checks.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import sqlite3
 import sys
 from pathlib import Path
 
-from harness import Daemon, isolate
+from harness import BUILD, Daemon, isolate, run
 from snapshot_tools import PANIC, snapshot
 
 CONFIG = {
@@ -48,6 +49,7 @@ def record(daemon: Daemon, folder: Path) -> None:
         (version,) = db.execute("PRAGMA user_version").fetchone()
         lines = [f"PRAGMA user_version = {version};", *db.iterdump()]
     (folder / "state.sql").write_text("\n".join(lines) + "\n")
+    run([BUILD / "unit/courier", folder / "store"])
 
 
 if __name__ == "__main__":

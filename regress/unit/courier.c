@@ -1,11 +1,14 @@
 /*
  * The couriers' jobs, on a store in memory.  It lets a test break any call, and
- * act as another node between any two.
+ * act as another node between any two.  Given a folder, this records a sample
+ * for regress/formats there instead.
  */
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <bsd/string.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -14,6 +17,7 @@
 #include "../../spaced/courier/bucket.h"
 #include "../../spaced/courier/jobs.h"
 #include "../../spaced/courier/trouble.h"
+#include "attr.h"
 #include "common.h"
 #include "sparse.h"
 
@@ -353,7 +357,7 @@ only_an_abandoned_claim_expires(void **state UNUSED)
 
 	assert_int_equal(send_as(A, ""), 0);
 	kept = nobjects;
-	calls_left = 5;
+	calls_left = 6;
 	assert_int_equal(send_as(B, ""), -1);
 	calls_left = -1;
 	now += CLAIM_LIFE;
@@ -380,6 +384,7 @@ assert_refused(int rv, const char *why)
 static void
 damage_is_named_and_stops_a_sweep(void **state UNUSED)
 {
+	char name[sizeof(objects->name)];
 	struct object *o;
 	struct buf swap;
 	size_t all;
@@ -388,13 +393,17 @@ damage_is_named_and_stops_a_sweep(void **state UNUSED)
 	all = nobjects;
 	for (o = objects; o < objects + all; o++) {
 		o->bytes.data[o->bytes.len - 20] ^= 1;
+		strlcpy(name, o->name, sizeof(name));
 		assert_refused(
-		    is_in(o - objects, CLAIMS) ? sweep() : fetch(A), o->name);
+		    is_in(o - objects, CLAIMS) ? sweep() : fetch(A), name);
+		while (count(MARKS) > 0)
+			bucket_delete("", objects[seek(MARKS)].name);
 		o->bytes.data[o->bytes.len - 20] ^= 1;
 	}
 	seal_init("another", 7);
 	assert_refused(fetch(A), "another key");
 	assert_refused(sweep(), "another key");
+	assert_refused(send_as(A, ""), "another key");
 	assert_int_equal(nobjects, all);
 	seal_init("a key", 5);
 
@@ -412,6 +421,167 @@ a_lost_chunk_is_not_inherited(void **state UNUSED)
 	assert_refused(fetch(A), "is missing from the store");
 	assert_int_equal(send_as(B, A), 0);
 	assert_int_equal(fetch(B), 0);
+}
+
+/* It harms the first object's end, or undoes that. */
+static void
+flip(const char *folder)
+{
+	struct buf *bytes = &objects[seek(folder)].bytes;
+
+	bytes->data[bytes->len - 20] ^= 1;
+}
+
+static uint64_t
+survey(void)
+{
+	uint64_t digest;
+
+	assert_int_equal(job_survey(&digest), 0);
+	return (digest);
+}
+
+static void
+assert_damaged(const char *id, const char *why)
+{
+	assert_refused(job_check(id), why);
+	assert_int_equal(trouble_blamed(), BLAME_DAMAGE);
+}
+
+static void
+store_and_find_damage(void)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	flip(CHUNKS);
+	assert_refused(fetch(A), "its contents have changed");
+}
+
+static void
+a_damaged_chunk_is_sent_again_for_all_that_share_it(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, "") | send_as(B, A), 0);
+	assert_int_equal(survey(), 0);
+	flip(CHUNKS);
+	assert_refused(fetch(A), "its contents have changed");
+	assert_int_not_equal(survey(), 0);
+	assert_damaged(B, "its contents have changed");
+
+	assert_int_equal(send_as(C, B), 0);
+	assert_int_equal(job_check(C) | fetch(C), 0);
+	bytes_put = 0;
+	assert_int_equal(send_as(B, "") | send_as(A, B), 0);
+	assert_in_range(bytes_put, 7 * PAGE, 44 * PAGE);
+	assert_int_equal(sweep(), 0);
+	assert_int_equal(job_check(A) | job_check(B) | fetch(A) | fetch(B), 0);
+	assert_int_equal(count(CLAIMS), 3);
+	assert_int_equal(survey(), 0);
+}
+
+static void
+one_fetch_finds_every_damaged_chunk(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	for (size_t i = seek(CHUNKS); is_in(i, CHUNKS); i++)
+		flip(objects[i].name);
+	assert_refused(fetch(A), "is damaged");
+	assert_int_equal(count(MARKS), count(CHUNKS));
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(fetch(A), 0);
+}
+
+static void
+a_sender_marks_what_it_finds(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	objects[seek(CHUNKS)].bytes.data[40] ^= 1;
+	assert_int_equal(send_as(B, A), 0);
+	assert_damaged(A, "#index");
+	assert_int_equal(job_check(B), 0);
+}
+
+static void
+a_chunk_that_is_put_right_loses_its_mark(void **state UNUSED)
+{
+	store_and_find_damage();
+	flip(CHUNKS);
+	assert_int_equal(job_check(A), 0);
+	assert_int_equal(count(MARKS), 0);
+}
+
+static void
+a_lost_manifest_or_claim_is_sent_again(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(bucket_delete("", objects[seek(CLAIMS)].name), 0);
+	assert_damaged(A, CLAIMS);
+	assert_int_equal(send_as(A, ""), 0);
+	flip(SNAPSHOTS);
+	assert_damaged(A, SNAPSHOTS A);
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(bucket_delete(SNAPSHOTS, A), 0);
+	assert_damaged(A, SNAPSHOTS A " is missing");
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(sweep(), 0);
+	assert_int_equal(fetch(A), 0);
+}
+
+static void
+files_that_have_changed_mend_nothing(void **state UNUSED)
+{
+	store_and_find_damage();
+	scribble(CARGO_MEMORY, 2, 1);
+	bytes_put = 0;
+	assert_refused(send_as(A, ""), "have changed too");
+	assert_int_equal(bytes_put, 0);
+}
+
+static void
+mending_goes_on_from_wherever_it_was_cut_off(void **state UNUSED)
+{
+	for (int calls = 0, rv = -1; rv == -1; calls++) {
+		empty_store();
+		store_and_find_damage();
+		calls_left = calls;
+		rv = send_as(A, "");
+		calls_left = -1;
+		assert_int_equal(sweep(), 0);
+		assert_int_equal(send_as(A, ""), 0);
+		assert_int_equal(sweep(), 0);
+		assert_int_equal(fetch(A), 0);
+		assert_int_equal(count(CLAIMS) + count(MARKS), 1);
+	}
+}
+
+static void
+mend_and_sweep(void)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(sweep(), 0);
+}
+
+static void
+a_fetch_goes_on_with_what_was_mended_meanwhile(void **state UNUSED)
+{
+	store_and_find_damage();
+	other_node = mend_and_sweep;
+	calls_to_other = 1;
+	assert_int_equal(fetch(A), 0);
+	assert_int_equal(count(MARKS), 0);
+}
+
+static void
+mending_at_any_point_of_a_sweep_loses_nothing(void **state UNUSED)
+{
+	other_node = mend_and_sweep;
+	for (int calls = 0; calls_to_other == -1; calls++) {
+		empty_store();
+		page_size = 1;
+		store_and_find_damage();
+		calls_to_other = calls;
+		assert_int_equal(sweep(), 0);
+		if (calls_to_other == -1)
+			assert_int_equal(fetch(A), 0);
+	}
 }
 
 static void
@@ -432,10 +602,123 @@ pins_are_known_by_their_contents(void **state UNUSED)
 	buf_free(&answer);
 }
 
+/* Bytes that compress well, and are the same in every release. */
+static void
+fill_as_sample(void)
+{
+	char page[PAGE];
+
+	for (enum cargo file = 0; file < CARGO_VOLUMES; file++) {
+		for (size_t i = 2; i < 10; i++) {
+			memset(page, 1 + file * 8 + i % 7, sizeof(page));
+			page[i % 7] = 0;
+			assert_int_equal(
+			    write_at(files[file], page, PAGE, i * PAGE), 0);
+		}
+	}
+	assert_int_equal(ftruncate(files[CARGO_KERNEL], 9 * PAGE + 5), 0);
+}
+
+static void
+add_sample_record(struct buf *record)
+{
+	attr_add_string(record, A_TEXT, "{\"format\":1}");
+	attr_add_string(record, A_ENV, "A=1");
+}
+
+/* Its files are named as the objects, with dots for slashes. */
+static int
+record_sample(const char *folder)
+{
+	struct courier_job job = { A, .is_template = 1 };
+	struct buf record = { 0 };
+	char *path;
+	int fd, rv;
+
+	set_up(NULL);
+	fill_as_sample();
+	add_sample_record(&record);
+	rv = mkdir(folder, 0755) |
+	    job_send(&job, files, record.data, record.len);
+	for (struct object *o = objects; o < objects + nobjects; o++) {
+		for (char *p = o->name; (p = strchr(p, '/')) != NULL;)
+			*p = '.';
+		path = xasprintf("%s/%s", folder, o->name);
+		fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+		rv |= write_all(fd, o->bytes.data, o->bytes.len);
+		fd_close(&fd);
+		free(path);
+	}
+	buf_free(&record);
+	return (rv != 0);
+}
+
+static void
+load_object(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	struct s3_call c;
+	ssize_t n;
+
+	bucket_aim(&c, S3_PUT, "", strrchr(path, '/') + 1);
+	for (char *p = c.name; (p = strchr(p, '.')) != NULL;)
+		*p = '/';
+	while ((n = read(fd, buf_reserve(&c.body, PAGE), PAGE)) > 0)
+		c.body.len += n;
+	assert_int_equal(n | bucket_do(&c), 0);
+	close(fd);
+}
+
+static void
+open_sample(const char *folder)
+{
+	struct offer kernel = { 8, files[CARGO_KERNEL] };
+	struct courier_found found = { { [CARGO_KERNEL] = 8 } };
+	struct buf answer = { 0 }, expected = { 0 };
+	char *pattern = xasprintf("%s/*", folder);
+	size_t chunks;
+	glob_t paths;
+
+	empty_store();
+	assert_int_equal(glob(pattern, 0, NULL, &paths), 0);
+	for (size_t i = 0; i < paths.gl_pathc; i++)
+		load_object(paths.gl_pathv[i]);
+	chunks = count(CHUNKS);
+	now += 2 * CLAIM_LIFE;
+	assert_int_equal(sweep(), 0);
+	assert_int_equal(job_check(A) | fetch(A), 0);
+
+	buf_add(&expected, &found, sizeof(found));
+	add_sample_record(&expected);
+	assert_int_equal(job_describe(A, &kernel, 1, &answer), 0);
+	assert_int_equal(answer.len, expected.len);
+	assert_memory_equal(answer.data, expected.data, expected.len);
+
+	/* Its family, its indexes and their hashes still serve. */
+	assert_int_equal(send_as(B, ""), 0);
+	assert_int_equal(count(CHUNKS), chunks);
+	buf_free(&answer);
+	buf_free(&expected);
+	globfree(&paths);
+	free(pattern);
+}
+
+static void
+what_earlier_releases_stored_opens(void **state UNUSED)
+{
+	glob_t samples;
+
+	fill_as_sample();
+	assert_int_equal(glob("regress/formats/*/store", 0, NULL, &samples), 0);
+	for (size_t i = 0; i < samples.gl_pathc; i++)
+		open_sample(samples.gl_pathv[i]);
+	globfree(&samples);
+}
+
 #define TEST(fn) cmocka_unit_test_setup_teardown(fn, set_up, tear_down)
 
 int
-main(void)
+main(int argc, char *argv[])
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_chain_of_changes_comes_back_and_stays_small),
@@ -446,8 +729,20 @@ main(void)
 		TEST(only_an_abandoned_claim_expires),
 		TEST(damage_is_named_and_stops_a_sweep),
 		TEST(a_lost_chunk_is_not_inherited),
+		TEST(a_damaged_chunk_is_sent_again_for_all_that_share_it),
+		TEST(one_fetch_finds_every_damaged_chunk),
+		TEST(a_sender_marks_what_it_finds),
+		TEST(a_chunk_that_is_put_right_loses_its_mark),
+		TEST(a_lost_manifest_or_claim_is_sent_again),
+		TEST(files_that_have_changed_mend_nothing),
+		TEST(mending_goes_on_from_wherever_it_was_cut_off),
+		TEST(a_fetch_goes_on_with_what_was_mended_meanwhile),
+		TEST(mending_at_any_point_of_a_sweep_loses_nothing),
 		TEST(pins_are_known_by_their_contents),
+		TEST(what_earlier_releases_stored_opens),
 	};
 
+	if (argc == 2)
+		return (record_sample(argv[1]));
 	return (cmocka_run_group_tests(tests, NULL, NULL));
 }

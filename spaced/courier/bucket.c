@@ -19,19 +19,14 @@ bucket_aim(
 }
 
 void
-bucket_aim_chunk(struct s3_call *c, enum s3_verb verb, const struct hash *id)
+bucket_aim_id(struct s3_call *c, enum s3_verb verb, const char *folder,
+    const struct hash *id)
 {
 	char name[sizeof(CHUNK_SHAPE)];
 
 	for (size_t i = 0; i < HASH_SIZE; i++)
 		snprintf(name + 2 * i, 3, "%02x", id->bytes[i]);
-	bucket_aim(c, verb, CHUNKS, name);
-}
-
-size_t
-chunk_index_size(const struct chunk *chunk)
-{
-	return (chunk->pages * sizeof(struct hash) + SEAL_OVERHEAD);
+	bucket_aim(c, verb, folder, name);
 }
 
 static int
@@ -51,11 +46,16 @@ take_back(void *arg, size_t i, struct s3_call *call)
 	return (0);
 }
 
-/* For a call whose answer has nothing more to say. */
-static int
-perform(struct s3_call *c)
+int
+bucket_ask(struct s3_call *c)
 {
-	int rv = s3_batch(1, lend, take_back, c);
+	return (s3_batch(1, lend, take_back, c));
+}
+
+int
+bucket_do(struct s3_call *c)
+{
+	int rv = bucket_ask(c);
 
 	buf_free(&c->body);
 	return (rv);
@@ -68,7 +68,7 @@ bucket_put(const char *folder, const char *name, const struct buf *plain)
 
 	bucket_aim(&c, S3_PUT, folder, name);
 	seal_packed(&c.body, c.name, plain->data, plain->len);
-	return (perform(&c));
+	return (bucket_do(&c));
 }
 
 int
@@ -77,7 +77,18 @@ bucket_delete(const char *folder, const char *name)
 	struct s3_call c;
 
 	bucket_aim(&c, S3_DELETE, folder, name);
-	return (perform(&c));
+	return (bucket_do(&c));
+}
+
+static int
+get(struct s3_call *c)
+{
+	c->tolerant = 1;
+	if (bucket_ask(c) == -1)
+		return (-1);
+	if (c->absent)
+		trouble("%s is missing from the store", c->name);
+	return (!c->absent && !c->broken);
 }
 
 /* The answer to a HEAD would not say what is missing. */
@@ -85,10 +96,13 @@ int
 bucket_has(const char *folder, const char *name)
 {
 	struct s3_call c;
+	int rv;
 
 	bucket_aim(&c, S3_GET, folder, name);
 	c.max = c.partial = 1;
-	return (perform(&c) == -1 ? -1 : !c.absent);
+	rv = get(&c);
+	buf_free(&c.body);
+	return (rv);
 }
 
 int
@@ -96,25 +110,30 @@ bucket_manifest(const char *id, struct manifest *m)
 {
 	struct buf plain = { 0 };
 	struct s3_call c;
-	int rv = MANIFEST_UNREADABLE;
+	int rv;
 
 	*m = (struct manifest){ 0 };
 	bucket_aim(&c, S3_GET, SNAPSHOTS, id);
 	c.max = MANIFEST_MAX;
-	if (s3_batch(1, lend, take_back, &c) == -1)
-		return (-1);
-	if (c.absent)
+	if ((rv = get(&c)) == 1 &&
+	    unseal_packed(
+		&plain, c.name, c.body.data, c.body.len, MANIFEST_MAX) == -1)
 		rv = 0;
-	else if (unseal_packed(&plain, c.name, c.body.data, c.body.len,
-		     MANIFEST_MAX) == 0) {
-		if (manifest_parse(m, plain.data, plain.len) == 0)
-			rv = 1;
-		else
-			trouble("%s in the store is invalid", c.name);
+	if (rv == 1 && manifest_parse(m, plain.data, plain.len) == -1) {
+		trouble("%s in the store is invalid", c.name);
+		rv = 0;
 	}
 	buf_free(&c.body);
 	buf_free(&plain);
 	return (rv);
+}
+
+int
+bucket_stored(const char *id, struct manifest *m)
+{
+	int rv = bucket_manifest(id, m);
+
+	return (rv == 1 ? bucket_has(CLAIMS, m->head.claim) : rv);
 }
 
 /* Each page must lead on from the last, within the folder. */
@@ -156,7 +175,7 @@ walk_next(struct walk *w)
 	bucket_aim(&c, S3_LIST, w->folder, "");
 	c.after = w->after[0] != '\0' ? w->after : NULL;
 	c.max = LISTING_MAX;
-	if (s3_batch(1, lend, take_back, &c) == -1)
+	if (bucket_ask(&c) == -1)
 		return (-1);
 	w->date = c.date;
 	if (listing_parse(&w->page, &c.body) == -1 || accept_page(w) == -1) {

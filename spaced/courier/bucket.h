@@ -9,6 +9,7 @@
 #define SNAPSHOTS "v1/snapshots/"
 #define CLAIMS	  "v1/claims/"
 #define CHUNKS	  "v1/chunks/"
+#define MARKS	  "v1/damaged/"
 
 #define CHUNK_SHAPE "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"
 #define CLAIM_MAX   ((size_t)64 << 20)
@@ -16,21 +17,22 @@
 
 void bucket_aim(struct s3_call *call, enum s3_verb verb, const char *folder,
     const char *name);
-void bucket_aim_chunk(
-    struct s3_call *call, enum s3_verb verb, const struct hash *id);
+void bucket_aim_id(struct s3_call *call, enum s3_verb verb, const char *folder,
+    const struct hash *id);
 
-/* A chunk is two sealed parts: its pages' hashes, and then the pages. */
-size_t chunk_index_size(const struct chunk *chunk);
+/* Make one call: for an answer that the caller frees, or for none. */
+int bucket_ask(struct s3_call *call);
+int bucket_do(struct s3_call *call);
 
 int bucket_put(const char *folder, const char *name, const struct buf *plain);
 int bucket_delete(const char *folder, const char *name);
 
-/* These two return 1, or 0 if there is none, or -1. */
+/* These return 1, or 0 with trouble() if there is none to be had, or -1. */
 int bucket_has(const char *folder, const char *name);
-
-/* Or MANIFEST_UNREADABLE, if the store gave one that is of no use. */
-#define MANIFEST_UNREADABLE (-2)
 int bucket_manifest(const char *id, struct manifest *m);
+
+/* The same, but only with its claim.  Free the manifest in each case. */
+int bucket_stored(const char *id, struct manifest *m);
 
 /* A walk through a folder's names of one shape, in ascending order. */
 struct walk {

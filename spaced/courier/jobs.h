@@ -11,7 +11,10 @@ struct offer {
 	int fd;
 };
 
-/* After a failure, the same job goes on from where it was. */
+/*
+ * After a failure, the same job goes on from where it was.  Of one that is
+ * stored already, it sends what is damaged.
+ */
 int job_send(const struct courier_job *job, const int files[CARGO_FILES],
     const void *record, size_t len);
 int job_remove(const char *id);
@@ -19,6 +22,9 @@ int job_remove(const char *id);
 int job_describe(
     const char *id, const struct offer *offers, size_t n, struct buf *answer);
 int job_receive(const char *id, const int files[CARGO_FILES]);
+
+int job_survey(uint64_t *digest);
+int job_check(const char *id);
 
 /* Counts the claims that it has read. */
 int job_sweep(uint64_t *claims);

@@ -117,12 +117,12 @@ receive(const char *id)
 }
 
 static int
-sweep(struct buf *answer)
+answer_number(int (*job)(uint64_t *), struct buf *answer)
 {
-	uint64_t claims;
-	int rv = job_sweep(&claims);
+	uint64_t number;
+	int rv = job(&number);
 
-	buf_add(answer, &claims, sizeof(claims));
+	buf_add(answer, &number, sizeof(number));
 	return (rv);
 }
 
@@ -145,7 +145,8 @@ do_job(const struct msg *msg, struct buf *answer)
 	if (msg->len < sizeof(job))
 		fatalx("engine: invalid message");
 	memcpy(&job, msg->data, sizeof(job));
-	if (msg->type != COURIER_SWEEP && !is_valid(&job))
+	if (msg->type != COURIER_SWEEP && msg->type != COURIER_SURVEY &&
+	    !is_valid(&job))
 		return (trouble("that is not the id of a snapshot"));
 	switch (msg->type) {
 	case COURIER_SEND:
@@ -159,7 +160,11 @@ do_job(const struct msg *msg, struct buf *answer)
 	case COURIER_REMOVE:
 		return (job_remove(job.id));
 	case COURIER_SWEEP:
-		return (sweep(answer));
+		return (answer_number(job_sweep, answer));
+	case COURIER_SURVEY:
+		return (answer_number(job_survey, answer));
+	case COURIER_CHECK:
+		return (job_check(job.id));
 	default:
 		fatalx("engine: invalid message");
 	}
@@ -168,6 +173,12 @@ do_job(const struct msg *msg, struct buf *answer)
 static void
 work(int engine, const struct msg *msg)
 {
+	static const enum courier_msg failures[] = {
+		[BLAME_JOB] = COURIER_FAILED,
+		[BLAME_OUTAGE] = COURIER_OUTAGE,
+		[BLAME_DAMAGE] = COURIER_DAMAGED,
+		[BLAME_FOREIGN] = COURIER_FAILED,
+	};
 	struct buf answer = { 0 };
 	int rv = do_job(msg, &answer);
 
@@ -176,9 +187,8 @@ work(int engine, const struct msg *msg)
 	while (nothers > 0)
 		fd_close(&others[--nothers].fd);
 	if (rv == -1)
-		msg_write(engine,
-		    trouble_is_outage() ? COURIER_OUTAGE : COURIER_FAILED, 0,
-		    -1, trouble_text(), strlen(trouble_text()));
+		msg_write(engine, failures[trouble_blamed()], 0, -1,
+		    trouble_text(), strlen(trouble_text()));
 	else
 		msg_write(engine, COURIER_DONE, 0, -1, answer.data, answer.len);
 	buf_free(&answer);

@@ -8,7 +8,12 @@
 #include "manifest.h"
 #include "util.h"
 
-_Static_assert(CARGO_FILES == 16, "more files make a new format");
+/* They are stored as they lie in memory. */
+_Static_assert(CARGO_FILES == 16 &&
+	sizeof(((struct manifest *)0)->head) == 472 &&
+	sizeof(struct chunk) == 20 && sizeof(struct extent) == 16 &&
+	BYTE_ORDER == LITTLE_ENDIAN,
+    "this would be a new format");
 
 int
 has_shape(const char *text, const char *shape)

@@ -54,8 +54,7 @@ hash_range(struct buf *list, int fd, uint64_t size, uint32_t first,
 			page = (struct page){ seal_hash(data[i], PAGE),
 				first + i };
 
-			/* A node that has the pins then needs none of theirs.
-			 */
+			/* So a node that has the pins skips their chunks. */
 			page.hash.bytes[0] ^= is_pin;
 			buf_add(list, &page, sizeof(page));
 		}

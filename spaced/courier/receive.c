@@ -9,31 +9,23 @@
 #include <unistd.h>
 
 #include "bucket.h"
+#include "chunk.h"
+#include "damage.h"
 #include "jobs.h"
 #include "pages.h"
 #include "sparse.h"
 #include "trouble.h"
 #include "util.h"
 
-/* More than compression ever adds. */
-#define PACKING_SLACK (64 * KIB)
+#define DAMAGED_MAX 32 /* chunks that one fetch goes on to find */
 
 struct receiving {
-	const char *id;
 	const int *files;
 	struct manifest manifest; /* only the wanted extents, by chunk */
 	size_t asked, written;	  /* of those */
+	struct buf damaged;	  /* chunks' ids */
+	char *why;		  /* of the first */
 };
-
-static int
-load(const char *id, struct manifest *m)
-{
-	int rv = bucket_manifest(id, m);
-
-	if (rv == 0)
-		trouble("it is not in the store");
-	return (rv == 1 ? 0 : -1);
-}
 
 static int
 is_copy(const struct manifest *m, enum cargo file, int fd)
@@ -56,7 +48,7 @@ job_describe(
 	struct courier_found found = { 0 };
 	struct manifest m;
 
-	if (load(id, &m) == -1)
+	if (bucket_manifest(id, &m) != 1)
 		return (-1);
 	for (enum cargo file = CARGO_IMAGE; file < CARGO_FILES; file++)
 		for (size_t i = 0; i < n && found.pins[file] == 0; i++)
@@ -94,14 +86,12 @@ static int
 ask_chunk(void *arg, size_t i, struct s3_call *c)
 {
 	struct receiving *r = arg;
-	const struct chunk *chunk = &r->manifest.chunks[i];
 
 	if (!is_from(&r->manifest, r->asked, i))
 		return (0);
 	while (is_from(&r->manifest, r->asked, i))
 		r->asked++;
-	bucket_aim_chunk(c, S3_GET, &chunk->id);
-	c->max = chunk_index_size(chunk) + chunk->pages * PAGE + PACKING_SLACK;
+	chunk_aim(c, &r->manifest.chunks[i], CHUNK_WHOLE);
 	return (1);
 }
 
@@ -118,51 +108,84 @@ write_extent(const struct receiving *r, const struct extent *e, void *pages)
 	return (0);
 }
 
+/* Damage seldom comes alone, and what is found at once is mended at once. */
 static int
 on_chunk(void *arg, size_t i, struct s3_call *c)
 {
 	struct receiving *r = arg;
 	const struct manifest *m = &r->manifest;
-	size_t size = m->chunks[i].pages * PAGE;
-	size_t skip = MIN(chunk_index_size(&m->chunks[i]), c->body.len);
 	struct buf pages = { 0 };
-	int rv;
+	int rv = 0;
 
-	if (c->absent)
-		return (bucket_has(SNAPSHOTS, r->id) == 0 ?
-			trouble("it has just been removed from the store") :
-			trouble("%s is missing from the store", c->name));
-	buf_drop(&c->body, skip);
-	rv = unseal_packed(&pages, c->name, c->body.data, c->body.len, size);
-	if (rv == 0 && pages.len != size)
-		rv = trouble("%s in the store is invalid", c->name);
-	while (rv == 0 && is_from(m, r->written, i))
+	if (chunk_open_pages(&m->chunks[i], c, &pages) == -1) {
+		if (r->why == NULL)
+			r->why = xstrdup(trouble_text());
+		buf_add(&r->damaged, &m->chunks[i].id, HASH_SIZE);
+	}
+	while (r->why == NULL && rv == 0 && is_from(m, r->written, i))
 		rv = write_extent(r, &m->extents[r->written++], pages.data);
 	buf_free(&pages);
-	return (rv);
+	return (r->damaged.len / HASH_SIZE < DAMAGED_MAX ? rv : -1);
 }
 
-int
-job_receive(const char *id, const int files[CARGO_FILES])
+/* Returns 0 if the manifest has been replaced meanwhile, or else -1. */
+static int
+report_damage(const struct receiving *r, const char *id)
 {
-	struct receiving r = { id, files };
+	struct names marks = { 0 };
+	struct manifest now;
+	int is_replaced;
+
+	if (bucket_manifest(id, &now) != 1)
+		return (-1);
+	is_replaced = strcmp(now.head.claim, r->manifest.head.claim) != 0;
+	manifest_free(&now);
+	if (!is_replaced &&
+	    (damage_list(&marks) == -1 ||
+		damage_mark(&marks, &r->damaged) == -1))
+		log_warnx("cannot mark a chunk as damaged: %s", trouble_text());
+	free(marks.v);
+	trouble("%s", r->why);
+	return (is_replaced ? 0 : -1);
+}
+
+/* Returns 1, or 0 if another try may do better, or -1. */
+static int
+fill(const char *id, const int files[CARGO_FILES])
+{
+	struct receiving r = { files };
 	struct manifest *m = &r.manifest;
 	size_t wanted = 0;
 	int rv;
 
-	if (load(id, m) == -1)
+	if (bucket_manifest(id, m) != 1)
 		return (-1);
 	for (size_t i = 0; i < m->head.nextents; i++)
 		if (files[m->extents[i].file] != -1)
 			m->extents[wanted++] = m->extents[i];
 	m->head.nextents = wanted;
 	qsort(m->extents, wanted, sizeof(*m->extents), compare_extents);
-	rv = s3_batch(m->head.nchunks, ask_chunk, on_chunk, &r);
-	for (enum cargo file = 0; file < CARGO_FILES && rv == 0; file++)
+	rv = s3_batch(m->head.nchunks, ask_chunk, on_chunk, &r) == -1 ? -1 : 1;
+	if (r.why != NULL)
+		rv = report_damage(&r, id);
+	for (enum cargo file = 0; file < CARGO_FILES && rv == 1; file++)
 		if (files[file] != -1 &&
 		    (ftruncate(files[file], m->head.sizes[file]) == -1 ||
 			fsync(files[file]) == -1))
 			rv = unwritable();
 	manifest_free(m);
+	buf_free(&r.damaged);
+	free(r.why);
 	return (rv);
+}
+
+/* A snapshot that is mended has the same bytes, so what is written can stay. */
+int
+job_receive(const char *id, const int files[CARGO_FILES])
+{
+	int rv;
+
+	if ((rv = fill(id, files)) == 0)
+		rv = fill(id, files);
+	return (rv == 1 ? 0 : -1);
 }

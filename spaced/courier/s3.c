@@ -114,8 +114,7 @@ resolve(void)
 	if ((rv = getaddrinfo(host, NULL, &hints, &list)) != 0) {
 		trouble("cannot find the store's host %s: %s", host,
 		    gai_strerror(rv));
-		trouble_blame_outage();
-		return (-1);
+		return (trouble_blame(BLAME_OUTAGE));
 	}
 	entry = xasprintf("%s:%s", host, port);
 	for (const struct addrinfo *a = list; a != NULL; a = a->ai_next) {
@@ -281,6 +280,13 @@ await(const struct transfer *wanted)
 }
 
 static int
+breaks_off(const struct transfer *t, long status)
+{
+	return (t->result != CURLE_OK && status / 100 == 2 &&
+	    t->call.verb == S3_GET);
+}
+
+static int
 explain(const struct transfer *t, long status, const char *code)
 {
 	static const char *const verbs[] = { "read", "write", "delete",
@@ -292,7 +298,10 @@ explain(const struct transfer *t, long status, const char *code)
 		return (trouble(
 		    "%s in the store is damaged: it is too long", c->name));
 	xml_text(&t->answer, "Message", message, sizeof(message));
-	if (t->result != CURLE_OK)
+	if (breaks_off(t, status))
+		trouble("the store at %s breaks off in the middle of %s: %s",
+		    bucket_url, c->name, t->error);
+	else if (t->result != CURLE_OK)
 		trouble("cannot reach the store at %s: %s", bucket_url,
 		    *t->error ? t->error : curl_easy_strerror(t->result));
 	else
@@ -301,9 +310,17 @@ explain(const struct transfer *t, long status, const char *code)
 		    *message ? ": " : "", message);
 
 	/* Failed writes may be for want of room, which removals would make. */
-	if (t->result != CURLE_OK || (status >= 500 && c->verb != S3_PUT))
-		trouble_blame_outage();
+	if (t->result != CURLE_OK || (status >= 500 && c->verb != S3_PUT) ||
+	    (status == 403 && (c->verb == S3_GET || c->verb == S3_LIST)))
+		trouble_blame(BLAME_OUTAGE);
 	return (-1);
+}
+
+/* How stores answer for an object that has rotted, grown or been emptied. */
+static int
+is_broken(const struct transfer *t, long status)
+{
+	return (breaks_off(t, status) || status == 500 || status == 416);
 }
 
 /* Every call of ours can be repeated. */
@@ -332,8 +349,12 @@ complete(struct transfer *t)
 	/* A bare 404 may be anybody's, and the sweep must not believe it. */
 	c->absent = status == 404 && strcmp(code, "NoSuchKey") == 0 &&
 	    (c->verb == S3_GET || c->verb == S3_DELETE);
-	if (t->result != CURLE_OK || (status / 100 != 2 && !c->absent))
-		return (explain(t, status, code));
+	if (t->result != CURLE_OK || (status / 100 != 2 && !c->absent)) {
+		explain(t, status, code);
+		c->absent = 0;
+		c->broken = c->tolerant && is_broken(t, status);
+		return (c->broken ? 0 : -1);
+	}
 	c->date = curl_easy_header(t->easy, "Date", 0, CURLH_HEADER, -1,
 		      &date) == CURLHE_OK ?
 	    curl_getdate(date->value, NULL) :

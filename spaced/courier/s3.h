@@ -16,9 +16,11 @@ struct s3_call {
 	const char *after; /* LIST: only what sorts after this name */
 	size_t max;	   /* GET: a longer answer is an error... */
 	int partial;	   /* ...or is not asked for */
+	int tolerant;	   /* GET: go on if it is broken */
 	struct buf body;   /* what is PUT, or else the answer */
 
 	int absent;   /* the store has said that it has no such object */
+	int broken;   /* or cannot deliver it, as trouble() has said */
 	int64_t date; /* its clock, in seconds since 1970; or -1 */
 };
 

@@ -153,15 +153,18 @@ unseal(struct buf *out, const char *name, const void *data, size_t len)
 	memcpy(&h, data, sizeof(h));
 	if (memcmp(h.magic, ours.magic, sizeof(h.magic)) != 0)
 		return (damaged(name, "it does not begin as it should"));
-	if (h.format != FORMAT)
-		return (trouble("%s in the store is of format %d, and this "
-				"spaced reads only %d",
-		    name, h.format, FORMAT));
-	if (memcmp(h.key_id, ours.key_id, sizeof(h.key_id)) != 0)
-		return (trouble("%s in the store was encrypted with another "
-				"key; snapshot_key_file must be the same on "
-				"every node",
-		    name));
+	if (h.format != FORMAT) {
+		trouble("%s in the store is of format %d, and this spaced "
+			"reads only %d",
+		    name, h.format, FORMAT);
+		return (trouble_blame(BLAME_FOREIGN));
+	}
+	if (memcmp(h.key_id, ours.key_id, sizeof(h.key_id)) != 0) {
+		trouble("%s in the store was encrypted with another key; "
+			"snapshot_key_file must be the same on every node",
+		    name);
+		return (trouble_blame(BLAME_FOREIGN));
+	}
 	len -= SEAL_OVERHEAD;
 	p = buf_reserve(out, len + 1);
 	ctx = cipher_new(&h, name, 0);

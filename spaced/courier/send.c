@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 #include "bucket.h"
+#include "chunk.h"
+#include "damage.h"
 #include "jobs.h"
 #include "plan.h"
 #include "trouble.h"
@@ -16,16 +18,21 @@
 /* Half of what a sweep allows. */
 #define SEND_TIME_MAX ((int64_t)CLAIM_LIFE * 1000 / 2)
 
+#define BASES_MAX (COURIER_BASES + 1) /* with its own damaged copy */
+
 struct bases {
-	char claims[COURIER_BASES][CLAIM_SIZE];
+	const struct names *marks;
+	char claims[BASES_MAX][CLAIM_SIZE];
 	size_t n;
 	struct chunk *chunks; /* each once, the first base's first */
 	size_t nchunks;
+	struct buf damaged; /* the ids of those that have proved so */
 };
 
 /* The one that is under way, or that was cut off. */
 static struct {
 	char id[ID_SIZE];
+	char former[CLAIM_SIZE];
 	struct plan plan;
 	int64_t begun;
 	size_t sent;   /* of its new chunks */
@@ -50,50 +57,39 @@ abandon_current(void)
 	forget_current();
 }
 
-static int
-compare_chunks(const void *a, const void *b)
+static void
+add_chunks(struct bases *b, const struct manifest *m)
 {
-	return (memcmp(a, b, sizeof(struct hash)));
+	size_t known = b->nchunks;
+	const struct chunk *chunk;
+	struct chunk *sorted;
+
+	b->chunks = xreallocarray(
+	    b->chunks, known + m->head.nchunks + 1, sizeof(*b->chunks));
+	sorted = memcpy(xcalloc(known + 1, sizeof(*sorted)), b->chunks,
+	    known * sizeof(*sorted));
+	qsort(sorted, known, sizeof(*sorted), names_compare);
+	for (chunk = m->chunks; chunk < m->chunks + m->head.nchunks; chunk++)
+		if (names_find(b->marks, &chunk->id) == NULL &&
+		    bsearch(chunk, sorted, known, sizeof(*sorted),
+			names_compare) == NULL)
+			b->chunks[b->nchunks++] = *chunk;
+	free(sorted);
 }
 
-/* Returns 1 with the manifest, 0 if it is not properly there, or -1. */
-static int
-load_stored(const char *id, struct manifest *m)
-{
-	int rv = bucket_manifest(id, m);
-
-	if (rv == MANIFEST_UNREADABLE) {
-		log_warnx("%s", trouble_text());
-		return (0);
-	}
-	if (rv == 1 && (rv = bucket_has(CLAIMS, m->head.claim)) != 1)
-		manifest_free(m);
-	return (rv);
-}
-
+/* Returns 1, or 0 if it is not properly there, or -1. */
 static int
 add_base(struct bases *b, const char *id)
 {
-	size_t known = b->nchunks;
-	struct chunk *sorted;
 	struct manifest m;
 	int rv;
 
-	if ((rv = load_stored(id, &m)) != 1)
-		return (rv);
-	strlcpy(b->claims[b->n++], m.head.claim, CLAIM_SIZE);
-	b->chunks = xreallocarray(
-	    b->chunks, known + m.head.nchunks + 1, sizeof(*b->chunks));
-	sorted = memcpy(xcalloc(known + 1, sizeof(*sorted)), b->chunks,
-	    known * sizeof(*sorted));
-	qsort(sorted, known, sizeof(*sorted), compare_chunks);
-	for (size_t i = 0; i < m.head.nchunks; i++)
-		if (bsearch(&m.chunks[i], sorted, known, sizeof(*sorted),
-			compare_chunks) == NULL)
-			b->chunks[b->nchunks++] = m.chunks[i];
-	free(sorted);
+	if ((rv = bucket_stored(id, &m)) == 1) {
+		strlcpy(b->claims[b->n++], m.head.claim, CLAIM_SIZE);
+		add_chunks(b, &m);
+	}
 	manifest_free(&m);
-	return (1);
+	return (rv);
 }
 
 /* What the templates of one image have in common, on every node. */
@@ -130,9 +126,7 @@ ask_index(void *arg, size_t i, struct s3_call *c)
 {
 	const struct bases *b = arg;
 
-	bucket_aim_chunk(c, S3_GET, &b->chunks[i].id);
-	c->max = chunk_index_size(&b->chunks[i]);
-	c->partial = 1;
+	chunk_aim(c, &b->chunks[i], CHUNK_INDEX);
 	return (1);
 }
 
@@ -140,15 +134,16 @@ ask_index(void *arg, size_t i, struct s3_call *c)
 static int
 on_index(void *arg, size_t i, struct s3_call *c)
 {
-	const struct bases *b = arg;
+	struct bases *b = arg;
 	struct buf hashes = { 0 };
 
-	if (!c->absent && c->body.len == c->max &&
-	    unseal(&hashes, c->name, c->body.data, c->body.len) == 0)
+	if (chunk_open_index(&b->chunks[i], c, &hashes) == 0)
 		plan_offer(
 		    &current.plan, &b->chunks[i], (struct hash *)hashes.data);
-	else
-		log_warnx("%s in the store is missing or damaged", c->name);
+	else {
+		log_warnx("%s", trouble_text());
+		buf_add(&b->damaged, &b->chunks[i].id, HASH_SIZE);
+	}
 	buf_free(&hashes);
 	return (0);
 }
@@ -178,14 +173,29 @@ stake_claim(const struct courier_job *job, const struct bases *b)
 	return (rv);
 }
 
+/* What is left of a damaged copy may be better than files that have rotted. */
 static int
-prepare(const struct courier_job *job, const int files[CARGO_FILES])
+add_former(struct bases *b, const char *id, const struct manifest *former)
 {
-	struct bases b = { 0 };
+	if (memcmp(former->head.digests, current.plan.manifest.head.digests,
+		sizeof(former->head.digests)) != 0)
+		return (trouble("it is damaged in the store, and its files on "
+				"this node have changed too"));
+	return (add_base(b, id));
+}
+
+/* former is of the damaged copy that it is to replace, or is all zeros. */
+static int
+prepare(const struct courier_job *job, const int files[CARGO_FILES],
+    const struct names *marks, const struct manifest *former)
+{
+	struct bases b = { marks };
 	int rv;
 
 	abandon_current();
 	rv = plan_begin(&current.plan, files);
+	if (rv != -1 && former->head.claim[0] != '\0')
+		rv = add_former(&b, job->id, former);
 	for (size_t i = 0; i < COURIER_BASES && rv != -1; i++)
 		if (job->bases[i][0] != '\0')
 			rv = add_base(&b, job->bases[i]);
@@ -194,9 +204,17 @@ prepare(const struct courier_job *job, const int files[CARGO_FILES])
 		plan_finish(&current.plan);
 		rv = stake_claim(job, &b);
 	}
+
+	/* Only now is it sure that they were not rightly swept. */
+	if (rv == 1 && damage_mark(marks, &b.damaged) == -1)
+		rv = -1;
 	free(b.chunks);
-	if (rv == 1)
+	buf_free(&b.damaged);
+	if (rv == 1) {
 		strlcpy(current.id, job->id, sizeof(current.id));
+		strlcpy(
+		    current.former, former->head.claim, sizeof(current.former));
+	}
 	return (rv);
 }
 
@@ -223,9 +241,7 @@ make_chunk(void *arg, size_t i, struct s3_call *c)
 			1, data + n++ * PAGE) == -1)
 			rv = -1;
 	}
-	bucket_aim_chunk(c, S3_PUT, &chunk->id);
-	seal(&c->body, c->name, hashes, chunk->pages * sizeof(*hashes));
-	seal_packed(&c->body, c->name, data, (size_t)chunk->pages * PAGE);
+	chunk_make(c, chunk, hashes, data);
 	free(data);
 	return (rv);
 }
@@ -241,6 +257,17 @@ static int
 is_overdue(void)
 {
 	return (wall_ms() - current.begun > SEND_TIME_MAX);
+}
+
+/* Its manifest is in place, and so no other needs the former claim. */
+static int
+conclude(void)
+{
+	if (current.former[0] != '\0' &&
+	    bucket_delete(CLAIMS, current.former) == -1)
+		return (-1);
+	forget_current();
+	return (0);
 }
 
 static int
@@ -264,8 +291,50 @@ commit(const void *record, size_t len)
 	buf_free(&plain);
 	if (rv == -1 || (rv = bucket_has(CLAIMS, m.head.claim)) == -1)
 		return (-1);
+	if (rv == 1)
+		return (conclude());
 	forget_current();
-	return (rv ? 0 : trouble("its upload was taken for abandoned"));
+	return (trouble("its upload was taken for abandoned"));
+}
+
+static int
+can_go_on(const char *id, const struct names *marks)
+{
+	const struct manifest *m = &current.plan.manifest;
+
+	for (size_t i = 0; i < m->head.nchunks; i++)
+		if (names_find(marks, &m->chunks[i].id) != NULL)
+			return (0);
+	return (strcmp(current.id, id) == 0 && !is_overdue());
+}
+
+/* Returns 1 with current ready to be sent, or 0 if there is no need, or -1. */
+static int
+get_ready(const struct courier_job *job, const int files[CARGO_FILES],
+    const struct names *marks, struct manifest *stored)
+{
+	const char *claim = stored->head.claim;
+	int rv = damage_examine(marks, job->id, stored);
+
+	/* A node with the wrong key must not replace what others can read. */
+	if (rv == -1 ||
+	    (rv == 0 && *claim == '\0' && trouble_blamed() == BLAME_FOREIGN))
+		return (-1);
+
+	/* An earlier attempt has done it, and never heard. */
+	if (rv == 1 && strcmp(claim, current.plan.manifest.head.claim) == 0)
+		return (conclude());
+	if (rv == 1) {
+		if (strcmp(current.id, job->id) == 0)
+			abandon_current();
+		return (0);
+	}
+	rv = can_go_on(job->id, marks);
+	for (int n = 0; rv == 0 && n <= BASES_MAX; n++)
+		rv = prepare(job, files, marks, stored);
+	if (rv == 0)
+		rv = trouble("what it shares chunks with keeps being removed");
+	return (rv);
 }
 
 int
@@ -273,26 +342,16 @@ job_send(const struct courier_job *job, const int files[CARGO_FILES],
     const void *record, size_t len)
 {
 	const struct plan *p = &current.plan;
-	struct manifest m;
+	struct manifest stored = { 0 };
+	struct names marks;
 	int rv;
 
-	/* An earlier attempt may have done it, and never heard. */
-	if ((rv = load_stored(job->id, &m)) == -1)
-		return (-1);
-	manifest_free(&m);
-	if (rv == 1) {
-		if (strcmp(current.id, job->id) == 0)
-			abandon_current();
-		return (0);
-	}
-	if (strcmp(current.id, job->id) != 0 || is_overdue()) {
-		for (int n = 0; rv == 0 && n <= COURIER_BASES; n++)
-			rv = prepare(job, files);
-		if (rv != 1)
-			return (rv == -1 ? -1 :
-					   trouble("what it shares chunks with "
-						   "keeps being removed"));
-	}
+	if ((rv = damage_list(&marks)) == 0)
+		rv = get_ready(job, files, &marks, &stored);
+	manifest_free(&stored);
+	free(marks.v);
+	if (rv != 1)
+		return (rv);
 	if (s3_batch(p->manifest.head.nchunks - p->reused, make_chunk,
 		on_chunk_sent, (void *)files) == -1)
 		return (-1);
@@ -306,10 +365,9 @@ job_remove(const char *id)
 	struct manifest m;
 	int rv;
 
-	if ((rv = bucket_manifest(id, &m)) == -1)
+	if (bucket_manifest(id, &m) == -1)
 		return (-1);
-	if (rv != 0 && (rv = bucket_delete(SNAPSHOTS, id)) == 0 &&
-	    m.head.claim[0] != '\0')
+	if ((rv = bucket_delete(SNAPSHOTS, id)) == 0 && m.head.claim[0] != '\0')
 		rv = bucket_delete(CLAIMS, m.head.claim);
 	manifest_free(&m);
 	if (strcmp(current.id, id) == 0)

@@ -11,76 +11,17 @@
  */
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "bucket.h"
+#include "damage.h"
 #include "jobs.h"
-#include "trouble.h"
-#include "util.h"
-
-#define OBJECTS_MAX ((size_t)1 << 26) /* in one folder */
-
-struct name {
-	struct hash id;
-	char is_claimed;
-};
-
-struct names {
-	struct name *v; /* sorted */
-	size_t n;
-};
 
 struct sweep {
-	struct names chunks, snapshots;
-	int64_t date; /* the store's, from before those were listed */
+	struct names chunks, marks, snapshots; /* listed in this order */
 	struct walk claims;
 	uint64_t nclaims;
 	int has_returned; /* so the rest of this page will be listed again */
 };
-
-static struct hash
-from_hex(const char *text)
-{
-	struct hash id = { 0 };
-
-	for (size_t i = 0; text[2 * i] != '\0'; i++)
-		id.bytes[i] = strtoul(
-		    (char[]){ text[2 * i], text[2 * i + 1], '\0' }, NULL, 16);
-	return (id);
-}
-
-static int
-compare_names(const void *a, const void *b)
-{
-	return (memcmp(a, b, sizeof(struct hash)));
-}
-
-static struct name *
-find(const struct names *names, const void *id)
-{
-	return (
-	    bsearch(id, names->v, names->n, sizeof(*names->v), compare_names));
-}
-
-static int
-gather(
-    struct sweep *s, struct names *names, const char *folder, const char *shape)
-{
-	struct walk w = { folder, shape };
-	int rv;
-
-	while ((rv = walk_next(&w)) == 1 && names->n <= OBJECTS_MAX) {
-		if (s->date == 0)
-			s->date = w.date;
-		names->v = xreallocarray(
-		    names->v, names->n + w.page.n + 1, sizeof(*names->v));
-		for (size_t i = 0; i < w.page.n; i++)
-			names->v[names->n++] = (struct name){ from_hex(
-			    w.page.v[i].key) };
-	}
-	listing_free(&w.page);
-	return (rv == 1 ? trouble("%s has too many objects", folder) : rv);
-}
 
 /* Its sender has given up, or died. */
 static int
@@ -90,9 +31,9 @@ has_expired(const struct sweep *s, const struct listed *claim)
 	struct hash id;
 
 	claim_snapshot(claim->key, text);
-	id = from_hex(text);
-	return (s->date - claim->modified > CLAIM_LIFE &&
-	    find(&s->snapshots, &id) == NULL);
+	id = names_id(text);
+	return (s->chunks.date - claim->modified > CLAIM_LIFE &&
+	    names_find(&s->snapshots, &id) == NULL);
 }
 
 static int
@@ -107,12 +48,20 @@ ask_claim(void *arg, size_t i, struct s3_call *c)
 	return (!s->has_returned);
 }
 
+static void
+keep(const struct names *names, const void *id)
+{
+	struct name *name = names_find(names, id);
+
+	if (name != NULL)
+		name->is_claimed = 1;
+}
+
 static int
 on_claim(void *arg, size_t i, struct s3_call *c)
 {
 	struct sweep *s = arg;
 	struct buf ids = { 0 };
-	struct name *chunk;
 	int rv;
 
 	if (s->has_returned)
@@ -124,15 +73,16 @@ on_claim(void *arg, size_t i, struct s3_call *c)
 	}
 	s->nclaims++;
 	rv = unseal_packed(&ids, c->name, c->body.data, c->body.len, CLAIM_MAX);
-	for (size_t at = 0; at + HASH_SIZE <= ids.len; at += HASH_SIZE)
-		if ((chunk = find(&s->chunks, ids.data + at)) != NULL)
-			chunk->is_claimed = 1;
+	for (size_t at = 0; at + HASH_SIZE <= ids.len; at += HASH_SIZE) {
+		keep(&s->chunks, ids.data + at);
+		keep(&s->marks, ids.data + at);
+	}
 	buf_free(&ids);
 	return (rv);
 }
 
 static int
-mark(struct sweep *s)
+read_claims(struct sweep *s)
 {
 	int rv;
 
@@ -144,13 +94,18 @@ mark(struct sweep *s)
 	return (rv);
 }
 
+/* The chunks, and then the marks. */
 static int
 delete_unclaimed(void *arg, size_t i, struct s3_call *c)
 {
-	const struct name *chunk = &((struct sweep *)arg)->chunks.v[i];
+	const struct sweep *s = arg;
+	const struct name *name = i < s->chunks.n ?
+	    &s->chunks.v[i] :
+	    &s->marks.v[i - s->chunks.n];
 
-	bucket_aim_chunk(c, S3_DELETE, &chunk->id);
-	return (!chunk->is_claimed);
+	bucket_aim_id(
+	    c, S3_DELETE, i < s->chunks.n ? CHUNKS : MARKS, &name->id);
+	return (!name->is_claimed);
 }
 
 int
@@ -159,12 +114,16 @@ job_sweep(uint64_t *claims)
 	struct sweep s = { .claims = { CLAIMS, CLAIM_SHAPE } };
 	int rv = -1;
 
-	if (gather(&s, &s.chunks, CHUNKS, CHUNK_SHAPE) == 0 &&
-	    gather(&s, &s.snapshots, SNAPSHOTS, ID_SHAPE) == 0 && mark(&s) == 0)
-		rv = s3_batch(s.chunks.n, delete_unclaimed, NULL, &s);
+	if (names_list(&s.chunks, CHUNKS, CHUNK_SHAPE) == 0 &&
+	    damage_list(&s.marks) == 0 &&
+	    names_list(&s.snapshots, SNAPSHOTS, ID_SHAPE) == 0 &&
+	    read_claims(&s) == 0)
+		rv = s3_batch(
+		    s.chunks.n + s.marks.n, delete_unclaimed, NULL, &s);
 	*claims = s.nclaims;
 	listing_free(&s.claims.page);
 	free(s.chunks.v);
+	free(s.marks.v);
 	free(s.snapshots.v);
 	return (rv);
 }

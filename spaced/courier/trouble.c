@@ -6,7 +6,7 @@
 #include "trouble.h"
 
 static char text[1024];
-static int is_outage;
+static enum blame blamed;
 
 int
 trouble(const char *fmt, ...)
@@ -16,7 +16,7 @@ trouble(const char *fmt, ...)
 	va_start(ap, fmt);
 	vsnprintf(text, sizeof(text), fmt, ap);
 	va_end(ap);
-	is_outage = 0;
+	blamed = BLAME_JOB;
 	return (-1);
 }
 
@@ -26,14 +26,15 @@ trouble_text(void)
 	return (text);
 }
 
-void
-trouble_blame_outage(void)
+int
+trouble_blame(enum blame what)
 {
-	is_outage = 1;
+	blamed = what;
+	return (-1);
 }
 
-int
-trouble_is_outage(void)
+enum blame
+trouble_blamed(void)
 {
-	return (is_outage);
+	return (blamed);
 }

@@ -170,7 +170,7 @@ on_fetched(void *arg, struct snapshot *s, const char *error)
 	holding_write(a->id, json_pack("{so}", "from", from), on_taken, a);
 }
 
-/* The one that was asked for, or that it is saved as, or the newest. */
+/* The one that was asked for, or that it is saved as, or the newest stored. */
 static const char *
 choose_snapshot(const struct adoption *a)
 {
@@ -182,11 +182,13 @@ choose_snapshot(const struct adoption *a)
 	if (word == NULL)
 		word = record_text(json_object_get(a->shown, "kept"), "saved");
 	json_array_foreach(json_object_get(a->holding, "snapshots"), i, s) {
-		chosen = id = record_text(s, "id");
+		id = record_text(s, "id");
 		if (*word != '\0' &&
 		    (strncmp(id, word, strlen(word)) == 0 ||
 			strcmp(record_text(s, "name"), word) == 0))
-			break;
+			return (id);
+		if (chosen == NULL || !record_flag(s, "damaged"))
+			chosen = id;
 	}
 	return (chosen);
 }

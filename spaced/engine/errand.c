@@ -28,8 +28,8 @@ on_answer(void *arg, struct msg *msg)
 	c->fn = NULL;
 	if (msg->type != COURIER_DONE)
 		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
-	fn(&(struct outcome){
-	    error, msg->type == COURIER_OUTAGE, msg->data, msg->len });
+	fn(&(struct outcome){ error, msg->type == COURIER_OUTAGE,
+	    msg->type == COURIER_DAMAGED, msg->data, msg->len });
 	free(error);
 	return (0);
 }
@@ -44,6 +44,7 @@ errands_use(enum courier who, int channel)
 		    NO_FD, on_answer },
 		{ COURIER_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
 		{ COURIER_OUTAGE, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+		{ COURIER_DAMAGED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "courier", handlers };

@@ -11,6 +11,7 @@ enum courier { SENDER, FETCHER, COURIERS };
 struct outcome {
 	const char *error; /* printable, or NULL */
 	int is_outage;	   /* so any other job would have failed too */
+	int is_damage;
 	const void *data;
 	size_t len;
 };

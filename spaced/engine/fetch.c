@@ -60,6 +60,7 @@ conclude(const char *why)
 			cells_discard_snapshot(id_number(s->id));
 		snapshot_set_absent(s);
 		folder_sweep_pins();
+		upload_doubt(s);
 	}
 	fetching = NULL;
 	loop_add(timer, 0);
@@ -251,6 +252,8 @@ fetch_describe(const struct snapshot *s)
 	for (size_t i = 0; i < nitems(keys); i++)
 		json_object_set(
 		    described, keys[i], json_object_get(record, keys[i]));
+	if (s->damaged)
+		json_object_set(described, "damaged", json_true());
 	json_decref(record);
 	return (described);
 }
@@ -275,6 +278,8 @@ fetch_inherit(json_t *described)
 	strlcpy(s->name, record_text(described, "name"), sizeof(s->name));
 	was_listed = s->listed;
 	s->listed = s->stored = s->sent = 1;
+	s->damaged = record_flag(described, "damaged");
+	upload_doubt(s);
 	snapshot_sort(s);
 	if (snapshot_publish(s) != NULL && !was_listed) {
 		s->listed = 0;

@@ -48,6 +48,35 @@ static struct {
 	struct event *look;
 } drain;
 
+/* Listed for that sandbox, or with NULL for any. */
+static int
+is_listed_for(const struct snapshot *s, const char *id)
+{
+	return (s->listed && (id == NULL || strcmp(s->sandbox, id) == 0));
+}
+
+static struct snapshot *
+first_pending(const char *id)
+{
+	struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (is_listed_for(s, id) && upload_is_pending(s))
+			break;
+	return (s);
+}
+
+/* While this node has their files, damage can still be mended. */
+static void
+doubt_snapshots(const char *id)
+{
+	struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (is_listed_for(s, id))
+			upload_doubt(s);
+}
+
 static void
 finish(void *arg, const char *error UNUSED)
 {
@@ -84,6 +113,7 @@ give_up(struct move *m, const char *error)
 	struct sandbox *sb = m->sandbox;
 
 	note(m, error);
+	doubt_snapshots(m->id); /* a fetch may have failed */
 	sb->is_moving = 0;
 	if (m->was_running && sb->state == SANDBOX_SAVED)
 		restore(sb, sb->saved, 0, "", on_back, m);
@@ -95,8 +125,15 @@ static void
 on_withdrawn(void *arg, json_t *answer UNUSED, const char *error)
 {
 	struct move *m = arg;
+	int is_taken = m->sandbox->id[0] == '\0';
+	char *why = m->error;
 
-	if (m->sandbox->id[0] == '\0' || m->error == NULL)
+	if (is_taken && why != NULL) {
+		m->error = xasprintf(
+		    "%s; %s all the same", why, m->sandbox->reason);
+		free(why);
+	}
+	if (is_taken || m->error == NULL)
 		finish(m, NULL);
 	else
 		give_up(m, error);
@@ -141,19 +178,6 @@ on_offered(void *arg, json_t *answer UNUSED, const char *error)
 	    CLUSTER_ADOPT, &body, on_adopted, m);
 }
 
-/* Of that sandbox, or with NULL of any. */
-static struct snapshot *
-first_unstored(const char *id)
-{
-	struct snapshot *s;
-
-	TAILQ_FOREACH(s, &snapshots, entry)
-		if (s->listed && !s->stored &&
-		    (id == NULL || strcmp(s->sandbox, id) == 0))
-			break;
-	return (s);
-}
-
 /* Its earlier snapshots go first, while it still runs. */
 static void
 advance(void *arg, const char *error)
@@ -168,7 +192,7 @@ advance(void *arg, const char *error)
 		error = quota_lacks_disk();
 	if (error != NULL)
 		give_up(m, error);
-	else if ((s = first_unstored(m->id)) != NULL)
+	else if ((s = first_pending(m->id)) != NULL)
 		upload_await(s, advance, m);
 	else if (sb->cell != NULL)
 		pause_save(sb, m->was_running ? WAKE_AT_START : WAKE_NEVER,
@@ -200,6 +224,7 @@ move(struct request *r, struct sandbox *sb, const char *node, moved_fn *fn)
 	strlcpy(m->id, sb->id, sizeof(m->id));
 	strlcpy(m->node, node != NULL ? node : "", sizeof(m->node));
 	sandbox_begin(sb);
+	doubt_snapshots(m->id);
 	advance(m, NULL);
 	return (NULL);
 }
@@ -324,7 +349,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	if (member_trouble() != NULL)
 		end_drain(member_trouble());
 	else if (drain.failures == 0 && errands_possible() &&
-	    (s = first_unstored(NULL)) != NULL)
+	    (s = first_pending(NULL)) != NULL)
 		upload_await(s, on_stored, NULL);
 	else if (is_busy || !holdings_are_written())
 		loop_add(drain.look, LOOK_EVERY);
@@ -359,6 +384,7 @@ move_drain(struct request *r)
 		    json_pack("{sb}", "cancel", cancels));
 		if (cancels)
 			return;
+		doubt_snapshots(NULL);
 		drain.request = r;
 		drain.tried = json_object();
 		drain.moved = json_array();

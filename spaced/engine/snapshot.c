@@ -131,9 +131,9 @@ snapshot_publish(struct snapshot *s)
 
 	if (s->sent)
 		json_object_set_new(record, "store",
-		    json_pack("{sb sb sb sb}", "stored", s->stored, "recorded",
-			s->recorded, "borrowed", s->borrowed, "absent",
-			s->absent));
+		    json_pack("{sb sb sb sb sb}", "stored", s->stored,
+			"recorded", s->recorded, "borrowed", s->borrowed,
+			"absent", s->absent, "damaged", s->damaged));
 	why = db_put(SNAPSHOTS, s->id, record, &s->env);
 	s->published |= why == NULL;
 	upload_note(s);
@@ -198,6 +198,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	s->sent = store != NULL;
 	s->recorded = record_flag(store, "recorded");
 	s->borrowed = record_flag(store, "borrowed");
+	s->doubted = s->damaged = record_flag(store, "damaged");
 	if (record_flag(store, "absent"))
 		snapshot_set_absent(s);
 	if ((s->stored = record_flag(store, "stored")))

@@ -99,8 +99,10 @@ on_made(void *arg, json_t *sandbox, const char *error)
 
 	if (error == NULL)
 		json_array_append(s->made, sandbox);
-	else if (s->error == NULL)
+	else if (s->error == NULL) {
 		s->error = xstrdup(error);
+		upload_doubt(s->snapshot); /* its fetch may have failed */
+	}
 	if (--s->awaited > 0)
 		return;
 	if (s->error == NULL || (s->awaited = json_array_size(s->made)) == 0) {

@@ -28,6 +28,8 @@
 #define SWEEP_FIRST	 (600 * 1000)
 #define SWEEP_INTERVAL	 (24 * 3600 * 1000)
 #define SWEEP_REST	 200 /* for each claim that the last one read */
+#define SURVEY_INTERVAL	 10000
+#define RECHECK_INTERVAL (600 * 1000) /* of what cannot be mended from here */
 
 struct waiter {
 	TAILQ_ENTRY(waiter) entry;
@@ -45,7 +47,7 @@ struct removal {
 
 static TAILQ_HEAD(, waiter) waiters = TAILQ_HEAD_INITIALIZER(waiters);
 static TAILQ_HEAD(, removal) removals = TAILQ_HEAD_INITIALIZER(removals);
-static struct snapshot *sending;
+static struct snapshot *sending, *checking;
 static struct removal *removing;
 static struct event *timer;
 static void (*on_stored)(struct snapshot *);
@@ -54,6 +56,7 @@ static int (*may_remove)(void);
 static char *outage; /* why the store failed the last job */
 static int64_t outage_delay, not_before;
 static int64_t sweep_at, sweep_rested;
+static int64_t survey_at, recheck_at;
 
 static void
 review_soon(void)
@@ -72,6 +75,34 @@ void
 uploads_may_remove(int (*fn)(void))
 {
 	may_remove = fn;
+}
+
+static int
+is_unsent(const struct snapshot *s)
+{
+	if (s->borrowed)
+		return (0);
+	return (s->stored ? s->damaged && !s->absent : s->listed);
+}
+
+static int
+is_doubted(const struct snapshot *s)
+{
+	return (s->doubted && !s->borrowed);
+}
+
+int
+upload_is_pending(const struct snapshot *s)
+{
+	return (is_unsent(s) || is_doubted(s) || s == checking);
+}
+
+void
+upload_doubt(struct snapshot *s)
+{
+	s->doubted = s->stored;
+	survey_at = 0;
+	review_soon();
 }
 
 int
@@ -98,10 +129,13 @@ upload_report(json_t *value, const struct snapshot *s)
 		return (value);
 	if (s != NULL && !s->stored)
 		why = outage != NULL ? outage : s->store_error;
+	else if (s != NULL && s->damaged)
+		why = s->store_error != NULL ? s->store_error :
+					       "it is damaged in the store";
 	else if (s != NULL && !s->recorded)
 		why = member_trouble();
-	json_object_set_new(
-	    value, "stored", json_boolean(s != NULL && s->recorded));
+	json_object_set_new(value, "stored",
+	    json_boolean(s != NULL && s->recorded && !s->damaged));
 	json_object_set_new(value, "store_error", json_text(why));
 	return (value);
 }
@@ -200,6 +234,32 @@ fail_snapshot(struct snapshot *s, const char *why)
 	review_soon();
 }
 
+/* It is reported so once etcd has heard. */
+static void
+set_stored(struct snapshot *s)
+{
+	if (s->damaged)
+		log_info("snapshot %s is whole in the store again", s->id);
+	s->stored = 1;
+	s->damaged = s->recorded = 0;
+	s->store_after = 0;
+	free(s->store_error);
+	s->store_error = NULL;
+	snapshot_publish(s);
+}
+
+static void
+set_damaged(struct snapshot *s, const char *why)
+{
+	free(s->store_error);
+	s->store_error = xstrdup(why);
+	if (s->damaged)
+		return;
+	log_warnx("snapshot %s is no longer stored: %s", s->id, why);
+	s->damaged = 1;
+	snapshot_publish(s);
+}
+
 static void
 on_sent(const struct outcome *o)
 {
@@ -207,10 +267,8 @@ on_sent(const struct outcome *o)
 
 	if (!note_outcome(o) && o->error != NULL)
 		fail_snapshot(sending, o->error);
-	else if (o->error == NULL) {
-		sending->stored = 1;
-		snapshot_publish(sending);
-	}
+	else if (o->error == NULL)
+		set_stored(sending);
 	snapshot_replace(&sending, NULL);
 	if (o->error == NULL && sb != NULL)
 		history_trim(sb, SNAPSHOT_SAVED, 1);
@@ -324,10 +382,68 @@ on_swept(const struct outcome *o)
 	sweep_at = now + SWEEP_INTERVAL;
 }
 
-static int
-is_unsent(const struct snapshot *s)
+static void
+on_surveyed(const struct outcome *o)
 {
-	return (s->listed && !s->stored && !s->borrowed);
+	static uint64_t last;
+	int64_t now = monotonic_ms();
+	struct snapshot *s;
+	uint64_t marks;
+	int has_changed;
+
+	if (note_outcome(o) || o->error != NULL || o->len != sizeof(marks))
+		return;
+	memcpy(&marks, o->data, sizeof(marks));
+	has_changed = marks != last;
+	last = marks;
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->damaged ? has_changed || now >= recheck_at :
+				 has_changed && marks != 0)
+			s->doubted = s->stored;
+	if (now >= recheck_at)
+		recheck_at = now + RECHECK_INTERVAL;
+}
+
+/* A fenced node's snapshots may be another's by now. */
+static int
+start_survey(int64_t now)
+{
+	if (now < survey_at || now < not_before)
+		return (0);
+	survey_at = now + SURVEY_INTERVAL;
+	if (member_trouble() != NULL)
+		return (0);
+	errand_start(SENDER, COURIER_SURVEY, &(struct courier_job){ 0 }, NULL,
+	    on_surveyed);
+	return (1);
+}
+
+static void
+on_checked(const struct outcome *o)
+{
+	struct snapshot *s = checking;
+
+	if (note_outcome(o))
+		s->doubted = 1;
+	else if (o->is_damage)
+		set_damaged(s, o->error);
+	else if (o->error != NULL) {
+		s->doubted = 1;
+		fail_snapshot(s, o->error);
+	} else if (s->damaged)
+		set_stored(s);
+	snapshot_replace(&checking, NULL);
+}
+
+static void
+check_snapshot(struct snapshot *s)
+{
+	struct courier_job job = { 0 };
+
+	strlcpy(job.id, s->id, sizeof(job.id));
+	s->doubted = 0;
+	checking = snapshot_hold(s);
+	errand_start(SENDER, COURIER_CHECK, &job, NULL, on_checked);
 }
 
 /* The uploads that were already waiting may share its chunks. */
@@ -366,14 +482,23 @@ start_cleaning(int64_t now)
 }
 
 static void
-start_sending(struct snapshot *s, int64_t now)
+attend_to(struct snapshot *s, int64_t now)
 {
 	struct snapshot *template = template_of(s);
 
-	if (template != NULL && !template->stored &&
-	    template->store_after <= now)
-		s = template;
-	send_snapshot(s);
+	if (is_doubted(s))
+		check_snapshot(s);
+	else if (template != NULL && template->store_after <= now &&
+	    (!template->stored || template->damaged))
+		send_snapshot(template);
+	else
+		send_snapshot(s);
+}
+
+static int
+is_settled(const struct snapshot *s)
+{
+	return (s->stored && !upload_is_pending(s));
 }
 
 static void
@@ -382,10 +507,10 @@ answer_waiters(void)
 	struct waiter *w, *next;
 
 	TAILQ_FOREACH_SAFE(w, &waiters, entry, next) {
-		if (!w->snapshot->stored && w->error == NULL)
+		if (!is_settled(w->snapshot) && w->error == NULL)
 			continue;
 		TAILQ_REMOVE(&waiters, w, entry);
-		w->fn(w->arg, w->snapshot->stored ? NULL : w->error);
+		w->fn(w->arg, is_settled(w->snapshot) ? NULL : w->error);
 		snapshot_release(w->snapshot);
 		free(w->error);
 		free(w);
@@ -415,9 +540,11 @@ start_next(int64_t now)
 	struct snapshot *s, *chosen = NULL;
 	struct waiter *w;
 
+	if (start_survey(now))
+		return (now);
 	TAILQ_FOREACH(w, &waiters, entry)
-		if (w->error == NULL && !w->snapshot->stored) {
-			start_sending(w->snapshot, now);
+		if (w->error == NULL && !is_settled(w->snapshot)) {
+			attend_to(w->snapshot, now);
 			return (now);
 		}
 	if (now < not_before)
@@ -425,7 +552,7 @@ start_next(int64_t now)
 	if (start_cleaning(now))
 		return (now);
 	TAILQ_FOREACH(s, &snapshots, entry) {
-		if (!is_unsent(s))
+		if (!upload_is_pending(s))
 			continue;
 		if (s->store_after > now)
 			next = MIN(next, s->store_after);
@@ -433,8 +560,8 @@ start_next(int64_t now)
 			break;
 	}
 	if (chosen == NULL)
-		return (next);
-	start_sending(chosen, now);
+		return (MIN(next, survey_at));
+	attend_to(chosen, now);
 	return (now);
 }
 

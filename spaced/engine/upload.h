@@ -4,7 +4,8 @@
 /*
  * Keeping this node's snapshots in the store.  Each that is listed is sent in
  * the background, however many attempts that takes.  It is removed again when
- * its last hold goes, unless it is borrowed.
+ * its last hold goes, unless it is borrowed.  One that is in doubt is checked,
+ * and if it proves damaged is sent again, as long as its files are here.
  */
 
 #include "sandbox.h"
@@ -13,10 +14,16 @@
 void uploads_start(void);
 
 /*
- * Send it, listed or not.  fn runs later: once it is stored, or when the next
- * attempt has failed.
+ * Send it, listed or not.  fn runs later: once it is stored and nothing is
+ * pending, or when the next attempt has failed.
  */
 void upload_await(struct snapshot *snapshot, done_fn *fn, void *arg);
+
+/* Whether it is still to be sent, checked or mended. */
+int upload_is_pending(const struct snapshot *snapshot);
+
+/* Check it, and look for damage that any node has found. */
+void upload_doubt(struct snapshot *snapshot);
 
 int upload_is_sending(const struct snapshot *snapshot);
 
@@ -29,8 +36,7 @@ void uploads_may_remove(int (*fn)(void));
 /* That snapshot, or all of that sandbox's, are now another node's to remove. */
 void upload_spare(const char *id);
 
-/* Add "stored" and "store_error", if there is a store.  snapshot is optional.
- */
+/* Add "stored" and "store_error", if there is a store; snapshot may be NULL. */
 json_t *upload_report(json_t *value, const struct snapshot *snapshot);
 
 /* For snapshot.c: its record has been written, or is about to go. */
