@@ -18,7 +18,6 @@
 #include "remote.h"
 #include "restore.h"
 #include "settings.h"
-#include "store.h"
 #include "util.h"
 #include "value.h"
 
@@ -108,7 +107,7 @@ make_sandbox(struct adoption *a, const struct snapshot *s)
 		json_object_update_new(record,
 		    json_pack("{ss so}", "wake", "never", "reason",
 			json_text(record_text(a->found, "lost"))));
-	sb = store_import(
+	sb = sandbox_import(
 	    a->id, record, s != NULL ? &s->env : &(struct buf){ 0 });
 	json_decref(record);
 	if (sb == NULL)
@@ -134,7 +133,7 @@ settle_in(struct adoption *a, const struct snapshot *s)
 			return ("one of its snapshots cannot be recorded");
 	if (a->shown != NULL && (a->sandbox = make_sandbox(a, s)) == NULL)
 		return ("its record is damaged");
-	if (a->sandbox != NULL && (why = store_sandbox(a->sandbox)) != NULL)
+	if (a->sandbox != NULL && (why = sandbox_write(a->sandbox)) != NULL)
 		return (why);
 	holdings_follow_sync();
 	return (NULL);

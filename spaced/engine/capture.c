@@ -142,8 +142,7 @@ patch_memory(struct capture *c)
 	saver_job(cell, SAVER_PATCH, size_of(c, PART_MEMORY));
 }
 
-/* The steps.  Each returns whether it has made a call that ends in advance().
- */
+/* The steps.  Each returns whether it made a call that ends in advance(). */
 
 static void
 on_opened(void *arg, struct reply *reply)

@@ -8,7 +8,6 @@
 #include "proxy.h"
 #include "sandbox.h"
 #include "settings.h"
-#include "store.h"
 #include "url.h"
 #include "util.h"
 #include "value.h"
@@ -156,7 +155,7 @@ groups_set(struct request *r)
 	if ((groups = groups_requested(r)) == NULL)
 		return;
 	sb->groups = groups;
-	if ((why = store_sandbox(sb)) != NULL) {
+	if ((why = sandbox_write(sb)) != NULL) {
 		sb->groups = before;
 		json_decref(groups);
 		request_fail(r, "cannot change the groups of sandbox %s: %s",

@@ -7,7 +7,6 @@
 #include "history.h"
 #include "member.h"
 #include "pool.h"
-#include "store.h"
 #include "upload.h"
 #include "util.h"
 
@@ -88,7 +87,7 @@ history_keep(struct sandbox *sb, struct snapshot *s, taken_fn *fn, void *arg)
 	snapshot_hold(s)->listed = 1;
 	strlcpy(sb->head, s->id, sizeof(sb->head));
 	if ((why = snapshot_publish(s)) != NULL ||
-	    (why = store_sandbox(sb)) != NULL)
+	    (why = sandbox_write(sb)) != NULL)
 		t->error = xstrdup(why);
 	capture_commit(sb->cell, on_taken, t);
 }
@@ -112,7 +111,7 @@ pass_over(const struct snapshot *gone)
 		if (strcmp(sb->head, gone->id) != 0)
 			continue;
 		strlcpy(sb->head, gone->parent, sizeof(sb->head));
-		store_sandbox(sb);
+		sandbox_write(sb);
 	}
 }
 

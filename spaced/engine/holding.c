@@ -10,7 +10,6 @@
 #include "holding.h"
 #include "loop.h"
 #include "settings.h"
-#include "store.h"
 #include "trail.h"
 #include "upload.h"
 #include "util.h"
@@ -53,7 +52,7 @@ holdings_are_written(void)
 static json_t *
 describe(const struct sandbox *sb)
 {
-	json_t *shown = sandbox_json(sb), *kept = store_record(sb);
+	json_t *shown = sandbox_json(sb), *kept = sandbox_record(sb);
 
 	json_object_del(kept, "labels");
 	json_object_del(kept, "groups");

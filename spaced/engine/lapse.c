@@ -5,7 +5,6 @@
 #include "pause.h"
 #include "quota.h"
 #include "shutdown.h"
-#include "store.h"
 #include "trail.h"
 
 #define BUSY_RETRY 100 /* milliseconds */
@@ -23,7 +22,7 @@ on_saved(void *arg, const char *error)
 		log_warnx("cannot save sandbox %s: %s", sb->id, error);
 	if (sb->state < SANDBOX_FAILED) {
 		sandbox_set_expiry(sb, 0);
-		store_sandbox(sb);
+		sandbox_write(sb);
 	} else
 		sandbox_destroy(sb, NO_UID, REASON);
 	sandbox_finish(sb);

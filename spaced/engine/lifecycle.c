@@ -7,7 +7,6 @@
 
 #include "idle.h"
 #include "lifecycle.h"
-#include "store.h"
 #include "util.h"
 #include "value.h"
 
@@ -78,7 +77,7 @@ lifecycle_set(struct request *r)
 	if (attrs_count(&r->args, A_TTL) > 0)
 		sb->expires = ttl != 0 ? wall_ms() + ttl : 0;
 	sb->idle = attrs_number(&r->args, A_IDLE, sb->idle);
-	if ((why = store_sandbox(sb)) != NULL) {
+	if ((why = sandbox_write(sb)) != NULL) {
 		*sb = before;
 		json_decref(labels);
 		request_fail(

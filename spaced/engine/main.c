@@ -25,7 +25,6 @@
 #include "role.h"
 #include "settings.h"
 #include "shutdown.h"
-#include "store.h"
 #include "template.h"
 #include "trail.h"
 #include "upload.h"
@@ -85,7 +84,7 @@ start(void)
 	    json_pack("{ss}", "version", VERSION));
 	snapshots_load();
 	uploads_start();
-	store_load();
+	sandboxes_load();
 	cells_end_unowned();
 	templates_apply(create_retry);
 	snapshots_settle();

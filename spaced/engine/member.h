@@ -10,8 +10,7 @@ typedef void member_fn(void *arg, json_t *answer, const char *error);
 
 void member_use_cluster(int channel);
 
-/* Whether there is a cluster.  Without one, only the next three may be called.
- */
+/* Without a cluster, only this and the next three may be called. */
 int member_is_active(void);
 
 /* Once the sandboxes are loaded. */

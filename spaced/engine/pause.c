@@ -9,7 +9,6 @@
 #include "pool.h"
 #include "quota.h"
 #include "restore.h"
-#include "store.h"
 #include "trail.h"
 #include "util.h"
 
@@ -43,7 +42,7 @@ on_kept(void *arg, struct snapshot *snapshot, const char *error)
 		s->error = xstrdup(error);
 		snapshot_replace(&sb->saved, NULL);
 		sb->wake = WAKE_NEVER;
-		store_sandbox(sb);
+		sandbox_write(sb);
 		if (sb->state == SANDBOX_RUNNING && sb->cell->paused &&
 		    sb->cell->state == CELL_READY)
 			guest_resume(sb->cell, on_save_over, s);

@@ -5,8 +5,7 @@
 
 /* These return printable text, for the caller to free. */
 
-/* Why a VM ended: how its VMM did ("" if of itself), and what its console
- * shows. */
+/* Why a VM ended, from how its VMM did ("" if of itself) and its console. */
 char *postmortem(const char *how, const struct buf *console);
 char *postmortem_last_line(const struct buf *console);
 

@@ -252,12 +252,6 @@ remote_is_final(const struct request *r)
 		!has_snapshot(r, snapshot)));
 }
 
-int
-remote_has_room(uint64_t count, uint64_t memory)
-{
-	return (member_lacks_room(count, memory) == NULL);
-}
-
 void
 remote_decline(struct request *r, const char *why)
 {
@@ -398,7 +392,7 @@ remote_intercept(struct request *r)
 	/* Even those that wait for nothing, or the other node would miss it. */
 	if ((r->type == CTL_DESTROY || r->type == CTL_GROUPS) &&
 	    r->sandbox->is_moving) {
-		TAILQ_INSERT_TAIL(&r->sandbox->parked, r, entry);
+		request_park(r, &r->sandbox->parked);
 		return (1);
 	}
 	switch (r->type) {
@@ -466,7 +460,7 @@ remote_find(struct request *r)
 }
 
 void
-remote_nodes(struct request *r)
+remote_fail_alone(struct request *r)
 {
 	request_fail(
 	    r, "this spaced is in no cluster; see cluster in spaced.yaml(5)");

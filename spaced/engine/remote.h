@@ -23,7 +23,7 @@ void remote_close(struct conn *conn);
 void remote_find(struct request *request);
 
 /* Fail a request that is about nodes, since there is no cluster. */
-void remote_nodes(struct request *request);
+void remote_fail_alone(struct request *request);
 
 /*
  * Ask as the request's client, on that node or with NULL on any other that has
@@ -37,7 +37,6 @@ void remote_ask(struct request *request, const char *node, uint32_t type,
  * create from a snapshot whose node is gone.
  */
 int remote_is_final(const struct request *request);
-int remote_has_room(uint64_t count, uint64_t memory_each);
 
 /* Refuse it, in a way that has another node tried if there is one. */
 void remote_decline(struct request *request, const char *why);

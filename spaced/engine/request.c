@@ -75,7 +75,7 @@ static const struct operation {
 	{ trial_judge, CTL_JUDGE },
 	{ groups_set, CTL_GROUPS, NAMES },
 	{ groups_policy, CTL_POLICY },
-	{ remote_nodes, CTL_NODES },
+	{ remote_fail_alone, CTL_NODES },
 	{ move_drain, CTL_DRAIN },
 	{ remote_find, CLUSTER_FIND },
 	{ adopt_request, CLUSTER_ADOPT },
@@ -301,7 +301,7 @@ static void
 perform(const struct operation *op, struct request *r)
 {
 	if (cluster == NULL && attrs_count(&r->args, A_NODE) > 0)
-		remote_nodes(r);
+		remote_fail_alone(r);
 	else if (cluster == NULL || !remote_intercept(r))
 		op->fn(r);
 }

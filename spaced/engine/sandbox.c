@@ -18,7 +18,6 @@
 #include "restore.h"
 #include "sandbox.h"
 #include "settings.h"
-#include "store.h"
 #include "stream.h"
 #include "supervisor.h"
 #include "trail.h"
@@ -302,7 +301,7 @@ sandbox_set_state(
 	sb->reason = copy;
 	sb->state = state;
 	sb->ended = state >= SANDBOX_FAILED ? wall_ms() : 0;
-	return (store_sandbox(sb));
+	return (sandbox_write(sb));
 }
 
 static void

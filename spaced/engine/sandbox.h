@@ -114,7 +114,16 @@ void sandbox_claim_guest(
 
 void sandbox_set_expiry(struct sandbox *sandbox, int64_t expires);
 
-/* This stores the sandbox, and returns NULL or why that failed. */
+/* Read every record, and adopt their cells. */
+void sandboxes_load(void);
+
+/* Its record; and a sandbox from one, or NULL if that is damaged. */
+json_t *sandbox_record(const struct sandbox *sandbox);
+struct sandbox *sandbox_import(
+    const char *id, json_t *record, const struct buf *env);
+
+/* Both write its record, and return NULL or why that failed. */
+const char *sandbox_write(const struct sandbox *sandbox);
 const char *sandbox_set_state(
     struct sandbox *sandbox, enum sandbox_state state, const char *reason);
 

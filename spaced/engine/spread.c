@@ -39,7 +39,7 @@ belongs_elsewhere(struct request *r, size_t count, uint64_t memory)
 
 	if (node != NULL)
 		return (strcmp(node, host.node) != 0);
-	return (!remote_has_room(count, memory));
+	return (member_lacks_room(count, memory) != NULL);
 }
 
 static struct spreading *

@@ -15,7 +15,6 @@
 #include "restore.h"
 #include "settings.h"
 #include "shutdown.h"
-#include "store.h"
 #include "supervisor.h"
 #include "trail.h"
 #include "units.h"
@@ -208,7 +207,7 @@ on_kept(void *arg, struct snapshot *checkpoint, const char *error)
 		sandbox_audit(sb, "checkpoint", NO_UID, NULL,
 		    json_pack("{ss}", "snapshot", checkpoint->id));
 		snapshot_replace(&sb->fallback, NULL);
-		store_sandbox(sb);
+		sandbox_write(sb);
 	}
 	if (tc != NULL)
 		history_trim(sb, SNAPSHOT_CHECKPOINT, tc->supervise.keep);
@@ -322,7 +321,7 @@ after_first_check(struct sandbox *sb, const char *ailment)
 {
 	if (ailment == NULL) {
 		snapshot_replace(&sb->fallback, sb->cell->snapshot);
-		store_sandbox(sb);
+		sandbox_write(sb);
 	} else if (ailment != unknown)
 		log_warnx(
 		    "sandbox %s is unwell from the start: %s", sb->id, ailment);
@@ -345,7 +344,7 @@ supervisor_start_over(struct sandbox *sb)
 		return;
 	sb->epoch = history_now(sb);
 	snapshot_replace(&sb->fallback, NULL);
-	store_sandbox(sb);
+	sandbox_write(sb);
 	if (tc == NULL)
 		return;
 	s = supervisor_of(sb);

@@ -7,7 +7,6 @@
 #include "holding.h"
 #include "lapse.h"
 #include "pause.h"
-#include "store.h"
 #include "trail.h"
 #include "util.h"
 #include "value.h"
@@ -24,7 +23,7 @@ id_of(const struct snapshot *s)
 }
 
 json_t *
-store_record(const struct sandbox *sb)
+sandbox_record(const struct sandbox *sb)
 {
 	json_t *record;
 
@@ -49,16 +48,16 @@ store_record(const struct sandbox *sb)
 }
 
 const char *
-store_sandbox(const struct sandbox *sb)
+sandbox_write(const struct sandbox *sb)
 {
 	holding_note(sb->id);
 	if (sb->created == 0)
 		return (NULL);
-	return (db_put(SANDBOXES, sb->id, store_record(sb), &sb->env));
+	return (db_put(SANDBOXES, sb->id, sandbox_record(sb), &sb->env));
 }
 
 struct sandbox *
-store_import(const char *id, json_t *record, const struct buf *env)
+sandbox_import(const char *id, json_t *record, const struct buf *env)
 {
 	size_t state = index_of(
 	    record_text(record, "state"), sandbox_state_names, SANDBOX_STATES);
@@ -116,7 +115,7 @@ store_import(const char *id, json_t *record, const struct buf *env)
 static void
 load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 {
-	store_import(id, record, env);
+	sandbox_import(id, record, env);
 }
 
 /* Its snapshot is named before it counts as saved, and is whole by then. */
@@ -143,7 +142,7 @@ recover(struct sandbox *sb)
 }
 
 void
-store_load(void)
+sandboxes_load(void)
 {
 	struct sandbox *sb;
 
