@@ -25,10 +25,10 @@ $(call fuzzer,nflog,proxyd/edge/nflog.c)
 
 # Whole processes, with the target in place of their channels and sockets.
 wraps	= $(foreach name,setsockopt $(1),-Xlinker --wrap=$(name))
-$(call fuzzer,edge,$(filter-out %/edge.c %/syscalls.c, \
+$(call fuzzer,edge,$(filter-out %/main.c %/syscalls.c, \
 	$(wildcard proxyd/edge/*.c)) $(WIRE_SRCS), \
 	$(WIRE_LIBS) $(call wraps,accept4 getsockname))
-$(call fuzzer,uplink,$(filter-out %/uplink.c %/syscalls.c, \
+$(call fuzzer,uplink,$(filter-out %/main.c %/syscalls.c, \
 	$(wildcard proxyd/uplink/*.c)) $(WIRE_SRCS) $(FILTER_SRCS) \
 	spaced/audit/event.c,$(WIRE_LIBS) $(FILTER_LIBS) -lcares -lyaml \
 	$(call wraps,socket connect ares_send))
