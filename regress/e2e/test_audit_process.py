@@ -10,6 +10,7 @@ import re
 import signal
 import socket
 import struct
+import subprocess
 import threading
 
 import pytest
@@ -335,6 +336,23 @@ def test_full_disk(start, tmp_path, count):
         lost = lines.pop()["count"] if lines[-1]["event"] == "lost" else 0
         assert [line["n"] for line in lines] == list(range(count - lost))
         assert (lost > 0) == (count > 4000)
+
+
+@pytest.mark.slow
+def test_a_failed_sync_is_trouble_until_one_succeeds(audit, log):
+    audit.verify()
+    fault = "-e", "trace=fdatasync", "-e", "inject=fdatasync:error=EIO:syscall=getpid"
+    argv = "strace", *fault, "-o", os.devnull, "-p", str(audit.process.pid)
+    with subprocess.Popen(argv, stderr=subprocess.PIPE) as strace:
+        try:
+            assert b"attached" in strace.stderr.readline()
+            audit.add(3)
+            assert "Input/output error" in audit.health()
+        finally:
+            strace.terminate()
+    assert audit.health() == ""
+    audit.verify()
+    assert [(line["event"], line.get("count")) for line in chain(log)[3:]] == [("unsynced", 3)]
 
 
 def test_stalled_reader_holds_up_nobody(audit):

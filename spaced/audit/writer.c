@@ -34,26 +34,9 @@ static struct link sealed;  /* the last line in the backlog */
 static struct buf backlog;
 static uint64_t lost;	   /* events for which the backlog had no room */
 static off_t written_size; /* where our last write left the file */
+static uint64_t synced;	   /* the last line that is known to be on the disk */
+static int sync_error;
 static char trouble[256];
-
-/* Make what was written durable, and then say so in the head file. */
-static void
-checkpoint(void)
-{
-	struct head head = { written, file->first, written_size };
-
-	event_del(sync_timer);
-	if (fdatasync(file->fd) == -1)
-		log_warn("cannot sync the audit log");
-	else if (head_write(head_fd, &head) == -1)
-		log_warn("cannot write audit.head");
-}
-
-static void
-on_sync(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	checkpoint();
-}
 
 static void
 on_flush(int fd UNUSED, short what UNUSED, void *arg UNUSED)
@@ -73,6 +56,37 @@ note(const char *name, const char *reason, uint64_t count)
 	log_warnx("%s (%" PRIu64 ")", reason, count);
 	line_format(&backlog, &sealed, wall_ms(), event);
 	json_decref(event);
+}
+
+/*
+ * Make what was written durable, and then say so in the head file.  The kernel
+ * may drop what it failed to write, so a later success does not vouch for that.
+ */
+static void
+checkpoint(void)
+{
+	struct head head = { written, file->first, written_size };
+	int had_failed = sync_error != 0;
+
+	event_del(sync_timer);
+	if ((sync_error = fdatasync(file->fd) == -1 ? errno : 0) != 0) {
+		if (!had_failed)
+			note("unsynced",
+			    "the disk failed, and may have lost the last lines",
+			    written.seq - synced);
+		loop_add(sync_timer, RETRY_MS);
+		return;
+	}
+	synced = written.seq;
+	if (head_write(head_fd, &head) == -1)
+		log_warn("cannot write audit.head");
+}
+
+static void
+on_sync(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	checkpoint();
+	writer_flush();
 }
 
 /* After someone else's change, our next line must still begin a line. */
@@ -173,6 +187,8 @@ writer_flush(void)
 		lost = 0;
 		why = write_backlog();
 	}
+	if (why == NULL && sync_error != 0)
+		why = strerror(sync_error);
 	if (why != NULL)
 		loop_add(flush_event, RETRY_MS);
 	else if (backlog.size > 4 * BATCH_MAX)
@@ -250,6 +266,7 @@ recover(void)
 	int rv;
 
 	written = head.last;
+	synced = written.seq;
 	file->first = head.first;
 	while ((rv = logfile_scan(file, &at, file->size, recover_line, &r)) > 0)
 		continue;
