@@ -203,3 +203,17 @@ def test_detaches_without_d(new_daemon):
             os.kill(parent.pid, signal.SIGTERM)
             wait_for(lambda: not parent.alive(), "the daemon to stop")
     assert daemon.processes() == []
+
+
+@pytest.mark.parametrize(
+    "uid, gid, mode, said",
+    [(0, 0, 0o757, "chmod go-w"), (0, 1, 0o775, "chmod go-w"), (1, 0, 0o755, "chown root")],
+)
+def test_state_folder_that_others_can_change_is_refused(new_daemon, uid, gid, mode, said):
+    daemon = new_daemon(start=False)
+    daemon.state_dir.mkdir(exist_ok=True)
+    os.chown(daemon.state_dir, uid, gid)
+    daemon.state_dir.chmod(mode)
+    assert daemon.launch().wait(DEADLINE) == 1
+    assert said in daemon.new_log()
+    assert not (daemon.state_dir / "lock").exists()

@@ -217,12 +217,16 @@ state_open(struct state *state, const struct config *config)
 	    (mkdir(path, 0755) == -1 && errno != EEXIST) ||
 	    (state->dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) ==
 		-1 ||
-	    fstat(state->dir, &st) == -1 ||
-	    (lock = open_beneath(state->dir, "lock", O_RDWR | O_CREAT, 0600)) ==
-		-1)
+	    fstat(state->dir, &st) == -1)
 		fatal("%s", path);
-	if (st.st_mode & S_IWOTH)
-		fatalx("%s: anyone can write to it; chmod o-w", path);
+	if (st.st_uid != 0)
+		fatalx("%s: it is not root's; chown root", path);
+	if ((st.st_mode & S_IWOTH) ||
+	    ((st.st_mode & S_IWGRP) && st.st_gid != 0))
+		fatalx("%s: others can write to it; chmod go-w", path);
+	if ((lock = open_beneath(state->dir, "lock", O_RDWR | O_CREAT, 0600)) ==
+	    -1)
+		fatal("%s", path);
 	if (flock(lock, LOCK_EX | LOCK_NB) == -1)
 		fatalx("%s: another spaced is using it", path);
 
