@@ -289,8 +289,8 @@ def test_snapshots_keep_their_order_after_a_clock_that_was_fast(cluster):
 def test_checkpoints_are_stored_though_uploads_lag(cluster):
     daemon, seen = cluster["a"], {}
     templates = daemon.config["templates"]
-    supervised = templates["default"] | {"supervise": {"checkpoint": "1s", "keep": 1}}
-    daemon.reload(templates={"default": supervised})
+    supervise = {"checkpoint": "1s", "interval": "1s", "keep": 1}
+    daemon.reload(templates={"default": templates["default"] | {"supervise": supervise}})
     daemon.settle()
 
     def checkpoints():
