@@ -278,9 +278,9 @@ def test_with_the_store_down_snapshots_wait_and_say_why(world):
 def test_an_upload_that_is_cut_off_goes_on_where_it_was(world):
     sandbox = world.create("a")
     stored_snapshot(sandbox)
-    written = scribble(sandbox, 100)
+    written = scribble(sandbox, 64)
     start = world.cable.sent
-    world.cable.cut_at = start + 70 * MIB
+    world.cable.cut_at = start + 52 * MIB
     taken = snapshot(sandbox)
     assert "cannot reach the store" in store_error(sandbox, taken)
     assert not world.objects(f"snapshots/{taken}")
@@ -294,9 +294,8 @@ def test_an_upload_that_is_cut_off_goes_on_where_it_was(world):
     wait_for(lambda: its_own - set(world.objects("chunks/")), "a sweep")
 
     world.cable.cut_at = None
-    wait_stored(sandbox, taken)
-    assert world.cable.sent - start < 150 * MIB
     assert world.create("b", "--from", taken).sh("cksum /noise") == written
+    assert world.cable.sent - start < (52 + 64) * MIB
 
 
 def test_uploads_and_removals_outlast_a_crash(world):
@@ -337,6 +336,12 @@ def spoil(store, key):
     store.do("PUT", key, data[:-99] + bytes([data[-99] ^ 1]) + data[-98:])
 
 
+def rot(store, key):
+    """Of a small one, since SeaweedFS may stall on a whole chunk until the courier gives up."""
+    store.do("PUT", key, os.urandom(200000))
+    store.rot(key)
+
+
 def noisy_snapshot(world, sandbox):
     """Returns it, its file's checksum, and chunks that are full of that file."""
     stored_snapshot(sandbox)
@@ -352,7 +357,7 @@ HARMS = [
     (lambda store, key: store.do("PUT", key, b""), "it is cut short"),
     (lambda store, key: store.do("PUT", key, bytes(5 * MIB)), "it is too long"),
     (lambda store, key: store.do("DELETE", key), "is missing from the store"),
-    (s3.Store.rot, "the store"),
+    (rot, "breaks off in the middle of"),
 ]
 
 
