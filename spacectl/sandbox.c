@@ -41,11 +41,27 @@ add_joined(struct table *t, json_t *items)
 	buf_free(&text);
 }
 
+static int
+spans_nodes(const json_t *list)
+{
+	const char *first = field_text(json_array_get(list, 0), "node");
+	const json_t *s;
+	size_t i;
+
+	json_array_foreach(list, i, s) {
+		if (strcmp(field_text(s, "node"), first) != 0)
+			return (1);
+	}
+	return (0);
+}
+
 static void
 print_list(const json_t *list)
 {
-	struct table t = table_with_heading(
-	    "ID NAME STATE TEMPLATE AGE LABELS REASON");
+	int nodes = spans_nodes(list);
+	struct table t = table_with_heading(nodes ?
+		"ID NAME STATE NODE TEMPLATE AGE LABELS REASON" :
+		"ID NAME STATE TEMPLATE AGE LABELS REASON");
 	const json_t *s;
 	size_t i;
 
@@ -53,6 +69,8 @@ print_list(const json_t *list)
 		table_add(&t, "%s", field_text(s, "id"));
 		table_add(&t, "%s", field_text(s, "name"));
 		table_add(&t, "%s", field_text(s, "state"));
+		if (nodes)
+			table_add(&t, "%s", field_text(s, "node"));
 		table_add(&t, "%s", field_text(s, "template"));
 		table_add_age(&t, field_text(s, "created"));
 		add_joined(&t, json_object_get(s, "labels"));

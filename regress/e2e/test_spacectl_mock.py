@@ -339,6 +339,12 @@ def test_reasons_are_escaped(mock, line):
     assert "panic" in out and harmless(out)
 
 
+@pytest.mark.parametrize("nodes, column", [("aa", "TEMPLATE t t"), ("ab", "NODE a b")])
+def test_list_names_nodes_if_they_differ(mock, nodes, column):
+    mock.start("list").answer([{"id": "0abc", "template": "t", "node": node} for node in nodes])
+    assert [line.split()[3] for line in mock.finish(0)[0].splitlines()] == column.split()
+
+
 def test_console_is_escaped_and_cut(mock):
     mock.start("logs", "--tail", 2, "box").answer(b"one\r\ntwo\r\n\x1b[2J\0\xff\rthree")
     assert mock.finish(0)[0] == "two\n" + r"\x1b[2J\x00\xff\x0dthree" + "\n"
