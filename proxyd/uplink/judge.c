@@ -13,10 +13,12 @@
 #include "flow.h"
 #include "grant.h"
 #include "origin.h"
+#include "postgres.h"
 #include "record.h"
 #include "uplink.h"
 
-#define NAMES_KEPT 512
+#define NAMES_KEPT	512
+#define CREDENTIAL_GONE "its credential has been taken away"
 
 /* A name that is looked up carries data to whoever serves its zone. */
 static struct rate new_names = { 256, 4 };
@@ -220,13 +222,35 @@ lacks_secret(const struct credential *c)
 	return (c != NULL && grant_secret(c) == NULL);
 }
 
+/*
+ * A new grant may have changed the credential of a flow that is yet to be sent.
+ * Returns 0 if a login has been prepared with the old one.
+ */
+static int
+take_credential(struct flow *f, const struct credential *c)
+{
+	const char *name = c != NULL ? c->name : "";
+
+	if (!f->login_heard) {
+		postgres_free(f->login);
+		f->login = NULL;
+	}
+	if (strcmp(name, f->credential) == 0)
+		return (1);
+	if (f->login != NULL)
+		return (verdict_deny(&f->verdict, CREDENTIAL_GONE));
+	strlcpy(f->credential, name, sizeof(f->credential));
+	f->recorded = 0;
+	return (1);
+}
+
 void
 flow_start(struct flow *f)
 {
 	const struct credential *c;
 	const struct parent_proxy *proxy;
 
-	if (!judge(f)) {
+	if (!judge(f) || !take_credential(f, f->verdict.credential)) {
 		deny_by_verdict(f);
 		return;
 	}
@@ -239,7 +263,6 @@ flow_start(struct flow *f)
 		deny(f, 503, "proxy_configuration_error");
 		return;
 	}
-	strlcpy(f->credential, c != NULL ? c->name : "", sizeof(f->credential));
 
 	if (f->kind == FLOW_HTTP || f->kind == FLOW_POSTGRES) {
 		filter_free(f->filter);
@@ -264,7 +287,7 @@ may_go_on(struct flow *f)
 	if (f->credential[0] != '\0' &&
 	    (v->credential == NULL ||
 		strcmp(v->credential->name, f->credential) != 0))
-		return (verdict_deny(v, "its credential has been taken away"));
+		return (verdict_deny(v, CREDENTIAL_GONE));
 	if (f->filter != NULL &&
 	    (!filter_covers(f->filter, v) || (f->partial && v->no_ranges) ||
 		(f->unread && !filter_is_idle(f->filter))))

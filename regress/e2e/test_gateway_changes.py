@@ -11,7 +11,7 @@ import pytest
 from gateway_fixtures import API, TOKEN, URL, WWW, credential, rule
 from gateway_guest import PATIENCE, ConfigError
 from gateway_origin import ASK_UPGRADE, UPGRADE, Peer, frame
-from gateway_world import ORIGIN
+from gateway_world import ORIGIN, server_context
 from harness import wait_for
 
 OTHER = "other.example.test"
@@ -225,6 +225,39 @@ def test_name_that_was_being_looked_up_when_the_gateway_ended_is_logged(
     wait_for(lambda: asked, "the lookup")
     guest.crash("edge")
     guest.logged(host=OTHER, path="/last", reason="the gateway ended before it was sent")
+
+
+def test_a_request_that_gains_a_credential_while_it_is_dialled_is_logged_again(allow, serve):
+    silent = serve(8443)
+    silent.talk = lambda peer: peer.rest()
+    guest = allow(rule(ports=[8443]), groups={"keyed": [rule(ports=[8443], credential="token")]})
+    guest.spawn("curl", "-s", f"https://{API}:8443/late")
+    assert "credential" not in guest.logged(path="/late", verdict="allow")
+    guest.set_groups("keyed")
+    guest.logged(path="/late", verdict="allow", credential="token")
+
+
+def test_a_login_that_was_only_begun_keeps_no_credential(allow, serve, world):
+    def listen(peer):
+        peer.exactly(8)
+        peer.send("S")
+        peer = Peer(server_context(world.cert).wrap_socket(peer.sock, server_side=True))
+        startups.append(peer.exactly(int.from_bytes(peer.exactly(4)) - 4))
+
+    startups, serve(5432).talk = [], listen
+    database = rule(ports=[5432], protocol="postgres")
+    guest = allow(
+        database | {"credential": "database"},
+        groups={"lesser": [database | {"credential": "reader"}]},
+        credentials={"reader": credential(world, "database", postgres_user="reader")},
+    )
+    client, rest = Peer(guest.connect(API, 5432)), b"user\0me\0\0"
+    client.send(struct.pack("!IHH", 8 + len(rest), 3, 0))
+    # A lookup goes the same way, and so those bytes have reached uplink by its end.
+    guest.run("getent", "hosts", API)
+    guest.set_groups("lesser")
+    client.send(rest)
+    assert b"user\0reader\0" in wait_for(lambda: startups, "the login")[0]
 
 
 def test_uplink_takes_nothing_on_edges_word(allow, rig, origin):
