@@ -99,6 +99,7 @@ start_tls(struct guest *g)
 	if (try_handshake(g) == 0)
 		return;
 	if (stream_open(&g->leaf_stream, &ops, g, g->wire) == -1) {
+		stream_report(&g->place, IPPROTO_TCP, "too many streams");
 		send_alert(g, ALERT_INTERNAL_ERROR);
 		return;
 	}

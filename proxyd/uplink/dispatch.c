@@ -182,6 +182,7 @@ on_certify(void *arg UNUSED, struct msg *msg)
 	if (leaves_awaited == LINK_STREAMS_MAX ||
 	    host_parse(&host, (const char *)msg->data + LINK_KEY_SIZE,
 		msg->len - LINK_KEY_SIZE) == -1) {
+		record_tally(0, 1);
 		answer(msg->id, LINK_FAIL, NULL, NULL, 0);
 		return (0);
 	}
