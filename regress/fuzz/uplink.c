@@ -1,16 +1,21 @@
 /*
  * A whole uplink, between a hostile edge and hostile servers.  The input is
  * steps of a byte, a 16-bit length and a body.  The byte has a stream's number
- * above, and below it a message of edge's or a deed of the latest server's.
+ * above, and below it a message of edge's or a deed of the latest server's
+ * or of the nameserver's.
  * No server is sent the denied path, and no head has the secret.
  */
 
 #include <sys/mman.h>
 #include <sys/param.h>
 
+#include <arpa/nameser.h>
+
 #include <ctype.h>
 #include <string.h>
 #include <unistd.h>
+
+#include <ares.h>
 
 #include "../../proxyd/uplink/dispatch.h"
 #include "../../proxyd/uplink/flow.h"
@@ -26,29 +31,42 @@
 #define SERVERS_MAX 64
 #define STEP_BITS   6
 
-enum { SERVER_SENDS = 60, SERVER_CLOSES, NEW_GRANT };
+enum { ANSWER_V4 = 58, ANSWER_V6, SERVER_SENDS, SERVER_CLOSES, NEW_GRANT };
 
-/* Every name has its address here, so none is looked up. */
+/* d.b is looked up, and e.b is behind the parent proxy. */
 static const char config[] =
-    "credentials: {k: {env: K, header: X}}\n"
-    "upstream: {hosts: {a.b: 192.0.2.1, c.b: 192.0.2.2}}\n"
+    "credentials: {k: {env: K, header: X}, p: {env: P, postgres_user: u}}\n"
+    "upstream:\n"
+    "  hosts: {a.b: 192.0.2.1, c.b: 192.0.2.2, e.b: 192.0.2.3}\n"
+    "  proxy:\n"
+    "    url: http://192.0.2.9:3128\n"
+    "    except: [a.b, c.b, d.b, 192.0.2.0/25]\n"
     "groups:\n"
     "  g:\n"
     "    - {host: a.b, ports: 80, networks: 192.0.2.0/24}\n"
     "    - {host: a.b, ports: 80, paths: '/shut*', action: deny}\n"
     "    - {host: c.b, networks: 192.0.2.0/24, credential: k}\n"
-    "    - {networks: 192.0.2.0/24, ports: 81, protocol: tcp}\n";
+    "    - {networks: 192.0.2.0/24, ports: 81, protocol: tcp}\n"
+    "    - {host: d.b, ports: 8080, networks: 192.0.2.0/24}\n"
+    "    - {host: e.b, ports: [80, 443], networks: 192.0.2.0/24}\n"
+    "    - {networks: 192.0.2.128/25, ports: 82, protocol: tcp}\n"
+    "    - {host: 192.0.2.1, ports: 83, protocol: postgres, credential: p}\n";
 
 static struct server {
 	int fd;
 	int is_unchecked; /* its first line has yet to come */
 } servers[SERVERS_MAX];
 static size_t nservers;
+static struct question {
+	ares_callback answer; /* or NULL */
+	void *arg;
+} questions[2];
 struct peer *keyd;
 
 int __wrap_socket(int, int, int);
 int __wrap_connect(int, const struct sockaddr *, socklen_t);
-_Noreturn void __wrap_ares_send(void);
+void __wrap_ares_send(
+    ares_channel, const uint8_t *, int, ares_callback, void *);
 
 int
 __wrap_socket(int family UNUSED, int type, int protocol UNUSED)
@@ -61,23 +79,46 @@ __wrap_socket(int family UNUSED, int type, int protocol UNUSED)
 	return (pair[1]);
 }
 
+/* Of special addresses, only the rules' network may be dialled. */
 int
 __wrap_connect(int fd UNUSED, const struct sockaddr *sa, socklen_t len UNUSED)
 {
+	struct sockaddr_in6 sin6;
 	struct sockaddr_in sin;
+	struct address address;
+	int is_ours = 0;
 
-	memcpy(&sin, sa, sizeof(sin));
-	if (sin.sin_family != AF_INET ||
-	    ntohl(sin.sin_addr.s_addr) >> 8 != 0xc00002)
+	if (sa->sa_family == AF_INET) {
+		memcpy(&sin, sa, sizeof(sin));
+		address_from_v4(&address, &sin.sin_addr);
+		is_ours = ntohl(sin.sin_addr.s_addr) >> 8 == 0xc00002;
+		servers[nservers - 1].is_unchecked = sin.sin_port == htons(80);
+	} else {
+		memcpy(&sin6, sa, sizeof(sin6));
+		memcpy(&address, &sin6.sin6_addr, sizeof(address));
+		servers[nservers - 1].is_unchecked = 0;
+	}
+	if (!is_ours && address_is_special(&address))
 		abort();
-	servers[nservers - 1].is_unchecked = sin.sin_port == htons(80);
 	return (0);
 }
 
+/* A query ends with its type and class. */
 void
-__wrap_ares_send(void)
+__wrap_ares_send(ares_channel channel UNUSED, const uint8_t *query, int len,
+    ares_callback answer, void *arg)
 {
-	abort();
+	questions[query[len - 3] != ns_t_a] = (struct question){ answer, arg };
+}
+
+static void
+answer_with(struct question *q, const uint8_t *body, size_t len)
+{
+	struct question asked = *q;
+
+	q->answer = NULL;
+	if (asked.answer != NULL)
+		asked.answer(asked.arg, ARES_SUCCESS, 0, (uint8_t *)body, len);
 }
 
 void
@@ -124,6 +165,8 @@ set_up(void)
 	attr_add_string(&body, GRANT_GROUP, "g");
 	attr_add_string(&body, GRANT_CREDENTIAL, "k");
 	attr_add(&body, GRANT_SECRET, SECRET, strlen(SECRET));
+	attr_add_string(&body, GRANT_CREDENTIAL, "p");
+	attr_add(&body, GRANT_SECRET, SECRET, strlen(SECRET));
 	grant = grant_new(body.data, body.len, fd);
 	buf_free(&common);
 	buf_free(&body);
@@ -154,7 +197,9 @@ step(uint8_t what, const uint8_t *body, size_t len)
 	uint32_t type = what & ((1 << STEP_BITS) - 1);
 	int *latest = nservers > 0 ? &servers[nservers - 1].fd : &(int){ -1 };
 
-	if (type == SERVER_SENDS)
+	if (type == ANSWER_V4 || type == ANSWER_V6)
+		answer_with(&questions[type - ANSWER_V4], body, len);
+	else if (type == SERVER_SENDS)
 		send(*latest, body, len, MSG_NOSIGNAL);
 	else if (type == SERVER_CLOSES)
 		fd_close(latest);
@@ -190,6 +235,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		/* NOLINTNEXTLINE(*.Malloc): it cannot follow TAILQ_REMOVE. */
 		flow_free(TAILQ_FIRST(&flows));
 	origins_retire();
+	resolve_reset();
+	memset(questions, 0, sizeof(questions));
 	while (nservers > 0)
 		fd_close(&servers[--nservers].fd);
 	return (0);
