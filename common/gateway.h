@@ -142,7 +142,6 @@ enum egress_msg {
 #define EGRESS_TEXTS_MAX 4096
 
 struct egress_event {
-	uint32_t count; /* of the decisions that it stands for; mostly 1 */
 	uint16_t port;
 	uint16_t allowed; /* 1 or 0 */
 };

@@ -6,23 +6,21 @@
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "dns.h"
 #include "guest.h"
+#include "listener.h"
 #include "util.h"
 
 #define GUESTS_MAX	 1024
 #define ACCEPTS_PER_TURN 16
-#define ACCEPT_PAUSE_MS	 100
 #define IDLE_MS		 (10 * 60 * 1000)
 #define LINGER_MS	 (30 * 1000)
 #define PROBE_MS	 (30 * 1000)
 #define DELIVERY_POLL_MS 20
 
-static struct event *listener, *accept_timer;
 static size_t nguests;
 
 void
@@ -173,7 +171,8 @@ on_wire(void *arg)
 }
 
 static void
-guest_new(int fd)
+on_accepted(
+    int fd, const struct sockaddr *from UNUSED, socklen_t from_len UNUSED)
 {
 	struct link_place place = { 0 };
 	struct sockaddr_in sin = { 0 };
@@ -202,35 +201,10 @@ guest_new(int fd)
 		greet_start(g);
 }
 
-static void
-on_accept(int sock, short what UNUSED, void *arg UNUSED)
-{
-	int fd;
-
-	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-		fd = accept4(sock, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-		if (fd == -1 && errno != EAGAIN && errno != ECONNABORTED) {
-			event_del(listener);
-			loop_add(accept_timer, ACCEPT_PAUSE_MS);
-		}
-		if (fd == -1)
-			break;
-		guest_new(fd);
-	}
-}
-
-static void
-on_accept_timer(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	loop_add(listener, -1);
-}
-
 void
 guest_listen(int sock)
 {
 	if (fd_nonblock(sock) == -1 || wire_prepare(sock) == -1)
 		fatal("the TCP listener");
-	listener = loop_event(sock, EV_READ | EV_PERSIST, on_accept, NULL);
-	accept_timer = loop_timer(on_accept_timer, NULL);
-	loop_add(listener, -1);
+	listener_start(sock, ACCEPTS_PER_TURN, on_accepted);
 }

@@ -45,7 +45,7 @@ int
 filter_is_idle(const struct filter *filter)
 {
 	return (scrub_is_empty(filter->mask.scrub) &&
-	    filter->mask.npatterns == 0 && filter->mask.fields == NULL);
+	    filter->mask.npatterns == 0 && filter->mask.blanker == NULL);
 }
 
 static int

@@ -8,7 +8,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "fields.h"
+#include "blanker.h"
 #include "mask.h"
 #include "util.h"
 
@@ -27,8 +27,8 @@ mask_init(
 			continue;
 		mask->redacts[mask->nredacts++] = redact_hold(redact);
 		mask->npatterns += redact->patterns.n;
-		if (redact->json_fields.n > 0 && mask->fields == NULL)
-			mask->fields = xcalloc(1, sizeof(*mask->fields));
+		if (redact->json_fields.n > 0 && mask->blanker == NULL)
+			mask->blanker = xcalloc(1, sizeof(*mask->blanker));
 	}
 	if (mask->npatterns > 0)
 		mask->resume = xcalloc(mask->npatterns, sizeof(*mask->resume));
@@ -39,7 +39,7 @@ mask_clear(struct mask *mask)
 {
 	while (mask->nredacts > 0)
 		redact_release(mask->redacts[--mask->nredacts]);
-	free(mask->fields);
+	free(mask->blanker);
 	free(mask->resume);
 	buf_free(&mask->seen);
 	buf_free(&mask->held);
@@ -132,8 +132,8 @@ mask_run(struct mask *mask, const unsigned char *data, size_t len, int last,
 	if (mask->held.len > 0)
 		memcpy(copy, mask->held.data, mask->held.len);
 	memcpy(copy + mask->held.len, text, len);
-	if (mask->fields != NULL)
-		fields_scan(mask->fields, mask->redacts, mask->nredacts, text,
+	if (mask->blanker != NULL)
+		blanker_scan(mask->blanker, mask->redacts, mask->nredacts, text,
 		    copy + mask->held.len, len);
 	if (mask->seen.len > 0) {
 		buf_add(&mask->seen, text, len);
@@ -152,8 +152,8 @@ mask_run(struct mask *mask, const unsigned char *data, size_t len, int last,
 	if (mask->npatterns > 0 && !last)
 		keep = MIN(context + settled, PATTERN_CONTEXT);
 	mask_advance(mask, text, context + total, context + settled - keep);
-	if (last && mask->fields != NULL)
-		memset(mask->fields, 0, sizeof(*mask->fields));
+	if (last && mask->blanker != NULL)
+		memset(mask->blanker, 0, sizeof(*mask->blanker));
 	return (NULL);
 }
 

@@ -17,8 +17,8 @@ struct mask {
 	const struct scrub *scrub;
 	struct redact *redacts[VERDICT_RULES_MAX];
 	size_t nredacts;
-	struct fields *fields; /* or NULL */
-	size_t *resume;	       /* for each pattern, an offset into seen */
+	struct blanker *blanker; /* or NULL */
+	size_t *resume;		 /* for each pattern, an offset into seen */
 	size_t npatterns;
 	struct buf seen; /* context for patterns, then the held bytes as sent */
 	struct buf held; /* the same bytes, masked so far */

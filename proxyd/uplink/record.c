@@ -32,7 +32,7 @@ static void
 send_event(const struct record *r)
 {
 	static char body[sizeof(struct egress_event) + EGRESS_TEXTS_MAX];
-	struct egress_event event = { 1, r->port, r->allowed != 0 };
+	struct egress_event event = { r->port, r->allowed != 0 };
 	char *p = mempcpy(body, &event, sizeof(event));
 
 	for (int i = 0; i < EGRESS_NTEXTS; i++) {

@@ -382,7 +382,7 @@ def test_readers_are_limited_by_client_and_released(audit):
 
 def decision(path=b"/", allowed=1):
     texts = b"https", b"api.example.test", b"", b"GET", path, b"main:1", b"", b""
-    return pack(EGRESS_EVENT, struct.pack("<IHH", 1, 443, allowed) + b"\0".join(texts) + b"\0")
+    return pack(EGRESS_EVENT, struct.pack("<HH", 443, allowed) + b"\0".join(texts) + b"\0")
 
 
 def uplink(audit, sandbox):

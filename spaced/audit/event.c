@@ -60,7 +60,7 @@ egress_event_json(struct buf *out, const void *body, size_t len)
 		if ((p = memchr(p, '\0', end - p)) == NULL)
 			return (-1);
 	}
-	if (p != end || event.allowed > 1 || event.count == 0)
+	if (p != end || event.allowed > 1)
 		return (-1);
 
 	add(out,
@@ -75,10 +75,6 @@ egress_event_json(struct buf *out, const void *body, size_t len)
 			add(out, "null");
 		else
 			add_string(out, texts[i]);
-	}
-	if (event.count > 1) {
-		snprintf(number, sizeof(number), ",\"count\":%u", event.count);
-		add(out, number);
 	}
 	return (0);
 }

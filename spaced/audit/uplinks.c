@@ -105,7 +105,7 @@ on_event(void *arg, struct msg *msg)
 	if (egress_event_json(&u->members, msg->data, msg->len) == -1)
 		return (-1);
 	memcpy(&event, msg->data, sizeof(event));
-	count_verdicts(event.allowed, event.count);
+	count_verdicts(event.allowed, 1);
 	spend_turn(u, writer_add_members(&u->members));
 	return (0);
 }

@@ -5,19 +5,19 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "fields.h"
+#include "blanker.h"
 #include "scrub.h"
 
 /* A name that fills the buffer is longer than any that is listed. */
 static void
-name_add(struct fields *f, unsigned int c)
+name_add(struct blanker *f, unsigned int c)
 {
 	if (f->name_len < sizeof(f->name))
 		f->name[f->name_len++] = (char)c;
 }
 
 static void
-name_add_utf8(struct fields *f, unsigned int c)
+name_add_utf8(struct blanker *f, unsigned int c)
 {
 	if (c >= 0x800) {
 		name_add(f, 0xe0 | c >> 12);
@@ -29,7 +29,7 @@ name_add_utf8(struct fields *f, unsigned int c)
 }
 
 static void
-name_escape(struct fields *f, unsigned char c)
+name_escape(struct blanker *f, unsigned char c)
 {
 	if (f->escape == 1 && c != 'u') {
 		/* No listed name holds a control, so any will do for \n. */
@@ -50,7 +50,7 @@ name_escape(struct fields *f, unsigned char c)
 
 static int
 name_is_listed(
-    const struct fields *f, struct redact *const redacts[], size_t nredacts)
+    const struct blanker *f, struct redact *const redacts[], size_t nredacts)
 {
 	const struct strings *names;
 
@@ -65,16 +65,16 @@ name_is_listed(
 }
 
 static void
-fields_between(struct fields *f, unsigned char c)
+blanker_between(struct blanker *f, unsigned char c)
 {
-	f->state = c == '"' ? FIELDS_NAME : FIELDS_BETWEEN;
+	f->state = c == '"' ? BLANKER_NAME : BLANKER_BETWEEN;
 	f->name_len = 0;
 	f->escape = 0;
 }
 
 /* Whether c is the quote that ends the string that is being blanked. */
 static int
-fields_string_ends(struct fields *f, unsigned char c)
+blanker_string_ends(struct blanker *f, unsigned char c)
 {
 	int escaped = f->escape;
 
@@ -84,47 +84,47 @@ fields_string_ends(struct fields *f, unsigned char c)
 
 /* Each of these returns what to write over c, or 0 to leave it. */
 static char
-fields_word(struct fields *f, unsigned char c)
+blanker_word(struct blanker *f, unsigned char c)
 {
 	if (!isalnum(c) && c != '-' && c != '+' && c != '.') {
-		fields_between(f, c);
+		blanker_between(f, c);
 		return (0);
 	}
-	f->state = FIELDS_WORD;
+	f->state = BLANKER_WORD;
 	return (*f->filler != '\0' ? *f->filler++ : ' ');
 }
 
 static char
-fields_value(struct fields *f, unsigned char c)
+blanker_value(struct blanker *f, unsigned char c)
 {
 	if (c == '"') {
-		f->state = FIELDS_STRING;
+		f->state = BLANKER_STRING;
 	} else if (c == '{' || c == '[') {
-		f->state = FIELDS_NESTED;
+		f->state = BLANKER_NESTED;
 		f->depth = 1;
 	} else if (!isspace(c)) {
 		f->filler = c == 't' || c == 'f' || c == 'n' ? "null" : "0";
-		return (fields_word(f, c));
+		return (blanker_word(f, c));
 	}
 	return (0);
 }
 
 static char
-fields_nested(struct fields *f, unsigned char c)
+blanker_nested(struct blanker *f, unsigned char c)
 {
 	if (c == '"') {
-		f->state = FIELDS_QUOTED;
+		f->state = BLANKER_QUOTED;
 	} else if (c == '{' || c == '[') {
 		f->depth++;
 	} else if ((c == '}' || c == ']') && --f->depth == 0) {
-		f->state = FIELDS_BETWEEN;
+		f->state = BLANKER_BETWEEN;
 		return (0);
 	}
 	return (isspace(c) ? 0 : ' ');
 }
 
 void
-fields_scan(struct fields *f, struct redact *const redacts[], size_t nredacts,
+blanker_scan(struct blanker *f, struct redact *const redacts[], size_t nredacts,
     const unsigned char *text, unsigned char *copy, size_t len)
 {
 	unsigned char c;
@@ -134,13 +134,13 @@ fields_scan(struct fields *f, struct redact *const redacts[], size_t nredacts,
 		c = text[i];
 		over = 0;
 		switch (f->state) {
-		case FIELDS_BETWEEN:
-			fields_between(f, c);
+		case BLANKER_BETWEEN:
+			blanker_between(f, c);
 			break;
-		case FIELDS_NAME:
+		case BLANKER_NAME:
 			/* No string spans lines: a stray quote ends here. */
 			if (c == '\n')
-				f->state = FIELDS_BETWEEN;
+				f->state = BLANKER_BETWEEN;
 			else if (f->escape > 0)
 				name_escape(f, c);
 			else if (c == '\\')
@@ -150,33 +150,33 @@ fields_scan(struct fields *f, struct redact *const redacts[], size_t nredacts,
 			else
 				f->state = name_is_listed(
 					       f, redacts, nredacts) ?
-				    FIELDS_COLON :
-				    FIELDS_BETWEEN;
+				    BLANKER_COLON :
+				    BLANKER_BETWEEN;
 			break;
-		case FIELDS_COLON:
+		case BLANKER_COLON:
 			if (c == ':')
-				f->state = FIELDS_VALUE;
+				f->state = BLANKER_VALUE;
 			else if (!isspace(c))
-				fields_between(f, c);
+				blanker_between(f, c);
 			break;
-		case FIELDS_VALUE:
-			over = fields_value(f, c);
+		case BLANKER_VALUE:
+			over = blanker_value(f, c);
 			break;
-		case FIELDS_STRING:
-			if (fields_string_ends(f, c))
-				f->state = FIELDS_BETWEEN;
+		case BLANKER_STRING:
+			if (blanker_string_ends(f, c))
+				f->state = BLANKER_BETWEEN;
 			else
 				over = SCRUB_MASK;
 			break;
-		case FIELDS_WORD:
-			over = fields_word(f, c);
+		case BLANKER_WORD:
+			over = blanker_word(f, c);
 			break;
-		case FIELDS_NESTED:
-			over = fields_nested(f, c);
+		case BLANKER_NESTED:
+			over = blanker_nested(f, c);
 			break;
-		case FIELDS_QUOTED:
-			if (fields_string_ends(f, c))
-				f->state = FIELDS_NESTED;
+		case BLANKER_QUOTED:
+			if (blanker_string_ends(f, c))
+				f->state = BLANKER_NESTED;
 			over = ' ';
 			break;
 		}

@@ -1,5 +1,5 @@
-#ifndef FIELDS_H
-#define FIELDS_H
+#ifndef BLANKER_H
+#define BLANKER_H
 
 /*
  * Blanks the values of named JSON fields, at any depth, keeping the length and
@@ -11,16 +11,16 @@
 #include "egress.h"
 
 /* All zeros is the start of a text. */
-struct fields {
+struct blanker {
 	enum {
-		FIELDS_BETWEEN,
-		FIELDS_NAME,   /* in a string, which may prove to be a name */
-		FIELDS_COLON,  /* after one that is listed */
-		FIELDS_VALUE,  /* after its colon */
-		FIELDS_STRING, /* blanking a string... */
-		FIELDS_WORD,   /* ...a number or literal... */
-		FIELDS_NESTED, /* ...an object or array... */
-		FIELDS_QUOTED, /* ...or a string within one */
+		BLANKER_BETWEEN,
+		BLANKER_NAME,	/* in a string, which may prove to be a name */
+		BLANKER_COLON,	/* after one that is listed */
+		BLANKER_VALUE,	/* after its colon */
+		BLANKER_STRING, /* blanking a string... */
+		BLANKER_WORD,	/* ...a number or literal... */
+		BLANKER_NESTED, /* ...an object or array... */
+		BLANKER_QUOTED, /* ...or a string within one */
 	} state;
 	int escape; /* 1 after a backslash; from 2, the digits of \u */
 	unsigned int code;
@@ -30,7 +30,7 @@ struct fields {
 	size_t name_len;
 };
 
-void fields_scan(struct fields *fields, struct redact *const redacts[],
+void blanker_scan(struct blanker *blanker, struct redact *const redacts[],
     size_t nredacts, const unsigned char *text, unsigned char *copy,
     size_t len);
 
