@@ -73,19 +73,35 @@ restrict() {
 	fi
 }
 
+# apt's group is nobody's too, so it is let in only while there is work.
+end_work() {
+	rm -rf --one-file-system "$work"
+	set -- "$dir"/.work.*
+	if $is_private && [ ! -e "$1" ]; then
+		chmod 700 -- "$dir"
+	fi
+}
+
 # Every VMM must be able to read an image, so only its folder keeps it private.
 start_work() {
 	if [ ! -d "$dir" ] && mkdir -p -- "$dir" 2>/dev/null; then
-		restrict "$dir"
+		chmod 700 -- "$dir"
 	fi
 	if [ ! -d "$dir" ] || [ ! -w "$dir" ]; then
 		die "cannot write to $dir; run as root, or name a folder with -d"
 	fi
 	dir=$(realpath -- "$dir")
-	trap 'rm -rf --one-file-system "$work"' EXIT
+	case $(stat -c %a:%g -- "$dir") in
+	700:* | "710:$(id -g _apt 2>/dev/null)") is_private=true ;;
+	*) is_private=false ;;
+	esac
+	trap end_work EXIT
 	trap 'exit 1' HUP INT TERM
 	work=$(mktemp -d "$dir/.work.XXXXXX")
 	restrict "$work"
+	if $is_private; then
+		restrict "$dir"
+	fi
 }
 
 # publish FILE NAME.  A file that is replaced has its templates rebuilt, so an

@@ -251,7 +251,7 @@ def test_other_users_cannot_read_images(tmp_path):
     (tmp_path / "data").mkdir()
     spaceimg(tmp_path / "new/images", "pack", "name", tmp_path / "data")
     assert (tmp_path / "new").stat().st_mode & 0o777 == 0o755
-    assert (tmp_path / "new/images").stat().st_mode & 0o067 == 0
+    assert (tmp_path / "new/images").stat().st_mode & 0o077 == 0
 
 
 def test_a_failed_pack_keeps_the_old_image(tmp_path):

@@ -83,8 +83,11 @@ pin_file(struct pin *pin, const char *image_dir, int pins)
 	int fd;
 
 	pin->number = 0;
-	if ((fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) == -1 ||
-	    fstat(fd, &st) == -1)
+	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (fd == -1 && errno == EACCES && geteuid() != 0)
+		snprintf(pin->reason, sizeof(pin->reason),
+		    "%.256s: only root can check it", path);
+	else if (fd == -1 || fstat(fd, &st) == -1)
 		explain(pin, path, strerror(errno));
 	else if (!S_ISREG(st.st_mode) || st.st_size == 0)
 		explain(pin, path, "not an image");
