@@ -286,6 +286,20 @@ def test_snapshots_keep_their_order_after_a_clock_that_was_fast(cluster):
     assert sandbox.sh("cat /note") == "newest"
 
 
+def test_a_dead_nodes_damaged_snapshot_is_passed_over(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    for note in "older", "newer":
+        sandbox.sh(f"echo {note} >/note")
+        stored_snapshot(sandbox)
+    cluster.bury("c")
+    holding = cluster.etcd.get(f"held/c/{sandbox}")
+    holding["snapshots"][-1]["damaged"] = True
+    cluster.etcd.ctl("put", f"/spaced/1/held/c/{sandbox}", json.dumps(holding))
+    assert [each["stored"] for each in cluster["a"].json("snapshots", sandbox)] == [True, False]
+    cluster["a"].ctl("resume", sandbox)
+    assert sandbox.sh("cat /note") == "older"
+
+
 def test_checkpoints_are_stored_though_uploads_lag(cluster):
     daemon, seen = cluster["a"], {}
     templates = daemon.config["templates"]
