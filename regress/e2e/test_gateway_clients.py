@@ -98,7 +98,7 @@ def test_pip(allow, world, nginx):
 
 
 @pytest.mark.slow
-def test_npm_installs_a_scoped_package(guest, world):
+def test_npm_installs_a_scoped_module(guest, world):
     services.publish_npm(world)
     install = f"npm install --no-audit --no-update-notifier --registry https://{WWW}/npm/"
     assert guest.sh(f"{install} @acme/demo >&2; node node_modules/@acme/demo") == "npm"
