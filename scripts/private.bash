@@ -12,7 +12,10 @@ PATH=$build/bin:$PATH
 
 finish() {
 	trap '' HUP INT TERM
-	jobs -p | xargs -r kill 2>/dev/null || true
+	# The shell's own kill: a minimal system has no other.
+	for job in $(jobs -p); do
+		kill "$job" 2>/dev/null || true
+	done
 	wait
 	rm -rf "$tmp"
 }
