@@ -128,9 +128,8 @@ keys_check_key(const char *key)
 	return (NULL);
 }
 
-/* The latest come first, and the earliest make room. */
 static struct seen *
-see(const char *client, const char *sandbox)
+find_seen(const char *client, const char *sandbox)
 {
 	struct seen *s;
 
@@ -138,16 +137,32 @@ see(const char *client, const char *sandbox)
 		if (strcmp(s->sandbox, sandbox) == 0 &&
 		    strcmp(s->client, client) == 0)
 			break;
+	return (s);
+}
+
+static void
+seen_free(struct seen *s)
+{
+	if (s == NULL)
+		return;
+	TAILQ_REMOVE(&seens, s, entry);
+	nseen--;
+	free(s->created_by);
+	freezero(s, sizeof(*s));
+}
+
+/* The latest come first, and the earliest make room. */
+static struct seen *
+see(const char *client, const char *sandbox)
+{
+	struct seen *s = find_seen(client, sandbox);
+
 	if (s != NULL)
 		TAILQ_REMOVE(&seens, s, entry);
 	else {
-		if (nseen == SEEN_MAX) {
-			s = TAILQ_LAST(&seens, seens);
-			TAILQ_REMOVE(&seens, s, entry);
-			free(s->created_by);
-			free(s);
-		} else
-			nseen++;
+		if (nseen == SEEN_MAX)
+			seen_free(TAILQ_LAST(&seens, seens));
+		nseen++;
 		s = xcalloc(1, sizeof(*s));
 		strlcpy(s->client, client, sizeof(s->client));
 		strlcpy(s->sandbox, sandbox, sizeof(s->sandbox));
@@ -155,6 +170,12 @@ see(const char *client, const char *sandbox)
 	}
 	TAILQ_INSERT_HEAD(&seens, s, entry);
 	return (s);
+}
+
+void
+keys_forget(const char *client, const char *sandbox)
+{
+	seen_free(find_seen(client, sandbox));
 }
 
 const char *

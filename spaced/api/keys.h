@@ -38,6 +38,8 @@ const struct client *keys_check_signature(const char *signature,
  * that has gone.  From now on the sandbox's signatures are known.
  */
 const char *keys_token(const char *client, const char *sandbox);
+/* It has been destroyed. */
+void keys_forget(const char *client, const char *sandbox);
 
 /* A create's Idempotency-Key, and the sandbox that it made or NULL. */
 void keys_note_create(const char *client, const char *sandbox, const char *key);

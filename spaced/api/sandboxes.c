@@ -328,9 +328,16 @@ show(struct exchange *x)
 }
 
 static void
+on_destroyed(struct exchange *x, json_t *answer)
+{
+	keys_forget(x->client, route_text(x->sandbox, "id"));
+	sandbox_reply_nothing(x, answer);
+}
+
+static void
 destroy(struct exchange *x)
 {
-	engine_ask(x, CTL_DESTROY, &(struct buf){ 0 }, sandbox_reply_nothing);
+	engine_ask(x, CTL_DESTROY, &(struct buf){ 0 }, on_destroyed);
 }
 
 static void
