@@ -19,7 +19,7 @@ from gateway_world import NGINX, Network, World
 from harness import GIB, KIB, MIB, Result, wait_for
 from procfs import Process
 
-OVER_NGINX_MIN, OVER_MITMPROXY_MIN = 0.6, 20
+OVER_NGINX_MIN, OVER_MITMPROXY_MIN = 0.8, 20
 IDLE_MIB_MAX, DOWNLOAD_MIB_MAX = 6, 4
 
 NAME, NEAR = "www.example.test", "192.0.2.129"
