@@ -1,4 +1,4 @@
-"""Run pytest on each build at once, and end with one line that counts them all."""
+"""Run pytest on each build at once; end with every failure, and one line that counts all."""
 
 import argparse
 import os
@@ -9,25 +9,32 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 # pytest's statuses for a run that its report describes in full.
 REPORTED = (0, 1, 5)
 
 
-def count(report: Path) -> Counter[str]:
+class Result(NamedTuple):
+    outcome: str
+    reason: str = ""
+
+
+def results(report: Path, build: str) -> dict[str, Result]:
     """A test that fails in its clean-up is listed twice, and counts once."""
-    outcomes: dict[tuple[str, str], str] = {}
+    found: dict[str, Result] = {}
     for case in ElementTree.parse(report).iter("testcase"):
-        key, tags = (case.attrib["classname"], case.attrib["name"]), {part.tag for part in case}
-        if tags & {"failure", "error"}:
-            outcomes[key] = "failed"
+        name = f"[{build}] {case.attrib['classname']}::{case.attrib['name']}"
+        faults = [part for part in case if part.tag in ("failure", "error")]
+        if faults:
+            found[name] = Result("failed", faults[0].get("message", "").partition("\n")[0])
         else:
-            outcomes.setdefault(key, "skipped" if "skipped" in tags else "passed")
-    return Counter(outcomes.values())
+            found.setdefault(name, Result("passed" if case.find("skipped") is None else "skipped"))
+    return found
 
 
-def test(build: str, selection: list[str]) -> Counter[str]:
+def test(build: str, selection: list[str]) -> dict[str, Result]:
     name, _, folder = build.partition("=")
     with tempfile.TemporaryDirectory(prefix="spaced-test.") as scratch:
         report = Path(scratch, "report.xml")
@@ -42,9 +49,8 @@ def test(build: str, selection: list[str]) -> Counter[str]:
             for line in pytest.stdout or ():
                 os.write(sys.stdout.fileno(), f"[{name}] ".encode() + line)
         if pytest.returncode in REPORTED and report.exists():
-            return count(report)
-        print(f"[{name}] pytest did not finish: status {pytest.returncode}", flush=True)
-        return Counter(failed=1)
+            return results(report, name)
+        return {f"[{name}] pytest": Result("failed", f"did not finish: status {pytest.returncode}")}
 
 
 def main() -> int:
@@ -61,10 +67,14 @@ def main() -> int:
         ["-m", marks if build == args.builds[0] else f"{marks} and not once", "-k", args.only]
         for build in args.builds
     ]
-    total: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for counts in pool.map(test, args.builds, selections):
-            total += counts
+        runs = list(pool.map(test, args.builds, selections))
+    total: Counter[str] = Counter()
+    for run in runs:
+        for name, (outcome, reason) in run.items():
+            total[outcome] += 1
+            if outcome == "failed":
+                print(f"FAILED {name}: {reason[:300]}")
     if not total:
         print(f"no test matches {args.only!r}")
     print(f"{total['passed']} passed, {total['failed']} failed, {total['skipped']} skipped")
