@@ -25,6 +25,9 @@
 #define AUTO_BLOCKS 4094
 #define UID_LOCKS   "/run/spaced.uids"
 
+#define LISTENER_PROBES 20
+#define PROBE_PAUSE	100000 /* microseconds */
+
 int
 state_make_parents(const char *path)
 {
@@ -176,6 +179,27 @@ take_uids(int dir, uid_t base)
 	return (base);
 }
 
+/* The control process of a daemon that was killed outlives it by a moment. */
+static int
+stays_in_use(const struct sockaddr_un *sun)
+{
+	int fd, answered;
+
+	for (int i = 0; i < LISTENER_PROBES; i++) {
+		if ((fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0)) ==
+		    -1)
+			fatal("socket");
+		answered = connect(fd, (const struct sockaddr *)sun,
+			       sizeof(*sun)) == 0 ||
+		    errno == EAGAIN;
+		close(fd);
+		if (!answered)
+			return (0);
+		usleep(PROBE_PAUSE);
+	}
+	return (1);
+}
+
 /* Anyone may connect: the engine goes by the peer's credentials. */
 static int
 listen_at(const char *path)
@@ -194,7 +218,7 @@ listen_at(const char *path)
 	if (lstat(path, &st) == 0) {
 		if (!S_ISSOCK(st.st_mode))
 			fatalx("%s: exists and is not a socket", path);
-		if (connect(fd, sa, sizeof(sun)) == 0 || errno == EAGAIN)
+		if (stays_in_use(&sun))
 			fatalx("%s: another daemon listens there", path);
 		unlink(path);
 	}
