@@ -238,6 +238,9 @@ on_writable(int sock UNUSED, short what UNUSED, void *arg)
 		drop(peer, "not reading its messages");
 		return;
 	}
+	if (peer->ops->before_write != NULL &&
+	    peer->ops->before_write(peer->arg) == -1)
+		return;
 	peer_flush(peer);
 	if (peer->out.len > 0)
 		loop_add(peer->writable, -1);
@@ -341,6 +344,13 @@ size_t
 peer_queued(const struct peer *peer)
 {
 	return (peer->out.len);
+}
+
+void
+peer_release(struct peer *peer)
+{
+	if (peer->out.len > 0)
+		event_active(peer->writable, EV_WRITE, 0);
 }
 
 void

@@ -43,6 +43,8 @@ struct peer_ops {
 	 */
 	void (*closed)(void *arg, const char *why);
 	void (*drained)(void *arg); /* optional: the queue has emptied */
+	/* Optional.  Returning -1 keeps the queue back until peer_release(). */
+	int (*before_write)(void *arg);
 };
 
 /* The peer owns sock.  It never blocks on it, and leaves its flags alone. */
@@ -63,6 +65,7 @@ void peer_sendf(struct peer *peer, uint32_t type, uint32_t id, const char *fmt,
 /* Write what the socket takes right now.  Returns 0 if that was everything. */
 int peer_flush(struct peer *peer);
 size_t peer_queued(const struct peer *peer);
+void peer_release(struct peer *peer);
 
 /* Free the buffers that are empty.  Not from one of its own handlers. */
 void peer_trim(struct peer *peer);

@@ -299,6 +299,13 @@ on_flow(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* A guest that has heard a refusal can have this process killed. */
+static int
+before_write(void *name UNUSED)
+{
+	return (record_flush());
+}
+
 void
 dispatch_init(int sock)
 {
@@ -320,7 +327,8 @@ dispatch_init(int sock)
 		{ LINK_TALLY, BODY_IS(uint32_t), NO_FD, on_tally },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "edge", handlers, uplink_lost };
+	static const struct peer_ops ops = { "edge", handlers, uplink_lost,
+		.before_write = before_write };
 
 	link_peer = peer_new(sock, &ops, "edge");
 }

@@ -107,9 +107,12 @@ static void
 on_drained(void *arg UNUSED)
 {
 	uplink_hold(HOLD_FOR_AUDIT, 0);
-	if (stalled)
-		origins_resume();
+	if (!stalled)
+		return;
 	stalled = 0;
+	origins_resume();
+	if (link_peer != NULL)
+		peer_release(link_peer);
 }
 
 void

@@ -28,7 +28,8 @@ void record_tally(int allowed, uint32_t count);
 
 /*
  * Returns 0 once every line is in audit's socket, where it outlives this
- * process.  After -1, origins_resume() is called when that has come about.
+ * process.  After -1, origins and edge are written to again when that has come
+ * about.
  */
 int record_flush(void);
 

@@ -311,11 +311,34 @@ def test_no_request_is_sent_before_its_line_is_safe(guest, client, rig, origin):
     assert sent <= {event.get("path") for event in guest.events()}
 
 
-def test_requests_go_on_once_audit_has_caught_up(guest, client, rig, origin):
-    audit, count = guest.process("audit").pid, 1000
+def test_no_refusal_is_heard_before_its_line_is_safe(allow, origin):
+    guest = allow(rule(paths=["/open"]))
+    client, audit, refused = Peer(guest.tls(API)), guest.process("audit").pid, 0
+    client.get(API, "/open")
+    client.sock.settimeout(1)
+    os.kill(audit, signal.SIGSTOP)
+    try:
+        with pytest.raises(TimeoutError):
+            while refused < 10000:
+                assert client.get(API, "/shut").status == 403
+                refused += 1
+        guest.crash("uplink")
+    finally:
+        os.kill(audit, signal.SIGCONT)
+
+    def counted():
+        return sum(event.get("count", 1) for event in guest.events() if event["verdict"] == "deny")
+
+    wait_for(lambda: counted() >= refused > 0, "every refusal to be logged", PATIENCE)
+
+
+@pytest.mark.parametrize("path, status", [("/open", 200), ("/shut", 403)])
+def test_requests_go_on_once_audit_has_caught_up(allow, origin, path, status):
+    guest = allow(rule(paths=["/open"]))
+    client, audit, count = Peer(guest.tls(API)), guest.process("audit").pid, 1000
     os.kill(audit, signal.SIGSTOP)
     threading.Timer(1, os.kill, (audit, signal.SIGCONT)).start()
-    assert [client.get(API).status for _ in range(count)] == [200] * count
+    assert [client.get(API, path).status for _ in range(count)] == [status] * count
 
 
 def test_secrets_stay_out_of_edge_arguments_logs_and_core_files(guest, rig, origin):

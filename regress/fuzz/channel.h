@@ -85,6 +85,11 @@ peer_queued(const struct peer *peer UNUSED)
 	return (0);
 }
 
+void
+peer_release(struct peer *peer UNUSED)
+{
+}
+
 int
 peer_flush(struct peer *peer UNUSED)
 {
