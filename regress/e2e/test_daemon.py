@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 
 import pytest
 
@@ -149,6 +150,20 @@ def test_stop_that_is_stuck_ends_at_its_deadline_and_loses_nothing(reloadable, b
     assert sandbox.sh("cat /dev/shm/mark") == "kept"
 
 
+@pytest.mark.once
+def test_stop_waits_for_audit_to_write_its_last_lines(new_daemon):
+    """Stopped, it stands for one that is held up by a slow disk."""
+    daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 0}}, wait=False)
+    audit, engine = daemon.process("audit"), daemon.process("engine")
+    daemon.kill(audit, signal.SIGSTOP)
+    daemon.parent.terminate()
+    wait_for(lambda: not engine.alive(), "the engine to end")
+    time.sleep(5)
+    daemon.kill(audit, signal.SIGCONT)
+    assert daemon.parent.wait(DEADLINE) == 0
+    assert json.loads(daemon.audit_log.read_text().splitlines()[-1])["event"] == "stop"
+
+
 def test_stop_while_a_template_is_built(new_daemon):
     daemon = new_daemon(wait=False)
     waiting = daemon.spawn("create")
@@ -175,6 +190,18 @@ def test_second_daemon_takes_nothing_from_the_first(daemon, sandbox, new_daemon,
     done = run([SPACED, "-d", "-f", second.config_file], status=1)
     assert str(daemon.config[key]) in done.stderr
     assert sandbox.works()
+
+
+def test_start_outwaits_the_listener_of_a_daemon_that_is_dying(new_daemon):
+    daemon = new_daemon(start=False)
+    with socket.socket(socket.AF_UNIX) as dying:
+        dying.bind(str(daemon.socket))
+        dying.listen()
+        dying.settimeout(DEADLINE)
+        parent = daemon.launch()
+        dying.accept()[0].close()
+    wait_for(lambda: parent.poll() is not None or daemon.answers(), "the daemon to answer")
+    assert parent.returncode is None
 
 
 @pytest.mark.once

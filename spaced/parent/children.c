@@ -30,8 +30,8 @@
 #include "util.h"
 
 #define NOBODY	    65534
-#define TELL_WAIT   30	 /* seconds for a child to make room in its channel */
-#define AUDIT_GRACE 3000 /* milliseconds to write its last lines */
+#define TELL_WAIT   30	  /* seconds for a child to make room in its channel */
+#define AUDIT_GRACE 30000 /* milliseconds to write its last lines */
 
 static struct child {
 	const char *name;
@@ -346,10 +346,28 @@ signal_all_but_audit(int sig)
 			kill(children[who].pid, sig);
 }
 
+/* Only audit has not been killed yet, and a sync can take it many seconds. */
+static int
+await_end(const struct child *child)
+{
+	int64_t deadline = monotonic_ms() + AUDIT_GRACE;
+	int status = 0, flags = WNOHANG;
+
+	while (waitpid(child->pid, &status, flags) == 0) {
+		if (monotonic_ms() > deadline) {
+			log_warnx("%s is stuck: the audit log may lack lines",
+			    child->name);
+			kill(child->pid, SIGKILL);
+			flags = 0;
+		}
+		usleep(1000);
+	}
+	return (status);
+}
+
 void
 children_stop(void)
 {
-	int64_t deadline = monotonic_ms() + AUDIT_GRACE;
 	struct child *child;
 
 	/* Stopped first, so that none complains of another's going. */
@@ -362,12 +380,8 @@ children_stop(void)
 		int status = 0;
 
 		fd_close(&child->channel);
-		while (child->pid != 0 &&
-		    waitpid(child->pid, &status, WNOHANG) == 0) {
-			if (monotonic_ms() > deadline)
-				kill(child->pid, SIGKILL);
-			usleep(1000);
-		}
+		if (child->pid != 0)
+			status = await_end(child);
 
 		/* The one that crashed may be reaped after those it took along.
 		 */
