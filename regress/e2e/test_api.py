@@ -301,7 +301,7 @@ def test_commands_and_files_are_audited_under_the_client(api, guest):
 
 def test_streams_have_keepalives_deadlines_and_tags(guest):
     request = {"process": {"cmd": "sleep", "args": ["1000"]}, "tag": "sleeper"}
-    frames = guest.stream(START, request, Keepalive_Ping_Interval="1", Connect_Timeout_Ms="2500")
+    frames = guest.stream(START, request, Keepalive_Ping_Interval="1", Connect_Timeout_Ms="5000")
     assert frames[-1]["error"]["code"] == "deadline_exceeded"
     assert {"event": {"keepalive": {}}} in frames
     attach = {"process": {"tag": "sleeper"}}

@@ -327,7 +327,9 @@ def test_full_disk(start, tmp_path, count):
         assert "No space left" in audit.health()
         lines, end = audit.answer()
         assert end.type == FAILED and b"No space left" in end.body
-        assert lines == chain(log) != []
+        # Between its tries, audit writes part of a line and takes it back.
+        (whole := tmp_path / "whole").write_bytes(log.read_bytes().rpartition(b"\n")[0])
+        assert lines == chain(whole) != []
 
         (disk / "filler").unlink()
         assert audit.health() == ""

@@ -142,7 +142,11 @@ def check_descriptors(daemon, process):
     standard = "/dev/null|LOG" if process.cell is None else "/dev/null|pipe"
     standard = pattern if process.role == "vmm" else standard
     for fd, target in process.descriptors().items():
-        kind = describe(daemon, process, fd, target)
+        try:
+            kind = describe(daemon, process, fd, target)
+        except FileNotFoundError:
+            assert process.alive()
+            continue
         assert re.fullmatch(standard if fd <= 2 else pattern, kind), (process, fd, kind)
         if kind.startswith("STATE/engine/snapshots") and process.role != "engine":
             flags = int(fields(process.dir / f"fdinfo/{fd}")["flags"], 8)

@@ -253,10 +253,13 @@ def test_a_commands_secret_is_renewed_and_runs_out(allow, origin, world, gateway
     source = bearer(command=["sh", "-c", script], user="daemon", ttl="2s")
     guest = allow(rule(credential="minted"), credentials={"minted": source})
     uid = pwd.getpwnam("daemon").pw_uid
-    assert sent(guest, origin) == f"Bearer first-1234567890/{uid}/"
+    wait_for(lambda: sent(guest, origin) == f"Bearer first-1234567890/{uid}/", "the secret")
 
+    # A slow renewal leaves a gap too, but only a failed one leaves it open.
     vault.unlink()
-    wait_for(lambda: "minted has run out" in gateway.log(), "the ttl")
+    wait_for(lambda: "credential minted: " in gateway.log(), "a renewal to fail")
+    wait_for(lambda: sent(guest, origin) is None, "the ttl")
+    assert "minted has run out" in gateway.log()
     before = len(origin.requests)
     assert status(guest) >= 500 and len(origin.requests) == before
     world.file("vault", "second-1234567890")

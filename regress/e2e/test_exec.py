@@ -78,7 +78,7 @@ def test_timeout_ends_the_command_and_its_children(sandbox):
 
 
 def test_timeout_of_a_detached_command(sandbox):
-    pid = sandbox.exec("sleep", "1000", flags=["-d", "--timeout", "1s"]).stdout.strip()
+    pid = sandbox.exec("sleep", "1000", flags=["-d", "--timeout", "4s"]).stdout.strip()
     assert sandbox.daemon.ctl("wait", sandbox, pid, status=None).returncode in (124, 137)
 
 

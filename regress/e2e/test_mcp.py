@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE, KIB, MIB, SPACECTL, TOP, VENVS, run, wait_for
+from procfs import Process
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 STUBBORN = "trap '' TERM INT HUP; sleep 9999 & echo $! >/tmp/pid; wait"
@@ -148,13 +149,13 @@ def test_files(server):
 
 
 def test_options_apply_to_every_command(daemon):
-    options = ["-u", "nobody", "-w", "/tmp", "-e", "A=a", "--label", "by=mcp", "--timeout", "5s"]
-    server = Server(daemon, *options)
+    server = Server(daemon, "-u", "nobody", "-w", "/tmp", "-e", "A=a", "--label", "by=mcp")
     assert daemon.json("list") == []
     assert server.run("echo $USER $PWD $A") == "nobody /tmp a\n"
     assert [sandbox["labels"] for sandbox in daemon.json("list")] == [{"by": "mcp"}]
     assert "denied" in server.call("write_file", fails=True, path="/etc/new", content="")
-    assert "[exit status 124]" in server.run("sleep 9999", timeout=9999, fails=True)
+    hurried = Server(daemon, "--timeout", "1s")
+    assert "[exit status 124]" in hurried.run("sleep 9999", timeout=9999, fails=True)
 
 
 def test_destroy_starts_afresh(server, daemon):
@@ -221,7 +222,7 @@ def test_only_confined_children_hold_a_guests_bytes(server):
         return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
     def files(pid):
-        return {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
+        return set(Process(int(pid), "mcp").descriptors().values())
 
     def confined(pid):
         return "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()

@@ -136,11 +136,10 @@ def test_a_refill_that_fails_does_not_fail_whoever_came_to_wait_for_it(daemon):
     def misses():
         return daemon.json("metrics")["spaced_starts_total"]["value"]["miss"]
 
-    known = set(daemon.processes("vmm"))
-    daemon.create()
-    (refill,) = wait_for(lambda: set(daemon.processes("vmm")) - known, "the refill")
-    daemon.kill(refill, signal.SIGSTOP)
-    before, client = misses(), daemon.spawn("run", "echo", "fine")
-    wait_for(lambda: misses() > before, "the run to wait")
-    daemon.kill(refill)
+    with caught_saver(daemon, "create") as saver:
+        wait_for(lambda: daemon.json("list"), "the pool's sandbox to be taken")
+        refill = daemon.process("vmm", saver.process.cell)
+        before, client = misses(), daemon.spawn("run", "echo", "fine")
+        wait_for(lambda: misses() > before, "the run to wait")
+        daemon.kill(refill)
     assert client.communicate(timeout=DEADLINE)[0] == b"fine\n"

@@ -42,6 +42,8 @@ def test_ctrl_c_ends_the_job_and_not_the_shell(shell, sandbox):
     session.expect(PROMPT)
     session.type("echo status=$?\r")
     session.expect("status=130")
+    # An end of file typed before readline has the terminal reaches it as a NUL.
+    session.expect(PROMPT)
     session.type("\x04")
     assert session.wait() == 0
 

@@ -157,7 +157,7 @@ class Model:
         role = self.random.choice(["parent", "saver", "saver", "monitor", "cell", *DAEMON_ROLES])
         if role == "parent":
             daemon.stop(signal.SIGKILL)
-            wait_for(lambda: not any(p.alive() for p in everyone), "its children to end")
+            wait_for(lambda: all(p.role == "vmm" for p in daemon.processes()), "the rest to end")
             daemon.start(wait=False)
         elif found := [
             p for p in everyone if role in (p.role, "cell" if p.cell is not None else "")

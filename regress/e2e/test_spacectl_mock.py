@@ -234,6 +234,7 @@ def test_input_keeps_to_the_window_and_signals_pass_it(mock):
 
 def test_unread_output_holds_up_neither_signals_nor_the_end(mock):
     agent = mock.start("exec", "box", "yes").stream()
+    mock.reader()
     flood(agent)
     mock.client.terminate()
     assert receive(agent) == (AGENT_SIGNAL, attr(A_SIGNAL, signal.SIGTERM))

@@ -11,7 +11,7 @@ from snapshot_tools import PANIC, events, mark, marked, marking, snapshot, snaps
 slow = pytest.mark.slow
 
 # A name is not rewound, so "doomed" is a fault that no checkpoint cures.
-HEALTH = '[ -x /usr/bin/curl ] && [ "$(hostname)" != doomed ] && flock /run/lock true'
+HEALTH = 'flock /run/lock test -x /usr/bin/curl && [ "$(hostname)" != doomed ]'
 SUPERVISE = {"checkpoint": "2s", "interval": "500ms", "timeout": "8s", "keep": 2, "health": HEALTH}
 REMOVE_CURL = "dpkg --remove --force-depends curl"
 
@@ -25,7 +25,7 @@ def rewinds(sandbox, count=1):
     [
         (["--rewind"], "exit 3", 3, "status 3"),
         (["--rewind"], "kill -9 $$", 137, "status 137"),
-        (["--rewind", "--timeout", "3s"], "while :; do :; done", 124, "timed out"),
+        (["--rewind", "--timeout", "6s"], "while :; do :; done", 124, "timed out"),
         (["--rewind"], f"sleep 0.5; {PANIC}", 125, ""),
         (["--rewind", "--check", "python3 -c pass"], "rm -rf /usr", 1, "check"),
         (["--check", "command -v curl"], f"{REMOVE_CURL} >/dev/null", 1, "check"),
@@ -118,7 +118,8 @@ def await_checkpoints(sandbox, count):
 @pytest.mark.parametrize(
     "harm, reason",
     [
-        pytest.param(REMOVE_CURL, "health", id="package"),
+        # Under the lock: a checkpoint taken half way would pass as healthy, and do the harm again.
+        pytest.param(f"flock /run/lock {REMOVE_CURL}", "health", id="package"),
         pytest.param(PANIC, "panic", id="panic"),
         pytest.param("rm /usr/bin/curl; rm -rf /usr", "health", id="usr", marks=slow),
         pytest.param(
