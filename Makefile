@@ -44,6 +44,7 @@ role	= $(call program,libexec/spaced/spaced-$(1),$(2),$(3) -lseccomp -lcap)
 unit	= $(call link,UNITS,unit/$(1),regress/unit/$(1).c $(2),$(3) -lcmocka)
 fuzzer	= $(call link,FUZZERS,fuzz/$(1),regress/fuzz/$(1).c $(2),$(3) $(FUZZ_LIB))
 FUZZ_LIB := -fsanitize=fuzzer
+wraps	= $(foreach name,setsockopt $(1),-Xlinker --wrap=$(name))
 
 # Targets that set themselves up install first, and then build in another make:
 # on every core, and leaving standard input and output to what follows.

@@ -24,7 +24,6 @@ $(call fuzzer,link,proxyd/link.c spaced/audit/event.c, \
 $(call fuzzer,nflog,proxyd/edge/nflog.c)
 
 # Whole processes, with the target in place of their channels and sockets.
-wraps	= $(foreach name,setsockopt $(1),-Xlinker --wrap=$(name))
 $(call fuzzer,edge,$(filter-out %/main.c %/syscalls.c, \
 	$(wildcard proxyd/edge/*.c)) $(WIRE_SRCS), \
 	$(WIRE_LIBS) $(call wraps,accept4 getsockname))
