@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
-	json_t *record = json_loadb((const char *)data, len, 0, NULL);
+	json_t *record = json_loadb((const char *)data, len, 0, NULL), *kept;
 	struct snapshot s = { 0 };
 
 	if (snapshot_read_contents(&s, record) == 0 &&
@@ -18,7 +18,11 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		    s.machine.cpus > CPUS_MAX ||
 		    s.machine.memory > MACHINE_SIZE_MAX)
 			abort();
-		json_decref(snapshot_record(&s));
+		kept = snapshot_record(&s);
+		if (json_object_get(kept, "kind") == NULL ||
+		    json_object_get(kept, "parent") == NULL)
+			abort();
+		json_decref(kept);
 	}
 	json_decref(s.mounts);
 	json_decref(s.origin);

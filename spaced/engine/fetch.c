@@ -275,7 +275,7 @@ fetch_inherit(json_t *described)
 		snapshot_release(s);
 		return (NULL);
 	}
-	strlcpy(s->name, record_text(described, "name"), sizeof(s->name));
+	record_copy(s->name, sizeof(s->name), described, "name");
 	was_listed = s->listed;
 	s->listed = s->stored = s->sent = 1;
 	s->damaged = record_flag(described, "damaged");

@@ -4,7 +4,7 @@
  * so it does not matter what has become of cluster, etcd or the network.
  */
 
-#include <bsd/string.h>
+#include <string.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -137,7 +137,7 @@ take_lease(const json_t *lease)
 {
 	int64_t left = (until = record_number(lease, "until")) - monotonic_ms();
 
-	strlcpy(trouble, record_text(lease, "why"), sizeof(trouble));
+	record_copy(trouble, sizeof(trouble), lease, "why");
 	proxy_set_deadline(record_number(lease, "deadline"));
 	loop_add(expiry, left > 0 ? left : 0);
 	set_fenced(left <= 0);
@@ -242,7 +242,7 @@ static void
 recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
     const struct buf *data UNUSED)
 {
-	strlcpy(instance, record_text(record, "instance"), sizeof(instance));
+	record_copy(instance, sizeof(instance), record, "instance");
 	is_draining = record_flag(record, "draining");
 }
 

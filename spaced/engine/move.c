@@ -152,7 +152,7 @@ on_adopted(void *arg, json_t *answer, const char *error)
 	struct move *m = arg;
 
 	note(m, error);
-	strlcpy(m->node, record_text(answer, "node"), sizeof(m->node));
+	record_copy(m->node, sizeof(m->node), answer, "node");
 	withdraw(m);
 }
 

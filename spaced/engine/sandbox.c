@@ -49,12 +49,12 @@ on_expiry(int fd UNUSED, short what UNUSED, void *arg)
 void
 sandbox_set_expiry(struct sandbox *sb, int64_t expires)
 {
-	int64_t left = expires - wall_ms();
+	int64_t now = wall_ms();
 
 	sb->expires = expires;
 	event_del(sb->expiry);
 	if (expires != 0 && sb->state != SANDBOX_ENDED)
-		loop_add(sb->expiry, left > 0 ? left : 0);
+		loop_add(sb->expiry, expires > now ? expires - now : 0);
 }
 
 struct sandbox *

@@ -77,10 +77,9 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	}
 	sb = sandbox_new();
 	strlcpy(sb->id, id, sizeof(sb->id));
-	strlcpy(sb->name, record_text(record, "name"), sizeof(sb->name));
-	strlcpy(sb->client, record_text(record, "client"), sizeof(sb->client));
-	strlcpy(sb->template, record_text(record, "template"),
-	    sizeof(sb->template));
+	record_copy(sb->name, sizeof(sb->name), record, "name");
+	record_copy(sb->client, sizeof(sb->client), record, "client");
+	record_copy(sb->template, sizeof(sb->template), record, "template");
 	sb->state = state;
 	if (*record_text(record, "reason") != '\0')
 		sb->reason = xstrdup(record_text(record, "reason"));
@@ -98,7 +97,7 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	sb->cpus = record_number(record, "cpus");
 	sb->memory = record_number(record, "memory");
 	sb->disk = record_number(record, "disk");
-	strlcpy(sb->head, record_text(record, "head"), sizeof(sb->head));
+	record_copy(sb->head, sizeof(sb->head), record, "head");
 	snapshot_replace(
 	    &sb->saved, snapshot_find(record_text(record, "saved")));
 	sb->wake = wake;

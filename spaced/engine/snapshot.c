@@ -192,7 +192,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	}
 	strlcpy(s->id, id, sizeof(s->id));
 	s->holds += s->listed = record_flag(record, "listed");
-	strlcpy(s->name, record_text(record, "name"), sizeof(s->name));
+	record_copy(s->name, sizeof(s->name), record, "name");
 	buf_add(&s->env, env->data, env->len);
 	s->has_folder = s->published = 1;
 	s->sent = store != NULL;

@@ -1,6 +1,6 @@
 /* Snapshots' records, which are this node's or were stored by another. */
 
-#include <bsd/string.h>
+#include <string.h>
 
 #include "snapshot.h"
 #include "util.h"
@@ -112,11 +112,10 @@ snapshot_read_lineage(struct snapshot *s, json_t *record)
 	if (kind == nitems(kinds))
 		return (-1);
 	s->kind = kind;
-	strlcpy(
-	    s->template, record_text(record, "template"), sizeof(s->template));
+	record_copy(s->template, sizeof(s->template), record, "template");
 	s->created = record_number(record, "created");
-	strlcpy(s->client, record_text(record, "client"), sizeof(s->client));
-	strlcpy(s->sandbox, record_text(record, "sandbox"), sizeof(s->sandbox));
-	strlcpy(s->parent, record_text(record, "parent"), sizeof(s->parent));
+	record_copy(s->client, sizeof(s->client), record, "client");
+	record_copy(s->sandbox, sizeof(s->sandbox), record, "sandbox");
+	record_copy(s->parent, sizeof(s->parent), record, "parent");
 	return (0);
 }

@@ -129,6 +129,19 @@ record_text(const json_t *record, const char *key)
 	return (text != NULL ? text : "");
 }
 
+/* Cut between characters: JSON would not take half of one back. */
+void
+record_copy(char *dst, size_t size, const json_t *record, const char *key)
+{
+	const char *text = record_text(record, key);
+	size_t len = strnlen(text, size - 1);
+
+	while (len > 0 && (text[len] & 0xc0) == 0x80)
+		len--;
+	memcpy(dst, text, len);
+	dst[len] = '\0';
+}
+
 int64_t
 record_number(const json_t *record, const char *key)
 {

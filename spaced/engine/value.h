@@ -36,6 +36,7 @@ json_t *json_hex(uint64_t n);
 
 /* A member of a stored record; "" or 0 if it has none of that type. */
 const char *record_text(const json_t *record, const char *key);
+void record_copy(char *dst, size_t size, const json_t *record, const char *key);
 int64_t record_number(const json_t *record, const char *key);
 uint64_t record_hex(const json_t *record, const char *key);
 int record_flag(const json_t *record, const char *key);
