@@ -11,6 +11,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -455,6 +456,17 @@ def test_port_in_use_stops_the_start(new_daemon):
     with socket.create_server(api.address):
         done = run([SPACED, "-d", "-f", daemon.config_file], status=1, stdout=subprocess.DEVNULL)
     assert "api: cannot listen on 127.0.0.1" in done.stderr
+
+
+@pytest.mark.once
+def test_start_outwaits_a_port_that_is_about_to_be_free(new_daemon):
+    api = Api(daemon := new_daemon(start=False), start=False)
+    with socket.create_server(api.address):
+        parent = daemon.launch()
+        wait_for(daemon.socket.exists, "the control socket")
+        time.sleep(0.5)
+    wait_for(lambda: parent.poll() is not None or daemon.answers(), "the daemon to answer")
+    assert parent.returncode is None
 
 
 def test_openapi_file_has_just_the_routes_that_there_are():

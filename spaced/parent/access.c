@@ -13,6 +13,7 @@
 #include "api.h"
 #include "attr.h"
 #include "secret.h"
+#include "state.h"
 #include "util.h"
 
 void
@@ -180,6 +181,18 @@ access_free(struct access *access)
 }
 
 static int
+bind_when_free(int sock, const struct sockaddr_storage *address)
+{
+	const struct sockaddr *sa = (const struct sockaddr *)address;
+
+	for (int tries = 1; bind(sock, sa, sizeof(*address)) == -1;
+	     usleep(LISTEN_PAUSE))
+		if (errno != EADDRINUSE || ++tries > LISTEN_TRIES)
+			return (-1);
+	return (0);
+}
+
+static int
 listen_on(
     const char *who, const char *text, const struct sockaddr_storage *address)
 {
@@ -189,8 +202,7 @@ listen_on(
 	if ((sock = socket(address->ss_family,
 		 SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) == -1 ||
 	    setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == -1 ||
-	    bind(sock, (const struct sockaddr *)address, sizeof(*address)) ==
-		-1 ||
+	    bind_when_free(sock, address) == -1 ||
 	    listen(sock, SOMAXCONN) == -1)
 		fatal("%s: cannot listen on %s", who, text);
 	return (sock);

@@ -29,9 +29,8 @@
 #include "uids.h"
 #include "util.h"
 
-#define NOBODY	    65534
-#define TELL_WAIT   30	  /* seconds for a child to make room in its channel */
-#define AUDIT_GRACE 30000 /* milliseconds to write its last lines */
+#define NOBODY	  65534
+#define TELL_WAIT 30 /* seconds for a child to make room in its channel */
 
 static struct child {
 	const char *name;
@@ -346,18 +345,16 @@ signal_all_but_audit(int sig)
 			kill(children[who].pid, sig);
 }
 
-/* Only audit has not been killed yet, and a sync can take it many seconds. */
+/* Returns its wait status. */
 static int
-await_end(const struct child *child)
+await_audit(pid_t pid, int64_t deadline)
 {
-	int64_t deadline = monotonic_ms() + AUDIT_GRACE;
 	int status = 0, flags = WNOHANG;
 
-	while (waitpid(child->pid, &status, flags) == 0) {
+	while (waitpid(pid, &status, flags) == 0) {
 		if (monotonic_ms() > deadline) {
-			log_warnx("%s is stuck: the audit log may lack lines",
-			    child->name);
-			kill(child->pid, SIGKILL);
+			log_warnx("audit is stuck: its log may lack lines");
+			kill(pid, SIGKILL);
 			flags = 0;
 		}
 		usleep(1000);
@@ -366,7 +363,7 @@ await_end(const struct child *child)
 }
 
 void
-children_stop(void)
+children_stop(int64_t grace)
 {
 	struct child *child;
 
@@ -380,8 +377,11 @@ children_stop(void)
 		int status = 0;
 
 		fd_close(&child->channel);
-		if (child->pid != 0)
-			status = await_end(child);
+		if (child->pid != 0 && child == &children[UID_AUDIT])
+			status = await_audit(
+			    child->pid, monotonic_ms() + grace);
+		else if (child->pid != 0)
+			waitpid(child->pid, &status, 0);
 
 		/* The one that crashed may be reaped after those it took along.
 		 */

@@ -16,8 +16,14 @@ struct peer *children_start(const struct state *state,
 /* For checking a config: keyd alone, as nobody.  Returns its channel. */
 int children_start_keyd(const struct setup *setup);
 
-/* End every child and wait for it.  Their channels are freed. */
-void children_stop(void);
+/*
+ * End every child and wait for it.  Their channels are freed.  audit has grace
+ * milliseconds for its last lines: a sync can take many seconds, but a restart
+ * must not outlast a node's lease.
+ */
+#define GRACE_AT_EXIT	 30000
+#define GRACE_AT_RESTART 3000
+void children_stop(int64_t grace);
 
 /* Collect the dead.  Returns whether a child, not just a VMM, was among them.
  */

@@ -59,7 +59,7 @@ open_audit_log(const char *path, char error[CONFIG_ERROR_SIZE])
 static _Noreturn void
 finish(int status)
 {
-	children_stop();
+	children_stop(GRACE_AT_EXIT);
 	unlink(setup->config->socket);
 	exit(status);
 }
@@ -145,7 +145,7 @@ recover(void)
 		log_warnx("cannot stop in good order; VMs may still run");
 		finish(1);
 	}
-	children_stop();
+	children_stop(GRACE_AT_RESTART);
 	engine = NULL;
 	keys_ready = 0;
 	hangup_missed |= next != NULL;
@@ -343,7 +343,7 @@ conclude_check(const char *error)
 static _Noreturn void
 on_checked(const char *error)
 {
-	children_stop();
+	children_stop(GRACE_AT_EXIT);
 	conclude_check(error);
 }
 

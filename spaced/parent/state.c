@@ -25,9 +25,6 @@
 #define AUTO_BLOCKS 4094
 #define UID_LOCKS   "/run/spaced.uids"
 
-#define LISTENER_PROBES 20
-#define PROBE_PAUSE	100000 /* microseconds */
-
 int
 state_make_parents(const char *path)
 {
@@ -179,25 +176,18 @@ take_uids(int dir, uid_t base)
 	return (base);
 }
 
-/* The control process of a daemon that was killed outlives it by a moment. */
 static int
-stays_in_use(const struct sockaddr_un *sun)
+is_listened_at(const struct sockaddr_un *sun)
 {
-	int fd, answered;
+	int fd, rv;
 
-	for (int i = 0; i < LISTENER_PROBES; i++) {
-		if ((fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0)) ==
-		    -1)
-			fatal("socket");
-		answered = connect(fd, (const struct sockaddr *)sun,
-			       sizeof(*sun)) == 0 ||
-		    errno == EAGAIN;
-		close(fd);
-		if (!answered)
-			return (0);
-		usleep(PROBE_PAUSE);
-	}
-	return (1);
+	if ((fd = socket(
+		 AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) == -1)
+		fatal("socket");
+	rv = connect(fd, (const struct sockaddr *)sun, sizeof(*sun)) == 0 ||
+	    errno == EAGAIN;
+	close(fd);
+	return (rv);
 }
 
 /* Anyone may connect: the engine goes by the peer's credentials. */
@@ -218,8 +208,10 @@ listen_at(const char *path)
 	if (lstat(path, &st) == 0) {
 		if (!S_ISSOCK(st.st_mode))
 			fatalx("%s: exists and is not a socket", path);
-		if (stays_in_use(&sun))
-			fatalx("%s: another daemon listens there", path);
+		for (int tries = 1; is_listened_at(&sun); usleep(LISTEN_PAUSE))
+			if (++tries > LISTEN_TRIES)
+				fatalx(
+				    "%s: another daemon listens there", path);
 		unlink(path);
 	}
 	mask = umask(0111);

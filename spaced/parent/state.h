@@ -3,6 +3,10 @@
 
 #include "config.h"
 
+/* A killed daemon's children, and their listeners, outlive it by a moment. */
+#define LISTEN_TRIES 30
+#define LISTEN_PAUSE 100000 /* microseconds */
+
 /* What the parent holds open for as long as it runs. */
 struct state {
 	int dir;
