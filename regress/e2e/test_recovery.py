@@ -6,7 +6,7 @@ import pytest
 
 from harness import DEADLINE, wait_for
 from procfs import DAEMON_ROLES
-from ptrace import caught_saver
+from ptrace import caught_saver, traced
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +87,16 @@ def test_kill_a_child(daemon, role):
     for client in pending:
         assert client.wait(DEADLINE) in (0, 125)
     scene.assert_recovered()
+
+
+def test_a_killed_child_is_named_though_the_engine_is_reaped_first(daemon):
+    engine, netd = daemon.process("engine"), daemon.process("netd")
+    # Its parent cannot reap it before its tracer has.
+    with traced(netd):
+        daemon.kill(netd)
+        wait_for(lambda: not engine.dir.exists(), "the engine to follow it")
+    wait_for(daemon.answers, "a restart")
+    assert "netd died: Killed" in daemon.new_log()
 
 
 @pytest.mark.parametrize("role", ["monitor", "edge", "uplink"])

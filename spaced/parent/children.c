@@ -30,7 +30,8 @@
 #include "util.h"
 
 #define NOBODY	  65534
-#define TELL_WAIT 30 /* seconds for a child to make room in its channel */
+#define HALT_WAIT 2000 /* milliseconds for all to heed SIGSTOP */
+#define TELL_WAIT 30   /* seconds for a child to make room in its channel */
 
 static struct child {
 	const char *name;
@@ -345,49 +346,68 @@ signal_all_but_audit(int sig)
 			kill(children[who].pid, sig);
 }
 
-/* Returns its wait status. */
+/* Returns -1 at the deadline. */
 static int
-await_audit(pid_t pid, int64_t deadline)
+wait_until(pid_t pid, int *status, int flags, int64_t deadline)
 {
-	int status = 0, flags = WNOHANG;
-
-	while (waitpid(pid, &status, flags) == 0) {
-		if (monotonic_ms() > deadline) {
-			log_warnx("audit is stuck: its log may lack lines");
-			kill(pid, SIGKILL);
-			flags = 0;
-		}
+	while (waitpid(pid, status, flags | WNOHANG) == 0) {
+		if (monotonic_ms() > deadline)
+			return (-1);
 		usleep(1000);
 	}
-	return (status);
+	return (0);
+}
+
+/* The one that crashed may be reaped after those that it took along. */
+static void
+reap_those_that_do_not_halt(void)
+{
+	int64_t deadline = monotonic_ms() + HALT_WAIT;
+	int status;
+
+	for (size_t who = 0; who < nitems(children); who++) {
+		if (children[who].pid == 0 || who == UID_AUDIT ||
+		    wait_until(children[who].pid, &status, WUNTRACED,
+			deadline) == -1 ||
+		    WIFSTOPPED(status))
+			continue;
+		if (WIFSIGNALED(status))
+			report_end(&children[who], status);
+		children[who].pid = 0;
+	}
+}
+
+static void
+reap_audit(int64_t grace)
+{
+	struct child *audit = &children[UID_AUDIT];
+	int status;
+
+	if (wait_until(audit->pid, &status, 0, monotonic_ms() + grace) == -1) {
+		log_warnx("audit is stuck: its log may lack lines");
+		kill(audit->pid, SIGKILL);
+		waitpid(audit->pid, NULL, 0);
+	} else if (WIFSIGNALED(status))
+		report_end(audit, status);
 }
 
 void
 children_stop(int64_t grace)
 {
-	struct child *child;
-
 	/* Stopped first, so that none complains of another's going. */
 	signal_all_but_audit(SIGSTOP);
+	reap_those_that_do_not_halt();
 	signal_all_but_audit(SIGKILL);
 	keys_detach();
 	peer_free(engine);
 	engine = NULL;
-	for (child = children; child < children + nitems(children); child++) {
-		int status = 0;
-
-		fd_close(&child->channel);
-		if (child->pid != 0 && child == &children[UID_AUDIT])
-			status = await_audit(
-			    child->pid, monotonic_ms() + grace);
-		else if (child->pid != 0)
-			waitpid(child->pid, &status, 0);
-
-		/* The one that crashed may be reaped after those it took along.
-		 */
-		if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
-			report_end(child, status);
-		child->pid = 0;
+	for (size_t who = 0; who < nitems(children); who++) {
+		fd_close(&children[who].channel);
+		if (children[who].pid != 0 && who == UID_AUDIT)
+			reap_audit(grace);
+		else if (children[who].pid != 0)
+			waitpid(children[who].pid, NULL, 0);
+		children[who].pid = 0;
 	}
 }
 
