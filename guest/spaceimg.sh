@@ -360,6 +360,12 @@ add_user() {
 	chmod 440 "$1/etc/sudoers.d/user"
 }
 
+# With libcurl 7.88, git can deadlock at the end of a body streamed in HTTP/2.
+configure_git() {
+	chroot "$1" git config --system http.version HTTP/1.1 ||
+	    die "cannot configure git"
+}
+
 cmd_build() {
 	[ $# -ge 1 ] || usage
 	name=$1
@@ -384,6 +390,7 @@ cmd_build() {
 	    "$suite" "$work/root" "$work/sources.list" </dev/null ||
 	    die "cannot install Debian; the reason is above"
 	add_user "$work/root"
+	configure_git "$work/root"
 	scrub "$work/root"
 	make_image "$name" "$work/root"
 }

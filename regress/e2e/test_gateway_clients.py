@@ -78,10 +78,12 @@ def test_node(guest):
     assert guest.run("node", "-e", script).stdout.strip() == "hello"
 
 
-@pytest.mark.parametrize("version", ["1.1", "2"])
-def test_git_pushes_megabytes_and_clones_them(guest, world, version):
+# With libcurl 7.88, git can deadlock if it streams a body in HTTP/2, even with no proxy.
+@pytest.mark.parametrize(("version", "streams_above"), [("1.1", "1M"), ("2", "8M")])
+def test_git_pushes_megabytes_and_clones_them(guest, world, version, streams_above):
     pushed = guest.sh(f"""
         git config --global http.version HTTP/{version}
+        git config --global http.postBuffer {streams_above}
         git init -q a && cd a && head -c {3 * MIB} /dev/urandom >blob && git add blob
         git -c user.name=a -c user.email=a@example.test commit -qm blob
         git push -q https://git:$TOKEN@{WWW}/git/repo.git HEAD:refs/heads/v{version}

@@ -305,6 +305,9 @@ def test_build_keeps_nothing_of_the_host(tmp_path):
     run(["grep", "-c", "hush-hush", images / "mine.erofs"], 1)
     run(["fsck.erofs", f"--extract={root}", images / "mine.erofs"])
     assert all((root / "usr/bin" / name).exists() for name in ["make", "python3", "curl", "git"])
+    assert run(["git", "config", "-f", root / "etc/gitconfig", "http.version"]).stdout == (
+        "HTTP/1.1\n"
+    )
     assert (root / "etc/machine-id").read_text() == ""
     assert not (root / "etc/hostname").exists()
     assert not (root / "etc/resolv.conf").exists()
