@@ -4,8 +4,6 @@
 
 #include "attr.h"
 
-#define KIND(key) ((key) & ~0xffffU)
-
 struct header {
 	uint32_t key;
 	uint32_t len;
@@ -46,10 +44,11 @@ attrs_parse(struct attrs *list, const void *data, size_t len)
 		at += sizeof(h);
 		if (h.key == 0 || h.len > len - at)
 			return (-1);
-		if (KIND(h.key) == ATTR_STRING &&
+		if (ATTR_KIND(h.key) == ATTR_STRING &&
 		    strnlen(p + at, h.len) + 1 != h.len)
 			return (-1);
-		if (KIND(h.key) == ATTR_NUMBER && h.len != sizeof(uint64_t))
+		if (ATTR_KIND(h.key) == ATTR_NUMBER &&
+		    h.len != sizeof(uint64_t))
 			return (-1);
 	}
 	*list = (struct attrs){ data, len };
@@ -80,7 +79,7 @@ attrs_string(const struct attrs *list, uint32_t key)
 {
 	struct attr a = { 0 };
 
-	if (KIND(key) != ATTR_STRING || !attrs_next(list, key, &a))
+	if (ATTR_KIND(key) != ATTR_STRING || !attrs_next(list, key, &a))
 		return (NULL);
 	return (a.value);
 }
@@ -91,7 +90,7 @@ attrs_number(const struct attrs *list, uint32_t key, uint64_t otherwise)
 	struct attr a = { 0 };
 	uint64_t n = otherwise;
 
-	if (KIND(key) == ATTR_NUMBER && attrs_next(list, key, &a))
+	if (ATTR_KIND(key) == ATTR_NUMBER && attrs_next(list, key, &a))
 		memcpy(&n, a.value, sizeof(n));
 	return (n);
 }

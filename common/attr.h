@@ -17,6 +17,9 @@
 #define ATTR_STRING 0x10000 /* ends at its only NUL */
 #define ATTR_NUMBER 0x20000 /* 64 bits; a flag is 1, or absent */
 
+/* Kinds are not bits: an unknown one is as unchecked as bytes. */
+#define ATTR_KIND(key) ((key) & ~0xffffU)
+
 enum attr_key {
 	A_SEED = ATTR_BYTES + 1,
 	A_CERTIFICATE, /* PEM */

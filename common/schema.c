@@ -175,7 +175,7 @@ check_field(const struct attrs *list, uint32_t key, size_t at_least)
 		if (fields[i].key == key)
 			f = &fields[i];
 	ATTR_FOREACH(a, list, key) {
-		if (key & ATTR_NUMBER)
+		if (ATTR_KIND(key) == ATTR_NUMBER)
 			memcpy(&n, a.value, sizeof(n));
 		else
 			n = a.len - 1;

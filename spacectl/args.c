@@ -210,7 +210,7 @@ set_option(struct args *args, int option, const char *text)
 		buf_drop(&v->attrs, v->attrs.len);
 	if (row->key == 0 || (row->key == A_TIMEOUT && v->number == 0))
 		return (0);
-	if (row->key & ATTR_NUMBER)
+	if (ATTR_KIND(row->key) == ATTR_NUMBER)
 		attr_add_number(&v->attrs, row->key, v->number);
 	else if (row->kind != VARIABLE || strchr(text, '=') != NULL)
 		attr_add_string(&v->attrs, row->key, text);

@@ -50,7 +50,7 @@ frame_check_request(const struct msg *msg)
 		    attrs_count(&list, A_SNAPSHOT) == 0)))
 		return ("the request is malformed");
 	ATTR_FOREACH(a, &list, 0)
-		if ((a.key & ATTR_STRING) && !text_is_name(a.value))
+		if (ATTR_KIND(a.key) == ATTR_STRING && !text_is_name(a.value))
 			return ("the request is malformed");
 	return (NULL);
 }
