@@ -13,6 +13,7 @@
 
 #include "buf.h"
 
+#define SECRET_MIN	  12
 #define SECRET_MAX	  (16 << 10)
 #define HOST_ADDRS_MAX	  4096
 #define GRANT_MAX	  (64 << 10)

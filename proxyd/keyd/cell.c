@@ -84,19 +84,27 @@ add_secrets(struct buf *body, const struct cell *cell)
 	size_t room = 0;
 
 	/* Growing would leave copies behind. */
-	for (size_t i = 0; i < egress->ncredentials; i++)
-		room += setup->secrets[i].value.len +
-		    setup->secrets[i].client_cert.len +
+	for (size_t i = 0; i < egress->ncredentials; i++) {
+		s = &setup->secrets[i];
+		room += s->value.len + s->client_cert.len +
 		    strlen(egress->credentials[i].name) + 32;
+		for (size_t j = 0; j < SCRUB_KEPT; j++)
+			room += s->recent[j].len + 16;
+	}
 	buf_reserve(body, room);
 
 	for (size_t i = 0; i < egress->ncredentials; i++) {
 		s = &setup->secrets[i];
-		if (s->value.len == 0 ||
-		    !policy_uses(policy, &egress->credentials[i]))
+		if (!policy_uses(policy, &egress->credentials[i]))
 			continue;
 		attr_add_string(
 		    body, GRANT_CREDENTIAL, egress->credentials[i].name);
+		for (size_t j = 0; j < SCRUB_KEPT; j++)
+			if (s->recent[j].len > 0)
+				attr_add(body, GRANT_RECENT, s->recent[j].data,
+				    s->recent[j].len);
+		if (s->value.len == 0)
+			continue;
 		attr_add(body, GRANT_SECRET, s->value.data, s->value.len);
 		attr_add(body, GRANT_CLIENT_CERT, s->client_cert.data,
 		    s->client_cert.len);

@@ -99,6 +99,7 @@ on_commit(void *arg, struct msg *msg)
 
 	if (pending == NULL || pending->common == -1)
 		return (-1);
+	setup_succeed(pending, old);
 	current = pending;
 	pending = old;
 	cells_update(current, &addresses);

@@ -117,6 +117,12 @@ check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 			if (iscntrl(value->data[i]))
 				why = "its secret holds a control byte; "
 				      "give one line of text";
+	if (why == NULL && value->len < SECRET_MIN)
+		return (fail(s,
+		    "credential %s: its secret is under %d bytes, so masking "
+		    "it would change ordinary text in replies, and a guest "
+		    "could guess it; set a longer one",
+		    c->name, SECRET_MIN));
 	return (why == NULL ? 0 : fail(s, "credential %s: %s", c->name, why));
 }
 
@@ -329,16 +335,61 @@ setup_check(struct setup *s, enum keyd_check excuse)
 	return (s->error[0] == '\0' ? 0 : -1);
 }
 
+/* Put the secret's present value last among its recent ones. */
+static void
+remember(const struct credential *c, struct secret *secret)
+{
+	const struct buf *value = &secret->value;
+	struct buf *recent = secret->recent;
+	size_t gone = 0;
+
+	/* A client's key is never sent, so it cannot come back. */
+	if (value->len == 0 || c->kind == CREDENTIAL_CLIENT_CERT)
+		return;
+	for (size_t i = 0; i < SCRUB_KEPT; i++)
+		if (recent[i].len == value->len &&
+		    memcmp(recent[i].data, value->data, value->len) == 0)
+			gone = i;
+	secret_wipe(&recent[gone]);
+	for (size_t i = gone; i < SCRUB_KEPT - 1; i++)
+		recent[i] = recent[i + 1];
+	recent[SCRUB_KEPT - 1] = (struct buf){ 0 };
+	buf_add(&recent[SCRUB_KEPT - 1], value->data, value->len);
+}
+
+void
+setup_succeed(struct setup *s, struct setup *old)
+{
+	const struct credential *c, *before;
+	struct secret *secret;
+
+	for (size_t i = 0; i < s->config->egress->ncredentials; i++) {
+		c = &s->config->egress->credentials[i];
+		secret = &s->secrets[i];
+		if (old != NULL &&
+		    (before = egress_credential(
+			 old->config->egress, c->name)) != NULL) {
+			memcpy(secret->recent, secret_of(old, before)->recent,
+			    sizeof(secret->recent));
+			memset(secret_of(old, before)->recent, 0,
+			    sizeof(secret->recent));
+		}
+		remember(c, secret);
+	}
+}
+
 void
 setup_renew(struct setup *s, const char *name, int fd)
 {
 	const struct credential *c = egress_credential(s->config->egress, name);
 
-	if (c == NULL ||
-	    (fd != -1 && read_credential(s, KEYD_SECRET, name, fd) == 0 &&
-		check_secret(s, c, secret_of(s, c)) == 0))
+	if (c == NULL)
 		return;
-	withdraw(s, secret_of(s, c));
+	if (fd != -1 && read_credential(s, KEYD_SECRET, name, fd) == 0 &&
+	    check_secret(s, c, secret_of(s, c)) == 0)
+		remember(c, secret_of(s, c));
+	else
+		withdraw(s, secret_of(s, c));
 }
 
 void
@@ -350,6 +401,8 @@ setup_free(struct setup *s)
 	     s->config != NULL && i < s->config->egress->ncredentials; i++) {
 		secret_wipe(&s->secrets[i].value);
 		secret_wipe(&s->secrets[i].client_cert);
+		for (size_t j = 0; j < SCRUB_KEPT; j++)
+			secret_wipe(&s->secrets[i].recent[j]);
 	}
 	free(s->secrets);
 	config_free(s->config);

@@ -3,6 +3,7 @@
 
 /* One configuration, with all that was read for it. */
 
+#include "../filter/scrub.h"
 #include "ca.h"
 #include "config.h"
 #include "egress.h"
@@ -11,6 +12,8 @@
 struct secret {
 	struct buf value; /* empty while there is none */
 	struct buf client_cert;
+	/* The values to mask, oldest first.  The first few may be empty. */
+	struct buf recent[SCRUB_KEPT];
 };
 
 struct setup {
@@ -32,6 +35,9 @@ void setup_add_file(
     struct setup *setup, enum keyd_file kind, const char *name, int *fd);
 int setup_check(struct setup *setup, enum keyd_check excuse);
 void setup_free(struct setup *setup);
+
+/* Take over from old, which may be NULL, with its secrets' recent values. */
+void setup_succeed(struct setup *setup, struct setup *old);
 
 /* Replace a secret; with -1, or if fd holds no good one, by none. */
 void setup_renew(struct setup *setup, const char *name, int fd);

@@ -83,6 +83,8 @@ read_secrets(struct grant *g, const struct attrs *list)
 		s = &g->secrets[c - g->egress->credentials];
 		if (a.key == GRANT_CLIENT_CERT)
 			buf_add(&s->client_cert, a.value, a.len);
+		if (a.key == GRANT_RECENT)
+			scrub_add(scrub, c->name, a.value, a.len);
 		if (a.key != GRANT_SECRET || s->value != NULL)
 			continue;
 		s->value = memcpy(xcalloc(a.len + 1, 1), a.value, a.len);

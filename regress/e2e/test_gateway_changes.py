@@ -126,6 +126,31 @@ def test_a_rotated_secret_is_sent_at_once_and_the_old_one_still_masked(
     assert origin.requests[-1]["authorization"] == "Bearer the-rotated-one"
 
 
+def test_old_secrets_are_masked_by_a_gateway_that_never_sent_them(allow, rig, origin, world):
+    """A rollback and a resume start a new gateway, as a crash does."""
+    values = TOKEN, "the-rotated-one", "the-renewed-one"
+    origin.handler = lambda peer, _: peer.reply(" ".join(values).encode())
+    guest = allow(rule(credential="token"), rule(OTHER))
+    credential(world, "token", values[1])
+    rig.reload()
+    rig.renew("token", world.file("renewed", values[2]))
+    rig.renew("token", None)
+    guest.crash("uplink")
+    assert guest.curl(f"https://{OTHER}").stdout.replace("*", "") == "  "
+
+
+def test_a_short_secret_is_refused_at_a_reload_and_at_a_renewal(allow, rig, origin, world):
+    origin.handler = lambda peer, _: peer.reply(b"image: postgres:16")
+    guest = allow(rule(credential="token"), rule(OTHER))
+    credential(world, "token", "postgres")
+    with pytest.raises(ConfigError, match="credential token: its secret is under 12 bytes"):
+        rig.reload()
+    assert guest.status(URL) == 200 and origin.requests[-1]["authorization"] == f"Bearer {TOKEN}"
+    rig.renew("token", world.file("renewed", "postgres"))
+    assert guest.status(URL) == 503 and "its secret is under 12 bytes" in rig.keyd.log()
+    assert guest.curl(f"https://{OTHER}").stdout == "image: postgres:16"
+
+
 @pytest.mark.parametrize("role", ["edge", "uplink", "keyd", "audit"])
 def test_a_crash_stops_traffic_until_the_gateway_is_back(allow, origin, role):
     origin.handler = endless

@@ -228,7 +228,7 @@ def test_psql_can_cancel_a_query(allow, postgres):
 
 
 def test_psql_is_told_why_a_login_failed(allow, world, postgres):
-    guest = allow(DATABASE, credentials={"database": credential(world, "database", "mistaken")})
+    guest = allow(DATABASE, credentials={"database": credential(world, "database", "a-mistaken-one")})
     assert "refused the credential's password" in psql(guest, "select", status=2).stderr
     guest = allow(DATABASE, upstream={"ca_file": None})
     assert "certificate" in psql(guest, "select", status=2).stderr
@@ -274,7 +274,7 @@ def test_a_parent_proxy_is_no_way_to_internal_addresses(allow, serve, world, squ
 def test_a_parent_proxys_refusal_is_not_blamed_on_the_guest(allow, origin, world, squid):
     guest = allow(
         rule(ports=[80, 443]),
-        credentials={"proxy": credential(world, "proxy", "mistaken")},
+        credentials={"proxy": credential(world, "proxy", "a-mistaken-one")},
         upstream=through_squid(url=f"http://{SQUID}:3128"),
     )
     assert guest.status(URL) == guest.status(f"http://{API}") == 502

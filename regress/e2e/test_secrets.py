@@ -21,6 +21,7 @@ def daemon(new_daemon):
     (made.dir / "secret").write_text(f"{SECRET}\n")
     (made.dir / "lines").write_text(f"{SECRET}\nmore\n")
     (made.dir / "empty").touch()
+    (made.dir / "short").write_text(f"{SECRET[:11]}\r\n")
     os.mkfifo(made.dir / "fifo")
     return made
 
@@ -48,6 +49,7 @@ MISTAKES = {
     "credential one: .*/fifo: not a regular file": one(file="@fifo"),
     "credential one: its secret is empty": one(file="@empty"),
     "credential one: its secret holds a control byte": one(file="@lines"),
+    "credential one: its secret is under 12 bytes.*set a longer one": one(file="@short"),
     "credential one: its secret is over 16": one(file=str(SPACED)),
     "credential one: client_cert: .*/none": one(file="@secret", client_cert="@none"),
     "credential one: its key must be in PEM": one(file="@secret", client_cert="@secret"),
@@ -80,6 +82,7 @@ def test_mistake_fails_the_check_and_the_start(daemon, said):
         ("cat $0; kill -9 $$", "sh died: Killed"),
         ("true", "sh printed nothing"),
         ("cat $0 $0", "its secret holds a control byte"),
+        ("echo postgres", "its secret is under 12 bytes"),
         ("yes", "sh printed over 16"),
         pytest.param("exec sleep 1000", "sh took over 30 seconds", marks=pytest.mark.slow),
     ],
@@ -101,6 +104,15 @@ def test_unset_variable_is_a_warning_to_the_check_and_fails_the_start(daemon):
     daemon.configure(**one(env="SPACED_TEST_UNSET"))
     assert "warning: credential one: SPACED_TEST_UNSET is not set" in check(daemon, 0)
     assert "SPACED_TEST_UNSET is not set" in fail_to_start(daemon)
+
+
+def test_a_short_variable_fails_the_check_and_the_start(daemon, monkeypatch):
+    daemon.configure(**one(env="SPACED_TEST_SHORT"))
+    monkeypatch.setenv("SPACED_TEST_SHORT", "postgres")
+    assert "its secret is under 12 bytes" in check(daemon, 1)
+    assert "its secret is under 12 bytes" in fail_to_start(daemon)
+    monkeypatch.setenv("SPACED_TEST_SHORT", SECRET[:12])
+    check(daemon, 0)
 
 
 def test_anyone_can_check_a_config_whose_secrets_are_roots(daemon):
