@@ -11,11 +11,18 @@
 #define CTL_SOCKET	"/run/spaced/spaced.sock"
 #define CTL_REQUEST_MAX (1 << 20)
 
+/*
+ * The values of TIED.  A tied sandbox is destroyed when its connection closes.
+ * One with a renewable tie outlasts a restart of spaced, or of the node that
+ * the connection came through, if CTL_TIE follows within TIE_GRACE_MS.
+ */
+enum tie { TIE_NONE, TIE_STRICT, TIE_RENEWABLE };
+#define TIE_GRACE_MS 60000
+
 enum ctl_msg {
 	/*
 	 * {TEMPLATE? or SNAPSHOT?, COLD?, NAME?, LABEL*, ENV*, TTL?, IDLE?,
-	 * TIED?, GROUP* or NO_GROUPS?, NODE?}: OK with the sandbox.  A tied
-	 * sandbox is destroyed when this connection closes.
+	 * TIED?, GROUP* or NO_GROUPS?, NODE?}: OK with the sandbox.
 	 */
 	CTL_CREATE = 1,
 	CTL_LIST, /* {ALL?, LABEL*, NODE?}: OK with an array of sandboxes */
@@ -58,6 +65,7 @@ enum ctl_msg {
 	/* {NODE, CANCEL?}: OK with {"node", "moved": [{"id", "node"}]} */
 	CTL_DRAIN,
 	CTL_METRICS, /* OK with what prometheus.h takes */
+	CTL_TIE,     /* {SANDBOX}: move its renewable tie to this connection */
 
 	/*
 	 * Each is answered with a STREAM to the agent, on which the operation

@@ -44,6 +44,7 @@ brood_new(struct request *r, size_t count, const char *client,
 {
 	struct brood *b = xcalloc(
 	    1, sizeof(*b) + count * sizeof(struct sandbox *));
+	enum tie tie = attrs_number(&r->args, A_TIED, TIE_NONE);
 	struct sandbox *sb;
 
 	b->request = r;
@@ -60,8 +61,9 @@ brood_new(struct request *r, size_t count, const char *client,
 		sb->lapse = r->sandbox != NULL ?
 		    r->sandbox->lapse :
 		    attrs_number(&r->args, A_LAPSE, LAPSE_DESTROY);
-		if (attrs_number(&r->args, A_TIED, 0)) {
+		if (tie != TIE_NONE) {
 			sb->tie = r->conn;
+			sb->tie_is_renewable = tie == TIE_RENEWABLE;
 			r->conn->has_tied = 1;
 		}
 		sandbox_begin(sb);

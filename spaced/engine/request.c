@@ -30,6 +30,7 @@
 #include "schema.h"
 #include "settings.h"
 #include "stream.h"
+#include "tie.h"
 #include "trail.h"
 #include "trial.h"
 #include "util.h"
@@ -61,6 +62,7 @@ static const struct operation {
 	{ pause_request, CTL_PAUSE, CHANGES },
 	{ pause_resume, CTL_RESUME, CHANGES },
 	{ lifecycle_destroy, CTL_DESTROY, NAMES },
+	{ tie_renew, CTL_TIE, NAMES },
 	{ query_console, CTL_CONSOLE, NAMES },
 	{ query_status, CTL_STATUS },
 	{ metrics_request, CTL_METRICS },
@@ -468,7 +470,7 @@ on_closed(void *arg, struct msg *msg)
 		orphan(conn->request);
 	stream_release_all(conn);
 	if (conn->has_tied)
-		sandboxes_untie(conn);
+		ties_end(conn);
 	trial_abandon(conn);
 	if (conn->has_sessions)
 		remote_close(conn);

@@ -405,13 +405,3 @@ sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 	history_drop(sb);
 	pools_review();
 }
-
-void
-sandboxes_untie(const struct conn *conn)
-{
-	struct sandbox *sb;
-
-	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if (sb->tie == conn)
-			sandbox_destroy(sb, conn->ids[0], "its run is over");
-}

@@ -49,10 +49,13 @@ struct sandbox {
 	struct cell *incoming;	  /* being claimed, to take its place */
 	uint64_t incoming_memory; /* from when that is asked for */
 	struct snapshot *standby; /* that has one for its sake */
-	const struct conn *tie;	  /* it ends with this connection */
 	uint64_t disk_allowed; /* over limits.disk, what it was resumed with */
 	LIST_HEAD(, stream) streams;
 	uint64_t uses, operations; /* counted, to tell whether there were any */
+
+	const struct conn *tie; /* it ends with this connection */
+	int tie_is_renewable;
+	int64_t tie_deadline; /* monotonic, while it awaits a renewal */
 
 	int busy; /* with this many operations; requests are parked */
 	struct requests parked;
@@ -82,7 +85,6 @@ typedef void done_fn(void *arg, const char *error);
 /* All zeros, and in the list. */
 struct sandbox *sandbox_new(void);
 void sandbox_take_shape(struct sandbox *sandbox, const struct snapshot *from);
-void sandboxes_untie(const struct conn *conn);
 
 /* The one that the request names, or NULL with the request answered. */
 struct sandbox *sandbox_named(struct request *request);

@@ -7,6 +7,7 @@
 #include "holding.h"
 #include "lapse.h"
 #include "pause.h"
+#include "tie.h"
 #include "trail.h"
 #include "util.h"
 #include "value.h"
@@ -44,6 +45,8 @@ sandbox_record(const struct sandbox *sb)
 		(json_int_t)sb->epoch, "fallback", id_of(sb->fallback), "tied",
 		sb->tie != NULL, "cell",
 		sb->cell != NULL ? cell_record(sb->cell) : NULL));
+	if (sb->tie_is_renewable)
+		json_object_set_new(record, "renewable", json_true());
 	return (record);
 }
 
@@ -105,6 +108,7 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	snapshot_replace(
 	    &sb->fallback, snapshot_find(record_text(record, "fallback")));
 	sb->tie = record_flag(record, "tied") ? &lost_conn : NULL;
+	sb->tie_is_renewable = record_flag(record, "renewable");
 	if (sb->state < SANDBOX_SAVED && sb->saved == NULL &&
 	    (sb->cell = cell_adopt(json_object_get(record, "cell"))) != NULL)
 		sandbox_own_cell(sb, sb->cell);
@@ -146,7 +150,7 @@ sandboxes_load(void)
 	struct sandbox *sb;
 
 	db_read(SANDBOXES, NULL, load, NULL);
-	sandboxes_untie(&lost_conn);
+	ties_end(&lost_conn);
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		if (sb->state == SANDBOX_ENDED)
 			history_drop(sb);

@@ -70,7 +70,8 @@ shutdown_begin(void (*done)(void))
 	templates_stop();
 	pools_stop();
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->tie != NULL || sb->state == SANDBOX_STARTING)
+		if ((sb->tie != NULL && !sb->tie_is_renewable) ||
+		    sb->state == SANDBOX_STARTING)
 			sandbox_destroy(sb, NO_UID, STOPPED);
 		trial_interrupt(sb, STOPPED);
 	}
