@@ -92,17 +92,21 @@ $(IMAGES)/%.erofs: | $(IMAGES)/.refreshed
 	@echo "==> Making the image $*, which takes a minute or two"
 	@$(SPACEIMG) -d $(IMAGES) build $* $(IMAGE_PACKAGES)
 
+# $(call set_up,PURPOSES): install and build, with the details in a log.
+LOGGED	= scripts/logged.sh $(B)/setup.log
+set_up	= mkdir -p $(B) && rm -f $(B)/setup.log && $(LOGGED) $(DEPS) $(1) && \
+	{ $(MAKE) -sq all || echo "==> Building spaced" >&2; } && \
+	$(LOGGED) $(SUBMAKE) all images
+
 # CMD is the guest's to expand, not make's.
 unexport CMD
 run: export SPACED_COMMAND := $(value CMD)
 run: root
-	@$(DEPS) build run
-	+@$(SUBMAKE) all images
+	+@$(call set_up,build run)
 	@exec scripts/run.sh $(B) $(IMAGES) "$$SPACED_COMMAND"
 
 demo: root
-	@$(DEPS) build run demo
-	+@$(SUBMAKE) all images
+	+@$(call set_up,build run demo)
 	@exec unshare --net scripts/demo.sh $(B) $(IMAGES)
 
 # $(call installs,FILE,PATH,MODE): install FILE as $(PREFIX)/PATH.

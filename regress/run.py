@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from harness import VMM, announce_emulation
+
 # pytest's statuses for a run that its report describes in full.
 REPORTED = (0, 1, 5)
 
@@ -59,6 +61,8 @@ def main() -> int:
     parser.add_argument("--only", default="", help="tests whose name has this word")
     parser.add_argument("builds", nargs="+", metavar="NAME=FOLDER")
     args = parser.parse_args()
+
+    announce_emulation(VMM)
 
     # Ctrl-C reaches pytest too: let it clean up.
     signal.signal(signal.SIGINT, lambda *_: None)

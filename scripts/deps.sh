@@ -59,7 +59,8 @@ if [ -n "$new_services" ] && [ ! -e "$POLICY" ]; then
 	chmod 755 "$POLICY"
 fi
 
-echo "==> Installing $missing" >&2
+echo "==> Installing missing packages" >&2
+echo "$missing" >&2
 export DEBIAN_FRONTEND=noninteractive
 # One broken source among several should not stop us; install has the last word.
 apt-get -q update >&2 </dev/null || true

@@ -310,8 +310,10 @@ check_reflinks(json_t *checks, const json_t *status)
 }
 
 static void
-check_accel(json_t *checks, const json_t *vmm)
+check_accel(json_t *checks, const json_t *status)
 {
+	const json_t *vmm = json_object_get(status, "vmm");
+
 	if (field_is(vmm, "accel", "kvm"))
 		note(checks, "accel", PASS, NULL, "guests run on KVM");
 	else if (field_is(vmm, "accel", "emulate"))
@@ -320,6 +322,10 @@ check_accel(json_t *checks, const json_t *vmm)
 		    "vmm.accel set to auto or kvm",
 		    "guests are emulated, and emulation is no security "
 		    "boundary");
+	else if (field_is(vmm, "accel", "none"))
+		note(checks, "accel", FAIL,
+		    "once KVM works, run \"spacectl reload\"", "%s",
+		    field_text(status, "accel_error"));
 	else
 		note(checks, "accel", WARN, "ask again in a moment",
 		    "not known yet");
@@ -381,7 +387,7 @@ check_daemon(json_t *checks, const json_t *status)
 	}
 	note(checks, "daemon", PASS, NULL, "spaced %s",
 	    field_text(status, "version"));
-	check_accel(checks, json_object_get(status, "vmm"));
+	check_accel(checks, status);
 	if (field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_vmm_filters(checks);
 	check_reflinks(checks, status);
@@ -422,10 +428,13 @@ command_doctor(const struct args *args)
 	if (!field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_ptrace(checks);
 	check_cgroups(checks);
-	check_device(checks, "kvm", "/dev/kvm", WARN,
+	check_device(checks, "kvm", "/dev/kvm",
+	    field_is(json_object_get(status, "vmm"), "accel", "emulate") ?
+		WARN :
+		FAIL,
 	    "turn on virtualization in the firmware and load kvm_intel or "
-	    "kvm_amd; until then guests are emulated, and emulation is no "
-	    "security boundary");
+	    "kvm_amd; or set vmm.accel to emulate, which is no security "
+	    "boundary");
 	check_device(checks, "tun", "/dev/net/tun", FAIL, "modprobe tun");
 	check_vmm(checks, status);
 	check_descriptors(checks);

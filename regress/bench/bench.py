@@ -13,7 +13,7 @@ import signal
 import sys
 from pathlib import Path
 
-from harness import isolate
+from harness import best_vmm, isolate
 from procfs import fields
 
 
@@ -39,6 +39,7 @@ def main() -> int:
     if not (chosen := [name for name in sections() if args.only in name]):
         parser.error(f"no section matches {args.only!r}; there are: {', '.join(sections())}")
 
+    best_vmm()  # once, before the sections fork
     cpu = fields(Path("/proc/cpuinfo"))["model name"]
     print(f"{os.cpu_count()} cores of {cpu}; load {os.getloadavg()[0]:.1f} before the run")
     unmet = []

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from harness import SPACECTL, VMM, Daemon, wait_for
+from harness import SPACECTL, Daemon, best_vmm, wait_for
 
 NO_ENVIRONMENT: dict[str, str] = {}
 
-# On KVM where that works, unless SPACED_ACCEL says otherwise.
-BEST_VMM = VMM | {"accel": os.environ.get("SPACED_ACCEL", "auto")}
+BEST_VMM = best_vmm()
 
 # The kernel frees a namespace some time after its last user has gone.
 REST_SECONDS = 0.1

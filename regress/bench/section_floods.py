@@ -1,12 +1,11 @@
 """A sandbox's commands and requests, alone and beside a guest that floods.  Default limits."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable
 from statistics import median
 
-from figures import accel, heading, judge, progress, row
+from figures import BEST_VMM, accel, heading, judge, progress, row
 from floods import FLOODS, Street
 from gateway_world import World
 from harness import Daemon
@@ -36,7 +35,7 @@ def sample(street: Street, rounds: int) -> dict[str, list[float]]:
 def measure(rounds: int) -> bool:
     with contextlib.closing(World()) as world, contextlib.closing(Daemon()) as daemon:
         progress("Starting spaced")
-        street = Street(world, daemon, vmm={"accel": os.environ.get("SPACED_ACCEL", "auto")})
+        street = Street(world, daemon, vmm=BEST_VMM)
         with contextlib.closing(street.neighbour):
             label, quiet, flooded = accel(daemon), sample(street, rounds), {}
             for name in FLOODS:

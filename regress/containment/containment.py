@@ -203,6 +203,10 @@ def parse_arguments() -> tuple[argparse.Namespace, Config]:
         parser.error(f"{args.config}: {error}; check it with spaced -n")
 
 
+def names_firecracker(vmm: dict[str, Any]) -> bool:
+    return "firecracker" in f"{vmm.get('driver')} {vmm.get('path')}"
+
+
 def main() -> int:
     args, config = parse_arguments()
     if args.mcp and (child := os.fork()) != 0:
@@ -211,6 +215,14 @@ def main() -> int:
         # A client soon kills a server that it has done with, and the verdicts are yet to come.
         os.setsid()
     harness.isolate()
+    if (
+        config.vmm
+        and config.vmm.get("accel", "auto") == "auto"
+        and not names_firecracker(config.vmm)
+    ):
+        config.vmm["accel"] = harness.best_vmm().get("accel", "kvm")
+    else:
+        harness.announce_emulation(config.vmm or harness.VMM)
     for sig in signal.SIGTERM, signal.SIGHUP:
         signal.signal(sig, signal.default_int_handler)
     tallies: dict[str, Tally] = {}

@@ -12,6 +12,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -117,6 +118,20 @@ def isolate() -> str:
 def run_fetching(argv: Sequence[object], **options: Any) -> Result:
     """run(), on the host's network: only for what installs Debian's packages."""
     return run(["nsenter", f"--net={isolate()}", *argv], **options)
+
+
+@functools.cache
+def best_vmm() -> dict[str, str]:
+    """VMM, but on KVM where that works.  Says so on standard error if it is emulation."""
+    if DRIVER == "firecracker":
+        return VMM
+    chosen = run([TOP / "scripts/accel.sh", BUILD, IMAGES], timeout=10 * DEADLINE, stderr=None)
+    return VMM | {"accel": chosen.stdout.strip()}
+
+
+def announce_emulation(vmm: dict[str, Any]) -> None:
+    if vmm.get("accel") == "emulate":
+        print("==> Guests are emulated, which is no security boundary", file=sys.stderr)
 
 
 def as_user(uid: int, *groups: int) -> dict[str, Any]:

@@ -42,18 +42,6 @@ def test_status_says_what_runs_the_guests(daemon, sandbox):
         assert "security boundary" in daemon.log()
 
 
-@pytest.mark.slow
-def test_auto_finds_a_way_to_run_guests_and_remembers_it(new_daemon):
-    daemon = new_daemon(vmm={})
-    assert daemon.create().works()
-    before = daemon.status()
-    assert before["vmm"]["accel"] in ("kvm", "emulate")
-    daemon.stop()
-    after = daemon.start(wait=False).status()
-    assert after["vmm"] == before["vmm"]
-    assert after["templates"][0]["snapshot"] == before["templates"][0]["snapshot"]
-
-
 def test_reload_and_sighup(reloadable):
     daemon = reloadable
     client = daemon.create().spawn("read line; echo $line", flags=["-i"])

@@ -1,5 +1,6 @@
 """The make targets that a user types."""
 
+import math
 import os
 import re
 import shutil
@@ -10,17 +11,25 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness import BUILD, DEADLINE, IMAGES, TOP, run, run_fetching
+from harness import BUILD, DEADLINE, IMAGES, TOP, VMM, run, run_fetching
 from procfs import processes
+from test_accel import WITHOUT_KVM
 
 pytestmark = pytest.mark.once
 
+SCREEN_ROWS, SCREEN_COLUMNS = 24, 80
+
 # Not those of the make that runs the tests.
 ENV = {key: value for key, value in os.environ.items() if not key.startswith(("MAKE", "MFLAGS"))}
+ENV["SPACED_ACCEL"] = VMM.get("accel", "kvm")
 
 
 def make(*args):
     return ["make", "--no-print-directory", "-C", TOP, f"B={BUILD}", f"IMAGES={IMAGES}", *args]
+
+
+def rows(text):
+    return sum(max(1, math.ceil(len(line) / SCREEN_COLUMNS)) for line in text.splitlines())
 
 
 def left_running():
@@ -51,10 +60,26 @@ def test_run_passes_the_command_as_typed_and_reuses_its_snapshot():
     done = run(make("run", f"CMD={command}"), env=ENV, input="input\n")
     assert done.stdout == '$(shell false)  "# 42 input $HOME\n'
     assert left_running() == []
+    assert all(line.startswith("==> ") for line in done.stderr.splitlines()), done.stderr
 
     snapshots = list(BUILD.glob("run/state/engine/snapshots/*"))
     assert run(make("run", "CMD=false"), env=ENV, status=2).stdout == ""
     assert list(BUILD.glob("run/state/engine/snapshots/*")) == snapshots != []
+
+
+def test_run_without_kvm_says_in_one_line_that_it_emulates():
+    env = {key: value for key, value in ENV.items() if key != "SPACED_ACCEL"}
+    done = run([*WITHOUT_KVM, *make("run", "CMD=echo $((6*7))")], env=env)
+    assert done.stdout == "42\n"
+    (notice,) = (line for line in done.stderr.splitlines() if "emulat" in line)
+    assert "no security boundary" in notice and "no /dev/kvm" in notice
+
+
+def test_a_failed_run_names_its_log(tmp_path):
+    (compiler := tmp_path / "cc").write_text("seq 1000; exit 1\n")
+    error = run(make("run", f"B={tmp_path}", f"CC=sh {compiler}"), env=ENV, status=2).stderr
+    assert rows(error) <= SCREEN_ROWS and f"{tmp_path}/setup.log" in error
+    assert "\n1\n2\n3\n" in (tmp_path / "setup.log").read_text()
 
 
 def test_run_cleans_up_after_ctrl_c():
@@ -128,3 +153,5 @@ def test_clean_root_needs_only_the_package_list(tmp_path):
     done = run_fetching(["unshare", "--mount", "sh", "-c", enter, root, *command], timeout=3000)
     assert done.stdout == "42\n"
     assert "==> Installing" in done.stderr and "==> Making the image" in done.stderr
+    assert rows(done.stderr + done.stdout) <= SCREEN_ROWS, done.stderr
+    assert "Setting up gcc" in (root / "spaced/build/setup.log").read_text()

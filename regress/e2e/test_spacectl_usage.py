@@ -1,12 +1,16 @@
 """spacectl with no daemon: help, wrong usage, and doctor."""
 
 import json
+import os
 import re
 import resource
 
 import pytest
 
 from harness import SPACECTL, TOP, run
+
+# Its exit status on this host, with no daemon to ask.
+DOCTOR = 0 if os.path.exists("/dev/kvm") else 1
 
 
 @pytest.fixture
@@ -104,7 +108,7 @@ def test_doctor_needs_no_daemon(ctl):
     def few_descriptors():
         resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
 
-    report = json.loads(ctl("doctor", "--json", preexec_fn=few_descriptors).stdout)
+    report = json.loads(ctl("doctor", "--json", preexec_fn=few_descriptors, status=DOCTOR).stdout)
     checks = {check["name"]: check for check in report["checks"]}
     for name in "kernel", "landlock", "seccomp", "cgroups", "tun", "vmm":
         assert checks[name]["result"] == "ok"
@@ -117,7 +121,7 @@ def test_doctor_knows_that_yama_can_forbid_snapshots(tmp_path, scope, result):
     script = f"""mount -t tmpfs none /proc/sys/kernel && mkdir /proc/sys/kernel/yama &&
         echo {scope} >/proc/sys/kernel/yama/ptrace_scope && exec "$@" """
     argv = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "-s", tmp_path / "absent"]
-    assert re.search(rf"^{result} +ptrace ", run([*argv, "doctor"]).stdout, re.MULTILINE)
+    assert re.search(rf"^{result} +ptrace ", run([*argv, "doctor"], DOCTOR).stdout, re.MULTILINE)
 
 
 def test_doctor_says_how_to_fix_a_bare_host(tmp_path):
@@ -136,6 +140,6 @@ def test_doctor_warns_of_what_leaks_between_guests(tmp_path, on):
             mount -t tmpfs none ${{file%/*/*}}; mkdir ${{file%/*}}; echo {on:d} >$file
         done; exec "$@" """
     argv = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "-s", tmp_path / "absent"]
-    checks = json.loads(run([*argv, "doctor", "--json"], cwd=tmp_path).stdout)["checks"]
+    checks = json.loads(run([*argv, "doctor", "--json"], DOCTOR, cwd=tmp_path).stdout)["checks"]
     results = {check["name"]: check["result"] for check in checks}
     assert {results[name] for name in ("smt", "ksm", "swap")} == {"warn" if on else "ok"}

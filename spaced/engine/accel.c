@@ -1,53 +1,44 @@
 /*
- * Deciding what "auto" means.  /dev/kvm can exist and still hang a guest, so
- * only a real boot tells.  Emulation is chosen only if it boots what KVM does
- * not, and never on a host where KVM has worked.
+ * KVM or emulation.  Emulation is no security boundary, so a guest gets it only
+ * where the config says "emulate".  "auto" is KVM too, but since /dev/kvm can
+ * exist and still hang a guest, it first boots one as a probe.
  */
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "accel.h"
-#include "cell.h"
 #include "db.h"
+#include "pause.h"
+#include "postmortem.h"
 #include "settings.h"
+#include "trail.h"
 #include "util.h"
 #include "value.h"
 
 #define KVM_PATIENCE 10000 /* milliseconds; it boots in about one */
 
+#define REMEDY                                                                 \
+	"to emulate, which is no security boundary, set vmm.accel to emulate " \
+	"and restart spaced"
+#define LEFT_EMULATED "its VM is emulated, which the config forbids; " REMEDY
+
 static enum vmm_accel chosen;
-static void (*on_chosen)(void);
+static char *probe_error;
+static void (*on_probed)(void);
 
-static void boot(struct machine machine, enum vmm_accel accel);
-
-static json_t *
-describe_host(void)
+enum vmm_accel
+accel_wanted(void)
 {
-	return (json_pack(
-	    "[o s s]", json_text(host.cpu), host.kernel, host.version));
-}
-
-static void
-choose(enum vmm_accel accel)
-{
-	chosen = accel;
-	if (accel == ACCEL_EMULATE)
-		log_warnx("VMs are emulated, which is slow and is no security "
-			  "boundary; see spacectl doctor");
+	return (config->vmm.accel == ACCEL_EMULATE ? ACCEL_EMULATE : ACCEL_KVM);
 }
 
 static void
 recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
     const struct buf *data UNUSED)
 {
-	json_t *now = describe_host();
-
-	if (json_is_true(json_object_get(record, "kvm")))
-		choose(ACCEL_KVM);
-	else if (json_equal(now, json_object_get(record, "host")))
-		choose(ACCEL_EMULATE);
-	json_decref(now);
+	if (record_flag(record, "kvm"))
+		chosen = ACCEL_KVM;
 }
 
 enum vmm_accel
@@ -55,81 +46,113 @@ accel_get(void)
 {
 	if (chosen != ACCEL_AUTO)
 		return (chosen);
-	if (config->vmm.accel != ACCEL_AUTO)
-		choose(config->vmm.accel);
-	else
+	if ((chosen = config->vmm.accel) == ACCEL_AUTO)
 		db_read(FACTS, "accel", recall, NULL);
-	if (chosen == ACCEL_AUTO && !host.has_kvm)
-		choose(ACCEL_EMULATE);
+	else if (chosen == ACCEL_EMULATE)
+		log_warnx("VMs are emulated, which is slow and is no security "
+			  "boundary; see spacectl doctor");
 	return (chosen);
 }
 
-enum vmm_accel
-accel_or(enum vmm_accel otherwise)
+const char *
+accel_trouble(void)
 {
-	return (accel_get() != ACCEL_AUTO ? chosen : otherwise);
+	if (accel_wanted() == ACCEL_KVM && !host.has_kvm)
+		return ("there is no /dev/kvm; turn on virtualization in the "
+			"firmware and load kvm_intel or kvm_amd, or " REMEDY);
+	return (probe_error);
+}
+
+const char *
+accel_refusal(const struct snapshot *s, int cold)
+{
+	if (accel_trouble() != NULL || cold || accel_wanted() != ACCEL_KVM ||
+	    s->machine.accel == ACCEL_KVM)
+		return (accel_trouble());
+	return ("its memory was saved under emulation, and KVM cannot load it; "
+		"--cold boots its disk alone, or " REMEDY);
 }
 
 static void
-finish(void)
+finish_probe(void)
 {
-	void (*done)(void) = on_chosen;
+	void (*done)(void) = on_probed;
 
-	on_chosen = NULL;
+	on_probed = NULL;
 	done();
 }
 
 static void
 on_booted(void *arg UNUSED, struct cell *cell)
 {
-	choose(cell->snapshot->machine.accel);
-	db_put(FACTS, "accel",
-	    json_pack(
-		"{sb so}", "kvm", chosen == ACCEL_KVM, "host", describe_host()),
-	    NULL);
+	chosen = ACCEL_KVM;
+	db_put(FACTS, "accel", json_pack("{sb}", "kvm", 1), NULL);
 	cell_give(cell, NULL, NULL);
 	cell_end(cell, "it has shown that it boots");
-	finish();
+	finish_probe();
 }
 
+/* A guest that said why it gave up did run: its template is to blame. */
 static void
 on_failed(void *arg UNUSED, struct cell *cell)
 {
-	if (cell->snapshot->machine.accel == ACCEL_KVM) {
-		log_warnx("KVM does not boot a guest here: %s", cell->reason);
-		boot(cell->snapshot->machine, ACCEL_EMULATE);
-		return;
-	}
-
-	/* So the image is to blame, as its template is about to say. */
-	finish();
-}
-
-static const struct cell_owner owner = { on_booted, on_failed };
-
-static void
-boot(struct machine machine, enum vmm_accel accel)
-{
-	struct snapshot *blank;
-	struct cell *cell;
-
-	machine.accel = accel;
-	machine.nvolumes = 0;
-	blank = snapshot_new("", &machine, NULL);
-	if ((cell = cell_start(blank, CELL_FRESH, 0)) != NULL) {
-		cell_give(cell, &owner, NULL);
-		if (accel == ACCEL_KVM)
-			cell->patience = KVM_PATIENCE;
-	}
-	snapshot_release(blank);
+	if (!cell->vmm_exited || !postmortem_has_last_words(&cell->console))
+		probe_error = xasprintf("KVM does not boot a guest here "
+					"(%.300s); use a host where it does, "
+					"or " REMEDY,
+		    cell->reason);
+	finish_probe();
 }
 
 void
 accel_probe(const struct machine *machine, void (*done)(void))
 {
-	if (on_chosen != NULL)
+	static const struct cell_owner owner = { on_booted, on_failed };
+	struct machine bare = *machine;
+	struct snapshot *blank;
+	struct cell *cell;
+
+	if (on_probed != NULL)
 		return;
-	on_chosen = done;
+	on_probed = done;
+	free(probe_error);
+	probe_error = NULL;
 	log_info("trying whether KVM boots a guest");
-	boot(*machine, ACCEL_KVM);
+	bare.accel = ACCEL_KVM;
+	bare.nvolumes = 0;
+	blank = snapshot_new("", &bare, NULL);
+	if ((cell = cell_start(blank, CELL_FRESH, 0)) != NULL) {
+		cell_give(cell, &owner, NULL);
+		cell->patience = KVM_PATIENCE;
+	}
+	snapshot_release(blank);
+}
+
+static void
+on_saved(void *arg, const char *error)
+{
+	struct sandbox *sb = arg;
+
+	if (error != NULL && sb->state < SANDBOX_SAVED) {
+		log_warnx("cannot save sandbox %s: %s", sb->id, error);
+		pause_halt(sb, LEFT_EMULATED);
+	}
+	sandbox_finish(sb);
+}
+
+void
+accel_review(struct sandbox *sb)
+{
+	if (sb->busy || sb->state >= SANDBOX_SAVED || sb->cell == NULL ||
+	    sb->cell->state != CELL_READY || accel_wanted() != ACCEL_KVM ||
+	    sb->cell->machine.accel == ACCEL_KVM)
+		return;
+
+	/* One that could not be saved stays halted. */
+	if (sb->reason != NULL && strcmp(sb->reason, LEFT_EMULATED) == 0)
+		return;
+	sandbox_begin(sb);
+	pause_save(sb,
+	    sb->state == SANDBOX_RUNNING ? WAKE_AT_START : WAKE_NEVER, NO_UID,
+	    LEFT_EMULATED, on_saved, sb);
 }

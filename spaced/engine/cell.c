@@ -396,7 +396,7 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->mode = mode;
 	cell->machine = snapshot->machine;
 	if (mode == CELL_COLD)
-		cell->machine.accel = accel_or(cell->machine.accel);
+		cell->machine.accel = accel_wanted();
 	set_origin(cell, snapshot_origin(cell->machine.accel));
 	cell->frozen = mode == CELL_RESTORE && snapshot->frozen;
 	cell->disk_used = snapshot->disk_size;

@@ -120,7 +120,7 @@ text_of(json_t *value)
 static const char *
 compare_origin(const struct snapshot *s)
 {
-	json_t *now = snapshot_origin(accel_or(s->machine.accel)), *value;
+	json_t *now = snapshot_origin(accel_wanted()), *value;
 	const char *key, *why = NULL;
 
 	json_object_foreach(now, key, value) {
@@ -142,7 +142,10 @@ const char *
 folder_inspect(struct snapshot *s, int cold)
 {
 	uint64_t occupied, hash = 0;
+	const char *why;
 
+	if ((why = accel_refusal(s, cold)) != NULL)
+		return (why);
 	if (measure_part(s, PART_DISK, &occupied) != NULL)
 		return (reason);
 	if (cold)

@@ -30,6 +30,14 @@ after_last(const struct buf *console, const char *mark)
 	return (NULL);
 }
 
+int
+postmortem_has_last_words(const struct buf *console)
+{
+	return (console->len > 0 &&
+	    (memmem(console->data, console->len, AGENT, strlen(AGENT)) ||
+		memmem(console->data, console->len, PANIC, strlen(PANIC))));
+}
+
 char *
 postmortem_last_line(const struct buf *console)
 {

@@ -3,6 +3,9 @@
 
 #include "buf.h"
 
+/* Whether the guest's kernel or agent said why it gave up. */
+int postmortem_has_last_words(const struct buf *console);
+
 /* These return printable text, for the caller to free. */
 
 /* Why a VM ended, from how its VMM did ("" if of itself) and its console. */

@@ -151,11 +151,13 @@ query_status(struct request *r)
 	status = json_pack("{ss ss sb sb s{ss ss ss?} so so so so sb}",
 	    "version", VERSION, "node", host.node, "ready", ready, "settled",
 	    ready && pools_settled() && !any_is_waking(), "vmm", "driver",
-	    host.driver, "version", host.version, "accel", accels[accel_get()],
-	    "limits", usage_json(limits), "used",
+	    host.driver, "version", host.version, "accel",
+	    accel_trouble() != NULL ? "none" : accels[accel_get()], "limits",
+	    usage_json(limits), "used",
 	    usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
 	    "templates", list, "audit_error", json_text(trail_trouble()),
 	    "reflinks", host.has_clones);
+	json_object_set_new(status, "accel_error", json_text(accel_trouble()));
 	if (member_is_active())
 		json_object_set_new(
 		    status, "cluster_error", json_text(member_trouble()));

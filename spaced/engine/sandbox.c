@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "accel.h"
 #include "db.h"
 #include "errand.h"
 #include "groups.h"
@@ -136,6 +137,7 @@ prune_soon(void)
 void
 sandbox_review(struct sandbox *sb)
 {
+	accel_review(sb);
 	requests_retry(&sb->parked);
 	history_review(sb);
 	idle_review(sb);

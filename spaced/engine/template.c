@@ -282,13 +282,16 @@ update(struct template *t, const struct template_config *tc, int may_reuse)
 		fail(t, why);
 		return;
 	}
-	if (m.accel == ACCEL_AUTO && !probed) {
+	if (m.accel == ACCEL_AUTO && !probed && host.has_kvm) {
 		reset(t);
 		accel_probe(&m, on_probed);
 		return;
 	}
-	if (m.accel == ACCEL_AUTO)
-		m.accel = ACCEL_KVM;
+	if ((why = accel_trouble()) != NULL) {
+		fail(t, why);
+		return;
+	}
+	m.accel = accel_wanted();
 
 	planned = plan(tc, &m);
 	TAILQ_FOREACH_REVERSE(s, &snapshots, snapshots, entry)
