@@ -9,7 +9,7 @@ uid_range: auto
 
 vmm:
   driver: auto            # qemu, or firecracker if you have installed it
-  accel: auto             # kvm, or emulate, which is no security boundary
+  accel: auto             # KVM or nothing; emulate is no security boundary
 
 limits:
   sandboxes: 200
