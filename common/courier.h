@@ -57,6 +57,11 @@ struct courier_job {
 	/* Snapshots that may be stored and have much of it; or empty. */
 	char bases[COURIER_BASES][ID_SIZE];
 	char is_template;
+	/*
+	 * Unless this is 0, CHECK also reads each chunk that no check of the
+	 * same round has read.
+	 */
+	uint64_t round;
 };
 
 struct courier_found {

@@ -190,6 +190,7 @@ class Cable:
         self.cut_at: int | None = None  # once so much has been sent
         self.trap: bytes | None = None  # requests with this in them wait
         self.is_holding = False
+        self.unlisted: bytes | None = None  # listings omit the keys with this in them
         self.lock = threading.Condition()
         self.listener = socket.create_server((store.address, 0))
         self.port: int = self.listener.getsockname()[1]
@@ -220,10 +221,21 @@ class Cable:
                         break
                     self.sent += len(data) if outward else 0
                     self.received += 0 if outward else len(data)
-                sink.sendall(data)
+                sink.sendall(data if outward else self.shorten(source, data))
         for end in source, sink:
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+    def shorten(self, source: socket.socket, data: bytes) -> bytes:
+        """Entries become spaces, so that the reply keeps its length."""
+        if (unlisted := self.unlisted) is None or b"<ListBucketResult" not in data:
+            return data
+        while b"</ListBucketResult>" not in data and (more := source.recv(1 << 16)):
+            data += more
+        for entry in re.findall(rb"<Contents>.*?</Contents>", data):
+            if unlisted in entry:
+                data = data.replace(entry, b" " * len(entry))
+        return data
 
     def hold(self, method: str, folder: str) -> None:
         """For no more than 20 s, after which a courier gives up."""

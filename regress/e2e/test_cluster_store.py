@@ -89,7 +89,7 @@ def whole_world(module_daemon, tmp_path_factory):
 @pytest.fixture
 def world(whole_world):
     yield whole_world
-    whole_world.cable.cut_at = None
+    whole_world.cable.cut_at = whole_world.cable.unlisted = None
     whole_world.cable.release()
     for daemon in whole_world.cluster.daemons:
         clear(daemon)
@@ -441,6 +441,39 @@ def test_a_move_mends_older_snapshots_before_it_gives_up_their_files(world):
     world.a.ctl("resume", "--node", "b", sandbox)
     world.a.ctl("rollback", sandbox, older)
     assert marked(sandbox) == "older"
+
+
+@pytest.mark.parametrize("how", ["move", "drain"])
+def test_chunks_are_read_back_before_their_files_are_given_up(world, how):
+    sandbox = world.create("a")
+    taken, written, keys = noisy_snapshot(world, sandbox)
+
+    # The save is to share no chunk with it, or the other node's fetch would tell.
+    world.a.ctl("rollback", sandbox, next(iter(snapshots(world.a, sandbox))))
+    spoil(world.store, keys[0])
+    if how == "move":
+        world.a.ctl("resume", "--node", "b", sandbox)
+    else:
+        world.a.ctl("drain", "a")
+        world.a.ctl("drain", "--cancel", "a")
+    wait_for(lambda: not folder(world.a, taken).exists(), "its files to go")
+    world.a.ctl("rollback", sandbox, taken)
+    assert sandbox.sh("cksum /noise") == written
+
+
+def test_a_sweep_deletes_nothing_by_a_listing_that_is_short(world):
+    sandbox = world.create("a")
+    unwanted = stored_snapshot(sandbox)
+    taken, written, keys = noisy_snapshot(world, sandbox)
+    world.cable.unlisted = f"-{taken}-".encode()
+    world.a.ctl("forget", unwanted)
+
+    def has_swept():
+        return "which exists" in world.a.log() or set(keys) - set(world.objects("chunks/"))
+
+    wait_for(has_swept, "a sweep")
+    assert set(keys) <= set(world.objects("chunks/"))
+    assert world.create("b", "--from", taken).sh("cksum /noise") == written
 
 
 def test_what_is_forgotten_goes_and_what_is_shared_stays(world):

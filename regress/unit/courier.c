@@ -36,6 +36,9 @@ static time_t now;
 static int calls_left;	   /* until the store is down, or -1 */
 static int calls_to_other; /* until other_node() acts, or -1 */
 static void (*other_node)(void);
+static const char *unlisted[2]; /* listings omit the names that have these */
+static int is_full;
+static size_t chunks_read;
 
 const char *
 s3_prefix(void)
@@ -70,6 +73,15 @@ count(const char *folder)
 	return (i - first);
 }
 
+static int
+is_unlisted(const char *name)
+{
+	for (size_t i = 0; i < nitems(unlisted); i++)
+		if (unlisted[i] != NULL && strstr(name, unlisted[i]) != NULL)
+			return (1);
+	return (0);
+}
+
 static void
 list(struct s3_call *c)
 {
@@ -77,7 +89,10 @@ list(struct s3_call *c)
 	char date[32], *text;
 
 	i += c->after != NULL && is_in(i, c->after);
-	for (size_t n = 0; n < page_size && is_in(i, c->name); n++, i++) {
+	for (size_t n = 0; n < page_size && is_in(i, c->name); i++) {
+		if (is_unlisted(objects[i].name))
+			continue;
+		n++;
 		strftime(
 		    date, sizeof(date), "%FT%TZ", gmtime(&objects[i].modified));
 		text = xasprintf("<Contents><Key>%s</Key><LastModified>%s"
@@ -99,6 +114,7 @@ serve(struct s3_call *c)
 	int found = o < objects + nobjects && strcmp(o->name, c->name) == 0;
 
 	c->date = now;
+	chunks_read += c->verb == S3_GET && found && is_in(o - objects, CHUNKS);
 	c->absent = !found && (c->verb == S3_GET || c->verb == S3_DELETE);
 	if (c->verb == S3_LIST)
 		list(c);
@@ -133,6 +149,8 @@ s3_batch(size_t n, s3_step_fn *first, s3_step_fn *then, void *arg)
 				other_node();
 			if (calls_left == 0)
 				rv = trouble("down");
+			else if (is_full && c.verb == S3_PUT)
+				rv = trouble("full");
 			else {
 				calls_left -= calls_left > 0;
 				serve(&c);
@@ -164,6 +182,8 @@ static void
 empty_store(void)
 {
 	calls_left = calls_to_other = -1;
+	unlisted[0] = unlisted[1] = NULL;
+	is_full = 0;
 	job_remove(A);
 	job_remove(B);
 	job_remove(C);
@@ -414,6 +434,64 @@ damage_is_named_and_stops_a_sweep(void **state UNUSED)
 }
 
 static void
+a_short_listing_deletes_nothing(void **state UNUSED)
+{
+	static const char *const cases[][2] = { { CLAIMS }, { "-" A "-" },
+		{ CLAIMS, SNAPSHOTS }, { SNAPSHOTS } };
+	size_t all;
+
+	assert_int_equal(send_as(A, ""), 0);
+	all = nobjects;
+	now += 2 * CLAIM_LIFE;
+	for (size_t i = 0; i < nitems(cases); i++) {
+		memcpy(unlisted, cases[i], sizeof(unlisted));
+		assert_refused(sweep(), "which exists");
+		assert_int_equal(nobjects, all);
+	}
+	assert_int_equal(fetch(A), 0);
+}
+
+static void
+sweep_past_the_upload(void)
+{
+	unlisted[0] = "-" A "-";
+	sweep();
+	unlisted[0] = NULL;
+}
+
+static void
+an_upload_that_a_sweep_overlooks_is_not_stored(void **state UNUSED)
+{
+	calls_left = 6;
+	assert_int_equal(send_as(A, ""), -1);
+	calls_left = -1;
+	assert_true(count(CHUNKS) > 0);
+	sweep_past_the_upload();
+	assert_refused(send_as(A, ""), "lost a chunk");
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(fetch(A), 0);
+}
+
+static void
+a_snapshot_that_has_lost_its_claim_keeps_its_chunks(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(bucket_delete("", objects[seek(CLAIMS)].name), 0);
+	assert_int_equal(sweep(), 0);
+	assert_int_equal(fetch(A), 0);
+}
+
+static void
+a_full_store_can_be_swept(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	is_full = 1;
+	assert_int_equal(job_remove(A), 0);
+	assert_int_equal(sweep(), 0);
+	assert_int_equal(nobjects, 0);
+}
+
+static void
 a_lost_chunk_is_not_inherited(void **state UNUSED)
 {
 	assert_int_equal(send_as(A, ""), 0);
@@ -444,7 +522,7 @@ survey(void)
 static void
 assert_damaged(const char *id, const char *why)
 {
-	assert_refused(job_check(id), why);
+	assert_refused(job_check(id, 0), why);
 	assert_int_equal(trouble_blamed(), BLAME_DAMAGE);
 }
 
@@ -467,14 +545,31 @@ a_damaged_chunk_is_sent_again_for_all_that_share_it(void **state UNUSED)
 	assert_damaged(B, "its contents have changed");
 
 	assert_int_equal(send_as(C, B), 0);
-	assert_int_equal(job_check(C) | fetch(C), 0);
+	assert_int_equal(job_check(C, 0) | fetch(C), 0);
 	bytes_put = 0;
 	assert_int_equal(send_as(B, "") | send_as(A, B), 0);
 	assert_in_range(bytes_put, 7 * PAGE, 44 * PAGE);
 	assert_int_equal(sweep(), 0);
-	assert_int_equal(job_check(A) | job_check(B) | fetch(A) | fetch(B), 0);
+	assert_int_equal(
+	    job_check(A, 0) | job_check(B, 0) | fetch(A) | fetch(B), 0);
 	assert_int_equal(count(CLAIMS), 3);
 	assert_int_equal(survey(), 0);
+}
+
+static void
+reading_back_finds_damage_and_reads_each_chunk_once(void **state UNUSED)
+{
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(send_as(B, A), 0);
+	chunks_read = 0;
+	assert_int_equal(job_check(A, 1) | job_check(B, 1), 0);
+	assert_int_equal(chunks_read, count(CHUNKS));
+
+	flip(CHUNKS);
+	assert_refused(job_check(A, 2), "its contents have changed");
+	assert_int_equal(trouble_blamed(), BLAME_DAMAGE);
+	assert_int_equal(send_as(A, ""), 0);
+	assert_int_equal(job_check(A, 2) | fetch(A), 0);
 }
 
 static void
@@ -496,7 +591,7 @@ a_sender_marks_what_it_finds(void **state UNUSED)
 	objects[seek(CHUNKS)].bytes.data[40] ^= 1;
 	assert_int_equal(send_as(B, A), 0);
 	assert_damaged(A, "#index");
-	assert_int_equal(job_check(B), 0);
+	assert_int_equal(job_check(B, 0), 0);
 }
 
 static void
@@ -504,7 +599,7 @@ a_chunk_that_is_put_right_loses_its_mark(void **state UNUSED)
 {
 	store_and_find_damage();
 	flip(CHUNKS);
-	assert_int_equal(job_check(A), 0);
+	assert_int_equal(job_check(A, 0), 0);
 	assert_int_equal(count(MARKS), 0);
 }
 
@@ -686,7 +781,7 @@ open_sample(const char *folder)
 	chunks = count(CHUNKS);
 	now += 2 * CLAIM_LIFE;
 	assert_int_equal(sweep(), 0);
-	assert_int_equal(job_check(A) | fetch(A), 0);
+	assert_int_equal(job_check(A, 0) | fetch(A), 0);
 
 	buf_add(&expected, &found, sizeof(found));
 	add_sample_record(&expected);
@@ -728,8 +823,13 @@ main(int argc, char *argv[])
 		TEST(a_send_at_any_point_of_a_sweep_loses_nothing),
 		TEST(only_an_abandoned_claim_expires),
 		TEST(damage_is_named_and_stops_a_sweep),
+		TEST(a_short_listing_deletes_nothing),
+		TEST(an_upload_that_a_sweep_overlooks_is_not_stored),
+		TEST(a_snapshot_that_has_lost_its_claim_keeps_its_chunks),
+		TEST(a_full_store_can_be_swept),
 		TEST(a_lost_chunk_is_not_inherited),
 		TEST(a_damaged_chunk_is_sent_again_for_all_that_share_it),
+		TEST(reading_back_finds_damage_and_reads_each_chunk_once),
 		TEST(one_fetch_finds_every_damaged_chunk),
 		TEST(a_sender_marks_what_it_finds),
 		TEST(a_chunk_that_is_put_right_loses_its_mark),

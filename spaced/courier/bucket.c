@@ -80,6 +80,16 @@ bucket_delete(const char *folder, const char *name)
 	return (bucket_do(&c));
 }
 
+int
+bucket_lacks(const char *folder, const char *name)
+{
+	struct s3_call c;
+
+	bucket_aim(&c, S3_GET, folder, name);
+	c.max = c.partial = c.tolerant = 1;
+	return (bucket_do(&c) == -1 ? -1 : c.absent);
+}
+
 static int
 get(struct s3_call *c)
 {

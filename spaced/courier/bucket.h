@@ -27,6 +27,9 @@ int bucket_do(struct s3_call *call);
 int bucket_put(const char *folder, const char *name, const struct buf *plain);
 int bucket_delete(const char *folder, const char *name);
 
+/* Returns 1 only if the store says that there is no such object; or 0 or -1. */
+int bucket_lacks(const char *folder, const char *name);
+
 /* These return 1, or 0 with trouble() if there is none to be had, or -1. */
 int bucket_has(const char *folder, const char *name);
 int bucket_manifest(const char *id, struct manifest *m);

@@ -24,7 +24,7 @@ int job_describe(
 int job_receive(const char *id, const int files[CARGO_FILES]);
 
 int job_survey(uint64_t *digest);
-int job_check(const char *id);
+int job_check(const char *id, uint64_t round);
 
 /* Counts the claims that it has read. */
 int job_sweep(uint64_t *claims);

@@ -164,7 +164,7 @@ do_job(const struct msg *msg, struct buf *answer)
 	case COURIER_SURVEY:
 		return (answer_number(job_survey, answer));
 	case COURIER_CHECK:
-		return (job_check(job.id));
+		return (job_check(job.id, job.round));
 	default:
 		fatalx("engine: invalid message");
 	}

@@ -254,6 +254,36 @@ on_chunk_sent(void *arg UNUSED, size_t i, struct s3_call *c UNUSED)
 }
 
 static int
+ask_presence(void *arg UNUSED, size_t i, struct s3_call *c)
+{
+	bucket_aim_id(c, S3_GET, CHUNKS, &current.plan.manifest.chunks[i].id);
+	c->max = c->partial = c->tolerant = 1;
+	return (1);
+}
+
+static int
+on_presence(void *is_missing, size_t i UNUSED, struct s3_call *c)
+{
+	*(int *)is_missing |= c->absent;
+	return (0);
+}
+
+/* So far only its claim has kept them, and a sweep's listing may omit that. */
+static int
+confirm_chunks(void)
+{
+	int is_missing = 0;
+
+	if (s3_batch(current.plan.manifest.head.nchunks, ask_presence,
+		on_presence, &is_missing) == -1)
+		return (-1);
+	if (!is_missing)
+		return (0);
+	abandon_current();
+	return (trouble("the store has lost a chunk during its upload"));
+}
+
+static int
 is_overdue(void)
 {
 	return (wall_ms() - current.begun > SEND_TIME_MAX);
@@ -353,7 +383,8 @@ job_send(const struct courier_job *job, const int files[CARGO_FILES],
 	if (rv != 1)
 		return (rv);
 	if (s3_batch(p->manifest.head.nchunks - p->reused, make_chunk,
-		on_chunk_sent, (void *)files) == -1)
+		on_chunk_sent, (void *)files) == -1 ||
+	    confirm_chunks() == -1)
 		return (-1);
 	return (commit(record, len));
 }

@@ -68,13 +68,13 @@ first_pending(const char *id)
 
 /* While this node has their files, damage can still be mended. */
 static void
-doubt_snapshots(const char *id)
+check_snapshots(const char *id, void (*check)(struct snapshot *))
 {
 	struct snapshot *s;
 
 	TAILQ_FOREACH(s, &snapshots, entry)
 		if (is_listed_for(s, id))
-			upload_doubt(s);
+			check(s);
 }
 
 static void
@@ -113,7 +113,7 @@ give_up(struct move *m, const char *error)
 	struct sandbox *sb = m->sandbox;
 
 	note(m, error);
-	doubt_snapshots(m->id); /* a fetch may have failed */
+	check_snapshots(m->id, upload_doubt); /* a fetch may have failed */
 	sb->is_moving = 0;
 	if (m->was_running && sb->state == SANDBOX_SAVED)
 		restore(sb, sb->saved, 0, "", on_back, m);
@@ -224,7 +224,10 @@ move(struct request *r, struct sandbox *sb, const char *node, moved_fn *fn)
 	strlcpy(m->id, sb->id, sizeof(m->id));
 	strlcpy(m->node, node != NULL ? node : "", sizeof(m->node));
 	sandbox_begin(sb);
-	doubt_snapshots(m->id);
+
+	/* The save that is still to be made is read by the node that takes it.
+	 */
+	check_snapshots(m->id, upload_read_back);
 	advance(m, NULL);
 	return (NULL);
 }
@@ -268,6 +271,7 @@ move_to_resume(struct request *r)
 		    (!member_is_draining() &&
 			quota_lacks_memory(sb->memory) == NULL))
 		return (0);
+	uploads_distrust();
 	if ((why = move(r, sb, node, on_moved)) != NULL)
 		on_moved(r, sb->id, NULL, why);
 	return (1);
@@ -384,7 +388,8 @@ move_drain(struct request *r)
 		    json_pack("{sb}", "cancel", cancels));
 		if (cancels)
 			return;
-		doubt_snapshots(NULL);
+		uploads_distrust();
+		check_snapshots(NULL, upload_read_back);
 		drain.request = r;
 		drain.tried = json_object();
 		drain.moved = json_array();

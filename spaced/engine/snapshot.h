@@ -57,6 +57,7 @@ struct snapshot {
 	int absent;	  /* its files and env are still to be fetched */
 	int doubted;	  /* the store's copy is to be checked */
 	int damaged;	  /* it has been, and is not whole */
+	int unread;	  /* it is to be read back: 1, and 1 for each failure */
 	char before[ID_SIZE], loaded[ID_SIZE]; /* two that are much like it */
 	char *store_error;
 	int64_t store_after; /* when to try again */

@@ -57,6 +57,8 @@ static char *outage; /* why the store failed the last job */
 static int64_t outage_delay, not_before;
 static int64_t sweep_at, sweep_rested;
 static int64_t survey_at, recheck_at;
+static uint64_t reading_round = 1;
+static int is_reading; /* the check that is under way reads every chunk */
 
 static void
 review_soon(void)
@@ -86,9 +88,15 @@ is_unsent(const struct snapshot *s)
 }
 
 static int
+is_unread(const struct snapshot *s)
+{
+	return (s->unread && s->stored && !s->damaged && !s->absent);
+}
+
+static int
 is_doubted(const struct snapshot *s)
 {
-	return (s->doubted && !s->borrowed);
+	return ((s->doubted || is_unread(s)) && !s->borrowed);
 }
 
 int
@@ -103,6 +111,19 @@ upload_doubt(struct snapshot *s)
 	s->doubted = s->stored;
 	survey_at = 0;
 	review_soon();
+}
+
+void
+uploads_distrust(void)
+{
+	reading_round++;
+}
+
+void
+upload_read_back(struct snapshot *s)
+{
+	s->unread = !s->absent;
+	upload_doubt(s);
 }
 
 int
@@ -425,13 +446,19 @@ on_checked(const struct outcome *o)
 
 	if (note_outcome(o))
 		s->doubted = 1;
-	else if (o->is_damage)
+	else if (o->is_damage) {
 		set_damaged(s, o->error);
-	else if (o->error != NULL) {
+
+		/* Sending it again has not helped. */
+		if (is_reading && s->unread++ > 1)
+			fail_snapshot(s, o->error);
+	} else if (o->error != NULL) {
 		s->doubted = 1;
 		fail_snapshot(s, o->error);
 	} else if (s->damaged)
 		set_stored(s);
+	else if (is_reading)
+		s->unread = 0;
 	snapshot_replace(&checking, NULL);
 }
 
@@ -441,6 +468,8 @@ check_snapshot(struct snapshot *s)
 	struct courier_job job = { 0 };
 
 	strlcpy(job.id, s->id, sizeof(job.id));
+	is_reading = is_unread(s);
+	job.round = is_reading ? reading_round : 0;
 	s->doubted = 0;
 	checking = snapshot_hold(s);
 	errand_start(SENDER, COURIER_CHECK, &job, NULL, on_checked);
