@@ -160,10 +160,24 @@ command_metrics(const struct args *args)
 	return (0);
 }
 
+static void
+print_withheld(const json_t *answer)
+{
+	json_t *list = json_object_get(answer, "withheld"), *why;
+	struct table t = { 2 };
+	const char *id;
+
+	json_object_foreach(list, id, why) {
+		table_add(&t, "%s", id);
+		table_add(&t, "withheld: %s", field_text(list, id));
+	}
+	table_print(&t);
+}
+
 int
 command_reload(const struct args *args)
 {
-	return (ask(args, CTL_RELOAD, NULL, NULL));
+	return (ask(args, CTL_RELOAD, NULL, print_withheld));
 }
 
 static void

@@ -96,6 +96,10 @@ print_sandbox(const json_t *s)
 		else
 			add_joined(&t, value);
 	}
+	if (json_is_string(json_object_get(s, "withheld"))) {
+		table_add(&t, "withheld:");
+		table_add(&t, "%s", field_text(s, "withheld"));
+	}
 	table_add(&t, "idle:");
 	table_add(&t, "%s",
 	    field_number(s, "idle") == 0 ?

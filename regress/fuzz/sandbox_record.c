@@ -29,6 +29,7 @@ take(json_t *record)
 	TAILQ_REMOVE(&sandboxes, sb, entry);
 	loop_free(&sb->expiry);
 	json_decref(sb->labels);
+	json_decref(sb->given);
 	json_decref(sb->groups);
 	buf_free(&sb->env);
 	free(sb->reason);

@@ -13,6 +13,7 @@
 #include "egress.h"
 #include "fetch.h"
 #include "folder.h"
+#include "grants.h"
 #include "holding.h"
 #include "loop.h"
 #include "remote.h"
@@ -73,6 +74,7 @@ on_taken(void *arg, json_t *answer UNUSED, const char *error)
 	if (sb != NULL) {
 		sb->is_moving = 0;
 		sandbox_set_expiry(sb, sb->expires);
+		grants_review(sb);
 	}
 	if (error == NULL && sb != NULL)
 		sandbox_audit(sb, "arrive", a->request->uid,
@@ -100,9 +102,6 @@ make_sandbox(struct adoption *a, const struct snapshot *s)
 		s != NULL ? "saved" : "failed", "saved", s != NULL ? s->id : "",
 		"tied", 0, "cell"));
 
-	/* Nothing has checked them, and a rollback would put them to use. */
-	if (s == NULL)
-		json_object_set_new(record, "groups", json_array());
 	if (!record_flag(a->found, "offered") || s == NULL)
 		json_object_update_new(record,
 		    json_pack("{ss so}", "wake", "never", "reason",
@@ -192,7 +191,10 @@ choose_snapshot(const struct adoption *a)
 	return (chosen);
 }
 
-/* Returns why this node's config does not let its owner run it, or NULL. */
+/*
+ * Returns why this node's config does not let its owner run it, or NULL.  A
+ * lost one has nowhere to stay, so it comes even if its groups are withheld.
+ */
 static const char *
 check_grants(const struct adoption *a)
 {
@@ -202,19 +204,20 @@ check_grants(const struct adoption *a)
 	const struct client_config *c = config_client(config, owner);
 	const char *kind = "template";
 	int ok = c == NULL || strings_contain(&c->templates, name);
-	json_t *groups = json_object_get(a->shown, "groups"), *group;
+	json_t *groups = NULL, *group;
 
 	if (c == NULL && strcmp(owner, ROOT_CLIENT) != 0) {
 		snprintf(why, sizeof(why), "node %s has no client named %.64s",
 		    host.node, owner);
 		return (why);
 	}
+	if (record_flag(a->found, "offered"))
+		groups = json_object_get(a->shown, "groups");
 	for (size_t i = 0; ok && (group = json_array_get(groups, i)); i++) {
 		kind = "group";
 		name = json_is_string(group) ? json_string_value(group) : "";
 		ok = egress_group(config->egress, name) != NULL &&
-		    (c == NULL || strings_contain(&c->groups, name) ||
-			strings_contain(&c->default_groups, name));
+		    grants_include(owner, name);
 	}
 	snprintf(why, sizeof(why),
 	    "node %s does not grant client %.64s a %s named %.64s", host.node,

@@ -10,6 +10,7 @@
 #include "create.h"
 #include "ctl.h"
 #include "db.h"
+#include "grants.h"
 #include "groups.h"
 #include "history.h"
 #include "holding.h"
@@ -37,7 +38,10 @@ struct brood {
 static struct requests awaiting_template = TAILQ_HEAD_INITIALIZER(
     awaiting_template);
 
-/* They count against the limits from here on.  labels and groups are copied. */
+/*
+ * They count against the limits from here on.  labels and groups are copied;
+ * branches need no groups, since they are given their source's.
+ */
 static struct brood *
 brood_new(struct request *r, size_t count, const char *client,
     const struct snapshot *shape, json_t *labels, json_t *groups)
@@ -56,7 +60,10 @@ brood_new(struct request *r, size_t count, const char *client,
 		sandbox_take_shape(sb, shape);
 		sb->uid = r->uid;
 		sb->labels = json_copy(labels);
-		sb->groups = json_copy(groups);
+		sb->given = r->sandbox != NULL ?
+		    json_incref(r->sandbox->given) :
+		    grants_give(client, groups, 0);
+		grants_review(sb);
 		sb->idle = attrs_number(&r->args, A_IDLE, 0);
 		sb->lapse = r->sandbox != NULL ?
 		    r->sandbox->lapse :
@@ -304,8 +311,9 @@ on_source_taken(void *arg, struct snapshot *s, const char *error)
 
 	/* A group may have been taken away while the snapshot was made. */
 	for (size_t i = 0; i < b->count; i++) {
-		json_decref(b->members[i]->groups);
-		b->members[i]->groups = json_copy(source->groups);
+		json_decref(b->members[i]->given);
+		b->members[i]->given = json_incref(source->given);
+		grants_review(b->members[i]);
 	}
 	hatch(b, s);
 }
@@ -318,13 +326,20 @@ create_branches(struct request *r)
 	struct brood *b;
 	json_t *labels;
 
+	if (!request_may_use(r, source->template)) {
+		request_refuse(r,
+		    "client %s is not granted the template %s, which sandbox "
+		    "%s is of",
+		    r->client, source->template, sandbox_title(source));
+		return;
+	}
 	if (!can_be_audited(r) || spread_branches(r) ||
 	    !quota_admit(r, count, source->memory) ||
 	    (labels = lifecycle_relabel(source->labels, r, 0)) == NULL)
 		return;
 	b = brood_new(r, count, source->client,
 	    source->cell != NULL ? source->cell->snapshot : source->saved,
-	    labels, source->groups);
+	    labels, NULL);
 	json_decref(labels);
 	strlcpy(b->source, source->id, sizeof(b->source));
 	for (size_t i = 0; i < count; i++)

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "grants.h"
 #include "groups.h"
+#include "holding.h"
 #include "policy.h"
 #include "proxy.h"
 #include "sandbox.h"
@@ -12,11 +14,17 @@
 #include "util.h"
 #include "value.h"
 
-/* A cell's part in a change of groups. */
-struct granting {
+/* A change of groups, which is answered once it is in force and durable. */
+struct change {
 	struct request *request;
+	size_t awaited;
+	char *error;
+};
+
+/* A cell's part in it. */
+struct granting {
+	struct change *change;
 	struct cell *cell;
-	struct granting *other; /* while that is not in force either */
 };
 
 static void
@@ -35,10 +43,7 @@ add_once(json_t *groups, const char *name)
 static int
 may_have(struct request *r, const char *name)
 {
-	const struct client_config *client = request_client(r);
-
-	if (client != NULL && !strings_contain(&client->groups, name) &&
-	    !strings_contain(&client->default_groups, name))
+	if (!grants_include(r->client, name))
 		request_refuse(r, "client %s is not granted a group named %s",
 		    r->client, name);
 	else if (egress_group(config->egress, name) == NULL)
@@ -112,32 +117,74 @@ groups_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
 }
 
 static void
+step_done(void *arg, const char *error)
+{
+	struct change *c = arg;
+	struct sandbox *sb = c->request->sandbox;
+
+	if (c->error == NULL && error != NULL)
+		c->error = xstrdup(error);
+	if (--c->awaited > 0)
+		return;
+	if (c->error != NULL)
+		request_fail(c->request,
+		    "sandbox %s has its new groups, but would get the former "
+		    "back if this host failed: %s; repeat the command",
+		    sandbox_title(sb), c->error);
+	else
+		request_reply(c->request, sandbox_json(sb));
+	sandbox_finish(sb);
+	free(c->error);
+	free(c);
+}
+
+static void
+on_shared(void *change, json_t *answer UNUSED, const char *error)
+{
+	step_done(change, error);
+}
+
+static void
 on_in_force(void *arg, struct reply *reply)
 {
 	struct granting *g = arg;
 
 	if (reply->late)
 		proxy_restart(g->cell);
-	if (g->other != NULL)
-		g->other->other = NULL;
-	else
-		request_reply(g->request, sandbox_json(g->request->sandbox));
+	step_done(g->change, NULL);
 	free(g);
 }
 
-static struct granting *
-grant(struct request *r, struct cell *cell, struct granting *other)
+static void
+grant(struct change *c, struct cell *cell)
 {
 	struct granting *g;
 
 	if (cell == NULL)
-		return (other);
+		return;
 	g = xcalloc(1, sizeof(*g));
-	*g = (struct granting){ r, cell, other };
-	if (other != NULL)
-		other->other = g;
-	proxy_grant(cell, r->sandbox->groups, on_in_force, g);
-	return (g);
+	*g = (struct granting){ c, cell };
+	c->awaited++;
+	proxy_grant(cell, c->request->sandbox->groups, on_in_force, g);
+}
+
+/* Takes groups.  Returns NULL, or why nothing has changed. */
+static const char *
+replace_groups(struct sandbox *sb, json_t *groups, int by_root)
+{
+	json_t *former = sb->groups, *former_given = sb->given;
+	const char *why;
+
+	sb->groups = groups;
+	sb->given = grants_give(sb->client, groups, by_root);
+	why = sandbox_write(sb);
+	json_decref(why != NULL ? sb->groups : former);
+	json_decref(why != NULL ? sb->given : former_given);
+	if (why != NULL) {
+		sb->groups = former;
+		sb->given = former_given;
+	}
+	return (why);
 }
 
 /* It waits for no other business: taking a group away cannot be put off. */
@@ -145,8 +192,9 @@ void
 groups_set(struct request *r)
 {
 	struct sandbox *sb = r->sandbox;
-	json_t *groups, *before = sb->groups;
+	struct change *c;
 	const char *why;
+	json_t *groups;
 
 	if (sb->state == SANDBOX_ENDED) {
 		sandbox_fail_request(sb, r);
@@ -154,22 +202,32 @@ groups_set(struct request *r)
 	}
 	if ((groups = groups_requested(r)) == NULL)
 		return;
-	sb->groups = groups;
-	if ((why = sandbox_write(sb)) != NULL) {
-		sb->groups = before;
+	if (json_array_size(groups) > 0 && !grants_have_client(sb->client)) {
 		json_decref(groups);
+		why =
+		    "the config no longer has its client; put that back first";
+	} else
+		why = replace_groups(sb, groups, r->is_admin);
+	if (why != NULL) {
 		request_fail(r, "cannot change the groups of sandbox %s: %s",
 		    sandbox_title(sb), why);
 		return;
 	}
-	json_decref(before);
-	cells_sync_database(NULL, NULL);
 	sandbox_audit(
 	    sb, "groups", r->uid, NULL, json_pack("{sO}", "groups", groups));
 
+	c = xcalloc(1, sizeof(*c));
+	*c = (struct change){ r, 1 + member_is_active() };
+	sandbox_begin(sb);
+
+	/* Another node would take a lost sandbox with the groups in etcd. */
+	if (member_is_active())
+		holding_write(sb->id, NULL, on_shared, c);
+	cells_sync_database(step_done, c);
+
 	/* During a rollback it has two cells, and both have egress. */
-	if (grant(r, sb->cell, grant(r, sb->incoming, NULL)) == NULL)
-		request_reply(r, sandbox_json(sb));
+	grant(c, sb->incoming);
+	grant(c, sb->cell);
 }
 
 /* As uplink would, if the name resolved to address, which may be NULL. */

@@ -13,6 +13,7 @@
 #include "create.h"
 #include "db.h"
 #include "errand.h"
+#include "grants.h"
 #include "guest.h"
 #include "journal.h"
 #include "loop.h"
@@ -85,6 +86,7 @@ start(void)
 	snapshots_load();
 	uploads_start();
 	sandboxes_load();
+	grants_review_all(); /* no adopted cell has a gateway yet */
 	cells_end_unowned();
 	templates_apply(create_retry);
 	snapshots_settle();

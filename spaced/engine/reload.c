@@ -1,9 +1,11 @@
 /* Reloads.  One that is asked for during another gets a reading of its own. */
 
 #include "folder.h"
+#include "grants.h"
 #include "parent.h"
 #include "proxy.h"
 #include "reload.h"
+#include "remote.h"
 #include "sandbox.h"
 #include "trail.h"
 #include "util.h"
@@ -52,6 +54,19 @@ reload_hangup(void)
 	start_next();
 }
 
+/* Why, by the id of each sandbox that lacks a group. */
+static json_t *
+list_withheld(void)
+{
+	json_t *list = json_object(), *why;
+	const struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (json_is_string(why = grants_explain(sb)))
+			json_object_set_new(list, sb->id, why);
+	return (list);
+}
+
 static void
 finish(const char *error)
 {
@@ -60,7 +75,8 @@ finish(const char *error)
 	if (current != NULL && error != NULL)
 		request_fail(current, "%s", error);
 	else if (current != NULL)
-		request_reply(current, json_object());
+		request_reply(
+		    current, json_pack("{so}", "withheld", list_withheld()));
 	current = NULL;
 	reloading = 0;
 	folder_spare_pins(0);
@@ -77,17 +93,30 @@ on_in_force(void *cell, struct reply *reply)
 		finish(NULL);
 }
 
+static void
+grant_again(const struct sandbox *sb, struct cell *cell)
+{
+	if (cell == NULL)
+		return;
+	proxy_grant(cell, sb->groups, on_in_force, cell);
+	awaited++;
+}
+
 void
 reload_done(const char *error)
 {
-	const struct sandbox *sb;
+	struct sandbox *sb;
 
+	if (error != NULL) {
+		finish(error);
+		return;
+	}
+	grants_review_all();
+	remote_review();
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (error != NULL || sb->cell == NULL)
-			continue;
-		proxy_grant(sb->cell, sb->groups, on_in_force, sb->cell);
-		awaited++;
+		grant_again(sb, sb->cell);
+		grant_again(sb, sb->incoming);
 	}
 	if (awaited == 0)
-		finish(error);
+		finish(NULL);
 }

@@ -91,6 +91,21 @@ remote_close(struct conn *conn)
 }
 
 void
+remote_review(void)
+{
+	struct session *s, *next;
+
+	LIST_FOREACH_SAFE(s, &sessions, entry, next) {
+		if (s->is_own || conn_may_act_as(s->conn, s->client))
+			continue;
+		if (s->request != NULL)
+			request_refuse(s->request, ACCESS_ENDED);
+		s->request = NULL;
+		session_free(s);
+	}
+}
+
+void
 remote_release(struct conn *conn, const struct msg *msg)
 {
 	const struct session *s;

@@ -19,6 +19,10 @@ int remote_intercept(struct request *request);
 void remote_release(struct conn *conn, const struct msg *msg);
 void remote_close(struct conn *conn);
 
+/* After a reload: close the sessions of those who are no longer their client.
+ */
+void remote_review(void);
+
 /* CLUSTER_FIND. */
 void remote_find(struct request *request);
 

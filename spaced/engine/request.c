@@ -225,6 +225,18 @@ is_member(const struct conn *conn, const struct client_config *client)
 	return (0);
 }
 
+int
+conn_may_act_as(const struct conn *conn, const char *client)
+{
+	const struct client_config *c = config_client(config, client);
+
+	if (conn->by_key)
+		return (c != NULL && c->api_key_file != NULL);
+	if (conn->is_visitor)
+		return (c != NULL || strcmp(conn->client, ROOT_CLIENT) == 0);
+	return (conn->ids[0] == 0 || (c != NULL && is_member(conn, c)));
+}
+
 /* api speaks for the clients that have a key, and for nobody else. */
 static int
 identify_by_key(struct request *r)

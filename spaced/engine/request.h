@@ -14,6 +14,8 @@
 #include "log.h"
 #include "text.h"
 
+#define ACCESS_ENDED "permission denied: a reload has ended your access"
+
 struct conn {
 	LIST_ENTRY(conn) entry;
 	struct peer *relay;	    /* control, api or cluster */
@@ -61,6 +63,9 @@ void requests_stop(void);
  */
 void request_park(struct request *request, struct requests *parked);
 void requests_retry(struct requests *parked);
+
+/* Whether the config in force lets whoever holds conn act as that client. */
+int conn_may_act_as(const struct conn *conn, const char *client);
 
 /* NULL for root. */
 const struct client_config *request_client(const struct request *request);

@@ -7,6 +7,7 @@
 #include "accel.h"
 #include "db.h"
 #include "errand.h"
+#include "grants.h"
 #include "groups.h"
 #include "guest.h"
 #include "history.h"
@@ -99,6 +100,7 @@ sandbox_free(struct sandbox *sb)
 	idle_free(sb);
 	supervisor_free(sb);
 	json_decref(sb->labels);
+	json_decref(sb->given);
 	json_decref(sb->groups);
 	buf_free(&sb->env);
 	free(sb->reason);
@@ -258,6 +260,7 @@ sandbox_json(const struct sandbox *sb)
 	    sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
 	    json_text(sb->saved ? sb->saved->id : NULL));
 
+	json_object_set_new(value, "withheld", grants_explain(sb));
 	if (sb->lapse != LAPSE_DESTROY)
 		json_object_set_new(
 		    value, "lapse", json_string(lapse_names[sb->lapse]));

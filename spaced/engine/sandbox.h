@@ -29,7 +29,8 @@ struct sandbox {
 	enum sandbox_state state;
 	char *reason;
 	uid_t uid; /* of whoever made it */
-	json_t *labels, *groups;
+	json_t *labels;
+	json_t *given, *groups; /* the second are in force; see grants.c */
 	struct buf env;
 	int64_t created, expires, ended; /* wall time, or 0 */
 	uint64_t idle;			 /* milliseconds, or 0 */

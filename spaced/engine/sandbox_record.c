@@ -45,6 +45,8 @@ sandbox_record(const struct sandbox *sb)
 		(json_int_t)sb->epoch, "fallback", id_of(sb->fallback), "tied",
 		sb->tie != NULL, "cell",
 		sb->cell != NULL ? cell_record(sb->cell) : NULL));
+	if (sb->given != NULL)
+		json_object_set(record, "given", sb->given);
 	if (sb->tie_is_renewable)
 		json_object_set_new(record, "renewable", json_true());
 	return (record);
@@ -91,6 +93,8 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	sb->uid = record_number(record, "uid");
 	sb->labels = json_incref(labels);
 	sb->groups = json_incref(groups);
+	if (json_is_object(json_object_get(record, "given")))
+		sb->given = json_incref(json_object_get(record, "given"));
 	buf_add(&sb->env, env->data, env->len);
 	sb->created = record_number(record, "created");
 	sandbox_set_expiry(sb, record_number(record, "expires"));
