@@ -1,6 +1,8 @@
 """A change of the config ends the access that it takes away, and never widens what is left."""
 
+import contextlib
 import signal
+import sqlite3
 
 import pytest
 
@@ -187,7 +189,9 @@ def test_a_start_does_as_a_reload_does(daemon, sig):
     daemon.stop(sig)
 
     # The first release's records say nothing of what a group held.
-    rewrite_record(daemon, old.id, "$.given", None, "sandboxes")
+    with contextlib.closing(sqlite3.connect(daemon.state_dir / "engine/state.db")) as db, db:
+        forget = "UPDATE sandboxes SET record = json_remove(record, '$.given') WHERE id = ?"
+        db.execute(forget, [old.id])
     rewrite_record(daemon, old.id, "$.groups[1]", "forgotten", "sandboxes")
     daemon.configure(groups=without("guard"), clients=granting(["open"]))
     daemon.start()
