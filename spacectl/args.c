@@ -90,6 +90,8 @@ static const struct option_row {
 	    "do not pass standard input on" },
 	[OPT_SIGNAL] = { "signal", 's', SIGNAL, A_SIGNAL, "SIG",
 	    "send this, not TERM; also written -SIG" },
+	[OPT_ANYONE] = { "anyone", 0, FLAG, 0, NULL,
+	    "serve every user of this host, not just you and root" },
 	[OPT_ALL] = { "all", 'a', FLAG, A_ALL, NULL,
 	    "include sandboxes that ended lately" },
 	[OPT_QUIET] = { "quiet", 'q', FLAG, 0, NULL, "print only ids" },

@@ -19,17 +19,21 @@
 #include "commands.h"
 #include "guest.h"
 #include "output.h"
+#include "owner.h"
 #include "reader.h"
 #include "util.h"
 
 #define CONNECTIONS_MAX 1024 /* more wait in the listener's queue */
 #define CHECK_MS	1000 /* the daemon tells only streams of an end */
+#define QUIET_MS	1000 /* after a refusal is reported */
 #define CHUNK		(128 << 10)
 
 struct forward {
 	const char *id;
 	uint16_t port;
 	int listener;
+	int anyone;	     /* may connect, and not just our user and root */
+	int64_t quiet_until; /* refusals are not reported before this */
 	struct {
 		pid_t pid;
 		uint64_t token;
@@ -106,6 +110,36 @@ relay(void)
 	}
 }
 
+static int
+admits(struct forward *f, int local)
+{
+	int known, error;
+	uid_t uid = 0;
+
+	if (f->anyone)
+		return (1);
+	known = owner_of_peer(local, &uid) == 0;
+	error = errno;
+	if (known && (uid == 0 || uid == geteuid()))
+		return (1);
+	if (monotonic_ms() < f->quiet_until)
+		return (0);
+	f->quiet_until = monotonic_ms() + QUIET_MS;
+	if (known)
+		log_warnx("refused a connection from uid %u; --anyone serves "
+			  "every user",
+		    uid);
+	else
+		log_warnx("refused a connection whose user is unknown: %s; "
+			  "--anyone serves every user",
+		    error == ENOENT || error == ENOTCONN ?
+			"it is closed already, or another host's, or the "
+			"kernel "
+			"lacks tcp_diag" :
+			strerror(error));
+	return (0);
+}
+
 static void
 serve(struct forward *f)
 {
@@ -117,6 +151,13 @@ serve(struct forward *f)
 
 	if ((local = accept4(f->listener, NULL, NULL, SOCK_CLOEXEC)) == -1)
 		return;
+	if (!admits(f, local)) {
+		/* With a reset, so that the client sees an error. */
+		setsockopt(local, SOL_SOCKET, SO_LINGER,
+		    &(struct linger){ 1, 0 }, sizeof(struct linger));
+		close(local);
+		return;
+	}
 	setsockopt(local, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 	request = client_about(f->id);
 	attr_add_number(&request, A_PORT, f->port);
@@ -292,6 +333,7 @@ command_forward(const struct args *args)
 		return (FAILED);
 	/* A name could pass to another sandbox meanwhile. */
 	f.id = field_text(sandbox, "id");
+	f.anyone = args_has(args, OPT_ANYONE);
 	keep_awake(&f, sandbox);
 	if ((f.listener = listen_on(&local)) != -1 &&
 	    announce(args, local) == 0)

@@ -1,14 +1,19 @@
 """forward, and the guest's lack of any other network."""
 
 import json
+import os
 import random
 import select
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import DEADLINE, MIB
+from harness import DEADLINE, MIB, as_user, run, wait_for
+
+NOGROUP = 65534
+OWNER, STRANGER = as_user(61001, NOGROUP), as_user(61002, NOGROUP)
 
 # Answers only after the other side has finished, which needs a half-close.
 REVERSER = """
@@ -18,6 +23,31 @@ print("listening", flush=True)
 while True:
     with server.accept()[0] as peer:
         peer.sendall(peer.makefile("rb").read()[::-1])
+"""
+
+# usage: ADDRESS PORT [DEVICE].  Prints the answer to "abc", if there is one.
+ASKER = """
+import contextlib, socket, sys
+with socket.socket(socket.AF_INET6 if ":" in sys.argv[1] else socket.AF_INET) as s:
+    s.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, "".join(sys.argv[3:]).encode())
+    with contextlib.suppress(ConnectionResetError):
+        s.connect((sys.argv[1], int(sys.argv[2])))
+        s.sendall(b"abc")
+        with contextlib.suppress(OSError):
+            s.shutdown(socket.SHUT_WR)
+        print(s.recv(3, socket.MSG_WAITALL).decode(), end="")
+"""
+
+# Runs its arguments as another host, whose packets for 127.0.0.1 come to this one.
+ELSEWHERE = """
+ip link add far type veth peer name near netns $0
+ip address add 192.0.2.2/24 dev far; ip link set far up
+echo 1 >/proc/sys/net/ipv4/conf/far/route_localnet
+nsenter -t $0 -n sh -ec 'ip address add 192.0.2.1/24 dev near; ip link set near up
+    echo 1 >/proc/sys/net/ipv4/conf/near/route_localnet'
+ip route add 127.0.0.1 via 192.0.2.1
+trap 'ip link delete far' EXIT
+"$@"
 """
 
 # Addresses for documentation (RFC 5737, RFC 3849).
@@ -46,9 +76,9 @@ def serve(sandbox, address="127.0.0.1"):
     assert server.stdout.readline() == b"listening\n"
 
 
-def forward(sandbox, ports):
+def forward(sandbox, ports, *flags, **popen):
     """Returns the client, and the local port that it announced."""
-    client = sandbox.daemon.spawn("forward", sandbox, ports)
+    client = sandbox.daemon.spawn("forward", *flags, sandbox, ports, **popen)
     address, _, port = client.stdout.readline().partition(b":")
     assert address == b"127.0.0.1", client.stderr.read()
     return client, int(port)
@@ -77,6 +107,50 @@ def test_forward(sandbox, address, ports):
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda data: ask(port, data), questions))
     assert answers == [data[::-1] for data in questions]
+
+
+@pytest.fixture(scope="module")
+def served(module_daemon):
+    """A sandbox with a server, which belongs to the user OWNER."""
+    grants = {"unix_group": "nogroup", "templates": ["default"]}
+    templates = {"default": {"memory": "128M", "pool": 0}}
+    daemon = module_daemon(clients={"users": grants}, templates=templates)
+    serve(sandbox := daemon.create(**OWNER))
+    return sandbox
+
+
+def asked(port, address="127.0.0.1", *device, launcher=(), **user):
+    return run([*launcher, "/usr/bin/python3", "-c", ASKER, address, port, *device], **user).stdout
+
+
+@pytest.mark.parametrize("way", [["127.0.0.1"], ["::ffff:127.0.0.1"], ["127.0.0.1", "lo"]], ids=str)
+def test_forward_serves_only_its_user_and_root(served, way):
+    client, port = forward(served, "0:8000", **OWNER)
+    assert asked(port, *way, **STRANGER) == ""
+    assert b"uid 61002; --anyone" in client.stderr.readline()
+    assert asked(port, *way, **OWNER) == asked(port, *way) == "cba"
+    _, port = forward(served, "0:8000", "--anyone", **OWNER)
+    assert asked(port, *way, **STRANGER) == "cba"
+
+
+def test_forward_does_not_take_a_closed_socket_for_roots(served):
+    def connections():
+        return [line["event"] for line in served.daemon.audit(served)].count("forward")
+
+    client, port = forward(served, "0:8000", **OWNER)
+    before = connections()
+    client.send_signal(signal.SIGSTOP)
+    run(["bash", "-c", f"echo order >/dev/tcp/127.0.0.1/{port}"], **STRANGER)
+    client.send_signal(signal.SIGCONT)
+    assert asked(port, **OWNER) == "cba"
+    assert wait_for(lambda: connections() - before, "the owner's connection in the log") == 1
+    assert b"refused" in client.stderr.readline()
+
+
+def test_forward_refuses_root_of_another_host(served):
+    elsewhere = ["unshare", "--net", "sh", "-ec", ELSEWHERE, os.getpid()]
+    assert asked(forward(served, "0:8000")[1], launcher=elsewhere) == ""
+    assert asked(forward(served, "0:8000", "--anyone")[1], launcher=elsewhere) == "cba"
 
 
 def test_forward_outlasts_a_closed_port(sandbox):
