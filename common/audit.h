@@ -47,6 +47,7 @@ enum audit_msg {
 
 struct audit_verdicts {
 	uint64_t denied, allowed;
+	uint64_t throttled; /* sandboxes, at present */
 };
 
 struct audit_read {

@@ -138,6 +138,11 @@ enum egress_msg {
 	 * id: 1 if they were allowed.  audit sums them, and outlives uplink.
 	 */
 	EGRESS_TALLY,
+	/*
+	 * To uplink: text when its sandbox has used its share of the log's
+	 * disk, and must begin no request or tunnel; empty once it may again.
+	 */
+	EGRESS_THROTTLE,
 };
 
 #define EGRESS_TEXTS_MAX 4096

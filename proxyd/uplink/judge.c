@@ -249,8 +249,15 @@ flow_start(struct flow *f)
 {
 	const struct credential *c;
 	const struct parent_proxy *proxy;
+	int is_allowed;
 
-	if (!judge(f) || !take_credential(f, f->verdict.credential)) {
+	is_allowed = judge(f) && take_credential(f, f->verdict.credential);
+	if (!f->recorded && record_throttle() != NULL) {
+		verdict_deny(&f->verdict, record_throttle());
+		deny(f, 503, "proxy_internal_error");
+		return;
+	}
+	if (!is_allowed) {
 		deny_by_verdict(f);
 		return;
 	}

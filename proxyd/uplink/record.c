@@ -7,6 +7,7 @@
 #include "../link.h"
 #include "../rate.h"
 #include "flow.h"
+#include "grant.h"
 #include "loop.h"
 #include "origin.h"
 #include "record.h"
@@ -17,6 +18,7 @@
 
 static struct peer *audit;
 static int healthy, stalled;
+static char throttle[256];
 
 /* Denials and lookups cost a guest nothing, so a flood of them is counted. */
 static struct rate rate = { 2000, 100 };
@@ -28,6 +30,19 @@ mind_backlog(void)
 		uplink_hold(HOLD_FOR_AUDIT, 1);
 }
 
+/* A command can hand a guest a secret, which it then uses as a name. */
+static char *
+add_scrubbed(char *p, const char *text)
+{
+	size_t len = strnlen(text, TEXT_MAX);
+
+	memcpy(p, text, len);
+	if (scrub != NULL)
+		scrub_scan(scrub, (const unsigned char *)text,
+		    (unsigned char *)p, len, 1);
+	return (p + len);
+}
+
 static void
 send_event(const struct record *r)
 {
@@ -36,7 +51,10 @@ send_event(const struct record *r)
 	char *p = mempcpy(body, &event, sizeof(event));
 
 	for (int i = 0; i < EGRESS_NTEXTS; i++) {
-		if (r->texts[i] != NULL)
+		if (r->texts[i] != NULL &&
+		    (i == EGRESS_HOST || i == EGRESS_METHOD))
+			p = add_scrubbed(p, r->texts[i]);
+		else if (r->texts[i] != NULL)
 			p = mempcpy(
 			    p, r->texts[i], strnlen(r->texts[i], TEXT_MAX));
 		*p++ = '\0';
@@ -95,6 +113,20 @@ record_is_possible(void)
 	return (healthy);
 }
 
+const char *
+record_throttle(void)
+{
+	return (throttle[0] != '\0' ? throttle : NULL);
+}
+
+static int
+on_throttle(void *arg UNUSED, struct msg *msg)
+{
+	memcpy(throttle, msg->data, msg->len);
+	throttle[msg->len] = '\0';
+	return (0);
+}
+
 static int
 on_health(void *arg UNUSED, struct msg *msg)
 {
@@ -120,6 +152,8 @@ record_init(int sock)
 {
 	static const struct peer_handler handlers[] = {
 		{ EGRESS_HEALTH, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_health },
+		{ EGRESS_THROTTLE, BODY_UPTO(sizeof(throttle) - 1), NO_FD,
+		    on_throttle },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "audit", handlers, link_lost,

@@ -21,6 +21,9 @@ void record_trim(void);
 /* Whether what is decided now will be logged.  If not, allow nothing. */
 int record_is_possible(void);
 
+/* Why this sandbox may begin no request or tunnel for now, or NULL. */
+const char *record_throttle(void);
+
 /* Queue a line.  verdict, unless it is NULL, supplies what r leaves out. */
 void record(struct record *r, const struct verdict *verdict);
 /* Decisions that are only counted. */

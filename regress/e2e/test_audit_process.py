@@ -19,7 +19,7 @@ from harness import DEADLINE, KIB, MIB, wait_for
 from roles import Message, Role, pack, tmpfs
 
 HEAD, LOG, ENGINE, EVENT, READ, HEALTH, LINES, DONE, FAILED = 1, 2, 3, 16, 17, 32, 48, 49, 50
-UPLINK, EGRESS_EVENT, EGRESS_HEALTH = 18, 1, 2
+UPLINK, EGRESS_EVENT, EGRESS_HEALTH, EGRESS_THROTTLE = 18, 1, 2, 4
 
 
 class Audit(Role):
@@ -456,6 +456,18 @@ def test_flooding_uplink_keeps_nobody_waiting_and_loses_nothing(audit, log):
     assert numbers == list(range(len(numbers)))
 
 
+def test_uplink_that_ignores_its_throttle_is_only_counted(start, tmp_path):
+    with tmpfs(tmp_path / "disk", "size=2m") as disk:
+        audit = start(log := disk / "audit.jsonl")
+        uplink(audit, "1aaa").sock.sendall(decision(b"x" * 500) * 5000)
+        audit.add(1000)
+        audit.verify()
+        assert audit.stop() == 0
+        lines = chain(log)
+        assert sum(e.get("count", 1) for e in lines if e["event"] == "egress") == 5000
+        assert [e["event"] for e in lines].count("exec") == 1000
+
+
 def test_uplinks_last_words_are_written_before_exit(audit, log):
     channel = uplink(audit, "1aaa")
     assert audit.read() == []
@@ -479,10 +491,13 @@ def test_uplinks_hear_of_a_full_disk_and_leave_room_for_the_engine(start, tmp_pa
         late = uplink(audit, "1bbb")
         audit.add(1000, sandbox="1ccc")
         for channel in early, late:
-            assert b"No space left" in channel.receive().body
+            told = {message.type: message.body for message in (channel.receive() for _ in "12")}
+            assert b"No space left" in told[EGRESS_HEALTH] and b"share" in told[EGRESS_THROTTLE]
         (disk / "filler").unlink()
         for channel in early, late:
-            assert channel.receive() == Message(EGRESS_HEALTH, 0, b"", None)
+            while (message := channel.receive()).type == EGRESS_THROTTLE:
+                continue
+            assert message == Message(EGRESS_HEALTH, 0, b"", None)
         assert audit.stop() == 0
         events = [line["event"] for line in chain(log)]
         assert events.count("exec") == 1000 and "lost" not in events

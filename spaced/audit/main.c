@@ -15,6 +15,7 @@
 #include "loop.h"
 #include "peer.h"
 #include "reader.h"
+#include "refusals.h"
 #include "role.h"
 #include "uplinks.h"
 #include "util.h"
@@ -27,12 +28,14 @@ static const struct syscall_rule syscalls_audit[] = {
 	ALLOW(fdatasync),
 	ALLOW(ftruncate), /* half-written lines */
 	ALLOW(fstat),
+	ALLOW(fstatfs), /* free space */
 	ALLOW_IF(newfstatat, 3, AT_EMPTY_PATH),
 	SYSCALLS_END,
 };
 
 static struct peer *parent, *engine;
 static int head_fd = -1, engine_sock = -1;
+static int has_failed;
 
 static void
 report_health(void)
@@ -48,15 +51,16 @@ report_health(void)
 static _Noreturn void
 on_finished(void)
 {
-	_exit(writer_finish() == 0 ? 0 : 1);
+	refusals_finish();
+	_exit(writer_finish() == 0 && !has_failed ? 0 : 1);
 }
 
 static void
 finish(const char *who, const char *why)
 {
 	if (why != NULL) {
-		writer_finish();
-		fatalx("%s: %s", who, why);
+		log_warnx("%s: %s", who, why);
+		has_failed = 1;
 	}
 	uplinks_finish(on_finished);
 }
@@ -64,11 +68,16 @@ finish(const char *who, const char *why)
 static int
 engine_event(void *arg UNUSED, struct msg *msg)
 {
+	const char *name;
 	json_t *event;
 
 	if ((event = line_event(msg->data, msg->len)) == NULL)
 		return (-1);
-	writer_add(event);
+	name = json_string_value(json_object_get(event, "event"));
+	if (strcmp(name, "refuse") == 0)
+		refusals_add(event);
+	else
+		writer_add(event);
 	return (0);
 }
 

@@ -5,6 +5,9 @@
  * After each read a channel rests, while more gathers in its socket.  That
  * makes a busy uplink's lines cheap and keeps it from crowding out the others.
  * Nothing is dropped: an uplink that is not read stops serving.
+ *
+ * A sandbox that has spent its share of the disk is throttled: its uplink is
+ * told to allow no more, and its refusals are only counted.
  */
 
 #include <sys/socket.h>
@@ -17,28 +20,30 @@
 #include "gateway.h"
 #include "loop.h"
 #include "peer.h"
+#include "tally.h"
 #include "uplinks.h"
 #include "util.h"
 #include "writer.h"
 
 #define TURN_BYTES (256 * KIB)
 #define REST_MS	   2
-#define TALLY_MS   1000
-#define HOLD_MS	   100 /* while the writer has no room */
+#define REVIEW_MS  1000 /* while it is throttled */
+#define HOLD_MS	   100	/* while the writer has no room */
 
-#define TALLY_FORMAT                                                         \
-	"\"verdict\":\"%s\",\"port\":0,\"protocol\":null,\"host\":null,"     \
-	"\"rule\":null,\"reason\":\"too many lookups or denials to log one " \
-	"by "                                                                \
-	"one\",\"count\":%u"
+#define THROTTLED                                                      \
+	"the audit log's disk is short of room, and this sandbox has " \
+	"used its share; free some space there, or rotate the log"
 
 struct uplink {
 	LIST_ENTRY(uplink) entry;
 	struct peer *peer;
 	int sock; /* the peer's */
-	struct event *turn_over, *rested, *tallied;
-	uint32_t tally[2];  /* denied and allowed, with no line yet */
-	struct buf members; /* what the engine said, then the latest event */
+	struct event *turn_over, *rested, *review;
+	json_t *subject; /* what the engine said */
+	struct share *share;
+	struct tally *tally;
+	int is_throttled;
+	struct buf members; /* the subject's, then the latest event's */
 	size_t subject_len; /* of the former */
 	size_t added;	    /* in this turn */
 };
@@ -95,43 +100,100 @@ spend_turn(struct uplink *u, size_t bytes)
 		rest(u);
 }
 
+static const char *
+sandbox_of(const json_t *subject)
+{
+	const char *id = json_string_value(json_object_get(subject, "sandbox"));
+
+	return (id != NULL ? id : "-");
+}
+
+static void
+log_throttle(const struct uplink *u)
+{
+	json_t *event = json_copy(u->subject);
+
+	json_object_update_new(event,
+	    json_pack("{ss ss?}", "event",
+		u->is_throttled ? "throttle" : "unthrottle", "reason",
+		u->is_throttled ? THROTTLED : NULL));
+	writer_add(event);
+	if (u->is_throttled)
+		log_warnx("sandbox %s has no egress: %s",
+		    sandbox_of(u->subject), THROTTLED);
+	else
+		log_info("sandbox %s has egress again", sandbox_of(u->subject));
+}
+
+static void
+review(struct uplink *u)
+{
+	if (u->is_throttled != share_is_spent(u->share)) {
+		u->is_throttled = !u->is_throttled;
+		verdicts.throttled += u->is_throttled ? 1 : -1;
+		peer_sendf(u->peer, EGRESS_THROTTLE, 0, "%s",
+		    u->is_throttled ? THROTTLED : "");
+		peer_flush(u->peer);
+		log_throttle(u);
+	}
+	if (u->is_throttled && !evtimer_pending(u->review, NULL))
+		loop_add(u->review, REVIEW_MS);
+}
+
+static void
+on_review(int fd UNUSED, short what UNUSED, void *arg)
+{
+	review(arg);
+}
+
+/* An event in our own words.  Frees text. */
+static const struct buf *
+own_event(struct uplink *u, char *text)
+{
+	u->members.len = u->subject_len;
+	buf_add(&u->members, text, strlen(text));
+	free(text);
+	return (&u->members);
+}
+
+/* Decisions of which only the verdict is kept. */
+static int
+add_count(struct uplink *u, int allowed, uint32_t count)
+{
+	char *text = xasprintf("\"verdict\":\"%s\",\"port\":0,"
+			       "\"protocol\":null,\"host\":null,"
+			       "\"rule\":null,\"reason\":\"%s\"",
+	    allowed ? "allow" : "deny",
+	    u->is_throttled ? THROTTLED :
+			      "too many lookups or denials to log one by one");
+
+	return (tally_add(u->tally, own_event(u, text), count));
+}
+
 static int
 on_event(void *arg, struct msg *msg)
 {
 	struct uplink *u = arg;
 	struct egress_event event;
+	size_t len = msg->len;
+	int has_left; /* the host, so that its own line matters most */
 
 	u->members.len = u->subject_len;
 	if (egress_event_json(&u->members, msg->data, msg->len) == -1)
 		return (-1);
 	memcpy(&event, msg->data, sizeof(event));
+	has_left = event.allowed &&
+	    strcmp((const char *)msg->data + sizeof(event), "dns") != 0;
+
+	if (has_left ? share_is_overdrawn(u->share) : u->is_throttled) {
+		if (add_count(u, event.allowed, 1) == -1)
+			return (-1);
+	} else if (has_left || !tally_repeat(u->tally, &u->members))
+		share_charge(u->share, len = writer_add_members(&u->members));
 	count_verdicts(event.allowed, 1);
-	spend_turn(u, writer_add_members(&u->members));
+	review(u);
+	spend_turn(u, len);
 	return (0);
-}
-
-/* A line in our own words.  Frees members. */
-static void
-add_line(struct uplink *u, char *members)
-{
-	u->members.len = u->subject_len;
-	buf_add(&u->members, members, strlen(members));
-	writer_add_members(&u->members);
-	free(members);
-}
-
-static void
-on_tallied(int fd UNUSED, short what UNUSED, void *arg)
-{
-	struct uplink *u = arg;
-
-	for (int allowed = 0; allowed < 2; allowed++) {
-		if (u->tally[allowed] > 0)
-			add_line(u,
-			    xasprintf(TALLY_FORMAT, allowed ? "allow" : "deny",
-				u->tally[allowed]));
-		u->tally[allowed] = 0;
-	}
 }
 
 static int
@@ -141,12 +203,9 @@ on_tally(void *arg, struct msg *msg)
 	uint32_t count;
 
 	memcpy(&count, msg->data, sizeof(count));
-	if (msg->id > 1 || count > UINT32_MAX - u->tally[msg->id])
+	if (msg->id > 1 || add_count(u, msg->id, count) == -1)
 		return (-1);
-	u->tally[msg->id] += count;
 	count_verdicts(msg->id, count);
-	if (!evtimer_pending(u->tallied, NULL))
-		loop_add(u->tallied, TALLY_MS);
 	spend_turn(u, msg->len);
 	return (0);
 }
@@ -156,19 +215,22 @@ on_closed(void *arg, const char *why)
 {
 	struct uplink *u = arg;
 
-	on_tallied(-1, 0, u);
+	tally_free(u->tally);
 	if (why != NULL) {
 		log_warnx("an uplink was dropped: %s", why);
-		add_line(u,
+		writer_add_members(own_event(u,
 		    xasprintf("\"verdict\":\"deny\",\"reason\":"
 			      "\"the uplink was dropped: %s\"",
-			why));
+			why)));
 	}
+	verdicts.throttled -= u->is_throttled;
 	LIST_REMOVE(u, entry);
 	loop_free(&u->turn_over);
 	loop_free(&u->rested);
-	loop_free(&u->tallied);
+	loop_free(&u->review);
 	peer_free(u->peer);
+	share_release(u->share);
+	json_decref(u->subject);
 	buf_free(&u->members);
 	free(u);
 	if (finished != NULL && LIST_EMPTY(&uplinks))
@@ -227,6 +289,9 @@ uplinks_add(struct msg *msg)
 	if ((subject = read_subject(msg)) == NULL)
 		return (-1);
 	u = xcalloc(1, sizeof(*u));
+	u->subject = json_copy(subject);
+	u->share = share_hold(sandbox_of(subject));
+	u->tally = tally_new(u->share, "count");
 	line_members(&u->members, subject);
 	json_decref(subject);
 	buf_add(&u->members, ",", 1);
@@ -236,10 +301,11 @@ uplinks_add(struct msg *msg)
 	msg->fd = -1;
 	u->turn_over = loop_timer(on_turn_over, u);
 	u->rested = loop_timer(on_rested, u);
-	u->tallied = loop_timer(on_tallied, u);
+	u->review = loop_timer(on_review, u);
 	LIST_INSERT_HEAD(&uplinks, u, entry);
 	if (writer_trouble() != NULL)
 		report_health(u);
+	review(u);
 	return (0);
 }
 

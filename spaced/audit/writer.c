@@ -6,7 +6,9 @@
  * head, never from a log that disagrees with it, so that damage stays visible.
  */
 
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <errno.h>
 #include <inttypes.h>
@@ -21,6 +23,8 @@
 
 #define BACKLOG_MAX (4 * MIB)
 #define BATCH_MAX   (64 * KIB)
+#define RESERVE_MAX (512 * KIB) /* or a quarter of a tiny file system */
+#define MEASURE_MS  100
 #define SYNC_MS	    1000
 #define RETRY_MS    250
 
@@ -35,6 +39,9 @@ static struct buf backlog;
 static uint64_t lost;	   /* events for which the backlog had no room */
 static off_t written_size; /* where our last write left the file */
 static uint64_t synced;	   /* the last line that is known to be on the disk */
+static uint64_t room;	   /* as writer_room(), if there were no backlog */
+static int64_t measured;   /* when, or 0 if the file has changed since */
+static uint64_t rotations; /* and truncations of earlier files */
 static int sync_error;
 static char trouble[256];
 
@@ -145,6 +152,7 @@ write_backlog(void)
 		}
 	whole = retire(done);
 	written_size = file->size += whole;
+	measured = 0;
 
 	/* The rest of that line may go to another file. */
 	if (whole < done && ftruncate(file->fd, file->size) == -1)
@@ -230,6 +238,39 @@ int
 writer_is_crowded(void)
 {
 	return (backlog.len >= BACKLOG_MAX / 2 || lost > 0);
+}
+
+static uint64_t
+measure_room(void)
+{
+	uint64_t available, reserve;
+	struct statfs fs;
+
+	/* Some file systems have no size. */
+	if (fstatfs(file->fd, &fs) == -1 || fs.f_blocks == 0)
+		return (INT64_MAX);
+	available = fs.f_bavail * fs.f_frsize;
+	reserve = MIN(fs.f_blocks * fs.f_frsize / 4, RESERVE_MAX);
+	return (available - MIN(available, reserve));
+}
+
+uint64_t
+writer_room(void)
+{
+	int64_t now = monotonic_ms();
+
+	if (now - measured >= MEASURE_MS) {
+		logfile_measure(file);
+		room = measure_room();
+		measured = now;
+	}
+	return (room - MIN(room, backlog.len));
+}
+
+uint64_t
+writer_generation(void)
+{
+	return (rotations + file->shrunk);
 }
 
 struct recovery {
@@ -333,6 +374,8 @@ writer_reopen(int log)
 	}
 	checkpoint();
 	file = logfile_new(log);
+	rotations += 1 + old->shrunk;
+	measured = 0;
 
 	/* One that has lines already is held to be an edited copy of the old.
 	 */

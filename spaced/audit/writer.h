@@ -24,6 +24,12 @@ void writer_flush(void);
 /* Whether so much is unwritten that those who can wait should. */
 int writer_is_crowded(void);
 
+/* The bytes that can be added before the reserve for the engine's events. */
+uint64_t writer_room(void);
+
+/* A number that changes when the log is rotated or cut short. */
+uint64_t writer_generation(void);
+
 /* Before exit.  Returns -1 if events are lost. */
 int writer_finish(void);
 

@@ -119,6 +119,9 @@ collect(const struct audit_verdicts *verdicts)
 	add_gauge(all, "spaced_audit_failing",
 	    "Whether the audit log cannot be written, which stops egress.",
 	    trail_trouble() != NULL);
+	add_gauge(all, "spaced_audit_throttled",
+	    "Sandboxes that have used their share of the audit log's disk.",
+	    verdicts->throttled);
 	return (all);
 }
 
