@@ -3,6 +3,7 @@
  * root; the request's user only gives paths a home and new files an owner.
  */
 
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include <dirent.h>
@@ -174,34 +175,96 @@ read_file(char *path, const struct attrs *request UNUSED)
 		fail(path);
 }
 
-/* The message lasts until the next. */
-static struct msg
-receive(void)
+/* The message lasts until the next.  Returns -1 if the client has gone. */
+static int
+receive(struct msg *msg)
 {
 	static struct buf store;
-	struct msg msg;
 
-	if (msg_read(WORKER_SOCK, &msg, &store, AGENT_DATA_MAX) != 1)
-		_exit(0);
-	return (msg);
+	if (msg_read(WORKER_SOCK, msg, &store, AGENT_DATA_MAX) == 1)
+		return (0);
+	errno = ECONNRESET;
+	return (-1);
 }
 
+static int
+receive_into(int fd)
+{
+	struct msg msg;
+
+	while (receive(&msg) == 0) {
+		if (msg.len == 0)
+			return (0);
+		if (write_all(fd, msg.data, msg.len) == -1)
+			break;
+	}
+	return (-1);
+}
+
+/* The room is reserved first, so that a full disk leaves the old contents. */
+static int
+overwrite(int fd, int staged)
+{
+	off_t size = lseek(staged, 0, SEEK_END), copied = 0;
+
+	if (size > 0 && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) == -1 &&
+	    errno == ENOSPC) {
+		/* Give back what was reserved. */
+		if (ftruncate(fd, lseek(fd, 0, SEEK_END)) == 0)
+			errno = ENOSPC;
+		return (-1);
+	}
+	while (copied < size)
+		if (sendfile(fd, staged, &copied, size - copied) <= 0)
+			return (-1);
+	return (ftruncate(fd, size));
+}
+
+/*
+ * New contents wait in a file with no name until they are whole.  They are then
+ * copied and not renamed into place, so that the file keeps its links, its mode
+ * and its watchers.
+ */
+static int
+replace_contents(int fd, const struct attrs *request)
+{
+	char name[] = "/.spaced-XXXXXX";
+	int staged, rv = -1;
+
+	if ((staged = mkstemp(name)) == -1)
+		return (-1);
+	/* Labels that the disk will not take are found out here too. */
+	if (unlink(name) == 0 && entry_set_labels(staged, request) == 0 &&
+	    receive_into(staged) == 0)
+		rv = overwrite(fd, staged);
+	fd_close(&staged);
+	return (rv);
+}
+
+/* After a failure, the file is as it was before. */
 static void
 write_file(char *path, const struct attrs *request)
 {
-	struct msg msg;
-	int fd;
+	struct stat st;
+	int fd, is_new, is_empty, error;
 
 	make_parents(path);
-	fd = open_regular(path, O_WRONLY | O_CREAT | O_TRUNC);
+	is_new = lstat(path, &st) == -1;
+	fd = open_regular(path, O_WRONLY | O_CREAT);
+	is_empty = fstat(fd, &st) == 0 && st.st_size == 0;
+	if ((is_empty ? receive_into(fd) : replace_contents(fd, request)) ==
+		-1 ||
+	    entry_set_labels(fd, request) == -1) {
+		error = errno;
+		if (is_new ? unlink(path) == -1 :
+			     is_empty && ftruncate(fd, 0) == -1)
+			log_warn("cannot undo an upload");
+		errno = error;
+		fail(path);
+	}
 	/* Files such as those of /proc have no owner to change. */
 	if ((fchown(fd, owner->uid, owner->gid) == -1 && errno != EPERM) ||
-	    entry_set_labels(fd, request) == -1)
-		fail(path);
-	while ((msg = receive()).len > 0)
-		if (write_all(fd, msg.data, msg.len) == -1)
-			fail(path);
-	if (close(fd) == -1)
+	    close(fd) == -1)
 		fail(path);
 	stat_path(path, request);
 }
@@ -213,7 +276,7 @@ write_files(char *first UNUSED, const struct attrs *request)
 	struct msg msg;
 	char *path;
 
-	while ((msg = receive()).type == AGENT_NEXT_FILE) {
+	while (receive(&msg) == 0 && msg.type == AGENT_NEXT_FILE) {
 		if (attrs_parse(&list, msg.data, msg.len) == -1 ||
 		    attrs_string(&list, A_PATH) == NULL)
 			worker_fail(EPROTO, "a file has no path");
