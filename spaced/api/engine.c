@@ -111,8 +111,8 @@ static unsigned int
 status_of(const char *text)
 {
 	static const char *const conflicts[] = { " is taken by snapshot ",
-		" has no snapshot to ", " is saved as snapshot ",
-		" has not run since snapshot " };
+		" is taken by a template", " has no snapshot to ",
+		" is saved as snapshot ", " has not run since snapshot " };
 
 	for (size_t i = 0; i < nitems(conflicts); i++)
 		if (strstr(text, conflicts[i]) != NULL)

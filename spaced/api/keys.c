@@ -27,7 +27,8 @@ struct clients {
 struct seen {
 	TAILQ_ENTRY(seen) entry;
 	char client[NAME_SIZE], sandbox[NAME_SIZE], token[TOKEN_SIZE];
-	char *created_by;
+	char *created_by; /* an idempotency key */
+	unsigned char request[DIGEST_SIZE];
 };
 
 static struct clients clients, coming;
@@ -236,23 +237,42 @@ keys_check_signature(const char *signature, const char *before,
 	return (find_client(s->client));
 }
 
+static void
+hash_request(unsigned char digest[DIGEST_SIZE], const json_t *request)
+{
+	char *text = json_dumps(request, JSON_COMPACT | JSON_SORT_KEYS);
+
+	if (text == NULL)
+		fatalx("out of memory");
+	hash(digest, text, strlen(text));
+	free(text);
+}
+
 void
-keys_note_create(const char *client, const char *sandbox, const char *key)
+keys_note_create(const char *client, const char *sandbox, const char *key,
+    const json_t *request)
 {
 	struct seen *s = see(client, sandbox);
 
 	free(s->created_by);
 	s->created_by = xstrdup(key);
+	hash_request(s->request, request);
 }
 
 const char *
-keys_recall_create(const char *client, const char *key)
+keys_recall_create(
+    const char *client, const char *key, const json_t *request, int *same)
 {
+	unsigned char digest[DIGEST_SIZE];
 	const struct seen *s;
 
 	TAILQ_FOREACH(s, &seens, entry)
 		if (s->created_by != NULL && strcmp(s->created_by, key) == 0 &&
 		    strcmp(s->client, client) == 0)
-			return (s->sandbox);
-	return (NULL);
+			break;
+	if (s == NULL)
+		return (NULL);
+	hash_request(digest, request);
+	*same = memcmp(digest, s->request, DIGEST_SIZE) == 0;
+	return (s->sandbox);
 }

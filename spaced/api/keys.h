@@ -3,6 +3,8 @@
 
 /* Clients, and the three things that show a request to be one's. */
 
+#include <jansson.h>
+
 #include "attr.h"
 #include "text.h"
 
@@ -41,8 +43,13 @@ const char *keys_token(const char *client, const char *sandbox);
 /* It has been destroyed. */
 void keys_forget(const char *client, const char *sandbox);
 
-/* A create's Idempotency-Key, and the sandbox that it made or NULL. */
-void keys_note_create(const char *client, const char *sandbox, const char *key);
-const char *keys_recall_create(const char *client, const char *key);
+/*
+ * A create's Idempotency-Key, and the sandbox that it made or NULL.  *same says
+ * whether that create had this request.
+ */
+void keys_note_create(const char *client, const char *sandbox, const char *key,
+    const json_t *request);
+const char *keys_recall_create(
+    const char *client, const char *key, const json_t *request, int *same);
 
 #endif

@@ -124,7 +124,8 @@ static void
 on_created(struct exchange *x, json_t *sb)
 {
 	if (x->turn_key != NULL)
-		keys_note_create(x->client, route_text(sb, "id"), x->turn_key);
+		keys_note_create(
+		    x->client, route_text(sb, "id"), x->turn_key, x->request);
 	reply_created(x, sb);
 }
 
@@ -212,11 +213,20 @@ create_anew(struct exchange *x)
 static void
 create_once(struct exchange *x)
 {
-	const char *earlier = keys_recall_create(x->client, x->turn_key);
 	struct buf args = { 0 };
+	const char *earlier;
+	int same;
 
-	if (earlier == NULL) {
+	if ((earlier = keys_recall_create(
+		 x->client, x->turn_key, x->request, &same)) == NULL) {
 		create_anew(x);
+		return;
+	}
+	if (!same) {
+		exchange_fail(x, 409,
+		    "that Idempotency-Key made sandbox %s, with other options; "
+		    "use a new key",
+		    earlier);
 		return;
 	}
 	attr_add_string(&args, A_SANDBOX, earlier);
@@ -388,10 +398,30 @@ pause_sandbox(struct exchange *x)
 	}
 }
 
-static void
-on_resumed(struct exchange *x, json_t *sb UNUSED)
+static int
+ends_too_soon(const struct exchange *x, const json_t *sb)
 {
-	set_ttl(x, x->on_resumed);
+	const char *expires = route_text(sb, "expires");
+	int64_t wanted = route_number(x->request, "timeout", DEFAULT_TIMEOUT),
+		end;
+
+	return (expires != NULL && form_parse_time(expires, &end) == 0 &&
+	    end < wall_ms() + wanted * 1000);
+}
+
+/*
+ * A pause through the API saves a sandbox and takes its end away, so a resume
+ * gives it one.  One that was paused in another way keeps the time that it had.
+ */
+static void
+on_resumed(struct exchange *x, json_t *sb)
+{
+	if (ends_too_soon(x, sb) ||
+	    (is(x->sandbox, "state", "saved") &&
+		route_text(sb, "expires") == NULL))
+		set_ttl(x, x->on_resumed);
+	else
+		x->on_resumed(x, sb);
 }
 
 void
@@ -409,14 +439,9 @@ sandbox_wake(struct exchange *x, answer_fn *fn)
 static void
 connect_sandbox(struct exchange *x)
 {
-	const char *expires = route_text(x->sandbox, "expires");
-	int64_t wanted = route_number(x->request, "timeout", DEFAULT_TIMEOUT),
-		end;
-
 	if (sandbox_is_paused(x->sandbox))
 		sandbox_wake(x, reply_created);
-	else if (expires != NULL && form_parse_time(expires, &end) == 0 &&
-	    end < wall_ms() + wanted * 1000)
+	else if (ends_too_soon(x, x->sandbox))
 		set_ttl(x, sandbox_reply);
 	else
 		show(x);

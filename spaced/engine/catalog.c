@@ -8,6 +8,7 @@
 #include "pool.h"
 #include "quota.h"
 #include "restore.h"
+#include "settings.h"
 #include "supervisor.h"
 #include "trail.h"
 #include "trial.h"
@@ -114,6 +115,17 @@ catalog_list(struct request *r)
 	request_reply(r, list);
 }
 
+/* The API has one field for both, and looks for a template first. */
+static int
+means_template(const char *owner, const char *name)
+{
+	const struct client_config *client = config_client(config, owner);
+
+	return (client != NULL && client->api_key_file != NULL &&
+	    (strcmp(name, "base") == 0 ||
+		strings_contain(&client->templates, name)));
+}
+
 /* Returns 0 with the request answered.  A name is taken from the outset. */
 static int
 may_add(struct request *r, const char *name)
@@ -121,6 +133,13 @@ may_add(struct request *r, const char *name)
 	const struct snapshot *s;
 	size_t count = 0;
 
+	if (name != NULL && means_template(r->sandbox->client, name)) {
+		request_fail(r,
+		    "the name %s is taken by a template, which the API would "
+		    "create from instead; choose another",
+		    name);
+		return (0);
+	}
 	TAILQ_FOREACH(s, &snapshots, entry) {
 		if (strcmp(s->client, r->sandbox->client) != 0)
 			continue;
