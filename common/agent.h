@@ -43,17 +43,22 @@ enum agent_msg {
 	AGENT_CLAIM,
 	/*
 	 * {ARG*, ENV*, USER?, CWD?, STDIN?, TTY?, ROWS?, COLS?, DETACH?,
-	 * TOKEN?, TAG?, REHEARSE?}: STARTED, and unless detached, output and
-	 * EXIT. TOKEN is the host's name for the process, TAG a client's.  A
-	 * rehearsal runs outside the frozen workload and is not listed.
-	 * With no USER it is root; "" or "-" is the image's default.
+	 * TOKEN?, TAG?, TIMEOUT?, REHEARSE?}: STARTED, and unless detached,
+	 * output and EXIT.  TOKEN is the host's name for the process, TAG a
+	 * client's.  If the host has not killed it by its TIMEOUT, the agent
+	 * does.  A rehearsal runs outside the frozen workload and is not
+	 * listed. With no USER it is root; "" or "-" is the image's default.
 	 */
 	AGENT_EXEC,
 	/* {PID}: STARTED, the output that nobody has had yet, more, EXIT. */
 	AGENT_ATTACH,
 	/* {PID}: EXIT. */
 	AGENT_WAIT,
-	/* {PID or TOKEN, SIGNAL, WHOLE_GROUP?}: OK. */
+	/*
+	 * {PID or TOKEN, SIGNAL, WHOLE_GROUP?}: OK.  If the signal ends the
+	 * command, all that it started is ended too.  Agents of 0.1.0 only
+	 * signal it, or its process group.
+	 */
 	AGENT_KILL,
 	/* PROCESS for each command, running or lately ended, then OK. */
 	AGENT_PS,
@@ -114,7 +119,12 @@ enum agent_msg {
 	AGENT_STARTED, /* {PID, TTY?, STDIN?} */
 	AGENT_STDOUT,  /* raw; a terminal's output too */
 	AGENT_STDERR,  /* raw */
-	AGENT_EXIT,    /* {STATUS or SIGNAL} */
+	/*
+	 * {STATUS or SIGNAL, OOM_KILLS?, UNFINISHED?}: with how many of its
+	 * processes were killed for lack of memory, and whether some that it
+	 * left running seemed to have more to write.
+	 */
+	AGENT_EXIT,
 	/* {PID, ARG*, ENV*, USER, CWD, TIME, TTY?, TAG?, and as EXIT if it has}
 	 */
 	AGENT_PROCESS,

@@ -79,6 +79,9 @@ enum attr_key {
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,
 	A_LAPSE = A_DESCRIBE + 2,
+
+	A_OOM_KILLS = ATTR_NUMBER + 160,
+	A_UNFINISHED,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

@@ -92,6 +92,22 @@ exit_status(const struct attrs *attrs)
 	return (status <= UINT8_MAX ? (int)status : -1);
 }
 
+/* Say what the status alone does not. */
+static void
+explain_exit(const struct attrs *attrs, int status)
+{
+	if (attrs_number(attrs, A_OOM_KILLS, 0) > 0)
+		log_warnx("out of memory: %s was killed; use less, or a "
+			  "template with more memory",
+		    status == EXIT_SIGNAL + SIGKILL ?
+			"the command" :
+			"a process that the command started");
+	if (attrs_number(attrs, A_UNFINISHED, 0))
+		log_warnx("the command has exited, but processes that it left "
+			  "running may write more; wait for them in the "
+			  "command, or send their output to a file");
+}
+
 /* Unlike write_all(), this copes with a caller's non-blocking descriptor. */
 static int
 write_output(int fd, const char *data, size_t len)
@@ -149,8 +165,10 @@ guest_relay(int stream, UNUSED const void *unused)
 			    attrs_number(&a.attrs, A_COUNT, 0));
 			break;
 		case AGENT_EXIT:
-			status = exit_status(&a.attrs);
-			return (status == -1 ? nonsense() : status);
+			if ((status = exit_status(&a.attrs)) == -1)
+				return (nonsense());
+			explain_exit(&a.attrs, status);
+			return (status);
 		default:
 			return (nonsense());
 		}
@@ -218,12 +236,13 @@ describe_process(int pid, const struct attrs *attrs)
 	ATTR_FOREACH(arg, attrs, A_ARG)
 		json_array_append_new(command, guest_string(arg.value));
 	text_time(started, attrs_number(attrs, A_TIME, 0) / 1000000);
-	return (json_pack("{si ss so so so so ss sb}", "pid", pid, "state",
+	return (json_pack("{si ss so so so so ss sb sb}", "pid", pid, "state",
 	    status == -1 ? "running" : "exited", "status",
 	    status == -1 ? json_null() : json_integer(status), "command",
 	    command, "user", guest_string(attrs_string(attrs, A_USER)), "cwd",
 	    guest_string(attrs_string(attrs, A_CWD)), "started", started, "tty",
-	    attrs_number(attrs, A_TTY, 0) != 0));
+	    attrs_number(attrs, A_TTY, 0) != 0, "out_of_memory",
+	    attrs_number(attrs, A_OOM_KILLS, 0) > 0));
 }
 
 static void
@@ -256,7 +275,11 @@ print_processes(const json_t *list)
 		if (field_is(p, "state", "running"))
 			table_add(&t, "running");
 		else
-			table_add(&t, "exited %lld", field_number(p, "status"));
+			table_add(&t, "exited %lld%s",
+			    field_number(p, "status"),
+			    json_is_true(json_object_get(p, "out_of_memory")) ?
+				" (out of memory)" :
+				"");
 		table_add(&t, "%.19sZ", field_text(p, "started"));
 		add_command(&t, json_object_get(p, "command"));
 	}

@@ -11,6 +11,7 @@
 #include <grp.h>
 #include <limits.h>
 #include <paths.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,7 +30,7 @@
 
 #define DEFAULT_PATH \
 	"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-#define DEFAULT_VARIABLES 6
+#define DEFAULT_VARIABLES 7
 #define VARIABLES_MAX	  4096
 
 enum step { STEP_NONE, STEP_SETUP, STEP_USER, STEP_CWD, STEP_FIND, STEP_EXEC };
@@ -37,12 +38,13 @@ enum step { STEP_NONE, STEP_SETUP, STEP_USER, STEP_CWD, STEP_FIND, STEP_EXEC };
 /* What the child needs.  It shares our memory, and reports here. */
 struct launch {
 	struct command *cmd;
+	struct cgroup *cgroup;
 	int fds[3];
-	int rehearsal, cwd_is_default;
+	int cwd_is_default;
 	const char **argv; /* with room for a shell before it */
 	const char **envp;
 	size_t nenv;
-	char *home, *user, *logname;
+	char *home, *user, *logname, *login_path;
 
 	volatile enum step failed;
 	volatile int error;
@@ -113,6 +115,7 @@ make_vectors(struct launch *l, const struct attrs *request)
 	struct attrs claimed = identity_environment();
 	struct attrs trust = trust_environment();
 	struct attrs image = image_environment();
+	const char *usual_path;
 	size_t argc = 1;
 
 	l->argv = xcalloc(attrs_count(request, A_ARG) + 2, sizeof(*l->argv));
@@ -135,10 +138,14 @@ make_vectors(struct launch *l, const struct attrs *request)
 		set_variable(l, a.value);
 	ATTR_FOREACH(a, &trust, A_ENV)
 		set_variable(l, a.value);
+	usual_path = l->envp[0];
 	ATTR_FOREACH(a, &claimed, A_ENV)
 		set_variable(l, a.value);
 	ATTR_FOREACH(a, request, A_ENV)
 		set_variable(l, a.value);
+	if (l->envp[0] != usual_path)
+		set_variable(
+		    l, l->login_path = xasprintf("SPACED_%s", l->envp[0]));
 }
 
 void
@@ -272,7 +279,10 @@ become_command(const struct launch *l)
 	sigset_t none;
 
 	/* Unlike being born there, joining works when it is full of forks. */
-	if (workload_join(l->rehearsal) == -1 || setsid() == -1 ||
+	if (cgroup_join(l->cgroup) == -1 ||
+	    sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }) ==
+		-1 ||
+	    setsid() == -1 ||
 	    (cmd->terminal != -1 && ioctl(cmd->terminal, TIOCSCTTY, 0) == -1))
 		return (STEP_SETUP);
 	for (int i = 0; i < 3; i++)
@@ -363,13 +373,14 @@ resolve_cwd(const char *cwd, const char *home)
 }
 
 int
-command_start(struct command *cmd, const struct attrs *request)
+command_start(
+    struct command *cmd, const struct attrs *request, struct cgroup *cgroup)
 {
 	const char *user = attrs_string(request, A_USER);
 	const char *cwd = attrs_string(request, A_CWD);
 	struct launch l = { .cmd = cmd,
+		.cgroup = cgroup,
 		.fds = { -1, -1, -1 },
-		.rehearsal = attrs_number(request, A_REHEARSE, 0) != 0,
 		.cwd_is_default = cwd == NULL };
 	int rv;
 
@@ -380,7 +391,7 @@ command_start(struct command *cmd, const struct attrs *request)
 		return (refuse(cmd, E2BIG,
 		    "a command takes at most %d variables", VARIABLES_MAX));
 	/* The child would freeze, and we would wait for it. */
-	if (workload_is_frozen() && !l.rehearsal)
+	if (workload_is_frozen() && !attrs_number(request, A_REHEARSE, 0))
 		return (refuse(cmd, EBUSY, "the sandbox is frozen; try again"));
 	if (user != NULL && (*user == '\0' || strcmp(user, "-") == 0))
 		user = image_user();
@@ -404,5 +415,6 @@ command_start(struct command *cmd, const struct attrs *request)
 	free(l.home);
 	free(l.user);
 	free(l.logname);
+	free(l.login_path);
 	return (rv);
 }

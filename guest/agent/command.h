@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "attr.h"
+#include "cgroup.h"
 #include "etc.h"
 
 struct command {
@@ -28,7 +29,8 @@ struct command {
 void command_init(void);
 
 /* On success the caller owns the descriptors and cwd. */
-int command_start(struct command *cmd, const struct attrs *request);
+int command_start(
+    struct command *cmd, const struct attrs *request, struct cgroup *cgroup);
 
 /* Give a terminal the ROWS and COLS of request, or else 24 by 80. */
 void command_resize(int terminal, const struct attrs *request);

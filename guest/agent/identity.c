@@ -31,6 +31,13 @@
 #define UNCLAIMED_NAME	"spaced"
 #define RESOLV_CONF	"nameserver " NET_HOST_ADDR "\n"
 
+/* /etc/profile resets PATH, so one that a client gave is put back after it. */
+#define PROFILE_FOLDER "/etc/profile.d"
+#define PROFILE_PATH   PROFILE_FOLDER "/zz-spaced-path.sh"
+#define PROFILE_TEXT                                                         \
+	"if [ \"${SPACED_PATH+set}\" ]; then export PATH=\"$SPACED_PATH\"; " \
+	"fi\n"
+
 static int random_fd, generation_fd;
 static struct buf environment;
 
@@ -118,6 +125,8 @@ identity_init(void)
 		if (readlink(files[i], &target, sizeof(target)) != -1)
 			unlink(files[i]);
 	update_file("/etc/resolv.conf", RESOLV_CONF, strlen(RESOLV_CONF));
+	if (access(PROFILE_FOLDER, F_OK) == 0)
+		update_file(PROFILE_PATH, PROFILE_TEXT, strlen(PROFILE_TEXT));
 	boot_check(set_host_name(UNCLAIMED_NAME), "set the host name");
 	write_machine_id(UNCLAIMED_NAME);
 	boot_make_folders(RUN_FOLDER);

@@ -12,12 +12,12 @@
 
 #include "agent.h"
 #include "boot.h"
+#include "cgroup.h"
 #include "command.h"
 #include "identity.h"
 #include "interpret.h"
 #include "util.h"
 #include "worker.h"
-#include "workload.h"
 
 #define PROGRAM WORKER_FOLDER "/interpreter"
 #define SOCKET	WORKER_FOLDER "/interpreter.sock"
@@ -47,6 +47,7 @@ static int
 start_interpreter(void)
 {
 	struct buf request = { 0 };
+	struct cgroup *cgroup;
 	struct command cmd;
 	char why[512] = "";
 	size_t len = 0;
@@ -58,9 +59,13 @@ start_interpreter(void)
 	/* It is part of the workload, and no more precious than the rest. */
 	file_write(AT_FDCWD, "/proc/self/oom_score_adj", "0");
 	command_init();
-	workload_reopen();
-	if (command_start(&cmd, &(struct attrs){ request.data, request.len }) ==
-	    -1)
+	cgroup_init();
+	if ((cgroup = cgroup_open(CGROUP_WORKLOAD "/interpreter")) == NULL)
+		worker_fail(errno,
+		    "cannot make the code interpreter's cgroup: %s",
+		    strerror(errno));
+	if (command_start(&cmd, &(struct attrs){ request.data, request.len },
+		cgroup) == -1)
 		worker_fail(
 		    ENOSYS, "cannot start the code interpreter: %s", cmd.why);
 	fcntl(cmd.fds[STDERR_FILENO], F_SETFL, 0);

@@ -2,9 +2,14 @@
  * Commands, from their start until they are forgotten, and the streams between
  * them and their clients.  Runs as the guest's root.  Neither side is trusted
  * to read, or to stop writing.
+ *
+ * A command has exited once its own process is reaped.  It has ended, and its
+ * clients are told, once what that process left running has been dealt with:
+ * ended too if a client ended the command, or else heard out.
  */
 
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <errno.h>
@@ -18,9 +23,11 @@
 #include "agent.h"
 #include "backlog.h"
 #include "command.h"
+#include "leftovers.h"
 #include "loop.h"
 #include "process.h"
 #include "util.h"
+#include "workload.h"
 
 #define ENDED_MAX	256
 #define LISTED_ARGS_MAX (16 * KIB)
@@ -34,8 +41,15 @@
 /* More than a terminal can hold. */
 #define TERMINAL_BYTES (256 * KIB)
 
+/* The host kills at a timeout.  We do so this much later, if it has not. */
+#define TIMEOUT_SLACK_MS 2000
+#define TIMEOUT_NEAR_MS	 500
+/* An exit this soon after a signal such as SIGINT is put down to it. */
+#define INTERRUPT_MS   10000
+#define FROZEN_TICK_MS 1000
+
 struct output {
-	struct process *process; /* NULL once it has ended */
+	struct process *process; /* NULL once it is forgotten */
 	uint32_t type;
 	int fd;
 	struct event *readable;
@@ -63,7 +77,17 @@ struct process {
 	int throttled;
 	struct backlog backlog;
 
-	int ended, collected, status;
+	/* Times are by workload_ms(). */
+	int64_t timeout_at; /* or 0 */
+	struct event *timeout;
+	int last_signal;      /* from a client */
+	int64_t ending_until; /* an exit before then was a client's doing */
+
+	struct leftovers leftovers;
+	struct event *tick;
+	int exited, ending, ended, collected, status;
+	unsigned int oom_kills;
+	int unfinished; /* its leftovers were still writing when it ended */
 };
 
 TAILQ_HEAD(table, process);
@@ -71,6 +95,8 @@ TAILQ_HEAD(table, process);
 static struct table running = TAILQ_HEAD_INITIALIZER(running);
 static struct table ended = TAILQ_HEAD_INITIALIZER(ended);
 static size_t nended;
+
+static void end_if_done(struct process *);
 
 static struct process *
 find_in(struct table *list, uint64_t pid, uint64_t token)
@@ -128,6 +154,10 @@ forget(struct process *p)
 {
 	TAILQ_REMOVE(&ended, p, entry);
 	nended--;
+	/* What is still written is thrown away, to spare its writer SIGPIPE. */
+	for (size_t i = 0; i < nitems(p->outputs); i++)
+		if (p->outputs[i] != NULL)
+			p->outputs[i]->process = NULL;
 	backlog_clear(&p->backlog);
 	buf_free(&p->description);
 	free(p);
@@ -162,6 +192,8 @@ deliver(struct process *p, uint32_t type, const void *data, size_t len)
 	struct conn *conn;
 	int taken = 0;
 
+	if (p->exited)
+		p->leftovers.written += len;
 	LIST_FOREACH(conn, &p->watchers, watchers) {
 		if (conn->attached) {
 			conn_send(conn, type, data, len);
@@ -213,12 +245,15 @@ static void
 on_output(int fd UNUSED, short what UNUSED, void *arg)
 {
 	struct output *out = arg;
+	struct process *p = out->process;
 	ssize_t n = output_read(out);
 
-	if (n == 0 || (n == -1 && errno != EAGAIN))
+	if (n == 0 || (n == -1 && errno != EAGAIN)) {
 		output_free(out);
-	else if (out->process != NULL)
-		throttle(out->process);
+		if (p != NULL && p->exited && !p->ended)
+			end_if_done(p);
+	} else if (p != NULL)
+		throttle(p);
 }
 
 static struct output *
@@ -235,24 +270,18 @@ output_new(struct process *p, uint32_t type, int fd)
 	return (out);
 }
 
-/*
- * Take what an ended command wrote.  A child that it left may hold the other
- * end and write for ever: that is read and thrown away, to spare it SIGPIPE.
- */
+/* Take all that has been written, even for a client that is not keeping up. */
 static void
-output_finish(struct output *out)
+output_flush(struct output *out)
 {
-	struct process *p = out->process;
 	int left = TERMINAL_BYTES;
 	ssize_t n;
 
-	if (!p->has_terminal && ioctl(out->fd, FIONREAD, &left) == -1)
+	if (!out->process->has_terminal &&
+	    ioctl(out->fd, FIONREAD, &left) == -1)
 		left = 0;
 	while (left > 0 && (n = output_read(out)) > 0)
 		left -= n;
-	p->outputs[out->type - AGENT_STDOUT] = NULL;
-	out->process = NULL;
-	loop_add(out->readable, -1);
 }
 
 static void
@@ -335,8 +364,46 @@ take_input(struct conn *conn, const unsigned char *data, size_t len)
 	return (0);
 }
 
+/* For how long a command that exits counts as ended by this signal. */
+static int64_t
+ending_until(int sig)
+{
+	switch (sig) {
+	case SIGKILL:
+	case SIGTERM:
+		return (INT64_MAX);
+	/* Many programs take these in their stride, and go on. */
+	case SIGALRM:
+	case SIGHUP:
+	case SIGINT:
+	case SIGPIPE:
+	case SIGQUIT:
+		return (workload_ms() + INTERRUPT_MS);
+	default:
+		return (0);
+	}
+}
+
 static int
-send_signal(const struct process *p, const struct attrs *request, int to_group)
+signal_process(struct process *p, int sig, int to_group)
+{
+	int64_t until = ending_until(sig);
+
+	if (sig != 0)
+		p->last_signal = sig;
+	if (until > p->ending_until)
+		p->ending_until = until;
+	if (sig == SIGKILL)
+		cgroup_kill(p->leftovers.cgroup);
+	/* SIGKILL too: a command that is root may have left its cgroup. */
+	if (!p->exited)
+		return (kill(to_group ? -p->pid : p->pid, sig));
+	p->ending |= until != 0;
+	return (0);
+}
+
+static int
+send_signal(struct process *p, const struct attrs *request, int to_group)
 {
 	uint64_t number = attrs_number(request, A_SIGNAL, SIGTERM);
 
@@ -344,7 +411,22 @@ send_signal(const struct process *p, const struct attrs *request, int to_group)
 		errno = EINVAL;
 		return (-1);
 	}
-	return (kill(to_group ? -p->pid : p->pid, number));
+	return (signal_process(p, number, to_group));
+}
+
+/* The host's own timer is lost at a save or a restart, and this one is not. */
+static void
+on_timeout(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct process *p = arg;
+	int64_t left = p->timeout_at + TIMEOUT_SLACK_MS - workload_ms();
+
+	if (left <= 0)
+		signal_process(p, SIGKILL, 1);
+	else if (workload_is_frozen() && left < FROZEN_TICK_MS)
+		loop_add(p->timeout, FROZEN_TICK_MS);
+	else
+		loop_add(p->timeout, left);
 }
 
 static int
@@ -389,6 +471,10 @@ add_exit(struct buf *body, const struct process *p)
 		attr_add_number(body, A_SIGNAL, WTERMSIG(p->status));
 	else
 		attr_add_number(body, A_STATUS, WEXITSTATUS(p->status));
+	if (p->oom_kills > 0)
+		attr_add_number(body, A_OOM_KILLS, p->oom_kills);
+	if (p->unfinished)
+		attr_add_number(body, A_UNFINISHED, 1);
 }
 
 static void
@@ -483,11 +569,14 @@ describe(struct buf *b, const struct command *cmd, const struct attrs *request)
 		add_clipped(b, A_TAG, tag, LISTED_TEXT_MAX);
 }
 
-/* The process takes the command's descriptors. */
+/* The process takes the command's descriptors, and its cgroup. */
 static struct process *
-process_new(const struct command *cmd, const struct attrs *request)
+process_new(const struct command *cmd, const struct attrs *request,
+    struct cgroup *cgroup)
 {
+	uint64_t timeout = attrs_number(request, A_TIMEOUT, 0);
 	struct process *p;
+	struct stat st;
 
 	if ((p = find_in(&ended, cmd->pid, 0)) != NULL)
 		forget(p);
@@ -503,6 +592,14 @@ process_new(const struct command *cmd, const struct attrs *request)
 		    p->input_fd, EV_WRITE | EV_PERSIST, on_input_writable, p);
 	p->outputs[0] = output_new(p, AGENT_STDOUT, cmd->fds[STDOUT_FILENO]);
 	p->outputs[1] = output_new(p, AGENT_STDERR, cmd->fds[STDERR_FILENO]);
+	p->leftovers.cgroup = cgroup;
+	if (p->input_fd != -1 && fstat(p->input_fd, &st) == 0)
+		p->leftovers.command_input = st.st_ino;
+	if (timeout != 0) {
+		p->timeout_at = workload_ms() + timeout;
+		p->timeout = loop_timer(on_timeout, p);
+		loop_add(p->timeout, timeout + TIMEOUT_SLACK_MS);
+	}
 	TAILQ_INSERT_TAIL(&running, p, entry);
 	return (p);
 }
@@ -523,14 +620,22 @@ send_failure(struct conn *conn, const struct command *cmd)
 void
 process_exec(struct conn *conn, const struct attrs *request)
 {
+	struct cgroup *cgroup;
 	struct command cmd;
 	struct process *p;
 
-	if (command_start(&cmd, request) == -1) {
+	if ((cgroup = cgroup_take(attrs_number(request, A_REHEARSE, 0) != 0)) ==
+	    NULL) {
+		conn_error(conn, errno, "cannot make the command's cgroup: %s",
+		    strerror(errno));
+		return;
+	}
+	if (command_start(&cmd, request, cgroup) == -1) {
+		cgroup_release(cgroup);
 		send_failure(conn, &cmd);
 		return;
 	}
-	p = process_new(&cmd, request);
+	p = process_new(&cmd, request, cgroup);
 	free(cmd.cwd);
 	if (attrs_number(request, A_DETACH, 0))
 		send_started(conn, p, 1);
@@ -612,24 +717,23 @@ forget_one(void)
 	forget(p != NULL ? p : TAILQ_FIRST(&ended));
 }
 
-void
-process_reaped(pid_t pid, int status)
+/* What its leftovers write from here on goes to its backlog. */
+static void
+end(struct process *p)
 {
 	struct conn *conn, *next;
-	struct process *p;
 
-	if ((p = find_in(&running, pid, 0)) == NULL)
-		return;
-	fd_close(&p->terminal);
 	for (size_t i = 0; i < nitems(p->outputs); i++)
 		if (p->outputs[i] != NULL)
-			output_finish(p->outputs[i]);
-	input_close(p);
+			output_flush(p->outputs[i]);
+	loop_free(&p->tick);
+	loop_free(&p->timeout);
 	p->ended = 1;
-	p->status = status;
+	p->oom_kills = cgroup_oom_kills(p->leftovers.cgroup);
 	add_exit(&p->description, p);
 	LIST_FOREACH_SAFE(conn, &p->watchers, watchers, next)
 		send_exit(conn, p);
+	cgroup_release(p->leftovers.cgroup);
 
 	if (nended == ENDED_MAX)
 		forget_one();
@@ -638,6 +742,68 @@ process_reaped(pid_t pid, int status)
 	nended++;
 	if (p->rehearsal)
 		forget(p);
+}
+
+static void
+on_tick(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct process *p = arg;
+	enum leftovers_verdict verdict;
+	int done;
+
+	if (workload_is_frozen()) {
+		loop_add(p->tick, FROZEN_TICK_MS);
+		return;
+	}
+	if (p->ending)
+		done = leftovers_end(&p->leftovers);
+	else {
+		verdict = leftovers_drain(&p->leftovers, p->throttled,
+		    p->timeout_at != 0 &&
+			workload_ms() + TIMEOUT_NEAR_MS >= p->timeout_at);
+		p->unfinished = verdict == LEFTOVERS_UNFINISHED;
+		done = verdict != LEFTOVERS_WRITING;
+	}
+	if (done)
+		end(p);
+	else
+		loop_add(p->tick, LEFTOVERS_TICK_MS);
+}
+
+static void
+end_if_done(struct process *p)
+{
+	if (p->ending ? cgroup_is_empty(p->leftovers.cgroup) :
+			p->outputs[0] == NULL && p->outputs[1] == NULL)
+		end(p);
+	else if (p->tick == NULL) {
+		p->tick = loop_timer(on_tick, p);
+		loop_add(p->tick, LEFTOVERS_TICK_MS);
+	}
+}
+
+void
+process_reaped(pid_t pid, int status)
+{
+	struct process *p;
+
+	TAILQ_FOREACH(p, &running, entry)
+		if (p->pid == pid && !p->exited)
+			break;
+	if (p == NULL)
+		return;
+	fd_close(&p->terminal);
+	input_close(p);
+	/* So far, the output is the command's own. */
+	for (size_t i = 0; i < nitems(p->outputs); i++)
+		if (p->outputs[i] != NULL)
+			output_flush(p->outputs[i]);
+	p->exited = 1;
+	p->status = status;
+	p->ending = p->last_signal != 0 &&
+	    (workload_ms() < p->ending_until ||
+		(WIFSIGNALED(status) && WTERMSIG(status) == p->last_signal));
+	end_if_done(p);
 }
 
 void

@@ -1,6 +1,8 @@
 """The API over plain HTTP: refusals, limits, confinement and spaced's own routes."""
 
+import base64
 import contextlib
+import gzip
 import http.client
 import json
 import os
@@ -217,6 +219,8 @@ def test_repeated_create_makes_one_sandbox(api):
     headers = {"X-API-Key": api.keys["agents"], "Idempotency-Key": "once"}
     first, second = (api.send("POST", "/sandboxes", {"templateID": "base"}, headers) for _ in "12")
     assert (first.status, second.status, first.json) == (201, 201, second.json)
+    other = {"templateID": "base", "allow_internet_access": False}
+    refusal(api.send("POST", "/sandboxes", other, headers), 409, "with other options")
     assert api.call("DELETE", Guest(api, first.json).path).status == 204
 
 
@@ -287,6 +291,31 @@ def test_conflicts_are_not_the_servers_fault(api):
     assert api.call("DELETE", "/templates/once").status == 204
 
 
+@pytest.mark.parametrize("name", ["base", "default"])
+def test_snapshot_cannot_take_a_templates_name(api, guest, name):
+    refusal(api.call("POST", f"{guest.path}/snapshots", {"name": name}), 409, "by a template")
+    assert "by a template" in api.daemon.ctl("snapshot", "--name", name, guest.id, status=1).stderr
+
+
+def test_connect_to_a_halted_sandbox_does_not_bring_its_end_nearer(api, guest):
+    sandbox = Sandbox(api.daemon, guest.id)
+    for ttl in "0", "1h":
+        api.daemon.ctl("set", sandbox, "--ttl", ttl)
+        end = sandbox.show()["expires"]
+        api.daemon.ctl("pause", sandbox)
+        assert api.call("POST", f"{guest.path}/connect", {"timeout": 600}).status == 201
+        assert (sandbox.show()["state"], sandbox.show()["expires"]) == ("running", end)
+
+
+@pytest.mark.once
+def test_connect_says_that_output_was_dropped(api, guest):
+    pid = Sandbox(api.daemon, guest.id).detach(f"head -c {2 * MIB} /dev/zero")
+    api.daemon.ctl("wait", guest.id, pid)
+    frames = guest.stream("/process.Process/Connect", {"process": {"pid": pid}})
+    notice = frames[1]["event"]["data"].get("stderr", "")
+    assert b"bytes of output were dropped" in base64.b64decode(notice)
+
+
 def test_commands_and_files_are_audited_under_the_client(api, guest):
     guest.sh("echo audited")
     guest.call("GET", "/files?path=/etc/hostname")
@@ -339,6 +368,26 @@ def test_upload_that_is_cut_short_fails(guest):
     packed = {"Content_Type": "application/octet-stream", "Content_Encoding": "gzip"}
     refusal(guest.call("POST", "/files?path=cut", b"\x1f\x8b\x08", **packed), 400, "cut short")
     refusal(guest.call("POST", "/files?path=cut", b"plain text", **packed), 400, "not gzip")
+
+
+def test_upload_that_fails_leaves_the_file_as_it_was(api, guest):
+    def upload(path, body, **headers):
+        kind = "application/octet-stream"
+        return guest.call("POST", f"/files?path={path}", body, Content_Type=kind, **headers)
+
+    guest.sh("mkdir up; cd up; echo precious >old; chmod 750 old; ln old hard; ln -s old soft")
+    damaged = gzip.compress(os.urandom(MIB))[:-8] + bytes(8)
+    for name in "old", "new":
+        refusal(upload(f"up/{name}", damaged, Content_Encoding="gzip"), 400, "not gzip")
+    assert guest.sh("head -c 20 up/old | cat -v") == "precious"
+    wait_for(lambda: "new" not in guest.sh("ls up"), "the new file to be removed")
+
+    guest.sh("sudo mount -t tmpfs -o size=64k small /mnt; echo precious >/mnt/old")
+    refusal(upload("/mnt/old", bytes(MIB)), 507, "No space left")
+    assert guest.sh("cat /mnt/old; sudo umount /mnt") == "precious"
+
+    assert upload("up/soft", b"fresh").status == 200
+    assert guest.sh("cat up/hard; stat -c ' %a' up/old; readlink up/soft") == "fresh 750\nold"
 
 
 @pytest.mark.parametrize("role", ["api", "bridge"])

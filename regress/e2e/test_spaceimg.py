@@ -70,6 +70,7 @@ KEYS = {
     ]
     for key, name in enumerate(names.split(), kind + 1)
 }
+KEYS |= {"oom_kills": 0x20000 + 160, "unfinished": 0x20000 + 161}
 NAMES = {key: name for name, key in KEYS.items()}
 
 
@@ -649,7 +650,10 @@ client.sendall(client.makefile('rb').read()[::-1])"""
 
 
 def test_a_memory_hog_is_killed(guest):
-    assert finish(guest.start("exec tail /dev/zero"))[2] == {"signal": signal.SIGKILL}
+    assert finish(guest.start("exec tail /dev/zero"))[2] == {
+        "signal": signal.SIGKILL,
+        "oom_kills": 1,
+    }
     assert guest.sh("echo well") == "well"
 
 

@@ -219,6 +219,40 @@ def test_background_commands():
     assert not commands.kill(cat.pid)
 
 
+def test_kill_ends_all_that_a_command_started():
+    commands = shared().commands
+    script = "(setsid sleep 4001 >/dev/null 2>&1 &); sleep 4001 & echo started; wait"
+    command = commands.run(script, background=True)
+    assert next(iter(command))[0] == "started\n"
+    assert command.kill()
+    with raises(e2b.CommandExitException, "code -1"):
+        command.wait()
+    left = commands.run("cat /proc/[0-9]*/cmdline; true").stdout
+    assert "4001" not in left, left
+
+
+def test_path_reaches_the_login_shell():
+    usual = shared().commands.run("echo $PATH").stdout
+    with Sandbox.create(envs={"PATH": "/sandbox's bin:/usr/bin"}) as sandbox:
+        run, screen = sandbox.commands.run, []
+        assert run("echo $PATH").stdout == "/sandbox's bin:/usr/bin\n"
+        assert run("echo $PATH", envs={"PATH": "/own:/bin"}, user="root").stdout == "/own:/bin\n"
+        shell = sandbox.pty.create(PtySize(rows=24, cols=80), envs={"PATH": "/terminal:/bin"})
+        sandbox.pty.send_stdin(shell.pid, b"echo $PATH; exit\n")
+        shell.wait(on_pty=screen.append)
+        assert b"/terminal:/bin\r\n" in b"".join(screen)
+    assert "/usr/games" in usual, "without one, the profile's stands"
+
+
+def test_lack_of_memory_is_named():
+    try:
+        shared().commands.run("tail /dev/zero")
+    except e2b.CommandExitException as error:
+        assert "out of memory" in str(error) and "out of memory" in error.error, error
+    else:
+        raise AssertionError("it was not killed")
+
+
 def test_input_in_bulk():
     commands, data = shared().commands, os.urandom(3 << 20)
     needs(commands, "stream_input")

@@ -1,9 +1,10 @@
 /*
  * Streams.  The engine writes what opens one, so that the audit log says what
- * was asked, and never reads from it.  Timeouts are kept here, not in the
- * guest.
+ * was asked, and never reads from it.  Timeouts are kept here, since a
+ * guest may lie.  Its agent keeps them too, for after a save or a restart.
  */
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -294,11 +295,14 @@ stream_open(struct request *r)
 		groups_add_placeholders(
 		    &body, s->sandbox->groups, &s->sandbox->env);
 	ATTR_FOREACH(a, &r->args, 0)
-		if (a.key != A_SANDBOX && a.key != A_CLIENT &&
-		    a.key != A_TIMEOUT)
+		if (a.key != A_SANDBOX && a.key != A_CLIENT)
 			attr_add(&body, a.key, a.value, a.len);
 	if (r->type == CTL_EXEC)
 		attr_add_number(&body, A_TOKEN, s->token);
+	/* An agent of 0.1.0 reaches a command's children in no other way. */
+	if (r->type == CTL_KILL &&
+	    attrs_number(&r->args, A_SIGNAL, 0) == SIGKILL)
+		attr_add_number(&body, A_WHOLE_GROUP, 1);
 	s->call = call_dial(s->sandbox->cell, kind->operation, &body,
 	    dial_wait(s), on_dialled, s);
 	if (kind->event != NULL)

@@ -1,7 +1,9 @@
 /* Jobs about commands: their output, their input and their list. */
 
 #include <endian.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "agent.h"
@@ -17,7 +19,7 @@ pid_of(const struct attrs *list)
 
 /* Base64 needs no escaping, so the bulk of a stream is spared the library. */
 static void
-add_output(struct job *job, const char *stream, const struct msg *msg)
+add_output(struct job *job, const char *stream, const void *data, size_t size)
 {
 	uint32_t len;
 
@@ -25,11 +27,50 @@ add_output(struct job *job, const char *stream, const struct msg *msg)
 	job_add_text(job, "{\"event\":{\"data\":{\"");
 	job_add_text(job, stream);
 	job_add_text(job, "\":\"");
-	base64_add(&job->output, msg->data, msg->len);
+	base64_add(&job->output, data, size);
 	job_add_text(job, "\"}}}");
 	len = htobe32(job->output.len - FRAME_HEADER);
 	memcpy(job->output.data + 1, &len, sizeof(len));
 	job_flush(job);
+}
+
+/* The SDKs show their users nothing of a stream but its output. */
+static void
+add_notice(struct job *job, const char *text)
+{
+	char *line = xasprintf(
+	    "spaced: %s%s", text, job->has_terminal ? "\r\n" : "\n");
+
+	add_output(
+	    job, job->has_terminal ? "pty" : "stderr", line, strlen(line));
+	free(line);
+}
+
+static void
+explain_dropped(struct job *job, const struct attrs *list)
+{
+	char *text = xasprintf(
+	    "%" PRIu64
+	    " bytes of output were dropped while nobody was connected",
+	    attrs_number(list, A_COUNT, 0));
+
+	add_notice(job, text);
+	free(text);
+}
+
+static void
+explain_exit(struct job *job, const struct attrs *list)
+{
+	if (attrs_number(list, A_OOM_KILLS, 0) > 0)
+		add_notice(job,
+		    "out of memory: the command, or a process that it "
+		    "started, was killed; use less, or a template with more "
+		    "memory");
+	if (attrs_number(list, A_UNFINISHED, 0))
+		add_notice(job,
+		    "the command has exited, but processes that it left "
+		    "running may write more; wait for them in the command, or "
+		    "send their output to a file");
 }
 
 static json_t *
@@ -37,8 +78,9 @@ end_event(const struct attrs *list)
 {
 	int status = attrs_number(list, A_STATUS, 0) & 0xff;
 	int sig = attrs_number(list, A_SIGNAL, 0) % NSIG;
-	json_t *text = sig != 0 ? json_sprintf("signal: %d", sig) :
-				  json_sprintf("exit status %d", status);
+	json_t *text = json_sprintf("%s %d%s",
+	    sig != 0 ? "signal:" : "exit status", sig != 0 ? sig : status,
+	    attrs_number(list, A_OOM_KILLS, 0) > 0 ? " (out of memory)" : "");
 
 	return (json_pack("{s{s{si sb so sO*}}}", "event", "end", "exitCode",
 	    sig != 0 ? -1 : status, "exited", sig == 0, "status", text, "error",
@@ -56,16 +98,19 @@ on_process(struct job *job, const struct msg *msg, const struct attrs *list)
 			"{s{s{sI}}}", "event", "start", "pid", pid_of(list)));
 		return (0);
 	case AGENT_STDOUT:
-		add_output(job, job->has_terminal ? "pty" : "stdout", msg);
+		add_output(job, job->has_terminal ? "pty" : "stdout", msg->data,
+		    msg->len);
 		return (0);
 	case AGENT_STDERR:
-		add_output(job, "stderr", msg);
+		add_output(job, "stderr", msg->data, msg->len);
 		return (0);
 	case AGENT_EXIT:
+		explain_exit(job, list);
 		dialect_add_frame(&job->output, 0, end_event(list));
 		job_finish(job);
 		return (0);
-	case AGENT_DROPPED: /* E2B promises no output from before a Connect */
+	case AGENT_DROPPED:
+		explain_dropped(job, list);
 		return (0);
 	default:
 		return (-1);
