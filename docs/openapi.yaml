@@ -40,7 +40,7 @@ components:
       name: Connect-Timeout-Ms
       in: header
       schema: &integer {type: integer, minimum: 0}
-      description: On Start it also kills the command
+      description: On Start it also kills the command, and all that it started
     keepalive: {name: Keepalive-Ping-Interval, in: header, schema: {type: integer, default: 90}}
 
   schemas:
@@ -149,7 +149,7 @@ components:
             type: object
             properties:
               timeout: &timeout {type: integer, minimum: 0, default: 300}
-              memory: &warm {type: boolean, description: False boots from the disk alone}
+              memory: &warm {type: boolean, description: False restores from the disk alone}
     Path:
       content: {application/json: {schema: {type: object, properties: {path: *string}}}}
     Watcher:
@@ -160,7 +160,7 @@ components:
     Error:
       description: >-
         400 malformed, 401 wrong key, token or user, 403 not granted or over a quota,
-        404 not found, 408 too slow, 409 already so, 413 too large, 501 not supported,
+        404 not found, 408 too slow, 409 a conflict, 413 too large, 501 not supported,
         502 the guest is not running, 507 its disk is full
       content:
         application/json:
@@ -206,7 +206,7 @@ components:
                     properties:
                       exitCode: {type: integer, description: -1 for a signal}
                       exited: *boolean
-                      status: *string
+                      status: {type: string, description: Ends in (out of memory) after such a kill}
                       error: *string
 
 paths:
@@ -464,7 +464,7 @@ paths:
       responses: *empty
   /process.Process/SendSignal:
     post:
-      summary: Signal a command
+      summary: Signal a command. If that ends it, all that it started ends too.
       security: *guest
       requestBody:
         content:
@@ -500,7 +500,9 @@ paths:
         default: *error
     post:
       summary: Write files, and make their folders
-      description: Content-Encoding may be gzip. Each X-Metadata-KEY is kept with the file.
+      description: >-
+        Content-Encoding may be gzip. Each X-Metadata-KEY is kept with the file.
+        A file whose upload fails stays as it was.
       security: *signed
       requestBody:
         content:
