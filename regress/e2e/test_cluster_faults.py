@@ -169,6 +169,46 @@ def test_a_move_that_fails_leaves_it_running(cluster):
     assert turns(cluster, sandbox) == "a"
 
 
+def test_a_drained_node_can_be_retired_and_its_named_snapshots_live_on(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    sandbox.sh("echo kept >/note")
+    stored_snapshot(sandbox, "--name", "orphan")
+    sandbox.destroy()
+    cluster["a"].ctl("drain", "c")
+    assert cluster["c"].stop() == 0
+    cluster.etcd.ctl("del", "/spaced/1/nodes/c")
+    wait_for(lambda: "c" not in cluster.states(), "c to be forgotten")
+    assert cluster["a"].create("--from", "orphan").sh("cat /note") == "kept"
+
+
+def test_a_lost_sandbox_arrives_without_what_its_new_node_withholds(cluster):
+    groups = cluster["c"].config["groups"]
+    guard = [{"host": ORIGIN, "ports": [443], "paths": ["/private"], "action": "deny"}]
+    cluster["c"].reload(groups=groups | {"guard": guard})
+    sandbox = talker(cluster, "c", "--group", "guard")
+    stored_snapshot(sandbox)
+    cluster.bury("c")
+    cluster["c"].configure(groups=groups)
+    wait_for(lambda: cluster.states()["c"] == "down", "c to be down")
+
+    shown = cluster["a"].json("resume", sandbox)
+    assert shown["groups"] == [] and "guard" in shown["withheld"]
+    assert sandbox.sh(f"curl -s https://{ORIGIN}/private", status=6) == ""
+    assert turns(cluster, sandbox) == "c"
+    cluster["a"].ctl("groups", sandbox, "out")
+    hear(cluster, sandbox, shown["node"])
+
+
+def test_a_change_of_groups_that_etcd_has_not_heard_of_is_no_success(cluster):
+    sandbox = cluster.through("c", talker(cluster, "c"))
+    cluster.nodes["c"].partition(PORT, 7000)
+    assert "repeat the command" in failure(cluster["c"], "groups", sandbox, "--none")
+    assert sandbox.show()["groups"] == []
+    cluster.start()
+    cluster["c"].ctl("groups", sandbox, "--none")
+    assert cluster.etcd.get(f"held/c/{sandbox}")["sandbox"]["groups"] == []
+
+
 def test_a_node_is_killed(cluster):
     sandbox = talker(cluster, "c", "--name", "victim", "-e", "KEPT=yes")
     sandbox.sh("echo stored >/note")

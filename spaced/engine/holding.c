@@ -30,6 +30,7 @@ static json_t *changed, *failed; /* objects, whose keys are ids */
 static struct event *flush, *retry;
 static size_t writings, syncs;
 static int sync_failed;
+static char offered[ID_SIZE];
 static STAILQ_HEAD(, writing) delayed = STAILQ_HEAD_INITIALIZER(delayed);
 
 void
@@ -39,6 +40,12 @@ holding_note(const char *id)
 		return;
 	json_object_set(changed, id, json_true());
 	loop_add(flush, 0);
+}
+
+void
+holding_offer(const char *id)
+{
+	strlcpy(offered, id, sizeof(offered));
 }
 
 int
@@ -85,7 +92,7 @@ holding_json(const char *id, const struct sandbox *sb, json_t *list)
 		return (json_null());
 	return (json_pack("{ss so? sO sb}", "client", client, "sandbox",
 	    sb != NULL ? describe(sb) : NULL, "snapshots", list, "offered",
-	    sb != NULL && sb->is_offered));
+	    sb != NULL ? sb->is_offered : strcmp(id, offered) == 0));
 }
 
 /* Whether it came with an adoption that etcd has yet to agree to. */

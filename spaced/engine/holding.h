@@ -23,6 +23,9 @@ void holding_write(const char *id, json_t *more, member_fn *fn, void *arg);
 /* The same for a sandbox that is new, or has a new name, and may be refused. */
 void holding_claim(const struct sandbox *sandbox, member_fn *fn, void *arg);
 
+/* Offer that one, whose sandbox has ended, to other nodes; or with "" none. */
+void holding_offer(const char *id);
+
 /* Write nothing more until the database, as it now is, is durable. */
 void holdings_follow_sync(void);
 

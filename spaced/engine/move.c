@@ -46,6 +46,9 @@ static struct {
 	char *error; /* the first */
 	size_t failures;
 	struct event *look;
+	char orphans[ID_SIZE]; /* the ended sandbox whose snapshots are offered
+				*/
+	char *refusal;	       /* of those */
 } drain;
 
 /* Listed for that sandbox, or with NULL for any. */
@@ -296,6 +299,7 @@ end_drain(const char *error)
 	json_decref(drain.tried);
 	json_decref(drain.moved);
 	free(drain.error);
+	free(drain.refusal);
 	loop_free(&drain.look);
 	memset(&drain, 0, sizeof(drain));
 }
@@ -319,6 +323,72 @@ on_stored(void *arg UNUSED, const char *error)
 		end_drain(error);
 	else
 		loop_add(drain.look, 0);
+}
+
+/* A named snapshot that has outlived its sandbox. */
+static struct snapshot *
+first_orphan(const char *id)
+{
+	const struct sandbox *sb;
+	struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (is_listed_for(s, id) && s->stored &&
+		    ((sb = sandbox_find(s->sandbox)) == NULL ||
+			sb->state == SANDBOX_ENDED))
+			break;
+	return (s);
+}
+
+static void
+on_orphans_withdrawn(void *arg UNUSED, json_t *answer UNUSED, const char *error)
+{
+	const struct snapshot *s = first_orphan(drain.orphans);
+	char *why;
+
+	if (s == NULL) {
+		loop_add(drain.look, 0);
+		return;
+	}
+	if (drain.refusal != NULL)
+		error = drain.refusal;
+	why = xasprintf("snapshot %s was not moved: %s", snapshot_title(s),
+	    error != NULL ? error : "no node has taken it");
+	end_drain(why);
+	free(why);
+}
+
+static void
+on_orphans_adopted(void *arg UNUSED, json_t *answer UNUSED, const char *error)
+{
+	free(drain.refusal);
+	drain.refusal = error != NULL ? xstrdup(error) : NULL;
+	holding_offer("");
+	holding_write(drain.orphans, NULL, on_orphans_withdrawn, NULL);
+}
+
+static void
+on_orphans_offered(void *arg UNUSED, json_t *answer UNUSED, const char *error)
+{
+	struct buf body = { 0 };
+
+	if (error != NULL) {
+		on_orphans_adopted(NULL, NULL, error);
+		return;
+	}
+	attr_add_string(&body, A_SANDBOX, drain.orphans);
+	attr_add_number(&body, A_SIZE, 0);
+	remote_ask(drain.request, NULL, CLUSTER_ADOPT, &body,
+	    on_orphans_adopted, NULL);
+}
+
+/* Only a node lists them, so they would go with this one if it were retired. */
+static void
+move_orphans(const char *id)
+{
+	strlcpy(drain.orphans, id, sizeof(drain.orphans));
+	holding_offer(id);
+	holding_write(id, NULL, on_orphans_offered, NULL);
 }
 
 /* One at a time, so that each is away for no longer than it must be. */
@@ -357,6 +427,8 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 		upload_await(s, on_stored, NULL);
 	else if (is_busy || !holdings_are_written())
 		loop_add(drain.look, LOOK_EVERY);
+	else if (drain.failures == 0 && (s = first_orphan(NULL)) != NULL)
+		move_orphans(s->sandbox);
 	else
 		end_drain(NULL);
 }
