@@ -34,6 +34,8 @@ catch_signals(void)
 	int fd;
 
 	signal(SIGPIPE, SIG_IGN);
+	/* While its client is suspended, it must still renew its ties. */
+	signal(SIGTSTP, SIG_IGN);
 	sigemptyset(&set);
 	sigaddset(&set, SIGHUP);
 	sigaddset(&set, SIGINT);
@@ -60,19 +62,21 @@ static void
 serve(int input, int signals)
 {
 	enum { INPUT, SIGNALS, CONTROL, JOBS };
-	struct pollfd fds[JOBS + MCP_JOBS_MAX] = {
+	struct pollfd fds[JOBS + MCP_JOB_FDS] = {
 		[INPUT] = { input, POLLIN },
 		[SIGNALS] = { signals, POLLIN },
 	};
+	int timeout;
 
 	while (jobs_watch(fds + JOBS) > 0 || fds[INPUT].fd != -1) {
+		timeout = tools_renew();
 		fds[CONTROL] = (struct pollfd){ client_fd(), POLLIN };
-		if (poll(fds, nitems(fds), -1) == -1) {
+		if (poll(fds, nitems(fds), timeout) == -1) {
 			if (errno == EINTR)
 				continue;
 			fatal("poll");
 		}
-		/* The daemon has gone; the next request dials it again. */
+		/* The daemon has gone; tools_renew() dials it again. */
 		if (fds[CONTROL].revents != 0)
 			client_read_end();
 		jobs_advance(fds + JOBS);
@@ -82,7 +86,7 @@ serve(int input, int signals)
 		if ((fds[INPUT].revents != 0 && !read_requests(input)) ||
 		    rpc_is_broken()) {
 			fds[INPUT].fd = -1;
-			job_cancel(NULL);
+			tools_cancel(NULL);
 		}
 	}
 }
@@ -101,5 +105,6 @@ command_mcp(const struct args *args)
 	rpc_init(take_channel(STDOUT_FILENO, null));
 	close(null);
 	serve(input, catch_signals());
+	tools_finish();
 	return (0);
 }

@@ -16,9 +16,8 @@
 #define CHUNK	      (64 << 10)
 #define CHARACTER_MAX 4
 
-/* Move at most a character's length from at, until one starts there. */
-static size_t
-to_boundary(const unsigned char *data, size_t at, int step)
+size_t
+clip_boundary(const unsigned char *data, size_t at, int step)
 {
 	for (int i = 1; i < CHARACTER_MAX && (data[at] & 0xc0) == 0x80; i++)
 		at += step;
@@ -37,11 +36,11 @@ write_text(int to, const void *data, size_t len)
 static int
 write_ends(int to, const struct buf *head, const struct buf *tail, uint64_t all)
 {
-	size_t end = to_boundary(head->data, HALF, -1);
-	size_t start = to_boundary(tail->data, 0, 1);
+	size_t end = clip_boundary(head->data, HALF, -1);
+	size_t start = clip_boundary(tail->data, 0, 1);
 	char note[64];
 
-	snprintf(note, sizeof(note), "\n[%" PRIu64 " bytes left out]\n",
+	snprintf(note, sizeof(note), "\n[%" PRIu64 CLIP_NOTE_END,
 	    all - end - (tail->len - start));
 	if (write_text(to, head->data, end) == -1 ||
 	    write_text(to, note, strlen(note)) == -1)
@@ -50,7 +49,7 @@ write_ends(int to, const struct buf *head, const struct buf *tail, uint64_t all)
 }
 
 int
-clip_stream(int from, int to)
+clip_stream(int from, int to, const void *arg UNUSED)
 {
 	struct buf head = { 0 }, tail = { 0 };
 	uint64_t all = 0;

@@ -1,11 +1,13 @@
 /*
- * The commands that MCP's tools run.  Each job is two children.  The runner is
- * "spacectl exec", with a connection and a reader of its own.  The clipper is
- * confined, and makes text of the output.  That is passed on as one string, so
- * that neither a guest nor a clipper can speak to the client.
+ * The commands that MCP's tools run.  A job's runner is "spacectl exec", with a
+ * connection and a reader of its own.  Its output goes to confined children:
+ * the clipper makes text of it, and a file tool has a filter as well.  What
+ * they make is passed on as one string, so that neither they nor a guest can
+ * speak to the client.
  */
 
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -22,18 +24,32 @@
 #include "session.h"
 #include "util.h"
 
+#define CHUNK (64 << 10)
+
+/* A confined child, and what it has written. */
+struct sink {
+	pid_t pid;
+	int fd;
+	struct buf data;
+};
+
+enum { CLIPPER, FILTER, SINKS };
+
+static const size_t sink_limits[SINKS] = { CLIP_TEXT_MAX,
+	sizeof(struct file_report) + MCP_FILE_MAX + 1 };
+
 static struct job {
 	struct mcp_call call; /* with no id, this one is free */
-	const char *silence;
-	pid_t runner, clipper;
-	int from_clipper;
+	void (*done)(void *, const struct buf *);
+	void *arg;
+	pid_t runner;
+	struct sink sinks[SINKS];
 	int cancelled;
-	struct buf text;
 } jobs[MCP_JOBS_MAX];
 
 /* SIGTERM is blocked, so an early one waits for a command to kill. */
 static pid_t
-fork_runner(const struct args *exec, int input, int output)
+fork_runner(const struct args *exec, int input, int output, int errors)
 {
 	pid_t parent = getpid(), pid;
 	int status;
@@ -44,7 +60,7 @@ fork_runner(const struct args *exec, int input, int output)
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == -1 || getppid() != parent ||
 	    setsid() == -1 || dup2(input, STDIN_FILENO) == -1 ||
 	    dup2(output, STDOUT_FILENO) == -1 ||
-	    dup2(output, STDERR_FILENO) == -1)
+	    dup2(errors, STDERR_FILENO) == -1)
 		_exit(EXIT_SPACED);
 	closefrom(STDERR_FILENO + 1);
 	session_kill_on(SIGTERM);
@@ -52,14 +68,22 @@ fork_runner(const struct args *exec, int input, int output)
 	_exit(status == FAILED ? EXIT_SPACED : status);
 }
 
-static pid_t
-fork_clipper(int from, int to)
+/* Returns the pipe that feeds it, or -1. */
+static int
+sink_start(struct sink *sink, job_filter *filter, const void *arg)
 {
-	pid_t pid;
+	int in[2] = { -1, -1 }, out[2] = { -1, -1 };
 
-	if ((pid = reader_fork(&(struct reader_task){ NULL }, from, to)) == 0)
-		_exit(clip_stream(READER_STREAM, READER_PEER) == -1);
-	return (pid);
+	if (pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0 &&
+	    (sink->pid = reader_fork(
+		 &(struct reader_task){ NULL }, in[0], out[1])) == 0)
+		_exit(filter(READER_STREAM, READER_PEER, arg) == -1);
+	fd_close(&in[0]);
+	fd_close(&out[1]);
+	sink->fd = out[0];
+	if (sink->pid == -1)
+		fd_close(&in[1]);
+	return (in[1]);
 }
 
 /* Returns its exit status, as a shell gives it. */
@@ -74,28 +98,41 @@ reap(pid_t pid)
 	    WIFEXITED(how) ? WEXITSTATUS(how) : EXIT_SIGNAL + WTERMSIG(how));
 }
 
+static void
+end_sinks(struct job *job)
+{
+	for (struct sink *s = job->sinks; s < job->sinks + SINKS; s++) {
+		if (s->pid != -1)
+			kill(s->pid, SIGKILL);
+		reap(s->pid);
+		fd_close(&s->fd);
+	}
+}
+
 static int
 spawn(struct job *job, const struct job_spec *spec)
 {
-	int input, raw[2] = { -1, -1 }, text[2] = { -1, -1 }, error;
+	int input, output = -1, errors = -1, error;
 
-	job->runner = job->clipper = -1;
+	job->runner = -1;
+	job->sinks[CLIPPER] = job->sinks[FILTER] = (struct sink){ -1, -1 };
 	if ((input = memfd_create("input", MFD_CLOEXEC)) != -1 &&
 	    write_all(input, spec->input, spec->input_len) == 0 &&
-	    lseek(input, 0, SEEK_SET) == 0 && pipe2(raw, O_CLOEXEC) == 0 &&
-	    pipe2(text, O_CLOEXEC) == 0 &&
-	    (job->clipper = fork_clipper(raw[0], text[1])) != -1)
-		job->runner = fork_runner(spec->exec, input, raw[1]);
+	    lseek(input, 0, SEEK_SET) == 0 &&
+	    (errors = sink_start(&job->sinks[CLIPPER], clip_stream, NULL)) !=
+		-1 &&
+	    (spec->filter == NULL ||
+		(output = sink_start(&job->sinks[FILTER], spec->filter,
+		     spec->filter_arg)) != -1))
+		job->runner = fork_runner(
+		    spec->exec, input, output != -1 ? output : errors, errors);
 	error = errno;
 	fd_close(&input);
-	fd_close(&raw[0]);
-	fd_close(&raw[1]);
-	fd_close(&text[1]);
-	job->from_clipper = text[0];
+	fd_close(&output);
+	fd_close(&errors);
 	if (job->runner != -1)
 		return (0);
-	fd_close(&job->from_clipper);
-	reap(job->clipper);
+	end_sinks(job);
 	errno = error;
 	return (-1);
 }
@@ -118,8 +155,12 @@ job_start(const struct mcp_call *call, const struct job_spec *spec)
 	else {
 		job->call = *call;
 		json_incref(call->id);
-		job->silence = spec->silence;
+		job->done = spec->done;
+		job->arg = spec->arg;
+		return;
 	}
+	if (spec->done != NULL)
+		spec->done(spec->arg, NULL);
 }
 
 void
@@ -134,64 +175,79 @@ job_cancel(const json_t *id)
 }
 
 int
-jobs_watch(struct pollfd fds[MCP_JOBS_MAX])
+jobs_watch(struct pollfd fds[MCP_JOB_FDS])
 {
 	int count = 0;
 
-	for (int i = 0; i < MCP_JOBS_MAX; i++) {
-		fds[i] = (struct pollfd){ -1, POLLIN };
-		if (jobs[i].call.id != NULL) {
-			fds[i].fd = jobs[i].from_clipper;
-			count++;
-		}
+	for (struct job *job = jobs; job < jobs + MCP_JOBS_MAX; job++) {
+		for (int i = 0; i < SINKS; i++)
+			*fds++ = (struct pollfd){
+				job->call.id != NULL ? job->sinks[i].fd : -1,
+				POLLIN
+			};
+		count += job->call.id != NULL;
 	}
 	return (count);
 }
 
 static json_t *
-describe(const struct job *job, int status)
+describe(const struct buf *output, int status)
 {
-	const char *text = job->text.len > 0 ? (char *)job->text.data : "";
-	int len = job->text.len;
+	const char *text = output->len > 0 ? (char *)output->data : "";
+	int len = output->len;
 
 	if (status != 0)
 		return (json_sprintf("%.*s%s[exit status %d]", len, text,
 		    len > 0 && text[len - 1] != '\n' ? "\n" : "", status));
-	return (len > 0 ? json_stringn(text, len) : json_string(job->silence));
+	return (len > 0 ? json_stringn(text, len) : json_string("[no output]"));
+}
+
+/* The slot is freed first, since done may start another job. */
+static void
+finish(struct job *slot)
+{
+	struct job job = *slot;
+	int status;
+
+	*slot = (struct job){ 0 };
+
+	/* All are done by now, unless a sink went wrong. */
+	kill(job.runner, SIGTERM);
+	end_sinks(&job);
+	status = reap(job.runner);
+	if (!job.cancelled && (status != 0 || job.done == NULL))
+		rpc_answer(&job.call, status != 0,
+		    describe(&job.sinks[CLIPPER].data, status));
+	if (job.done != NULL)
+		job.done(job.arg,
+		    job.cancelled || status != 0 ? NULL :
+						   &job.sinks[FILTER].data);
+	for (int i = 0; i < SINKS; i++)
+		buf_free(&job.sinks[i].data);
+	json_decref(job.call.id);
 }
 
 static void
-finish(struct job *job)
+sink_read(struct sink *sink, size_t limit)
 {
-	int status;
+	size_t room = MIN(limit - sink->data.len, CHUNK);
+	ssize_t n;
 
-	/* Both are done by now, unless the clipper went wrong. */
-	kill(job->clipper, SIGKILL);
-	kill(job->runner, SIGTERM);
-	reap(job->clipper);
-	status = reap(job->runner);
-	if (!job->cancelled)
-		rpc_answer(&job->call, status != 0, describe(job, status));
-	close(job->from_clipper);
-	buf_free(&job->text);
-	json_decref(job->call.id);
-	*job = (struct job){ 0 };
+	if ((n = read(sink->fd, buf_reserve(&sink->data, room), room)) > 0)
+		sink->data.len += n;
+	else
+		fd_close(&sink->fd);
 }
 
 void
-jobs_advance(const struct pollfd fds[MCP_JOBS_MAX])
+jobs_advance(const struct pollfd fds[MCP_JOB_FDS])
 {
-	size_t room;
-	ssize_t n;
-
-	for (int i = 0; i < MCP_JOBS_MAX; i++) {
-		if (fds[i].revents == 0)
-			continue;
-		room = CLIP_TEXT_MAX - jobs[i].text.len;
-		n = read(fds[i].fd, buf_reserve(&jobs[i].text, room), room);
-		if (n > 0)
-			jobs[i].text.len += n;
-		else
-			finish(&jobs[i]);
+	for (struct job *job = jobs; job < jobs + MCP_JOBS_MAX; job++) {
+		for (int i = 0; i < SINKS; i++)
+			if (fds++->revents != 0)
+				sink_read(&job->sinks[i], sink_limits[i]);
+		if (job->call.id != NULL && job->sinks[CLIPPER].fd == -1 &&
+		    job->sinks[FILTER].fd == -1)
+			finish(job);
 	}
 }

@@ -3,7 +3,10 @@
  * not trusted.
  */
 
+#include <sys/param.h>
+
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,6 +17,7 @@
 #define META_VERSION "io.modelcontextprotocol/protocolVersion"
 #define META_SERVER  "io.modelcontextprotocol/serverInfo"
 #define CACHE_MS     3600000
+#define STALL_MS     1000
 
 #define INSTRUCTIONS                                                         \
 	"These tools work in a sandbox: a Linux virtual machine that keeps " \
@@ -47,19 +51,20 @@ rpc_is_broken(void)
 	return (broken);
 }
 
+/* A client may be slow to read, so no write is one that could block. */
 static void
 send_line(const char *line, size_t len)
 {
 	ssize_t n;
 
 	while (len > 0 && !broken) {
-		if ((n = write(output, line, len)) != -1) {
+		if (poll(&(struct pollfd){ output, POLLOUT }, 1, STALL_MS) != 1)
+			tools_renew();
+		else if ((n = write(output, line, MIN(len, PIPE_BUF))) != -1) {
 			line += n;
 			len -= n;
-		} else if (errno == EAGAIN)
-			poll(&(struct pollfd){ output, POLLOUT }, 1, -1);
-		else
-			broken = errno != EINTR;
+		} else
+			broken = errno != EINTR && errno != EAGAIN;
 	}
 }
 
@@ -254,7 +259,7 @@ handle_message(const json_t *message)
 		handle_request(id, method, params);
 	else if (strcmp(method, "notifications/cancelled") == 0 &&
 	    (id = json_object_get(params, "requestId")) != NULL)
-		job_cancel(id);
+		tools_cancel(id);
 }
 
 static void

@@ -18,19 +18,19 @@
 
 #define TIMEOUT_MS     300000 /* unless --timeout or the call gives another */
 #define PARAMETERS_MAX 5
-#define WORDS_MAX      16
+#define WORDS_MAX      (12 + MCP_WORDS_MAX)
+#define OFFSET_MAX     9007199254740992.0 /* 2^53, the most that JSON keeps */
 
-/* The guest's /bin/sh runs these, with the tool's arguments as its own. */
+/* Only a renewal shows that a link between nodes was lost, so they recur. */
+#define RENEW_MS  (TIE_GRACE_MS / 6)
+#define REDIAL_MS 100
+
+/* The guest's /bin/sh runs this, with the command as its argument. */
 #define SCRIPT_RUN                                               \
 	"command -v bash >/dev/null && exec bash -c -- \"$1\"; " \
 	"exec /bin/sh -c -- \"$1\""
-#define SCRIPT_PATH "case $1 in '~/'*) path=$HOME${1#?} ;; *) path=$1 ;; esac; "
-#define SCRIPT_READ SCRIPT_PATH "exec sed -n \"$2\" <\"$path\""
-#define SCRIPT_WRITE                                                           \
-	SCRIPT_PATH "case $path in ?*/*) mkdir -p -- \"${path%/*}\" || exit; " \
-		    "esac; exec cat >\"$path\""
 
-enum type { WORD, CONTENT, POSITIVE, BOOLEAN };
+enum type { WORD, CONTENT, POSITIVE, OFFSET, BOOLEAN };
 
 static const struct {
 	const char *schema, *wanted;
@@ -38,6 +38,7 @@ static const struct {
 	[WORD] = { "string", "a string that is not empty and has no NUL" },
 	[CONTENT] = { "string", "a string" },
 	[POSITIVE] = { "integer", "a whole number from 1 to 2147483647" },
+	[OFFSET] = { "integer", "a whole number from 0 up" },
 	[BOOLEAN] = { "boolean", "true or false" },
 };
 
@@ -48,16 +49,9 @@ struct parameter {
 	const char *help;
 };
 
-/* A call whose arguments have been checked. */
-struct use {
-	const struct mcp_call *call;
-	const json_t *given;
-	const char *sandbox;
-};
-
 struct tool {
 	const char *name;
-	void (*fn)(const struct use *);
+	void (*fn)(const struct mcp_use *);
 	enum { READS, ADDS, CHANGES } effect;
 	const char *help;
 	struct parameter parameters[PARAMETERS_MAX + 1];
@@ -66,10 +60,10 @@ struct tool {
 static const struct args *options;
 static char *main_sandbox;	     /* NULL until one is needed */
 static json_t *branches, *snapshots; /* their ids are the keys */
+static int64_t renew_at;
 
-PRINTF_LIKE(3, 4)
-static void
-answer(const struct use *use, int failed, const char *fmt, ...)
+void
+tools_answer(const struct mcp_use *use, int failed, const char *fmt, ...)
 {
 	va_list ap;
 
@@ -78,14 +72,14 @@ answer(const struct use *use, int failed, const char *fmt, ...)
 	va_end(ap);
 }
 
-static const char *
-text_of(const struct use *use, const char *name)
+const char *
+tools_text(const struct mcp_use *use, const char *name)
 {
 	return (json_string_value(json_object_get(use->given, name)));
 }
 
-static uint64_t
-number_of(const struct use *use, const char *name, uint64_t otherwise)
+uint64_t
+tools_number(const struct mcp_use *use, const char *name, uint64_t otherwise)
 {
 	const json_t *value = json_object_get(use->given, name);
 
@@ -95,14 +89,14 @@ number_of(const struct use *use, const char *name, uint64_t otherwise)
 
 /* The daemon's answer, or NULL once the call has been told why not. */
 static json_t *
-ask_daemon(const struct use *use, uint32_t type, struct buf *request)
+ask_daemon(const struct mcp_use *use, uint32_t type, struct buf *request)
 {
 	json_t *result;
 	char *why;
 
 	if ((result = client_json(type, request)) == NULL) {
 		why = output_escape(client_why(), strlen(client_why()), 0);
-		answer(use, 1, "%s", why);
+		tools_answer(use, 1, "%s", why);
 		free(why);
 	}
 	return (result);
@@ -110,9 +104,9 @@ ask_daemon(const struct use *use, uint32_t type, struct buf *request)
 
 /* The user's --timeout is also the most that a call may ask for. */
 static uint64_t
-timeout_of(const struct use *use)
+timeout_of(const struct mcp_use *use)
 {
-	uint64_t asked = 1000 * number_of(use, "timeout", 0);
+	uint64_t asked = 1000 * tools_number(use, "timeout", 0);
 	uint64_t limit = options->options[OPT_TIMEOUT].number;
 
 	if (args_has(options, OPT_TIMEOUT))
@@ -121,21 +115,19 @@ timeout_of(const struct use *use)
 	return (asked != 0 ? asked : TIMEOUT_MS);
 }
 
-/* Run a script, with one or two arguments, as a job. */
-static void
-execute(const struct use *use, const char *script, const char *first,
-    const char *second, const char *silence)
+void
+tools_execute(const struct mcp_use *use, const char *script,
+    const char *const *words, struct job_spec spec)
 {
-	const json_t *input = json_object_get(use->given, "content");
-	const char *argv[WORDS_MAX] = { "exec", "--timeout" };
-	const char *workdir = text_of(use, "workdir");
+	const char *argv[WORDS_MAX + 1] = { "exec", "--timeout" };
+	const char *workdir = tools_text(use, "workdir");
 	char timeout[UNITS_SIZE];
 	struct args exec, merged;
 	size_t n = 2;
 
 	snprintf(timeout, sizeof(timeout), "%" PRIu64 "ms", timeout_of(use));
 	argv[n++] = timeout;
-	if (input != NULL)
+	if (spec.input != NULL)
 		argv[n++] = "--interactive";
 	if (json_is_true(json_object_get(use->given, "rewind")))
 		argv[n++] = "--rewind";
@@ -143,56 +135,40 @@ execute(const struct use *use, const char *script, const char *first,
 		argv[n++] = "--workdir";
 		argv[n++] = workdir;
 	}
-	memcpy(argv + n,
-	    (const char *[]){
-		use->sandbox, "/bin/sh", "-c", script, "sh", first, second },
-	    7 * sizeof(*argv));
-	if (args_parse(&exec, commands, (char **)argv) == -1)
-		answer(use, 1, "%s", exec.why);
-	else {
+	argv[n++] = use->sandbox;
+	argv[n++] = "/bin/sh";
+	argv[n++] = "-c";
+	argv[n++] = script;
+	argv[n++] = "sh";
+	while (*words != NULL)
+		argv[n++] = *words++;
+	if (args_parse(&exec, commands, (char **)argv) == -1) {
+		tools_answer(use, 1, "%s", exec.why);
+		if (spec.done != NULL)
+			spec.done(spec.arg, NULL);
+	} else {
 		merged = exec;
 		merged.options[OPT_USER] = options->options[OPT_USER];
 		merged.options[OPT_ENV] = options->options[OPT_ENV];
 		if (workdir == NULL)
 			merged.options[OPT_WORKDIR] =
 			    options->options[OPT_WORKDIR];
-		job_start(use->call,
-		    &(struct job_spec){ &merged, json_string_value(input),
-			json_string_length(input), silence });
+		spec.exec = &merged;
+		job_start(use->call, &spec);
 	}
 	args_free(&exec);
 }
 
 static void
-tool_run(const struct use *use)
+tool_run(const struct mcp_use *use)
 {
-	execute(use, SCRIPT_RUN, text_of(use, "command"), NULL, "[no output]");
+	tools_execute(use, SCRIPT_RUN,
+	    (const char *[]){ tools_text(use, "command"), NULL },
+	    (struct job_spec){ 0 });
 }
 
 static void
-tool_read(const struct use *use)
-{
-	uint64_t first = number_of(use, "first_line", 1);
-	uint64_t last = number_of(use, "last_line", INT32_MAX);
-	char lines[64];
-
-	if (last < first) {
-		answer(use, 1, "last_line comes before first_line");
-		return;
-	}
-	snprintf(
-	    lines, sizeof(lines), "%" PRIu64 ",$p;%" PRIu64 "q", first, last);
-	execute(use, SCRIPT_READ, text_of(use, "path"), lines, "[no lines]");
-}
-
-static void
-tool_write(const struct use *use)
-{
-	execute(use, SCRIPT_WRITE, text_of(use, "path"), NULL, "written");
-}
-
-static void
-tool_snapshot(const struct use *use)
+tool_snapshot(const struct mcp_use *use)
 {
 	struct buf request = client_about(use->sandbox);
 	json_t *made;
@@ -200,39 +176,40 @@ tool_snapshot(const struct use *use)
 	if ((made = ask_daemon(use, CTL_SNAPSHOT, &request)) == NULL)
 		return;
 	json_object_set_new(snapshots, field_text(made, "id"), json_true());
-	answer(use, 0, "%s", field_text(made, "id"));
+	tools_answer(use, 0, "%s", field_text(made, "id"));
 	json_decref(made);
 }
 
 static void
-tool_rollback(const struct use *use)
+tool_rollback(const struct mcp_use *use)
 {
-	const char *snapshot = text_of(use, "snapshot");
+	const char *snapshot = tools_text(use, "snapshot");
 	struct buf request;
 	json_t *result;
 
 	if (snapshot != NULL && json_object_get(snapshots, snapshot) == NULL) {
-		answer(use, 1, "snapshot must be an id from the tool snapshot");
+		tools_answer(
+		    use, 1, "snapshot must be an id from the tool snapshot");
 		return;
 	}
 	request = client_about(use->sandbox);
 	if (snapshot != NULL)
 		attr_add_string(&request, A_SNAPSHOT, snapshot);
 	if ((result = ask_daemon(use, CTL_ROLLBACK, &request)) != NULL)
-		answer(use, 0, "rolled back");
+		tools_answer(use, 0, "rolled back");
 	json_decref(result);
 }
 
 static void
-tool_branch(const struct use *use)
+tool_branch(const struct mcp_use *use)
 {
 	struct buf request = client_about(use->sandbox), ids = { 0 };
 	json_t *made, *branch;
 	const char *id;
 	size_t i;
 
-	attr_add_number(&request, A_COUNT, number_of(use, "count", 1));
-	attr_add_number(&request, A_TIED, 1);
+	attr_add_number(&request, A_COUNT, tools_number(use, "count", 1));
+	attr_add_number(&request, A_TIED, TIE_RENEWABLE);
 	if ((made = ask_daemon(use, CTL_BRANCH, &request)) == NULL)
 		return;
 	json_array_foreach(made, i, branch) {
@@ -241,25 +218,36 @@ tool_branch(const struct use *use)
 		buf_add(&ids, "\n", i > 0);
 		buf_add(&ids, id, strlen(id));
 	}
-	answer(use, 0, "%.*s", (int)ids.len, ids.data);
+	tools_answer(use, 0, "%.*s", (int)ids.len, ids.data);
 	buf_free(&ids);
 	json_decref(made);
 }
 
+/* It is not while it stops or restarts. */
+static int
+is_daemon_serving(void)
+{
+	return (client_fd() != -1 &&
+	    client_call(CTL_STATUS, NULL, &(struct msg){ 0 }) == 0);
+}
+
 static void
-tool_destroy(const struct use *use)
+tool_destroy(const struct mcp_use *use)
 {
 	int is_main = use->sandbox == main_sandbox;
 	struct buf request;
 	json_t *result;
 
 	if (is_main && options->count > 0) {
-		answer(use, 1, "the main sandbox is the user's, and stays");
+		tools_answer(
+		    use, 1, "the main sandbox is the user's, and stays");
 		return;
 	}
 	request = client_about(use->sandbox);
 	if ((result = ask_daemon(use, CTL_DESTROY, &request)) != NULL)
-		answer(use, 0, "destroyed");
+		tools_answer(use, 0, "destroyed");
+	else if (!is_daemon_serving())
+		return;
 	json_decref(result);
 	/* Even after a refusal, which means that it was gone already. */
 	if (is_main) {
@@ -280,7 +268,8 @@ static const struct tool tools[] = {
 	    "Run a shell command in the sandbox. Returns its output and errors "
 	    "together, and its exit status unless that is 0. Each call has a "
 	    "new shell, but files and background processes stay. The middle of "
-	    "a long output is left out.",
+	    "a long output is left out, and bytes that are not printable are "
+	    "shown as \\xNN.",
 	    { { "command", WORD, 1, "For bash, or sh if there is none." },
 	      { "workdir", WORD, 0, "The folder to run it in." },
 	      { "timeout", POSITIVE, 0, "Seconds after which it is killed." },
@@ -288,16 +277,33 @@ static const struct tool tools[] = {
 		"happened in the sandbox since it began." },
 	      SANDBOX } },
 	{ "read_file", tool_read, READS,
-	    "Read a text file in the sandbox. The middle of a long one is left "
-	    "out: ask for fewer lines to see it. Bytes that are not printable, "
-	    "carriage returns too, are shown as \\xNN.",
+	    "Read a text file in the sandbox, exactly as it is. A long one comes "
+	    "in pages, each but the last followed by a line in brackets that is "
+	    "no part of the file.",
 	    { PATH,
 	      { "first_line", POSITIVE, 0, "Counted from 1." },
 	      { "last_line", POSITIVE, 0, "By default the file's last." },
+	      { "offset", OFFSET, 0, "The byte to go on from, as the last page "
+		"gave it. It takes the place of first_line." },
 	      SANDBOX } },
 	{ "write_file", tool_write, CHANGES,
-	    "Make or replace a file in the sandbox, and any missing folders.",
-	    { PATH, { "content", CONTENT, 1, "The whole text." }, SANDBOX } },
+	    "Make or replace a file in the sandbox, and any missing folders. It "
+	    "refuses to drop text that you have not read. To change part of a "
+	    "file, use edit_file.",
+	    { PATH, { "content", CONTENT, 1, "The whole text." },
+	      { "overwrite", BOOLEAN, 0, "Discard what the file holds, read or "
+		"not." },
+	      SANDBOX } },
+	{ "edit_file", tool_edit, CHANGES,
+	    "Replace some text in a file in the sandbox. Every other byte stays "
+	    "as it is.",
+	    { PATH,
+	      { "old_text", CONTENT, 1, "Exactly as in the file, where it must "
+		"occur once." },
+	      { "new_text", CONTENT, 1, "What takes its place." },
+	      { "replace_all", BOOLEAN, 0, "Let old_text occur many times, and "
+		"replace each." },
+	      SANDBOX } },
 	{ "snapshot", tool_snapshot, ADDS,
 	    "Save the sandbox's files, memory and running processes. Returns "
 	    "an id for the tool rollback.",
@@ -329,8 +335,9 @@ describe_tool(const struct tool *tool)
 	for (const struct parameter *p = tool->parameters; p->name; p++) {
 		schema = json_pack("{ss ss}", "type", types[p->type].schema,
 		    "description", p->help);
-		if (p->type == POSITIVE)
-			json_object_set_new(schema, "minimum", json_integer(1));
+		if (p->type == POSITIVE || p->type == OFFSET)
+			json_object_set_new(schema, "minimum",
+			    json_integer(p->type == POSITIVE));
 		json_object_set_new(properties, p->name, schema);
 		if (p->required)
 			json_array_append_new(required, json_string(p->name));
@@ -366,6 +373,9 @@ has_type(const json_t *value, enum type type)
 		return (json_is_string(value));
 	case POSITIVE:
 		return (n >= 1 && n <= INT32_MAX && n == (int)n);
+	case OFFSET:
+		return (json_is_number(value) && n >= 0 && n <= OFFSET_MAX &&
+		    n == (double)(int64_t)n);
 	default:
 		return (json_is_boolean(value));
 	}
@@ -373,18 +383,19 @@ has_type(const json_t *value, enum type type)
 
 /* Models often write null for what they mean to leave out. */
 static int
-check_arguments(const struct use *use, const struct tool *tool)
+check_arguments(const struct mcp_use *use, const struct tool *tool)
 {
 	const struct parameter *p;
 	const char *name;
 	json_t *value;
 
-	json_object_foreach((json_t *)use->given, name, value) {
+	json_object_foreach(use->given, name, value) {
 		for (p = tool->parameters; p->name != NULL; p++)
 			if (strcmp(name, p->name) == 0)
 				break;
 		if (p->name == NULL) {
-			answer(use, 1, "%s takes no %s", tool->name, name);
+			tools_answer(
+			    use, 1, "%s takes no %s", tool->name, name);
 			return (-1);
 		}
 	}
@@ -393,8 +404,8 @@ check_arguments(const struct use *use, const struct tool *tool)
 		if (!p->required && (value == NULL || json_is_null(value)))
 			continue;
 		if (!has_type(value, p->type)) {
-			answer(use, 1, "%s needs %s as %s", tool->name, p->name,
-			    types[p->type].wanted);
+			tools_answer(use, 1, "%s needs %s as %s", tool->name,
+			    p->name, types[p->type].wanted);
 			return (-1);
 		}
 	}
@@ -402,25 +413,25 @@ check_arguments(const struct use *use, const struct tool *tool)
 }
 
 static int
-choose_sandbox(struct use *use)
+choose_sandbox(struct mcp_use *use)
 {
 	struct buf request = { 0 };
 	json_t *made;
 
-	if ((use->sandbox = text_of(use, "sandbox")) != NULL) {
+	if ((use->sandbox = tools_text(use, "sandbox")) != NULL) {
 		if (json_object_get(branches, use->sandbox) != NULL)
 			return (0);
 		/* Errors name the main one, so a model may well do so too. */
 		if (main_sandbox == NULL ||
 		    strcmp(use->sandbox, main_sandbox) != 0) {
-			answer(use, 1,
+			tools_answer(use, 1,
 			    "sandbox must be an id from the tool branch");
 			return (-1);
 		}
 	}
 	if (main_sandbox == NULL) {
 		args_encode(options, OPTS_CREATE | OPT(ENV), &request);
-		attr_add_number(&request, A_TIED, 1);
+		attr_add_number(&request, A_TIED, TIE_RENEWABLE);
 		if ((made = ask_daemon(use, CTL_CREATE, &request)) == NULL)
 			return (-1);
 		main_sandbox = xstrdup(field_text(made, "id"));
@@ -433,7 +444,7 @@ choose_sandbox(struct use *use)
 int
 tools_call(const struct mcp_call *call, const char *name, json_t *given)
 {
-	struct use use = { call, given };
+	struct mcp_use use = { call, given };
 
 	for (size_t i = 0; i < nitems(tools); i++) {
 		if (strcmp(name, tools[i].name) != 0)
@@ -444,6 +455,65 @@ tools_call(const struct mcp_call *call, const char *name, json_t *given)
 		return (0);
 	}
 	return (-1);
+}
+
+void
+tools_cancel(const json_t *id)
+{
+	files_cancel(id);
+	job_cancel(id);
+}
+
+static int
+owns_main(void)
+{
+	return (main_sandbox != NULL && options->count == 0);
+}
+
+static void
+tell_about(uint32_t type, const char *sandbox)
+{
+	struct buf request = client_about(sandbox);
+
+	client_call(type, &request, &(struct msg){ 0 });
+}
+
+/* A sandbox that has ended refuses, and the model's next call learns of that.
+ */
+static void
+tell_about_own(uint32_t type)
+{
+	const char *id;
+	json_t *value;
+
+	if (owns_main())
+		tell_about(type, main_sandbox);
+	json_object_foreach(branches, id, value) {
+		tell_about(type, id);
+		if (client_fd() == -1)
+			break;
+	}
+}
+
+int
+tools_renew(void)
+{
+	int64_t now = monotonic_ms();
+
+	if (!owns_main() && json_object_size(branches) == 0)
+		return (-1);
+	if (client_fd() == -1 || now >= renew_at) {
+		tell_about_own(CTL_TIE);
+		renew_at = now + RENEW_MS;
+	}
+	return (client_fd() == -1 ? REDIAL_MS : (int)(renew_at - now));
+}
+
+/* Their ties would do the same, but later if one has yet to be renewed. */
+void
+tools_finish(void)
+{
+	tell_about_own(CTL_DESTROY);
 }
 
 /* Returns 0, FAILED, or the exit status for wrong usage. */

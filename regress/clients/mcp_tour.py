@@ -19,7 +19,8 @@ async def tour(client: Any) -> None:
         assert result.is_error == fails, result
         return str(result.content[0].text)
 
-    await call("write_file", path="src/add.py", content="print(20 + 22)\n")
+    await call("write_file", path="src/add.py", content="print(20 - 22)\n")
+    await call("edit_file", path="src/add.py", old_text="-", new_text="+")
     assert await call("read_file", path="src/add.py") == "print(20 + 22)\n"
     snapshot = await call("snapshot")
     await call("run", command="rm /usr/bin/python3*")

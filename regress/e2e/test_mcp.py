@@ -148,6 +148,96 @@ def test_files(server):
     assert "under 128K" in server.run("#" * 200 * KIB, fails=True)
 
 
+def read_pages(server, path, **arguments):
+    pages, text = [], server.call("read_file", path=path, **arguments)
+    while note := re.search(r"\n\[read_file: [^\n]* offset (\d+)]\Z", text):
+        pages.append(text[: note.start()])
+        text = server.call("read_file", path=path, offset=int(note[1]), **arguments)
+    return [*pages, text]
+
+
+def put(sandbox, path, data):
+    sandbox.exec("sh", "-c", f"cat >{path}", flags=["-i"], input=data)
+
+
+def got(sandbox, path):
+    return sandbox.exec("cat", path, text=False).stdout
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffone\r\ntwo\r\0\x1b[0m\x7f\x85\u2028\u202e \\x0d 🦀",
+        "",
+        "".join(f"line {n:04}\n" for n in range(6000)),
+        "€" * 12_000,
+    ],
+    ids=["controls", "empty", "lines", "one line"],
+)
+def test_text_survives_a_read_and_a_write(daemon, sandbox, text):
+    server = Server(daemon, sandbox)
+    put(sandbox, "/file", text.encode())
+    assert "".join(read_pages(server, "/file")) == text
+    server.call("write_file", path="/file", content=text)
+    assert got(sandbox, "/file") == text.encode()
+
+
+def test_a_write_does_not_drop_what_was_not_read(daemon, sandbox):
+    def refused(content, path="/file"):
+        return server.call("write_file", fails=True, path=path, content=content)
+
+    server, text = Server(daemon, sandbox), "".join(f"line {n:04}\n" for n in range(6000))
+    server.call("write_file", path="/file", content=text)
+    page = server.call("read_file", path="/file")
+    assert "tool's note" in refused(page) and "60000 bytes" in page
+    sandbox.sh("ln -s /file /link; cp /file /unread")
+    assert "not shown all" in refused(page.rpartition("\n[")[0], "/link")
+    assert "not been read" in refused("", "/unread")
+    assert "".join(read_pages(server, "/file", first_line=2, last_line=5000)) == text[10:50000]
+    sandbox.sh("echo more >>/file")
+    assert "has changed" in refused(text)
+    assert got(sandbox, "/file") == f"{text}more\n".encode()
+    server.call("write_file", path="/link", content="new", overwrite=True)
+    assert got(sandbox, "/file") == b"new"
+
+    # A short file may be replaced unread, but not by what the tool run made of it.
+    put(sandbox, "/short", b"a\r\n")
+    assert r"\xNN" in refused(server.run("cat /short"), "/short")
+    server.call("write_file", path="/short", content="b")
+
+
+def test_edits_change_nothing_else(daemon, sandbox):
+    def edit(old, new, **more):
+        return server.call("edit_file", path="/file", old_text=old, new_text=new, **more)
+
+    server, rest = Server(daemon, sandbox), b"caf\xe9\r\n" * 20_000
+    put(sandbox, "/file", b"aaa one two\r\n" + rest)
+    sandbox.sh("chown nobody /file; chmod 751 /file")
+    shown = server.call("read_file", path="/file", last_line=2)
+    assert r"caf\xe9" in shown and "not UTF-8" in shown
+    assert "more than once" in edit("aa", "", fails=True)
+    assert "not in the file" in edit("three", "", fails=True)
+    for word in "one", "two":
+        server.start("edit_file", path="/file", old_text=word, new_text=word.upper())
+    assert [server.receive()["result"]["isError"] for _ in range(2)] == [False, False]
+    sandbox.sh("ln /file /hard")
+    assert edit("\r\n", "\n", replace_all=True) == "replaced 20001"
+    assert "16 MiB" in edit("caf", "x" * KIB, replace_all=True, fails=True)
+    assert got(sandbox, "/hard") == b"aaa ONE TWO\n" + rest.replace(b"\r", b"")
+    assert sandbox.sh("stat -c '%U %a' /file; ls -A / | grep write; true") == "nobody 751"
+
+    put(sandbox, "/latin", b"caf\xe9")
+    shown = server.call("read_file", path="/latin").partition("\n")[0]
+    assert "not shown all" in server.call("write_file", fails=True, path="/latin", content=shown)
+
+
+def test_a_write_that_fails_leaves_the_old_file(server):
+    server.run("mount -t tmpfs -o size=64K none /mnt; echo old >/mnt/file")
+    error = server.call("write_file", fails=True, path="/mnt/file", content="x" * 100 * KIB)
+    assert "No space" in error
+    assert server.run("ls -A /mnt; cat /mnt/file") == "file\nold\n"
+
+
 def test_options_apply_to_every_command(daemon):
     server = Server(daemon, "-u", "nobody", "-w", "/tmp", "-e", "A=a", "--label", "by=mcp")
     assert daemon.json("list") == []
@@ -192,6 +282,40 @@ def test_a_killed_server_leaves_no_sandbox(server, daemon):
     assert len(daemon.json("list")) == 2
     server.process.kill()
     wait_for(lambda: daemon.json("list") == [], "the sandboxes to end")
+
+
+@pytest.fixture
+def own_daemon(new_daemon):
+    return new_daemon(templates={"default": {"memory": "128M", "pool": 0}})
+
+
+def test_its_sandboxes_outlast_restarts_but_not_the_server(own_daemon):
+    daemon, server = own_daemon, Server(own_daemon)
+    server.run("echo work >/file; sleep 9999 >/dev/null 2>&1 & echo $! >/tmp/pid")
+    branch = server.call("branch")
+    for sig in signal.SIGTERM, signal.SIGKILL:
+        daemon.stop(sig)
+        assert "spaced" in server.call("destroy", fails=True)
+        daemon.start(wait=False)
+        for sandbox in None, branch:
+            assert server.run("kill -0 $(cat /tmp/pid) && cat /file", sandbox=sandbox) == "work\n"
+    server.process.kill()
+    wait_for(lambda: daemon.json("list") == [], "the sandboxes to end")
+    assert {s["reason"] for s in daemon.json("list", "--all")} == {"its run is over"}
+
+
+@pytest.mark.slow
+def test_a_server_that_died_while_spaced_was_down_leaves_no_sandbox(own_daemon):
+    daemon = own_daemon
+    dead, idle = Server(daemon, "--name", "dead"), Server(daemon, "--name", "idle")
+    for server in dead, idle:
+        server.run("touch /file")
+    daemon.stop()
+    dead.process.kill()
+    daemon.start()
+    wait_for(lambda: len(daemon.json("list")) < 2, "a sandbox to end")
+    assert daemon.json("show", "dead")["reason"] == "its client did not come back"
+    idle.run("test -e /file")
 
 
 @pytest.mark.parametrize("how", ["cancel", "close", "kill"])

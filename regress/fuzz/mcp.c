@@ -1,5 +1,5 @@
 /* An MCP client's lines, with no daemon; and the same bytes as a guest's
- * output. */
+ * output and files. */
 
 #include <sys/mman.h>
 
@@ -61,9 +61,34 @@ check_clip(const uint8_t *data, size_t size)
 	for (size_t i = 0; i <= size % REPEATS_MAX; i++)
 		write_all(in, data, size);
 	lseek(in, 0, SEEK_SET);
-	if (clip_stream(in, out) == -1 ||
+	if (clip_stream(in, out, NULL) == -1 ||
 	    (n = pread(out, text, sizeof(text), 0)) == -1 ||
 	    n == sizeof(text) || (string = json_stringn(text, n)) == NULL)
+		abort();
+	json_decref(string);
+	close(in);
+	close(out);
+}
+
+/* Whatever a filter makes must be whole, and a page must be UTF-8. */
+static void
+check_filter(job_filter *filter, const uint8_t *data, size_t size)
+{
+	static char made[MCP_FILE_MAX + 1];
+	const struct file_edit edit = { "aa", "b\r\n", 2, 3, size % 2 };
+	int in = new_file(), out = new_file();
+	struct file_report report;
+	json_t *string = NULL;
+
+	for (size_t i = 0; i <= size % REPEATS_MAX; i++)
+		write_all(in, data, size);
+	lseek(in, 0, SEEK_SET);
+	if (filter(in, out, &edit) == 0 &&
+	    (pread(out, &report, sizeof(report), 0) != sizeof(report) ||
+		pread(out, made, sizeof(made), sizeof(report)) !=
+		    (ssize_t)report.len ||
+		(filter == page_stream &&
+		    (string = json_stringn(made, report.len)) == NULL)))
 		abort();
 	json_decref(string);
 	close(in);
@@ -83,5 +108,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	check_answers(data, size);
 	check_clip(data, size);
+	check_filter(page_stream, data, size);
+	check_filter(edit_stream, data, size);
 	return (0);
 }
