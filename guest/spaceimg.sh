@@ -446,6 +446,23 @@ write_settings() {
 	    "$config" >"$1/etc/profile.d/00-spaced-image.sh"
 }
 
+# As configure_git, but without running the image's programs or following its
+# links.  The image's own settings come later in the file, and so win.
+configure_imported_git() {
+	is_folder "$1/etc" && [ ! -L "$1/etc/gitconfig" ] || return 0
+	printf '[http]\n\tversion = HTTP/1.1\n' >"$work/gitconfig"
+	if [ -f "$1/etc/gitconfig" ]; then
+		cat "$1/etc/gitconfig" >>"$work/gitconfig"
+		chmod --reference="$1/etc/gitconfig" "$work/gitconfig"
+		chown --reference="$1/etc/gitconfig" "$work/gitconfig"
+	elif [ -e "$1/etc/gitconfig" ]; then
+		return 0
+	else
+		chmod 644 "$work/gitconfig"
+	fi
+	mv "$work/gitconfig" "$1/etc/gitconfig"
+}
+
 cmd_import() {
 	[ $# -eq 2 ] || usage
 	check_name "$1"
@@ -463,6 +480,7 @@ cmd_import() {
 	fetch_oci "$2"
 	unpack_oci
 	write_settings "$jail/root"
+	configure_imported_git "$jail/root"
 	ensure_kernel
 	make_image "$1" "$jail/root"
 }

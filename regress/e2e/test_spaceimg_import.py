@@ -191,6 +191,17 @@ def test_other_sources(tmp_path, transport):
     assert (imported_root(tmp_path, source) / "file").read_text() == "text"
 
 
+@pytest.mark.parametrize(
+    ("own", "version"),
+    [(None, "1.1"), (b"[user]\nname = a", "1.1"), (b"[http]\nversion = HTTP/2\n", "2")],
+)
+def test_git_avoids_http2_unless_the_image_asks_for_it(tmp_path, own, version):
+    layer = [entry("etc/gitconfig", own) if own else folder("etc")]
+    config = imported_root(tmp_path, oci_image(tmp_path / "oci", layer)) / "etc/gitconfig"
+    assert run(["git", "config", "-f", config, "http.version"]).stdout == f"HTTP/{version}\n"
+    assert config.read_bytes().endswith(own or b"") and config.stat().st_mode & 0o777 == 0o644
+
+
 UP = "../" * 20
 ESCAPES = {
     "dots": lambda out: [[entry(f"{UP}{out}/file", b"x"), entry(f"{UP}{out}/new")]],
@@ -205,6 +216,7 @@ ESCAPES = {
     "root": lambda out: [[symlink(".", out)], [entry("file", b"x")]],
     "settings": lambda out: [[symlink(".spaced-image", out / "file")]],
     "etc": lambda out: [[symlink("etc", out)]],
+    "git": lambda out: [[symlink("etc/gitconfig", out / "file")]],
     "profiles": lambda out: [[symlink("etc/profile.d", out)]],
     "profile": lambda out: [[symlink("etc/profile.d/00-spaced-image.sh", out / "file")]],
 }
