@@ -18,6 +18,7 @@ static const struct {
 	enum field_kind kind;
 } known[] = {
 	KNOWN("te", FIELD_TE),
+	KNOWN("etag", FIELD_ETAG),
 	KNOWN("host", FIELD_HOST),
 	KNOWN("range", FIELD_RANGE),
 	KNOWN("cookie", FIELD_COOKIE),
@@ -25,13 +26,14 @@ static const struct {
 	KNOWN("expect", FIELD_EXPECT),
 	KNOWN("alt-svc", FIELD_ALT_SVC),
 	KNOWN("upgrade", FIELD_UPGRADE),
-	KNOWN("if-range", FIELD_RANGE),
+	KNOWN("x-ms-range", FIELD_RANGE),
 	KNOWN("connection", FIELD_CONNECTION),
 	KNOWN("keep-alive", FIELD_HOP),
 	KNOWN("content-md5", FIELD_DIGEST),
 	KNOWN("repr-digest", FIELD_DIGEST),
 	KNOWN("x-goog-hash", FIELD_DIGEST),
 	KNOWN("content-type", FIELD_CONTENT_TYPE),
+	KNOWN("content-range", FIELD_CONTENT_RANGE),
 	KNOWN("grpc-encoding", FIELD_GRPC_ENCODING),
 	KNOWN("request-range", FIELD_RANGE),
 	KNOWN("x-http-method", FIELD_METHOD_OVERRIDE),

@@ -75,7 +75,7 @@ policy_uses(const struct policy *policy, const struct credential *c)
 static int
 deny(struct verdict *verdict, const struct rule *rule, const char *reason)
 {
-	verdict->allow = verdict->proxy_resolves = verdict->no_ranges = 0;
+	verdict->allow = verdict->proxy_resolves = verdict->guarded = 0;
 	verdict->reason = reason;
 	verdict->rule = rule;
 	verdict->protocol = PROTOCOL_HTTP;
@@ -232,7 +232,7 @@ policy_choose(const struct policy *policy, const struct host *host,
 		return (0);
 	verdict->rule = best;
 	verdict->protocol = inspect ? PROTOCOL_HTTP : best->protocol;
-	verdict->no_ranges = guarded;
+	verdict->guarded = guarded;
 	return (1);
 }
 
@@ -510,7 +510,7 @@ policy_request(const struct policy *policy,
 	if (len == 0)
 		return (deny(verdict, NULL, "the path is malformed"));
 
-	guarded = verdict->no_ranges;
+	guarded = verdict->guarded;
 	if (!policy_minds_paths(policy, request))
 		policy_reading(policy, request, 0, "", 0, verdict);
 	else if (len > PATH_LEN_MAX)
@@ -529,10 +529,9 @@ policy_request(const struct policy *policy,
 		verdict->reason = "a rule allows it, but its credential is "
 				  "only sent over TLS";
 	}
-	verdict->no_ranges = guarded;
+	verdict->guarded = guarded;
 	for (size_t i = 0; i < verdict->nrules; i++)
-		verdict->no_ranges |= redact_has_body(
-		    verdict->rules[i]->redact);
+		verdict->guarded |= redact_has_body(verdict->rules[i]->redact);
 	return (1);
 }
 

@@ -20,7 +20,7 @@ struct verdict {
 	enum protocol protocol;
 	const struct credential *credential; /* to use, or NULL */
 	int proxy_resolves; /* give the parent proxy the name, unchecked */
-	int no_ranges;	    /* a part of a reply could be a part of a secret */
+	int guarded; /* the reply may well hold a secret, or is redacted */
 
 	/* The rules whose redactions and networks apply. */
 	const struct rule *rules[VERDICT_RULES_MAX];

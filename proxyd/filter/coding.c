@@ -20,6 +20,9 @@ coding_next(const char **s, const char *end, int *refused)
 		{ "x-gzip", CODING_GZIP },
 		{ "deflate", CODING_DEFLATE },
 		{ "zstd", CODING_ZSTD },
+		{ "br", CODING_BROTLI },
+		/* S3's imitators keep this from the upload. */
+		{ "aws-chunked", CODING_IDENTITY },
 	};
 	const char *p = *s, *name;
 	size_t len;
@@ -63,20 +66,23 @@ coding_parse(enum coding before, const char *value, size_t len)
 const char *
 coding_offer(const char *value, size_t len)
 {
-	/* zstd takes megabytes to decode, so it is the last resort. */
+	/*
+	 * zstd takes megabytes to decode, so it is the last resort.  So does
+	 * Brotli, in which a secret cannot be masked once the reply has begun.
+	 */
 	static const char *const offers[] = { "identity", "gzip", "deflate",
 		"gzip, deflate", "zstd", "gzip", "deflate", "gzip, deflate" };
+	const unsigned int zstd = 1U << (CODING_ZSTD - CODING_GZIP);
 	enum coding coding;
 	unsigned int set = 0;
 	int refused;
 
 	for (const char *p = value; len > 0 && p < value + len;) {
 		coding = coding_next(&p, value + len, &refused);
-		if (!refused && coding != CODING_IDENTITY &&
-		    coding != CODING_UNKNOWN)
+		if (!refused && coding != CODING_IDENTITY)
 			set |= 1U << (coding - CODING_GZIP);
 	}
-	return (offers[set]);
+	return (set <= zstd ? NULL : offers[set % nitems(offers)]);
 }
 
 int

@@ -1,5 +1,8 @@
 /*
  * A reply's way through uplink: decoder, frames, mask.  The reply is untrusted.
+ *
+ * A compressed body begins verbatim.  At the first byte that has to be masked,
+ * it starts again decoded if its head still waits, and is spliced otherwise.
  */
 
 #include <sys/param.h>
@@ -13,12 +16,24 @@
 #include "frames.h"
 #include "mask.h"
 #include "util.h"
+#include "verbatim.h"
+
+/* So that a margin does not tell a server how long a secret is. */
+#define MARGIN_STEP 4096
 
 struct filter {
 	struct decoder *decoder; /* or NULL */
 	struct frames *frames;	 /* or NULL */
 	struct mask mask;
 	const char *error;
+
+	enum coding coding;
+	struct verbatim *verbatim; /* or NULL */
+	int spliced;
+	int excuses, excused;
+	enum filter_head head;
+	int sized;	  /* the head gives the body's length, or will */
+	struct buf again; /* input to be filtered anew, ahead of any other */
 };
 
 struct filter *
@@ -37,6 +52,8 @@ filter_free(struct filter *filter)
 		return;
 	decoder_free(filter->decoder);
 	frames_free(filter->frames);
+	verbatim_free(filter->verbatim);
+	buf_free(&filter->again);
 	mask_clear(&filter->mask);
 	free(filter);
 }
@@ -82,6 +99,17 @@ filter_covers(const struct filter *filter, const struct verdict *verdict)
 	return (1);
 }
 
+struct margin
+filter_margin(const struct filter *filter)
+{
+	int64_t reach = roundup(scrub_reach(filter->mask.scrub), MARGIN_STEP);
+
+	/* What a redaction matches can depend on all that precedes it. */
+	if (filter->mask.npatterns > 0 || filter->mask.blanker != NULL)
+		return ((struct margin){ RANGE_FAR, reach + MASK_HOLD_MAX });
+	return ((struct margin){ reach, reach });
+}
+
 int
 filter_drops(const struct filter *filter, const char *name, size_t len)
 {
@@ -103,15 +131,66 @@ filter_text(struct filter *filter, void *text, size_t len)
 	mask_text(&filter->mask, text, len);
 }
 
+static struct frames *
+frames_new(enum framing framing)
+{
+	struct frames *frames;
+
+	if (framing == FRAMING_NONE)
+		return (NULL);
+	frames = xcalloc(1, sizeof(*frames));
+	frames->framing = framing;
+	return (frames);
+}
+
 void
 filter_body(struct filter *filter, enum coding coding, enum framing framing)
 {
-	if (coding != CODING_IDENTITY)
-		filter->decoder = decoder_new(coding);
-	if (framing != FRAMING_NONE) {
-		filter->frames = xcalloc(1, sizeof(*filter->frames));
-		filter->frames->framing = framing;
-	}
+	filter->frames = frames_new(framing);
+	if ((filter->coding = coding) == CODING_IDENTITY)
+		return;
+	filter->decoder = decoder_new(coding);
+	filter->verbatim = verbatim_new(filter->mask.scrub, coding);
+	filter->mask.compares = 1;
+}
+
+void
+filter_excuse_coding(struct filter *filter)
+{
+	filter->excuses = 1;
+}
+
+int
+filter_has_excused(const struct filter *filter)
+{
+	return (filter->excused);
+}
+
+void
+filter_hold(struct filter *filter, int keep_length)
+{
+	filter->head = FILTER_HEAD_WAITS;
+	filter->sized = keep_length;
+}
+
+static void
+settle_head(struct filter *f, enum filter_head head)
+{
+	if (f->head == FILTER_HEAD_WAITS)
+		f->head = head;
+}
+
+void
+filter_release(struct filter *filter)
+{
+	settle_head(
+	    filter, filter->sized ? FILTER_HEAD_SAME : FILTER_HEAD_UNSIZED);
+}
+
+enum filter_head
+filter_head(const struct filter *filter)
+{
+	return (filter->head);
 }
 
 /* Mask len bytes of plain, and take them from it. */
@@ -131,15 +210,14 @@ filter_plain(
 	return (error);
 }
 
-enum filter_status
-filter_run(struct filter *f, struct buf *in, int last, struct buf *out)
+/* Add a piece to out, decoded and masked. */
+static enum filter_status
+filter_step(struct filter *f, struct buf *in, int last, struct buf *out)
 {
 	struct buf decoded = { 0 }, *plain = in;
 	enum filter_status status;
 	const char *error;
 
-	if (f->error != NULL)
-		return (FILTER_FAILED);
 	if (f->decoder != NULL) {
 		plain = &decoded;
 		status = decoder_run(f->decoder, in, last, plain, &f->error);
@@ -154,6 +232,113 @@ filter_run(struct filter *f, struct buf *in, int last, struct buf *out)
 	if (f->error == NULL)
 		f->error = error;
 	return (f->error != NULL ? FILTER_FAILED : status);
+}
+
+/* Take all that has not been sent as new input, to be decoded or not. */
+static enum filter_status
+filter_again(struct filter *f, int decode)
+{
+	enum framing framing = decode && f->frames != NULL ?
+	    f->frames->framing :
+	    FRAMING_NONE;
+
+	f->again = f->verbatim->raw;
+	f->verbatim->raw = (struct buf){ 0 };
+	verbatim_free(f->verbatim);
+	f->verbatim = NULL;
+	decoder_free(f->decoder);
+	f->decoder = decode ? decoder_new(f->coding) : NULL;
+	if (f->decoder != NULL)
+		decoder_keeps(f->decoder, f->again.len);
+	frames_free(f->frames);
+	f->frames = frames_new(framing);
+	mask_restart(&f->mask);
+	f->error = NULL;
+	settle_head(f, decode ? FILTER_HEAD_DECODED : FILTER_HEAD_SAME);
+	return (FILTER_MORE);
+}
+
+static enum filter_status
+filter_found(struct filter *f)
+{
+	if (f->head == FILTER_HEAD_WAITS)
+		return (filter_again(f, 1));
+	if (f->sized || f->verbatim->splice.coding == CODING_IDENTITY) {
+		f->error = "the compressed reply holds a secret too far in to "
+			   "be masked; ask for it uncompressed";
+		return (FILTER_FAILED);
+	}
+	f->spliced = 1;
+	return (FILTER_MORE);
+}
+
+static enum filter_status
+filter_verbatim(struct filter *f, struct buf *in, int last, struct buf *out)
+{
+	struct verbatim *v = f->verbatim;
+	struct buf before = *in, plain = { 0 };
+	enum filter_status status;
+	int found;
+
+	if (f->head != FILTER_HEAD_WAITS && v->cleared > 0) {
+		verbatim_send(v, out);
+		return (FILTER_MORE);
+	}
+	status = filter_step(f, in, last, &plain);
+	found = verbatim_add(v, before.data, before.len - in->len, &plain) ==
+	    -1;
+	buf_free(&plain);
+	if (status == FILTER_FAILED) {
+		f->excused = f->excuses && decoder_is_mislabelled(f->decoder);
+		return (f->excused ? filter_again(f, 0) : FILTER_FAILED);
+	}
+	if (found || f->mask.changed)
+		return (filter_found(f));
+
+	verbatim_clear(v, f->decoder);
+	if (status == FILTER_DONE)
+		settle_head(f, FILTER_HEAD_SAME);
+	else if (verbatim_is_full(v))
+		filter_release(f);
+	if (f->head != FILTER_HEAD_WAITS && v->cleared > 0)
+		return (FILTER_MORE);
+	return (status);
+}
+
+static enum filter_status
+filter_spliced(struct filter *f, struct buf *in, int last, struct buf *out)
+{
+	struct verbatim *v = f->verbatim;
+	enum filter_status status = FILTER_MORE;
+
+	if (v->plain.len == 0)
+		status = filter_step(f, in, last, &v->plain);
+	verbatim_splice(v, out);
+	if (status != FILTER_FAILED && v->plain.len > 0)
+		return (FILTER_MORE);
+	if (status == FILTER_DONE)
+		splice_end(&v->splice, out);
+	return (status);
+}
+
+enum filter_status
+filter_run(struct filter *f, struct buf *in, int last, struct buf *out)
+{
+	if (f->error != NULL)
+		return (FILTER_FAILED);
+	if (f->verbatim != NULL)
+		return ((f->spliced ? filter_spliced : filter_verbatim)(
+		    f, in, last, out));
+	if (f->again.len == 0)
+		return (filter_step(f, in, last, out));
+	if (filter_step(f, &f->again, 0, out) == FILTER_FAILED)
+		return (FILTER_FAILED);
+	if (f->again.len == 0) {
+		buf_free(&f->again);
+		if (f->decoder != NULL)
+			decoder_keeps(f->decoder, 0);
+	}
+	return (FILTER_MORE);
 }
 
 const char *

@@ -143,9 +143,46 @@ grpc_coding(unsigned char first)
 	return (first == 0x28 ? CODING_ZSTD : CODING_DEFLATE);
 }
 
+/* Add a compressed message as it came, unless those very bytes hold a secret.
+ */
+static int
+grpc_add_original(const struct frames *f, struct mask *mask, struct buf *out)
+{
+	unsigned char *copy = buf_reserve(out, PREFIX_LEN + f->sent.len);
+
+	copy = mempcpy(copy, f->head, PREFIX_LEN);
+	memcpy(copy, f->sent.data, f->sent.len);
+	scrub_scan(mask->scrub, f->sent.data, copy, f->sent.len, 1);
+	if (memcmp(copy, f->sent.data, f->sent.len) != 0)
+		return (-1);
+	out->len += PREFIX_LEN + f->sent.len;
+	return (0);
+}
+
+static const char *
+grpc_add_message(struct frames *f, struct mask *mask, struct buf *out)
+{
+	uint32_t size = htobe32(f->piece.len);
+	struct buf masked = { 0 };
+	const char *error;
+
+	error = mask_run(mask, f->piece.data, f->piece.len, 1, &masked);
+	if (error == NULL &&
+	    (memcmp(masked.data, f->piece.data, f->piece.len) != 0 ||
+		grpc_add_original(f, mask, out) == -1)) {
+		mask->changed = 1;
+		f->head[0] &= ~GRPC_COMPRESSED;
+		buf_add(out, f->head, 1);
+		buf_add(out, &size, sizeof(size));
+		buf_add(out, masked.data, masked.len);
+	}
+	buf_free(&masked);
+	return (error);
+}
+
 /*
- * Servers compress whatever they are told to accept.  A message's new length
- * must go first, so it is kept whole.
+ * Some servers compress whatever they are told to accept.  A message that must
+ * be masked goes on unpacked, with its new length first, so each is kept whole.
  */
 static const char *
 grpc_unpack(struct frames *f, struct mask *mask, const unsigned char *data,
@@ -154,12 +191,12 @@ grpc_unpack(struct frames *f, struct mask *mask, const unsigned char *data,
 	struct buf in = { (unsigned char *)data, len };
 	enum filter_status status;
 	const char *error = NULL;
-	uint32_t size;
 
 	if (f->decoder == NULL)
 		f->decoder = decoder_new(grpc_coding(data[0]));
+	buf_add(&f->sent, data, len);
 	do {
-		decoder_keeps(f->decoder, f->piece.size);
+		decoder_keeps(f->decoder, f->piece.size + f->sent.len);
 		status = decoder_run(
 		    f->decoder, &in, f->left == 0, &f->piece, &error);
 		if (out->len + f->piece.len > GRPC_UNPACKED_MAX)
@@ -168,11 +205,8 @@ grpc_unpack(struct frames *f, struct mask *mask, const unsigned char *data,
 	if (status != FILTER_DONE)
 		return (error);
 
-	f->head[0] &= ~GRPC_COMPRESSED;
-	size = htobe32(f->piece.len);
-	buf_add(out, f->head, 1);
-	buf_add(out, &size, sizeof(size));
-	error = mask_run(mask, f->piece.data, f->piece.len, 1, out);
+	error = grpc_add_message(f, mask, out);
+	buf_free(&f->sent);
 	buf_free(&f->piece);
 	decoder_free(f->decoder);
 	f->decoder = NULL;
@@ -245,6 +279,7 @@ frames_free(struct frames *f)
 	if (f == NULL)
 		return;
 	decoder_free(f->decoder);
+	buf_free(&f->sent);
 	buf_free(&f->piece);
 	free(f);
 }

@@ -21,6 +21,7 @@ struct frames {
 
 	int packed; /* a gRPC message is compressed */
 	struct decoder *decoder;
+	struct buf sent; /* that message, as it came */
 	struct buf piece;
 };
 

@@ -8,6 +8,7 @@
 
 #include "base64.h"
 #include "inject.h"
+#include "util.h"
 
 /* So that a header full of placeholders cannot grow without bound. */
 #define SWAPS_MAX 16
@@ -22,6 +23,32 @@ static int
 text_begins(const char *text, size_t len, const char *s)
 {
 	return (len >= strlen(s) && strncasecmp(text, s, strlen(s)) == 0);
+}
+
+static int
+text_has_any(const char *text, size_t len, const char *const words[], size_t n)
+{
+	for (size_t at = 0; at < len; at++)
+		for (size_t i = 0; i < n; i++)
+			if (text_begins(text + at, len - at, words[i]))
+				return (1);
+	return (0);
+}
+
+/*
+ * Servers store other headers, or cut them up or decode them and echo the
+ * result, which the scrubber does not know for a secret.
+ */
+static int
+header_is_for_secrets(const char *name, size_t len)
+{
+	static const char *const words[] = { "auth", "cookie", "credential",
+		"key", "password", "secret", "token", "websocket-protocol" };
+	static const char *const others[] = { "-meta-", "idempotency",
+		"websocket-key" };
+
+	return (text_has_any(name, len, words, nitems(words)) &&
+	    !text_has_any(name, len, others, nitems(others)));
 }
 
 static const char *
@@ -141,6 +168,8 @@ inject_header(struct injection *in, const char *name, size_t name_len,
 	}
 	if (placeholder_find(in, value, len) == NULL)
 		return (INJECT_KEEP);
+	if (!header_is_for_secrets(name, name_len))
+		return (INJECT_MISPLACED);
 	swap(in, value, len, out);
 	return (INJECT_REPLACE);
 }

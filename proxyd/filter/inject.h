@@ -18,8 +18,10 @@ struct injection {
 enum inject_action {
 	INJECT_KEEP,
 	INJECT_DROP,
-	INJECT_REPLACE, /* its new value has been added to out */
-	INJECT_SIGNED,	/* refuse: the guest signed with the placeholder */
+	INJECT_REPLACE,	  /* its new value has been added to out */
+	INJECT_SIGNED,	  /* refuse: the guest signed with the placeholder */
+	INJECT_MISPLACED, /* refuse: it is in a header that is not for secrets
+			   */
 };
 
 /* Call it for each of the guest's headers, but not for its trailers. */

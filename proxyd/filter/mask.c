@@ -45,6 +45,17 @@ mask_clear(struct mask *mask)
 	buf_free(&mask->held);
 }
 
+void
+mask_restart(struct mask *mask)
+{
+	buf_free(&mask->seen);
+	buf_free(&mask->held);
+	for (size_t i = 0; i < mask->npatterns; i++)
+		mask->resume[i] = 0;
+	if (mask->blanker != NULL)
+		memset(mask->blanker, 0, sizeof(*mask->blanker));
+}
+
 /*
  * Mask the matches from *at on, and leave *at where the next could begin.  copy
  * lacks the first context bytes of text.
@@ -143,6 +154,8 @@ mask_run(struct mask *mask, const unsigned char *data, size_t len, int last,
 	    mask, mask->resume, text, context, copy, total, last);
 	if (settled == -1)
 		return ("a redaction pattern takes too long on this reply");
+	if (mask->compares && memcmp(copy, text + context, total) != 0)
+		mask->changed = 1;
 	out->len += settled;
 	if (total - settled > MASK_HOLD_MAX)
 		return ("a redaction pattern's match is too long");

@@ -22,12 +22,16 @@ struct mask {
 	size_t npatterns;
 	struct buf seen; /* context for patterns, then the held bytes as sent */
 	struct buf held; /* the same bytes, masked so far */
+	int compares;	 /* set by the caller, to be told the next */
+	int changed;	 /* a byte has been overwritten */
 };
 
 /* mask is all zeros. */
 void mask_init(struct mask *mask, const struct scrub *scrub,
     const struct verdict *verdict);
 void mask_clear(struct mask *mask);
+/* Forget the stream so far. */
+void mask_restart(struct mask *mask);
 
 /*
  * Add to out all that is settled; with last, that is everything, and a new text

@@ -1,7 +1,7 @@
 # The parts of uplink that do no I/O.
 
 FILTER_SRCS = $(wildcard proxyd/filter/*.c)
-FILTER_LIBS = -lpcre2-8 -lz -lzstd -lcrypto
+FILTER_LIBS = -lpcre2-8 -lz -lzstd -lbrotlidec -lcrypto
 POSTGRES_SRCS = $(wildcard proxyd/uplink/postgres*.c)
 
 POLICY_LIBS = -lyaml -lpcre2-8
@@ -11,4 +11,5 @@ $(foreach kind,unit fuzzer, \
 	$(call $(kind),policy,,$(POLICY_LIBS)) \
 	$(call $(kind),filter,$(FILTER_SRCS),$(POLICY_LIBS) $(FILTER_LIBS)) \
 	$(call $(kind),inject,$(FILTER_SRCS),$(POLICY_LIBS) $(FILTER_LIBS)) \
+	$(call $(kind),range,proxyd/filter/range.c) \
 	$(call $(kind),postgres,$(POSTGRES_SRCS),-lcrypto))

@@ -308,10 +308,16 @@ scrub_mask(const struct scrub *scrub, const unsigned char *text,
 }
 
 size_t
+scrub_reach(const struct scrub *scrub)
+{
+	return (scrub->longest * (ESCAPE_MAX + BREAK_MAX));
+}
+
+size_t
 scrub_scan(const struct scrub *scrub, const unsigned char *text,
     unsigned char *copy, size_t len, int last)
 {
-	size_t reach = scrub->longest * (ESCAPE_MAX + BREAK_MAX);
+	size_t reach = scrub_reach(scrub);
 
 	scrub_mask(scrub, text, copy, len);
 	for (size_t at = len - MIN(len, reach); !last && at < len; at++)

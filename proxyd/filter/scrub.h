@@ -22,6 +22,8 @@ void scrub_free(struct scrub *scrub);
 void scrub_add(
     struct scrub *scrub, const char *name, const void *secret, size_t len);
 int scrub_is_empty(const struct scrub *scrub);
+/* No spelling of a secret is longer than this. */
+size_t scrub_reach(const struct scrub *scrub);
 
 /*
  * Wherever text holds a secret, mask the same bytes of copy.  Returns how many

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "flow.h"
+#include "loop.h"
 #include "origin.h"
 #include "postgres.h"
 #include "util.h"
@@ -42,6 +43,9 @@ flow_free(struct flow *f)
 	link_close(&f->link);
 	TAILQ_REMOVE(&flows, f, entry);
 	filter_free(f->filter);
+	range_free(f->range);
+	loop_free(&f->waited);
+	buf_free(&f->waiting_text);
 	postgres_free(f->login);
 	if (f->fields.len > 0)
 		explicit_bzero(f->fields.data, f->fields.len);
@@ -63,6 +67,12 @@ flow_wake(struct flow *f)
 		reply_deliver(f);
 	else if (f->kind == FLOW_POSTGRES && !f->wait.waiting)
 		login_hear_guest(f);
+}
+
+int
+flow_is_guarded(const struct flow *f)
+{
+	return (f->verdict.guarded && !filter_is_idle(f->filter));
 }
 
 /* A body that belies its head could smuggle a second request. */

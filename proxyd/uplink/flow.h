@@ -70,9 +70,16 @@ struct flow {
 	} reply_state;
 	int responding; /* edge has the head, or needs none */
 	int interims;
-	int tunnel;  /* each way ends by itself */
-	int unread;  /* the filter cannot see into it */
-	int partial; /* a 206 */
+	int tunnel;	 /* each way ends by itself */
+	int unread;	 /* the filter cannot see into it */
+	int partly_read; /* a secret could pass in a range, coding or charset */
+	struct range *range; /* the guest's, if a wider one was sent */
+	int ranges_items;    /* its Range, which was sent, is not of bytes */
+
+	/* The reply's head, while the filter has it wait. */
+	struct head waiting;
+	struct buf waiting_text;
+	struct event *waited;
 };
 
 /* flow.c.  Returns NULL if there are too many. */
@@ -80,6 +87,8 @@ struct flow *flow_new(
     uint32_t id, enum flow_kind kind, const struct link_place *place);
 void flow_free(struct flow *f);
 void flow_wake(struct flow *f); /* may free it */
+/* Whether a reply that cannot be searched in full is to be refused. */
+int flow_is_guarded(const struct flow *f);
 
 /* From edge; these may free it too. */
 void flow_add_body(struct flow *f, const void *data, size_t len);

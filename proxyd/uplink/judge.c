@@ -296,8 +296,10 @@ may_go_on(struct flow *f)
 		strcmp(v->credential->name, f->credential) != 0))
 		return (verdict_deny(v, CREDENTIAL_GONE));
 	if (f->filter != NULL &&
-	    (!filter_covers(f->filter, v) || (f->partial && v->no_ranges) ||
-		(f->unread && !filter_is_idle(f->filter))))
+	    (!filter_covers(f->filter, v) ||
+		(f->unread && !filter_is_idle(f->filter)) ||
+		((f->partly_read || filter_has_excused(f->filter)) &&
+		    flow_is_guarded(f))))
 		return (verdict_deny(v, "its reply now needs to be filtered"));
 	return (1);
 }

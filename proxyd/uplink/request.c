@@ -188,25 +188,85 @@ add_secret_field(struct flow *f, const char *name, struct buf *value)
 	buf_drop(value, value->len);
 }
 
+/*
+ * Whether the guest may have signed its Range, in a URL or with a key of its
+ * own, so that the server would refuse another.
+ */
+static int
+range_may_be_signed(const struct head *head)
+{
+	const char *query = strchr(head->target, '?');
+
+	FIELDS_FOREACH(field, &head->fields)
+		if (strcasecmp(field.name, "Authorization") == 0 &&
+		    (strcasestr(field.value, ";range") != NULL ||
+			strncasecmp(field.value, "SharedKey", 9) == 0))
+			return (1);
+	return (query != NULL && strcasestr(query, "range") != NULL);
+}
+
+/* Set f->range if the request has one that is to be widened. */
+static void
+take_range(struct flow *f)
+{
+	const struct head *head = &f->request.head;
+	struct field range = { 0 };
+	int n = 0;
+
+	range_free(f->range);
+	f->range = NULL;
+	FIELDS_FOREACH(field, &head->fields)
+		if (field.kind == FIELD_RANGE && n++ == 0)
+			range = field;
+	f->ranges_items = n == 1 && range_counts_items(range.value);
+	if (n != 1 || strcmp(head->method, "GET") != 0 ||
+	    filter_is_idle(f->filter))
+		return;
+	if (flow_is_guarded(f) ||
+	    (strcasecmp(range.name, "Range") == 0 &&
+		!range_may_be_signed(head)))
+		f->range = range_new(range.value);
+}
+
+/*
+ * Where a range cannot be widened and its reply would be refused, the whole is
+ * asked for.  With other methods than these, it may say where to write.
+ */
+static int
+drops_range(const struct flow *f)
+{
+	const char *method = f->request.head.method;
+
+	return (flow_is_guarded(f) && !f->ranges_items &&
+	    (strcmp(method, "GET") == 0 || strcmp(method, "POST") == 0));
+}
+
 /* Ask only for a reply that can be filtered.  Returns 1 if that was all. */
 static int
-limit_reply(struct flow *f, const struct field *field, int ranged)
+limit_reply(struct flow *f, const struct field *field)
 {
-	if (field->kind == FIELD_WEBSOCKET_EXTENSIONS ||
-	    (field->kind == FIELD_RANGE && f->verdict.no_ranges))
+	char wider[RANGE_TEXT_SIZE];
+	const char *value = NULL;
+
+	if (field->kind == FIELD_WEBSOCKET_EXTENSIONS)
 		return (1);
 	if (filter_is_idle(f->filter))
 		return (0);
-	if (field->kind != FIELD_ACCEPT_ENCODING &&
-	    field->kind != FIELD_GRPC_ACCEPT_ENCODING)
-		return (0);
-
-	/* A part of a compressed body cannot be decoded. */
-	fields_add_text(&f->fields, field->name,
-	    ranged || field->kind == FIELD_GRPC_ACCEPT_ENCODING ?
-		"identity" :
-		coding_offer(field->value, field->value_len));
-	return (1);
+	if (field->kind == FIELD_RANGE) {
+		if (f->range == NULL)
+			return (drops_range(f));
+		range_widen(f->range, filter_margin(f->filter), wider);
+		value = wider;
+	} else if (field->kind == FIELD_GRPC_ACCEPT_ENCODING)
+		value = "identity";
+	else if (field->kind == FIELD_ACCEPT_ENCODING)
+		/* A part of a compressed body would be refused. */
+		value = f->range != NULL && flow_is_guarded(f) ?
+		    "identity" :
+		    coding_offer(field->value, field->value_len);
+	if (value != NULL)
+		fields_add_text(&f->fields, field->name, value);
+	return (value != NULL);
 }
 
 int
@@ -218,17 +278,15 @@ request_prepare(struct flow *f)
 	struct injection injection = { 0 };
 	enum inject_action action;
 	const char *name;
-	int ranged = 0;
 
 	if (c != NULL && c->kind != CREDENTIAL_CLIENT_CERT)
 		injection = injection_of(c);
-	FIELDS_FOREACH(field, &head->fields)
-		ranged |= field.kind == FIELD_RANGE && !f->verdict.no_ranges;
+	take_range(f);
 	buf_drop(&f->fields, f->fields.len);
 	buf_reserve(&f->fields, head->fields.len + injection.secret_len + 128);
 
 	FIELDS_FOREACH(field, &head->fields) {
-		if (limit_reply(f, &field, ranged))
+		if (limit_reply(f, &field))
 			continue;
 		action = injection.credential == NULL ?
 		    INJECT_KEEP :
@@ -238,6 +296,11 @@ request_prepare(struct flow *f)
 			return (verdict_deny(&f->verdict,
 			    "the request is signed with the placeholder, "
 			    "and the gateway cannot sign it again"));
+		if (action == INJECT_MISPLACED)
+			return (verdict_deny(&f->verdict,
+			    "the placeholder is in a header that is not named "
+			    "as a credential's; if the server wants it there, "
+			    "set the credential's header"));
 		if (action == INJECT_KEEP)
 			fields_add_field(&f->fields, &field);
 		else if (action == INJECT_REPLACE)

@@ -44,6 +44,12 @@ def test_a_placeholder_is_swapped_in_headers_and_is_text_elsewhere(guest, origin
     assert other["x-key"] == placeholder
 
 
+@pytest.mark.parametrize("name", ["Accept-Language", "X-Amz-Meta-Key", "Idempotency-Key"])
+def test_a_placeholder_is_refused_in_a_header_that_a_server_may_keep_or_cut_up(guest, origin, name):
+    assert "set the credential's header" in guest.sh(f'curl -sS -H "{name}: $KEY" {URL}')
+    assert not origin.requests
+
+
 def test_a_credential_with_a_header_touches_no_other(allow, origin):
     guest = allow(rule(credential="token"))
     guest.sh(f'curl -sSf -A "$TOKEN" -H "Connection: Authorization" --http1.1 {URL}')
@@ -174,7 +180,7 @@ def test_a_compressed_message_is_scanned_and_leaves_no_stale_length(client, orig
     assert origin.requests[0]["connect-accept-encoding"] == "identity"
 
 
-@pytest.mark.parametrize("coding", ["br", "gzip, gzip"])
+@pytest.mark.parametrize("coding", ["compress", "gzip, gzip"])
 def test_a_coding_that_cannot_be_scanned_is_refused(client, origin, coding):
     origin.handler = lambda peer, _: peer.reply(b"opaque", {"Content-Encoding": coding})
     assert (reply := client.get(API)).status == 502 and b"cannot be decoded" in reply.body
@@ -201,27 +207,30 @@ def test_compressed_messages_beneath_base64_are_refused(client, origin):
 
 
 def test_decoders_share_one_budget(guest, origin):
+    # A frame with a window of 8 MiB, and its first block.
+    start = bytes.fromhex("28b52ffd0068100000") + b"a\n"
+
     def begin(peer, request):
         peer.begin_chunks({"Content-Encoding": "zstd"})
-        # A frame with a window of 8 MiB, and its first block.
-        peer.chunk(bytes.fromhex("28b52ffd0068100000") + b"a\n")
+        peer.chunk(start)
         return peer.rest() is not None
 
     def fetch():
         client = Peer(guest.tls(API))
         client.send_head("GET / HTTP/1.1", {"Host": API})
-        assert client.head().status == 200 and next(client.chunks()) == b"a\n"
+        assert client.head().status == 200
         return client
 
     origin.handler = begin
-    clients = [fetch() for _ in range(8)]
-    assert clients[-1].rest() == b""
+    for _ in range(7):
+        assert next(fetch().chunks()) == start
+    assert fetch().rest() == b""
     guest.logged(verdict="deny", reason="too many compressed replies are under way at once")
 
     # Those that are cut give their memory back.
     guest.set_groups()
     guest.set_groups("main")
-    fetch()
+    assert next(fetch().chunks()) == start
     origin.handler = lambda peer, _: peer.reply()
     guest.curl(f"{URL}/after")
     guest.logged(path="/after")
@@ -234,26 +243,11 @@ def test_a_sandbox_with_nothing_to_hide_gets_any_coding(allow, origin):
     assert origin.requests[0]["accept-encoding"] == "br"
 
 
-def test_a_compression_bomb_is_cut(guest, origin):
+def test_a_compression_bomb_is_refused(guest, origin):
     bomb = zstd(bytes(16 * MIB)) * 1000
     origin.handler = lambda peer, _: peer.reply(bomb, {"Content-Encoding": "zstd"})
-    done = guest.curl("-o", "/dev/null", "-w", "%{size_download}", URL, status=92)
-    assert int(done.stdout) < 100 * MIB
+    assert guest.curl("-f", "-o", "/dev/null", URL, status=None).returncode != 0
     guest.logged(verdict="deny", reason="the compressed reply expands too far")
-
-
-def test_ranges_work_except_where_a_secret_may_be_stored(guest, origin):
-    def ranged(peer, request):
-        if request["range"] or request.target == "/regardless":
-            peer.reply(KEY[:5].encode(), {"Content-Range": "bytes 0-4/24"}, "206 Partial")
-        else:
-            peer.reply(KEY.encode())
-
-    origin.handler = ranged
-    assert guest.curl("-r", "0-4", URL).stdout == STARS
-    assert guest.status(f"{URL}/regardless") == 502
-    assert guest.status("-r", "0-4", "--compressed", f"https://{OTHER}") == 206
-    assert origin.requests[-1]["accept-encoding"] == "identity"
 
 
 def test_a_token_that_a_reply_mints_can_be_redacted(allow, origin):

@@ -27,6 +27,7 @@ struct job {
 	enum coding coding;
 	enum framing framing;
 	int unfinished;
+	int held; /* its head waits */
 };
 
 /* Filter into out, in pieces of step bytes, or of random sizes if that is 0. */
@@ -40,6 +41,8 @@ run(struct job job, const void *data, size_t len, size_t step)
 
 	buf_drop(&out, out.len);
 	filter_body(filter, job.coding, job.framing);
+	if (job.held)
+		filter_hold(filter, 1);
 	do {
 		n = step > 0 ? step : pick(40);
 		n = MIN(n, len - at);
@@ -301,12 +304,13 @@ codings_are_named_and_offered(UNUSED void **state)
 	assert_int_equal(
 	    coding_parse(CODING_GZIP, BYTES("gzip")), CODING_UNKNOWN);
 	assert_int_equal(
-	    coding_parse(CODING_IDENTITY, BYTES("br")), CODING_UNKNOWN);
+	    coding_parse(CODING_IDENTITY, BYTES("xz")), CODING_UNKNOWN);
 	assert_int_equal(coding_parse(CODING_IDENTITY, BYTES("identity br")),
 	    CODING_UNKNOWN);
 	assert_string_equal(
 	    coding_offer(BYTES("br, zstd;q=0.5, gzip")), "gzip");
 	assert_string_equal(coding_offer(BYTES("br, zstd")), "zstd");
+	assert_null(coding_offer(BYTES("deflate,gzip;q=0.5,br;q=0")));
 	assert_string_equal(coding_offer(BYTES("br, gzip;q=0, *")), "identity");
 	assert_int_equal(
 	    framing_of_type(BYTES("application/grpc+proto")), FRAMING_GRPC);
@@ -341,7 +345,7 @@ compressed_bodies_are_scanned(UNUSED void **state)
 	char *text = xasprintf(
 	    "%*s" PLAIN "%*s", 3 * FILTER_PIECE - 8, "", FILTER_PIECE - 8, "");
 	struct buf packed = { 0 };
-	struct job job = { 0 };
+	struct job job = { .held = 1 };
 
 	for (size_t i = 0; i < nitems(kinds); i++) {
 		job.coding = kinds[i][0];
@@ -371,6 +375,120 @@ compressed_bodies_are_scanned(UNUSED void **state)
 	}
 	buf_free(&packed);
 	free(text);
+}
+
+/* In blocks of random sizes, with or without zstd's checksum and size. */
+static void
+pack_in_blocks(struct buf *dst, int window, const char *text, size_t len)
+{
+	static const int flushes[] = { Z_BLOCK, Z_SYNC_FLUSH, Z_FULL_FLUSH };
+	ZSTD_outBuffer to = { buf_reserve(dst, 4 * len + 99), 4 * len + 99 };
+	z_stream z = { .next_out = to.dst, .avail_out = to.size };
+	ZSTD_CCtx *zstd = ZSTD_createCCtx();
+	size_t n;
+
+	ZSTD_CCtx_setParameter(zstd, ZSTD_c_checksumFlag, (int)pick(2));
+	if (pick(2))
+		ZSTD_CCtx_setPledgedSrcSize(zstd, len);
+	if (window != 0)
+		deflateInit2(&z, (int)pick(10), Z_DEFLATED, window, 8, 0);
+	for (; len > 0; text += n, len -= n) {
+		n = 1 + pick(400);
+		z.avail_in = n = MIN(n, len);
+		z.next_in = (void *)text;
+		if (window != 0)
+			deflate(&z, n == len ? Z_FINISH : flushes[pick(3)]);
+		else
+			ZSTD_compressStream2(zstd, &to,
+			    &(ZSTD_inBuffer){ text, n, 0 },
+			    n == len ? ZSTD_e_end : ZSTD_e_flush);
+	}
+	dst->len += window != 0 ? z.total_out : to.pos;
+	deflateEnd(&z);
+	ZSTD_freeCCtx(zstd);
+}
+
+/* As much of out as decodes.  Returns whether it is whole, checksums and all.
+ */
+static int
+unpack(int window, char *text, size_t size)
+{
+	z_stream z = { .next_in = out.data,
+		.avail_in = out.len,
+		.next_out = memset(text, 0, size),
+		.avail_out = size - 1 };
+	int rv;
+
+	if (window == 0)
+		return (!ZSTD_isError(
+		    ZSTD_decompress(text, size - 1, out.data, out.len)));
+	inflateInit2(&z, window);
+	while (
+	    (rv = inflate(&z, Z_SYNC_FLUSH)) == Z_STREAM_END && z.avail_in > 0)
+		inflateReset(&z);
+	inflateEnd(&z);
+	return (rv == Z_STREAM_END);
+}
+
+static void
+a_stream_goes_on_as_it_came_until_it_must_be_masked(UNUSED void **state)
+{
+	static const int kinds[][2] = { { CODING_GZIP, 31 },
+		{ CODING_DEFLATE, 15 }, { CODING_DEFLATE, -15 },
+		{ CODING_ZSTD, 0 } };
+	char text[4000] = "", got[sizeof(text) + 1];
+	size_t len = sizeof(text) - 1, at, first, spliced = 0;
+	struct buf packed = { 0 };
+	struct job job = { 0 };
+	int window;
+
+	for (int round = 0; round < 600; round++) {
+		job.coding = kinds[round % 4][0];
+		window = kinds[round % 4][1];
+		for (size_t i = 0; i < len; i++)
+			text[i] = "tok_9 \n"[pick(7)];
+		at = pick(len - strlen(PLAIN));
+		if (round % 3 != 0)
+			memcpy(text + at, PLAIN, strlen(PLAIN));
+		/* gzip and zstd may come as several streams. */
+		first = job.coding == CODING_DEFLATE ? 0 : pick(len);
+		pack_in_blocks(&packed, window, text, first);
+		pack_in_blocks(&packed, window, text + first, len - first);
+		if (run(job, packed.data, packed.len,
+			round % 5 ? packed.len : 0) != FILTER_DONE) {
+			/* The input paused just where a partial flush would. */
+			assert_true(round % 5 == 0 && round % 3 != 0);
+			assert_non_null(strstr(failure, "too far in"));
+			unpack(window, got, sizeof(got));
+			assert_in_range(strlen(got), 0, at);
+		} else if (round % 3 == 0) {
+			assert_int_equal(out.len, packed.len);
+			assert_memory_equal(out.data, packed.data, out.len);
+		} else {
+			memcpy(text + at, STARS, strlen(STARS));
+			/* A bare stream that starts again gets its wrapper. */
+			assert_true(unpack(window, got, sizeof(got)) ||
+			    (window < 0 && unpack(15, got, sizeof(got))));
+			assert_string_equal(got, text);
+			spliced++;
+		}
+		buf_free(&packed);
+	}
+	assert_true(spliced > 320);
+}
+
+/* Its code would tell which bytes the rest of it holds. */
+static void
+no_part_of_an_unfinished_block_goes_on(UNUSED void **state)
+{
+	struct job job = { .coding = CODING_GZIP, .unfinished = 1 };
+	struct buf packed = { 0 };
+
+	pack(&packed, 31, BYTES("some words that come before " PLAIN));
+	assert_int_equal(
+	    run(job, packed.data, packed.len - 12, 1), FILTER_HUNGRY);
+	assert_int_equal(out.len, 10);
+	buf_free(&packed);
 }
 
 static void
@@ -527,6 +645,9 @@ main(void)
 		cmocka_unit_test(headers_are_masked_or_dropped),
 		cmocka_unit_test(codings_are_named_and_offered),
 		cmocka_unit_test(compressed_bodies_are_scanned),
+		cmocka_unit_test(
+		    a_stream_goes_on_as_it_came_until_it_must_be_masked),
+		cmocka_unit_test(no_part_of_an_unfinished_block_goes_on),
 		cmocka_unit_test(expansion_is_bounded),
 		cmocka_unit_test(websocket_messages_are_masked_across_frames),
 		cmocka_unit_test(a_message_that_ends_is_not_held),

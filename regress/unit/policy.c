@@ -230,7 +230,7 @@ credentials_and_redactions_combine(UNUSED void **state)
 	assert_int_equal(verdict.nrules, 2);
 	assert_true(request("PUT", "api.test", 443, "/repos/one"));
 	assert_null(verdict.credential);
-	assert_true(verdict.no_ranges);
+	assert_true(verdict.guarded);
 	assert_false(get("/repos/two"));
 	assert_non_null(strstr(verdict.reason, "two different credentials"));
 	assert_true(request("GET", "api.test", 80, "/a"));
