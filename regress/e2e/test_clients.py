@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import as_user, run
+from harness import DEADLINE, as_user, run
 
 RED, BLUE = 61001, 61002
 ALICE, ANNE = as_user(60001, RED), as_user(60002, RED)
@@ -111,9 +111,18 @@ def test_clients_own_limit(daemon):
 
 def test_reload_takes_access_away(daemon):
     sandbox = daemon.create(**ALICE)
+    other = daemon.create(**BOB)
+    hers, roots = sandbox.spawn("cat", ["-i"], **ALICE), sandbox.spawn("cat", ["-i"])
+    his = other.spawn("cat", ["-i"], **BOB)
     daemon.reload(clients={"blue": CLIENTS["blue"]})
     sandbox.exec("true", status=125, **ALICE)
-    assert sandbox.works()
+    assert hers.wait(DEADLINE) == 125 and b"has ended your access" in hers.stderr.read()
+    for client in roots, his:
+        assert client.communicate(b"heard", DEADLINE)[0] == b"heard"
+
+    his = other.spawn("cat", ["-i"], **BOB)
+    daemon.reload(clients={"blue": CLIENTS["blue"] | {"unix_group": RED}})
+    assert his.wait(DEADLINE) == 125
 
 
 def test_state_is_closed_to_other_users(daemon):

@@ -189,6 +189,18 @@ def test_a_limit_holds_across_nodes(cluster):
     assert "only root" in failure(cluster["a"], "drain", "b", **as_user(USERS))
 
 
+def test_either_node_ends_the_streams_of_a_client_that_it_removes(cluster):
+    sandbox = cluster["a"].create("--client", "others", "--node", "b")
+    for daemon in cluster["a"], cluster["b"]:
+        client = sandbox.spawn("cat", ["-i"], **as_user(USERS))
+        before = daemon.config["clients"]
+        try:
+            daemon.reload(clients={"agents": before["agents"]})
+            assert client.wait(DEADLINE) == 125
+        finally:
+            daemon.reload(clients=before)
+
+
 def test_each_node_goes_by_its_own_config(cluster):
     sandbox = cluster["a"].create("--client", "agents", "--node", "b")
     before = cluster["b"].config["clients"]

@@ -7,6 +7,7 @@
 #include "reload.h"
 #include "remote.h"
 #include "sandbox.h"
+#include "stream.h"
 #include "trail.h"
 #include "util.h"
 
@@ -114,6 +115,7 @@ reload_done(const char *error)
 	grants_review_all();
 	remote_review();
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		stream_review(sb);
 		grant_again(sb, sb->cell);
 		grant_again(sb, sb->incoming);
 	}

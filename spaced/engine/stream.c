@@ -143,6 +143,21 @@ stream_release_all(struct conn *conn)
 		release(s);
 }
 
+void
+stream_review(struct sandbox *sb)
+{
+	struct stream *s, *next;
+
+	LIST_FOREACH_SAFE(s, &sb->streams, of_sandbox, next) {
+		if (s->conn == NULL || conn_may_act_as(s->conn, sb->client))
+			continue;
+		sandbox_audit(
+		    sb, "refuse", s->conn->ids[0], ACCESS_ENDED, NULL);
+		tell_why(s, ACCESS_ENDED, 0);
+		release(s);
+	}
+}
+
 /* One that is kept only for its timeout has most likely ended long ago. */
 int
 stream_is_in_use(const struct sandbox *sb)
@@ -183,6 +198,12 @@ on_dialled(void *arg, struct reply *reply)
 	int fd;
 
 	s->request = NULL;
+	if (reply->error == NULL && r->conn != NULL &&
+	    !conn_may_act_as(r->conn, r->sandbox->client)) {
+		request_refuse(r, ACCESS_ENDED);
+		release(s);
+		return;
+	}
 	if (reply->error != NULL) {
 		request_fail(r, "sandbox %s: %s", sandbox_title(r->sandbox),
 		    reply->error);

@@ -11,6 +11,10 @@ void stream_open(struct request *request);
 void stream_release(struct conn *conn, uint64_t token);
 void stream_release_all(struct conn *conn);
 
+/* After a reload: end those whose holders are no longer the sandbox's client.
+ */
+void stream_review(struct sandbox *sandbox);
+
 /* Whether a client holds any of the sandbox's streams, or is about to. */
 int stream_is_in_use(const struct sandbox *sandbox);
 
