@@ -230,6 +230,14 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 		config->vmm.accel = ACCEL_KVM;
 }
 
+static uint64_t
+read_size_limit(struct ydoc *doc, const struct ynode *node)
+{
+	if (strcasecmp(ydoc_string(doc, node, "auto"), "auto") == 0)
+		return (LIMIT_AUTO);
+	return (ydoc_size(doc, node, MIB, LIMIT_MAX, LIMIT_AUTO));
+}
+
 static void
 read_limits(struct ydoc *doc, const struct ynode *node, struct config *config)
 {
@@ -239,10 +247,8 @@ read_limits(struct ydoc *doc, const struct ynode *node, struct config *config)
 	ydoc_keys(doc, node, keys);
 	config->limits.sandboxes = ydoc_number(
 	    doc, ynode_get(node, "sandboxes"), 1, SANDBOXES_MAX, 200);
-	config->limits.memory = ydoc_size(
-	    doc, ynode_get(node, "memory"), MIB, LIMIT_MAX, 64 * GIB);
-	config->limits.disk = ydoc_size(
-	    doc, ynode_get(node, "disk"), MIB, LIMIT_MAX, 500 * GIB);
+	config->limits.memory = read_size_limit(doc, ynode_get(node, "memory"));
+	config->limits.disk = read_size_limit(doc, ynode_get(node, "disk"));
 }
 
 static void

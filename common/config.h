@@ -39,6 +39,7 @@ struct template_config {
 	uint64_t memory; /* bytes, whole MiB */
 	uint64_t disk;	 /* likewise */
 	uint32_t pool;
+	int durable;
 	struct strings env; /* KEY=VALUE */
 	struct volume_config *volumes;
 	size_t nvolumes;
@@ -52,6 +53,9 @@ struct template_config {
 		uint32_t keep;
 	} supervise;
 };
+
+/* For limits.memory and limits.disk: the engine derives it from the host. */
+#define LIMIT_AUTO 0
 
 struct client_config {
 	char *name;

@@ -173,7 +173,8 @@ read_template(struct ydoc *doc, const struct ynode *node,
 {
 	static const char *const keys[] = { "image", "cpus", "memory", "disk",
 		"pool", "env", "volumes", "setup", "setup_timeout",
-		"setup_groups", "supervise", NULL };
+		"setup_groups", "supervise", "durable", NULL };
+	static const char *const booleans[] = { "true", "false", NULL };
 	const struct ynode *image = ynode_get(node, "image");
 	const struct ynode *memory = ynode_get(node, "memory");
 	char wanted[UNITS_SIZE], limit[UNITS_SIZE];
@@ -190,6 +191,8 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	    doc, ynode_get(node, "disk"), 16 * MIB, 8192 * GIB, 8 * GIB);
 	t->disk = roundup(bytes, MIB);
 	t->pool = ydoc_number(doc, ynode_get(node, "pool"), 0, POOL_MAX, 2);
+	t->durable = ydoc_choice(doc, ynode_get(node, "durable"), booleans) ==
+	    0;
 	read_env(doc, ynode_get(node, "env"), &t->env);
 	read_volumes(doc, ynode_get(node, "volumes"), t);
 	read_setup(doc, ynode_get(node, "setup"), &t->setup);
@@ -200,7 +203,8 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	read_supervise(doc, ynode_get(node, "supervise"), t);
 
 	/* Not so the disk, which is sparse and counts only as it is used. */
-	if (t->memory > config->limits.memory)
+	if (config->limits.memory != LIMIT_AUTO &&
+	    t->memory > config->limits.memory)
 		ydoc_fail(doc, memory != NULL ? memory : node,
 		    "template %s needs %s of memory, but limits.memory is %s",
 		    t->name, units_format_size(wanted, t->memory),

@@ -28,7 +28,8 @@ enum ctl_msg {
 	CTL_LIST, /* {ALL?, LABEL*, NODE?}: OK with an array of sandboxes */
 	CTL_SHOW, /* {SANDBOX}: OK with the sandbox, as the next three */
 	CTL_SET,  /* {SANDBOX, NAME?, TTL?, IDLE?, LABEL*}; 0 or KEY= removes */
-	CTL_PAUSE,   /* {SANDBOX, DISK?} */
+	CTL_PAUSE,   /* {SANDBOX, DISK?, TTL?}: a save with any TTL ends the ttl
+		      */
 	CTL_RESUME,  /* {SANDBOX, COLD?, NODE?} */
 	CTL_DESTROY, /* {SANDBOX}: OK with the sandbox, once its VM is gone */
 	CTL_CONSOLE, /* {SANDBOX}: OK with the guest's own bytes, not JSON */
@@ -66,6 +67,7 @@ enum ctl_msg {
 	CTL_DRAIN,
 	CTL_METRICS, /* OK with what prometheus.h takes */
 	CTL_TIE,     /* {SANDBOX}: move its renewable tie to this connection */
+	CTL_RESTART, /* {SANDBOX}: OK with the sandbox */
 
 	/*
 	 * Each is answered with a STREAM to the agent, on which the operation

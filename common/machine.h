@@ -22,6 +22,7 @@ struct machine {
 	uint32_t accel; /* ACCEL_KVM or ACCEL_EMULATE */
 	uint64_t kernel, initramfs, image;
 	uint64_t nvolumes, volumes[VOLUMES_MAX];
+	uint64_t drops_flushes; /* its template is not durable */
 };
 
 /* The files of a snapshot, and of a cell, whose VMM can write them. */

@@ -38,6 +38,12 @@ enum monitor_msg {
 	MONITOR_OK = 32,
 	MONITOR_SOCKET,
 	MONITOR_FAILED, /* text */
+
+	/* Unasked, with id 0. */
+	MONITOR_STALLED, /* the VMM has stopped the VM: the host's disk is full
+			  */
+	MONITOR_HALTED,	 /* the console says that the guest's kernel has halted
+			  */
 };
 
 struct monitor_start {

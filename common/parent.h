@@ -36,7 +36,7 @@ enum parent_msg {
 	/* To the parent. */
 	PARENT_READY = 64,
 	PARENT_RELOAD,
-	PARENT_STOPPED,
+	PARENT_STOPPED, /* id: how many sandboxes it could not save */
 };
 
 #define HOST_TEXT_SIZE 80
@@ -47,6 +47,7 @@ struct platform {
 	char cpu[HOST_TEXT_SIZE];
 	char driver[HOST_TEXT_SIZE];
 	char version[HOST_TEXT_SIZE]; /* the VMM's */
+	uint64_t memory;	      /* bytes */
 	uint32_t cpus;
 	uint32_t has_kvm;
 	uint32_t has_clones; /* of files, in the state folder */

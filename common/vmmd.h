@@ -25,9 +25,15 @@ enum vmmd_msg {
 			 synced; likewise */
 	VMMD_FINISH,  /* FINISHED; likewise, and once no cell is left */
 	VMMD_SYNC,    /* SYNCED, once state.db is; likewise */
+	VMMD_PERSIST, /* sync the cell's disk and folder: PERSISTED or EXITED */
+	/*
+	 * uint64_t: as DESTROY, but the cell's folder becomes that snapshot's,
+	 * with only the disk in it.  This needs no free space.
+	 */
+	VMMD_KEEP,
 
 	/* To the engine.  First a FOUND for each cell of an earlier run. */
-	VMMD_FOUND = 32, /* uint64_t: its serial, or 0 if its VMM has gone */
+	VMMD_FOUND = 32, /* struct vmmd_found */
 	VMMD_SCANNED,
 	VMMD_FILE,
 	VMMD_FAILED, /* text */
@@ -37,6 +43,12 @@ enum vmmd_msg {
 	VMMD_FINISHED,
 	VMMD_SYNCED, /* id: 0, or an errno */
 	VMMD_LOG, /* first of all: the pipe that is helpers' standard error */
+	VMMD_PERSISTED,
+};
+
+struct vmmd_found {
+	uint64_t serial; /* 0 if it has none */
+	uint64_t has_vmm;
 };
 
 struct vmmd_setup {
@@ -60,11 +72,11 @@ struct vmmd_open {
 };
 
 /* The VMM's files in /proc. */
-enum vmm_view { VIEW_MEM, VIEW_MAPS, VIEW_PAGEMAP, VIEWS };
+enum vmm_view { VIEW_MEM, VIEW_MAPS, VIEW_PAGEMAP, VIEW_STATM, VIEWS };
 
 struct vmmd_usage {
 	uint64_t cell;
-	uint64_t disk; /* bytes that its drive occupies */
+	uint64_t disk; /* bytes that its files occupy */
 };
 
 #endif

@@ -16,6 +16,7 @@ int command_show(const struct args *args);
 int command_set(const struct args *args);
 int command_pause(const struct args *args);
 int command_resume(const struct args *args);
+int command_restart(const struct args *args);
 int command_destroy(const struct args *args);
 int command_console(const struct args *args);
 

@@ -377,6 +377,24 @@ check_limits(json_t *checks, const json_t *status)
 }
 
 static void
+check_space(json_t *checks, const json_t *space)
+{
+	long long left = field_number(space, "free");
+	long long reserve = field_number(space, "reserve");
+	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
+
+	note(checks, "space",
+	    left < reserve	   ? FAIL :
+		left < 2 * reserve ? WARN :
+				     PASS,
+	    "destroy sandboxes, forget snapshots or free space for state_dir",
+	    "%s of %s is free for state_dir; the last %s is kept for running "
+	    "sandboxes",
+	    field_size(a, space, "free"), field_size(b, space, "size"),
+	    field_size(c, space, "reserve"));
+}
+
+static void
 check_daemon(json_t *checks, const json_t *status)
 {
 	if (status == NULL) {
@@ -391,6 +409,7 @@ check_daemon(json_t *checks, const json_t *status)
 	if (field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_vmm_filters(checks);
 	check_reflinks(checks, status);
+	check_space(checks, json_object_get(status, "space"));
 	check_templates(checks, json_object_get(status, "templates"));
 	check_limits(checks, status);
 }

@@ -165,6 +165,12 @@ command_resume(const struct args *args)
 	return (ask_about(args, CTL_RESUME, NULL));
 }
 
+int
+command_restart(const struct args *args)
+{
+	return (ask_about(args, CTL_RESTART, NULL));
+}
+
 static int
 destroy_labelled(const struct args *args)
 {

@@ -31,9 +31,10 @@
 
 #define MEMBERS_MAX 64
 #define SWEEP_TRIES 200 /* 10 ms apart: an emptied cgroup may still be busy */
+#define KEEP_RETRY  5	/* seconds */
 #define VMM_FILES   1024
 
-enum kind { VMM, ROLE, EDGE, UPLINK, SWEEPER };
+enum kind { VMM, ROLE, EDGE, UPLINK, SYNCER, SWEEPER };
 
 struct process {
 	LIST_ENTRY(process) entry;
@@ -50,6 +51,7 @@ struct cell {
 	int netns;
 	int console; /* keeps a VMM's last words until a monitor reads them */
 	int doomed;
+	uint64_t keep_as;
 	LIST_HEAD(, process) processes;
 };
 
@@ -95,28 +97,67 @@ watch(struct cell *cell, enum kind kind, const char *name, int pidfd)
 	LIST_INSERT_HEAD(&cell->processes, p, entry);
 }
 
-/* In a child, since freeing a large drive takes a while. */
+/* For work that waits for the disk.  Returns 0 in the child. */
+static pid_t
+fork_worker(struct cell *cell, enum kind kind, const char *name)
+{
+	int pidfd;
+	pid_t pid;
+
+	if ((pid = fork()) == 0) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		return (0);
+	}
+	if (pid == -1 || (pidfd = pidfd_open(pid, 0)) == -1)
+		fatal("cell %u: cannot start the %s", cell->number, name);
+	watch(cell, kind, name, pidfd);
+	return (pid);
+}
+
+void
+cell_persist(unsigned int number)
+{
+	if (cells[number]->doomed ||
+	    fork_worker(cells[number], SYNCER, "syncer") != 0)
+		return;
+	close_range(STDERR_FILENO + 1, ~0U, 0);
+	_exit(folder_sync(number) == -1 ? errno : 0);
+}
+
+static void
+report_sync(const struct cell *cell, const siginfo_t *info)
+{
+	int error = info->si_code == CLD_EXITED ? info->si_status : EINTR;
+
+	if (error == 0)
+		peer_send(engine, VMMD_PERSISTED, cell->number, -1, NULL, 0);
+	else
+		peer_sendf(engine, VMMD_EXITED, cell->number,
+		    "cannot sync the VM's disk: %s", strerror(error));
+}
+
 static void
 sweep(struct cell *cell)
 {
-	int pidfd, tries = 0;
-	pid_t pid;
+	unsigned int number = cell->number;
+	int tries = 0;
 
 	fd_close(&cell->netns);
 	fd_close(&cell->console);
-	if ((pid = fork()) == 0) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		while (cgroup_remove(cell->number) == -1)
-			if (errno != EBUSY || ++tries == SWEEP_TRIES ||
-			    usleep(10000) == -1)
-				fatal("cell %u: cgroup", cell->number);
-		if (folder_remove(cell->number) == -1)
-			fatal("cell %u: folder", cell->number);
-		_exit(0);
+	if (fork_worker(cell, SWEEPER, "sweeper") != 0)
+		return;
+	while (cell->keep_as != 0 &&
+	    folder_keep(number, cell->keep_as, uid_base) == -1) {
+		log_warn("cell %u: cannot keep its disk yet", number);
+		sleep(KEEP_RETRY);
 	}
-	if (pid == -1 || (pidfd = pidfd_open(pid, 0)) == -1)
-		fatal("cell %u: cannot sweep", cell->number);
-	watch(cell, SWEEPER, "sweeper", pidfd);
+	while (cgroup_remove(number) == -1)
+		if (errno != EBUSY || ++tries == SWEEP_TRIES ||
+		    usleep(10000) == -1)
+			fatal("cell %u: cgroup", number);
+	if (folder_remove(number) == -1)
+		fatal("cell %u: folder", number);
+	_exit(0);
 }
 
 /* How an adopted VMM ended is not for us to learn. */
@@ -155,6 +196,8 @@ on_exit_of(int pidfd, short what UNUSED, void *arg)
 		cell->vmm = 0;
 	if (kind == VMM && !cell->doomed)
 		report_vmm(cell, &info);
+	else if (kind == SYNCER && !cell->doomed)
+		report_sync(cell, &info);
 	else if (!cell->doomed && info.si_pid != 0 &&
 	    info.si_code != CLD_EXITED)
 		log_warnx("cell %u: %s died: %s", cell->number, p->name,
@@ -164,7 +207,8 @@ on_exit_of(int pidfd, short what UNUSED, void *arg)
 	close(pidfd);
 	free(p);
 
-	if (kind == SWEEPER) {
+	/* A sweeper that was killed may have left a disk to keep. */
+	if (kind == SWEEPER && info.si_code == CLD_EXITED) {
 		peer_send(engine, VMMD_GONE, cell->number, -1, NULL, 0);
 		cells[cell->number] = NULL;
 		free(cell);
@@ -173,7 +217,7 @@ on_exit_of(int pidfd, short what UNUSED, void *arg)
 }
 
 void
-cell_destroy(unsigned int number)
+cell_destroy(unsigned int number, uint64_t keep_as)
 {
 	struct cell *cell = cells[number];
 	struct process *p;
@@ -181,6 +225,7 @@ cell_destroy(unsigned int number)
 	if (cell->doomed)
 		return;
 	cell->doomed = 1;
+	cell->keep_as = keep_as;
 	LIST_FOREACH(p, &cell->processes, entry)
 		pidfd_send_signal(p->pidfd, SIGKILL, NULL, 0);
 	if (LIST_EMPTY(&cell->processes))
@@ -364,7 +409,7 @@ static void
 adopt(unsigned int number)
 {
 	struct cell *cell = cell_new(number, -1);
-	uint64_t serial = 0;
+	struct vmmd_found found = { folder_serial(number) };
 	pid_t pids[MEMBERS_MAX];
 	size_t n = cgroup_members(number, pids, nitems(pids));
 	int pidfd;
@@ -379,14 +424,14 @@ adopt(unsigned int number)
 		    (cell->netns = open_proc(number, pids[i], "ns/net")) !=
 			-1) {
 			cell->vmm = pids[i];
-			serial = folder_serial(number);
+			found.has_vmm = 1;
 			watch(cell, VMM, "VMM", pidfd);
 		} else {
 			pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
 			watch(cell, ROLE, "an old helper", pidfd);
 		}
 	}
-	peer_send(engine, VMMD_FOUND, number, -1, &serial, sizeof(serial));
+	peer_send(engine, VMMD_FOUND, number, -1, &found, sizeof(found));
 }
 
 void

@@ -17,7 +17,10 @@ int cell_exists(unsigned int number);
 void cell_create(
     unsigned int number, const struct vmmd_create *create, int netns);
 void cell_start_role(unsigned int number, enum cell_uid who, int channel);
-void cell_destroy(unsigned int number);
+void cell_persist(unsigned int number);
+
+/* Unless keep_as is 0, its disk stays, as the snapshot of that number. */
+void cell_destroy(unsigned int number, uint64_t keep_as);
 
 /* Open one of its VMM's files in /proc, to read. */
 int cell_open_vmm(unsigned int number, const char *file);

@@ -1,6 +1,6 @@
 /*
- * Removing snapshots, in a child, since freeing large files takes a while.  The
- * folder is the engine's, so no link in it is followed.
+ * Syncing the database and removing snapshots, in children, since both wait for
+ * the disk.  The folder is the engine's, so no link in it is followed.
  */
 
 #include <sys/pidfd.h>
@@ -21,9 +21,14 @@
 #include "util.h"
 #include "vmmd.h"
 
+struct child {
+	int pidfd; /* or -1 */
+	struct event *exit;
+};
+
+/* Two, so that a client's sync does not wait for a large removal. */
+static struct child remover = { -1 }, syncer = { -1 };
 static struct buf queue; /* of uint64_t */
-static struct event *child_exit;
-static int child = -1;
 static struct peer *engine;
 static size_t syncs_queued, syncs_begun;
 
@@ -46,84 +51,102 @@ remove_snapshot(int snapshots, uint64_t snapshot)
 		log_warn("cannot remove snapshot %s", id);
 }
 
-/* Returns 0, or the errno of syncing the database. */
+/* Returns 0 or an errno.  A closed database has no journal. */
+static int
+sync_database(void)
+{
+	int journal = open_beneath(
+	    AT_FDCWD, "engine/state.db-wal", O_RDONLY | O_NONBLOCK, 0);
+	int error = 0;
+
+	if ((journal == -1 || fsync(journal) == -1) &&
+	    (error = errno) != ENOENT)
+		log_warn("cannot sync state.db");
+	fd_close(&journal);
+	return (error);
+}
+
+/*
+ * The database is synced first, or a power cut could bring a record back
+ * without its files.  What is spared goes at the engine's next start.
+ */
 static int
 remove_queued(void)
 {
-	int snapshots = open_beneath(AT_FDCWD, "engine/snapshots", O_PATH, 0);
-	int journal = open_beneath(
-	    AT_FDCWD, "engine/state.db-wal", O_RDONLY | O_NONBLOCK, 0);
+	int error = sync_database(), snapshots;
 	uint64_t snapshot;
-	int error = 0;
 
-	/*
-	 * Or a power cut could bring a record back without its files.  What is
-	 * spared goes at the engine's next start.  A closed database has no
-	 * journal.
-	 */
-	if ((journal == -1 || fsync(journal) == -1) &&
-	    (error = errno) != ENOENT) {
-		log_warn("cannot sync state.db");
-		buf_free(&queue);
-	}
-	fd_close(&journal);
+	if (error != 0 && error != ENOENT)
+		return (error);
+	snapshots = open_beneath(AT_FDCWD, "engine/snapshots", O_PATH, 0);
 	for (size_t at = 0; at < queue.len; at += sizeof(snapshot)) {
 		memcpy(&snapshot, queue.data + at, sizeof(snapshot));
 		remove_snapshot(snapshots, snapshot);
 	}
 	fd_close(&snapshots);
-	return (error);
+	return (0);
 }
 
-static void start_child(void);
+static void on_child_exit(int, short, void *);
 
 static void
-reap(void)
-{
-	siginfo_t info = { 0 };
-
-	waitid(P_PIDFD, child, &info, WEXITED);
-	for (; syncs_begun > 0; syncs_begun--)
-		peer_send(engine, VMMD_SYNCED,
-		    info.si_code == CLD_EXITED ? info.si_status : EINTR, -1,
-		    NULL, 0);
-	loop_free(&child_exit);
-	fd_close(&child);
-}
-
-static void
-on_child_exit(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	reap();
-	if (queue.len > 0)
-		start_child();
-}
-
-static void
-start_child(void)
+start(struct child *child, int (*work)(void))
 {
 	pid_t pid;
 
 	if ((pid = fork()) == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		close_range(STDERR_FILENO + 1, ~0U, 0);
-		_exit(remove_queued());
+		_exit(work());
 	}
-	if (pid == -1 || (child = pidfd_open(pid, 0)) == -1)
-		fatal("cannot remove snapshots");
-	buf_free(&queue);
-	syncs_begun = syncs_queued;
-	syncs_queued = 0;
-	child_exit = loop_event(child, EV_READ, on_child_exit, NULL);
-	loop_add(child_exit, -1);
+	if (pid == -1 || (child->pidfd = pidfd_open(pid, 0)) == -1)
+		fatal("cannot fork");
+	child->exit = loop_event(child->pidfd, EV_READ, on_child_exit, child);
+	loop_add(child->exit, -1);
+}
+
+static void
+start_what_is_queued(void)
+{
+	if (remover.pidfd == -1 && queue.len > 0) {
+		start(&remover, remove_queued);
+		buf_free(&queue);
+	}
+	if (syncer.pidfd == -1 && syncs_queued > 0) {
+		start(&syncer, sync_database);
+		syncs_begun = syncs_queued;
+		syncs_queued = 0;
+	}
+}
+
+static void
+reap(struct child *child)
+{
+	siginfo_t info = { 0 };
+
+	if (child->pidfd == -1)
+		return;
+	waitid(P_PIDFD, child->pidfd, &info, WEXITED);
+	for (; child == &syncer && syncs_begun > 0; syncs_begun--)
+		peer_send(engine, VMMD_SYNCED,
+		    info.si_code == CLD_EXITED ? info.si_status : EINTR, -1,
+		    NULL, 0);
+	loop_free(&child->exit);
+	fd_close(&child->pidfd);
+}
+
+static void
+on_child_exit(int fd UNUSED, short what UNUSED, void *arg)
+{
+	reap(arg);
+	start_what_is_queued();
 }
 
 void
 discard_snapshot(uint64_t snapshot)
 {
 	buf_add(&queue, &snapshot, sizeof(snapshot));
-	if (child == -1)
-		start_child();
+	start_what_is_queued();
 }
 
 void
@@ -131,14 +154,14 @@ discard_sync(struct peer *peer)
 {
 	engine = peer;
 	syncs_queued++;
-	discard_snapshot(0);
+	start_what_is_queued();
 }
 
 void
 discard_finish(void)
 {
-	if (child != -1)
-		reap();
+	reap(&syncer);
+	reap(&remover);
 	remove_queued();
 	buf_free(&queue);
 }

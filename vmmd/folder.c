@@ -81,19 +81,97 @@ folder_create(unsigned int cell, const struct vmmd_create *c, int has_memory,
 		0);
 }
 
+static int
+remove_entry(unsigned int cell, const char *name)
+{
+	char path[FOLDER_PATH_SIZE];
+
+	if (remove(folder_path(path, cell, name)) == -1 && errno != ENOENT)
+		return (-1);
+	return (0);
+}
+
+/* Leave only the disk, and the serial that says whose it is. */
+static int
+strip(unsigned int cell)
+{
+	const char *entries[] = { CONTROL, CONSOLE, FOLDER_MONITOR,
+		part_name(PART_MEMORY), part_name(PART_STATE) };
+
+	for (size_t i = 0; i < nitems(entries); i++)
+		if (remove_entry(cell, entries[i]) == -1)
+			return (-1);
+	return (0);
+}
+
 int
 folder_remove(unsigned int cell)
 {
-	const char *entries[] = { SERIAL, CONTROL, CONSOLE, FOLDER_MONITOR,
-		part_name(PART_DISK), part_name(PART_MEMORY),
-		part_name(PART_STATE), "" };
-	char path[FOLDER_PATH_SIZE];
+	if (remove_entry(cell, SERIAL) == -1 || strip(cell) == -1 ||
+	    remove_entry(cell, part_name(PART_DISK)) == -1)
+		return (-1);
+	return (remove_entry(cell, ""));
+}
+
+/* Sync fd and close it.  It may be the -1 of a failed open. */
+static int
+sync_and_close(int fd)
+{
+	int rv = fd == -1 ? -1 : fsync(fd);
+
+	fd_close(&fd);
+	return (rv);
+}
+
+static int
+open_folder(const char *path)
+{
+	return (open_beneath(AT_FDCWD, path, O_RDONLY | O_DIRECTORY, 0));
+}
+
+int
+folder_sync(unsigned int cell)
+{
+	const char *entries[] = { part_name(PART_DISK), SERIAL, "" };
 
 	for (size_t i = 0; i < nitems(entries); i++)
-		if (remove(folder_path(path, cell, entries[i])) == -1 &&
-		    errno != ENOENT)
+		if (sync_and_close(folder_open(cell, entries[i], O_RDONLY)) ==
+		    -1)
 			return (-1);
-	return (0);
+	return (sync_and_close(open_folder("cells")));
+}
+
+/* The engine owns the folder of snapshots, so no link in it is followed. */
+int
+folder_keep(unsigned int cell, uint64_t snapshot, uid_t uid_base)
+{
+	uid_t engine = uid_base + UID_ENGINE;
+	char path[FOLDER_PATH_SIZE], id[ID_SIZE];
+	int folder, snapshots = -1, rv = -1;
+
+	/* An earlier try may have been killed after its rename. */
+	if ((folder = folder_open(cell, "", O_RDONLY | O_DIRECTORY)) == -1)
+		return (errno == ENOENT ? 0 : -1);
+
+	/* A disk that cannot be synced is still better than none. */
+	if (folder_sync(cell) == -1)
+		log_warn("cell %u: cannot sync its disk", cell);
+	snprintf(id, sizeof(id), ID_FORMAT, snapshot);
+	folder_path(path, cell, part_name(PART_DISK));
+	if (strip(cell) == -1 ||
+	    (lchown(path, engine, engine) == -1 && errno != ENOENT) ||
+	    fchown(folder, engine, engine) == -1 ||
+	    (snapshots = open_folder("engine/snapshots")) == -1 ||
+	    renameat2(AT_FDCWD, folder_path(path, cell, ""), snapshots, id,
+		RENAME_NOREPLACE) == -1)
+		goto out;
+	unlinkat(folder, SERIAL, 0);
+	if (fsync(folder) == 0 && fsync(snapshots) == 0)
+		rv = sync_and_close(open_folder("cells"));
+out:
+	fd_close(&snapshots);
+	fd_close(&folder);
+	return (rv);
 }
 
 int
@@ -125,15 +203,14 @@ folder_serial(unsigned int cell)
 }
 
 uint64_t
-folder_disk_used(unsigned int cell, int with_diffs)
+folder_disk_used(unsigned int cell)
 {
 	char path[FOLDER_PATH_SIZE];
 	uint64_t blocks = 0;
 	struct stat st;
 
 	for (enum part part = 0; part < PARTS; part++)
-		if ((part == PART_DISK || with_diffs) &&
-		    stat(folder_path(path, cell, part_name(part)), &st) == 0)
+		if (stat(folder_path(path, cell, part_name(part)), &st) == 0)
 			blocks += st.st_blocks;
 	return (blocks * 512);
 }

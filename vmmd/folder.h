@@ -21,11 +21,17 @@ int folder_create(unsigned int cell, const struct vmmd_create *create,
     int has_memory, uid_t uid_base);
 int folder_remove(unsigned int cell);
 
+/* These two wait for the disk, so they are for a child. */
+int folder_sync(unsigned int cell);
+
+/* Rename it to that snapshot's, for the engine.  No process may be left. */
+int folder_keep(unsigned int cell, uint64_t snapshot, uid_t uid_base);
+
 /* The VMM's control socket, listening, for the monitor alone to dial. */
 int folder_listen(unsigned int cell, uid_t uid_base);
 
 /* These return 0 if there is none. */
 uint64_t folder_serial(unsigned int cell);
-uint64_t folder_disk_used(unsigned int cell, int with_diffs);
+uint64_t folder_disk_used(unsigned int cell);
 
 #endif

@@ -37,7 +37,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(lchown), ALLOW(fchown), ALLOW(ftruncate), ALLOW(unlink),
 	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
 	ALLOW(listen), ALLOW(clock_nanosleep), ALLOW(statfs),
-	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR),
+	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR), ALLOW(fsync), ALLOW(renameat2),
 
 	/* Their processes. */
 	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),
@@ -125,7 +125,8 @@ on_open(void *arg UNUSED, struct msg *msg)
 static int
 on_peek(void *arg UNUSED, struct msg *msg)
 {
-	static const char *const names[VIEWS] = { "mem", "maps", "pagemap" };
+	static const char *const names[VIEWS] = { "mem", "maps", "pagemap",
+		"statm" };
 	uint32_t view;
 
 	memcpy(&view, msg->data, sizeof(view));
@@ -157,11 +158,24 @@ on_hurry(void *arg UNUSED, struct msg *msg)
 }
 
 static int
-on_destroy(void *arg UNUSED, struct msg *msg)
+on_persist(void *arg UNUSED, struct msg *msg)
 {
 	if (!cell_exists(msg->id))
 		return (-1);
-	cell_destroy(msg->id);
+	cell_persist(msg->id);
+	return (0);
+}
+
+static int
+on_destroy(void *arg UNUSED, struct msg *msg)
+{
+	uint64_t keep_as = 0;
+
+	if (!cell_exists(msg->id))
+		return (-1);
+	if (msg->type == VMMD_KEEP)
+		memcpy(&keep_as, msg->data, sizeof(keep_as));
+	cell_destroy(msg->id, keep_as);
 	return (0);
 }
 
@@ -174,7 +188,7 @@ on_measure(void *arg UNUSED, struct msg *msg UNUSED)
 	for (unsigned int cell = 0; cell < CELLS_MAX; cell++)
 		if (cell_exists(cell))
 			usage[n++] = (struct vmmd_usage){ cell,
-				folder_disk_used(cell, launcher->saves_diffs) };
+				folder_disk_used(cell) };
 	peer_send(engine, VMMD_USAGE, 0, -1, usage, n * sizeof(*usage));
 	return (0);
 }
@@ -213,6 +227,8 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_NETWORK, BODY_NONE, NO_FD, on_network },
 	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
 	{ VMMD_DESTROY, BODY_NONE, NO_FD, on_destroy },
+	{ VMMD_KEEP, BODY_IS(uint64_t), NO_FD, on_destroy },
+	{ VMMD_PERSIST, BODY_NONE, NO_FD, on_persist },
 	{ VMMD_MEASURE, BODY_NONE, NO_FD, on_measure },
 	{ VMMD_DISCARD, BODY_IS(uint64_t), NO_FD, on_discard },
 	{ VMMD_FINISH, BODY_NONE, NO_FD, on_finish },

@@ -127,7 +127,6 @@ counter_khz(void)
 	return ((cycles[1] - cycles[0]) / (ns[1] - ns[0]) * 1e6);
 }
 
-/* A cell's drive goes with the cell, so a guest's flush has nothing to save. */
 static void
 add_drive(const char *name, const char *options)
 {
@@ -147,7 +146,12 @@ add_drives(struct jail *jail, const struct launch *l)
 	add_drive("image", "readonly=on");
 	jail_add_file(jail, "/disk",
 	    folder_path(path, l->cell, part_name(PART_DISK)), JAIL_WRITE);
-	add_drive("disk", "cache=unsafe,discard=unmap,werror=report");
+
+	/* On a full host the VM stops, and the write is made when it resumes.
+	 */
+	add_drive("disk",
+	    xasprintf("cache=%s,discard=unmap,werror=enospc",
+		m->drops_flushes ? "unsafe" : "writeback"));
 	for (size_t i = 0; i < m->nvolumes; i++) {
 		name = xasprintf("/volume%zu", i);
 		jail_add_pin(jail, name, m->volumes[i]);

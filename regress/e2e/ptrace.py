@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from harness import Daemon, checked, libc, wait_for
 from procfs import Process
@@ -145,11 +145,20 @@ def follow_forks(seized: Process, role: str = "saver") -> Tracee:
 
 
 @contextlib.contextmanager
-def caught_saver(daemon: Daemon, *request: object) -> Iterator[Tracee]:
-    """Make a request, by default a run, and stop its saver as soon as that has confined itself."""
+def caught_saver(
+    daemon: Daemon, *request: object, cause: Callable[[], object] | None = None
+) -> Iterator[Tracee]:
+    """Make a request, by default a run, and stop its saver as soon as that has confined itself.
+
+    With cause, that is called in place of the request.
+    """
     vmmd = daemon.process("vmmd")
     seize_with_children(vmmd)
-    client = daemon.spawn(*request or ("run", "--", "true"))
+    client = None
+    if cause is None:
+        client = daemon.spawn(*request or ("run", "--", "true"))
+    else:
+        cause()
     saver = follow_forks(vmmd)
     try:
         inherited = saver.process.status()["Seccomp_filters"]
@@ -159,4 +168,4 @@ def caught_saver(daemon: Daemon, *request: object) -> Iterator[Tracee]:
         yield saver
     finally:
         saver.release()
-    assert client.wait() in (0, 1 if request else 125)
+    assert client is None or client.wait() in (0, 1 if request else 125)

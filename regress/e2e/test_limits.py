@@ -3,6 +3,7 @@
 import pytest
 
 from harness import DEADLINE, MIB, wait_for
+from ptrace import caught_saver
 
 pytestmark = pytest.mark.once
 
@@ -40,6 +41,21 @@ def test_lowering_a_limit_ends_nothing(limited):
     assert all(sandbox.works() for sandbox in sandboxes)
 
 
+def test_disk_limit_binds_a_sandbox_that_is_busy(limited):
+    daemon = limited()
+    hog = daemon.create()
+    writer = hog.spawn("read go; dd if=/dev/zero of=/big bs=1M count=400 oflag=direct", ["-i"])
+    daemon.settle()
+    limited(disk=f"{daemon.status()['used']['disk'] // MIB + 32}M")
+    with caught_saver(daemon, "snapshot", hog):
+        writer.stdin.write(b"go\n")
+        writer.stdin.flush()
+        assert "limits.disk" in hog.wait_state("paused")["reason"]
+    assert hog.show()["state"] == "paused", "the snapshot's end does not resume it"
+    limited()
+    assert writer.wait(DEADLINE) == 0
+
+
 def test_disk_limit_pauses_the_largest_user(limited):
     daemon = limited()
     hog, neighbour = daemon.create(), daemon.create()
@@ -57,8 +73,11 @@ def test_disk_limit_pauses_the_largest_user(limited):
     neighbour.sh("for n in 1 2 3; do head -c 1M /dev/urandom >>/small; sync; sleep 1; done")
     assert neighbour.show()["state"] == "running"
 
-    limited(disk="1G")
-    if hog.show()["state"] == "paused":
-        daemon.ctl("resume", hog)
+    # The limit binds the others too, though the largest is paused already.
+    neighbour.detach("dd if=/dev/zero of=/big bs=1M count=400 oflag=direct")
+    assert "still growing" in neighbour.wait_state("paused")["reason"]
+
+    limited(disk="2G")
+    hog.wait_state("running")
     assert hog.sh("cat /kept") == "precious" and hog.show()["reason"] is None
     assert daemon.create().works()

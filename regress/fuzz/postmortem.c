@@ -28,6 +28,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	buf_add(&console, data, len);
 	check(postmortem("", &console));
 	check(postmortem("its VMM exited with status 1", &console));
+	if (postmortem_is_reboot("the VMM was killed", &console))
+		abort();
 	check(postmortem_last_line(&console));
 	buf_free(&console);
 	return (0);

@@ -61,11 +61,12 @@ check_defaults(struct config *c)
 	assert_true(c->uid_base == 0 && c->vmm.path == NULL);
 	assert_true(c->vmm.driver == DRIVER_AUTO && c->vmm.accel == ACCEL_AUTO);
 	assert_true(c->limits.sandboxes == 200 &&
-	    c->limits.memory == 64 * GIB && c->limits.disk == 500 * GIB);
+	    c->limits.memory == LIMIT_AUTO && c->limits.disk == LIMIT_AUTO);
 	assert_true(c->ntemplates == 1 && c->nclients == 0);
 	assert_string_equal(t->image, "default");
 	assert_true(t->cpus == 1 && t->memory == 512 * MIB &&
-	    t->disk == 8 * GIB && t->pool == 2 && t->setup_timeout == 600000);
+	    t->disk == 8 * GIB && t->pool == 2 && t->setup_timeout == 600000 &&
+	    t->durable);
 	assert_int_equal(t->env.n + t->nvolumes + t->setup.n, 0);
 	assert_int_equal(t->supervise.checkpoint, 0);
 	config_free(c);
@@ -249,7 +250,7 @@ static const struct {
 	{ "uid_range: 200000-", 1, "room for" },
 	{ "limits: {sandboxes: 0}", 1, "from 1 to 2000" },
 	{ "\nlimits: {memory: 256M}", 2, "default needs 512M" },
-	{ TEMPLATE "memory: 65G", 3, "limits.memory is 64G" },
+	{ TEMPLATE "durable: maybe", 3, "expected true or false" },
 	{ TEMPLATE "memory: 512", 3, "such as 512M" },
 	{ TEMPLATE "cpus: 0.5", 3, "whole number" },
 	{ TEMPLATE "pool: -1", 3, "whole number" },

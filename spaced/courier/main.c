@@ -33,7 +33,7 @@
 static const struct syscall_rule courier_syscalls[] = {
 	/* The engine's files. */
 	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
-	ALLOW(fsync), ALLOW(fstat), ALLOW(newfstatat),
+	ALLOW(fsync), ALLOW(fstat), ALLOW(newfstatat), ALLOW(fstatfs),
 
 	/* libcurl dials, but never listens, and reaches no local socket. */
 	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),

@@ -135,7 +135,7 @@ on_saved(void *arg, const char *error)
 
 	if (error != NULL && sb->state < SANDBOX_SAVED) {
 		log_warnx("cannot save sandbox %s: %s", sb->id, error);
-		pause_halt(sb, LEFT_EMULATED);
+		pause_halt(sb, WAKE_NEVER, LEFT_EMULATED);
 	}
 	sandbox_finish(sb);
 }

@@ -170,6 +170,16 @@ on_monitor_answer(void *arg, struct msg *msg)
 	return (0);
 }
 
+static int
+on_monitor_news(void *arg, struct msg *msg)
+{
+	if (msg->type == MONITOR_STALLED)
+		cell_stalled(arg);
+	else
+		cell_seems_halted(arg);
+	return (0);
+}
+
 static void
 on_monitor_closed(void *arg, const char *why)
 {
@@ -192,12 +202,18 @@ on_monitor_closed(void *arg, const char *why)
 		cell_end(cell, "the VM's monitor keeps dying");
 	else
 		calls_start_monitor(cell);
+
+	/* A stall may have been missed.  Resuming brings it about again. */
+	if (cell->state == CELL_READY && !cell->paused && !cell->is_held)
+		call_monitor(cell, MONITOR_RESUME, NULL, 0, -1, NULL, NULL);
 }
 
 static const struct peer_handler monitor_handlers[] = {
 	{ MONITOR_OK, BODY_UPTO(CONSOLE_SIZE), NO_FD, on_monitor_answer },
 	{ MONITOR_SOCKET, BODY_NONE, WITH_FD, on_monitor_answer },
 	{ MONITOR_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_monitor_answer },
+	{ MONITOR_STALLED, BODY_NONE, NO_FD, on_monitor_news },
+	{ MONITOR_HALTED, BODY_NONE, NO_FD, on_monitor_news },
 	{ 0 },
 };
 static const struct peer_ops monitor_ops = { "monitor", monitor_handlers,

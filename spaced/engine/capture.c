@@ -4,6 +4,9 @@
  * guest stands still.
  */
 
+#include <sys/param.h>
+#include <sys/stat.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,10 +17,13 @@
 #include "db.h"
 #include "folder.h"
 #include "guest.h"
+#include "hostdisk.h"
 #include "monitor.h"
+#include "settings.h"
 #include "util.h"
 
 #define SLOWEST_SAVE (2 * KIB) /* bytes a millisecond */
+#define PAGE	     4096
 
 struct capture {
 	struct cell *cell;
@@ -144,30 +150,85 @@ patch_memory(struct capture *c)
 
 /* The steps.  Each returns whether it made a call that ends in advance(). */
 
+/* The cell's files are numbered: its parts, and then its VMM's views. */
+static int
+is_source(const struct capture *c, size_t n)
+{
+	if (n == PART_MEMORY)
+		return (!is_peeked(c));
+	return (n < PARTS || n == PARTS + VIEW_STATM || is_peeked(c));
+}
+
 static void
 on_opened(void *arg, struct reply *reply)
 {
 	struct capture *c = arg;
 	size_t n = c->opened++;
 
-	if (n == PART_MEMORY && is_peeked(c))
+	while (!is_source(c, n))
 		n = c->opened++;
 	*(n < PARTS ? &c->parts[n] : &c->views[n - PARTS]) = reply->fd;
 	reply->fd = -1;
 	note_error(c, reply->error);
-	if (c->opened == PARTS + (is_peeked(c) ? VIEWS : 0))
+	if (c->opened == PARTS + VIEWS)
 		advance(c, reply);
 }
 
 static int
 open_sources(struct capture *c)
 {
-	for (enum part part = 0; part < PARTS; part++)
-		if (part != PART_MEMORY || !is_peeked(c))
-			call_open(c->cell, part, 0, on_opened, c);
-	for (enum vmm_view view = 0; view < VIEWS && is_peeked(c); view++)
-		call_peek(c->cell, view, on_opened, c);
+	for (size_t n = 0; n < PARTS + VIEWS; n++) {
+		if (is_source(c, n) && n < PARTS)
+			call_open(c->cell, n, 0, on_opened, c);
+		else if (is_source(c, n))
+			call_peek(c->cell, n - PARTS, on_opened, c);
+	}
 	return (1);
+}
+
+static uint64_t
+occupied(int fd)
+{
+	struct stat st;
+
+	return (fstat(fd, &st) == 0 ? (uint64_t)st.st_blocks * 512 : 0);
+}
+
+/* The VMM's own pages, which include all that its guest has written. */
+static uint64_t
+private_memory(const struct capture *c)
+{
+	unsigned long long resident, shared;
+	char text[128] = "", *p;
+
+	if (read(c->views[VIEW_STATM], text, sizeof(text) - 1) <= 0 ||
+	    (p = strchr(text, ' ')) == NULL)
+		return (0);
+	resident = strtoull(p, &p, 10);
+	shared = strtoull(p, NULL, 10);
+	return (MIN((resident - shared) * PAGE, c->cell->machine.memory));
+}
+
+/* An estimate.  The saver stops at the reserve if it proves too low. */
+static int
+check_space(struct capture *c)
+{
+	uint64_t memory = c->cell->machine.memory, changed = private_memory(c);
+	uint64_t copied = occupied(c->parts[PART_DISK]), dumped = 0;
+
+	if (is_dumped(c)) {
+		dumped = c->cell->save_in_doubt ? memory : changed;
+		dumped -= MIN(dumped, occupied(c->parts[PART_MEMORY]));
+	} else if (!is_patched(c)) {
+		copied += occupied(c->parts[PART_MEMORY]);
+		changed = 0;
+	}
+	if (is_patched(c))
+		copied += MIN(memory - changed,
+		    c->previous->size - c->previous->disk_size);
+	note_error(c,
+	    hostdisk_lacks(dumped + changed + (host.has_clones ? 0 : copied)));
+	return (0);
 }
 
 static int
@@ -243,18 +304,16 @@ resume(struct capture *c)
 	return (1);
 }
 
+/* The saver fails if it is given no file. */
 static void
-sync_all(struct capture *c)
+sync_all_but_memory(struct cell *cell, struct snapshot *s)
 {
-	static const char *const folders[] = { ".", "..", "../.." };
+	const char *files[] = { part_name(PART_DISK), sums_name(PART_DISK),
+		sums_name(PART_MEMORY), part_name(PART_STATE), ".", "..",
+		"../.." };
 
-	for (enum part part = 0; part < PARTS; part++) {
-		saver_sync(c->cell, copy_of(c, c->targets[part]));
-		if (part != PART_STATE)
-			saver_sync(c->cell, copy_of(c, c->sums[part]));
-	}
-	for (size_t i = 0; i < nitems(folders); i++)
-		saver_sync(c->cell, file_of(c, c->snapshot, folders[i]));
+	for (size_t i = 0; i < nitems(files); i++)
+		saver_sync(cell, folder_open(s, files[i], O_RDONLY));
 }
 
 static int
@@ -265,8 +324,10 @@ seal(struct capture *c)
 	sum(c, PART_DISK, c->previous);
 	if (!is_patched(c))
 		sum(c, PART_MEMORY, NULL);
-	if (c->snapshot->kind != SNAPSHOT_PASSING)
-		sync_all(c);
+	if (c->snapshot->kind != SNAPSHOT_PASSING) {
+		saver_sync(c->cell, copy_of(c, c->targets[PART_MEMORY]));
+		sync_all_but_memory(c->cell, c->snapshot);
+	}
 	saver_report(c->cell, advance, c);
 	return (1);
 }
@@ -309,8 +370,9 @@ finish(struct capture *c)
 static void
 advance(void *arg, struct reply *reply)
 {
-	static int (*const steps[])(struct capture *) = { open_sources, prepare,
-		stop, save_devices, copy_parts, resume, seal, publish };
+	static int (*const steps[])(struct capture *) = { open_sources,
+		check_space, prepare, stop, save_devices, copy_parts, resume,
+		seal, publish };
 	struct capture *c = arg;
 
 	note_error(c, reply->error);
@@ -329,7 +391,9 @@ most_alike(const struct cell *cell)
 	TAILQ_FOREACH_REVERSE(s, &snapshots, snapshots, entry)
 		if (s->published && s->cell == cell->serial)
 			return (s);
-	return (cell->mode != CELL_FRESH ? cell->snapshot : NULL);
+	if (cell->mode == CELL_FRESH || cell->snapshot->is_disk_only)
+		return (NULL);
+	return (cell->snapshot);
 }
 
 void
@@ -339,7 +403,7 @@ capture(struct cell *cell, struct snapshot *snapshot, int flags, reply_fn *fn,
 	struct capture *c = xcalloc(1, sizeof(*c));
 
 	*c = (struct capture){ cell, snapshot, .flags = flags, !cell->paused,
-		.parts = { -1, -1, -1 }, { -1, -1, -1 }, { -1, -1, -1 },
+		.parts = { -1, -1, -1 }, { -1, -1, -1, -1 }, { -1, -1, -1 },
 		{ -1, -1, -1 }, NULL, fn, arg };
 	snapshot_replace(&c->previous, most_alike(cell));
 	advance(c, &(struct reply){ 0 });
@@ -354,4 +418,12 @@ capture_commit(struct cell *cell, reply_fn *fn, void *arg)
 	 */
 	saver_sync(cell, open(DB_JOURNAL, O_ACCMODE | O_CLOEXEC));
 	saver_report(cell, fn, arg);
+}
+
+void
+capture_commit_disk(
+    struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg)
+{
+	sync_all_but_memory(cell, snapshot);
+	capture_commit(cell, fn, arg);
 }

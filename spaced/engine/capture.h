@@ -1,7 +1,7 @@
 #ifndef CAPTURE_H
 #define CAPTURE_H
 
-/* Making a snapshot of a cell.  Both are calls (call.h). */
+/* Making a snapshot of a cell.  All are calls (call.h). */
 
 #include "call.h"
 
@@ -16,5 +16,12 @@ void capture(struct cell *cell, struct snapshot *snapshot, int flags,
 
 /* Have the cell's saver sync the database.  Dismiss it afterwards. */
 void capture_commit(struct cell *cell, reply_fn *fn, void *arg);
+
+/*
+ * Likewise, and first all of a passing snapshot but its memory.  After a power
+ * cut its disk then boots, and its hashes tell whether its memory is whole.
+ */
+void capture_commit_disk(
+    struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg);
 
 #endif

@@ -27,6 +27,7 @@
 
 #define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
 #define FINISH_WAIT 2000
+#define HALT_WAIT   5000
 
 struct sync {
 	void (*done)(void *, const char *);
@@ -110,6 +111,8 @@ on_last_words(void *arg, struct reply *reply)
 	if (reply->error == NULL)
 		buf_add(&cell->console, reply->data, reply->len);
 	if (cell->vmm_exited) {
+		cell->has_rebooted = postmortem_is_reboot(
+		    cell->reason, &cell->console);
 		reason = postmortem(cell->reason, &cell->console);
 		free(cell->reason);
 		cell->reason = reason;
@@ -122,7 +125,10 @@ on_last_words(void *arg, struct reply *reply)
 	cell->state = CELL_ENDED;
 	if (cell->owner != NULL && cell->owner->ended != NULL)
 		cell->owner->ended(cell->arg, cell);
-	if (cell->in_vmmd)
+	if (cell->keep_as != 0)
+		cell_tell_vmmd(
+		    cell, VMMD_KEEP, -1, &cell->keep_as, sizeof(cell->keep_as));
+	else if (cell->in_vmmd)
 		cell_tell_vmmd(cell, VMMD_DESTROY, -1, NULL, 0);
 	else if (!cell->in_netd)
 		forget(cell);
@@ -157,6 +163,38 @@ cell_end(struct cell *cell, const char *fmt, ...)
 	cell->state = CELL_ENDING;
 	cell->ending = loop_timer(on_ending, cell);
 	loop_add(cell->ending, 0);
+}
+
+void
+cell_stalled(struct cell *cell)
+{
+	/* The write is tried again when a paused VM resumes. */
+	if (cell->state >= CELL_ENDING || cell->paused || cell->is_held)
+		return;
+	if (cell->owner != NULL && cell->owner->stalled != NULL)
+		cell->owner->stalled(cell->arg, cell);
+	else
+		cell_end(cell, "the host's disk is full");
+}
+
+static void
+on_pinged(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	cell->is_pinged = 0;
+	if (reply->error != NULL && !reply->lost && !cell->paused)
+		cell_end(cell, "the guest powered off");
+}
+
+/* A program may have printed those words, so the agent is asked. */
+void
+cell_seems_halted(struct cell *cell)
+{
+	if (cell->state != CELL_READY || cell->is_pinged)
+		return;
+	cell->is_pinged = 1;
+	call_agent(cell, AGENT_PING, NULL, HALT_WAIT, on_pinged, cell);
 }
 
 /* Starting, last step first.  Each returns at once if the one before failed. */
@@ -215,6 +253,16 @@ on_running(void *arg, struct reply *reply)
 		    cell, AGENT_PING, NULL, cell->patience, on_agent_up, cell);
 }
 
+/*
+ * A sandbox's record must never name a cell whose disk a power cut could leave
+ * half copied.  So a cell is ready only once its files are synced.
+ */
+static int
+must_persist(const struct cell *cell)
+{
+	return (cell->mode != CELL_FRESH && !cell->machine.drops_flushes);
+}
+
 static void
 on_disk_ready(void *arg, struct reply *reply)
 {
@@ -226,9 +274,12 @@ on_disk_ready(void *arg, struct reply *reply)
 	memcpy(start.kernel_options, config->vmm.kernel_options,
 	    sizeof(start.kernel_options));
 	saver_dismiss(cell);
-	if (!failed(cell, reply, "copy the VM's disk"))
-		call_monitor(cell, MONITOR_START, &start, sizeof(start),
-		    BOOT_WAIT, on_running, cell);
+	if (failed(cell, reply, "copy the VM's disk"))
+		return;
+	call_monitor(cell, MONITOR_START, &start, sizeof(start), BOOT_WAIT,
+	    on_running, cell);
+	if (must_persist(cell))
+		cell_tell_vmmd(cell, VMMD_PERSIST, -1, NULL, 0);
 }
 
 static int
@@ -297,7 +348,9 @@ verify_from(struct cell *cell, enum part part)
 {
 	enum part last = cell->mode == CELL_COLD ? PART_DISK : PART_MEMORY;
 
-	while (part <= last && cell->snapshot->verified[part])
+	/* A salvaged disk has no hashes, since writing them takes space. */
+	while (part <= last &&
+	    (cell->snapshot->verified[part] || cell->snapshot->is_disk_only))
 		part++;
 	cell->verifying = part <= last ? part : PARTS;
 	if (part > last && cell->exit_text != NULL)
@@ -403,7 +456,7 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->background = background;
 	cell->patience = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
 	cell->in_netd = 1;
-	cell->parts_awaited = 2;
+	cell->parts_awaited = 2 + must_persist(cell);
 	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
 	cell_tell_netd(cell, NETD_CREATE, -1);
 	return (cell);
@@ -412,12 +465,15 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 static int
 on_found(void *arg UNUSED, struct msg *msg)
 {
+	struct vmmd_found found;
 	struct cell *cell;
 
 	if (msg->id >= CELLS_MAX || cells[msg->id] != NULL)
 		return (-1);
 	cell = allocate(msg->id);
-	memcpy(&cell->serial, msg->data, sizeof(cell->serial));
+	memcpy(&found, msg->data, sizeof(found));
+	cell->serial = found.serial;
+	cell->vmm_exited = !found.has_vmm;
 	cell->state = CELL_READY;
 	cell->in_vmmd = 1;
 	return (0);
@@ -444,7 +500,7 @@ cell_adopt(json_t *record)
 		return (NULL);
 	for (size_t n = 0; n < CELLS_MAX; n++) {
 		if ((cell = cells[n]) == NULL || cell->serial != serial ||
-		    cell->state != CELL_READY)
+		    cell->snapshot != NULL)
 			continue;
 		cell->snapshot = snapshot_hold(snapshot);
 		cell->mode = record_flag(record, "cold") ? CELL_COLD :
@@ -453,8 +509,13 @@ cell_adopt(json_t *record)
 		set_origin(cell, json_incref(origin));
 		cell->frozen = record_flag(record, "frozen");
 		cell->save_in_doubt = 1;
-		calls_start_monitor(cell);
-		proxy_start(cell);
+		if (cell->vmm_exited)
+			cell_end(
+			    cell, "its VM ended while spaced was not running");
+		if (cell->state == CELL_READY) {
+			calls_start_monitor(cell);
+			proxy_start(cell);
+		}
 		return (cell);
 	}
 	return (NULL);
@@ -558,6 +619,9 @@ on_cell_news(void *arg UNUSED, struct msg *msg)
 		if (cell->verifying == PARTS)
 			on_vmm_exit(cell);
 		return (0);
+	case VMMD_PERSISTED:
+		cell_part_ready(cell);
+		return (0);
 	case VMMD_GONE:
 		if (cell->state != CELL_ENDED)
 			return (-1);
@@ -580,11 +644,12 @@ static const struct peer_handler netd_handlers[] = {
 static const struct peer_ops netd_ops = { "netd", netd_handlers };
 
 static const struct peer_handler vmmd_handlers[] = {
-	{ VMMD_FOUND, BODY_IS(uint64_t), NO_FD, on_found },
+	{ VMMD_FOUND, BODY_IS(struct vmmd_found), NO_FD, on_found },
 	{ VMMD_SCANNED, BODY_NONE, NO_FD, on_milestone },
 	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_news },
 	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
 	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_PERSISTED, BODY_NONE, NO_FD, on_cell_news },
 	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_news },
 	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,
 	    on_usage },

@@ -25,6 +25,8 @@ struct cell_owner {
 	/* Its calls have failed: make no more.  reason and console are set. */
 	void (*ended)(void *arg, struct cell *cell);
 	void (*gone)(void *arg, struct cell *cell); /* nothing of it is left */
+	/* A write found the host's disk full.  Without this, the cell ends. */
+	void (*stalled)(void *arg, struct cell *cell);
 };
 
 struct cell {
@@ -37,11 +39,16 @@ struct cell {
 	json_t *origin;	 /* its VMM, which may no longer be the one installed */
 	uint32_t driver; /* enum vmm_driver, as that has it */
 	int paused, frozen; /* its VM, and the workload in that */
+	int is_held;	    /* paused unasked, so no operation may resume it */
 	int background;
 	int save_in_doubt; /* its VMM may have forgotten what has changed */
 	int64_t patience;  /* milliseconds for the agent's first answer */
 	uint64_t disk_used;
+	uint64_t disk_mark; /* what it used before space grew short; or 0 */
 	char *reason;
+	int has_rebooted; /* which is why it ended */
+	uint64_t
+	    keep_as; /* set by ended(): the snapshot that its disk becomes */
 	struct buf console;
 
 	const struct cell_owner *owner;
@@ -49,7 +56,8 @@ struct cell {
 
 	/* cell.c's */
 	int in_netd, in_vmmd, undriven, vmm_exited;
-	int parts_awaited; /* of its agent and its gateway */
+	int is_pinged;	   /* to tell whether it has halted */
+	int parts_awaited; /* of its agent, its gateway and its sync */
 	enum part verifying;
 	char *exit_text; /* its VMM's, held back while verifying */
 	size_t mounted;
@@ -69,6 +77,8 @@ void cells_use_netd(int channel);
 
 /* scanned runs when every cell of an earlier run can be adopted. */
 void cells_use_vmmd(int channel, void (*scanned)(void));
+
+/* The cell of that record, or NULL.  One whose VMM has gone is ending. */
 struct cell *cell_adopt(json_t *record);
 json_t *cell_record(const struct cell *cell);
 void cells_end_unowned(void);
@@ -97,6 +107,8 @@ void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
 /* For call.c and proxy.c. */
 struct cell *cell_numbered(unsigned int number);
 void cell_part_ready(struct cell *cell);
+void cell_stalled(struct cell *cell);
+void cell_seems_halted(struct cell *cell);
 void cell_tell_netd(struct cell *cell, uint32_t type, int fd);
 void cell_tell_vmmd(
     struct cell *cell, uint32_t type, int fd, const void *data, size_t len);

@@ -142,6 +142,7 @@ announce(struct brood *b)
 			json_text(b->source)));
 		json_array_append_new(list, sandbox_json(sb));
 		json_array_append_new(ids, json_string(sb->id));
+		sandbox_persist(sb, NULL, NULL);
 		supervisor_start_over(sb);
 	}
 	if (r->type == CTL_BRANCH)

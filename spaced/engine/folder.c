@@ -64,7 +64,7 @@ measure_part(const struct snapshot *s, enum part part, uint64_t *occupied)
 	uint64_t size = part == PART_DISK ? s->machine.disk : s->machine.memory;
 	struct stat st;
 
-	if (examine(s, sums_name(part), &st) == -1)
+	if (!s->is_disk_only && examine(s, sums_name(part), &st) == -1)
 		return (folder_damage(s, part, "its hashes are missing"));
 	if (examine(s, part_name(part), &st) == -1)
 		return (folder_damage(s, part, strerror(errno)));
@@ -104,8 +104,9 @@ folder_measure(struct snapshot *s)
 	uint64_t memory = 0;
 
 	if (measure_part(s, PART_DISK, &s->disk_size) != NULL ||
-	    measure_part(s, PART_MEMORY, &memory) != NULL ||
-	    hash_state(s, &s->state_hash) != NULL)
+	    (!s->is_disk_only &&
+		(measure_part(s, PART_MEMORY, &memory) != NULL ||
+		    hash_state(s, &s->state_hash) != NULL)))
 		return (reason);
 	s->size = s->disk_size + memory;
 	return (NULL);
@@ -144,6 +145,7 @@ folder_inspect(struct snapshot *s, int cold)
 	uint64_t occupied, hash = 0;
 	const char *why;
 
+	cold |= s->is_disk_only;
 	if ((why = accel_refusal(s, cold)) != NULL)
 		return (why);
 	if (measure_part(s, PART_DISK, &occupied) != NULL)

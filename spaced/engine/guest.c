@@ -182,6 +182,14 @@ guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg)
 	    stepping_new(cell, flags, fn, arg));
 }
 
+void
+guest_flush(struct cell *cell, reply_fn *fn, void *arg)
+{
+	cell->paused = cell->is_held = 0;
+	call_monitor(cell, MONITOR_RESUME, NULL, 0, -1, NULL, NULL);
+	guest_pause(cell, GUEST_SYNC, fn, arg);
+}
+
 static void
 thaw(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
 {
@@ -214,12 +222,15 @@ on_resumed(void *arg, struct reply *reply)
 	struct stepping *s = arg;
 
 	if (reply->lost)
-		call_monitor(s->cell, MONITOR_RESUME, NULL, 0, DRIVE_WAIT,
-		    on_resumed, s);
+		call_monitor(s->cell,
+		    s->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME, NULL, 0,
+		    DRIVE_WAIT, on_resumed, s);
 	else if (reply->error != NULL) {
 		cell_end(s->cell, "cannot drive its VMM: %s", reply->error);
 		finish(s, reply->error);
-	} else {
+	} else if (s->cell->is_held)
+		finish(s, NULL);
+	else {
 		s->cell->paused = 0;
 		thaw(s->cell, FREEZE_WAIT, on_thawed, s);
 	}

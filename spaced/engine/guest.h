@@ -21,10 +21,14 @@ uint64_t guest_run(struct cell *cell, const char *const argv[], int flags,
 
 /*
  * Freeze its workload, if its agent is in a state to, and pause its VM; and the
- * reverse.  A VM that cannot be resumed is ended.
+ * reverse.  A VM that cannot be resumed is ended, and one that is held stays
+ * paused.
  */
 void guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg);
 void guest_resume(struct cell *cell, reply_fn *fn, void *arg);
+
+/* Have it write out what it has cached, even if it is paused; then pause it. */
+void guest_flush(struct cell *cell, reply_fn *fn, void *arg);
 
 /* Kill the command that was started with token, and its process group. */
 void guest_kill(struct cell *cell, uint64_t token);

@@ -57,25 +57,44 @@ history_now(const struct sandbox *sb)
 }
 
 struct snapshot *
-history_take(
-    struct sandbox *sb, enum snapshot_kind kind, taken_fn *fn, void *arg)
+history_describe(const struct sandbox *sb, enum snapshot_kind kind,
+    const struct snapshot *base, json_t *origin)
 {
-	struct cell *cell = sb->cell;
 	struct snapshot *s = snapshot_new(
-	    sb->template, &cell->machine, cell->snapshot->mounts);
+	    sb->template, &base->machine, base->mounts);
 
-	json_object_update(s->origin, cell->origin);
+	json_object_update(s->origin, origin);
+	s->machine.accel = snapshot_origin_accel(origin);
 	s->kind = kind;
 	s->created = history_now(sb);
 	strlcpy(s->client, sb->client, sizeof(s->client));
 	strlcpy(s->sandbox, sb->id, sizeof(s->sandbox));
 	strlcpy(s->parent, sb->head, sizeof(s->parent));
 	strlcpy(s->before, sb->head, sizeof(s->before));
-	strlcpy(s->loaded, cell->snapshot->id, sizeof(s->loaded));
+	strlcpy(s->loaded, base->id, sizeof(s->loaded));
 	buf_add(&s->env, sb->env.data, sb->env.len);
+	return (s);
+}
+
+struct snapshot *
+history_take(
+    struct sandbox *sb, enum snapshot_kind kind, taken_fn *fn, void *arg)
+{
+	struct cell *cell = sb->cell;
+	struct snapshot *s = history_describe(
+	    sb, kind, cell->snapshot, cell->origin);
+
 	capture(cell, s, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, on_taken,
 	    taking_new(cell, s, fn, arg));
 	return (s);
+}
+
+const char *
+history_list(struct snapshot *s)
+{
+	if (!s->listed)
+		snapshot_hold(s)->listed = 1;
+	return (snapshot_publish(s));
 }
 
 void
@@ -84,9 +103,8 @@ history_keep(struct sandbox *sb, struct snapshot *s, taken_fn *fn, void *arg)
 	struct taking *t = taking_new(sb->cell, snapshot_hold(s), fn, arg);
 	const char *why;
 
-	snapshot_hold(s)->listed = 1;
 	strlcpy(sb->head, s->id, sizeof(sb->head));
-	if ((why = snapshot_publish(s)) != NULL ||
+	if ((why = history_list(s)) != NULL ||
 	    (why = sandbox_write(sb)) != NULL)
 		t->error = xstrdup(why);
 	capture_commit(sb->cell, on_taken, t);

@@ -11,12 +11,19 @@ typedef void taken_fn(void *arg, struct snapshot *snapshot, const char *error);
 /* Now, but in a cluster after all its past, which other clocks have dated. */
 int64_t history_now(const struct sandbox *sandbox);
 
+/* A new snapshot, with no files yet, of a cell that was made from base. */
+struct snapshot *history_describe(const struct sandbox *sandbox,
+    enum snapshot_kind kind, const struct snapshot *base, json_t *origin);
+
 /*
  * Of a busy sandbox that has a cell.  After SNAPSHOT_SAVED that cell is paused.
  * The snapshot that is returned can be given a name meanwhile.
  */
 struct snapshot *history_take(
     struct sandbox *sandbox, enum snapshot_kind kind, taken_fn *fn, void *arg);
+
+/* Returns NULL, or why its record could not be written. */
+const char *history_list(struct snapshot *snapshot);
 
 /* List it, and run fn once that and the sandbox's record are durable. */
 void history_keep(struct sandbox *sandbox, struct snapshot *snapshot,

@@ -20,29 +20,41 @@ on_saved(void *arg, const char *error)
 
 	if (error != NULL)
 		log_warnx("cannot save sandbox %s: %s", sb->id, error);
-	if (sb->state < SANDBOX_FAILED) {
+	if (sb->state != SANDBOX_ENDED) {
 		sandbox_set_expiry(sb, 0);
 		sandbox_write(sb);
-	} else
-		sandbox_destroy(sb, NO_UID, REASON);
+	}
+	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY)
+		pause_halt(
+		    sb, WAKE_NEVER, REASON ", and it could not be saved");
 	sandbox_finish(sb);
-	if (sb->state == SANDBOX_RUNNING)
-		pause_halt(sb, REASON ", and it could not be saved");
+}
+
+/* What was accepted finishes first.  A rewind would undo a save. */
+static int
+must_wait(const struct sandbox *sb)
+{
+	return (sb->busy ||
+	    (sb->cell != NULL && sb->cell->state != CELL_READY) ||
+	    (sb->lapse != LAPSE_DESTROY && sb->trial != NULL));
 }
 
 void
 lapse_now(struct sandbox *sb)
 {
-	if (sb->lapse == LAPSE_DESTROY || sb->state == SANDBOX_FAILED) {
+	if (sb->state == SANDBOX_ENDED)
+		return;
+	if (must_wait(sb)) {
+		loop_add(sb->expiry, BUSY_RETRY);
+		return;
+	}
+	if (sb->lapse == LAPSE_DESTROY ||
+	    (sb->state == SANDBOX_FAILED && sb->saved == NULL)) {
 		sandbox_destroy(sb, NO_UID, REASON);
 		return;
 	}
 	if (shutdown_has_begun())
 		return;
-	if (sb->busy || (sb->cell != NULL && sb->cell->state != CELL_READY)) {
-		loop_add(sb->expiry, BUSY_RETRY);
-		return;
-	}
 	sandbox_begin(sb);
 	sb->wake = WAKE_NEVER;
 	if (sb->cell == NULL)

@@ -7,6 +7,7 @@
 
 extern const char *const lapse_names[LAPSE_SLEEP + 1];
 
+/* Its ttl has run out.  If it is busy, this is tried again later. */
 void lapse_now(struct sandbox *sandbox);
 
 #endif

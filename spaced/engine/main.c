@@ -12,6 +12,7 @@
 #include "confine.h"
 #include "create.h"
 #include "db.h"
+#include "diskwatch.h"
 #include "errand.h"
 #include "grants.h"
 #include "guest.h"
@@ -21,7 +22,6 @@
 #include "pause.h"
 #include "pool.h"
 #include "proxy.h"
-#include "quota.h"
 #include "reload.h"
 #include "role.h"
 #include "settings.h"
@@ -39,6 +39,7 @@ static const struct syscall_rule engine_syscalls[] = {
 	/* Snapshots' folders. */
 	ALLOW(openat), ALLOW(mkdir), ALLOW(rmdir), ALLOW(unlink),
 	ALLOW(getdents64), ALLOW(newfstatat), ALLOW(fstat), ALLOW(fcntl),
+	ALLOW(fstatfs), /* free space */
 
 	/* SQLite. */
 	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
@@ -60,7 +61,7 @@ static void
 on_trail_sent(void)
 {
 	db_close();
-	peer_send(parent, PARENT_STOPPED, 0, -1, NULL, 0);
+	peer_send(parent, PARENT_STOPPED, shutdown_unsaved(), -1, NULL, 0);
 	peer_flush(parent);
 
 	/* Nothing more may run, now that the database is closed. */
@@ -91,7 +92,7 @@ start(void)
 	templates_apply(create_retry);
 	snapshots_settle();
 	journal_start();
-	quota_start();
+	diskwatch_start();
 	member_start();
 	requests_start();
 	peer_send(parent, PARENT_READY, 0, -1, NULL, 0);

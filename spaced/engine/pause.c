@@ -2,13 +2,16 @@
 
 #include <stdlib.h>
 
+#include "diskwatch.h"
 #include "guest.h"
 #include "history.h"
 #include "monitor.h"
 #include "pause.h"
 #include "pool.h"
 #include "quota.h"
+#include "restart.h"
 #include "restore.h"
+#include "supervisor.h"
 #include "trail.h"
 #include "util.h"
 
@@ -20,6 +23,7 @@ struct saving {
 	char *error;
 	done_fn *fn;
 	void *arg;
+	int ends_ttl;
 };
 
 static void
@@ -41,7 +45,8 @@ on_kept(void *arg, struct snapshot *snapshot, const char *error)
 	if (error != NULL) {
 		s->error = xstrdup(error);
 		snapshot_replace(&sb->saved, NULL);
-		sb->wake = WAKE_NEVER;
+		if (sb->wake != WAKE_ON_ROOM)
+			sb->wake = WAKE_NEVER;
 		sandbox_write(sb);
 		if (sb->state == SANDBOX_RUNNING && sb->cell->paused &&
 		    sb->cell->state == CELL_READY)
@@ -70,17 +75,25 @@ on_taken(void *arg, struct snapshot *snapshot, const char *error)
 	}
 	snapshot_replace(&s->sandbox->saved, snapshot);
 	s->sandbox->wake = s->wake;
+	if (s->ends_ttl)
+		sandbox_set_expiry(s->sandbox, 0);
 	history_keep(s->sandbox, snapshot, on_kept, s);
+}
+
+static void
+save(struct saving how)
+{
+	struct saving *s = xcalloc(1, sizeof(*s));
+
+	*s = how;
+	history_take(s->sandbox, SNAPSHOT_SAVED, on_taken, s);
 }
 
 void
 pause_save(struct sandbox *sb, enum sandbox_wake wake, uid_t uid,
     const char *reason, done_fn *fn, void *arg)
 {
-	struct saving *s = xcalloc(1, sizeof(*s));
-
-	*s = (struct saving){ sb, wake, uid, reason, NULL, fn, arg };
-	history_take(sb, SNAPSHOT_SAVED, on_taken, s);
+	save((struct saving){ sb, wake, uid, reason, NULL, fn, arg });
 }
 
 static void
@@ -106,6 +119,7 @@ on_paused(void *arg, struct reply *reply)
 	struct sandbox *sb = r->sandbox;
 
 	if (reply->error == NULL) {
+		sb->wake = WAKE_NEVER;
 		sandbox_set_state(sb, SANDBOX_PAUSED, NULL);
 		sandbox_audit(sb, "pause", r->uid, NULL, NULL);
 	} else if (sb->cell->state == CELL_READY) {
@@ -119,6 +133,7 @@ void
 pause_request(struct request *r)
 {
 	int to_disk = attrs_number(&r->args, A_DISK, 0) != 0;
+	int ends_ttl = to_disk && attrs_count(&r->args, A_TTL) > 0;
 	struct sandbox *sb = r->sandbox;
 	const char *why;
 
@@ -129,36 +144,42 @@ pause_request(struct request *r)
 	sandbox_begin(sb);
 	if (sb->state == SANDBOX_SAVED) {
 		sb->wake = WAKE_NEVER;
+		if (ends_ttl)
+			sandbox_set_expiry(sb, 0);
 		on_saved(r, sandbox_set_state(sb, SANDBOX_SAVED, NULL));
 	} else if (to_disk)
-		pause_save(sb, WAKE_NEVER, r->uid, NULL, on_saved, r);
+		save((struct saving){
+		    sb, WAKE_NEVER, r->uid, .fn = on_saved, r, ends_ttl });
 	else if (sb->state == SANDBOX_RUNNING)
 		guest_pause(sb->cell, GUEST_SYNC, on_paused, r);
-	else
-		sandbox_conclude(r, "pause", NULL);
+	else {
+		sb->wake = WAKE_NEVER;
+		sandbox_conclude(r, "pause", sandbox_write(sb));
+	}
 }
 
 /* A VMM that will not obey must not go on running. */
 static void
 on_held(void *arg, struct reply *reply)
 {
-	struct sandbox *sb = arg;
+	struct cell *cell = arg;
 
 	if (reply->lost) {
 		call_monitor(
-		    sb->cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_held, sb);
+		    cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_held, cell);
 		return;
 	}
 	if (reply->error != NULL)
-		cell_end(sb->cell, "cannot drive its VMM: %s", reply->error);
-	sb->cell->paused = 1;
-	sandbox_finish(sb);
+		cell_end(cell, "cannot drive its VMM: %s", reply->error);
+	cell->paused = 1;
+	sandbox_finish(cell->arg);
 }
 
 /* Its agent is not asked, since a hostile one would stall while it wrote on. */
 void
-pause_halt(struct sandbox *sb, const char *reason)
+pause_halt(struct sandbox *sb, enum sandbox_wake wake, const char *reason)
 {
+	sb->wake = wake;
 	sandbox_set_state(sb, SANDBOX_PAUSED, reason);
 	sandbox_audit(sb, "pause", NO_UID, reason, NULL);
 	pause_adopt(sb);
@@ -168,8 +189,8 @@ void
 pause_adopt(struct sandbox *sb)
 {
 	sandbox_begin(sb);
-	if (sb->state == SANDBOX_PAUSED)
-		on_held(sb, &(struct reply){ .lost = 1 });
+	if ((sb->cell->is_held = sb->state == SANDBOX_PAUSED))
+		on_held(sb->cell, &(struct reply){ .lost = 1 });
 	else
 		guest_resume(sb->cell, on_settled, sb);
 }
@@ -181,21 +202,59 @@ on_renamed(void *arg, struct reply *reply UNUSED)
 }
 
 static void
+unpause(struct sandbox *sb, reply_fn *fn, void *arg)
+{
+	sb->cell->is_held = 0;
+	sb->cell->disk_mark = 0;
+	sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
+	guest_resume(sb->cell, fn, arg);
+}
+
+/* Returns why the VM does not run after all, or NULL. */
+static const char *
+note_unpaused(struct sandbox *sb, const struct reply *reply, uid_t uid,
+    const char *reason)
+{
+	if (reply->error != NULL)
+		return (reply->error);
+	if (sb->cell->is_held)
+		return (sb->reason);
+	sb->wake = WAKE_NEVER;
+	sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
+	sandbox_audit(sb, "resume", uid, reason, NULL);
+	return (NULL);
+}
+
+/* The guest is claimed again, since its name or the CA may have changed. */
+static void
 on_resumed(void *arg, struct reply *reply)
 {
 	struct request *r = arg;
 	struct sandbox *sb = r->sandbox;
+	const char *why;
 
-	if (reply->error != NULL) {
-		sandbox_conclude(r, "resume", reply->error);
-		return;
-	}
-	sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
-	sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
-	sandbox_audit(sb, "resume", r->uid, NULL, NULL);
+	if ((why = note_unpaused(sb, reply, r->uid, NULL)) != NULL)
+		sandbox_conclude(r, "resume", why);
+	else
+		sandbox_claim_guest(sb, sb->cell, on_renamed, r);
+}
 
-	/* Its name, or the CA, may have changed meanwhile. */
-	sandbox_claim_guest(sb, sb->cell, on_renamed, r);
+static void
+on_released(void *arg, struct reply *reply)
+{
+	struct sandbox *sb = arg;
+
+	if (note_unpaused(sb, reply, NO_UID, "there is room again") != NULL)
+		sandbox_finish(sb);
+	else
+		sandbox_claim_guest(sb, sb->cell, on_settled, sb);
+}
+
+void
+pause_release(struct sandbox *sb)
+{
+	sandbox_begin(sb);
+	unpause(sb, on_released, sb);
 }
 
 static void
@@ -216,22 +275,36 @@ on_restored(void *arg, const char *error)
 	sandbox_conclude(r, "resume", error);
 }
 
+static void
+on_revived(void *arg, const char *error)
+{
+	struct request *r = arg;
+
+	if (error == NULL)
+		supervisor_start_over(r->sandbox);
+	on_restored(r, error);
+}
+
 void
 pause_resume(struct request *r)
 {
 	int cold = attrs_number(&r->args, A_COLD, 0) != 0;
 	struct sandbox *sb = r->sandbox;
+	const char *why = NULL;
 
 	sandbox_begin(sb);
 	if (sb->state == SANDBOX_SAVED)
 		restore(sb, sb->saved, cold, "", on_restored, r);
+	else if (sb->state == SANDBOX_FAILED)
+		restore(sb, sb->saved, 1, "", on_revived, r);
 	else if (cold)
 		sandbox_conclude(r, "resume",
-		    "--cold boots a saved sandbox; see spacectl pause --disk");
-	else if (sb->state == SANDBOX_PAUSED)
-		guest_resume(sb->cell, on_resumed, r);
+		    "--cold boots a saved sandbox; see spacectl restart");
+	else if (sb->state == SANDBOX_PAUSED &&
+	    (why = diskwatch_forbids_running()) == NULL)
+		unpause(sb, on_resumed, r);
 	else
-		sandbox_conclude(r, "resume", NULL);
+		sandbox_conclude(r, "resume", why);
 }
 
 static void
@@ -276,9 +349,13 @@ pause_wake_all(void)
 	struct sandbox *sb;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->state != SANDBOX_SAVED || sb->wake != WAKE_AT_START)
+		if (sb->wake != WAKE_AT_START || sb->cell != NULL ||
+		    sb->restoring != NULL)
 			continue;
-		sandbox_begin(sb);
-		restore(sb, sb->saved, 0, "", on_woken_at_start, sb);
+		if (sb->state == SANDBOX_SAVED) {
+			sandbox_begin(sb);
+			restore(sb, sb->saved, 0, "", on_woken_at_start, sb);
+		} else
+			restart_continue(sb);
 	}
 }

@@ -19,8 +19,12 @@ void pause_wake_all(void);
 void pause_save(struct sandbox *sandbox, enum sandbox_wake wake, uid_t uid,
     const char *reason, done_fn *fn, void *arg);
 
-/* Pause a running sandbox that is not busy, unasked. */
-void pause_halt(struct sandbox *sandbox, const char *reason);
+/* Pause a running sandbox unasked, even if it is busy. */
+void pause_halt(
+    struct sandbox *sandbox, enum sandbox_wake wake, const char *reason);
+
+/* Resume a sandbox that waited for room, and is not busy. */
+void pause_release(struct sandbox *sandbox);
 
 /* Bring an adopted VM into line with its sandbox's record. */
 void pause_adopt(struct sandbox *sandbox);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "guest.h"
+#include "hostdisk.h"
 #include "loop.h"
 #include "metrics.h"
 #include "monitor.h"
@@ -345,6 +346,7 @@ hand_out(struct pool *pool)
 	int64_t now = monotonic_ms();
 	struct standby *s, *next;
 	unsigned int awaited = 0;
+	const char *why;
 
 	TAILQ_FOREACH_SAFE(s, &pool->standbys, entry, next) {
 		if (pool->nwaiters == 0 || !is_usable(s))
@@ -363,7 +365,10 @@ hand_out(struct pool *pool)
 
 	/* More at once would only make each of them later. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
-		if (add_standby(pool, 0) == -1)
+		if ((why = hostdisk_lacks_copy(pool->snapshot->disk_size)) !=
+		    NULL)
+			serve(pool, NULL, why);
+		else if (add_standby(pool, 0) == -1)
 			serve(pool, NULL, "spaced can start no more VMs");
 	while (pool->size > pool->target + pool->nwaiters)
 		drop_standby(pool);
@@ -408,7 +413,8 @@ static int
 wants_more(const struct pool *pool, struct room spare)
 {
 	occupy(&spare, pool, 1);
-	return (pool->size < pool->target && !is_overdrawn(spare, pool));
+	return (pool->size < pool->target && !is_overdrawn(spare, pool) &&
+	    hostdisk_lacks_copy(pool->snapshot->disk_size) == NULL);
 }
 
 static void

@@ -30,12 +30,26 @@ after_last(const struct buf *console, const char *mark)
 	return (NULL);
 }
 
+static int
+says(const struct buf *console, const char *mark)
+{
+	return (console->len > 0 &&
+	    memmem(console->data, console->len, mark, strlen(mark)) != NULL);
+}
+
 int
 postmortem_has_last_words(const struct buf *console)
 {
-	return (console->len > 0 &&
-	    (memmem(console->data, console->len, AGENT, strlen(AGENT)) ||
-		memmem(console->data, console->len, PANIC, strlen(PANIC))));
+	return (says(console, AGENT) || says(console, PANIC));
+}
+
+/* A VMM exits alike for a reboot, a panic and a power-off. */
+int
+postmortem_is_reboot(const char *how, const struct buf *console)
+{
+	return (*how == '\0' && !says(console, PANIC) &&
+	    (says(console, "reboot: Restarting system") ||
+		says(console, "sysrq: Resetting")));
 }
 
 char *
@@ -63,8 +77,12 @@ postmortem(const char *how, const struct buf *console)
 		reason = xasprintf("the guest's agent gave up: %s", quote);
 	else if ((quote = after_last(console, PANIC)) != NULL)
 		reason = xasprintf("guest kernel panic: %s", quote);
+	else if (postmortem_is_reboot(how, console))
+		reason = xstrdup("the guest rebooted");
 	else if (*how == '\0')
-		reason = xstrdup("the guest powered off or rebooted");
+		reason = xstrdup(says(console, "reboot: Power down") ?
+			"the guest powered off" :
+			"its VMM has exited");
 	else {
 		quote = postmortem_last_line(console);
 		reason = xasprintf("%s%s%s", how, *quote ? ": " : "", quote);

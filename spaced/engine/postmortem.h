@@ -6,6 +6,9 @@
 /* Whether the guest's kernel or agent said why it gave up. */
 int postmortem_has_last_words(const struct buf *console);
 
+/* Whether a VM ended because its guest asked to boot again. */
+int postmortem_is_reboot(const char *how, const struct buf *console);
+
 /* These return printable text, for the caller to free. */
 
 /* Why a VM ended, from how its VMM did ("" if of itself) and its console. */

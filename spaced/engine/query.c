@@ -10,6 +10,7 @@
 #include "call.h"
 #include "ctl.h"
 #include "db.h"
+#include "hostdisk.h"
 #include "member.h"
 #include "monitor.h"
 #include "pool.h"
@@ -19,6 +20,7 @@
 #include "settings.h"
 #include "template.h"
 #include "trail.h"
+#include "trial.h"
 #include "util.h"
 #include "value.h"
 
@@ -104,6 +106,13 @@ usage_json(struct usage u)
 }
 
 static json_t *
+space_json(struct space s)
+{
+	return (json_pack("{sI sI sI}", "size", (json_int_t)s.size, "free",
+	    (json_int_t)s.free, "reserve", (json_int_t)s.reserve));
+}
+
+static json_t *
 template_json(const struct template *t, unsigned int pool)
 {
 	static const char *const states[] = { "building", "ready", "failed" };
@@ -121,7 +130,8 @@ any_is_waking(void)
 	const struct sandbox *sb;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if (sb->wake == WAKE_AT_START && sb->busy)
+		if ((sb->wake == WAKE_AT_START && sb->busy) ||
+		    trial_is_recovering(sb))
 			return (1);
 	return (0);
 }
@@ -158,6 +168,7 @@ query_status(struct request *r)
 	    "templates", list, "audit_error", json_text(trail_trouble()),
 	    "reflinks", host.has_clones);
 	json_object_set_new(status, "accel_error", json_text(accel_trouble()));
+	json_object_set_new(status, "space", space_json(hostdisk_measure()));
 	if (member_is_active())
 		json_object_set_new(
 		    status, "cluster_error", json_text(member_trouble()));

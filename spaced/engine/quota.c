@@ -1,21 +1,15 @@
 /* Limits.  Memory counts as configured, disk as used. */
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "loop.h"
-#include "pause.h"
-#include "pool.h"
+#include "hostdisk.h"
 #include "quota.h"
 #include "sandbox.h"
 #include "settings.h"
 #include "units.h"
 #include "util.h"
 
-#define MEASURE_EVERY 500 /* milliseconds */
-
-static struct event *measure;
 static char lack[256];
 
 struct usage
@@ -95,53 +89,10 @@ quota_admit(struct request *r, uint64_t count, uint64_t memory)
 		    "or raise it",
 		    config->limits.sandboxes);
 	else if ((why = quota_lacks_memory(count * memory)) != NULL ||
-	    (why = quota_lacks_disk()) != NULL)
+	    (why = quota_lacks_disk()) != NULL ||
+	    (why = hostdisk_lacks(0)) != NULL)
 		request_refuse(r, "%s", why);
 	else
 		return (1);
 	return (0);
-}
-
-/* Only the largest is stopped, so that its neighbours can go on writing. */
-static void
-on_measured(void)
-{
-	struct sandbox *sb, *largest = NULL;
-	char a[UNITS_SIZE], b[UNITS_SIZE], *reason;
-
-	loop_add(measure, MEASURE_EVERY);
-	pools_review();
-	if (quota_used().disk < config->limits.disk)
-		return;
-	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if (sb->cell != NULL && sb->state != SANDBOX_ENDED &&
-		    (largest == NULL ||
-			sb->cell->disk_used > largest->cell->disk_used))
-			largest = sb;
-	if (largest == NULL || largest->state != SANDBOX_RUNNING ||
-	    largest->busy || largest->cell->disk_used <= largest->disk_allowed)
-		return;
-	reason = xasprintf(
-	    "limits.disk (%s) is reached, and it uses the most (%s)",
-	    units_format_size(a, config->limits.disk),
-	    units_format_size(b, largest->cell->disk_used));
-	log_warnx("pausing sandbox %s: %s", largest->id, reason);
-	pause_halt(largest, reason);
-	free(reason);
-}
-
-static void
-on_measure(int fd UNUSED, short what UNUSED, void *arg UNUSED)
-{
-	if (quota_used().memory > 0)
-		cells_measure(on_measured);
-	else
-		loop_add(measure, MEASURE_EVERY);
-}
-
-void
-quota_start(void)
-{
-	measure = loop_timer(on_measure, NULL);
-	loop_add(measure, 0);
 }

@@ -5,7 +5,7 @@
 
 #include "request.h"
 
-/* What a sandbox that is resumed over limits.disk may add, to clean up. */
+/* What a sandbox may add once limits.disk is reached, as to clean up. */
 #define DISK_GRACE ((uint64_t)16 << 20)
 
 struct usage {
@@ -22,8 +22,5 @@ int quota_admit(struct request *request, uint64_t count, uint64_t memory_each);
 /* NULL if there is room, or else a reason that lasts until the next call. */
 const char *quota_lacks_memory(uint64_t more);
 const char *quota_lacks_disk(void);
-
-/* Start watching the disk. */
-void quota_start(void);
 
 #endif

@@ -16,6 +16,7 @@
 #include "create.h"
 #include "ctl.h"
 #include "groups.h"
+#include "lapse.h"
 #include "lifecycle.h"
 #include "loop.h"
 #include "metrics.h"
@@ -26,6 +27,7 @@
 #include "reload.h"
 #include "remote.h"
 #include "request.h"
+#include "restart.h"
 #include "sandbox.h"
 #include "schema.h"
 #include "settings.h"
@@ -42,12 +44,14 @@
 #define UNSENT_PAUSE (PEER_QUEUE_MAX / 4)
 #define UNSENT_MAX   (PEER_QUEUE_MAX / 4 * 3)
 
-#define NAMES	0x1 /* a sandbox, which must exist */
-#define WAITS	0x2 /* for that sandbox's other business */
-#define ALIVE	0x4 /* it must have neither failed nor ended */
-#define RUNNING 0x8 /* it must run, and is resumed if it only sleeps */
+#define NAMES	 0x1  /* a sandbox, which must exist */
+#define WAITS	 0x2  /* for that sandbox's other business */
+#define ALIVE	 0x4  /* it must have neither failed nor ended */
+#define RUNNING	 0x8  /* it must run, and is resumed if it only sleeps */
+#define BOOTABLE 0x10 /* if it has failed, it must have kept its disk */
 
 #define CHANGES (NAMES | WAITS | ALIVE)
+#define REVIVES (NAMES | WAITS | BOOTABLE)
 #define USES	(NAMES | WAITS | RUNNING)
 
 static const struct operation {
@@ -60,7 +64,8 @@ static const struct operation {
 	{ query_show, CTL_SHOW, NAMES },
 	{ lifecycle_set, CTL_SET, NAMES | WAITS },
 	{ pause_request, CTL_PAUSE, CHANGES },
-	{ pause_resume, CTL_RESUME, CHANGES },
+	{ pause_resume, CTL_RESUME, REVIVES },
+	{ restart_request, CTL_RESTART, REVIVES },
 	{ lifecycle_destroy, CTL_DESTROY, NAMES },
 	{ tie_renew, CTL_TIE, NAMES },
 	{ query_console, CTL_CONSOLE, NAMES },
@@ -340,13 +345,19 @@ dispatch(struct request *r)
 		perform(op, r);
 		return;
 	}
+
+	/* An expiry waits only for the requests that came before it. */
+	if (sb->expires != 0 && sb->expires <= r->arrived)
+		lapse_now(sb);
 	if (sb->busy || (sb->cell != NULL && sb->cell->state == CELL_ENDING))
 		request_park(r, &sb->parked);
 	else if ((op->needs & RUNNING) && sb->state == SANDBOX_SAVED &&
 	    sb->wake != WAKE_NEVER)
 		pause_wake(r);
 	else if (((op->needs & RUNNING) && sb->state != SANDBOX_RUNNING) ||
-	    ((op->needs & ALIVE) && sb->state >= SANDBOX_FAILED))
+	    ((op->needs & ALIVE) && sb->state >= SANDBOX_FAILED) ||
+	    ((op->needs & BOOTABLE) && sb->state >= SANDBOX_FAILED &&
+		sb->saved == NULL))
 		sandbox_fail_request(sb, r);
 	else
 		perform(op, r);
@@ -385,6 +396,12 @@ requests_retry(struct requests *parked)
 	loop_add(retry, 0);
 }
 
+int
+requests_are_due(void)
+{
+	return (!TAILQ_EMPTY(&due));
+}
+
 static struct conn *
 find_conn(struct peer *const *relay, uint32_t number)
 {
@@ -419,6 +436,7 @@ on_request(void *arg, struct msg *msg)
 	r = conn->request = xcalloc(1, sizeof(*r));
 	r->conn = conn;
 	r->type = msg->type;
+	r->arrived = wall_ms();
 	r->uid = conn->ids[0];
 	buf_add(&r->body, msg->data, msg->len);
 	r->args = (struct attrs){ r->body.data, r->body.len };

@@ -41,6 +41,7 @@ struct request {
 	uint32_t type;
 	struct buf body;
 	struct attrs args;
+	int64_t arrived; /* wall time */
 	uid_t uid;
 	char client[NAME_SIZE];
 	int is_admin;		 /* root, and not acting as a client */
@@ -63,6 +64,9 @@ void requests_stop(void);
  */
 void request_park(struct request *request, struct requests *parked);
 void requests_retry(struct requests *parked);
+
+/* Whether any are about to be tried afresh. */
+int requests_are_due(void);
 
 /* Whether the config in force lets whoever holds conn act as that client. */
 int conn_may_act_as(const struct conn *conn, const char *client);

@@ -5,6 +5,7 @@
 
 #include "fetch.h"
 #include "folder.h"
+#include "hostdisk.h"
 #include "idle.h"
 #include "loop.h"
 #include "monitor.h"
@@ -43,11 +44,37 @@ finish(struct restoring *r, const char *error)
 static void on_cell(void *, struct cell *, const char *);
 
 static void
+take_place(struct sandbox *sb, const struct snapshot *s)
+{
+	sb->cell = sb->incoming;
+	sb->wake = WAKE_NEVER;
+	sandbox_take_shape(sb, s);
+	strlcpy(sb->head, snapshot_is_public(s) ? s->id : s->parent,
+	    sizeof(sb->head));
+}
+
+/* Write the record that it is about to have, while it can still stay as it is.
+ */
+static const char *
+record_ahead(const struct sandbox *sb, const struct snapshot *s)
+{
+	struct sandbox next = *sb;
+
+	take_place(&next, s);
+	next.state = SANDBOX_RUNNING;
+	next.reason = NULL;
+	next.ended = 0;
+	next.saved = NULL;
+	return (sandbox_write(&next));
+}
+
+static void
 on_claimed(void *arg, struct reply *reply)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
 	const struct snapshot *s = r->snapshot;
+	const char *why;
 	int died;
 
 	if (reply->error != NULL) {
@@ -60,21 +87,24 @@ on_claimed(void *arg, struct reply *reply)
 			finish(r, reply->error);
 		return;
 	}
+	if ((why = record_ahead(sb, s)) != NULL) {
+		cell_end(sb->incoming, "it could not be recorded");
+		finish(r, why);
+		return;
+	}
 	sandbox_drop_cell(sb, r->farewell);
-	sb->cell = sb->incoming;
+	take_place(sb, s);
 	sb->disk_allowed = sb->saved ? sb->cell->disk_used + DISK_GRACE : 0;
-	sandbox_take_shape(sb, s);
-	strlcpy(sb->head, snapshot_is_public(s) ? s->id : s->parent,
-	    sizeof(sb->head));
 	snapshot_replace(&sb->saved, NULL);
-	sb->wake = WAKE_NEVER;
 
 	/* Commands may run in this cell that did not in the last. */
 	sb->uses++;
 	idle_note_use(sb);
-	finish(r,
-	    sb->created != 0 ? sandbox_set_state(sb, SANDBOX_RUNNING, NULL) :
-			       NULL);
+	if (sb->created != 0) {
+		sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
+		sandbox_persist(sb, NULL, NULL);
+	}
+	finish(r, NULL);
 }
 
 static void
@@ -114,7 +144,10 @@ static const char *
 boot(struct restoring *r)
 {
 	static const struct cell_owner owner = { on_booted, on_booted };
+	const char *why;
 
+	if ((why = hostdisk_lacks_copy(r->snapshot->disk_size)) != NULL)
+		return (why);
 	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
 		return ("spaced can start no more VMs");
 	cell_give(r->booting, &owner, r);
@@ -145,6 +178,8 @@ begin(void *arg, struct snapshot *s, const char *why)
 
 	if (sb->state == SANDBOX_ENDED)
 		why = sb->reason;
+	r->cold |= s->is_disk_only;
+	r->retries = !r->cold;
 	if (why == NULL && s->machine.memory > sandbox_memory(sb))
 		why = quota_lacks_memory(
 		    s->machine.memory - sandbox_memory(sb));
@@ -171,7 +206,7 @@ restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
 	struct restoring *r = xcalloc(1, sizeof(*r));
 
 	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell), cold,
-		cold ? 0 : 1, .fn = fn, arg };
+		.fn = fn, arg };
 	sb->restoring = r;
 	if (s->absent)
 		fetch_snapshot(s->id, begin, r);

@@ -4,10 +4,10 @@
 #include "sandbox.h"
 
 /*
- * Make a cell from a snapshot, or with cold from its disk, and give it to a
- * busy sandbox, which is then running.  The cell that it had ends, for the
- * reason farewell, once the new one has answered: on failure nothing has
- * changed.
+ * Make a cell from a snapshot, and give it to a busy sandbox, which is then
+ * running.  With cold, or if the snapshot has no memory, its disk is booted.
+ * The cell that the sandbox had ends, for the reason farewell, once the new one
+ * has answered and is recorded: on failure nothing has changed.
  */
 void restore(struct sandbox *sandbox, struct snapshot *snapshot, int cold,
     const char *farewell, done_fn *fn, void *arg);

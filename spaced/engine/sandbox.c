@@ -6,6 +6,7 @@
 
 #include "accel.h"
 #include "db.h"
+#include "diskwatch.h"
 #include "errand.h"
 #include "grants.h"
 #include "groups.h"
@@ -17,7 +18,9 @@
 #include "member.h"
 #include "pool.h"
 #include "proxy.h"
+#include "restart.h"
 #include "restore.h"
+#include "salvage.h"
 #include "sandbox.h"
 #include "settings.h"
 #include "stream.h"
@@ -45,7 +48,13 @@ sandbox_title(const struct sandbox *sb)
 static void
 on_expiry(int fd UNUSED, short what UNUSED, void *arg)
 {
-	lapse_now(arg);
+	struct sandbox *sb = arg;
+
+	/* Requests that waited for it came in time, so they go first. */
+	if (requests_are_due())
+		loop_add(sb->expiry, 0);
+	else
+		lapse_now(sb);
 }
 
 void
@@ -261,9 +270,16 @@ sandbox_json(const struct sandbox *sb)
 	    json_text(sb->saved ? sb->saved->id : NULL));
 
 	json_object_set_new(value, "withheld", grants_explain(sb));
+	if (restart_is_under_way(sb))
+		json_object_update_new(value,
+		    json_pack("{ss sn}", "state",
+			sandbox_state_names[SANDBOX_STARTING], "ended"));
 	if (sb->lapse != LAPSE_DESTROY)
 		json_object_set_new(
 		    value, "lapse", json_string(lapse_names[sb->lapse]));
+	if (sb->state == SANDBOX_FAILED)
+		json_object_set_new(value, "resumable",
+		    json_boolean(sb->saved != NULL || sb->dead_cell != NULL));
 	if (sb->state == SANDBOX_SAVED && sb->wake != WAKE_NEVER)
 		json_object_set_new(value, "wakes", json_true());
 	if (member_is_active())
@@ -285,8 +301,10 @@ sandbox_fail_request(const struct sandbox *sb, struct request *r)
 		    sandbox_title(sb), sandbox_state_names[sb->state],
 		    *why ? ": " : "", why);
 	else
-		request_fail(r, "sandbox %s has %s: %s", sandbox_title(sb),
-		    sandbox_state_names[sb->state], why);
+		request_fail(r, "sandbox %s has %s: %s%s", sandbox_title(sb),
+		    sandbox_state_names[sb->state], why,
+		    sb->saved ? "; spacectl resume boots it from its disk" :
+				"");
 }
 
 void
@@ -310,6 +328,20 @@ sandbox_set_state(
 }
 
 static void
+fail_with(struct sandbox *sb, const struct cell *cell)
+{
+	if (restart_is_wanted(sb, cell)) {
+		sb->wake = WAKE_AT_START;
+		sb->incoming_memory = sb->memory;
+	} else {
+		sb->wake = WAKE_NEVER;
+		log_info("sandbox %s failed: %s", sb->id, cell->reason);
+		sandbox_audit(sb, "end", NO_UID, cell->reason, NULL);
+	}
+	sandbox_set_state(sb, SANDBOX_FAILED, cell->reason);
+}
+
+static void
 on_cell_ended(void *arg, struct cell *cell)
 {
 	struct sandbox *sb = arg;
@@ -320,21 +352,24 @@ on_cell_ended(void *arg, struct cell *cell)
 	if (sb->cell != cell)
 		return;
 	sandbox_drop_cell(sb, cell->reason);
-	if (sb->state == SANDBOX_RUNNING || sb->state == SANDBOX_PAUSED) {
-		log_info("sandbox %s failed: %s", sb->id, cell->reason);
-		sandbox_set_state(sb, SANDBOX_FAILED, cell->reason);
-		sandbox_audit(sb, "end", NO_UID, cell->reason, NULL);
-	}
+	if (sb->state != SANDBOX_STARTING && sb->state != SANDBOX_ENDED)
+		salvage_begin(sb, cell);
+	if (sb->state == SANDBOX_RUNNING || sb->state == SANDBOX_PAUSED)
+		fail_with(sb, cell);
 	sandbox_review(sb);
 	pools_review();
 }
 
 static void
-on_cell_gone(void *arg, struct cell *cell UNUSED)
+on_cell_gone(void *arg, struct cell *cell)
 {
 	struct sandbox *sb = arg;
 	struct request *r;
 
+	if (cell->keep_as != 0)
+		salvage_finish(sb, cell);
+	if (sb->cell == NULL && sb->dead_cell == NULL)
+		restart_continue(sb);
 	if (--sb->ncells > 0)
 		return;
 	while ((r = TAILQ_FIRST(&sb->mourners)) != NULL) {
@@ -344,7 +379,19 @@ on_cell_gone(void *arg, struct cell *cell UNUSED)
 	prune_soon();
 }
 
-static const struct cell_owner owner = { NULL, on_cell_ended, on_cell_gone };
+static void
+on_cell_stalled(void *arg, struct cell *cell)
+{
+	struct sandbox *sb = arg;
+
+	if (sb->cell == cell && sb->state != SANDBOX_STARTING)
+		diskwatch_stalled(sb);
+	else
+		cell_end(cell, "the host's disk is full");
+}
+
+static const struct cell_owner owner = { NULL, on_cell_ended, on_cell_gone,
+	on_cell_stalled };
 
 void
 sandbox_own_cell(struct sandbox *sb, struct cell *cell)
@@ -398,12 +445,15 @@ sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 	trial_cancel(sb, reason);
 	snapshot_replace(&sb->saved, NULL);
 	snapshot_replace(&sb->fallback, NULL);
+	snapshot_replace(&sb->checkpoint, NULL);
 	event_del(sb->expiry);
 	sb->tie = NULL;
 	buf_free(&sb->env);
 
-	/* What it failed of is the more telling. */
-	why = xstrdup(sb->state == SANDBOX_FAILED ? sb->reason : reason);
+	/* A failed sandbox keeps its reason, which says more than this one. */
+	why = xstrdup(sb->state == SANDBOX_FAILED && !restart_is_under_way(sb) ?
+		sb->reason :
+		reason);
 	sandbox_set_state(sb, SANDBOX_ENDED, why);
 	free(why);
 	sandbox_review(sb);

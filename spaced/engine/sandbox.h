@@ -17,8 +17,14 @@ enum sandbox_state {
 	SANDBOX_STATES
 };
 
-/* What resumes a saved sandbox, besides being told to. */
-enum sandbox_wake { WAKE_NEVER, WAKE_ON_USE, WAKE_AT_START };
+/* What resumes a sandbox, besides being told to. */
+enum sandbox_wake {
+	WAKE_NEVER,
+	WAKE_ON_USE,   /* a saved one */
+	WAKE_AT_START, /* a saved one, or a failed one that is being restarted
+			*/
+	WAKE_ON_ROOM,  /* a paused one, when disk space is no longer short */
+};
 
 struct sandbox {
 	TAILQ_ENTRY(sandbox) entry;
@@ -47,6 +53,7 @@ struct sandbox {
 	struct snapshot *fallback;
 
 	struct cell *cell;
+	struct cell *dead_cell;	  /* whose disk is being salvaged */
 	struct cell *incoming;	  /* being claimed, to take its place */
 	uint64_t incoming_memory; /* from when that is asked for */
 	struct snapshot *standby; /* that has one for its sake */
@@ -66,7 +73,9 @@ struct sandbox {
 	struct idler *idler;
 	struct supervisor *supervisor;
 	struct restoring *restoring;
+	struct request *restart;
 	struct trial *trial;
+	struct snapshot *checkpoint; /* a trial's, to return to after a crash */
 
 	/* In a cluster. */
 	const char *next_name;	   /* while etcd is asked for it */
@@ -129,6 +138,15 @@ struct sandbox *sandbox_import(
 const char *sandbox_write(const struct sandbox *sandbox);
 const char *sandbox_set_state(
     struct sandbox *sandbox, enum sandbox_state state, const char *reason);
+
+/* Whether it is meant to outlast a power cut. */
+int sandbox_is_durable(const struct sandbox *sandbox);
+
+/*
+ * Keep it busy until its record would outlast a power cut, if it is durable.
+ * fn is optional, and may run before this returns.
+ */
+void sandbox_persist(struct sandbox *sandbox, done_fn *fn, void *arg);
 
 /* Around each operation.  A sandbox is never freed while it is busy. */
 void sandbox_begin(struct sandbox *sandbox);

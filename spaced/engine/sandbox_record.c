@@ -1,18 +1,21 @@
 /* Sandboxes' records, and taking up where an earlier run left off. */
 
 #include <bsd/string.h>
+#include <stdlib.h>
 
 #include "db.h"
 #include "history.h"
 #include "holding.h"
 #include "lapse.h"
 #include "pause.h"
+#include "salvage.h"
 #include "tie.h"
 #include "trail.h"
+#include "trial.h"
 #include "util.h"
 #include "value.h"
 
-static const char *const wakes[] = { "never", "use", "start" };
+static const char *const wakes[] = { "never", "use", "start", "room" };
 
 /* Stands for the connections of an earlier run, which have all closed. */
 static const struct conn lost_conn = { .ids = (uint32_t[]){ NO_UID } };
@@ -26,6 +29,7 @@ id_of(const struct snapshot *s)
 json_t *
 sandbox_record(const struct sandbox *sb)
 {
+	const struct cell *cell = sb->cell != NULL ? sb->cell : sb->dead_cell;
 	json_t *record;
 
 	record = json_pack("{ss ss ss ss ss? sI sO sO}", "name", sb->name,
@@ -44,7 +48,10 @@ sandbox_record(const struct sandbox *sb)
 		id_of(sb->saved), "wake", wakes[sb->wake], "epoch",
 		(json_int_t)sb->epoch, "fallback", id_of(sb->fallback), "tied",
 		sb->tie != NULL, "cell",
-		sb->cell != NULL ? cell_record(sb->cell) : NULL));
+		cell != NULL ? cell_record(cell) : NULL));
+	if (sb->checkpoint != NULL)
+		json_object_set_new(
+		    record, "rewind", json_string(sb->checkpoint->id));
 	if (sb->given != NULL)
 		json_object_set(record, "given", sb->given);
 	if (sb->tie_is_renewable)
@@ -55,10 +62,54 @@ sandbox_record(const struct sandbox *sb)
 const char *
 sandbox_write(const struct sandbox *sb)
 {
+	const char *why;
+
 	holding_note(sb->id);
 	if (sb->created == 0)
 		return (NULL);
+
+	/* Until a salvaged disk has a record, only the old one leads to it. */
+	if (sb->saved != NULL && !sb->saved->published &&
+	    (why = snapshot_publish(sb->saved)) != NULL)
+		return (why);
 	return (db_put(SANDBOXES, sb->id, sandbox_record(sb), &sb->env));
+}
+
+int
+sandbox_is_durable(const struct sandbox *sb)
+{
+	return ((sb->tie == NULL || sb->tie_is_renewable) &&
+	    (sb->cell == NULL || !sb->cell->machine.drops_flushes));
+}
+
+struct persisting {
+	struct sandbox *sandbox;
+	done_fn *fn;
+	void *arg;
+};
+
+static void
+on_persisted(void *arg, const char *error)
+{
+	struct persisting *p = arg;
+
+	if (p->fn != NULL)
+		p->fn(p->arg, error);
+	sandbox_finish(p->sandbox);
+	free(p);
+}
+
+void
+sandbox_persist(struct sandbox *sb, done_fn *fn, void *arg)
+{
+	struct persisting *p = xcalloc(1, sizeof(*p));
+
+	*p = (struct persisting){ sb, fn, arg };
+	sandbox_begin(sb);
+	if (sandbox_is_durable(sb))
+		cells_sync_database(on_persisted, p);
+	else
+		on_persisted(p, NULL);
 }
 
 struct sandbox *
@@ -113,19 +164,36 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	    &sb->fallback, snapshot_find(record_text(record, "fallback")));
 	sb->tie = record_flag(record, "tied") ? &lost_conn : NULL;
 	sb->tie_is_renewable = record_flag(record, "renewable");
-	if (sb->state < SANDBOX_SAVED && sb->saved == NULL &&
-	    (sb->cell = cell_adopt(json_object_get(record, "cell"))) != NULL)
-		sandbox_own_cell(sb, sb->cell);
 	return (sb);
 }
 
 static void
 load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 {
-	sandbox_import(id, record, env);
+	json_t *cell = json_object_get(record, "cell");
+	struct sandbox *sb;
+
+	if ((sb = sandbox_import(id, record, env)) == NULL ||
+	    sb->state == SANDBOX_ENDED)
+		return;
+	snapshot_replace(
+	    &sb->checkpoint, snapshot_find(record_text(record, "rewind")));
+	if (sb->saved != NULL || sb->state == SANDBOX_SAVED ||
+	    !json_is_object(cell))
+		return;
+	if ((sb->cell = cell_adopt(cell)) == NULL) {
+		salvage_recover(sb, cell);
+		return;
+	}
+	sandbox_own_cell(sb, sb->cell);
+	if (sb->state == SANDBOX_FAILED)
+		cell_end(sb->cell, "%s", sb->reason);
 }
 
-/* Its snapshot is named before it counts as saved, and is whole by then. */
+/*
+ * A save records its synced snapshot, then changes the state.  After a crash
+ * between the two, this finishes the save.
+ */
 static void
 recover(struct sandbox *sb)
 {
@@ -133,15 +201,23 @@ recover(struct sandbox *sb)
 	    "the record of its snapshot is damaged" :
 	    "its VM ended while spaced was not running";
 
+	if (sb->checkpoint != NULL)
+		trial_recover(sb);
 	if (sb->cell != NULL) {
+		if (sb->cell->state != CELL_READY)
+			return;
 		sandbox_claim_gateway(sb, sb->cell);
 		pause_adopt(sb);
-	} else if (sb->saved != NULL && sb->state != SANDBOX_SAVED) {
+	} else if (sb->state == SANDBOX_FAILED)
+		sandbox_write(sb);
+	else if (sb->saved != NULL && !sb->saved->is_disk_only &&
+	    sb->state != SANDBOX_SAVED) {
 		sandbox_set_state(sb, SANDBOX_SAVED, NULL);
 		sandbox_audit(sb, "pause", NO_UID,
 		    "it was being saved when spaced ended",
 		    json_pack("{sb ss}", "disk", 1, "snapshot", sb->saved->id));
-	} else if (sb->saved == NULL && sb->state < SANDBOX_FAILED) {
+	} else if (sb->saved == NULL || sb->state != SANDBOX_SAVED) {
+		sb->wake = WAKE_NEVER;
 		sandbox_set_state(sb, SANDBOX_FAILED, why);
 		sandbox_audit(sb, "end", NO_UID, why, NULL);
 	}

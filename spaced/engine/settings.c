@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "buf.h"
+#include "hostdisk.h"
 #include "settings.h"
 #include "util.h"
 
@@ -27,6 +28,18 @@ settings_collect(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* The host keeps an eighth of its memory, and its disk's reserve. */
+static void
+derive_limits(struct config *c)
+{
+	struct space space = hostdisk_measure();
+
+	if (c->limits.memory == LIMIT_AUTO)
+		c->limits.memory = (host.memory - host.memory / 8) / MIB * MIB;
+	if (c->limits.disk == LIMIT_AUTO)
+		c->limits.disk = (space.size - space.reserve) / MIB * MIB;
+}
+
 void
 settings_commit(const void *text, size_t len)
 {
@@ -38,6 +51,7 @@ settings_commit(const void *text, size_t len)
 	if ((config = current = config_parse("config", text, len, error)) ==
 	    NULL)
 		fatalx("%s", error);
+	derive_limits(current);
 	FOREACH_IN(gid, next_gids)
 		for (size_t i = 0; i < current->nclients; i++)
 			if (strcmp(current->clients[i].name, gid->client) == 0)

@@ -1,6 +1,10 @@
 /* Stopping in good order. */
 
+#include <stdlib.h>
+
 #include "create.h"
+#include "guest.h"
+#include "hostdisk.h"
 #include "loop.h"
 #include "pause.h"
 #include "pool.h"
@@ -16,7 +20,7 @@
 
 static struct event *look;
 static void (*on_done)(void);
-static unsigned int saving;
+static unsigned int saving, unsaved;
 
 int
 shutdown_has_begun(void)
@@ -24,15 +28,62 @@ shutdown_has_begun(void)
 	return (on_done != NULL);
 }
 
+unsigned int
+shutdown_unsaved(void)
+{
+	return (unsaved);
+}
+
+/* A sandbox that could not be saved, while its guest flushes its disk. */
+struct flushing {
+	struct sandbox *sandbox;
+	char *error;
+};
+
+/* The end of its cell keeps the disk, which needs no space. */
+static void
+on_flushed(void *arg, struct reply *reply UNUSED)
+{
+	struct flushing *f = arg;
+
+	cell_end(
+	    f->sandbox->cell, STOPPED " and could not save it: %s", f->error);
+	sandbox_finish(f->sandbox);
+	free(f->error);
+	free(f);
+}
+
 static void
 on_saved(void *arg, const char *error)
 {
 	struct sandbox *sb = arg;
+	struct flushing *f;
 
-	if (error != NULL && sb->cell != NULL)
-		cell_end(sb->cell, STOPPED " and could not save it: %s", error);
 	saving--;
-	sandbox_finish(sb);
+	if (error == NULL || sb->state == SANDBOX_ENDED) {
+		sandbox_finish(sb);
+		return;
+	}
+	log_warnx("sandbox %s was not saved, so only its disk is kept, for "
+		  "spacectl resume to boot: %s",
+	    sb->id, error);
+	unsaved++;
+	f = xcalloc(1, sizeof(*f));
+	*f = (struct flushing){ sb, xstrdup(error) };
+	if (sb->cell->state == CELL_READY)
+		guest_flush(sb->cell, on_flushed, f);
+	else
+		on_flushed(f, NULL);
+}
+
+/* Each save frees its cell's disk, so with little room they take turns. */
+static int
+must_take_turns(const struct sandbox *sb)
+{
+	uint64_t most = 2 * sb->memory + sb->cell->disk_used;
+
+	return (saving == 2 * host.cpus ||
+	    (saving > 0 && hostdisk_lacks((saving + 1) * most) != NULL));
 }
 
 static void
@@ -44,12 +95,14 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		remaining |= sb->busy || sb->trial != NULL || sb->cell != NULL;
 		if (sb->busy || sb->trial != NULL || sb->cell == NULL ||
-		    sb->cell->state != CELL_READY || saving == 2 * host.cpus)
+		    sb->cell->state != CELL_READY || must_take_turns(sb))
 			continue;
 		saving++;
 		sandbox_begin(sb);
 		pause_save(sb,
-		    sb->state == SANDBOX_RUNNING ? WAKE_AT_START : WAKE_NEVER,
+		    sb->state == SANDBOX_RUNNING || sb->wake == WAKE_ON_ROOM ?
+			WAKE_AT_START :
+			WAKE_NEVER,
 		    NO_UID, STOPPED, on_saved, sb);
 	}
 	if (remaining)

@@ -7,4 +7,7 @@ void shutdown_begin(void (*done)(void));
 /* From then on nothing may be begun unasked. */
 int shutdown_has_begun(void);
 
+/* How many sandboxes it could keep only the disks of. */
+unsigned int shutdown_unsaved(void);
+
 #endif

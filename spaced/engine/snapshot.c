@@ -194,7 +194,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	s->holds += s->listed = record_flag(record, "listed");
 	record_copy(s->name, sizeof(s->name), record, "name");
 	buf_add(&s->env, env->data, env->len);
-	s->has_folder = s->published = 1;
+	s->has_folder = s->published = s->is_settling = 1;
 	s->sent = store != NULL;
 	s->recorded = record_flag(store, "recorded");
 	s->borrowed = record_flag(store, "borrowed");
@@ -209,7 +209,6 @@ void
 snapshots_load(void)
 {
 	db_read(SNAPSHOTS, NULL, load, NULL);
-	folder_sweep_snapshots();
 }
 
 void
@@ -217,8 +216,11 @@ snapshots_settle(void)
 {
 	struct snapshot *s, *next;
 
+	folder_sweep_snapshots();
 	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
-		if (s->published)
+		if (s->is_settling) {
+			s->is_settling = 0;
 			snapshot_release(s);
+		}
 	folder_sweep_pins();
 }

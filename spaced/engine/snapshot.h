@@ -20,6 +20,7 @@ enum snapshot_kind {
 	SNAPSHOT_CHECKPOINT, /* the supervisor's */
 	SNAPSHOT_SAVED,
 	SNAPSHOT_PASSING, /* of a trial or a branch: not listed or synced */
+	SNAPSHOT_DISK,	  /* what a VM left when it ended; see salvage.h */
 };
 
 struct snapshot {
@@ -28,11 +29,12 @@ struct snapshot {
 	enum snapshot_kind kind;
 	char template[NAME_SIZE];
 	struct machine machine;
-	json_t *mounts; /* each volume's path */
-	json_t *origin; /* the VMM and CPU that it needs */
-	json_t *recipe; /* all that went into a template's */
-	uint64_t ca;	/* the hash of the one that its guest trusts */
-	int frozen;	/* so none of its workload runs before a claim */
+	json_t *mounts;	  /* each volume's path */
+	json_t *origin;	  /* the VMM and CPU that it needs */
+	json_t *recipe;	  /* all that went into a template's */
+	uint64_t ca;	  /* the hash of the one that its guest trusts */
+	int frozen;	  /* so none of its workload runs before a claim */
+	int is_disk_only; /* it has no memory, state or hashes, so boots cold */
 	int64_t created;
 	uint64_t disk_size, size; /* that its disk, and all its files, occupy */
 	uint64_t state_hash;
@@ -46,6 +48,7 @@ struct snapshot {
 
 	uint64_t cell; /* the serial of its source, if taken in this run */
 	int has_folder, published;
+	int is_settling;     /* snapshots_load() holds it */
 	int verified[PARTS]; /* against its sums, this run */
 	unsigned int holds;
 	struct pool *pool;
@@ -66,7 +69,10 @@ struct snapshot {
 TAILQ_HEAD(snapshots, snapshot);
 extern struct snapshots snapshots; /* oldest first */
 
-/* Each is held once, until snapshots_settle() lets go. */
+/*
+ * Each is held once, until snapshots_settle() lets go.  That also removes the
+ * folders that have no record by then.
+ */
 void snapshots_load(void);
 void snapshots_settle(void);
 

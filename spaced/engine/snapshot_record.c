@@ -9,7 +9,7 @@
 #define SNAPSHOT_FORMAT 1
 
 static const char *const kinds[] = { "template", "manual", "checkpoint",
-	"saved", "passing" };
+	"saved", "passing", "disk" };
 
 const char *
 snapshot_kind_name(const struct snapshot *s)
@@ -42,6 +42,10 @@ snapshot_record(const struct snapshot *s)
 	    json_pack("{sb ss ss ss ss}", "listed", s->listed, "name", s->name,
 		"client", s->client, "sandbox", s->sandbox, "parent",
 		s->parent));
+	if (s->is_disk_only)
+		json_object_set_new(record, "disk_only", json_true());
+	if (m->drops_flushes)
+		json_object_set_new(record, "drops_flushes", json_true());
 	return (record);
 }
 
@@ -62,7 +66,8 @@ load_machine(struct machine *m, json_t *record)
 		record_number(record, "disk"), record_number(record, "cpus"),
 		snapshot_origin_accel(json_object_get(record, "origin")),
 		record_hex(record, "kernel"), record_hex(record, "initramfs"),
-		record_hex(record, "image"), json_array_size(volumes) };
+		record_hex(record, "image"), json_array_size(volumes),
+		.drops_flushes = record_flag(record, "drops_flushes") };
 	if (m->cpus < 1 || m->cpus > CPUS_MAX || m->nvolumes > VOLUMES_MAX ||
 	    m->memory - 1 >= MACHINE_SIZE_MAX ||
 	    m->disk - 1 >= MACHINE_SIZE_MAX)
@@ -97,6 +102,7 @@ snapshot_read_contents(struct snapshot *s, json_t *record)
 	take_member(&s->recipe, record, "recipe");
 	s->ca = record_hex(record, "ca");
 	s->frozen = record_flag(record, "frozen");
+	s->is_disk_only = record_flag(record, "disk_only");
 	s->disk_size = record_number(record, "disk_size");
 	s->size = record_number(record, "size");
 	s->state_hash = record_hex(record, "state_hash");

@@ -204,8 +204,8 @@ describe(const struct template_config *tc, struct machine *m)
 	};
 
 	*m = (struct machine){ tc->memory, tc->disk, tc->cpus, accel_get(),
-		pins[1]->number, pins[2]->number, pins[0]->number,
-		tc->nvolumes };
+		pins[1]->number, pins[2]->number, pins[0]->number, tc->nvolumes,
+		.drops_flushes = !tc->durable };
 	for (size_t i = 0; i < tc->nvolumes; i++) {
 		pins[3 + i] = settings_pin(
 		    tc->volumes[i].image, PIN_IMAGE_TYPE);
@@ -232,6 +232,9 @@ plan(const struct template_config *tc, const struct machine *m)
 	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
 	    json_strings(&tc->setup_groups), "ca", json_hex(proxy_ca_hash()),
 	    "kernel_options", config->vmm.kernel_options);
+
+	/* Firecracker fixes at boot whether a drive is flushed. */
+	json_object_set_new(s->recipe, "durable", json_boolean(tc->durable));
 
 	/* Another KVM may refuse a register that this one saves. */
 	if (m->accel == ACCEL_KVM)

@@ -3,17 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "capture.h"
 #include "history.h"
 #include "loop.h"
 #include "quota.h"
 #include "restore.h"
 #include "shutdown.h"
+#include "trail.h"
 #include "trial.h"
 #include "util.h"
 #include "value.h"
 
 #define LOOK_EVERY 10 /* milliseconds, while its sandbox is busy */
 #define REASON_MAX 1024
+#define REWOUND	   "it was rewound"
 
 struct trial {
 	struct sandbox *sandbox; /* NULL once it is cancelled */
@@ -26,32 +29,61 @@ struct trial {
 	char *failure;
 	struct event *rewind;
 	int rewinding;
+	int is_recovering, is_cold; /* after a crash */
 };
 
 static void
-leave_sandbox(struct trial *t)
+answer(void *arg, const char *error)
 {
-	if (t->sandbox != NULL) {
-		t->sandbox->trial = NULL;
-		requests_retry(&t->sandbox->parked);
-	}
-	t->sandbox = NULL;
-	snapshot_replace(&t->checkpoint, NULL);
-}
+	struct trial *t = arg;
 
-static void
-finish(struct trial *t, int rewound, const char *error)
-{
 	if (t->request != NULL && error != NULL)
 		request_fail(t->request, "%s", error);
 	else if (t->request != NULL)
 		request_reply(
-		    t->request, json_pack("{sb}", "rewound", rewound));
-	leave_sandbox(t);
+		    t->request, json_pack("{sb}", "rewound", t->rewinding));
 	loop_free(&t->rewind);
 	free(t->cancelled);
 	free(t->failure);
 	free(t);
+}
+
+/* Returns why its record may still name the checkpoint, or NULL. */
+static const char *
+forget_checkpoint(struct sandbox *sb)
+{
+	struct snapshot *checkpoint = sb->checkpoint;
+	const char *why;
+
+	sb->checkpoint = NULL;
+	why = sandbox_write(sb);
+	snapshot_release(checkpoint);
+	return (why);
+}
+
+static const char *
+leave_sandbox(struct trial *t)
+{
+	struct sandbox *sb = t->sandbox;
+
+	t->sandbox = NULL;
+	sb->trial = NULL;
+	requests_retry(&sb->parked);
+	snapshot_replace(&t->checkpoint, NULL);
+	return (forget_checkpoint(sb));
+}
+
+/* The client hears of success once no crash could rewind its work. */
+static void
+finish(struct trial *t, const char *error)
+{
+	struct sandbox *sb = t->sandbox;
+	const char *why = sb != NULL ? leave_sandbox(t) : NULL;
+
+	if (sb != NULL && error == NULL && why == NULL)
+		sandbox_persist(sb, answer, t);
+	else
+		answer(t, error != NULL ? error : why);
 }
 
 void
@@ -61,6 +93,24 @@ trial_cancel(struct sandbox *sb, const char *reason)
 		return;
 	sb->trial->cancelled = xstrdup(reason);
 	leave_sandbox(sb->trial);
+	sandbox_persist(sb, NULL, NULL);
+}
+
+/* The checkpoint is the only way back, so it is listed for a later rollback. */
+static void
+give_up(struct trial *t, const char *error)
+{
+	struct sandbox *sb = t->sandbox;
+	char *why = xasprintf("it could not be rewound: %s; to try again, roll "
+			      "it back to snapshot %s",
+	    error, t->checkpoint->id);
+
+	log_warnx("sandbox %s: %s", sb->id, why);
+	t->checkpoint->kind = SNAPSHOT_CHECKPOINT;
+	history_list(t->checkpoint);
+	sandbox_set_state(sb, sb->state, why);
+	finish(t, why);
+	free(why);
 }
 
 static void
@@ -69,10 +119,21 @@ on_rewound(void *arg, const char *error)
 	struct trial *t = arg;
 	struct sandbox *sb = t->sandbox;
 
+	/* After a power cut the checkpoint's memory is damaged, but not its
+	 * disk. */
+	if (error != NULL && t->is_recovering && !t->is_cold &&
+	    sb->state != SANDBOX_ENDED) {
+		t->is_cold = 1;
+		restore(sb, t->checkpoint, 1, REWOUND, on_rewound, t);
+		return;
+	}
 	sandbox_audit(sb, "rewind", t->uid, t->failure,
 	    json_pack("{ss sb so}", "snapshot", t->checkpoint->id, "ok",
 		error == NULL, "error", json_text(error)));
-	finish(t, 1, error);
+	if (error != NULL && sb->state != SANDBOX_ENDED)
+		give_up(t, error);
+	else
+		finish(t, error);
 	sandbox_finish(sb);
 }
 
@@ -82,14 +143,13 @@ on_rewind(int fd UNUSED, short what UNUSED, void *arg)
 	struct trial *t = arg;
 
 	if (t->sandbox == NULL)
-		finish(t, 0, t->cancelled);
+		finish(t, t->cancelled);
 	else if (t->sandbox->busy)
 		loop_add(t->rewind, LOOK_EVERY);
 	else {
 		t->rewinding = 1;
 		sandbox_begin(t->sandbox);
-		restore(t->sandbox, t->checkpoint, 0, "it was rewound",
-		    on_rewound, t);
+		restore(t->sandbox, t->checkpoint, 0, REWOUND, on_rewound, t);
 	}
 }
 
@@ -100,7 +160,7 @@ pass_verdict(struct trial *t, struct request *r, const char *failure)
 	t->conn = NULL;
 	t->request = r;
 	if (failure == NULL) {
-		finish(t, 0, NULL);
+		finish(t, NULL);
 		return;
 	}
 	t->failure = printable(failure, strlen(failure), REASON_MAX);
@@ -131,18 +191,69 @@ trial_interrupt(struct sandbox *sb, const char *reason)
 		pass_verdict(sb->trial, NULL, reason);
 }
 
+static struct trial *
+trial_new(struct sandbox *sb, uid_t uid, struct conn *conn)
+{
+	struct trial *t = sb->trial = xcalloc(1, sizeof(*t));
+
+	*t = (struct trial){ sb, NULL, snapshot_hold(sb->checkpoint), uid,
+		conn };
+	return (t);
+}
+
+void
+trial_recover(struct sandbox *sb)
+{
+	struct trial *t = trial_new(sb, NO_UID, NULL);
+
+	t->is_recovering = 1;
+	t->failure = xstrdup("spaced ended during the command");
+	t->rewind = loop_timer(on_rewind, t);
+	on_rewind(-1, 0, t);
+}
+
+int
+trial_is_recovering(const struct sandbox *sb)
+{
+	return (sb->trial != NULL && sb->trial->is_recovering);
+}
+
+static void
+on_recorded(struct request *r, const char *error)
+{
+	if (error == NULL && r->conn != NULL && !shutdown_has_begun())
+		r->conn->trial = trial_new(r->sandbox, r->uid, r->conn);
+	else if (r->sandbox->checkpoint != NULL) {
+		forget_checkpoint(r->sandbox);
+		sandbox_persist(r->sandbox, NULL, NULL);
+	}
+	sandbox_conclude(r, "checkpoint", error);
+}
+
+static void
+on_committed(void *arg, struct reply *reply)
+{
+	struct request *r = arg;
+
+	saver_dismiss(r->sandbox->cell);
+	on_recorded(r, reply->error);
+}
+
+/* The record names the checkpoint before the command may begin. */
 static void
 on_taken(void *arg, struct snapshot *checkpoint, const char *error)
 {
 	struct request *r = arg;
-	struct trial *t;
+	struct sandbox *sb = r->sandbox;
 
-	if (error == NULL && r->conn != NULL && !shutdown_has_begun()) {
-		t = r->conn->trial = r->sandbox->trial = xcalloc(1, sizeof(*t));
-		*t = (struct trial){ r->sandbox, NULL,
-			snapshot_hold(checkpoint), r->uid, r->conn };
+	if (error == NULL) {
+		snapshot_replace(&sb->checkpoint, checkpoint);
+		error = sandbox_write(sb);
 	}
-	sandbox_conclude(r, "checkpoint", error);
+	if (error == NULL && sandbox_is_durable(sb))
+		capture_commit_disk(sb->cell, checkpoint, on_committed, r);
+	else
+		on_recorded(r, error);
 }
 
 void

@@ -10,14 +10,16 @@
 
 #define JSON_TEXT_MAX 2048
 
+uint64_t
+id_from(uint64_t token)
+{
+	return ((1 + (token & 0xfffff) % 9) << 44 | token >> 20);
+}
+
 void
 id_make(char id[ID_SIZE])
 {
-	uint64_t rest;
-
-	arc4random_buf(&rest, sizeof(rest));
-	snprintf(id, ID_SIZE, ID_FORMAT,
-	    (uint64_t)(1 + arc4random_uniform(9)) << 44 | rest >> 20);
+	snprintf(id, ID_SIZE, ID_FORMAT, id_from(token_make()));
 }
 
 uint64_t

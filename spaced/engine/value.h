@@ -10,6 +10,7 @@
 
 /* Twelve hex digits, of which the first is a decimal one, as no name's is. */
 void id_make(char id[ID_SIZE]);
+uint64_t id_from(uint64_t token); /* always the same one, as a number */
 uint64_t id_number(const char *id);
 
 /* A random number that is not 0. */

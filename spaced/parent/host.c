@@ -98,6 +98,8 @@ host_examine(const struct config *config, struct platform *host,
 		strlcpy(host->node, config->cluster.node, sizeof(host->node));
 	strlcpy(host->kernel, names.release, sizeof(host->kernel));
 	describe_cpu(host->cpu);
+	host->memory = (uint64_t)sysconf(_SC_PHYS_PAGES) *
+	    sysconf(_SC_PAGESIZE);
 	host->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ?
 	    CPU_COUNT(&cpus) :
 	    CPU_SETSIZE;

@@ -1,6 +1,6 @@
 /*
  * The parent.  It stays root, and so reads nothing but the administrator's
- * files, three empty messages from the engine, and keyd's verdicts.
+ * files, three bodiless messages from the engine, and keyd's verdicts.
  */
 
 #include <sys/prctl.h>
@@ -127,12 +127,16 @@ on_reload(void *arg UNUSED, struct msg *msg UNUSED)
 }
 
 static int
-on_stopped(void *arg UNUSED, struct msg *msg UNUSED)
+on_stopped(void *arg UNUSED, struct msg *msg)
 {
 	if (!stopping)
 		return (-1);
-	log_info("stopped");
-	finish(0);
+	if (msg->id == 0)
+		log_info("stopped");
+	else
+		log_warnx("stopped, but %u sandbox%s not saved", msg->id,
+		    msg->id == 1 ? " was" : "es were");
+	finish(msg->id != 0);
 }
 
 /* The one way to recover: new children, which adopt the VMMs. */

@@ -1,4 +1,4 @@
-/* The console.  A guest may flood it; its bytes are kept, never read. */
+/* The console.  A guest may flood it; its bytes are kept, never parsed. */
 
 #include <fcntl.h>
 #include <string.h>
@@ -11,11 +11,13 @@
 
 /* A serial port delivers a byte at a time; let them gather. */
 #define READ_PAUSE 20 /* milliseconds */
+#define LAST_WORDS 64 /* bytes */
 
 static char ring[CONSOLE_SIZE];
 static uint64_t total;
 static int fifo;
 static struct event *readable, *rested;
+static void (*on_halted)(void);
 
 void
 console_add(const void *data, size_t len)
@@ -42,10 +44,27 @@ drain(void)
 		console_add(chunk, n);
 }
 
+/* A guest that halts, or under Firecracker powers off, leaves its VMM alive. */
+static int
+has_halted(void)
+{
+	static const char *const marks[] = { "System halted", "Power down" };
+	char tail[LAST_WORDS];
+
+	for (size_t i = 0; i < sizeof(tail); i++)
+		tail[i] = ring[(total - sizeof(tail) + i) % sizeof(ring)];
+	for (size_t i = 0; i < nitems(marks); i++)
+		if (memmem(tail, sizeof(tail), marks[i], strlen(marks[i])))
+			return (1);
+	return (0);
+}
+
 static void
 on_readable(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	drain();
+	if (has_halted())
+		on_halted();
 	loop_add(rested, READ_PAUSE);
 }
 
@@ -56,8 +75,10 @@ on_rested(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 }
 
 void
-console_open(void)
+console_open(void (*halted)(void))
 {
+	on_halted = halted;
+
 	/* Being a writer too, it never sees an end. */
 	if ((fifo = open(
 		 MONITOR_CONSOLE_PATH, O_RDWR | O_NONBLOCK | O_CLOEXEC)) == -1)

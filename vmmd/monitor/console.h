@@ -5,7 +5,8 @@
 
 #include "peer.h"
 
-void console_open(void);
+/* halted runs when the last words are those of a kernel that has halted. */
+void console_open(void (*halted)(void));
 void console_add(const void *data, size_t len);
 
 /* With whatever has not been read yet. */

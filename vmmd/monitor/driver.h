@@ -21,4 +21,7 @@ struct driver {
 
 extern const struct driver firecracker_driver, qemu_driver;
 
+/* fn runs, between calls, when QEMU has stopped the VM for lack of space. */
+void qemu_on_stall(void (*fn)(void));
+
 #endif

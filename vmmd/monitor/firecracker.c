@@ -105,12 +105,14 @@ each_drive(const struct monitor_start *s,
 }
 
 static void
-add_drive(
-    const struct monitor_start *s UNUSED, const char *path, const char *id)
+add_drive(const struct monitor_start *s, const char *path, const char *id)
 {
-	call("PUT", path, "{ss ss sb sb}", "drive_id", id, "path_on_host",
+	int is_written = strcmp(id, "disk") == 0;
+
+	call("PUT", path, "{ss ss sb sb ss}", "drive_id", id, "path_on_host",
 	    strrchr(path, '/'), "is_root_device", 0, "is_read_only",
-	    strcmp(id, "disk") != 0);
+	    !is_written, "cache_type",
+	    is_written && !s->machine.drops_flushes ? "Writeback" : "Unsafe");
 }
 
 static void

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "link.h"
+#include "loop.h"
 #include "monitor.h"
 #include "util.h"
 
@@ -21,6 +22,7 @@ link_fail(struct link *link, const char *why)
 	static char error[640];
 
 	snprintf(error, sizeof(error), "%s: %s", link->name, why);
+	loop_free(&link->readable);
 	fd_close(&link->fd);
 	buf_free(&link->in);
 	return (error);

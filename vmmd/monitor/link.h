@@ -14,6 +14,7 @@ struct link {
 	const char *name; /* the VMM's */
 	int fd;		  /* or -1 */
 	struct buf in;
+	struct event *readable; /* optional; it is freed when fd is closed */
 };
 
 const char *link_dial(struct link *link);

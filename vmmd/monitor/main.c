@@ -86,6 +86,18 @@ on_release(void *arg UNUSED, struct msg *msg)
 }
 
 static void
+on_halted(void)
+{
+	peer_send(engine, MONITOR_HALTED, 0, -1, NULL, 0);
+}
+
+static void
+on_stalled(void)
+{
+	peer_send(engine, MONITOR_STALLED, 0, -1, NULL, 0);
+}
+
+static void
 on_engine_closed(void *arg UNUSED, const char *why)
 {
 	if (why != NULL)
@@ -120,7 +132,8 @@ main(int argc, char *argv[])
 
 	confine_root();
 	confine_user(uid, 0, 0);
-	console_open();
+	console_open(on_halted);
+	qemu_on_stall(on_stalled);
 	confine_files(NULL);
 	confine_syscalls((const struct syscall_rule *[]){
 	    syscalls_base, syscalls_loop, monitor_syscalls, NULL });

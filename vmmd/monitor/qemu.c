@@ -1,15 +1,62 @@
 /* Driving QEMU.  Its machine is all on its command line, and waits to run. */
 
+#include <poll.h>
 #include <stdio.h>
 
 #include "driver.h"
 #include "link.h"
+#include "loop.h"
 #include "qmp.h"
 #include "util.h"
 
 #define REPLY_WAIT 60000 /* milliseconds */
+#define NO_COMMAND (-1)
 
 static struct link vmm = { "QEMU", -1 };
+static void (*on_stall)(void);
+static struct event *stall;
+
+static void
+report_stall(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	on_stall();
+}
+
+void
+qemu_on_stall(void (*fn)(void))
+{
+	on_stall = fn;
+	stall = loop_timer(report_stall, NULL);
+}
+
+/* A stall is reported from the loop, so after the answer to any call. */
+static enum qmp_result
+parse(int id, char text[QMP_TEXT_SIZE])
+{
+	enum qmp_result result;
+
+	while ((result = qmp_parse(&vmm.in, id, text)) == QMP_STALLED)
+		loop_add(stall, 0);
+	return (result);
+}
+
+static void
+parse_events(void)
+{
+	char text[QMP_TEXT_SIZE];
+
+	if (parse(NO_COMMAND, text) != QMP_MORE)
+		link_fail(&vmm, text);
+}
+
+/* A call may have taken the bytes since the loop saw them. */
+static void
+on_readable(int fd, short what UNUSED, void *arg UNUSED)
+{
+	if (poll(&(struct pollfd){ fd, POLLIN }, 1, 0) == 1 &&
+	    link_read(&vmm, monotonic_ms() + REPLY_WAIT) == NULL)
+		parse_events();
+}
 
 static const char *
 exchange(const char *command, const char *arguments)
@@ -26,10 +73,18 @@ exchange(const char *command, const char *arguments)
 	    arguments, id);
 	if ((why = link_write(&vmm, line)) != NULL)
 		return (why);
-	while ((result = qmp_parse(&vmm.in, id, text)) == QMP_MORE)
+	while ((result = parse(id, text)) == QMP_MORE)
 		if ((why = link_read(&vmm, deadline)) != NULL)
 			return (why);
-	return (result == QMP_OK ? NULL : link_fail(&vmm, text));
+	if (result != QMP_OK)
+		return (link_fail(&vmm, text));
+	if (vmm.readable == NULL) {
+		vmm.readable = loop_event(
+		    vmm.fd, EV_READ | EV_PERSIST, on_readable, NULL);
+		loop_add(vmm.readable, -1);
+	}
+	parse_events();
+	return (NULL);
 }
 
 static const char *

@@ -8,11 +8,11 @@
 #define QMP_LINE_MAX  (16 << 10)
 #define QMP_TEXT_SIZE 256
 
-enum qmp_result { QMP_MORE, QMP_OK, QMP_ERROR };
+enum qmp_result { QMP_MORE, QMP_OK, QMP_ERROR, QMP_STALLED };
 
 /*
- * Take lines from in, up to the reply to the command with that id.  text gets
- * the error.
+ * Take lines from in, up to the reply to the command with that id, or to the
+ * news that a write found no space.  text gets the error.
  */
 enum qmp_result qmp_parse(struct buf *in, int id, char text[QMP_TEXT_SIZE]);
 

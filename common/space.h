@@ -1,0 +1,18 @@
+#ifndef SPACE_H
+#define SPACE_H
+
+/* Free space on a file system, and the share of it that is kept for guests. */
+
+#include <stdint.h>
+
+/* In bytes. */
+struct space {
+	uint64_t size;
+	uint64_t free;	  /* for a process that is not root */
+	uint64_t reserve; /* that only running guests may write into */
+};
+
+/* Of the file system that fd is on.  Returns 0 or -1. */
+int space_measure(int fd, struct space *space);
+
+#endif

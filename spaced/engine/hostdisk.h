@@ -1,0 +1,19 @@
+#ifndef HOSTDISK_H
+#define HOSTDISK_H
+
+/* Free space on the file system that holds the state folder. */
+
+#include "space.h"
+
+struct space hostdisk_measure(void);
+
+/*
+ * NULL if so many bytes can be written without touching the reserve, or else a
+ * reason that lasts until the next call.
+ */
+const char *hostdisk_lacks(uint64_t bytes);
+
+/* Likewise for a copy of so many, which is free where files can be cloned. */
+const char *hostdisk_lacks_copy(uint64_t bytes);
+
+#endif

@@ -1,0 +1,128 @@
+/*
+ * Restarts, whether a client asks or the guest reboots.  The VM ends like any
+ * other, and its disk is salvaged.  Meanwhile the sandbox is recorded as failed
+ * and to be woken at start, so that a crash only delays the boot.
+ */
+
+#include <stdlib.h>
+
+#include "guest.h"
+#include "hostdisk.h"
+#include "quota.h"
+#include "restart.h"
+#include "restore.h"
+#include "shutdown.h"
+#include "supervisor.h"
+#include "trail.h"
+#include "util.h"
+
+#define REBOOTED "the guest rebooted"
+
+static void
+give_up(struct sandbox *sb, const char *error)
+{
+	char *why = xasprintf("it could not be booted again: %s", error);
+
+	log_info("sandbox %s failed: %s", sb->id, why);
+	sb->wake = WAKE_NEVER;
+	sandbox_set_state(sb, SANDBOX_FAILED, why);
+	sandbox_audit(sb, "end", NO_UID, why, NULL);
+	free(why);
+}
+
+static void
+on_booted(void *arg, const char *error)
+{
+	struct sandbox *sb = arg;
+	struct request *r = sb->restart;
+
+	sb->restart = NULL;
+	sb->incoming_memory = 0;
+	if (error == NULL)
+		sandbox_audit(sb, "restart", r != NULL ? r->uid : NO_UID,
+		    r != NULL ? NULL : REBOOTED,
+		    json_pack("{ss}", "snapshot", sb->cell->snapshot->id));
+	else if (restart_is_under_way(sb))
+		give_up(sb, error);
+	if (error == NULL && r != NULL)
+		supervisor_start_over(sb);
+	if (r != NULL)
+		sandbox_conclude(r, "restart", error);
+	else
+		sandbox_finish(sb);
+}
+
+static void
+boot(struct sandbox *sb)
+{
+	if (sb->state == SANDBOX_ENDED)
+		on_booted(sb, sb->reason);
+	else if (sb->saved == NULL)
+		on_booted(sb, "its disk was lost; see spacectl rollback");
+	else
+		restore(sb, sb->saved, 1, "", on_booted, sb);
+}
+
+/* In an exec --rewind, a reboot is a failure like any other. */
+int
+restart_is_wanted(const struct sandbox *sb, const struct cell *cell)
+{
+	return (sb->restart != NULL ||
+	    (cell->has_rebooted && sb->trial == NULL && sb->restoring == NULL));
+}
+
+int
+restart_is_under_way(const struct sandbox *sb)
+{
+	return (sb->state == SANDBOX_FAILED && sb->wake == WAKE_AT_START);
+}
+
+void
+restart_continue(struct sandbox *sb)
+{
+	if (sb->restoring != NULL)
+		return;
+	if (sb->restart != NULL)
+		boot(sb);
+	else if (restart_is_under_way(sb) && !shutdown_has_begun()) {
+		sandbox_begin(sb);
+		boot(sb);
+	}
+}
+
+/* A guest that does not answer is restarted all the same. */
+static void
+on_flushed(void *arg, struct reply *reply UNUSED)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	if (sb->state == SANDBOX_ENDED) {
+		sandbox_conclude(r, "restart", sb->reason);
+		return;
+	}
+	sb->restart = r;
+	cell_end(sb->cell, "it was restarted");
+}
+
+/* The new VM gets a copy of the disk, so the old one ends only if that fits. */
+void
+restart_request(struct request *r)
+{
+	struct sandbox *sb = r->sandbox;
+	const char *why;
+
+	if (sb->cell != NULL &&
+	    ((why = quota_lacks_disk()) != NULL ||
+		(why = hostdisk_lacks_copy(sb->cell->disk_used)) != NULL)) {
+		request_refuse(r, "%s", why);
+		return;
+	}
+	sandbox_begin(sb);
+	if (sb->cell != NULL)
+		guest_flush(sb->cell, on_flushed, r);
+	else {
+		sb->restart = r;
+		boot(sb);
+	}
+}

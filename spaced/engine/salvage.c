@@ -1,0 +1,85 @@
+/*
+ * Salvage.  vmmd renames the dead cell's folder to a snapshot id that follows
+ * from the cell's serial, and the sandbox's record names that cell until the
+ * snapshot has a record too.  So after a crash at any point, the disk is found
+ * under one name or the other.
+ */
+
+#include <bsd/string.h>
+#include <stdio.h>
+
+#include "folder.h"
+#include "history.h"
+#include "salvage.h"
+#include "util.h"
+#include "value.h"
+
+/* The caller holds what this returns.  NULL if there is no such disk. */
+static struct snapshot *
+find_disk(const struct sandbox *sb, json_t *cell)
+{
+	struct snapshot *base = snapshot_find(record_text(cell, "snapshot")),
+			*s;
+	char id[ID_SIZE];
+
+	snprintf(
+	    id, sizeof(id), ID_FORMAT, id_from(record_hex(cell, "serial")));
+	if ((s = snapshot_find(id)) != NULL)
+		return (snapshot_hold(s));
+	if (base == NULL)
+		return (NULL);
+	s = history_describe(
+	    sb, SNAPSHOT_DISK, base, json_object_get(cell, "origin"));
+	strlcpy(s->id, id, sizeof(s->id));
+	s->is_disk_only = s->has_folder = 1;
+	if (folder_measure(s) == NULL)
+		return (s);
+	s->has_folder = 0;
+	snapshot_release(s);
+	return (NULL);
+}
+
+void
+salvage_recover(struct sandbox *sb, json_t *cell)
+{
+	struct snapshot *s = find_disk(sb, cell);
+
+	if (s == NULL) {
+		log_warnx("sandbox %s: its disk was not found", sb->id);
+		return;
+	}
+	history_list(s);
+
+	/* A rollback that was under way may have revived it already. */
+	if (sb->cell == NULL) {
+		snapshot_replace(&sb->saved, s);
+		strlcpy(sb->head, s->id, sizeof(sb->head));
+	}
+	snapshot_release(s);
+}
+
+void
+salvage_begin(struct sandbox *sb, struct cell *cell)
+{
+	cell->keep_as = id_from(cell->serial);
+	sb->dead_cell = cell;
+	sandbox_begin(sb);
+}
+
+void
+salvage_finish(struct sandbox *sb, struct cell *cell)
+{
+	json_t *record;
+
+	if (sb->dead_cell == cell)
+		sb->dead_cell = NULL;
+	if (sb->state == SANDBOX_ENDED)
+		cells_discard_snapshot(cell->keep_as);
+	else {
+		salvage_recover(sb, record = cell_record(cell));
+		json_decref(record);
+		if (sandbox_write(sb) == NULL)
+			history_trim(sb, SNAPSHOT_DISK, 1);
+	}
+	sandbox_finish(sb);
+}

@@ -1,0 +1,18 @@
+#ifndef SALVAGE_H
+#define SALVAGE_H
+
+/*
+ * Keeping the disk of a sandbox whose VM has ended.  It becomes a snapshot with
+ * no memory, which the failed sandbox is saved as.
+ */
+
+#include "sandbox.h"
+
+/* When the sandbox's own cell has ended, and when that cell has gone. */
+void salvage_begin(struct sandbox *sandbox, struct cell *cell);
+void salvage_finish(struct sandbox *sandbox, struct cell *cell);
+
+/* At start: finish one that a crash cut short, from the cell's record. */
+void salvage_recover(struct sandbox *sandbox, json_t *cell);
+
+#endif
