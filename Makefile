@@ -124,14 +124,21 @@ INSTALLED = \
 UNIT	= lib/systemd/system/spaced.service
 each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r file path mode
 
-install: all
+# A daemon starts its children by path, and must not meet another release's.
+not-running:
+	@[ -z "$$(find -L /proc/[0-9]*/exe -maxdepth 0 \
+	    -samefile "$(DESTDIR)$(PREFIX)/sbin/spaced" 2>/dev/null)" ] || { \
+	    echo "$(PREFIX)/sbin/spaced is running; stop it first," \
+	    "which saves its sandboxes" >&2; exit 1; }
+
+install: all not-running
 	@$(each_installed); do \
 		echo "  INSTALL $(DESTDIR)$(PREFIX)/$$path"; \
 		install -D -m $$mode $$file "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
 	@sed -i 's|@PREFIX@|$(PREFIX)|' "$(DESTDIR)$(PREFIX)/$(UNIT)"
 
-uninstall:
+uninstall: not-running
 	@$(each_installed); do \
 		rm -fv "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
@@ -148,4 +155,5 @@ clean:
 	rm -rf $(B)
 
 .PHONY: all units fuzzers deps root images run demo install uninstall deb clean
+.PHONY: not-running
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

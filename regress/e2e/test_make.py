@@ -49,6 +49,8 @@ def test_install_and_uninstall(new_daemon, tmp_path, monkeypatch):
     daemon = new_daemon()
     assert daemon.create().works()
     assert (daemon.process("engine").dir / "exe").readlink().is_relative_to(prefix)
+    for target in "install", "uninstall":
+        assert "stop it first" in run(make(target, *place), env=ENV, status=2).stderr
     daemon.stop()
 
     run(make("uninstall", *place), env=ENV)
