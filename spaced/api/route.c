@@ -114,6 +114,18 @@ deny(struct exchange *x, const char *why)
 }
 
 static void
+refuse_paused(struct exchange *x)
+{
+	const char *reason = route_text(x->sandbox, "reason");
+	char *why;
+
+	why = xasprintf("it is paused; connect to it first%s%s%s",
+	    reason ? " (" : "", reason ? reason : "", reason ? ")" : "");
+	route_not_found(x, why);
+	free(why);
+}
+
+static void
 on_shown(struct exchange *x, json_t *sandbox)
 {
 	const char *state = route_text(sandbox, "state");
@@ -131,7 +143,7 @@ on_shown(struct exchange *x, json_t *sandbox)
 	}
 	x->sandbox = json_incref(sandbox);
 	if (strcmp(state, "ended") == 0 ||
-	    (strcmp(state, "failed") == 0 && !(flags & ROUTE_EVEN_FAILED)))
+	    (sandbox_is_lost(sandbox) && !(flags & ROUTE_EVEN_FAILED)))
 		route_not_found(x, route_text(sandbox, "reason"));
 	else if (x->trouble != NULL && !sandbox_is_paused(sandbox))
 		exchange_fail(x, 500, "%s", x->trouble);
@@ -140,7 +152,7 @@ on_shown(struct exchange *x, json_t *sandbox)
 	else if (sandbox_wakes(sandbox) && !(flags & ROUTE_PASSIVE))
 		sandbox_wake(x, on_woken);
 	else
-		route_not_found(x, "it is paused; connect to it first");
+		refuse_paused(x);
 }
 
 static void

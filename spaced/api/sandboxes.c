@@ -44,11 +44,20 @@ is_off(const json_t *object, const char *key)
 	return (json_is_false(json_object_get(object, key)));
 }
 
-/* One that the engine would wake at its next use counts as running. */
+int
+sandbox_is_lost(const json_t *sb)
+{
+	return (is(sb, "state", "failed") && !is_on(sb, "resumable"));
+}
+
+/*
+ * One that the engine would wake at its next use counts as running.  A failed
+ * one counts as paused, so that a connect boots it from its disk.
+ */
 int
 sandbox_is_paused(const json_t *sb)
 {
-	return (is(sb, "state", "paused") ||
+	return (is(sb, "state", "paused") || is(sb, "state", "failed") ||
 	    (is(sb, "state", "saved") && !is_on(sb, "wakes")));
 }
 
@@ -259,7 +268,7 @@ is_wanted(const struct exchange *x, const json_t *sb, int64_t after)
 	if (strcmp(x->path, "/sandboxes") == 0)
 		states = "running";
 	form_parse_time(route_text(sb, "created"), &created);
-	return (!is(sb, "state", "failed") && created >= after &&
+	return (!sandbox_is_lost(sb) && created >= after &&
 	    (template == NULL || is(sb, "template", template) ||
 		(strcmp(template, "base") == 0 && !is_granted(x, template) &&
 		    is(sb, "template", "default"))) &&
@@ -372,15 +381,6 @@ set_timeout(struct exchange *x)
 
 /* A paused sandbox is kept until it is killed. */
 static void
-on_paused(struct exchange *x, json_t *sb UNUSED)
-{
-	struct buf args = { 0 };
-
-	attr_add_number(&args, A_TTL, 0);
-	engine_ask(x, CTL_SET, &args, sandbox_reply_nothing);
-}
-
-static void
 pause_sandbox(struct exchange *x)
 {
 	struct buf args = { 0 };
@@ -394,7 +394,8 @@ pause_sandbox(struct exchange *x)
 		    x, 409, "sandbox %s is already paused", x->subject);
 	else {
 		attr_add_number(&args, A_DISK, 1);
-		engine_ask(x, CTL_PAUSE, &args, on_paused);
+		attr_add_number(&args, A_TTL, 0);
+		engine_ask(x, CTL_PAUSE, &args, sandbox_reply_nothing);
 	}
 }
 

@@ -7,6 +7,8 @@
 
 #define DEFAULT_TIMEOUT 300 /* seconds */
 
+/* Whether it has failed, and has no disk to boot from. */
+int sandbox_is_lost(const json_t *sandbox);
 int sandbox_is_paused(const json_t *sandbox);
 
 /* Whether being used resumes it, and doing so. */

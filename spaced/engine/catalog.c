@@ -28,6 +28,7 @@ snapshot_json(const struct snapshot *s)
 	    "size", (json_int_t)s->size, "standby", pool_standbys(s) > 0, "vmm",
 	    s->origin);
 
+	json_object_set_new(value, "disk_only", json_boolean(s->is_disk_only));
 	return (upload_report(value, s));
 }
 
