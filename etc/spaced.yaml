@@ -13,8 +13,8 @@ vmm:
 
 limits:
   sandboxes: 200
-  memory: 64G             # as configured
-  disk: 500G              # as used
+  memory: auto            # as configured; auto is from what the host has
+  disk: auto              # as used
 
 templates:
   default:
