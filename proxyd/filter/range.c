@@ -140,11 +140,14 @@ parse_content_range(struct range *r, const char *s)
 	if (!take_text(&s, "bytes") || strspn(s, " =") == 0)
 		return (0);
 	s += strspn(s, " =");
-	return (take_span(&s, &r->sent) && r->sent.first != SUFFIX &&
-	    r->sent.last < RANGE_FAR && take_text(&s, "/") &&
-	    (take_text(&s, "*") ||
-		(take_number(&s, &r->size) && r->sent.last < r->size)) &&
-	    *s == '\0');
+	if (!take_span(&s, &r->sent) || r->sent.first == SUFFIX ||
+	    r->sent.last == RANGE_FAR || !take_text(&s, "/") ||
+	    !(take_text(&s, "*") || take_number(&s, &r->size)) || *s != '\0')
+		return (0);
+	/* Some servers repeat the end that was asked for, past the file's. */
+	if (r->size != UNKNOWN)
+		r->sent.last = MIN(r->sent.last, r->size - 1);
+	return (r->sent.first <= r->sent.last);
 }
 
 static int

@@ -111,6 +111,8 @@ pass_interim(struct flow *f, const struct head *head)
 			return (
 			    reject(f, "the server switched protocols unasked"));
 		filter_body(f->filter, CODING_IDENTITY, FRAMING_WEBSOCKET);
+		range_free(f->range);
+		f->range = NULL;
 		f->responding = f->tunnel = 1;
 		f->body_ended = 0;
 		f->head.length = -1;

@@ -11,7 +11,7 @@ import pytest
 
 from gateway_fixtures import API, KEY, TOKEN, URL, WWW, rule
 from gateway_guest import PATIENCE
-from gateway_origin import Peer
+from gateway_origin import ASK_UPGRADE, UPGRADE, Peer, frame
 from harness import KIB, MIB, run
 
 OTHER = "other.example.test"
@@ -220,6 +220,24 @@ def test_curl_and_nginx(allow, nginx, world, version, port):
     curl("--etag-save", "tag", "-o", "/dev/null", f"{site}/stored")
     unchanged = "--etag-compare", "tag", "--compressed", "-r", "5-9", "-w", "%{http_code}"
     assert curl(*unchanged, f"{site}/stored") == b"304"
+
+
+def test_a_head_waits_for_its_body_in_http2(allow, nginx, serve):
+    guest, origin = allow(rule(WWW, credential="token")), serve(80)
+    noise, fields = os.urandom(5 * MIB), {"Content-Encoding": "gzip", "ETag": '"1"'}
+    fetch = "--http2", "-w", "%header{content-length}", f"https://{WWW}/origin/"
+    serve_file(origin, packed := gzip.compress(noise, 1), fields)
+    assert guest.curl(*fetch, input=b"").stdout == packed + b"%d" % len(packed)
+    serve_file(origin, gzip.compress(TEXT + TOKEN.encode()), fields)
+    assert guest.curl(*fetch, input=b"").stdout == TEXT + b"*" * len(TOKEN)
+
+
+def test_a_websocket_is_not_trimmed_to_its_requests_range(guest, origin):
+    said = frame(0x81, b"hello")
+    origin.handler = lambda peer, _: peer.send_head("HTTP/1.1 101 OK", UPGRADE, said) or True
+    client = Peer(guest.tls(API))
+    assert client.get(API, "/", ASK_UPGRADE | {"Range": "bytes=1-2"}).status == 101
+    assert client.rest() == said
 
 
 @pytest.mark.parametrize("host", [API, OTHER])

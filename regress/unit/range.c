@@ -56,7 +56,9 @@ only_what_has_its_margin_is_passed_on(UNUSED void **state)
 		{ "bytes=50-59", "bytes 41-69/99", RANGE_UNFIT, "" },
 		{ "bytes=50-59", "bytes 40-59/99", RANGE_UNFIT, "" },
 		{ "bytes=50-", "bytes 40-69/*", RANGE_UNFIT, "" },
-		{ "bytes=50-59", "bytes 40-69/69", RANGE_UNFIT, "" },
+		{ "bytes=50-59", "bytes 40-69/40", RANGE_UNFIT, "" },
+		{ "bytes=50-59", "bytes 40-69/55", RANGE_TRIMMED,
+		    "bytes 50-54/55" },
 		{ "bytes=50-59", "bytes 40-/99", RANGE_UNFIT, "" },
 	};
 	struct range_head head;
