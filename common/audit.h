@@ -41,6 +41,7 @@ enum audit_msg {
 	AUDIT_LINES = 48, /* whole lines, at most AUDIT_LINES_MAX bytes */
 	AUDIT_DONE,	  /* text: empty, or what was verified */
 	AUDIT_FAILED,	  /* text */
+	AUDIT_WARNING,	  /* text, before any lines */
 };
 
 #define AUDIT_LINES_MAX (128 << 10)

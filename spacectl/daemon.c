@@ -15,6 +15,9 @@
 #define POLL_MS	  25
 #define ANSWER_MS 10000 /* the least that a daemon is given for its status */
 
+/* From the reader, which cannot tell whether a signal ended its stream. */
+#define BROKE_OFF 2
+
 static void
 add_usage(struct table *t, const json_t *status, const char *key, int is_size)
 {
@@ -210,6 +213,10 @@ print_log(int stream, const void *arg)
 				return (FAILED);
 			continue;
 		}
+		if (msg.type == AUDIT_WARNING) {
+			log_warnx("%.*s", (int)msg.len, (const char *)msg.data);
+			continue;
+		}
 		if (args_has(args, OPT_VERIFY))
 			print_verdict(&msg, args_has(args, OPT_JSON));
 		if (msg.type == AUDIT_DONE)
@@ -217,19 +224,23 @@ print_log(int stream, const void *arg)
 		log_warnx("%.*s", (int)msg.len, (const char *)msg.data);
 		return (FAILED);
 	}
-	log_warnx("the audit log broke off, as it does when spaced stops or "
-		  "restarts; go on with --after");
-	return (FAILED);
+	return (BROKE_OFF);
 }
 
 int
 command_audit(const struct args *args)
 {
 	struct buf request = { 0 };
+	int status;
 
 	if (args->count > 0)
 		request = client_about(args->words[0]);
 	args_encode(args, args->command->options, &request);
-	return (reader_run(&(struct reader_task){ print_log, args },
-	    client_stream(CTL_AUDIT, &request, NULL)));
+	status = reader_run(&(struct reader_task){ print_log, args },
+	    client_stream(CTL_AUDIT, &request, NULL));
+	if (status != BROKE_OFF)
+		return (status);
+	log_warnx("the audit log broke off, as it does when spaced stops or "
+		  "restarts; go on with --after");
+	return (FAILED);
 }

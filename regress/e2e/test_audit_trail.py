@@ -1,12 +1,13 @@
 """Every operation on a real sandbox is in the audit log."""
 
 import json
+import signal
 import socket
 import time
 from datetime import datetime
 
 import wire
-from harness import wait_for
+from harness import DEADLINE, wait_for
 
 
 def last_seq(daemon):
@@ -22,8 +23,8 @@ def test_each_operation_is_logged(daemon, tmp_path):
     daemon.ctl("cp", f"{sandbox}:/etc/passwd", tmp_path)
     daemon.ctl("cp", tmp_path / "passwd", f"{sandbox}:/root")
     port = json.loads(daemon.spawn("--json", "forward", sandbox, "0:80").stdout.readline())["port"]
-    socket.create_connection(("127.0.0.1", port)).close()
-    wait_for(lambda: daemon.audit(sandbox)[-1]["event"] == "forward", "its line")
+    with socket.create_connection(("127.0.0.1", port)):
+        wait_for(lambda: daemon.audit(sandbox)[-1]["event"] == "forward", "its line")
     daemon.ctl("set", sandbox, "--label", "a=b")
     daemon.ctl("pause", sandbox)
     daemon.ctl("resume", sandbox)
@@ -61,6 +62,33 @@ def test_follow(daemon, sandbox):
     assert b"\x1b" not in line
     sandbox.destroy()
     assert json.loads(follower.stdout.readline())["event"] == "destroy"
+
+
+def test_a_signal_ends_a_follower_quietly(daemon):
+    for sig in (signal.SIGTERM, signal.SIGHUP) * 5:
+        follower = daemon.spawn("audit", "--follow")
+        follower.stdout.readline()
+        follower.send_signal(sig)
+        assert follower.communicate(timeout=DEADLINE)[1] == b"" and follower.returncode == -sig
+
+
+def test_a_reader_is_told_of_lines_that_it_misses(new_daemon):
+    daemon = new_daemon(wait=False, templates={"default": {"image": "absent"}})
+    daemon.ctl("reload", status=1)
+    last = last_seq(daemon)
+    daemon.audit_log.rename(daemon.audit_log.with_suffix(".1"))
+    daemon.parent.send_signal(signal.SIGUSR1)
+    wait_for(lambda: "is empty" in daemon.ctl("audit", "--verify").stdout, "the new file")
+    daemon.ctl("reload", status=1)
+    first = daemon.audit()[0]["seq"]
+    assert first > last > 1
+    assert f"seq 2 to {first - 1} are not shown" in daemon.ctl("audit", "--after", 1).stderr
+    assert daemon.ctl("audit", "--after", first - 1).stderr == ""
+
+    follower = daemon.spawn("audit", "--follow")
+    follower.stdout.readline()
+    daemon.stop()
+    assert b"broke off" in follower.communicate(timeout=DEADLINE)[1] and follower.returncode == 1
 
 
 def test_verify_notices_a_changed_line(daemon, sandbox):

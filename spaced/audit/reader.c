@@ -5,6 +5,7 @@
  */
 
 #include <bsd/sys/queue.h>
+#include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -165,6 +166,19 @@ has_room(const char *client)
 	    (all < READERS_MAX || client[0] == '\0'));
 }
 
+/* One who goes on from an earlier read must not take a gap for silence. */
+static void
+warn_of_gap(struct reader *r)
+{
+	uint64_t after = r->request.after;
+
+	if (after > 0 && after < r->file->first - 1 && !r->request.verify)
+		peer_sendf(r->peer, AUDIT_WARNING, 0,
+		    "seq %" PRIu64 " to %" PRIu64 " are not shown: they are in "
+		    "files that were rotated away",
+		    after + 1, r->file->first - 1);
+}
+
 void
 reader_start(int sock, const struct audit_read *request)
 {
@@ -182,6 +196,7 @@ reader_start(int sock, const struct audit_read *request)
 	if (has_room(request->client)) {
 		writer_flush();
 		enter_file(r, writer_file());
+		warn_of_gap(r);
 		r->end = r->file->size;
 		r->verify.first = r->file->first;
 		r->verify.end = writer_last();
