@@ -16,6 +16,7 @@
 #define SECRET_MIN	  12
 #define SECRET_MAX	  (16 << 10)
 #define HOST_ADDRS_MAX	  4096
+#define SEARCH_MAX	  (256 << 10)
 #define GRANT_MAX	  (64 << 10)
 #define GATEWAY_FDS_MAX	  4096 /* for each edge and each uplink */
 #define GATEWAY_TCP_PORT  1    /* where the cell's rules deliver all TCP */
@@ -62,6 +63,7 @@ enum keyd_msg {
 	 * with a NUL.  A name that the configuration lacks grants nothing.
 	 */
 	KEYD_GRANT,
+	KEYD_SEARCH, /* for no cell: a text, to be answered with FOUND */
 
 	/* To the engine. */
 	KEYD_CA = 48, /* after each COMMIT: what guests must trust, in PEM */
@@ -71,6 +73,8 @@ enum keyd_msg {
 	 * be sent, so wait for a limited time and then end it.
 	 */
 	KEYD_GRANTED,
+	/* A byte for each of the text's: not 0 where that spells a secret. */
+	KEYD_FOUND,
 };
 
 /* Which secrets are taken as expired, and do not fail the check. */

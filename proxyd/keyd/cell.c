@@ -278,6 +278,19 @@ on_grant(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+/* The answer holds nothing of the text, nor of any secret. */
+static int
+on_search(void *arg UNUSED, struct msg *msg)
+{
+	unsigned char *marks = xcalloc(msg->len + 1, 1);
+
+	if (setup != NULL)
+		scrub_scan(setup->scrub, msg->data, marks, msg->len, 1);
+	peer_send(engine, KEYD_FOUND, 0, -1, marks, msg->len);
+	free(marks);
+	return (0);
+}
+
 void
 cells_init(int sock)
 {
@@ -285,6 +298,7 @@ cells_init(int sock)
 		{ KEYD_UPLINK, BODY_NONE, WITH_FD, on_uplink },
 		{ KEYD_GRANT, BODY_AFTER(uint32_t, GRANT_MAX), NO_FD,
 		    on_grant },
+		{ KEYD_SEARCH, BODY_UPTO(SEARCH_MAX), NO_FD, on_search },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers };

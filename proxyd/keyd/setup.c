@@ -357,12 +357,25 @@ remember(const struct credential *c, struct secret *secret)
 	buf_add(&recent[SCRUB_KEPT - 1], value->data, value->len);
 }
 
+/* Make a credential's recent and present values known to the searcher. */
+static void
+learn(struct setup *s, const struct credential *c)
+{
+	const struct secret *secret = secret_of(s, c);
+
+	for (size_t i = 0; i < SCRUB_KEPT; i++)
+		scrub_add(s->scrub, c->name, secret->recent[i].data,
+		    secret->recent[i].len);
+	scrub_add(s->scrub, c->name, secret->value.data, secret->value.len);
+}
+
 void
 setup_succeed(struct setup *s, struct setup *old)
 {
 	const struct credential *c, *before;
 	struct secret *secret;
 
+	s->scrub = scrub_new();
 	for (size_t i = 0; i < s->config->egress->ncredentials; i++) {
 		c = &s->config->egress->credentials[i];
 		secret = &s->secrets[i];
@@ -375,6 +388,7 @@ setup_succeed(struct setup *s, struct setup *old)
 			    sizeof(secret->recent));
 		}
 		remember(c, secret);
+		learn(s, c);
 	}
 }
 
@@ -390,6 +404,8 @@ setup_renew(struct setup *s, const char *name, int fd)
 		remember(c, secret_of(s, c));
 	else
 		withdraw(s, secret_of(s, c));
+	scrub_add(s->scrub, c->name, secret_of(s, c)->value.data,
+	    secret_of(s, c)->value.len);
 }
 
 void
@@ -405,6 +421,7 @@ setup_free(struct setup *s)
 			secret_wipe(&s->secrets[i].recent[j]);
 	}
 	free(s->secrets);
+	scrub_free(s->scrub);
 	config_free(s->config);
 	ca_clear(&s->ca);
 	fd_close(&s->common);

@@ -19,6 +19,7 @@ struct secret {
 struct setup {
 	struct config *config;
 	struct secret *secrets; /* one for each of its credentials */
+	struct scrub *scrub;	/* finds them all, once it is in force */
 	struct ca ca;
 	int common; /* the sealed file for uplinks, once checked */
 	char error[CONFIG_ERROR_SIZE]; /* the first, or empty */

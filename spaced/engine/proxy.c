@@ -13,6 +13,7 @@
 
 #include "gateway.h"
 #include "loop.h"
+#include "mask.h"
 #include "netd.h"
 #include "proxy.h"
 #include "trail.h"
@@ -312,16 +313,26 @@ on_granted(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static void
+on_keyd_closed(void *arg UNUSED, const char *why)
+{
+	trail_salvage();
+	fatalx("keyd%s%s", why != NULL ? ": " : " has gone",
+	    why != NULL ? why : "");
+}
+
 void
 proxy_use_keyd(int channel, void (*committed)(void))
 {
 	static const struct peer_handler handlers[] = {
 		{ KEYD_CA, BODY_UPTO(CA_MAX), NO_FD, on_ca },
 		{ KEYD_GRANTED, BODY_IS(uint32_t), NO_FD, on_granted },
+		{ KEYD_FOUND, BODY_UPTO(SEARCH_MAX), NO_FD, mask_found },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "keyd", handlers };
+	static const struct peer_ops ops = { "keyd", handlers, on_keyd_closed };
 
 	on_committed = committed;
 	keyd = peer_new(channel, &ops, NULL);
+	mask_use_keyd(keyd);
 }

@@ -15,7 +15,9 @@
 #include "guest.h"
 #include "idle.h"
 #include "loop.h"
+#include "mask.h"
 #include "stream.h"
+#include "trail.h"
 #include "units.h"
 #include "util.h"
 #include "value.h"
@@ -23,7 +25,6 @@
 #define STREAMS_PER_CONN 1024
 #define LAST_OUTPUT_WAIT 2000 /* milliseconds */
 #define DIAL_GRACE	 3000
-#define AUDITED_ARGS_MAX 4096 /* bytes */
 
 struct stream {
 	LIST_ENTRY(stream) of_sandbox, of_conn;
@@ -31,9 +32,10 @@ struct stream {
 	struct conn *conn;	 /* NULL unless a client holds it */
 	struct request *request; /* until the agent has been dialled */
 	uint64_t token, timeout;
-	uint32_t call;
+	uint32_t operation, call;
 	struct event *timer;
 	int timed_out;
+	char *ended; /* why its cell is going, if it has a request then */
 };
 
 static const struct kind {
@@ -72,6 +74,7 @@ stream_free(struct stream *s)
 	if (s->sandbox != NULL)
 		LIST_REMOVE(s, of_sandbox);
 	loop_free(&s->timer);
+	free(s->ended);
 	free(s);
 }
 
@@ -180,11 +183,12 @@ stream_end_all(struct sandbox *sb, const char *reason)
 		LIST_REMOVE(s, of_sandbox);
 		s->sandbox = NULL;
 
-		/* One that is being dialled goes when its call fails. */
+		/* One that is being logged or dialled goes after that. */
 		if (s->request == NULL) {
 			tell_why(s, text, 0);
 			stream_free(s);
-		}
+		} else
+			s->ended = xstrdup(text);
 	}
 	free(text);
 }
@@ -240,14 +244,11 @@ describe(const struct request *r)
 {
 	json_t *details = json_object(), *argv = json_array();
 	size_t total = 0;
-	char *arg;
 
+	/* The last one goes whole: cut, it could hide a secret from masking. */
 	ATTR_FOREACH(a, &r->args, A_ARG) {
-		arg = printable(a.value, a.len - 1, AUDITED_ARGS_MAX - total);
-		total += strlen(arg) + 3;
-		json_array_append_new(argv, json_string(arg));
-		free(arg);
-		if (total >= AUDITED_ARGS_MAX) {
+		json_array_append_new(argv, mask_string(a.value));
+		if ((total += a.len + 2) >= TRAIL_ARGV_MAX) {
 			json_object_set(details, "truncated", json_true());
 			break;
 		}
@@ -264,11 +265,11 @@ describe(const struct request *r)
 			    a.key == A_USER    ? "user" :
 				a.key == A_CWD ? "cwd" :
 						 "path",
-			    json_text(a.value));
+			    mask_string(a.value));
 		if (a.key == A_METHOD || a.key == A_TARGET)
 			json_object_set_new(details,
 			    a.key == A_METHOD ? "method" : "target",
-			    json_text(a.value));
+			    mask_string(a.value));
 		if (a.key == A_PID || a.key == A_SIGNAL || a.key == A_PORT)
 			json_object_set_new(details,
 			    a.key == A_PID	? "pid" :
@@ -288,11 +289,41 @@ dial_wait(const struct stream *s)
 	return (s->timeout != 0 && wait < CALL_WAIT ? wait : CALL_WAIT);
 }
 
+/* Nothing is asked of the guest before its line has gone to audit. */
+static void
+dial(void *arg, json_t *event UNUSED)
+{
+	struct stream *s = arg;
+	struct request *r = s->request;
+	struct buf body = { 0 };
+
+	if (s->sandbox == NULL) {
+		request_fail(r, "%s", s->ended);
+		stream_free(s);
+		return;
+	}
+
+	/* Its groups, or their credentials, may be newer than its claim. */
+	if (r->type == CTL_EXEC || r->type == CTL_INTERPRET)
+		groups_add_placeholders(
+		    &body, s->sandbox->groups, &s->sandbox->env);
+	ATTR_FOREACH(a, &r->args, 0)
+		if (a.key != A_SANDBOX && a.key != A_CLIENT)
+			attr_add(&body, a.key, a.value, a.len);
+	if (r->type == CTL_EXEC)
+		attr_add_number(&body, A_TOKEN, s->token);
+	/* An agent of 0.1.0 reaches a command's children in no other way. */
+	if (r->type == CTL_KILL &&
+	    attrs_number(&r->args, A_SIGNAL, 0) == SIGKILL)
+		attr_add_number(&body, A_WHOLE_GROUP, 1);
+	s->call = call_dial(
+	    s->sandbox->cell, s->operation, &body, dial_wait(s), on_dialled, s);
+}
+
 void
 stream_open(struct request *r)
 {
 	const struct kind *kind = kinds;
-	struct buf body = { 0 };
 	struct stream *s;
 
 	if (r->conn->nstreams >= STREAMS_PER_CONN) {
@@ -311,22 +342,11 @@ stream_open(struct request *r)
 	s->sandbox->uses++;
 	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
 
-	/* Its groups, or their credentials, may be newer than its claim. */
-	if (r->type == CTL_EXEC || r->type == CTL_INTERPRET)
-		groups_add_placeholders(
-		    &body, s->sandbox->groups, &s->sandbox->env);
-	ATTR_FOREACH(a, &r->args, 0)
-		if (a.key != A_SANDBOX && a.key != A_CLIENT)
-			attr_add(&body, a.key, a.value, a.len);
-	if (r->type == CTL_EXEC)
-		attr_add_number(&body, A_TOKEN, s->token);
-	/* An agent of 0.1.0 reaches a command's children in no other way. */
-	if (r->type == CTL_KILL &&
-	    attrs_number(&r->args, A_SIGNAL, 0) == SIGKILL)
-		attr_add_number(&body, A_WHOLE_GROUP, 1);
-	s->call = call_dial(s->sandbox->cell, kind->operation, &body,
-	    dial_wait(s), on_dialled, s);
-	if (kind->event != NULL)
-		sandbox_audit(
-		    s->sandbox, kind->event, r->uid, NULL, describe(r));
+	s->operation = kind->operation;
+	if (kind->event == NULL)
+		dial(s, NULL);
+	else
+		trail_write_then(kind->event,
+		    trail_subject(s->sandbox->id, s->sandbox->client, r->uid),
+		    describe(r), dial, s);
 }

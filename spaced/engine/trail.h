@@ -11,11 +11,27 @@
 
 #define NO_UID ((uid_t)-1) /* the daemon's own doing */
 
+#define TRAIL_ARGV_MAX 4096 /* bytes of an event's "argv"; the rest is cut */
+
 void trail_init(int channel);
 
-/* Any of the strings may be NULL, as may details, which is used up. */
+/*
+ * Any of the strings may be NULL, as may details, which is used up.  The reason
+ * and the details are masked (mask.h), so give a client's text whole.
+ */
 void trail_write(const char *event, const char *sandbox, const char *client,
     uid_t uid, const char *reason, json_t *details);
+
+/*
+ * Likewise, and then call fn with the event as it was logged, perhaps before
+ * this returns.  subject, from trail_subject(), is used up too.
+ */
+typedef void trail_fn(void *arg, json_t *event);
+void trail_write_then(const char *event, json_t *subject, json_t *details,
+    trail_fn *fn, void *arg);
+
+/* keyd has gone: log the events that wait for it, with their text hidden. */
+void trail_salvage(void);
 
 /* Whom a line is about; and have an uplink's lines, from sock, name them. */
 json_t *trail_subject(const char *sandbox, const char *client, uid_t uid);

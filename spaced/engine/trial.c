@@ -15,7 +15,6 @@
 #include "value.h"
 
 #define LOOK_EVERY 10 /* milliseconds, while its sandbox is busy */
-#define REASON_MAX 1024
 #define REWOUND	   "it was rewound"
 
 struct trial {
@@ -163,7 +162,7 @@ pass_verdict(struct trial *t, struct request *r, const char *failure)
 		finish(t, NULL);
 		return;
 	}
-	t->failure = printable(failure, strlen(failure), REASON_MAX);
+	t->failure = xstrdup(failure);
 	t->rewind = loop_timer(on_rewind, t);
 	on_rewind(-1, 0, t);
 }
