@@ -9,7 +9,7 @@ import pytest
 
 import s3
 from cluster_fixtures import HUB, TEMPLATES, Cluster
-from harness import IMAGES, MIB, SPACEIMG, Sandbox, run, wait_for
+from harness import DEADLINE, IMAGES, MIB, SPACEIMG, Sandbox, run, wait_for
 from snapshot_tools import (
     branch,
     checksums,
@@ -457,6 +457,25 @@ def test_chunks_are_read_back_before_their_files_are_given_up(world, how):
         world.a.ctl("drain", "a")
         world.a.ctl("drain", "--cancel", "a")
     wait_for(lambda: not folder(world.a, taken).exists(), "its files to go")
+    world.a.ctl("rollback", sandbox, taken)
+    assert sandbox.sh("cksum /noise") == written
+
+
+def test_a_move_fails_while_the_store_spoils_what_it_is_sent(world):
+    sandbox = world.create("a")
+    taken, written, (key, *_) = noisy_snapshot(world, sandbox)
+    spoil(world.store, key)
+    known = set(world.objects("chunks/"))
+    world.cable.hold("PUT", f"{PREFIX}v1/snapshots/")
+    client = world.a.spawn("resume", "--node", "b", sandbox, text=True)
+    wait_for(lambda: world.cable.is_holding or client.poll() is not None, "it to be sent again")
+    for again in set(world.objects("chunks/")) - known:
+        spoil(world.store, again)
+    world.cable.release()
+    assert "is damaged" in client.communicate(timeout=DEADLINE)[1]
+    assert sandbox.show()["node"] == "a" and folder(world.a, taken).exists()
+
+    world.a.ctl("resume", "--node", "b", sandbox)
     world.a.ctl("rollback", sandbox, taken)
     assert sandbox.sh("cksum /noise") == written
 
