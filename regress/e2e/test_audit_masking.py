@@ -159,6 +159,16 @@ def test_a_command_that_waits_for_its_line_ends_with_its_sandbox(daemon):
     assert [line["event"] for line in daemon.audit(sandbox)] == ["create", "exec", "destroy"]
 
 
+@pytest.mark.slow
+def test_a_failed_setup_command_is_masked_in_both_logs(daemon):
+    setup = f"A={TYPED} false '{SECRET}' {'.' * 130} https://me:{TYPED * 5}@example.test"
+    usual = daemon.config["templates"]
+    daemon.reload(templates=usual | {"broken": {"memory": "256M", "pool": 0, "setup": setup}})
+    wait_for(lambda: 'template broken: setup "A=***' in daemon.log(), "the setup to fail")
+    assert 'setup "A=***' in last(daemon, "template")["reason"]
+    daemon.reload(templates=usual)
+
+
 @pytest.mark.once
 def test_neither_the_engine_nor_audit_is_given_a_secret(api, daemon, guest):
     fresh = secrets.token_hex(16)

@@ -9,10 +9,22 @@ from gateway_fixtures import API, rule
 from gateway_guest import PATIENCE
 from gateway_origin import Peer
 from gateway_rig import Rig
+from gateway_whole import Whole
 from harness import KIB, wait_for
 from roles import pack, tmpfs
 
 AUDIT_EVENT = 16
+
+RETRY = f"""
+import http.client, itertools
+server = http.client.HTTPConnection("{API}")
+for n in itertools.count():
+    server.request("GET", f"/shut/{{n}}" + "/long" * 50)
+    body = (reply := server.getresponse()).read()
+    if reply.status != 403:
+        print(reply.status, body.decode())
+        break
+"""
 
 
 @pytest.fixture
@@ -137,3 +149,26 @@ def test_refusals_cannot_fill_the_disk(guests, rig):
         return sum(e.get("suppressed", 1) for e in lines if e["event"] == "refuse")
 
     wait_for(lambda: refusals() == 3000, "the count", PATIENCE)
+
+
+@pytest.mark.slow
+def test_real_guests_and_their_lifecycle(world, serve, new_daemon, tmp_path):
+    serve(80)
+    with tmpfs(tmp_path / "disk", "size=2m") as disk:
+        groups = {"main": [rule(ports=[80], paths=["/open/*"])]}
+        daemon = new_daemon(start=False, audit_log=disk / "audit.jsonl", groups=groups)
+        whole = Whole(world, daemon)
+        flooder, neighbour = whole.create("main"), whole.create("main")
+        said = flooder.python(RETRY)
+        assert said.startswith("503") and "has used its share" in said
+        assert neighbour.status(f"http://{API}/open/one") == 200
+        assert daemon.json("metrics")["spaced_audit_throttled"]["value"] == 1
+
+        daemon.ctl("pause", "--disk", flooder.sandbox)
+        daemon.ctl("resume", flooder.sandbox)
+        assert flooder.status(f"http://{API}/open/one") == 503
+        assert whole.create("main").status(f"http://{API}/open/one") == 200
+        flooder.sandbox.destroy()
+        assert "destroy" in [line["event"] for line in daemon.audit(flooder.sandbox)]
+        daemon.ctl("audit", "--verify")
+        assert daemon.stop() == 0

@@ -298,7 +298,9 @@ clash(struct entry *e, const json_t *reply)
 		replace(&e->wanted, e->held);
 		answer(&e->waiting, why, 0);
 	} else
-		log_warnx("sandbox %s: %s", e->id, why);
+		log_warnx("sandbox %s: its name is taken by sandbox %s; "
+			  "destroy or rename that one",
+		    e->id, holder.text);
 	e->is_nameless = !e->is_claim;
 }
 

@@ -6,6 +6,8 @@
 #include <sys/param.h>
 
 #include <bsd/sys/queue.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -187,6 +189,27 @@ mask_json(json_t *value, mask_fn *fn, void *arg)
 	flatten(job, job->value, 0);
 	STAILQ_INSERT_TAIL(&jobs, job, entry);
 	advance();
+}
+
+static void
+on_line_masked(void *arg UNUSED, json_t *line)
+{
+	log_warnx("%s", json_string_value(line));
+	json_decref(line);
+}
+
+void
+mask_warnx(const char *fmt, ...)
+{
+	va_list ap;
+	char *line;
+
+	va_start(ap, fmt);
+	if (vasprintf(&line, fmt, ap) == -1)
+		fatalx("out of memory");
+	va_end(ap);
+	mask_json(mask_string(line), on_line_masked, NULL);
+	free(line);
 }
 
 void

@@ -300,7 +300,7 @@ on_standby_ended(void *arg, struct cell *cell)
 		log_warnx("%s %s: lost a standby: %s",
 		    is_of_template(pool) ? "template" : "snapshot",
 		    is_of_template(pool) ? pool->snapshot->template :
-					   snapshot_title(pool->snapshot),
+					   pool->snapshot->id,
 		    cell->reason);
 	if (awaited)
 		serve(pool, NULL, cell->reason);

@@ -7,6 +7,7 @@
 #include "capture.h"
 #include "groups.h"
 #include "guest.h"
+#include "mask.h"
 #include "pool.h"
 #include "postmortem.h"
 #include "proxy.h"
@@ -16,6 +17,8 @@
 #include "units.h"
 #include "util.h"
 #include "value.h"
+
+#define QUOTE_MAX 200 /* of a setup command, in a reason */
 
 static TAILQ_HEAD(, template) templates = TAILQ_HEAD_INITIALIZER(templates);
 static void (*on_settled)(void);
@@ -81,7 +84,7 @@ fail(struct template *t, const char *why)
 	reset(t);
 	t->state = TEMPLATE_FAILED;
 	t->reason = reason;
-	log_warnx("template %s: %s", t->name, reason);
+	mask_warnx("template %s: %s", t->name, reason);
 	announce(t);
 }
 
@@ -123,6 +126,17 @@ on_warmed(void *arg, struct reply *reply UNUSED)
 		capture(cell, cell->snapshot, CAPTURE_LAST, on_captured, cell);
 }
 
+/* Whole words only, since a part of a secret would not be masked. */
+static int
+quoted_len(const char *command)
+{
+	int len = command != NULL ? strnlen(command, QUOTE_MAX) : 0;
+
+	while (len > 0 && command[len] != '\0' && command[len] != ' ')
+		len--;
+	return (len);
+}
+
 static void
 run_setup(void *arg, struct reply *reply)
 {
@@ -137,13 +151,14 @@ run_setup(void *arg, struct reply *reply)
 	tc = config_of(t);
 	last = t->commands_run > 0 ? tc->setup.v[t->commands_run - 1] : NULL;
 	if (last != NULL && reply->late)
-		cell_end(cell, "setup \"%.200s\" ran past setup_timeout, %s",
-		    last, units_format_duration(limit, tc->setup_timeout));
+		cell_end(cell, "setup \"%.*s\" ran past setup_timeout, %s",
+		    quoted_len(last), last,
+		    units_format_duration(limit, tc->setup_timeout));
 	else if (reply->error != NULL)
 		cell_end(cell, "setup: %s", reply->error);
 	else if (reply->status != 0)
-		cell_end(cell, "setup \"%.200s\" exited with status %u",
-		    last != NULL ? last : "", reply->status);
+		cell_end(cell, "setup \"%.*s\" exited with status %u",
+		    quoted_len(last), last != NULL ? last : "", reply->status);
 	else if (t->commands_run < tc->setup.n)
 		guest_run(cell,
 		    (const char *[]){
