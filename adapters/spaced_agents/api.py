@@ -23,7 +23,9 @@ def rewind(
     sandbox_id: str, checkpoint_id: str | None = None, *, api_key: str | None = None
 ) -> None:
     """Return a sandbox to a checkpoint, by default its latest.  The SDKs' objects stay valid."""
-    _post(sandbox_id, "rollback", {"snapshotID": checkpoint_id} if checkpoint_id else {}, api_key)
+    body = {"snapshotID": checkpoint_id} if checkpoint_id else {}
+    # Another server, or a redirect, could answer 200 and rewind nothing.
+    _field(_post(sandbox_id, "rollback", body, api_key), "sandboxID")
 
 
 def _setting(name: str) -> str:

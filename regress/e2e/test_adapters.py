@@ -1,9 +1,11 @@
 """adapters/, against a daemon's API."""
 
 import asyncio
+import http.server
 import importlib
 import os
 import sys
+import threading
 from types import SimpleNamespace
 from unittest import mock
 
@@ -26,7 +28,7 @@ def api(module_daemon):
 
 @pytest.fixture
 def load(api, borrow, monkeypatch):
-    borrow(api.daemon)
+    borrow(api.daemon, may_restart=True)
     monkeypatch.syspath_prepend(ADAPTERS)
     for name, value in api.environment.items():
         monkeypatch.setenv(name, value)
@@ -41,6 +43,9 @@ def test_checkpoint_and_rewind(api, load):
     guest.sh("touch a")
     agents.checkpoint(guest.id)
     guest.sh("touch b")
+    api.daemon.stop()
+    api.daemon.start()
+    assert guest.sh("ls").split() == ["a", "b"]
     agents.rewind(guest.id)
     assert guest.sh("ls") == "a"
     agents.rewind(guest.id, first)
@@ -69,6 +74,20 @@ def test_checkpoint_and_rewind(api, load):
 def test_errors_name_their_cause(load, variables, text):
     with mock.patch.dict(os.environ, variables), pytest.raises(load().SpacedError, match=text):
         load().checkpoint("absent")
+
+
+def test_a_rewind_is_not_reported_on_another_servers_word(load, monkeypatch):
+    class Agreeable(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Agreeable) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("E2B_API_URL", f"http://127.0.0.1:{server.server_port}")
+        with pytest.raises(load().SpacedError, match="not spaced's API"):
+            load().rewind("any")
 
 
 def test_autogpt_blocks_on_a_stand_in_for_its_classes(api, load):
