@@ -12,6 +12,7 @@ import pytest
 import harness
 from cluster_fixtures import PORT, Authority, Cluster
 from harness import DEADLINE, MIB, VENVS, as_user, run, wait_for
+from test_mcp import Server
 from test_network import ask, forward, serve
 
 pytestmark = pytest.mark.slow
@@ -335,3 +336,14 @@ def test_etcd_by_name_and_past_a_dead_member(cluster):
         assert json.loads(cluster["a"].ctl("--json", "create", "--node", "a").stdout)["node"] == "a"
     finally:
         cluster["a"].reload(cluster=section)
+
+
+def test_mcps_sandbox_outlasts_a_restart_of_either_node(cluster):
+    server = Server(cluster["a"], "--node", "b")
+    server.run("touch /work")
+    for name in "a", "b":
+        cluster[name].stop()
+        cluster.start()
+        server.run("test -e /work")
+    server.process.stdin.close()
+    assert server.process.wait(DEADLINE) == 0 and cluster["c"].json("list") == []
