@@ -60,10 +60,15 @@ enum keyd_msg {
 	KEYD_UPLINK = 32, /* a channel to its new uplink, which has no groups */
 	/*
 	 * A 32-bit serial, then the cell's groups from now on, each name ending
-	 * with a NUL.  A name that the configuration lacks grants nothing.
+	 * with a NUL.  If the configuration lacks one, nothing is granted.
 	 */
 	KEYD_GRANT,
 	KEYD_SEARCH, /* for no cell: a text, to be answered with FOUND */
+	/*
+	 * After each COMMIT but the first, and with no id: the grants now suit
+	 * the new configuration.  Until then uplinks go on with the old one.
+	 */
+	KEYD_PROCEED,
 
 	/* To the engine. */
 	KEYD_CA = 48, /* after each COMMIT: what guests must trust, in PEM */

@@ -39,6 +39,9 @@ policy_new(const struct egress *egress, char *const groups[], size_t ngroups)
 
 	policy->egress = egress;
 	policy->rules = xcalloc(1, sizeof(*policy->rules));
+	for (size_t i = 0; i < ngroups; i++)
+		if (egress_group(egress, groups[i]) == NULL)
+			return (policy);
 	for (size_t i = 0; i < egress->ngroups; i++) {
 		group = &egress->groups[i];
 		if (!group_is_listed(group->name, groups, ngroups))

@@ -37,7 +37,10 @@ struct policy_request {
 	size_t target_len;
 };
 
-/* A group that the config lacks grants nothing.  egress must outlive it. */
+/*
+ * If the config lacks one of the groups, nothing is allowed: that one may have
+ * restricted the rest.  egress must outlive it.
+ */
 struct policy *policy_new(
     const struct egress *egress, char *const groups[], size_t ngroups);
 void policy_free(struct policy *policy);

@@ -37,6 +37,7 @@ static struct cell *cells[CELLS_MAX];
 static struct peer *engine;
 static const struct setup *setup;
 static const struct buf *addresses;
+static int awaits_engine; /* the cells' groups are still an earlier config's */
 
 static void
 confirm(uint32_t number, uint32_t *serial)
@@ -123,7 +124,7 @@ send_grant(struct cell *cell)
 	const char *group;
 	int fd;
 
-	if (!cell->owed || cell->cookie != 0 || setup == NULL)
+	if (!cell->owed || cell->cookie != 0 || setup == NULL || awaits_engine)
 		return;
 	if ((fd = fcntl(setup->common, F_DUPFD_CLOEXEC, 0)) == -1) {
 		log_warn("cell %u", cell->number);
@@ -291,6 +292,14 @@ on_search(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static int
+on_proceed(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	awaits_engine = 0;
+	cells_update(setup, addresses);
+	return (0);
+}
+
 void
 cells_init(int sock)
 {
@@ -298,6 +307,7 @@ cells_init(int sock)
 		{ KEYD_UPLINK, BODY_NONE, WITH_FD, on_uplink },
 		{ KEYD_GRANT, BODY_AFTER(uint32_t, GRANT_MAX), NO_FD,
 		    on_grant },
+		{ KEYD_PROCEED, BODY_NONE, NO_FD, on_proceed },
 		{ KEYD_SEARCH, BODY_UPTO(SEARCH_MAX), NO_FD, on_search },
 		{ 0 },
 	};
@@ -312,6 +322,7 @@ cells_init(int sock)
 void
 cells_update(const struct setup *new_setup, const struct buf *new_addresses)
 {
+	awaits_engine |= setup != NULL && setup != new_setup;
 	setup = new_setup;
 	addresses = new_addresses;
 	for (size_t i = 0; i < CELLS_MAX; i++) {

@@ -8,7 +8,10 @@
 /* The channel to the engine, which says what each cell may have. */
 void cells_init(int sock);
 
-/* Both must last until the next call.  Every uplink that has asked is told. */
+/*
+ * Both must last until the next call.  Every uplink that has asked is told; of
+ * another setup, only after KEYD_PROCEED.
+ */
 void cells_update(const struct setup *setup, const struct buf *addresses);
 void cells_announce_ca(void);
 

@@ -22,7 +22,7 @@ from procfs import Process
 from roles import FIRST_UID, Channel, Message, Role
 
 KEYD_ENGINE, KEYD_ADDRESSES, KEYD_CONFIG, KEYD_FILE, KEYD_CHECK, KEYD_COMMIT = range(1, 7)
-KEYD_RENEW, KEYD_EXPIRE = 8, 9
+KEYD_RENEW, KEYD_EXPIRE, KEYD_PROCEED = 8, 9, 35
 KEYD_READY, KEYD_UPLINK, KEYD_GRANT, KEYD_CA, KEYD_GRANTED = 16, 32, 33, 48, 49
 SECRET, CLIENT_CERT, CA_KEY, CA_CERT, ROOTS, RESOLV_CONF, HOSTS = range(1, 8)
 EDGE_UPLINK, EDGE_TCP, EDGE_DNS, EDGE_NFLOG = range(1, 5)
@@ -166,6 +166,7 @@ class Rig(Gateway):
             raise ConfigError(answer.body.decode())
         parent.send(KEYD_COMMIT)
         assert expect(self.keyd.engine, KEYD_CA).body.strip() == self.ca.read_bytes().strip()
+        self.keyd.engine.send(KEYD_PROCEED)
         self.config = config
         for cell in self.cells:
             cell.set_groups(*cell.groups)

@@ -1,6 +1,7 @@
 """A change of the config ends the access that it takes away, and never widens what is left."""
 
 import contextlib
+import os
 import signal
 import sqlite3
 
@@ -8,7 +9,7 @@ import pytest
 
 from gateway_fixtures import API, rule
 from gateway_whole import Whole
-from harness import DEADLINE, as_user
+from harness import DEADLINE, as_user, wait_for
 from snapshot_tools import branch, clear, events, rewrite_record, snapshot
 
 pytestmark = pytest.mark.once
@@ -132,6 +133,33 @@ def test_a_group_that_restricts_is_never_dropped_unasked(daemon, web):
     daemon.ctl("groups", sandbox, "open", "guard2", **USER)
     assert reach(sandbox) == ["200", "403", "none"] and not withheld(sandbox)
     assert "/private" not in [request.target for request in web.requests]
+
+
+def test_new_rules_never_meet_the_groups_of_the_old_config(daemon):
+    """The engine is stopped at the moment when keyd has the new config, and it has not."""
+    sandbox = create(daemon, "open", "guard", **USER)
+    assert reach(sandbox)[1] == "403"
+    script = f"read -r _; set -- {API}/private {OTHER}/; {ASK}"
+    asker = daemon.spawn("exec", "-i", sandbox, "--", "bash", "-c", f"echo; {script}", text=True)
+    assert asker.stdout.readline()
+
+    os.mkfifo(gate := daemon.dir / "gate")
+    gate.chmod(0o666)
+    slow = {"command": ["cat", gate], "env_name": "SLOW"}
+    groups = without("guard") | {"open": GROUPS["open"] + GROUPS["extra"]}
+    daemon.configure(groups=groups, clients=granting([]), credentials={"slow": slow})
+    engine, reloads = daemon.process("engine"), daemon.log().count("reloaded")
+    reload = daemon.spawn("reload")
+    try:
+        with gate.open("w") as secret:
+            daemon.kill(engine, signal.SIGSTOP)
+            secret.write("a-secret-that-comes-late")
+        wait_for(lambda: daemon.log().count("reloaded") > reloads, "keyd to have the config")
+        assert asker.communicate("\n", DEADLINE)[0].split() == ["403", "none"]
+    finally:
+        daemon.kill(engine, signal.SIGCONT)
+        daemon.configure(credentials={})
+    assert reload.wait(DEADLINE) == 0 and reach(sandbox) == NOTHING
 
 
 def test_a_removed_grant_ends_that_access_and_no_other(daemon, web):

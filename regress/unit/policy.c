@@ -191,7 +191,7 @@ no_groups_allow_nothing(UNUSED void **state)
 {
 	struct address answer;
 
-	GROUPS("absent");
+	GROUPS("absent", "narrow");
 	assert_false(lookup("api.test", &answer));
 	assert_false(get("/a"));
 	assert_non_null(strstr(verdict.reason, "no egress rules"));

@@ -126,6 +126,13 @@ proxy_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg)
 	send_grant(cell, serial);
 }
 
+void
+proxy_proceed(void)
+{
+	peer_send(keyd, KEYD_PROCEED, 0, -1, NULL, 0);
+	peer_flush(keyd); /* so that no later reload overtakes it */
+}
+
 /* Each exits when its channel closes; one that does not is killed by vmmd. */
 static void
 hang_up(struct proxy *p)

@@ -24,6 +24,10 @@ void proxy_claim(
  */
 void proxy_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg);
 
+/* After a reload, once every cell has been granted what the new config gives.
+ */
+void proxy_proceed(void);
+
 /* Replace a pair that does not obey. */
 void proxy_restart(struct cell *cell);
 

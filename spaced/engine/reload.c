@@ -119,6 +119,7 @@ reload_done(const char *error)
 		grant_again(sb, sb->cell);
 		grant_again(sb, sb->incoming);
 	}
+	proxy_proceed();
 	if (awaited == 0)
 		finish(NULL);
 }
