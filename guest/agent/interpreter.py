@@ -82,6 +82,15 @@ def jupyter(module: str) -> Any:
         sys.exit("this image has no Jupyter kernel; build one with python3-ipykernel")
 
 
+def oom_kills() -> int:
+    """How many processes of our cgroup, which the kernels share, were killed for memory."""
+    with contextlib.suppress(OSError), open("/proc/self/cgroup") as own:
+        path = own.read().rpartition("::")[2].strip()
+        with open(f"/sys/fs/cgroup{path}/memory.events") as events:
+            return int(dict(line.split() for line in events)["oom_kill"])
+    return 0
+
+
 def kernel_for(language: str) -> str:
     specs = jupyter("kernelspec").KernelSpecManager().get_all_specs()
     languages = {found["spec"]["language"].lower(): name for name, found in specs.items()}
@@ -175,6 +184,7 @@ class Context:
 
     def run(self, code: str, counted: bool = True) -> Iterator[Json | None]:
         """A cell's events, and None whenever it has been silent for a moment."""
+        earlier_kills = oom_kills()
         cell = self.client.execute(
             code, store_history=counted, allow_stdin=False, stop_on_error=False
         )
@@ -186,6 +196,8 @@ class Context:
                     yield None
                     continue
                 text = "the kernel ended, and its state with it"
+                if oom_kills() > earlier_kills:
+                    text = f"out of memory: {text}"
                 yield {"type": "error", "name": "DeadKernelError", "value": text, "traceback": ""}
                 return
             if message["parent_header"].get("msg_id") != cell:

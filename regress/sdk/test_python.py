@@ -398,8 +398,10 @@ def interpreter_keeps_state_and_interrupts():
         with sandbox.connect(timeout=3600).fork()[0] as fork:
             assert fork.run_code("x + 1").text == "8"
             assert fork.run_code("os.environ['E2B_SANDBOX_ID']").text == repr(fork.sandbox_id)
-        assert run("os._exit(1)").error.name == "DeadKernelError"
+        error = run("os._exit(1)").error
+        assert error.name == "DeadKernelError" and "memory" not in error.value
         assert run("x").error.name == "NameError"
+        assert "out of memory" in run("x = []\nwhile True: x.append(b'x' * (8 << 20))").error.value
 
 
 def interpreter_gets_the_placeholder_of_a_later_group():
