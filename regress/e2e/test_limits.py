@@ -74,7 +74,7 @@ def test_disk_limit_pauses_the_largest_user(limited):
     assert neighbour.show()["state"] == "running"
 
     # The limit binds the others too, though the largest is paused already.
-    neighbour.detach("dd if=/dev/zero of=/big bs=1M count=400 oflag=direct")
+    neighbour.detach("dd if=/dev/zero of=/big bs=1M count=32 oflag=direct")
     assert "still growing" in neighbour.wait_state("paused")["reason"]
 
     limited(disk="2G")
