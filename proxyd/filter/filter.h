@@ -64,7 +64,10 @@ int filter_drops(const struct filter *filter, const char *name, size_t len);
 /* Mask, in place, a reason phrase or a header's or trailer's name or value. */
 void filter_text(struct filter *filter, void *text, size_t len);
 
-/* Before the first filter_run(), unless it is plain bytes. */
+/*
+ * Before the first filter_run(), unless it is plain bytes.  WebSocket frames,
+ * which may be cut anew, are never in a coding.
+ */
 void filter_body(
     struct filter *filter, enum coding coding, enum framing framing);
 

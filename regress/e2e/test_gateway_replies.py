@@ -342,3 +342,21 @@ def test_a_range_that_is_not_ours_to_widen_is_sent_as_it_is(guest, origin):
         "-r", "5-9", "-H", "Authorization: AWS4 SignedHeaders=host;range", f"https://{OTHER}"
     )
     assert [request["range"] for request in origin.requests] == ["0-9"] + ["bytes=5-9"] * 3
+
+
+@pytest.mark.once
+def test_many_large_compressed_replies_share_what_may_be_held(guest, origin):
+    """Each could hold 4 MiB, and together they may not hold 64."""
+    count, packed = 32, gzip.compress(os.urandom(3 * MIB), 1)
+    all_begun = threading.Barrier(count, timeout=2 * PATIENCE)
+
+    def handle(peer, request):
+        fields = {"Content-Encoding": "gzip", "Content-Length": len(packed)}
+        peer.send_head("HTTP/1.1 200 OK", fields, packed[:-99])
+        all_begun.wait()
+        peer.send(packed[-99:])
+
+    origin.handler = handle
+    at_once = "--http1.1", "--parallel", "--parallel-immediate", "--no-progress-meter"
+    done = guest.curl(*at_once, "-o", "/dev/null", "-w", "%{size_download} ", f"{URL}/[1-{count}]")
+    assert done.stdout.split() == [str(len(packed))] * count

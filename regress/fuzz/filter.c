@@ -86,6 +86,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	if (len < 2)
 		return (0);
 	framing = data[0] >> 2 & 3;
+	if (framing == FRAMING_WEBSOCKET && (data[0] & (BROTLI | 3)))
+		return (0);
 	one = run(data[0], data + 2, len - 2, len, &whole);
 	other = run(data[0], data + 2, len - 2, data[1] + 1, &cut);
 	if (framing == FRAMING_NONE && cut.len > 0)

@@ -449,7 +449,7 @@ a_stream_goes_on_as_it_came_until_it_must_be_masked(UNUSED void **state)
 			text[i] = "tok_9 \n"[pick(7)];
 		at = pick(len - strlen(PLAIN));
 		if (round % 3 != 0)
-			memcpy(text + at, PLAIN, strlen(PLAIN));
+			memcpy(text + at, PLAIN, sizeof(PLAIN) - 1);
 		/* gzip and zstd may come as several streams. */
 		first = job.coding == CODING_DEFLATE ? 0 : pick(len);
 		pack_in_blocks(&packed, window, text, first);
@@ -465,7 +465,7 @@ a_stream_goes_on_as_it_came_until_it_must_be_masked(UNUSED void **state)
 			assert_int_equal(out.len, packed.len);
 			assert_memory_equal(out.data, packed.data, out.len);
 		} else {
-			memcpy(text + at, STARS, strlen(STARS));
+			memset(text + at, SCRUB_MASK, strlen(PLAIN));
 			/* A bare stream that starts again gets its wrapper. */
 			assert_true(unpack(window, got, sizeof(got)) ||
 			    (window < 0 && unpack(15, got, sizeof(got))));
