@@ -68,7 +68,7 @@ enum cluster_msg {
 	 * cannot be promised.  deadline is a little later, for UPLINK_DEADLINE.
 	 */
 	CLUSTER_LEASE,
-	CLUSTER_LOST, /* {"id", "node", "snapshots"?}: taken over */
+	CLUSTER_LOST, /* {"id", "node", "snapshots"?, "revived"}: taken over */
 };
 
 /* A client, as the engine of the node that it spoke to has identified it. */

@@ -13,7 +13,7 @@ import s3
 from api_fixtures import Guest
 from cluster_fixtures import HUB, ORIGIN, PORT, SECRET, TEMPLATES, Cluster
 from harness import DEADLINE, run, wait_for
-from snapshot_tools import snapshots
+from snapshot_tools import PANIC, snapshots
 from test_network import ask, forward, serve
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
@@ -105,6 +105,75 @@ def stored_snapshot(sandbox, *options):
     taken = sandbox.daemon.ctl("snapshot", *options, sandbox).stdout.strip()
     wait_for(lambda: sandbox.show()["stored"], "the snapshot to be stored", 3 * DEADLINE)
     return taken
+
+
+def names(cluster):
+    return [each["name"] for each in cluster["a"].json("snapshots")]
+
+
+def note_kept_of(cluster, sandbox):
+    """As its own node last had it, before another resumed it from the store."""
+    wait_for(lambda: f"lost-{sandbox}" in names(cluster), "its last state to be kept")
+    return cluster["a"].create("--from", f"lost-{sandbox}").sh("cat /note")
+
+
+def with_older_snapshot(cluster, node):
+    """Its note is "older" in the store, and "newer" on its disk."""
+    sandbox = cluster["a"].create("--node", node, "-e", "KEPT=yes")
+    sandbox.sh("echo older >/note")
+    older = stored_snapshot(sandbox)
+    sandbox.sh("echo newer >/note; sync")
+    return sandbox, older
+
+
+def crash(sandbox):
+    """Returns the snapshot that its disk becomes."""
+    sandbox.sh(PANIC, status=None)
+    return wait_for(lambda: sandbox.show()["snapshot"], "its disk to be kept")
+
+
+def test_a_dead_vms_disk_is_drained_moved_and_restarted(cluster):
+    sandbox, _ = with_older_snapshot(cluster, "c")
+    disk, reason = crash(sandbox), sandbox.show()["reason"]
+    assert [each["id"] for each in cluster["a"].json("drain", "c")["moved"]] == [sandbox.id]
+    shown = sandbox.show()
+    assert (shown["state"], shown["reason"], shown["snapshot"]) == ("failed", reason, disk)
+    (other,) = set("ab") - {shown["node"]}
+    assert cluster["c"].json("resume", "--node", other, sandbox)["node"] == other
+    assert sandbox.sh("cat /note; echo $KEPT; echo newest >/note") == "newer\nyes"
+
+    assert cluster["c"].json("restart", sandbox)["node"] == other
+    assert sandbox.sh("cat /note") == "newest"
+    wait_for(lambda: not cluster.store.objects(f"v1/snapshots/{disk}"), "the older disk to go")
+
+
+def test_a_dead_vms_disk_outlives_its_node(cluster):
+    sandbox, _ = with_older_snapshot(cluster, "c")
+    crash(sandbox)
+    wait_for(lambda: sandbox.show()["stored"], "its disk to be stored")
+    cluster.bury("c")
+    wait_for(lambda: cluster.states()["c"] == "down", "c to be down")
+    assert "is lost" in failure(cluster["a"], "restart", sandbox)
+    cluster["a"].ctl("resume", sandbox)
+    assert sandbox.sh("cat /note") == "newer"
+    cluster.start()
+    assert not cluster["c"].json("list", "--node", "c") and not any(names(cluster))
+
+
+def test_a_dead_vms_disk_that_is_not_stored_is_neither_passed_over_nor_lost(cluster):
+    sandbox, older = with_older_snapshot(cluster, "c")
+    cluster.store.stop()
+    disk = crash(sandbox)
+    assert sandbox.id in failure(cluster["a"], "drain", "c")
+    assert cluster.etcd.get(f"held/c/{sandbox}")["sandbox"]["snapshot"] == disk
+    cluster.bury("c")
+    cluster.store.start()
+    wait_for(lambda: cluster.states()["c"] == "down", "c to be down")
+    assert "its VM left is not in the store" in failure(cluster["a"], "resume", sandbox)
+    cluster["a"].ctl("rollback", sandbox, older)
+    assert sandbox.sh("cat /note") == "older"
+    cluster.start()
+    assert note_kept_of(cluster, sandbox) == "newer"
 
 
 def test_drain_moves_memory_and_credentials(cluster):
@@ -213,7 +282,7 @@ def test_a_node_is_killed(cluster):
     sandbox = talker(cluster, "c", "--name", "victim", "-e", "KEPT=yes")
     sandbox.sh("echo stored >/note")
     stored_snapshot(sandbox, "--name", "good")
-    sandbox.sh("echo later >/note")
+    sandbox.sh("echo later >/note; sync")
     bare = cluster["a"].create("--node", "c")
     client = bare.spawn("sleep 1000")
 
@@ -234,6 +303,8 @@ def test_a_node_is_killed(cluster):
     cluster.start()
     assert cluster["c"].json("list", "--node", "c") == []
     assert cluster["c"].json("show", "victim")["node"] == home
+    assert note_kept_of(cluster, sandbox) == "later"
+    assert f"lost-{bare}" not in names(cluster)
     cluster["c"].ctl("rollback", sandbox, "good")
     assert turns(cluster, sandbox) == f"c{home}"
 
@@ -397,12 +468,14 @@ def test_a_node_is_partitioned_and_healed(cluster, but):
     assert "etcd is unavailable" in failure(cluster["c"], "create", "--node", "c")
     stale.sh("echo apart >/note")
     cluster["c"].ctl("snapshot", "--name", "apart", stale)
+    stale.sh("echo last >/note; sync")
 
     cluster.start()
     hear(cluster, left, "c")
     assert stale.show()["node"] == home and not left.show()["fenced"]
     assert turns(cluster, taken) == f"c{home}"
     assert cluster["a"].create("--from", "apart").sh("cat /note") == "apart"
+    assert note_kept_of(cluster, taken) == "last"
 
 
 def test_a_hung_process_does_not_keep_egress_alive(cluster):

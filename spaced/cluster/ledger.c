@@ -155,11 +155,12 @@ review(struct entry *e)
 
 /* The engine hears even if it has nothing left, to spare its snapshots. */
 static void
-lose(struct entry *e, const char *node, json_t *snapshots)
+lose(struct entry *e, const char *node, const json_t *receipt)
 {
 	self_tell(CLUSTER_LOST, 0,
-	    json_pack("{ss ss sO*}", "id", e->id, "node", node, "snapshots",
-		snapshots));
+	    json_pack("{ss ss sO* sb}", "id", e->id, "node", node, "snapshots",
+		json_object_get(receipt, "snapshots"), "revived",
+		flag_of(receipt, "revived")));
 	e->is_lost = e->wanted != NULL;
 	replace(&e->from, NULL);
 	answer(&e->riding, "another node has it", 0);
@@ -171,19 +172,21 @@ note_held(struct entry *e, const struct found *f)
 	replace(&e->held, f->object);
 	e->revision = f->revision;
 	if (*text_of(e->held, "taken_by") != '\0' && e->from == NULL)
-		lose(e, text_of(e->held, "taken_by"),
-		    json_object_get(e->held, "snapshots"));
+		lose(e, text_of(e->held, "taken_by"), e->held);
 }
 
 static json_t *
-receipt(const json_t *holding)
+make_receipt(const json_t *holding, const json_t *from)
 {
+	const json_t *kept = json_object_get(sandbox_of(holding), "kept");
 	json_t *ids = json_object(), *snapshot;
 	size_t i;
 
 	json_array_foreach(json_object_get(holding, "snapshots"), i, snapshot)
 		json_object_set(ids, text_of(snapshot, "id"), json_true());
-	return (json_pack("{ss so}", "taken_by", self.node, "snapshots", ids));
+	return (json_pack("{ss so sb}", "taken_by", self.node, "snapshots", ids,
+	    "revived",
+	    !flag_of(from, "offered") && *text_of(kept, "saved") != '\0'));
 }
 
 static json_t *
@@ -196,7 +199,7 @@ changes(const struct entry *e)
 
 	if (e->from != NULL)
 		json_array_append_new(list,
-		    etcd_put_json(receipt(next), "held/%s/%s",
+		    etcd_put_json(make_receipt(next, e->from), "held/%s/%s",
 			text_of(e->from, "node"), e->id));
 	if (*name != '\0' && strcmp(name, name_of(next)) != 0)
 		json_array_append_new(list,

@@ -11,8 +11,11 @@
  *	snapshots	those of its snapshots that are in the store
  *	offered		true while another node may take it
  *
- * The node that takes one leaves {"taken_by", "snapshots": their ids as keys}
- * in its place.
+ * The node that takes one leaves a receipt in its place:
+ *
+ *	taken_by	its name
+ *	snapshots	their ids, as keys
+ *	revived		true if the sandbox was lost, and goes on from the store
  */
 
 #include <jansson.h>

@@ -14,6 +14,7 @@
 #include "fetch.h"
 #include "folder.h"
 #include "grants.h"
+#include "history.h"
 #include "holding.h"
 #include "loop.h"
 #include "remote.h"
@@ -99,8 +100,8 @@ make_sandbox(struct adoption *a, const struct snapshot *s)
 	    json_pack("{sO? sO? ss ss sb sn}", "labels",
 		json_object_get(a->shown, "labels"), "groups",
 		json_object_get(a->shown, "groups"), "state",
-		s != NULL ? "saved" : "failed", "saved", s != NULL ? s->id : "",
-		"tied", 0, "cell"));
+		s != NULL && !s->is_disk_only ? "saved" : "failed", "saved",
+		s != NULL ? s->id : "", "tied", 0, "cell"));
 
 	if (!record_flag(a->found, "offered") || s == NULL)
 		json_object_update_new(record,
@@ -113,6 +114,12 @@ make_sandbox(struct adoption *a, const struct snapshot *s)
 		return (NULL);
 	if (sb->created == 0)
 		sb->created = wall_ms();
+
+	/* Or a supervisor here would put a checkpoint in that disk's place. */
+	if (s != NULL && s->is_disk_only) {
+		sb->epoch = history_now(sb);
+		snapshot_replace(&sb->fallback, NULL);
+	}
 	event_del(sb->expiry);
 	sb->is_moving = sb->is_disputed = 1;
 	sandbox_begin(sb);
@@ -191,6 +198,18 @@ choose_snapshot(const struct adoption *a)
 	return (chosen);
 }
 
+/* Whether its VM died, and id is older than the disk that it left. */
+static int
+passes_over_disk(const struct adoption *a, const char *id)
+{
+	const json_t *kept = json_object_get(a->shown, "kept");
+	const char *disk = record_text(kept, "saved");
+
+	return (attrs_count(&a->request->args, A_SNAPSHOT) == 0 &&
+	    strcmp(record_text(kept, "state"), "failed") == 0 &&
+	    *disk != '\0' && strcmp(disk, id) != 0);
+}
+
 /*
  * Returns why this node's config does not let its owner run it, or NULL.  A
  * lost one has nowhere to stay, so it comes even if its groups are withheld.
@@ -251,6 +270,11 @@ on_read(void *arg, json_t *found, const char *error)
 		finish(a,
 		    "none of its snapshots is in the store; wait for its own "
 		    "node, or destroy it");
+	else if (passes_over_disk(a, id))
+		finish(a,
+		    "the disk that its VM left is not in the store; wait for "
+		    "its "
+		    "own node, or name an older snapshot to spacectl rollback");
 	else
 		fetch_snapshot(id, on_fetched, a);
 }

@@ -97,7 +97,8 @@ errand_give_files(enum courier who, struct snapshot *s, int flags,
 	int fds[CARGO_FILES];
 
 	for (size_t i = 0; i < n; i++) {
-		if (skip != NULL && i >= CARGO_IMAGE && skip->pins[i] != 0)
+		if (i >= CARGO_IMAGE ? skip != NULL && skip->pins[i] != 0 :
+				       s->is_disk_only && i != CARGO_DISK)
 			fds[i] = -1;
 		else if ((fds[i] = open_cargo(s, i, flags)) == -1) {
 			while (i > 0)

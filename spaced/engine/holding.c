@@ -9,6 +9,7 @@
 #include "fetch.h"
 #include "holding.h"
 #include "loop.h"
+#include "salvage.h"
 #include "settings.h"
 #include "trail.h"
 #include "upload.h"
@@ -290,6 +291,21 @@ drop_snapshots(const char *id, json_t *taken)
 			history_unlist(s);
 }
 
+/* The other node goes on from an older state, so this one's gets a name. */
+static void
+keep_last_state(struct sandbox *sb, const json_t *taken)
+{
+	struct snapshot *s = salvage_set_aside(sb);
+
+	if (s == NULL && ((s = sb->saved) == NULL || went_along(s, taken)))
+		return;
+	if (s->name[0] == '\0')
+		snprintf(s->name, sizeof(s->name), "lost-%s", sb->id);
+	sandbox_audit(sb, "snapshot", NO_UID,
+	    "another node has resumed it from an older snapshot",
+	    json_pack("{ss ss}", "snapshot", s->id, "name", s->name));
+}
+
 /* Nothing is left to find, so requests for it go to the other node. */
 static void
 drop_sandbox(struct sandbox *sb, const char *node)
@@ -313,12 +329,16 @@ holding_lost(const json_t *news)
 {
 	const char *id = record_text(news, "id");
 	const char *node = record_text(news, "node");
-	struct sandbox *sb;
+	json_t *taken = json_object_get(news, "snapshots");
+	struct sandbox *sb = sandbox_find(id);
 
 	if (!fetch_is_id(id) || (*node != '\0' && !text_is_name(node)))
 		return (-1);
-	drop_snapshots(id, json_object_get(news, "snapshots"));
-	if ((sb = sandbox_find(id)) != NULL)
+	if (sb != NULL && sb->state != SANDBOX_ENDED &&
+	    record_flag(news, "revived"))
+		keep_last_state(sb, taken);
+	drop_snapshots(id, taken);
+	if (sb != NULL)
 		drop_sandbox(sb, node);
 
 	/* Once etcd forgets that it was taken, no crash may bring it back. */

@@ -35,7 +35,7 @@ struct move {
 	struct sandbox *sandbox;
 	char id[ID_SIZE];
 	char node[NAME_SIZE]; /* empty for any, until one has it */
-	int was_running;
+	int was_running, had_failed;
 	char *error;
 	moved_fn *fn;
 };
@@ -189,7 +189,8 @@ advance(void *arg, const char *error)
 	struct sandbox *sb = m->sandbox;
 	struct snapshot *s;
 
-	if (error == NULL && sb->state >= SANDBOX_FAILED)
+	if (error == NULL && sb->state >= SANDBOX_FAILED &&
+	    (!m->had_failed || sb->saved == NULL))
 		error = sb->reason;
 	if (error == NULL && sb->cell != NULL)
 		error = quota_lacks_disk();
@@ -219,11 +220,14 @@ move(struct request *r, struct sandbox *sb, const char *node, moved_fn *fn)
 		return (member_trouble());
 	if (sb->tie != NULL || sb->trial != NULL)
 		return ("a spacectl run, mcp or exec --rewind is using it");
+	if (sb->state == SANDBOX_FAILED && sb->saved == NULL)
+		return ("it has failed and has no disk; roll it back or "
+			"destroy it");
 	if (sb->cell != NULL && quota_lacks_disk() != NULL)
 		return (quota_lacks_disk());
 	m = xcalloc(1, sizeof(*m));
 	*m = (struct move){ r, sb, .was_running = sb->state == SANDBOX_RUNNING,
-		.fn = fn };
+		.had_failed = sb->state == SANDBOX_FAILED, .fn = fn };
 	strlcpy(m->id, sb->id, sizeof(m->id));
 	strlcpy(m->node, node != NULL ? node : "", sizeof(m->node));
 	sandbox_begin(sb);
@@ -266,10 +270,10 @@ move_to_resume(struct request *r)
 	struct sandbox *sb = r->sandbox;
 
 	if (remote_is_final(r) ||
-	    (attrs_number(&r->args, A_COLD, 0) && sb->state != SANDBOX_SAVED))
+	    (attrs_number(&r->args, A_COLD, 0) && sb->saved == NULL))
 		return (0);
 	if (node != NULL ? strcmp(node, host.node) == 0 :
-			   sb->state != SANDBOX_SAVED || !errands_possible() ||
+			   sb->saved == NULL || !errands_possible() ||
 		    member_trouble() != NULL ||
 		    (!member_is_draining() &&
 			quota_lacks_memory(sb->memory) == NULL))
@@ -391,6 +395,20 @@ move_orphans(const char *id)
 	holding_write(id, NULL, on_orphans_offered, NULL);
 }
 
+/* Whether anything of it would be lost with this node. */
+static int
+has_state(const struct sandbox *sb)
+{
+	const struct snapshot *s;
+
+	if (sb->state != SANDBOX_FAILED || sb->dead_cell != NULL)
+		return (sb->state != SANDBOX_ENDED);
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (is_listed_for(s, sb->id))
+			break;
+	return (s != NULL || sb->saved != NULL);
+}
+
 /* One at a time, so that each is away for no longer than it must be. */
 static void
 on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
@@ -406,7 +424,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 		return;
 	}
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->state >= SANDBOX_FAILED ||
+		if (!has_state(sb) ||
 		    json_object_get(drain.tried, sb->id) != NULL)
 			continue;
 		if (sb->busy ||

@@ -14,6 +14,17 @@
 #include "util.h"
 #include "value.h"
 
+static struct snapshot *
+describe_disk(const struct sandbox *sb, const char *id,
+    const struct snapshot *base, json_t *origin)
+{
+	struct snapshot *s = history_describe(sb, SNAPSHOT_DISK, base, origin);
+
+	strlcpy(s->id, id, sizeof(s->id));
+	s->is_disk_only = 1;
+	return (s);
+}
+
 /* The caller holds what this returns.  NULL if there is no such disk. */
 static struct snapshot *
 find_disk(const struct sandbox *sb, json_t *cell)
@@ -28,13 +39,9 @@ find_disk(const struct sandbox *sb, json_t *cell)
 		return (snapshot_hold(s));
 	if (base == NULL)
 		return (NULL);
-	s = history_describe(
-	    sb, SNAPSHOT_DISK, base, json_object_get(cell, "origin"));
-	strlcpy(s->id, id, sizeof(s->id));
-	s->is_disk_only = s->has_folder = 1;
-	if (folder_measure(s) == NULL)
+	s = describe_disk(sb, id, base, json_object_get(cell, "origin"));
+	if ((s->has_folder = folder_measure(s) == NULL))
 		return (s);
-	s->has_folder = 0;
 	snapshot_release(s);
 	return (NULL);
 }
@@ -66,6 +73,36 @@ salvage_begin(struct sandbox *sb, struct cell *cell)
 	sandbox_begin(sb);
 }
 
+struct snapshot *
+salvage_set_aside(struct sandbox *sb)
+{
+	const struct cell *cell;
+	char id[ID_SIZE];
+
+	if (sb->cell != NULL)
+		salvage_begin(sb, sb->cell);
+	if ((cell = sb->dead_cell) == NULL)
+		return (NULL);
+	snprintf(id, sizeof(id), ID_FORMAT, cell->keep_as);
+	sb->set_aside = describe_disk(sb, id, cell->snapshot, cell->origin);
+	id_make(sb->set_aside->sandbox);
+	return (sb->set_aside);
+}
+
+static void
+list_set_aside(struct sandbox *sb)
+{
+	struct snapshot *s = sb->set_aside;
+	const char *why;
+
+	s->has_folder = 1;
+	if ((why = folder_measure(s)) != NULL ||
+	    (why = history_list(s)) != NULL)
+		log_warnx("cannot keep snapshot %s: %s", s->name, why);
+	snapshot_replace(&sb->set_aside, NULL);
+	cells_sync_database(NULL, NULL);
+}
+
 void
 salvage_finish(struct sandbox *sb, struct cell *cell)
 {
@@ -73,7 +110,10 @@ salvage_finish(struct sandbox *sb, struct cell *cell)
 
 	if (sb->dead_cell == cell)
 		sb->dead_cell = NULL;
-	if (sb->state == SANDBOX_ENDED)
+	if (sb->set_aside != NULL &&
+	    id_number(sb->set_aside->id) == cell->keep_as)
+		list_set_aside(sb);
+	else if (sb->state == SANDBOX_ENDED)
 		cells_discard_snapshot(cell->keep_as);
 	else {
 		salvage_recover(sb, record = cell_record(cell));

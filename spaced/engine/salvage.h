@@ -12,6 +12,13 @@
 void salvage_begin(struct sandbox *sandbox, struct cell *cell);
 void salvage_finish(struct sandbox *sandbox, struct cell *cell);
 
+/*
+ * Just before the sandbox is destroyed: have its VM's disk outlive it.  Returns
+ * the snapshot that this will be, for the caller to name, or NULL if it has no
+ * VM.
+ */
+struct snapshot *salvage_set_aside(struct sandbox *sandbox);
+
 /* At start: finish one that a crash cut short, from the cell's record. */
 void salvage_recover(struct sandbox *sandbox, json_t *cell);
 

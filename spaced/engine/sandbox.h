@@ -78,11 +78,12 @@ struct sandbox {
 	struct snapshot *checkpoint; /* a trial's, to return to after a crash */
 
 	/* In a cluster. */
-	const char *next_name;	   /* while etcd is asked for it */
-	const char *snapshot_name; /* while other nodes are */
-	int is_offered;		   /* another node may take it */
-	int is_disputed;	   /* or may have, as far as this one knows */
-	int is_moving;		   /* so that even a destroy must wait */
+	const char *next_name;	    /* while etcd is asked for it */
+	const char *snapshot_name;  /* while other nodes are */
+	int is_offered;		    /* another node may take it */
+	int is_disputed;	    /* or may have, as far as this one knows */
+	int is_moving;		    /* so that even a destroy must wait */
+	struct snapshot *set_aside; /* see salvage.h */
 };
 
 TAILQ_HEAD(sandboxes, sandbox);

@@ -291,8 +291,10 @@ on_sent(const struct outcome *o)
 	else if (o->error == NULL)
 		set_stored(sending);
 	snapshot_replace(&sending, NULL);
-	if (o->error == NULL && sb != NULL)
+	if (o->error == NULL && sb != NULL) {
 		history_trim(sb, SNAPSHOT_SAVED, 1);
+		history_trim(sb, SNAPSHOT_DISK, 1);
+	}
 }
 
 /* Its template's goes first, to be what every sandbox of it has in common. */
