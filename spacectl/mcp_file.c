@@ -22,19 +22,24 @@
 #define NOTE "\n[read_file: "
 
 /* clang-format off */
+#define FIFTEEN_CHARACTERS "???????????????"
+
 /*
- * Each script takes the path as $1.  measure prints a file's checksum and size;
- * present does so for what a write would replace; header is for mcp_page.c.
+ * Each script takes the path as $1.  digest makes a number of the start of an
+ * MD5, which every BusyBox has.  measure prints a file's digest and size; present
+ * does so for what a write would replace; header is for mcp_page.c.
  */
 #define SCRIPT_COMMON \
 	"case $1 in '~/'*) path=$HOME${1#?};; *) path=$1;; esac; " \
 	"fail() { printf '%s\\n' \"$1\" >&2; exit 1; }; " \
+	"digest() { d=$(md5sum) && " \
+	    "echo $((0x${d%\"${d#" FIFTEEN_CHARACTERS "}\"})) $1; }; " \
 	"measure() { size=$(wc -c <\"$path\") || return; " \
 	    "if [ $size -le " DIGITS(MCP_FILE_MAX) " ]; " \
-	    "then cksum <\"$path\"; else echo 0 $size; fi; }; " \
+	    "then digest $size <\"$path\"; else echo 0 $size; fi; }; " \
 	"present() { [ -f \"$path\" ] && [ -s \"$path\" ] && " \
 	    "measure 2>/dev/null || echo 0 0; }; " \
-	"header() { echo $1 $(readlink -f -- \"$path\" | cksum) $2 $3; }; "
+	"header() { echo $1 $(readlink -f -- \"$path\" | digest) $2 $3; }; "
 
 /* $2 lines or $3 bytes to skip; $4 the last line, or 0; $5 the most bytes. */
 #define SCRIPT_READ SCRIPT_COMMON \
@@ -123,7 +128,7 @@ add_sighting(const struct file_version *version)
 	return (&sightings[nsightings - 1]);
 }
 
-/* A file beyond MCP_FILE_MAX has no checksum to tell its versions apart. */
+/* A file beyond MCP_FILE_MAX has no digest to tell its versions apart. */
 static int
 is_seen_whole(const struct file_version *version)
 {
@@ -194,7 +199,7 @@ on_job_done(void *arg, const struct buf *result)
 	    result->len - sizeof(report) != report.len)
 		task_fail(t,
 		    "the sandbox's answer makes no sense; see whether its "
-		    "cksum, readlink, head and wc work");
+		    "md5sum, readlink, head and wc work");
 	else
 		t->next(t, &report, (char *)result->data + sizeof(report));
 }

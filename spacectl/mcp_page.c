@@ -29,14 +29,13 @@ read_stream(int from, struct buf *data, size_t limit)
 	return (n == -1 ? -1 : 0);
 }
 
-/* Takes "SUM SIZE NAME-SUM NAME-SIZE START END\n" off the front of data. */
+/* Takes "SUM SIZE NAME START END\n" off the front of data. */
 static int
 take_header(struct buf *data, struct file_report *report, uint64_t *end)
 {
-	uint64_t name_size;
 	uint64_t *const fields[] = { &report->version.sum,
-		&report->version.size, &report->version.name, &name_size,
-		&report->start, end };
+		&report->version.size, &report->version.name, &report->start,
+		end };
 	char *line = (char *)data->data, *newline, *word;
 
 	if (data->len == 0 ||
@@ -47,7 +46,6 @@ take_header(struct buf *data, struct file_report *report, uint64_t *end)
 		if ((word = strsep(&line, " ")) == NULL ||
 		    units_parse_number(word, 0, INT64_MAX, fields[i]) == -1)
 			return (-1);
-	report->version.name |= name_size << 32;
 	buf_drop(data, newline + 1 - (char *)data->data);
 	return (0);
 }

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -236,6 +237,17 @@ def test_a_write_that_fails_leaves_the_old_file(server):
     error = server.call("write_file", fails=True, path="/mnt/file", content="x" * 100 * KIB)
     assert "No space" in error
     assert server.run("ls -A /mnt; cat /mnt/file") == "file\nold\n"
+
+
+@pytest.mark.once
+def test_the_file_tools_need_only_busybox(daemon, sandbox):
+    daemon.ctl("cp", shutil.which("busybox"), f"{sandbox}:/busybox")
+    sandbox.sh("mkdir /box; /busybox --install -s /box; ln -sf /busybox /bin/sh")
+    server = Server(daemon, "-e", "PATH=/box", sandbox)
+    server.call("write_file", path="new/file", content="a\r\nb\n")
+    server.call("edit_file", path="new/file", old_text="b", new_text="c")
+    assert server.call("read_file", path="new/file", first_line=2) == "c\n"
+    assert "not shown all" in server.call("write_file", fails=True, path="new/file", content="")
 
 
 def test_options_apply_to_every_command(daemon):
