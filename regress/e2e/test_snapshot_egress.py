@@ -118,6 +118,20 @@ def test_rollback_brings_back_no_group_rule_or_secret(world, daemon, origin):
     daemon.ctl("audit", "--verify")
 
 
+@pytest.mark.once
+def test_an_old_secret_stays_masked_after_a_rollback_and_a_resume(world, daemon, origin):
+    origin.handler = lambda peer, _: peer.reply(SECRET.encode())
+    sandbox = daemon.create("--group", "api")
+    snapshot(sandbox)
+    world.file("snapshot-secret", ROTATED, 0o600)
+    daemon.reload(groups=GROUPS)
+    daemon.ctl("rollback", sandbox)
+    assert fetch(sandbox) == "*" * len(SECRET)
+    daemon.ctl("pause", "--disk", sandbox)
+    daemon.ctl("resume", sandbox)
+    assert fetch(sandbox) == "*" * len(SECRET)
+
+
 def test_no_secret_is_in_a_snapshot(daemon, origin):
     def holders(text):
         # Where --sparse leaves holes there are only zeros.
