@@ -228,7 +228,9 @@ def test_psql_can_cancel_a_query(allow, postgres):
 
 
 def test_psql_is_told_why_a_login_failed(allow, world, postgres):
-    guest = allow(DATABASE, credentials={"database": credential(world, "database", "a-mistaken-one")})
+    guest = allow(
+        DATABASE, credentials={"database": credential(world, "database", "a-mistaken-one")}
+    )
     assert "refused the credential's password" in psql(guest, "select", status=2).stderr
     guest = allow(DATABASE, upstream={"ca_file": None})
     assert "certificate" in psql(guest, "select", status=2).stderr
