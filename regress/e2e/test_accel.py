@@ -1,5 +1,6 @@
 """Guests are emulated only where the config says so."""
 
+import os
 import signal
 
 import pytest
@@ -79,6 +80,13 @@ def test_emulated_sandboxes_are_kept_but_do_not_run_under_auto(new_daemon):
     for args in ["resume", "--cold", saved], ["create", "--from", "old"], ["branch", saved]:
         assert REMEDY in daemon.ctl(*args, status=1).stderr
     wait_for(lambda: not daemon.processes("vmm"), "every VM to end")
+
+    if os.path.exists("/dev/kvm"):
+        daemon.stop()
+        daemon.configure(vmm={"accel": "kvm"})
+        daemon.launcher = []
+        error = daemon.start(wait=False).ctl("resume", saved, status=1).stderr
+        assert "--cold" in error and REMEDY in error
 
     daemon.stop()
     daemon.configure(vmm=EMULATE)
