@@ -12,6 +12,8 @@ import pytest
 import search
 import wire
 from api_fixtures import Api
+from gateway_fixtures import API, KEY, rule
+from gateway_origin import Peer
 from harness import DEADLINE, wait_for
 from test_mcp import Server
 
@@ -76,10 +78,10 @@ def test_a_configured_secret_is_masked_in_each_form(daemon, guest):
 
 @pytest.mark.parametrize("text", [SECRET, f"://me:{TYPED * 10}@"], ids=["configured", "typed"])
 def test_a_secret_that_straddles_the_cut_is_masked(daemon, guest, text):
-    for before in 4060, 4085:
-        (shown,) = logged(daemon, guest, " " * before + text + " " * 100000)
-        assert len(shown) < 4096 and last(daemon, "exec")["truncated"]
+    (shown,) = logged(daemon, guest, " " * 4060 + text + " " * 100000)
+    assert shown.strip() in ("***", "://me:***") and last(daemon, "exec")["truncated"]
     daemon.ctl("exec", "-w", "/" * 2030 + text, guest.id, "--", "true", status=None)
+    assert last(daemon, "exec")["cwd"].lstrip("/") in ("***", "://me:***@")
 
 
 def test_every_route_is_masked(daemon, guest, tmp_path):
@@ -179,3 +181,25 @@ def test_neither_the_engine_nor_audit_is_given_a_secret(api, daemon, guest):
         assert bool(search.in_memory(daemon.process(role), {fresh.encode()})) == holds
     assert logged(daemon, guest, fresh) == ["***"]
     assert not search.in_memory(daemon.process("audit"), {fresh.encode(), SECRET.encode()})
+
+
+def test_a_guest_that_uses_its_secret_as_a_method_is_masked(allow):
+    guest = allow(rule(credential="key", methods=["GET"]))
+    client = Peer(guest.tls(API))
+    client.send(f"{KEY.upper()} /odd HTTP/1.1\r\nHost: {API}\r\n\r\n")
+    assert client.read().status == 403
+    assert set(guest.logged(path="/odd")["method"]) == {"*"}
+
+
+def test_a_line_that_waits_for_keyd_outlives_it(daemon, guest):
+    keyd = daemon.process("keyd")
+    daemon.kill(keyd, signal.SIGSTOP)
+    daemon.ctl("set", guest.id, "--label", f"last={SECRET}")
+    # The parent would race to restart the engine.
+    daemon.parent.send_signal(signal.SIGSTOP)
+    try:
+        daemon.kill(keyd)
+        wait_for(lambda: '"last":"***"' in daemon.audit_log.read_text(), "its line")
+    finally:
+        daemon.parent.send_signal(signal.SIGCONT)
+    wait_for(daemon.answers, "the restart")

@@ -24,8 +24,9 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	memset(marks, 0, whole);
 	memcpy(mempcpy(text, data, len), LAST, sizeof(LAST) - 1);
 	mask_pattern_mark(text, marks, whole);
-	if (memchr(marks + whole - strlen(SECRET), 0, strlen(SECRET)) != NULL)
-		abort();
+	for (size_t i = whole - strlen(SECRET); i < whole; i++)
+		if (!marks[i])
+			abort();
 	free(text);
 	free(marks);
 	return (0);

@@ -156,7 +156,17 @@ may_hold_secret(const struct job *job)
 	return (0);
 }
 
-/* What keyd cannot search is hidden whole. */
+/* Without a search, each string that could hold a secret is hidden whole. */
+static void
+hide_unsearched(struct job *job)
+{
+	size_t len;
+
+	for (size_t at = 0; at < job->text.len; at += len + 1)
+		if ((len = strlen((char *)job->text.data + at)) >= SECRET_MIN)
+			memset(job->marks.data + at, 1, len);
+}
+
 static void
 advance(void)
 {
@@ -166,7 +176,7 @@ advance(void)
 		if (!may_hold_secret(job))
 			finish(job);
 		else if (keyd == NULL || job->text.len > SEARCH_MAX) {
-			memset(job->marks.data, 1, job->marks.len);
+			hide_unsearched(job);
 			finish(job);
 		} else {
 			peer_send(keyd, KEYD_SEARCH, 0, -1, job->text.data,
