@@ -18,6 +18,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <termios.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "boot.h"
@@ -72,15 +73,51 @@ refuse(struct command *cmd, int error, const char *fmt, ...)
 	return (-1);
 }
 
+/*
+ * Whether path is still the file that *seen describes; *seen is brought up to
+ * date.  One that changed just now could change again under the same time, so
+ * that is not remembered.
+ */
+static int
+is_unchanged(const char *path, struct stat *seen)
+{
+	struct stat before = *seen;
+
+	if (stat(path, seen) == -1 || seen->st_ctime + 1 >= time(NULL)) {
+		seen->st_mode = 0;
+		return (0);
+	}
+	return (seen->st_mode == before.st_mode &&
+	    seen->st_dev == before.st_dev && seen->st_ino == before.st_ino &&
+	    seen->st_ctim.tv_sec == before.st_ctim.tv_sec &&
+	    seen->st_ctim.tv_nsec == before.st_ctim.tv_nsec);
+}
+
+/* Most commands run as the last one did, so its account is kept. */
 static int
 find_account(struct command *cmd, const char *spec)
 {
-	char *passwd = etc_read("/etc/passwd"), *group = etc_read("/etc/group");
-	enum account_result result = etc_find_account(&cmd->account, spec,
-	    passwd != NULL ? passwd : "", group != NULL ? group : "");
+	static struct stat passwd_seen, group_seen;
+	static struct account account;
+	static enum account_result result;
+	static char *last_spec;
+	int same_passwd = is_unchanged("/etc/passwd", &passwd_seen);
+	int same_group = is_unchanged("/etc/group", &group_seen);
+	char *passwd, *group;
 
-	free(passwd);
-	free(group);
+	if (!same_passwd || !same_group || last_spec == NULL ||
+	    strcmp(spec, last_spec) != 0) {
+		passwd = etc_read("/etc/passwd");
+		group = etc_read("/etc/group");
+		result = etc_find_account(&account, spec,
+		    passwd != NULL ? passwd : "", group != NULL ? group : "");
+		free(last_spec);
+		last_spec = passwd != NULL && group != NULL ? xstrdup(spec) :
+							      NULL;
+		free(passwd);
+		free(group);
+	}
+	cmd->account = account;
 	if (result == ACCOUNT_NO_USER)
 		return (refuse(cmd, EUSERS,
 		    "no user %.*s in the sandbox's /etc/passwd",

@@ -63,6 +63,15 @@ def test_user_and_folder(sandbox):
         assert done.stdout == "" and flags[1] in done.stderr
 
 
+def test_change_to_an_account_holds_for_the_next_command(sandbox):
+    for home in "/aaaa", "/bbbb":
+        edit = f"t=$(sed '1s,:root:/[a-z]*:,:root:{home}:,' /etc/passwd); echo \"$t\" >/etc/passwd"
+        sandbox.sh(edit)
+        assert sandbox.sh("echo $HOME") == home
+    sandbox.sh("echo extra:x:4321:root >>/etc/group")
+    assert "4321" in sandbox.sh("id -G").split()
+
+
 def test_environment(daemon, monkeypatch):
     monkeypatch.setenv("HOST_ONLY", "private")
     sandbox = daemon.create("-e", "A=1", "-e", "B=x=y z", "-e", "C=old")
