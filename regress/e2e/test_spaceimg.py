@@ -593,13 +593,17 @@ def test_unwatched_output_keeps_its_end(guest):
 
 @pytest.mark.slow
 def test_old_commands_are_forgotten_and_leave_nothing(guest):
-    count = "ls /proc/1/fd | wc -l"
+    count = "ls -l /proc/1/fd | grep -vc workload/command"
+    cgroups = "ls /sys/fs/cgroup/workload | grep -c ^command"
+    cgroups_before = int(guest.sh(cgroups))
     before, unfetched = int(guest.sh(count)), guest.detach("echo unfetched")
     for n in range(260):
         assert finish(guest.open(Op.EXEC, arg="true", stdin=1, tty=n % 2))[2] == {"status": 0}
     assert sum("status" in row or "signal" in row for row in guest.listed().values()) == 256
     assert finish(guest.open(Op.ATTACH, pid=unfetched))[0] == b"unfetched\n"
     wait_for(lambda: int(guest.sh(count)) <= before, "descriptors to close")
+    # Each is used again, and only two commands ran at once.
+    assert int(guest.sh(cgroups)) <= cgroups_before + 2
 
 
 def test_terminal(guest):
