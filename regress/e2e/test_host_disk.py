@@ -115,8 +115,8 @@ def test_a_guest_that_fills_the_disk_waits_and_its_neighbour_goes_on(volume, dae
 
 def test_a_write_waits_while_another_program_has_filled_the_disk(volume, daemon):
     sandbox = daemon.create()
-    writer = sandbox.spawn("read go; head -c 8M /dev/urandom >/new && sync /new", flags=["-i"])
-    with volume.filled():
+    writer = sandbox.spawn("read go; head -c 4M /dev/urandom >/new && sync /new", flags=["-i"])
+    with volume.filled() as filler:
         # Firecracker cannot hold a write back, so its VMs are paused ahead of any.
         if DRIVER == "firecracker":
             sandbox.wait_state("paused")
@@ -124,7 +124,10 @@ def test_a_write_waits_while_another_program_has_filled_the_disk(volume, daemon)
         writer.stdin.flush()
         assert "disk is full" in sandbox.wait_state("paused")["reason"]
         assert "disk is full" in daemon.ctl("resume", sandbox, status=1).stderr
-    assert writer.wait(DEADLINE) == 0
+
+        # It did not fill the disk, so part of the reserve is room enough.
+        os.truncate(filler, filler.stat().st_size - 60 * MIB)
+        assert writer.wait(DEADLINE) == 0
     sandbox.wait_state("running")
     assert "I/O error" not in sandbox.sh("dmesg")
 

@@ -6,6 +6,7 @@ import os
 import signal
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 import procfs
 from harness import GIB, UID_BLOCK, Daemon, run, wait_for
@@ -41,7 +42,7 @@ class Volume:
         return facts.f_bavail * facts.f_frsize
 
     @contextlib.contextmanager
-    def filled(self, but: int = 0) -> Iterator[None]:
+    def filled(self, but: int = 0) -> Iterator[Path]:
         """Take up all the room but so many bytes."""
         filler = self.top / "filler"
         run(["sync", "-f", self.top])
@@ -55,7 +56,7 @@ class Volume:
                     step //= 2
             file.truncate(end - but)
         try:
-            yield
+            yield filler
         finally:
             os.truncate(filler, 0)
             filler.unlink()

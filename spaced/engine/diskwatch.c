@@ -39,15 +39,16 @@ static struct space space; /* when the cells were last measured */
 static int64_t measured_at;
 
 static int
-is_at_floor(struct space s)
+is_at_floor(uint64_t left)
 {
-	return (s.free < s.reserve / FLOOR_SHARE);
+	return (left < space.reserve / FLOOR_SHARE);
 }
 
 const char *
 diskwatch_forbids_running(void)
 {
-	return (is_at_floor(hostdisk_measure()) ? hostdisk_lacks(0) : NULL);
+	return (
+	    is_at_floor(hostdisk_measure().free) ? hostdisk_lacks(0) : NULL);
 }
 
 /* Uses up reason. */
@@ -97,30 +98,41 @@ stalls_by_itself(const struct cell *cell)
 	return (cell->driver == DRIVER_QEMU && cell->mode == CELL_RESTORE);
 }
 
-static void
-restrain(struct sandbox *sb, int is_over_limit, int is_largest)
+enum cause { NO_CAUSE, HOST_IS_FULL, USES_THE_MOST, IS_GROWING };
+
+static enum cause
+cause_to_pause(const struct sandbox *sb, int is_over_limit, int is_largest)
 {
-	struct cell *cell = sb->cell;
+	const struct cell *cell = sb->cell;
 	uint64_t growth = cell->disk_used - cell->disk_mark;
 
-	if (sb->state != SANDBOX_RUNNING || cell->paused ||
-	    cell->state != CELL_READY)
-		return;
-	if (is_at_floor(space) && !stalls_by_itself(cell)) {
-		halt_for_host(sb);
-		return;
-	}
+	if (is_at_floor(space.free) && !stalls_by_itself(cell))
+		return (HOST_IS_FULL);
 
 	/* At a stop, guests must be able to flush what they have. */
 	if (shutdown_has_begun())
-		return;
+		return (NO_CAUSE);
 	if (space.free < space.reserve && growth > space.free / GROWTH_SHARE)
-		halt_for_host(sb);
-	else if (is_over_limit && is_largest &&
-	    cell->disk_used > sb->disk_allowed)
-		halt_for_limit(sb, "uses the most");
-	else if (is_over_limit && growth > DISK_GRACE)
-		halt_for_limit(sb, "is still growing");
+		return (HOST_IS_FULL);
+	if (is_over_limit && is_largest && cell->disk_used > sb->disk_allowed)
+		return (USES_THE_MOST);
+	return (is_over_limit && growth > DISK_GRACE ? IS_GROWING : NO_CAUSE);
+}
+
+static void
+pause_or_resume(struct sandbox *sb, enum cause cause)
+{
+	if (sb->state == SANDBOX_RUNNING && !sb->cell->paused) {
+		if (cause == HOST_IS_FULL)
+			halt_for_host(sb);
+		else if (cause == USES_THE_MOST)
+			halt_for_limit(sb, "uses the most");
+		else if (cause == IS_GROWING)
+			halt_for_limit(sb, "is still growing");
+	} else if (sb->state == SANDBOX_PAUSED && sb->wake == WAKE_ON_ROOM &&
+	    cause == NO_CAUSE && !is_at_floor(space.free / 2) && !sb->busy &&
+	    !shutdown_has_begun())
+		pause_release(sb);
 }
 
 static void
@@ -134,14 +146,12 @@ look_again(void)
 static void
 on_measured(void)
 {
-	int is_over_limit = quota_lacks_disk() != NULL, is_short, has_room;
+	int is_over_limit = quota_lacks_disk() != NULL, is_short;
 	struct sandbox *sb, *largest = NULL;
 
 	measured_at = monotonic_ms();
 	space = hostdisk_measure();
 	is_short = is_over_limit || space.free < space.reserve;
-	has_room = !is_short && !shutdown_has_begun() &&
-	    space.free >= space.reserve + space.reserve / GROWTH_SHARE;
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		if (sb->cell != NULL && sb->state != SANDBOX_ENDED &&
 		    (largest == NULL ||
@@ -153,12 +163,9 @@ on_measured(void)
 		if (!is_short || sb->cell->disk_mark == 0 ||
 		    sb->cell->disk_mark > sb->cell->disk_used)
 			sb->cell->disk_mark = sb->cell->disk_used;
-		if (is_short)
-			restrain(sb, is_over_limit, sb == largest);
-		else if (has_room && sb->state == SANDBOX_PAUSED &&
-		    sb->wake == WAKE_ON_ROOM && !sb->busy &&
-		    sb->cell->state == CELL_READY)
-			pause_release(sb);
+		if (sb->cell->state == CELL_READY)
+			pause_or_resume(sb,
+			    cause_to_pause(sb, is_over_limit, sb == largest));
 	}
 	pools_review();
 	look_again();
@@ -182,6 +189,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 void
 diskwatch_start(void)
 {
+	space = hostdisk_measure();
 	look = loop_timer(on_look, NULL);
 	loop_add(look, 0);
 }

@@ -205,9 +205,15 @@ static void
 unpause(struct sandbox *sb, reply_fn *fn, void *arg)
 {
 	sb->cell->is_held = 0;
+	guest_resume(sb->cell, fn, arg);
+}
+
+/* Asked to run while space is short, it may grow a little more, to clean up. */
+static void
+renew_grace(struct sandbox *sb)
+{
 	sb->cell->disk_mark = 0;
 	sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
-	guest_resume(sb->cell, fn, arg);
 }
 
 /* Returns why the VM does not run after all, or NULL. */
@@ -301,9 +307,10 @@ pause_resume(struct request *r)
 		sandbox_conclude(r, "resume",
 		    "--cold boots a saved sandbox; see spacectl restart");
 	else if (sb->state == SANDBOX_PAUSED &&
-	    (why = diskwatch_forbids_running()) == NULL)
+	    (why = diskwatch_forbids_running()) == NULL) {
+		renew_grace(sb);
 		unpause(sb, on_resumed, r);
-	else
+	} else
 		sandbox_conclude(r, "resume", why);
 }
 
