@@ -42,8 +42,8 @@ static struct job {
 	struct mcp_call call; /* with no id, this one is free */
 	void (*done)(void *, const struct buf *);
 	void *arg;
-	pid_t runner;
 	struct sink sinks[SINKS];
+	pid_t runner;
 	int cancelled;
 } jobs[MCP_JOBS_MAX];
 
