@@ -34,11 +34,11 @@ enum agent_msg {
 	/*
 	 * {TIME, SEED, SANDBOX, NAME, ENV*, REHEARSE?, TOKEN?}: become that
 	 * sandbox, with NAME as host name and ENV in place of the last claim's,
-	 * then thaw.  A rehearsal does all but thaw.  With only TIME, set the
-	 * clock. The first claim after a freeze ends the operations under way
-	 * and the workload's connections to the outside.  So does one whose
-	 * TOKEN, a random name for the cell, is not the last claim's: the
-	 * snapshot may have been taken without a freeze.  OK.
+	 * then thaw.  A rehearsal does all but thaw.  With only TIME, bring
+	 * the clock into line. The first claim after a freeze ends the
+	 * operations under way and the workload's connections to the outside.
+	 * So does one whose TOKEN, a random name for the cell, is not the last
+	 * claim's: the snapshot may have been taken without a freeze.  OK.
 	 */
 	AGENT_CLAIM,
 	/*

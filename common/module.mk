@@ -3,6 +3,7 @@
 $(call unit,attr)
 $(call unit,buf)
 $(call unit,config,,-lyaml -lpcre2-8 -lseccomp)
+$(call unit,cpu)
 $(call unit,msg)
 $(call unit,peer,,-levent_core)
 $(call unit,text)

@@ -5,6 +5,7 @@
 
 #include <stdint.h>
 
+#include "cpu.h"
 #include "text.h"
 
 enum parent_msg {
@@ -48,6 +49,7 @@ struct platform {
 	char driver[HOST_TEXT_SIZE];
 	char version[HOST_TEXT_SIZE]; /* the VMM's */
 	uint64_t memory;	      /* bytes */
+	struct cpu_features features;
 	uint32_t cpus;
 	uint32_t has_kvm;
 	uint32_t has_clones; /* of files, in the state folder */

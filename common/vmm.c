@@ -1,6 +1,7 @@
 /* Finding a VMM's program.  Root runs it as nobody, for its version. */
 
 #include <sys/wait.h>
+#include <linux/magic.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,6 +17,10 @@
 
 #define NOBODY	     65534
 #define VERSION_WAIT 10 /* seconds */
+#define PAGE	     4096
+
+/* A folder that every process has, and that holds no library. */
+#define BARE_ROOT "/proc/self/fdinfo"
 
 /* Snapshots lost registers and hung the console before this. */
 #define FIRECRACKER_MIN "1.16.0"
@@ -63,7 +68,7 @@ vmm_find(enum vmm_driver driver, const char *configured, char path[PATH_MAX],
 }
 
 static _Noreturn void
-exec_version(const char *vmm, int out)
+exec_version(const char *vmm, const char *root, int out)
 {
 	char *argv[] = { (char *)vmm, "--version", NULL };
 	int program = open(vmm, O_PATH | O_CLOEXEC);
@@ -71,14 +76,15 @@ exec_version(const char *vmm, int out)
 	alarm(VERSION_WAIT);
 	if (dup2(out, STDOUT_FILENO) != -1 &&
 	    (geteuid() != 0 ||
-		(setgroups(0, NULL) == 0 && setgid(NOBODY) == 0 &&
-		    setuid(NOBODY) == 0)))
+		(chroot(root) == 0 && setgroups(0, NULL) == 0 &&
+		    setgid(NOBODY) == 0 && setuid(NOBODY) == 0)))
 		fexecve(program, argv, (char *[]){ NULL });
 	_exit(1);
 }
 
 static int
-ask_version(const char *vmm, const char *label, char *version, size_t size)
+ask_version(const char *vmm, const char *root, const char *label, char *version,
+    size_t size)
 {
 	char text[256] = "", *p;
 	int fds[2];
@@ -87,7 +93,7 @@ ask_version(const char *vmm, const char *label, char *version, size_t size)
 	if (pipe2(fds, O_CLOEXEC) == -1)
 		return (-1);
 	if ((pid = fork()) == 0)
-		exec_version(vmm, fds[1]);
+		exec_version(vmm, root, fds[1]);
 	close(fds[1]);
 	while (pid != -1 && waitpid(pid, NULL, 0) == -1 && errno == EINTR)
 		continue;
@@ -99,6 +105,23 @@ ask_version(const char *vmm, const char *label, char *version, size_t size)
 	p += strlen(label);
 	text_escape(version, size, p, strcspn(p, " \n"), 0);
 	return (0);
+}
+
+int
+vmm_is_static(enum vmm_driver driver, const char *path)
+{
+	char version[64];
+
+	return (ask_version(path, BARE_ROOT, vmms[driver].version_label,
+		    version, sizeof(version)) == 0);
+}
+
+int
+vmm_has_exact_holes(const struct statfs *fs)
+{
+	return (fs->f_bsize <= PAGE &&
+	    (fs->f_type == EXT4_SUPER_MAGIC || fs->f_type == XFS_SUPER_MAGIC ||
+		fs->f_type == BTRFS_SUPER_MAGIC));
 }
 
 /* What is wrong with that release, or NULL. */
@@ -119,7 +142,7 @@ vmm_check(enum vmm_driver driver, const char *path, char *version, size_t size,
 {
 	const char *flaw;
 
-	if (ask_version(path, vmms[driver].version_label, version, size) ==
+	if (ask_version(path, "/", vmms[driver].version_label, version, size) ==
 	    -1) {
 		snprintf(error, CONFIG_ERROR_SIZE,
 		    "%.512s: is not a %s that any user can run", path,

@@ -3,6 +3,8 @@
 
 /* The VMMs' programs.  A driver here is never DRIVER_AUTO. */
 
+#include <sys/vfs.h>
+
 #include <limits.h>
 
 #include "config.h"
@@ -16,5 +18,12 @@ int vmm_find(enum vmm_driver driver, const char *configured,
 /* Ask its version, and fail if that is not one to rely on. */
 int vmm_check(enum vmm_driver driver, const char *path, char *version,
     size_t size, char error[CONFIG_ERROR_SIZE]);
+
+/* Whether it runs with no libraries.  Only root can tell; others assume so. */
+int vmm_is_static(enum vmm_driver driver, const char *path);
+
+/* Whether holes there are exactly what was not written, as Firecracker needs.
+ */
+int vmm_has_exact_holes(const struct statfs *fs);
 
 #endif

@@ -8,7 +8,6 @@
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,9 +19,9 @@
 #include "jail.h"
 #include "launch.h"
 #include "util.h"
+#include "vmm.h"
 
 #define FD_CONTROL 0
-#define PAGE	   4096
 #define THREAD	   (CLONE_THREAD | CLONE_VM | CLONE_FILES)
 
 /* For musl and glibc.  Each of its threads narrows this further. */
@@ -75,9 +74,7 @@ check_filesystem(unsigned int cell)
 
 	if (fd == -1 || statfs(".", &fs) == -1)
 		fatal("state_dir");
-	if (fs.f_bsize > PAGE ||
-	    (fs.f_type != EXT4_SUPER_MAGIC && fs.f_type != XFS_SUPER_MAGIC &&
-		fs.f_type != BTRFS_SUPER_MAGIC))
+	if (!vmm_has_exact_holes(&fs))
 		fatalx("Firecracker needs state_dir on ext4, XFS or Btrfs, "
 		       "with blocks of at most 4K");
 	if (ioctl(fd, FS_IOC_FSGETXATTR, &hints) == 0 &&

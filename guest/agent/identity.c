@@ -5,6 +5,7 @@
 
 #include <sys/ioctl.h>
 #include <sys/random.h>
+#include <sys/time.h>
 #include <linux/random.h>
 
 #include <errno.h>
@@ -143,6 +144,23 @@ identity_set_clock(const struct attrs *request)
 	struct timespec ts = { now / NANOSECONDS, now % NANOSECONDS };
 
 	return (now == 0 ? 0 : clock_settime(CLOCK_REALTIME, &ts));
+}
+
+/*
+ * The host's time is late by however long it took to come.  So a clock that
+ * seems ahead may be right, and is set back only past any likely delay.
+ */
+int
+identity_adjust_clock(const struct attrs *request)
+{
+	const int64_t most_behind = 500, most_ahead = 10000; /* milliseconds */
+	uint64_t now = attrs_number(request, A_TIME, 0);
+	int64_t behind = (int64_t)(now / 1000000) - wall_ms();
+
+	if (now == 0 || behind > most_behind || -behind > most_ahead)
+		return (identity_set_clock(request));
+	return (adjtime(
+	    &(struct timeval){ behind / 1000, behind % 1000 * 1000 }, NULL));
 }
 
 static int

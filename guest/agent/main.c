@@ -115,10 +115,12 @@ claim(const struct attrs *request)
 {
 	const char *failed_step;
 
+	if (attrs_string(request, A_SANDBOX) == NULL)
+		return (identity_adjust_clock(request) == -1 ?
+			"adjust the clock" :
+			NULL);
 	if (identity_set_clock(request) == -1)
 		return ("set the clock");
-	if (attrs_string(request, A_SANDBOX) == NULL)
-		return (NULL);
 	notice_cell(request);
 	if ((failed_step = identity_claim(request)) != NULL)
 		return (failed_step);

@@ -37,7 +37,7 @@ DEADLINE = float(os.environ.get("SPACED_DEADLINE", 120))
 
 FIRECRACKER = os.environ.get("FIRECRACKER") or shutil.which("firecracker")
 DRIVER = os.environ.get("SPACED_DRIVER", "qemu")
-VMM = {"accel": os.environ.get("SPACED_ACCEL", "emulate")}
+VMM = {"driver": DRIVER, "accel": os.environ.get("SPACED_ACCEL", "emulate")}
 if DRIVER == "firecracker":
     VMM = {"driver": DRIVER}
     if FIRECRACKER:

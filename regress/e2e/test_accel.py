@@ -50,7 +50,7 @@ def test_doctor_fails_a_host_without_kvm():
 
 @pytest.mark.once
 def test_auto_is_this_hosts_kvm_or_a_refusal(new_daemon):
-    daemon = new_daemon(wait=False, vmm={}, templates=TEMPLATES)
+    daemon = new_daemon(wait=False, vmm={"driver": "qemu"}, templates=TEMPLATES)
     if wait_for(lambda: daemon.status()["vmm"]["accel"], "the verdict") != "kvm":
         assert_refuses(daemon)
         return

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness import DRIVER, MIB, SPACECTL, SPACED, VMM, run, wait_for
-from snapshot_tools import change, checksums, mark, snapshot, start_keeper
+from snapshot_tools import change, checksums, mark, rewrite_record, snapshot, start_keeper, stopped
 from volume import state_on
 
 needs_firecracker = pytest.mark.skipif(
@@ -42,6 +42,54 @@ def test_old_firecracker_is_refused(new_daemon, version, flaw):
     script = f'mount --bind {daemon.dir} /usr/local/bin && exec "$@"'
     doctor = ["unshare", "--mount", "sh", "-c", script, "sh", SPACECTL, "doctor"]
     assert re.search(f"(?m)^fail +vmm .* {version} .*{flaw}", run(doctor, status=1).stdout)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/kvm"), reason="there is no /dev/kvm")
+@pytest.mark.once
+def test_auto_takes_firecracker_for_a_new_folder_and_keeps_what_a_folder_has(new_daemon):
+    def install(daemon, version=None, *flags):
+        (folder := daemon.dir / "bin").mkdir(exist_ok=True)
+        (folder / "firecracker").unlink(missing_ok=True)
+        source = f'int puts(const char *); int main(void) {{ puts("Firecracker v{version}"); }}'
+        if version:
+            run(["cc", "-xc", *flags, "-o", folder / "firecracker", "-"], input=source)
+        script = f'mount --bind {folder} /usr/local/bin && exec "$@"'
+        daemon.launcher = ["unshare", "--mount", "sh", "-c", script, "sh"]
+
+    def chosen(daemon, **vmm):
+        daemon.configure(vmm=vmm, image_dir=daemon.dir / "no-images")
+        driver = daemon.start(wait=False).json("status", status=None)["vmm"]["driver"]
+        daemon.stop()
+        return driver
+
+    for unfit in (), ("1.15.1", "-static"), ("1.16.1",):
+        install(old := new_daemon(start=False), *unfit)
+        assert chosen(old) == "qemu"
+    for daemon, driver in (old, "qemu"), (new := new_daemon(start=False), "firecracker"):
+        install(daemon, "1.16.1", "-static")
+        assert chosen(daemon) == chosen(daemon) == driver
+
+    # Its loss is an error, and no reason to change VMM behind the admin's back.
+    install(new)
+    check = [*new.launcher, SPACED, "-n", "-f", new.config_file]
+    assert "install firecracker" in run(check, status=1).stderr
+    assert chosen(new, driver="qemu") == chosen(new) == "qemu"
+
+
+@needs_kvm
+def test_a_snapshot_that_needs_a_lost_feature_is_refused(new_daemon):
+    daemon = new_daemon(templates={"default": {"memory": "128M", "pool": 0}})
+    mark(sandbox := daemon.create(), "kept")
+    more, fewer = (daemon.json("snapshot", "--name", name, sandbox) for name in ("more", "fewer"))
+    sandbox.destroy()
+    sse2, itanium = 1 << 26, 1 << 30
+    assert (edx := more["vmm"]["features"][1]) & (sse2 | itanium) == sse2
+    with stopped(daemon):
+        rewrite_record(daemon, more["id"], "$.origin.features[1]", edx | itanium)
+        rewrite_record(daemon, fewer["id"], "$.origin.features[1]", edx & ~sse2)
+    error = daemon.ctl("create", "--from", "more", status=1).stderr
+    assert "leaf 0x1.0, EDX bit 30" in error and "--cold" in error
+    assert daemon.create("--from", "fewer").sh("cat /dev/shm/mark") == "kept"
 
 
 @needs_kvm

@@ -5,6 +5,8 @@ import re
 import time
 from datetime import datetime
 
+import pytest
+
 from harness import DEADLINE, GIB, MIB, SPACECTL, run, wait_for
 
 
@@ -169,6 +171,18 @@ def test_pause_stops_the_guest_and_resume_goes_on(daemon, sandbox):
     assert client.communicate(b"again\n", DEADLINE)[0] == b"again\n"
     daemon.ctl("kill", sandbox, spinner)
     assert_clock_is_right(sandbox)
+
+
+@pytest.mark.parametrize("prompt", ["reload", pytest.param(None, marks=pytest.mark.slow)])
+def test_a_clock_that_goes_wrong_is_put_right(daemon, prompt):
+    """A guest's clock stands still while its host sleeps, and drifts either way."""
+    sandboxes = {daemon.create(): error for error in ("1 hour ago", "1 hour")}
+    for sandbox, error in sandboxes.items():
+        sandbox.exec("date", "-s", error)
+    if prompt:
+        daemon.ctl(prompt)
+    for sandbox in sandboxes:
+        wait_for(lambda s=sandbox: abs(int(s.sh("date +%s")) - time.time()) < 60, "the right time")
 
 
 def assert_clock_is_right(sandbox):

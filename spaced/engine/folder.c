@@ -118,12 +118,33 @@ text_of(json_t *value)
 	return (json_is_string(value) ? json_string_value(value) : "unknown");
 }
 
+/* A host may have gained features since, but must have lost none. */
+static const char *
+compare_features(const struct snapshot *s)
+{
+	json_t *words = json_object_get(s->origin, "features");
+	struct cpu_features needed;
+	char missing[64];
+
+	for (size_t i = 0; i < CPU_WORDS; i++)
+		needed.words[i] = json_integer_value(json_array_get(words, i));
+	if (!cpu_features_lack(
+		&host.features, &needed, missing, sizeof(missing)))
+		return (NULL);
+	snprintf(reason, sizeof(reason),
+	    "snapshot %s needs a feature of the processor that this host does "
+	    "not offer (%s), as after an update of its microcode or kernel%s",
+	    snapshot_title(s), missing, COLD_HINT);
+	return (reason);
+}
+
 static const char *
 compare_origin(const struct snapshot *s)
 {
 	json_t *now = snapshot_origin(accel_wanted()), *value;
 	const char *key, *why = NULL;
 
+	json_object_del(now, "features");
 	json_object_foreach(now, key, value) {
 		if (why != NULL ||
 		    json_equal(value, json_object_get(s->origin, key)))
@@ -136,7 +157,7 @@ compare_origin(const struct snapshot *s)
 		why = reason;
 	}
 	json_decref(now);
-	return (why);
+	return (why != NULL ? why : compare_features(s));
 }
 
 const char *

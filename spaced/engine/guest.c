@@ -12,6 +12,7 @@
 #include "value.h"
 
 #define FREEZE_WAIT 10000 /* milliseconds */
+#define TIME_WAIT   5000
 #define SYNC_WAIT   30000 /* only a cold boot would miss it */
 
 /* A pause or a resume under way. */
@@ -102,6 +103,15 @@ guest_claim(struct cell *cell, const char *id, const char *name,
 	}
 	add_time(&body);
 	call_agent(cell, AGENT_CLAIM, &body, CALL_WAIT, fn, arg);
+}
+
+void
+guest_tell_time(struct cell *cell)
+{
+	struct buf body = { 0 };
+
+	add_time(&body);
+	call_agent(cell, AGENT_CLAIM, &body, TIME_WAIT, NULL, NULL);
 }
 
 uint64_t

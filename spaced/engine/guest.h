@@ -15,6 +15,9 @@ void guest_claim(struct cell *cell, const char *id, const char *name,
 /* Have it trust the gateway's CA, unless it does.  A claim does this too. */
 void guest_trust(struct cell *cell);
 
+/* Have a running guest bring its clock into line with the host's. */
+void guest_tell_time(struct cell *cell);
+
 /* argv ends with NULL.  Returns the command's token. */
 uint64_t guest_run(struct cell *cell, const char *const argv[], int flags,
     int64_t wait, reply_fn *fn, void *arg);

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "confine.h"
 #include "create.h"
 #include "db.h"
@@ -93,6 +94,7 @@ start(void)
 	snapshots_settle();
 	journal_start();
 	diskwatch_start();
+	clocks_start();
 	member_start();
 	requests_start();
 	peer_send(parent, PARENT_READY, 0, -1, NULL, 0);
@@ -128,6 +130,7 @@ apply_config(void)
 	if (is_reload && !stopping) {
 		templates_apply(create_retry);
 		pools_review();
+		clocks_set();
 		TAILQ_FOREACH(sb, &sandboxes, entry) {
 			if (sb->state == SANDBOX_RUNNING)
 				guest_trust(sb->cell);

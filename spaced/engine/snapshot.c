@@ -40,9 +40,15 @@ snapshot_is_public(const struct snapshot *s)
 json_t *
 snapshot_origin(enum vmm_accel accel)
 {
-	return (json_pack("{ss ss ss so}", "driver", host.driver, "version",
+	json_t *features = accel == ACCEL_KVM ? json_array() : NULL;
+
+	/* An emulated processor is the same on every host. */
+	for (size_t i = 0; features != NULL && i < CPU_WORDS; i++)
+		json_array_append_new(
+		    features, json_integer(host.features.words[i]));
+	return (json_pack("{ss ss ss so so*}", "driver", host.driver, "version",
 	    host.version, "accel", accel == ACCEL_KVM ? "kvm" : "emulate",
-	    "cpu", json_text(host.cpu)));
+	    "cpu", json_text(host.cpu), "features", features));
 }
 
 struct snapshot *

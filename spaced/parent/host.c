@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "driver.h"
 #include "host.h"
 #include "util.h"
 #include "vmm.h"
@@ -21,8 +22,7 @@ static int
 examine_vmm(const struct config *config, struct platform *host,
     struct vmmd_setup *setup, char *error)
 {
-	setup->driver = config->vmm.driver == DRIVER_AUTO ? DRIVER_QEMU :
-							    config->vmm.driver;
+	setup->driver = driver_choose(config);
 	strlcpy(setup->kernel_options, config->vmm.kernel_options,
 	    sizeof(setup->kernel_options));
 	strlcpy(host->driver, vmm_name(setup->driver), sizeof(host->driver));
@@ -98,6 +98,10 @@ host_examine(const struct config *config, struct platform *host,
 		strlcpy(host->node, config->cluster.node, sizeof(host->node));
 	strlcpy(host->kernel, names.release, sizeof(host->kernel));
 	describe_cpu(host->cpu);
+
+	/* Where KVM cannot be asked, it starts no guest either. */
+	if (config->vmm.accel != ACCEL_EMULATE)
+		cpu_features_read(&host->features);
 	host->memory = (uint64_t)sysconf(_SC_PHYS_PAGES) *
 	    sysconf(_SC_PAGESIZE);
 	host->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ?

@@ -18,6 +18,7 @@
 
 #include "children.h"
 #include "detach.h"
+#include "driver.h"
 #include "keys.h"
 #include "loop.h"
 #include "setup.h"
@@ -309,6 +310,7 @@ run(int foreground)
 		fatalx("need root, to make namespaces and jails");
 	prepare_process();
 	state_open(&state, setup->config);
+	driver_remember(state.dir, setup->vmmd.driver);
 	if ((audit_log = open_audit_log(setup->config->audit_log, error)) == -1)
 		fatalx("%s", error);
 	if (setup_pin(setup, state.pins, error) == -1)
