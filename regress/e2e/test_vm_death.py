@@ -52,6 +52,14 @@ def test_a_guest_that_reboots_boots_again(sandbox):
     assert not events(sandbox, "end")
 
 
+@pytest.mark.slow
+def test_a_guest_cannot_reboot_for_ever(new_daemon):
+    rebooter = {"health": sysrq("b"), "interval": "100ms"}
+    daemon = new_daemon(templates={"default": TEMPLATES["default"] | {"supervise": rebooter}})
+    assert (sandbox := daemon.create()).wait_state("failed")["reason"] == "the guest rebooted"
+    assert len(events(sandbox, "restart")) == 5
+
+
 @pytest.mark.once
 def test_resume_revives_any_other_death(daemon, sandbox):
     deaths = {sysrq("o"): "powered off", sysrq("c"): "panic", None: "signal 9"}

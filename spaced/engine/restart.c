@@ -16,7 +16,8 @@
 #include "trail.h"
 #include "util.h"
 
-#define REBOOTED "the guest rebooted"
+#define REBOOTED    "the guest rebooted"
+#define REBOOTS_MAX 5 /* in a row, with no client's command between them */
 
 static void
 give_up(struct sandbox *sb, const char *error)
@@ -38,6 +39,7 @@ on_booted(void *arg, const char *error)
 
 	sb->restart = NULL;
 	sb->incoming_memory = 0;
+	sb->uses_at_boot = sb->uses;
 	if (error == NULL)
 		sandbox_audit(sb, "restart", r != NULL ? r->uid : NO_UID,
 		    r != NULL ? NULL : REBOOTED,
@@ -65,10 +67,15 @@ boot(struct sandbox *sb)
 
 /* In an exec --rewind, a reboot is a failure like any other. */
 int
-restart_is_wanted(const struct sandbox *sb, const struct cell *cell)
+restart_is_wanted(struct sandbox *sb, const struct cell *cell)
 {
-	return (sb->restart != NULL ||
-	    (cell->has_rebooted && sb->trial == NULL && sb->restoring == NULL));
+	if (sb->restart != NULL)
+		return (1);
+	if (!cell->has_rebooted || sb->trial != NULL || sb->restoring != NULL)
+		return (0);
+	if (sb->uses != sb->uses_at_boot)
+		sb->reboots = 0;
+	return (++sb->reboots <= REBOOTS_MAX);
 }
 
 int

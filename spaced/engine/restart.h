@@ -9,7 +9,7 @@
 void restart_request(struct request *request);
 
 /* Whether a sandbox is to boot again, now that this cell of its has ended. */
-int restart_is_wanted(const struct sandbox *sandbox, const struct cell *cell);
+int restart_is_wanted(struct sandbox *sandbox, const struct cell *cell);
 
 /* Whether it is between two VMs.  Its state is failed, but it is not shown so.
  */

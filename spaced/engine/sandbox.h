@@ -74,6 +74,8 @@ struct sandbox {
 	struct supervisor *supervisor;
 	struct restoring *restoring;
 	struct request *restart;
+	unsigned int reboots; /* in a row */
+	uint64_t uses_at_boot;
 	struct trial *trial;
 	struct snapshot *checkpoint; /* a trial's, to return to after a crash */
 
