@@ -71,7 +71,7 @@ struct syscall_rule {
 #define SYSCALLS_END	{ SYSCALL_END }
 /* clang-format on */
 
-/* Memory, time, logging, messages and exit: what every process needs. */
+/* What gives no power, and so is allowed to every process. */
 extern const struct syscall_rule syscalls_base[];
 /* loop.h and peer.h. */
 extern const struct syscall_rule syscalls_loop[];

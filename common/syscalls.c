@@ -1,6 +1,7 @@
 /* Seccomp filters, from the lists that each role keeps beside its code. */
 
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include <errno.h>
@@ -10,6 +11,11 @@
 #include "confine.h"
 #include "log.h"
 
+/*
+ * The calls that give no power: none reaches a file, a process or a network
+ * that the caller does not hold already.  Libraries take up such calls from one
+ * release to the next, so every process has them all, needed today or not.
+ */
 const struct syscall_rule syscalls_base[] = {
 	/* malloc, but no new code. */
 	ALLOW(brk),
@@ -28,21 +34,46 @@ const struct syscall_rule syscalls_base[] = {
 	ALLOW(recvmsg),
 	ALLOW_MASKED(sendmsg, 2, MSG_FASTOPEN, 0), /* which would dial */
 	ALLOW(close),
+	ALLOW(readv),
+	ALLOW(fstat),
+	ALLOW(getsockname),
+	ALLOW(getpeername),
+	ALLOW_IF(fcntl, 1, F_GETFD),
+	ALLOW_IF(fcntl, 1, F_GETFL),
+
+	/* Waiting, and waking itself. */
+	ALLOW(poll),
+	ALLOW(ppoll),
+	ALLOW(pselect6),
+	ALLOW(eventfd2),
+	ALLOW(nanosleep),
+	ALLOW(clock_nanosleep),
+	ALLOW(sched_yield),
 
 	/* On clocks that the vDSO cannot read. */
 	ALLOW(clock_gettime),
 	ALLOW(gettimeofday),
 	ALLOW(time),
+	ALLOW(clock_getres),
 
+	/* Questions about itself and the machine. */
 	ALLOW(getpid),
+	ALLOW(gettid),
+	ALLOW(getuid),
+	ALLOW(geteuid),
+	ALLOW(getgid),
+	ALLOW(getegid),
+	ALLOW_IF(prctl, 0, PR_CAPBSET_READ),
+	ALLOW_IF(sched_getaffinity, 0, 0),
+	ALLOW(sysinfo),
+	ALLOW(uname),
+
 	ALLOW(restart_syscall),
 	ALLOW(rt_sigprocmask),
 	ALLOW(rt_sigreturn),
 	ALLOW(exit),
 	ALLOW(exit_group),
 #ifdef SANITIZE
-	ALLOW(gettid),
-	ALLOW(sched_yield),
 	ALLOW(sigaltstack),
 	ALLOW(pipe2),
 #endif

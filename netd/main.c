@@ -53,13 +53,9 @@ static const struct syscall_rule syscalls_netd[] = {
 	/* libnl and libnftables. */
 	ALLOW_IF(socket, 0, AF_NETLINK),
 	ALLOW(bind),
-	ALLOW(getsockname),
 	ALLOW(getsockopt),
 	ALLOW(setsockopt),
 	ALLOW(sendto),
-	ALLOW(pselect6),
-	ALLOW(getuid), /* it refuses to run set-uid */
-	ALLOW(geteuid),
 	ALLOW_IF(fcntl, 1, F_SETFL),
 	SYSCALLS_END,
 };

@@ -24,17 +24,11 @@
 /* For a stream's last bytes after the host's notice, or the other way round. */
 #define GRACE_MS 3000
 
-static const struct syscall_rule syscalls_reader[] = {
-	ALLOW(poll),
-	ALLOW(ppoll),
-	SYSCALLS_END,
-};
-
 void
 reader_confine(const struct reader_task *task)
 {
 	const struct syscall_rule *const lists[] = { syscalls_base,
-		syscalls_reader, task->syscalls, NULL };
+		task->syscalls, NULL };
 
 	client_close();
 	close(STDIN_FILENO);

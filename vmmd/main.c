@@ -32,17 +32,17 @@
 /* clang-format off */
 static const struct syscall_rule vmmd_syscalls[] = {
 	/* Cells' folders and cgroups. */
-	ALLOW(openat), ALLOW(openat2), ALLOW(newfstatat), ALLOW(fstat),
+	ALLOW(openat), ALLOW(openat2), ALLOW(newfstatat),
 	ALLOW(getdents64), ALLOW(mkdir), ALLOW(mkdirat), ALLOW(mknodat),
 	ALLOW(lchown), ALLOW(fchown), ALLOW(ftruncate), ALLOW(unlink),
 	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
-	ALLOW(listen), ALLOW(clock_nanosleep), ALLOW(statfs),
+	ALLOW(listen), ALLOW(statfs),
 	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR), ALLOW(fsync), ALLOW(renameat2),
 
 	/* Their processes. */
 	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),
 	ALLOW(pidfd_open), ALLOW(pidfd_send_signal), ALLOW(setfsuid),
-	ALLOW(setfsgid), ALLOW(getuid), ALLOW(getgid),
+	ALLOW(setfsgid),
 
 	/* Jails. */
 	ALLOW(setns), ALLOW(unshare), ALLOW(mount), ALLOW(open_tree),
@@ -53,8 +53,8 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	/* A child, from its exec until it has confined itself. */
 	ALLOW(mmap), ALLOW(mprotect), ALLOW(access), ALLOW(pread64),
 	ALLOW(lseek), ALLOW(arch_prctl), ALLOW(set_tid_address), ALLOW(rseq),
-	ALLOW(prlimit64), ALLOW(epoll_create1), ALLOW(pipe2), ALLOW(geteuid),
-	ALLOW(getegid), ALLOW(chroot), ALLOW(setgroups), ALLOW(setresgid),
+	ALLOW(prlimit64), ALLOW(epoll_create1), ALLOW(pipe2),
+	ALLOW(chroot), ALLOW(setgroups), ALLOW(setresgid),
 	ALLOW(setresuid), ALLOW(capget), ALLOW(capset), ALLOW(prctl),
 	ALLOW(seccomp), ALLOW(landlock_create_ruleset), ALLOW(landlock_add_rule),
 	ALLOW(landlock_restrict_self),

@@ -39,8 +39,6 @@ static const struct syscall_rule qemu_syscalls[] = {
 	ALLOW(set_robust_list), ALLOW(rseq), ALLOW(prlimit64), ALLOW(seccomp),
 	ALLOW_IF(prctl, 0, PR_SET_NO_NEW_PRIVS), ALLOW_IF(prctl, 0, PR_SET_NAME),
 	ALLOW_IF(prctl, 0, PR_SET_TIMERSLACK), ALLOW_IF(prctl, 0, PR_MCE_KILL),
-	ALLOW(sysinfo), ALLOW(uname),
-	ALLOW(getuid), ALLOW(geteuid), ALLOW(getgid), ALLOW(getegid),
 	ALLOW(sched_getaffinity), ALLOW(getcwd), ALLOW(getppid),
 
 	/* Libraries, and the emulator's translated code. */
@@ -48,14 +46,14 @@ static const struct syscall_rule qemu_syscalls[] = {
 
 	/* Threads, but no processes: seccomp cannot see clone3's flags. */
 	ALLOW_MASKED(clone, 0, THREAD, THREAD), REFUSE(clone3, ENOSYS),
-	ALLOW(gettid), ALLOW(tgkill), ALLOW(sched_yield), ALLOW(rt_sigaction),
+	ALLOW(tgkill), ALLOW(rt_sigaction),
 	ALLOW(rt_sigtimedwait), ALLOW(rt_sigpending), ALLOW(sigaltstack),
-	ALLOW(signalfd4), ALLOW(clock_nanosleep), ALLOW(clock_getres),
+	ALLOW(signalfd4),
 
 	/* The files of its jail. */
 	ALLOW(openat), ALLOW(access), ALLOW(readlink), ALLOW(newfstatat),
-	ALLOW(fstat), ALLOW(statx), ALLOW(statfs), ALLOW(fstatfs),
-	ALLOW(getdents64), ALLOW(lseek), ALLOW(readv), ALLOW(pread64),
+	ALLOW(statx), ALLOW(statfs), ALLOW(fstatfs),
+	ALLOW(getdents64), ALLOW(lseek), ALLOW(pread64),
 	ALLOW(pwrite64), ALLOW(preadv), ALLOW(pwritev),
 	ALLOW(fdatasync), ALLOW(fcntl), ALLOW(dup), ALLOW(fadvise64),
 	ALLOW_MASKED(ioctl, 1, 0xff00, 0xae00), /* KVM */
@@ -68,9 +66,9 @@ static const struct syscall_rule qemu_syscalls[] = {
 	ALLOW_IF(fallocate, 1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE),
 
 	/* Its event loop, and the sockets that it was given. */
-	ALLOW(ppoll), ALLOW(poll), ALLOW(eventfd2), ALLOW(epoll_create1),
-	ALLOW(pipe2), ALLOW(accept4), ALLOW(listen), ALLOW(getsockname),
-	ALLOW(getpeername), ALLOW(getsockopt), ALLOW(setsockopt),
+	ALLOW(epoll_create1),
+	ALLOW(pipe2), ALLOW(accept4), ALLOW(listen),
+	ALLOW(getsockopt), ALLOW(setsockopt),
 
 	/* Probes that it does without. */
 	REFUSE(io_uring_setup, ENOSYS), REFUSE(get_mempolicy, ENOSYS),

@@ -15,12 +15,9 @@ const struct syscall_rule *const edge_syscalls = (const struct syscall_rule[]){
 	ALLOW(accept4),
 	ALLOW(recvfrom),
 	ALLOW_MASKED(sendto, 3, MSG_FASTOPEN, 0),
-	ALLOW(getsockname), /* the address that the guest asked for */
 	ALLOW(getsockopt),
 	ALLOW(setsockopt),
 	ALLOW_IF(ioctl, 1, SIOCOUTQ),
-	ALLOW_IF(fcntl, 1, F_GETFL),
 	ALLOW_IF(fcntl, 1, F_SETFL),
-	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
 	SYSCALLS_END,
 };

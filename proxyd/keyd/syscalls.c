@@ -7,7 +7,6 @@
 #include "keyd.h"
 
 const struct syscall_rule *const keyd_syscalls = (const struct syscall_rule[]){
-	ALLOW_IF(fcntl, 1, F_GETFL),
 	ALLOW_IF(fcntl, 1, F_SETFL),
 	ALLOW(fsync), /* a new CA */
 
@@ -15,7 +14,5 @@ const struct syscall_rule *const keyd_syscalls = (const struct syscall_rule[]){
 	ALLOW(memfd_create),
 	ALLOW_IF(fcntl, 1, F_ADD_SEALS),
 	ALLOW_IF(fcntl, 1, F_DUPFD_CLOEXEC),
-
-	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
 	SYSCALLS_END,
 };

@@ -7,7 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What replaces the deprecated calls is in no c-ares before 1.28. */
+#define CARES_NO_DEPRECATED
 #include <ares.h>
+
+/* From 1.31 it would cache answers too, and for longer than TTL_MAX. */
+#ifndef ARES_OPT_QUERY_CACHE
+#define ARES_OPT_QUERY_CACHE 0
+#endif
 
 #include "grant.h"
 #include "hostfiles.h"
@@ -112,7 +119,8 @@ open_channel(void)
 		    address_format(one, &servers.v[i]));
 	if ((rv = ares_init_options(&channel, &options,
 		 ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS |
-		     ARES_OPT_DOMAINS | ARES_OPT_SOCK_STATE_CB)) != 0 ||
+		     ARES_OPT_DOMAINS | ARES_OPT_SOCK_STATE_CB |
+		     ARES_OPT_QUERY_CACHE)) != 0 ||
 	    (rv = ares_set_servers_csv(
 		 channel, servers.n > 0 ? list : "127.0.0.1")) != 0)
 		fatalx("cannot start the resolver: %s", ares_strerror(rv));

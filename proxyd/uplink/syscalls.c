@@ -26,11 +26,9 @@ const struct syscall_rule *const uplink_syscalls =
 	    ALLOW(timer_settime),
 
 	    /* c-ares, which also looks for its files. */
-	    ALLOW_IF(fcntl, 1, F_GETFL),
 	    ALLOW_IF(fcntl, 1, F_SETFL),
 	    ALLOW_IF(fcntl, 1, F_SETFD),
 	    REFUSE(openat, ENOENT),
 	    REFUSE(newfstatat, ENOENT),
-	    REFUSE(sysinfo, ENOSYS), /* qsort(3) */
 	    SYSCALLS_END,
     };

@@ -5,6 +5,7 @@ A plain network namespace stands in for the VM, whose emulation would hide the c
 
 import contextlib
 import os
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from gateway_guest import Guest
 from gateway_rig import Rig
 from gateway_services import nginx_command
 from gateway_world import NGINX, Network, World
-from harness import GIB, KIB, MIB, Result, wait_for
+from harness import GIB, KIB, MIB, VENVS, Result, wait_for
 from procfs import Process
 
 OVER_NGINX_MIN, OVER_MITMPROXY_MIN = 0.8, 20
@@ -148,7 +149,8 @@ def start_mitmproxy(world: World, clients: Network) -> Way:
         "modify_headers": f"/~q/Authorization/Bearer {SECRET}",
         "stream_large_bodies": "1m",
     }
-    argv = ["mitmdump", "-q", *(f"--set={key}={value}" for key, value in settings.items())]
+    program = shutil.which("mitmdump") or VENVS / "mitmproxy/bin/mitmdump"
+    argv = [program, "-q", *(f"--set={key}={value}" for key, value in settings.items())]
     proxy = world.start(argv, (NEAR, 8443), world.host)
     return Way(clients.run, f"https://{NEAR}:8443", [Process(proxy.pid, "mitmproxy")])
 

@@ -41,6 +41,8 @@ ZONE = {
     "absent.example.test": None,
 }
 
+SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+
 
 class Network:
     """A network namespace, which lasts until it is closed and unused."""
@@ -81,7 +83,7 @@ class Authority:
     def sign(
         self, name: x509.Name, key: ec.EllipticCurvePrivateKey, what: x509.ExtensionType, days: int
     ) -> bytes:
-        end = datetime.datetime.utcnow() + datetime.timedelta(days)
+        end = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days)
         builder = x509.CertificateBuilder(
             self.name,
             name,
@@ -89,7 +91,15 @@ class Authority:
             x509.random_serial_number(),
             end - datetime.timedelta(60),
             end,
-        ).add_extension(what, critical=False)
+        )
+        # Python 3.13 verifies strictly, and wants all that RFC 5280 does.
+        is_ca = isinstance(what, x509.BasicConstraints)
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
+        for extension in issuer, x509.SubjectKeyIdentifier.from_public_key(key.public_key()):
+            builder = builder.add_extension(extension, critical=False)
+        builder = builder.add_extension(what, critical=is_ca)
+        if is_ca:
+            builder = builder.add_extension(SIGNS_CERTIFICATES, critical=True)
         return builder.sign(self.key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
     def issue(self, stem: str, *hosts: str, days: int = 30) -> Path:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import platform
 import shutil
 
 import pytest
@@ -25,6 +26,8 @@ WAITER = "mkfifo /run/go; echo before; read word </run/go; echo $word; exit 7"
 @pytest.fixture(scope="module")
 def release():
     """The release's build folder, which is kept for the next run."""
+    if platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
+        pytest.skip(f"the seccomp lists of {RELEASE:.7} suit only Debian 12")
     source = BUILD / "releases" / RELEASE
     if not (source / "built").exists():
         if run([*GIT, "cat-file", "-e", RELEASE], status=None).returncode != 0:

@@ -26,7 +26,6 @@ static const struct syscall_rule api_syscalls[] = {
 	ALLOW_MASKED(sendto, 3, MSG_FASTOPEN, 0),
 	ALLOW(setsockopt),
 	ALLOW_IF(socketpair, 0, AF_UNIX), /* channels to bridges */
-	REFUSE(sysinfo, ENOSYS),	  /* qsort(3) */
 	SYSCALLS_END,
 };
 

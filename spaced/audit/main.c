@@ -27,8 +27,7 @@ static const struct syscall_rule syscalls_audit[] = {
 	ALLOW(pwrite64),
 	ALLOW(fdatasync),
 	ALLOW(ftruncate), /* half-written lines */
-	ALLOW(fstat),
-	ALLOW(fstatfs), /* free space */
+	ALLOW(fstatfs),	  /* free space */
 	ALLOW_IF(newfstatat, 3, AT_EMPTY_PATH),
 	SYSCALLS_END,
 };

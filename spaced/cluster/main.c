@@ -37,9 +37,8 @@ static const struct syscall_rule cluster_syscalls[] = {
 	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
 	ALLOW(accept4), ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
 	ALLOW(getsockopt), ALLOW(setsockopt),
-	ALLOW(getsockname), ALLOW(getpeername),
-	ALLOW_IF(fcntl, 1, F_GETFL), ALLOW_IF(fcntl, 1, F_SETFL),
-	ALLOW(poll), ALLOW(rt_sigaction),
+	ALLOW_IF(fcntl, 1, F_SETFL),
+	ALLOW(rt_sigaction),
 
 	ALLOW(timer_settime), /* the lease's watchdog */
 
@@ -49,10 +48,8 @@ static const struct syscall_rule cluster_syscalls[] = {
 	ALLOW(rseq), ALLOW(set_robust_list),
 	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
 	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
-	ALLOW(openat), ALLOW(newfstatat), ALLOW(fstat), ALLOW(lseek),
-	ALLOW(uname), ALLOW(sendmmsg), ALLOW_IF(ioctl, 1, FIONREAD),
-
-	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
+	ALLOW(openat), ALLOW(newfstatat), ALLOW(lseek),
+	ALLOW(sendmmsg), ALLOW_IF(ioctl, 1, FIONREAD),
 #ifdef SANITIZE
 	ALLOW(sched_getaffinity),
 #endif

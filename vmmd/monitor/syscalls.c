@@ -16,7 +16,6 @@ const struct syscall_rule *const monitor_syscalls =
 	    ALLOW(connect),
 	    ALLOW(getsockopt),
 	    ALLOW(setsockopt),
-	    ALLOW(poll),
 	    ALLOW_IF(ioctl, 1, TIOCOUTQ),
 	    ALLOW_IF(fcntl, 1, F_SETFL),
 	    ALLOW_IF(fcntl, 1, F_DUPFD_CLOEXEC),

@@ -10,7 +10,6 @@ const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
 	ALLOW_IF(ioctl, 1, FICLONE),
 	ALLOW_IF(ioctl, 1, FS_IOC_FIEMAP),
 	ALLOW(newfstatat),
-	ALLOW(fstat),
 	ALLOW(fstatfs), /* to stay out of the reserve */
 	ALLOW(lseek),
 	ALLOW(pread64),
