@@ -71,12 +71,44 @@ test-slow: test-setup seaweedfs
 	+@$(if $(filter $(ONLY),$(LAB_WORDS) cluster package),,$(SUBMAKE) clients)
 	+@$(if $(filter-out $(LAB_WORDS),$(ONLY)),,$(SUBMAKE) minimal-images)
 	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
+	+@$(if $(ONLY)$(filter 13.%,$(file </etc/debian_version)),, \
+	    $(SUBMAKE) test-debian13-all)
+
+# A root of Debian 13, in which this tree has a build folder of its own.
+DEBIAN13 ?= $(B)/debian13
+IN_DEBIAN13 = scripts/root.sh enter $(DEBIAN13)
+
+$(DEBIAN13)/made: | root
+	@echo "==> Making a root of Debian 13"
+	@$(DEPS) run
+	@mkdir -p $(B)
+	@scripts/logged.sh $(B)/debian13.log scripts/root.sh make $(@D) trixie \
+	    $$(sed -En 's/^(build|hosts)\s//p' scripts/packages)
+	@touch $@
+
+# The short pass borrows this host's images.
+test-debian13: $(DEBIAN13)/made images
+	@mkdir -p $(DEBIAN13)/images
+	@cp -pu $(addprefix $(IMAGES)/,vmlinux initramfs default.erofs) \
+	    $(DEBIAN13)/images
+	@$(IN_DEBIAN13) make -s -j$$(nproc) WERROR=1 CFLAGS=-O2 all
+	@$(IN_DEBIAN13) env SPACED_IMAGES=/images PYTHONDONTWRITEBYTECODE=1 \
+	    python3 -m pytest -q regress/e2e/test_hosts.py
+
+test-debian13-all: $(DEBIAN13)/made
+	@$(IN_DEBIAN13) make WERROR=1 ONLY='$(ONLY)' -k test test-slow
 
 SOAK_MINUTES ?= 30
 soak: test-setup
 	@SOAK_MINUTES=$(SOAK_MINUTES) $(HARNESS) -m pytest -q -s regress/e2e/test_soak.py
 
-bench: test-setup seaweedfs
+# Debian 12 has mitmproxy, and Debian 13 does not.
+mitmproxy:
+	+@if apt-cache show mitmproxy 2>/dev/null | grep -q '^Version'; \
+	    then $(DEPS) mitmproxy; \
+	    else $(SUBMAKE) $(B)/venv/mitmproxy/installed; fi
+
+bench: test-setup seaweedfs mitmproxy
 	@$(DEPS) bench
 	+@$(if $(findstring $(or $(ONLY),kernel),kernel),$(SUBMAKE) minimal-images)
 	@$(HARNESS) regress/bench/bench.py --only '$(ONLY)' \
@@ -133,6 +165,6 @@ $(RUFF):
 	$(PYTHON) -m venv $(@:/bin/ruff=)
 	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
 
-.PHONY: soak
+.PHONY: soak mitmproxy test-debian13 test-debian13-all
 .PHONY: minimal-images clients seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
 	lint-shell lint-man lint-python

@@ -129,18 +129,12 @@ def test_demo():
 
 
 @pytest.mark.slow
-def test_clean_root_needs_only_the_package_list(tmp_path):
+@pytest.mark.parametrize("suite", ["bookworm", "trixie"])
+def test_clean_root_needs_only_the_package_list(tmp_path, suite):
     root = tmp_path / "root"
-    targets = ["apt-get", "indextargets", "--format", "deb $(REPO_URI) $(RELEASE) $(COMPONENT)"]
-    sources = run([*targets, "Created-By: Packages", "Origin: Debian"]).stdout.splitlines()
-    settings = run(["apt-config", "dump", "--no-empty", "Acquire"]).stdout.splitlines()
-    bootstrap = [
-        *("mmdebstrap", "--variant=minbase", "--include=make,sudo"),
-        *(f"--aptopt={line}" for line in settings if line.lower().startswith("acquire::http")),
-        *("bookworm", root, *sorted(set(sources))),
-    ]
+    bootstrap = [TOP / "scripts/root.sh", "make", root, suite, "make", "sudo"]
     run_fetching(bootstrap, timeout=10 * DEADLINE)
-    shutil.copy("/etc/hosts", root / "etc")
+    (root / "spaced").rmdir()
     shutil.copytree(
         TOP, root / "spaced", ignore=shutil.ignore_patterns(".git", "build", BUILD.name)
     )
