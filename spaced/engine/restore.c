@@ -178,7 +178,7 @@ begin(void *arg, struct snapshot *s, const char *why)
 
 	if (sb->state == SANDBOX_ENDED)
 		why = sb->reason;
-	r->cold |= s->is_disk_only;
+	r->cold |= r->snapshot->is_disk_only;
 	r->retries = !r->cold;
 	if (why == NULL && s->machine.memory > sandbox_memory(sb))
 		why = quota_lacks_memory(
