@@ -43,6 +43,8 @@ struct decoder {
 	struct splice splice;
 	uint64_t taken, given;
 	size_t kept, charged;
+	unsigned char magic[2]; /* the stream's first bytes */
+	size_t magic_len;
 
 	z_stream zlib;
 	int zlib_open;
@@ -306,6 +308,10 @@ decoder_run(struct decoder *d, struct buf *in, int last, struct buf *out,
 {
 	size_t had = in->len, start = out->len;
 
+	while (d->magic_len < MIN(sizeof(d->magic), d->taken + in->len)) {
+		d->magic[d->magic_len] = in->data[d->magic_len - d->taken];
+		d->magic_len++;
+	}
 	d->broken = decoder_step(d, in, out) == -1;
 	d->taken += had - in->len;
 	d->given += out->len - start;
@@ -325,10 +331,26 @@ decoder_run(struct decoder *d, struct buf *in, int last, struct buf *out,
 	return (FILTER_FAILED);
 }
 
+/*
+ * Clients decode more than we do: curl takes zlib's format for gzip, and zstd
+ * with a larger window.  Brotli has no magic number to go by.
+ */
+static int
+may_be_compressed(const struct decoder *d)
+{
+	unsigned int word = d->magic[0] << 8 | d->magic[1];
+	int is_gzip = d->magic[0] == 0x1f;
+	int is_zlib = (d->magic[0] & 0x8f) == Z_DEFLATED &&
+	    (d->magic_len == 1 || word % 31 == 0);
+	int is_zstd = word == 0x28b5 || (word & 0xf0ff) == 0x502a;
+
+	return (is_gzip || is_zlib || is_zstd || d->coding == CODING_BROTLI);
+}
+
 int
 decoder_is_mislabelled(const struct decoder *d)
 {
-	return (d->broken && d->given == 0);
+	return (d->broken && d->given == 0 && !may_be_compressed(d));
 }
 
 enum decoder_place

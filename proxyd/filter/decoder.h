@@ -19,7 +19,7 @@ void decoder_keeps(struct decoder *decoder, size_t len);
 enum filter_status decoder_run(struct decoder *decoder, struct buf *in,
     int last, struct buf *out, const char **error);
 
-/* Whether it failed because the stream did not begin as its coding does. */
+/* Whether it failed because the stream is not compressed at all. */
 int decoder_is_mislabelled(const struct decoder *decoder);
 
 enum decoder_place {

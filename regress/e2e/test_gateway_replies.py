@@ -99,6 +99,20 @@ def test_what_cannot_be_decoded_passes_only_where_no_credential_is(guest, origin
     assert (reply := get(guest, API)).status == 502 and reply["proxy-status"]
 
 
+def test_a_secret_that_a_client_could_unpack_and_the_gateway_cannot_is_refused(guest, origin):
+    echo = KEY.encode() * 9
+    wide = run(["zstd", "-c", "--long=25"], input=echo).stdout
+    for coding, packed in [
+        ("gzip", zlib.compress(echo)),
+        ("deflate", gzip.compress(echo)),
+        ("gzip", gzip.compress(b"") + zlib.compress(echo)),
+        ("zstd", wide),
+        ("zstd", zstd(echo)[:-4] + bytes(4)),
+    ]:
+        serve_file(origin, packed, {"Content-Encoding": coding})
+        assert get(guest, OTHER).status == 502, (coding, packed)
+
+
 def test_a_secret_in_brotli_is_masked(guest, origin):
     serve_file(origin, brotli(TEXT + KEY.encode()), {"Content-Encoding": "br"})
     reply = get(guest, OTHER)
