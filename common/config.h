@@ -79,7 +79,8 @@ struct cluster_config {
 	struct strings etcd; /* URLs */
 	uint64_t lease;	     /* milliseconds */
 	char *tls_ca, *tls_cert, *tls_key;
-	char *store_url; /* NULL for no store; it ends with no slash */
+	char *store_url;      /* NULL for no store; it ends with no slash */
+	int store_is_virtual; /* the bucket is in the URL's host */
 	char *store_key_file, *store_region;
 	char *store_ca_file; /* or NULL */
 	char *snapshot_key_file;

@@ -123,17 +123,21 @@ static void
 read_store(struct ydoc *doc, const struct ynode *node, struct cluster_config *c)
 {
 	static const char *const keys[] = { "url", "key_file", "region",
-		"ca_file", NULL };
+		"ca_file", "addressing_style", NULL };
+	static const char *const styles[] = { "path", "virtual", NULL };
 	const struct ynode *url, *region = ynode_get(node, "region");
-	const char *rest;
+	const char *rest, *path;
 
 	ydoc_keys(doc, node, keys);
 	c->store_url = read_url(doc, url = need(doc, node, "url"), &rest);
-	if (strchr(rest, '/') == NULL)
+	c->store_is_virtual = ydoc_choice(
+	    doc, ynode_get(node, "addressing_style"), styles);
+	if ((path = strchr(rest, '/')) == NULL && !c->store_is_virtual)
 		ydoc_fail(doc, url,
 		    "end the URL with the bucket, as in "
-		    "https://s3.example.org/spaced");
-	else if (!is_plain_path(strchr(rest, '/')))
+		    "https://s3.example.org/spaced; if the host names the "
+		    "bucket, add addressing_style: virtual");
+	else if (path != NULL && !is_plain_path(path))
 		ydoc_fail(doc, url,
 		    "write the bucket and prefix in letters, digits, '.', '_', "
 		    "'-' and '/'");

@@ -30,7 +30,7 @@ enum courier_msg {
 	/* From the parent.  It starts in a root with the resolver's files. */
 	COURIER_SETUP =
 	    1,	     /* attributes, below, and the channel to the engine */
-	COURIER_KEY, /* at a reload: SETUP_STORE_KEY alone */
+	COURIER_KEY, /* at a reload: SETUP_STORE_KEY and SETUP_TOKEN alone */
 
 	/* From the engine: descriptors for the next job, which closes them. */
 	COURIER_FILE = 16, /* id: enum cargo */
@@ -72,6 +72,8 @@ struct courier_found {
 #define SETUP_URL	   A_URL
 #define SETUP_REGION	   A_NAME
 #define SETUP_STORE_KEY	   A_USER /* ID:SECRET */
+#define SETUP_TOKEN	   A_TAG  /* the session's, if it has one */
+#define SETUP_VIRTUAL	   A_MODE /* 1 if the bucket is in the URL's host */
 #define SETUP_SNAPSHOT_KEY A_SEED
 #define SETUP_ROOTS	   A_CERTIFICATE
 

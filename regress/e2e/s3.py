@@ -25,6 +25,7 @@ WEED = shutil.which("weed") or shutil.which("weed", path=harness.VENVS / "seawee
 NO_WEED = "SeaweedFS is not installed: put weed or micromamba in PATH"
 
 BUCKET = "spaced"
+DOMAIN = "s3.example.org"  # BUCKET.DOMAIN is a virtual host
 KEY_ID = "spaced-test"
 
 
@@ -91,6 +92,7 @@ class Store:
             "s3.ip.bind": self.address,
             "s3.port": self.port,
             "s3.port.iceberg": 0,
+            "s3.domainName": DOMAIN,
             "s3.config": "/tmp/s3.json",
             **self.tls,
             **dict(zip([*names, "s3.port.grpc"], self.inner_ports, strict=True)),

@@ -26,7 +26,7 @@ from test_confinement import TABLE, Allowed, check_identity
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
 
 PREFIX = "some/where/"
-STORE_NAME = "s3.example.org"
+STORE_NAME = f"{s3.BUCKET}.{s3.DOMAIN}"
 
 
 def answer_queries(server):
@@ -42,7 +42,7 @@ def answer_queries(server):
 
 
 class World:
-    """Node a reaches the store through a cable; b by its name, and with TLS."""
+    """Node a reaches the store through a cable; b as a virtual host, and with TLS."""
 
     def __init__(self, stack, new_daemon, tmp):
         self.cluster = stack.enter_context(contextlib.closing(Cluster(new_daemon, "ab")))
@@ -62,8 +62,9 @@ class World:
         stack.callback(run, ["umount", "/etc/resolv.conf"])
 
         self.cluster.configure(cluster=self.store.config(PREFIX, self.cable.port))
-        url = f"https://{STORE_NAME}:{tls_port}/{s3.BUCKET}/{PREFIX}"
+        url = f"https://{STORE_NAME}:{tls_port}/{PREFIX}"
         by_name = {"url": url, "key_file": self.store.key_file, "ca_file": tls["ca"]}
+        by_name["addressing_style"] = "virtual"
         self.b.configure(cluster=self.b.config["cluster"] | {"store": by_name})
 
         # As on another host: the same bytes in other files.

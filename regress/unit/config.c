@@ -288,6 +288,9 @@ static const struct {
 	{ MEMBER " etcd: http://192.0.2.1:2379", 6, "off loopback" },
 	{ MEMBER " etcd: https://e\n lease: 1s", 7, "5s" },
 	{ MEMBER " etcd: https://e\n store: {url: https://s/}", 7, "bucket" },
+	{ MEMBER " etcd: https://e\n store: {url: https://b.s, key_file: /a,\n"
+		 "  addressing_style: virtual}",
+	    2, "together" },
 	{ MEMBER " etcd: https://e\n snapshot_key_file: /a", 2, "together" },
 	{ "cluster: {node: a, listen: 192.0.2.1:1, etcd: https://e,\n"
 	  "  tls: {ca: /a, cert: /b, key: /c}}",

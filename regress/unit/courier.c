@@ -85,10 +85,11 @@ is_unlisted(const char *name)
 static void
 list(struct s3_call *c)
 {
-	size_t i = seek(c->after != NULL ? c->after : c->name);
+	const char *after = c->token != NULL ? c->token : c->after;
+	size_t i = seek(after != NULL ? after : c->name);
 	char date[32], *text;
 
-	i += c->after != NULL && is_in(i, c->after);
+	i += after != NULL && is_in(i, after);
 	for (size_t n = 0; n < page_size && is_in(i, c->name); i++) {
 		if (is_unlisted(objects[i].name))
 			continue;
@@ -101,7 +102,9 @@ list(struct s3_call *c)
 		buf_add(&c->body, text, strlen(text));
 		free(text);
 	}
-	text = xasprintf("<IsTruncated>%s</IsTruncated></ListBucketResult>",
+	text = xasprintf("<NextContinuationToken>%s</NextContinuationToken>"
+			 "<IsTruncated>%s</IsTruncated></ListBucketResult>",
+	    is_in(i, c->name) ? objects[i - 1].name : "",
 	    is_in(i, c->name) ? "true" : "false");
 	buf_add(&c->body, text, strlen(text));
 	free(text);

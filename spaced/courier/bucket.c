@@ -8,7 +8,8 @@
 #include "trouble.h"
 #include "util.h"
 
-#define LISTING_MAX (4 * MIB)
+#define LISTING_MAX	(4 * MIB)
+#define EMPTY_PAGES_MAX 10000
 
 void
 bucket_aim(
@@ -146,6 +147,21 @@ bucket_stored(const char *id, struct manifest *m)
 	return (rv == 1 ? bucket_has(CLAIMS, m->head.claim) : rv);
 }
 
+/*
+ * A store that meets only deleted objects may end a page with no key.  Then
+ * only a new token leads on.
+ */
+static int
+leads_on(struct walk *w)
+{
+	const struct listing *page = &w->page;
+
+	w->empty_pages = page->n > 0 ? 0 : w->empty_pages + 1;
+	return (page->n > 0 || !page->truncated ||
+	    (page->token[0] != '\0' && strcmp(page->token, w->token) != 0 &&
+		w->empty_pages <= EMPTY_PAGES_MAX));
+}
+
 /* Each page must lead on from the last, within the folder. */
 static int
 accept_page(struct walk *w)
@@ -153,7 +169,7 @@ accept_page(struct walk *w)
 	char *lead = xasprintf("%s%s", s3_prefix(), w->folder);
 	size_t len = strlen(lead), skip = strlen(s3_prefix()), kept = 0;
 	struct listing *page = &w->page;
-	int ok = page->n > 0 || !page->truncated;
+	int ok = leads_on(w);
 	char *key;
 
 	for (size_t i = 0; i < page->n; i++) {
@@ -169,6 +185,7 @@ accept_page(struct walk *w)
 	}
 	page->n = kept;
 	w->ended = !page->truncated;
+	strlcpy(w->token, page->token, sizeof(w->token));
 	free(lead);
 	return (ok ? 0 : -1);
 }
@@ -183,7 +200,10 @@ walk_next(struct walk *w)
 	if (w->ended)
 		return (0);
 	bucket_aim(&c, S3_LIST, w->folder, "");
-	c.after = w->after[0] != '\0' ? w->after : NULL;
+	if (w->token[0] != '\0')
+		c.token = w->token;
+	else if (w->after[0] != '\0')
+		c.after = w->after;
 	c.max = LISTING_MAX;
 	if (bucket_ask(&c) == -1)
 		return (-1);
@@ -202,5 +222,6 @@ void
 walk_return(struct walk *w, const char *name)
 {
 	snprintf(w->after, sizeof(w->after), "%s%s", w->folder, name);
+	w->token[0] = '\0';
 	w->ended = 0;
 }

@@ -43,6 +43,8 @@ struct walk {
 	struct listing page; /* with bare names for keys */
 	int64_t date;	     /* the store's, at this page */
 	char after[KEY_SIZE_MAX];
+	char token[TOKEN_SIZE_MAX]; /* unless it is empty, used instead */
+	int empty_pages;	    /* in a row */
 	int ended;
 };
 

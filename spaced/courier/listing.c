@@ -1,7 +1,4 @@
-/*
- * Reading the store's XML, which nothing authenticates.  Our keys need no
- * escapes, so none are undone.
- */
+/* Reading the store's XML, which nothing authenticates. */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +30,38 @@ skip_to(
 	return (0);
 }
 
+/* The ASCII character that a reference at s stands for, or 0. */
+static char
+referent(const char *s)
+{
+	static const char *const names[] = { "&amp;", "&lt;", "&gt;", "&quot;",
+		"&apos;" };
+	char *end;
+	long n;
+
+	for (size_t i = 0; i < nitems(names); i++)
+		if (strncmp(s, names[i], strlen(names[i])) == 0)
+			return ("&<>\"'"[i]);
+	if (strncmp(s, "&#", 2) != 0)
+		return (0);
+	n = s[2] == 'x' ? strtol(s + 3, &end, 16) : strtol(s + 2, &end, 10);
+	return (*end == ';' && n > 0 && n < 128 ? (char)n : 0);
+}
+
+static void
+unescape(char *text)
+{
+	const char *from = text;
+
+	for (char c; *from != '\0'; from++)
+		if ((c = referent(from)) != 0) {
+			from = strchr(from, ';');
+			*text++ = c;
+		} else
+			*text++ = *from;
+	*text = '\0';
+}
+
 static int
 text_in(struct span xml, const char *tag, char *text, size_t size)
 {
@@ -44,6 +73,7 @@ text_in(struct span xml, const char *tag, char *text, size_t size)
 	    memchr(inner.data, '\0', inner.len) != NULL)
 		return (-1);
 	*(char *)mempcpy(text, inner.data, inner.len) = '\0';
+	unescape(text);
 	return (0);
 }
 
@@ -84,6 +114,8 @@ listing_parse(struct listing *list, const struct buf *xml)
 	    xml_text(xml, "IsTruncated", truncated, sizeof(truncated)) == -1)
 		return (-1);
 	list->truncated = strcmp(truncated, "false") != 0;
+	xml_text(
+	    xml, "NextContinuationToken", list->token, sizeof(list->token));
 	return (0);
 }
 

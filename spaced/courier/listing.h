@@ -7,7 +7,8 @@
 
 #include "buf.h"
 
-#define KEY_SIZE_MAX 1025
+#define KEY_SIZE_MAX   1025
+#define TOKEN_SIZE_MAX 4096
 
 struct listing {
 	struct listed {
@@ -16,6 +17,7 @@ struct listing {
 	} * v;
 	size_t n;
 	int truncated;
+	char token[TOKEN_SIZE_MAX]; /* for the next page, or empty */
 };
 
 /* Only a whole page, in ascending order, is accepted.  Free it either way. */

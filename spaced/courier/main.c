@@ -59,6 +59,8 @@ static int files[CARGO_FILES];
 static struct offer *others; /* pins, or folders */
 static size_t nothers;
 
+static void heed_parent(void);
+
 /* Returns the descriptor that came with the message. */
 static int
 hear_parent(void)
@@ -77,13 +79,22 @@ hear_parent(void)
 		attrs_next(&list, SETUP_ROOTS, &roots);
 		seal_init(key.value, key.len);
 		s3_init(&(struct s3_config){ attrs_string(&list, SETUP_URL),
-		    attrs_string(&list, SETUP_REGION), roots.value,
-		    roots.len });
+		    attrs_string(&list, SETUP_REGION), roots.value, roots.len,
+		    attrs_count(&list, SETUP_VIRTUAL) > 0, heed_parent });
 	}
-	s3_use_key(attrs_string(&list, SETUP_STORE_KEY));
+	s3_use_key(attrs_string(&list, SETUP_STORE_KEY),
+	    attrs_string(&list, SETUP_TOKEN));
 	explicit_bzero(store.base, store.size);
 	buf_free(&store);
 	return (msg.fd);
+}
+
+/* A job may outlast its session token. */
+static void
+heed_parent(void)
+{
+	while (poll(&(struct pollfd){ ROLE_FD, POLLIN }, 1, 0) == 1)
+		hear_parent();
 }
 
 static void

@@ -7,10 +7,10 @@
  * the hash is ours, and no header is ever given empty to remove it.
  */
 
+#include <sys/param.h>
 #include <sys/socket.h>
 
 #include <netdb.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,9 +23,12 @@
 #include "util.h"
 
 #define WINDOW	      6
-#define TRIES	      3
-#define RETRY_DELAY   200 /* milliseconds, times the tries so far */
-#define CONNECT_WAIT  5L  /* seconds */
+#define TRIES	      3	  /* unless the store throttles */
+#define DELAY_MIN     200 /* milliseconds, doubled at each try */
+#define DELAY_MAX     10000
+#define PATIENCE      60000 /* with throttling, for one call */
+#define PAUSE_MAX     600   /* seconds of a Retry-After that are honoured */
+#define CONNECT_WAIT  5L    /* seconds */
 #define STALL_WAIT    20L
 #define STALL_RATE    1024L /* bytes a second */
 #define ADDRESSES_AGE 10000 /* milliseconds */
@@ -37,14 +40,23 @@ struct transfer {
 	struct curl_slist *headers;
 	struct buf answer;
 	char error[CURL_ERROR_SIZE];
-	int done;
+	unsigned int key_serial; /* of the key that signed it */
+
+	int64_t ended; /* when, or 0 while it is under way */
 	CURLcode result;
+	long status;
+	char code[64]; /* S3's name for the error */
 };
 
 static const char *const methods[] = { "GET", "PUT", "DELETE", "GET" };
 
 static CURLM *multi;
-static char *bucket_url, *prefix, *host, *port, *signing, *key;
+static char *bucket_url, *prefix, *host, *port, *signing;
+static char *key, *token_header;
+static unsigned int key_serial;
+static void (*renew_key)(void);
+static int is_virtual;
+static int64_t paused_until; /* by a Retry-After */
 static struct curl_blob roots;
 static struct curl_slist *addresses;
 
@@ -58,7 +70,7 @@ url_part(CURLU *url, CURLUPart part)
 	return (text);
 }
 
-/* The path's first word is the bucket. */
+/* Unless the host names the bucket, the path's first word does. */
 void
 s3_init(const struct s3_config *config)
 {
@@ -73,8 +85,10 @@ s3_init(const struct s3_config *config)
 	port = url_part(url, CURLUPART_PORT);
 	curl_url_cleanup(url);
 
+	is_virtual = config->is_virtual;
+	renew_key = config->renew_key;
 	if ((path = strchr(strstr(text, "://") + 3, '/')) != NULL &&
-	    (path = strchr(path + 1, '/')) != NULL)
+	    (is_virtual || (path = strchr(path + 1, '/')) != NULL))
 		*path++ = '\0';
 	bucket_url = text;
 	prefix = path != NULL ? xasprintf("%s/", path) : xstrdup("");
@@ -85,13 +99,24 @@ s3_init(const struct s3_config *config)
 		memcpy(roots.data, config->roots, roots.len);
 }
 
-void
-s3_use_key(const char *id_and_secret)
+static void
+wipe(char *secret)
 {
-	if (key != NULL)
-		explicit_bzero(key, strlen(key));
-	free(key);
+	if (secret != NULL)
+		explicit_bzero(secret, strlen(secret));
+	free(secret);
+}
+
+void
+s3_use_key(const char *id_and_secret, const char *session_token)
+{
+	wipe(key);
+	wipe(token_header);
 	key = xstrdup(id_and_secret);
+	token_header = session_token != NULL ?
+	    xasprintf("x-amz-security-token: %s", session_token) :
+	    NULL;
+	key_serial++;
 }
 
 const char *
@@ -145,31 +170,39 @@ on_data(char *data, size_t one UNUSED, size_t len, void *arg)
 	return (len);
 }
 
+/* The value is lead and text together.  Without a text there is none. */
 static char *
-escaped_key(const char *name)
+parameter(const char *name, const char *lead, const char *text)
 {
-	char *whole = xasprintf("%s%s", prefix, name);
-	char *escaped = curl_easy_escape(NULL, whole, 0);
+	char *whole, *escaped;
 
-	if (escaped == NULL)
+	if (text == NULL)
+		return (xstrdup(""));
+	whole = xasprintf("%s%s", lead, text);
+	if ((escaped = curl_easy_escape(NULL, whole, 0)) == NULL)
 		fatalx("out of memory");
 	free(whole);
-	return (escaped);
+	whole = xasprintf("%s=%s&", name, escaped);
+	curl_free(escaped);
+	return (whole);
 }
 
 static char *
 url_of(const struct s3_call *c)
 {
-	char *folder, *after, *url;
+	char *token, *folder, *after, *url;
 
 	if (c->verb != S3_LIST)
 		return (xasprintf("%s/%s%s", bucket_url, prefix, c->name));
-	folder = escaped_key(c->name);
-	after = c->after != NULL ? escaped_key(c->after) : NULL;
-	url = xasprintf("%s?list-type=2&prefix=%s%s%s", bucket_url, folder,
-	    after != NULL ? "&start-after=" : "", after != NULL ? after : "");
-	curl_free(folder);
-	curl_free(after);
+	token = parameter("continuation-token", "", c->token);
+	folder = parameter("prefix", prefix, c->name);
+	after = parameter("start-after", prefix, c->after);
+	url = xasprintf("%s%s?%slist-type=2&%s%s", bucket_url,
+	    is_virtual ? "/" : "", token, folder, after);
+	*strrchr(url, '&') = '\0';
+	free(token);
+	free(folder);
+	free(after);
 	return (url);
 }
 
@@ -184,6 +217,8 @@ headers_of(const struct s3_call *c)
 	for (size_t i = 0; i < sizeof(sum); i++)
 		snprintf(strchr(line, '\0'), 3, "%02x", sum[i]);
 	list = curl_slist_append(NULL, line);
+	if (token_header != NULL)
+		list = curl_slist_append(list, token_header);
 	if (c->verb == S3_PUT)
 		list = curl_slist_append(
 		    list, "content-type: application/octet-stream");
@@ -224,6 +259,7 @@ begin(struct transfer *t)
 	if ((t->easy = curl_easy_init()) == NULL)
 		fatalx("out of memory");
 	t->headers = headers_of(c);
+	t->key_serial = key_serial;
 	set_connection(t);
 	SET(t, URL, url);
 	SET(t, CUSTOMREQUEST, methods[c->verb]);
@@ -244,50 +280,113 @@ begin(struct transfer *t)
 	free(url);
 }
 
+/* Leaves only the call, to be begun again. */
 static void
-end(struct transfer *t)
+reset(struct transfer *t)
 {
+	struct s3_call call = t->call;
+
 	if (t->easy != NULL) {
 		curl_multi_remove_handle(multi, t->easy);
 		curl_easy_cleanup(t->easy);
 	}
 	curl_slist_free_all(t->headers);
 	buf_free(&t->answer);
-	buf_free(&t->call.body);
-	*t = (struct transfer){ 0 };
+	*t = (struct transfer){ call };
 }
 
-/* Move all transfers on, until this one is over. */
 static void
-await(const struct transfer *wanted)
+end(struct transfer *t)
+{
+	reset(t);
+	buf_free(&t->call.body);
+	t->call = (struct s3_call){ 0 };
+}
+
+static void
+note_answer(struct transfer *t, CURLcode result)
+{
+	curl_off_t seconds = 0;
+
+	t->ended = monotonic_ms();
+	t->result = result;
+	curl_easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &t->status);
+	if (t->status / 100 != 2)
+		xml_text(&t->answer, "Code", t->code, sizeof(t->code));
+	if (t->status == 429 || t->status >= 500)
+		curl_easy_getinfo(t->easy, CURLINFO_RETRY_AFTER, &seconds);
+	if (seconds > 0)
+		paused_until = MAX(
+		    paused_until, t->ended + 1000 * MIN(seconds, PAUSE_MAX));
+}
+
+/* Move all transfers on, after waiting for them at most so long. */
+static void
+advance(int64_t wait)
 {
 	struct transfer *t;
 	CURLMsg *m;
 	int n;
 
-	for (;;) {
-		if (curl_multi_perform(multi, &n) != CURLM_OK)
-			fatalx("libcurl has failed");
-		while ((m = curl_multi_info_read(multi, &n)) != NULL) {
-			curl_easy_getinfo(m->easy_handle, CURLINFO_PRIVATE, &t);
-			t->done = 1;
-			t->result = m->data.result;
-		}
-		if (wanted->done)
-			return;
-		curl_multi_poll(multi, NULL, 0, 1000, NULL);
+	if (wait > 0)
+		curl_multi_poll(multi, NULL, 0, (int)MIN(wait, 1000), NULL);
+	if (curl_multi_perform(multi, &n) != CURLM_OK)
+		fatalx("libcurl has failed");
+	while ((m = curl_multi_info_read(multi, &n)) != NULL) {
+		curl_easy_getinfo(m->easy_handle, CURLINFO_PRIVATE, &t);
+		note_answer(t, m->data.result);
 	}
 }
 
+/*
+ * Begin a call, so long after both its last answer and any pause that the store
+ * has asked for.  A long pause fails the job, so that its client is told.
+ */
 static int
-breaks_off(const struct transfer *t, long status)
+begin_after(struct transfer *t, int64_t delay)
 {
-	return (t->result != CURLE_OK && status / 100 == 2 &&
+	int64_t ended = t->ended, now, left;
+
+	reset(t);
+	for (;;) {
+		renew_key();
+		if (paused_until - (now = monotonic_ms()) > PATIENCE) {
+			trouble("the store at %s has asked for a pause; it is "
+				"tried again in %lld s",
+			    bucket_url, (long long)(paused_until - now) / 1000);
+			return (trouble_blame(BLAME_OUTAGE));
+		}
+		if ((left = MAX(ended, paused_until) + delay - now) <= 0)
+			break;
+		advance(left);
+	}
+	begin(t);
+	advance(0);
+	return (0);
+}
+
+static int
+breaks_off(const struct transfer *t)
+{
+	return (t->result != CURLE_OK && t->status / 100 == 2 &&
 	    t->call.verb == S3_GET);
 }
 
 static int
-explain(const struct transfer *t, long status, const char *code)
+refuses_key(const struct transfer *t)
+{
+	static const char *const codes[] = { "ExpiredToken", "InvalidToken",
+		"InvalidTokenId", "TokenRefreshRequired", "InvalidAccessKeyId",
+		"SignatureDoesNotMatch" };
+
+	for (size_t i = 0; i < nitems(codes); i++)
+		if (strcmp(t->code, codes[i]) == 0)
+			return (1);
+	return (0);
+}
+
+static int
+explain(const struct transfer *t)
 {
 	static const char *const verbs[] = { "read", "write", "delete",
 		"list" };
@@ -298,29 +397,55 @@ explain(const struct transfer *t, long status, const char *code)
 		return (trouble(
 		    "%s in the store is damaged: it is too long", c->name));
 	xml_text(&t->answer, "Message", message, sizeof(message));
-	if (breaks_off(t, status))
+	if (breaks_off(t))
 		trouble("the store at %s breaks off in the middle of %s: %s",
 		    bucket_url, c->name, t->error);
 	else if (t->result != CURLE_OK)
 		trouble("cannot reach the store at %s: %s", bucket_url,
 		    *t->error ? t->error : curl_easy_strerror(t->result));
 	else
-		trouble("the store at %s will not %s %s: HTTP %ld %s%s%s",
-		    bucket_url, verbs[c->verb], c->name, status, code,
-		    *message ? ": " : "", message);
+		trouble("the store at %s will not %s %s: HTTP %ld %s%s%s%s",
+		    bucket_url, verbs[c->verb], c->name, t->status, t->code,
+		    *message ? ": " : "", message,
+		    refuses_key(t) ?
+			"; renew key_file, then run spacectl reload" :
+			"");
 
 	/* Failed writes may be for want of room, which removals would make. */
-	if (t->result != CURLE_OK || (status >= 500 && c->verb != S3_PUT) ||
-	    (status == 403 && (c->verb == S3_GET || c->verb == S3_LIST)))
+	if (t->result != CURLE_OK || refuses_key(t) || t->status == 429 ||
+	    strcmp(t->code, "SlowDown") == 0 ||
+	    (t->status >= 500 && c->verb != S3_PUT) ||
+	    (t->status == 403 && (c->verb == S3_GET || c->verb == S3_LIST)))
 		trouble_blame(BLAME_OUTAGE);
 	return (-1);
 }
 
 /* How stores answer for an object that has rotted, grown or been emptied. */
 static int
-is_broken(const struct transfer *t, long status)
+is_broken(const struct transfer *t)
 {
-	return (breaks_off(t, status) || status == 500 || status == 416);
+	return (breaks_off(t) || t->status == 500 || t->status == 416);
+}
+
+/*
+ * Throttling passes, and is waited out.  Other failures are soon reported,
+ * since they may mean a store that is down or an object that is damaged.
+ */
+static int
+may_retry(const struct transfer *t, int *failures, int64_t waited)
+{
+	if (t->result == CURLE_OPERATION_TIMEDOUT)
+		return (0);
+	if (t->status == 429 || t->status == 503)
+		return (waited < PATIENCE);
+	if (t->status == 400 || t->status == 403) {
+		renew_key();
+		if (t->key_serial != key_serial)
+			return (1);
+	}
+	return (++*failures < TRIES &&
+	    (t->result != CURLE_OK || t->status >= 500 ||
+		strcmp(t->code, "RequestTimeout") == 0));
 }
 
 /* Every call of ours can be repeated. */
@@ -329,30 +454,29 @@ complete(struct transfer *t)
 {
 	struct s3_call *c = &t->call;
 	struct curl_header *date;
-	char code[64] = "";
-	long status = 0;
+	int64_t since = monotonic_ms();
+	uint32_t delay = DELAY_MIN;
+	int failures = 0;
 
-	for (int tries = 1;; tries++) {
-		await(t);
-		curl_easy_getinfo(t->easy, CURLINFO_RESPONSE_CODE, &status);
-		if (tries == TRIES || t->result == CURLE_OPERATION_TIMEDOUT ||
-		    (t->result == CURLE_OK && status < 500 && status != 429))
+	for (;;) {
+		while (t->ended == 0)
+			advance(1000);
+		if (!may_retry(t, &failures, monotonic_ms() - since))
 			break;
-		curl_multi_remove_handle(multi, t->easy);
-		poll(NULL, 0, tries * RETRY_DELAY);
-		t->done = t->answer.len = 0;
-		curl_multi_add_handle(multi, t->easy);
+
+		/* At random, or nodes that failed together would again. */
+		if (begin_after(t, delay - arc4random_uniform(delay / 2)) == -1)
+			return (-1);
+		delay = MIN(2 * delay, DELAY_MAX);
 	}
-	if (status / 100 != 2)
-		xml_text(&t->answer, "Code", code, sizeof(code));
 
 	/* A bare 404 may be anybody's, and the sweep must not believe it. */
-	c->absent = status == 404 && strcmp(code, "NoSuchKey") == 0 &&
+	c->absent = t->status == 404 && strcmp(t->code, "NoSuchKey") == 0 &&
 	    (c->verb == S3_GET || c->verb == S3_DELETE);
-	if (t->result != CURLE_OK || (status / 100 != 2 && !c->absent)) {
-		explain(t, status, code);
+	if (t->result != CURLE_OK || (t->status / 100 != 2 && !c->absent)) {
+		explain(t);
 		c->absent = 0;
-		c->broken = c->tolerant && is_broken(t, status);
+		c->broken = c->tolerant && is_broken(t);
 		return (c->broken ? 0 : -1);
 	}
 	c->date = curl_easy_header(t->easy, "Date", 0, CURLH_HEADER, -1,
@@ -370,15 +494,13 @@ s3_batch(size_t n, s3_step_fn *first, s3_step_fn *then, void *arg)
 {
 	struct transfer window[WINDOW] = { 0 }, *t;
 	size_t begun = 0, over = 0;
-	int rv = resolve(), running;
+	int rv = resolve();
 
 	while (rv != -1 && over < n) {
 		if (begun < n && begun - over < WINDOW) {
 			t = &window[begun % WINDOW];
-			if ((rv = first(arg, begun++, &t->call)) == 1) {
-				begin(t);
-				curl_multi_perform(multi, &running);
-			}
+			if ((rv = first(arg, begun++, &t->call)) == 1)
+				rv = begin_after(t, 0);
 			continue;
 		}
 		t = &window[over % WINDOW];

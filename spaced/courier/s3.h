@@ -14,6 +14,7 @@ struct s3_call {
 	enum s3_verb verb;
 	char name[128];	   /* beneath the store's URL; for LIST, a prefix */
 	const char *after; /* LIST: only what sorts after this name */
+	const char *token; /* LIST: or go on where that page ended */
 	size_t max;	   /* GET: a longer answer is an error... */
 	int partial;	   /* ...or is not asked for */
 	int tolerant;	   /* GET: go on if it is broken */
@@ -31,10 +32,14 @@ struct s3_config {
 	const char *url, *region;
 	const void *roots;
 	size_t roots_len;
+	int is_virtual;		 /* the bucket is in the URL's host */
+	void (*renew_key)(void); /* may call s3_use_key() in mid-batch */
 };
 
 void s3_init(const struct s3_config *config);
-void s3_use_key(const char *id_and_secret);
+
+/* session_token may be NULL. */
+void s3_use_key(const char *id_and_secret, const char *session_token);
 
 /* What the keys in a listing have before our names. */
 const char *s3_prefix(void);

@@ -13,7 +13,8 @@
 #include "util.h"
 
 #define SNAPSHOT_KEY_MIN 32
-#define STORE_KEY_MAX	 1024
+#define STORE_KEY_MAX	 (16 * KIB)
+#define SNAPSHOT_KEY_MAX 1024
 #define ROOTS_MAX	 (4 * MIB)
 
 static void
@@ -24,15 +25,33 @@ trim(struct buf *text, size_t least)
 }
 
 static int
-is_store_key(const struct buf *text)
+is_word(const char *text)
 {
-	const unsigned char *colon = memchr(text->data, ':', text->len);
+	while (isgraph((unsigned char)*text))
+		text++;
+	return (*text == '\0');
+}
 
-	for (size_t i = 0; i < text->len; i++)
-		if (!isgraph(text->data[i]))
-			return (0);
-	return (colon != NULL && colon != text->data &&
-	    colon != text->data + text->len - 1);
+/* Returns -1 unless it is ID:SECRET, and perhaps a line with a token. */
+static int
+add_store_key(struct buf *body, struct buf *text)
+{
+	char *token = (char *)text->data;
+	const char *key, *colon;
+
+	token[text->len] = '\0';
+	if (strlen(token) != text->len)
+		return (-1);
+	key = strsep(&token, "\n");
+	if ((colon = strchr(key, ':')) == NULL || colon == key ||
+	    colon[1] == '\0' || !is_word(key) ||
+	    (token != NULL && !is_word(token)))
+		return (-1);
+	buf_reserve(body, 2 * STORE_KEY_MAX);
+	attr_add_string(body, SETUP_STORE_KEY, key);
+	if (token != NULL)
+		attr_add_string(body, SETUP_TOKEN, token);
+	return (0);
 }
 
 static int
@@ -43,16 +62,11 @@ read_store_key(struct buf *body, const char *path, char *error)
 	int rv = access_read_file(what, path, STORE_KEY_MAX, &text, error);
 
 	trim(&text, 0);
-	if (rv == 0 && !is_store_key(&text)) {
+	if (rv == 0 && (rv = add_store_key(body, &text)) == -1)
 		snprintf(error, CONFIG_ERROR_SIZE,
-		    "%s: %s: expected one line, ACCESS_KEY_ID:SECRET_KEY", what,
-		    path);
-		rv = -1;
-	}
-	if (rv == 0) {
-		text.data[text.len] = '\0';
-		attr_add_string(body, SETUP_STORE_KEY, (char *)text.data);
-	}
+		    "%s: %s: expected a line ACCESS_KEY_ID:SECRET_KEY, and "
+		    "perhaps a second with a session token",
+		    what, path);
 	access_wipe(&text);
 	return (rv);
 }
@@ -62,7 +76,7 @@ read_snapshot_key(struct buf *body, const char *path, char *error)
 {
 	static const char what[] = "cluster: snapshot_key_file";
 	struct buf text = { 0 };
-	int rv = access_read_file(what, path, STORE_KEY_MAX, &text, error);
+	int rv = access_read_file(what, path, SNAPSHOT_KEY_MAX, &text, error);
 
 	trim(&text, SNAPSHOT_KEY_MIN);
 	if (rv == 0 && text.len < SNAPSHOT_KEY_MIN) {
@@ -103,12 +117,14 @@ couriers_read(struct courier_setup *s, const struct cluster_config *c,
 		return (0);
 	attr_add_string(&s->whole, SETUP_URL, c->store_url);
 	attr_add_string(&s->whole, SETUP_REGION, c->store_region);
+	if (c->store_is_virtual)
+		attr_add_number(&s->whole, SETUP_VIRTUAL, 1);
 	if (read_roots(&s->whole, c, error) == -1 ||
 	    read_store_key(&s->key, c->store_key_file, error) == -1)
 		return (-1);
 
 	/* So that no copy of a key is left behind as the body grows. */
-	buf_reserve(&s->whole, 3 * STORE_KEY_MAX);
+	buf_reserve(&s->whole, s->key.len + 2 * SNAPSHOT_KEY_MAX);
 	buf_add(&s->whole, s->key.data, s->key.len);
 	return (read_snapshot_key(&s->whole, c->snapshot_key_file, error));
 }

@@ -150,7 +150,8 @@ is_same_member(const struct cluster_config *a, const struct cluster_config *b)
 {
 	return (is_same(a->node, b->node) && is_same(a->name, b->name) &&
 	    is_same(a->listen, b->listen) && a->lease == b->lease &&
-	    is_same(a->store_url, b->store_url));
+	    is_same(a->store_url, b->store_url) &&
+	    a->store_is_virtual == b->store_is_virtual);
 }
 
 int
@@ -176,7 +177,8 @@ setup_can_follow(const struct setup *old, const struct setup *new,
 	    (old->config->api.cert == NULL) != (new->config->api.cert == NULL))
 		key = "api's listen, and whether it has a cert,";
 	else if (!is_same_member(&old->config->cluster, &new->config->cluster))
-		key = "cluster's name, node, listen, lease and store's url";
+		key = "cluster's name, node, listen, lease and store's url "
+		      "and addressing_style";
 	else if (!couriers_share_snapshot_key(
 		     &old->access.couriers, &new->access.couriers))
 		key = "the snapshot key";
