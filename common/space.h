@@ -9,7 +9,7 @@
 struct space {
 	uint64_t size;
 	uint64_t free;	  /* for a process that is not root */
-	uint64_t reserve; /* that only running guests may write into */
+	uint64_t reserve; /* for running guests, and for what frees space */
 };
 
 /* Of the file system that fd is on.  Returns 0 or -1. */

@@ -49,7 +49,7 @@ spare_reserve(int fd, size_t len)
 	if (space_measure(fd, &space) == -1)
 		return (-1);
 	errno = ENOSPC;
-	return (space.free < space.reserve ? -1 : 0);
+	return (space.free < space.reserve / 2 ? -1 : 0);
 }
 
 int

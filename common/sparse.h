@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 /*
- * All of it, or -1.  Writing fails with ENOSPC once it reaches the file
- * system's reserve (space.h), so that no copy takes a running guest's room.
+ * All of it, or -1.  Writing fails with ENOSPC once half of the file system's
+ * reserve (space.h) is gone, so that no copy takes a running guest's room.
  */
 int read_at(int fd, void *data, size_t len, off_t at);
 int write_at(int fd, const char *data, size_t len, off_t at);

@@ -63,6 +63,15 @@ def test_a_snapshot_in_the_last_second_is_made_and_a_later_request_is_too_late(d
 
 
 @pytest.mark.once
+def test_pausing_a_sandbox_whose_vm_died_ends_its_ttl(api, daemon):
+    guest = api.create(timeout=3600)
+    daemon.kill((sandbox := Sandbox(daemon, guest.id)).process("vmm"))
+    sandbox.wait_state("failed")
+    assert [api.call("POST", f"{guest.path}/pause").status for _ in range(2)] == [204, 409]
+    assert sandbox.show()["expires"] is None
+
+
+@pytest.mark.once
 def test_a_ttl_that_pauses_keeps_a_failed_sandbox_for_a_connect(api, daemon):
     guest = api.create(timeout=3600, autoPause=True)
     mark(sandbox := Sandbox(daemon, guest.id), "kept")

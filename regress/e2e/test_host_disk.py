@@ -197,12 +197,25 @@ def test_a_power_cut_during_exec_rewind_and_just_after_one(volume, daemon):
     assert sandbox.sh("cat /mark") == "after"
 
 
+def test_a_command_that_fills_the_disk_can_be_rewound(volume, daemon):
+    mark(sandbox := daemon.create(), "before")
+    script = "read go; dd if=/dev/zero of=/mark bs=1M count=160 oflag=direct status=none"
+    client = sandbox.spawn(script, flags=["-i", "--rewind"])
+    with volume.filled(but=100 * MIB):
+        client.stdin.write(b"go\n")
+        client.stdin.flush()
+        wait_for(lambda: volume.free() < 85 * MIB and sandbox.show()["reason"], "it to be paused")
+        client.kill()
+        assert wait_for(lambda: events(sandbox, "rewind"), "the rewind")[0]["ok"]
+        assert marked(sandbox) == "before"
+
+
 def test_a_rewind_that_fails_keeps_its_checkpoint(volume, daemon):
     mark(sandbox := daemon.create(), "before")
     script = f"{marking('half')}; echo done; read go; exit 1"
     client = sandbox.spawn(script, flags=["-i", "--rewind"])
     assert client.stdout.readline() == b"done\n"
-    with volume.filled(but=60 * MIB):
+    with volume.filled(but=30 * MIB):
         error = client.communicate(b"go\n", DEADLINE)[1].decode()
     (checkpoint,) = snapshots(daemon, sandbox)
     assert client.returncode == 125 and checkpoint in error

@@ -68,6 +68,7 @@ def test_auto_takes_firecracker_for_a_new_folder_and_keeps_what_a_folder_has(new
     for daemon, driver in (old, "qemu"), (new := new_daemon(start=False), "firecracker"):
         install(daemon, "1.16.1", "-static")
         assert chosen(daemon) == chosen(daemon) == driver
+    assert (chosen(new, accel="emulate"), chosen(new)) == ("qemu", "firecracker")
 
     # Its loss is an error, and no reason to change VMM behind the admin's back.
     install(new)

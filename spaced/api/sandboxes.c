@@ -379,6 +379,14 @@ set_timeout(struct exchange *x)
 		set_ttl(x, sandbox_reply_nothing);
 }
 
+/* One that spaced stopped unasked may still expire, or resume by itself. */
+static int
+stays_paused(const json_t *sb)
+{
+	return (sandbox_is_paused(sb) && route_text(sb, "expires") == NULL &&
+	    (!is(sb, "state", "paused") || route_text(sb, "reason") == NULL));
+}
+
 /* A paused sandbox is kept until it is killed. */
 static void
 pause_sandbox(struct exchange *x)
@@ -389,10 +397,13 @@ pause_sandbox(struct exchange *x)
 		exchange_fail(x, 501,
 		    "pausing without memory is not supported by spaced; a "
 		    "connect can still reboot");
-	else if (sandbox_is_paused(x->sandbox))
+	else if (stays_paused(x->sandbox))
 		exchange_fail(
 		    x, 409, "sandbox %s is already paused", x->subject);
-	else {
+	else if (is(x->sandbox, "state", "failed")) {
+		attr_add_number(&args, A_TTL, 0);
+		engine_ask(x, CTL_SET, &args, sandbox_reply_nothing);
+	} else {
 		attr_add_number(&args, A_DISK, 1);
 		attr_add_number(&args, A_TTL, 0);
 		engine_ask(x, CTL_PAUSE, &args, sandbox_reply_nothing);

@@ -122,7 +122,9 @@ cause_to_pause(const struct sandbox *sb, int is_over_limit, int is_largest)
 static void
 pause_or_resume(struct sandbox *sb, enum cause cause)
 {
-	if (sb->state == SANDBOX_RUNNING && !sb->cell->paused) {
+	/* The VM of a paused sandbox runs while its agent is asked to thaw. */
+	if (sb->state != SANDBOX_STARTING && !sb->cell->paused &&
+	    !sb->cell->is_held) {
 		if (cause == HOST_IS_FULL)
 			halt_for_host(sb);
 		else if (cause == USES_THE_MOST)

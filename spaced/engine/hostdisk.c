@@ -23,13 +23,15 @@ hostdisk_measure(void)
 	return (space);
 }
 
-const char *
-hostdisk_lacks(uint64_t bytes)
+static const char *
+lacks(uint64_t bytes, int in_reserve)
 {
 	static char why[256];
 	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
 	struct space space = hostdisk_measure();
 
+	if (in_reserve)
+		space.reserve /= 2;
 	if (space.free >= space.reserve + bytes)
 		return (NULL);
 	snprintf(why, sizeof(why),
@@ -41,6 +43,18 @@ hostdisk_lacks(uint64_t bytes)
 	    units_format_size(b, space.reserve + bytes),
 	    units_format_size(c, space.reserve));
 	return (why);
+}
+
+const char *
+hostdisk_lacks(uint64_t bytes)
+{
+	return (lacks(bytes, 0));
+}
+
+const char *
+hostdisk_lacks_rescue(uint64_t bytes)
+{
+	return (lacks(host.has_clones ? 0 : bytes, 1));
 }
 
 const char *

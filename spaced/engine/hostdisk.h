@@ -16,4 +16,10 @@ const char *hostdisk_lacks(uint64_t bytes);
 /* Likewise for a copy of so many, which is free where files can be cloned. */
 const char *hostdisk_lacks_copy(uint64_t bytes);
 
+/*
+ * Likewise, but half of the reserve may be used.  This is for a rollback and
+ * the like, which may be the only way to free what a guest has taken.
+ */
+const char *hostdisk_lacks_rescue(uint64_t bytes);
+
 #endif

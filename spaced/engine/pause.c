@@ -24,6 +24,7 @@ struct saving {
 	done_fn *fn;
 	void *arg;
 	int ends_ttl;
+	int64_t ended_ttl; /* when it would have run out */
 };
 
 static void
@@ -47,6 +48,8 @@ on_kept(void *arg, struct snapshot *snapshot, const char *error)
 		snapshot_replace(&sb->saved, NULL);
 		if (sb->wake != WAKE_ON_ROOM)
 			sb->wake = WAKE_NEVER;
+		if (s->ended_ttl != 0)
+			sandbox_set_expiry(sb, s->ended_ttl);
 		sandbox_write(sb);
 		if (sb->state == SANDBOX_RUNNING && sb->cell->paused &&
 		    sb->cell->state == CELL_READY)
@@ -75,8 +78,10 @@ on_taken(void *arg, struct snapshot *snapshot, const char *error)
 	}
 	snapshot_replace(&s->sandbox->saved, snapshot);
 	s->sandbox->wake = s->wake;
-	if (s->ends_ttl)
+	if (s->ends_ttl) {
+		s->ended_ttl = s->sandbox->expires;
 		sandbox_set_expiry(s->sandbox, 0);
+	}
 	history_keep(s->sandbox, snapshot, on_kept, s);
 }
 

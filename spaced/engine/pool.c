@@ -365,7 +365,7 @@ hand_out(struct pool *pool)
 
 	/* More at once would only make each of them later. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
-		if ((why = hostdisk_lacks_copy(pool->snapshot->disk_size)) !=
+		if ((why = hostdisk_lacks_rescue(pool->snapshot->disk_size)) !=
 		    NULL)
 			serve(pool, NULL, why);
 		else if (add_standby(pool, 0) == -1)

@@ -56,10 +56,15 @@ take_place(struct sandbox *sb, const struct snapshot *s)
 /* Write the record that it is about to have, while it can still stay as it is.
  */
 static const char *
-record_ahead(const struct sandbox *sb, const struct snapshot *s)
+record_ahead(const struct sandbox *sb, struct snapshot *s)
 {
 	struct sandbox next = *sb;
+	const char *why;
 
+	/* A cell is adopted by way of its snapshot, which a salvage may not
+	 * have recorded. */
+	if (!s->published && (why = snapshot_publish(s)) != NULL)
+		return (why);
 	take_place(&next, s);
 	next.state = SANDBOX_RUNNING;
 	next.reason = NULL;
@@ -73,7 +78,7 @@ on_claimed(void *arg, struct reply *reply)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
-	const struct snapshot *s = r->snapshot;
+	struct snapshot *s = r->snapshot;
 	const char *why;
 	int died;
 
@@ -144,10 +149,7 @@ static const char *
 boot(struct restoring *r)
 {
 	static const struct cell_owner owner = { on_booted, on_booted };
-	const char *why;
 
-	if ((why = hostdisk_lacks_copy(r->snapshot->disk_size)) != NULL)
-		return (why);
 	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
 		return ("spaced can start no more VMs");
 	cell_give(r->booting, &owner, r);
@@ -170,6 +172,19 @@ refuse(struct restoring *r, const char *why)
 	loop_add(r->refusing, 0);
 }
 
+/* A standby has its disk already, and the pool minds the room for a new one. */
+static const char *
+lacks_space(const struct restoring *r)
+{
+	const struct snapshot *s = r->snapshot;
+
+	if (r->sandbox->cell != NULL)
+		return (r->cold ? hostdisk_lacks_rescue(s->disk_size) : NULL);
+	if (!r->cold && pool_standbys(s) > 0)
+		return (NULL);
+	return (hostdisk_lacks_copy(s->disk_size));
+}
+
 static void
 begin(void *arg, struct snapshot *s, const char *why)
 {
@@ -187,6 +202,8 @@ begin(void *arg, struct snapshot *s, const char *why)
 	/* Its files may have changed since its standby was made. */
 	if (why == NULL && s->kind != SNAPSHOT_TEMPLATE)
 		why = folder_inspect(s, r->cold);
+	if (why == NULL)
+		why = lacks_space(r);
 	if (why == NULL && r->cold)
 		why = boot(r);
 	else if (why == NULL)

@@ -310,7 +310,10 @@ run(int foreground)
 		fatalx("need root, to make namespaces and jails");
 	prepare_process();
 	state_open(&state, setup->config);
-	driver_remember(state.dir, setup->vmmd.driver);
+
+	/* A spell of emulation does not change what a folder has on KVM. */
+	if (setup->config->vmm.accel != ACCEL_EMULATE)
+		driver_remember(state.dir, setup->vmmd.driver);
 	if ((audit_log = open_audit_log(setup->config->audit_log, error)) == -1)
 		fatalx("%s", error);
 	if (setup_pin(setup, state.pins, error) == -1)
