@@ -26,7 +26,8 @@ enum grant_key {
 	GRANT_ADDRESSES = ATTR_BYTES + 1, /* as KEYD_ADDRESSES */
 	GRANT_SECRET,			  /* of the CREDENTIAL before it */
 	GRANT_CLIENT_CERT,		  /* likewise, in PEM */
-	GRANT_RECENT, /* each of its recent values, oldest first, to mask */
+	GRANT_RECENT,	/* each of its recent values, oldest first, to mask */
+	GRANT_ORIGINAL, /* likewise, as they were before SASLprep */
 	GRANT_GROUP = ATTR_STRING + 1,
 	GRANT_CREDENTIAL,
 	GRANT_CLAIMED = ATTR_NUMBER + 1,

@@ -607,6 +607,17 @@ scrub_add(struct scrub *scrub, const char *name, const void *secret, size_t len)
 		scrub_value(scrub, &scrub->values[i]);
 }
 
+void
+scrub_add_original(
+    struct scrub *scrub, const char *name, const void *secret, size_t len)
+{
+	/* No credential has a space in its name. */
+	char *other = xasprintf("original %s", name);
+
+	scrub_add(scrub, other, secret, len);
+	free(other);
+}
+
 int
 scrub_is_empty(const struct scrub *scrub)
 {

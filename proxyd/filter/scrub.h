@@ -21,6 +21,9 @@ void scrub_free(struct scrub *scrub);
 /* Earlier values under that name stay, since a server may still hold them. */
 void scrub_add(
     struct scrub *scrub, const char *name, const void *secret, size_t len);
+/* What a secret was before it was normalized.  These are counted apart. */
+void scrub_add_original(
+    struct scrub *scrub, const char *name, const void *secret, size_t len);
 int scrub_is_empty(const struct scrub *scrub);
 /* No spelling of a secret is longer than this. */
 size_t scrub_reach(const struct scrub *scrub);

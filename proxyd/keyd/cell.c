@@ -77,6 +77,14 @@ cell_policy(const struct cell *cell)
 }
 
 static void
+add_recent(struct buf *body, uint32_t key, const struct buf recent[SCRUB_KEPT])
+{
+	for (size_t i = 0; i < SCRUB_KEPT; i++)
+		if (recent[i].len > 0)
+			attr_add(body, key, recent[i].data, recent[i].len);
+}
+
+static void
 add_secrets(struct buf *body, const struct cell *cell)
 {
 	const struct egress *egress = setup->config->egress;
@@ -90,7 +98,7 @@ add_secrets(struct buf *body, const struct cell *cell)
 		room += s->value.len + s->client_cert.len +
 		    strlen(egress->credentials[i].name) + 32;
 		for (size_t j = 0; j < SCRUB_KEPT; j++)
-			room += s->recent[j].len + 16;
+			room += s->recent[j].len + s->originals[j].len + 32;
 	}
 	buf_reserve(body, room);
 
@@ -100,10 +108,8 @@ add_secrets(struct buf *body, const struct cell *cell)
 			continue;
 		attr_add_string(
 		    body, GRANT_CREDENTIAL, egress->credentials[i].name);
-		for (size_t j = 0; j < SCRUB_KEPT; j++)
-			if (s->recent[j].len > 0)
-				attr_add(body, GRANT_RECENT, s->recent[j].data,
-				    s->recent[j].len);
+		add_recent(body, GRANT_RECENT, s->recent);
+		add_recent(body, GRANT_ORIGINAL, s->originals);
 		if (s->value.len == 0)
 			continue;
 		attr_add(body, GRANT_SECRET, s->value.data, s->value.len);

@@ -16,6 +16,7 @@
 
 #include "../keys.h"
 #include "pem.h"
+#include "saslprep.h"
 #include "setup.h"
 #include "units.h"
 #include "util.h"
@@ -101,12 +102,33 @@ check_client_cert(const struct secret *secret)
 	return (why);
 }
 
+/* Make a PostgreSQL password the one that its server knows. */
+static const char *
+prepare_password(struct secret *secret)
+{
+	struct buf *value = &secret->value, prepared = { 0 };
+	const char *why = NULL;
+
+	if (saslprep(value, SECRET_MAX, &prepared) == -1)
+		why = "its password is too long once SASLprep has normalized "
+		      "it; set a shorter one";
+	else if (prepared.len != value->len ||
+	    memcmp(prepared.data, value->data, value->len) != 0) {
+		secret->original = *value;
+		*value = prepared;
+		return (NULL);
+	}
+	secret_wipe(&prepared);
+	return (why);
+}
+
 static int
 check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 {
 	struct buf *value = &secret->value;
 	const char *why = NULL;
 
+	secret_wipe(&secret->original);
 	trim_secret(value);
 	if (value->len == 0)
 		why = "its secret is empty";
@@ -117,12 +139,16 @@ check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 			if (iscntrl(value->data[i]))
 				why = "its secret holds a control byte; "
 				      "give one line of text";
+	if (why == NULL && value->len >= SECRET_MIN &&
+	    c->kind == CREDENTIAL_POSTGRES)
+		why = prepare_password(secret);
 	if (why == NULL && value->len < SECRET_MIN)
 		return (fail(s,
-		    "credential %s: its secret is under %d bytes, so masking "
+		    "credential %s: its secret is under %d bytes%s, so masking "
 		    "it would change ordinary text in replies, and a guest "
 		    "could guess it; set a longer one",
-		    c->name, SECRET_MIN));
+		    c->name, SECRET_MIN,
+		    secret->original.len > 0 ? " after SASLprep" : ""));
 	return (why == NULL ? 0 : fail(s, "credential %s: %s", c->name, why));
 }
 
@@ -310,6 +336,7 @@ withdraw(struct setup *s, struct secret *secret)
 		log_warnx("%s; requests that need it will fail", s->error);
 	s->error[0] = '\0';
 	secret_wipe(&secret->value);
+	secret_wipe(&secret->original);
 }
 
 int
@@ -335,16 +362,13 @@ setup_check(struct setup *s, enum keyd_check excuse)
 	return (s->error[0] == '\0' ? 0 : -1);
 }
 
-/* Put the secret's present value last among its recent ones. */
+/* Put a value last among the recent ones. */
 static void
-remember(const struct credential *c, struct secret *secret)
+keep_recent(struct buf recent[SCRUB_KEPT], const struct buf *value)
 {
-	const struct buf *value = &secret->value;
-	struct buf *recent = secret->recent;
 	size_t gone = 0;
 
-	/* A client's key is never sent, so it cannot come back. */
-	if (value->len == 0 || c->kind == CREDENTIAL_CLIENT_CERT)
+	if (value->len == 0)
 		return;
 	for (size_t i = 0; i < SCRUB_KEPT; i++)
 		if (recent[i].len == value->len &&
@@ -357,16 +381,39 @@ remember(const struct credential *c, struct secret *secret)
 	buf_add(&recent[SCRUB_KEPT - 1], value->data, value->len);
 }
 
+static void
+remember(const struct credential *c, struct secret *secret)
+{
+	/* A client's key is never sent, so it cannot come back. */
+	if (c->kind == CREDENTIAL_CLIENT_CERT)
+		return;
+	keep_recent(secret->recent, &secret->value);
+	keep_recent(secret->originals, &secret->original);
+}
+
 /* Make a credential's recent and present values known to the searcher. */
 static void
 learn(struct setup *s, const struct credential *c)
 {
 	const struct secret *secret = secret_of(s, c);
 
-	for (size_t i = 0; i < SCRUB_KEPT; i++)
+	for (size_t i = 0; i < SCRUB_KEPT; i++) {
 		scrub_add(s->scrub, c->name, secret->recent[i].data,
 		    secret->recent[i].len);
+		scrub_add_original(s->scrub, c->name, secret->originals[i].data,
+		    secret->originals[i].len);
+	}
 	scrub_add(s->scrub, c->name, secret->value.data, secret->value.len);
+}
+
+static void
+inherit(struct secret *to, struct secret *from)
+{
+	for (size_t i = 0; i < SCRUB_KEPT; i++) {
+		to->recent[i] = from->recent[i];
+		to->originals[i] = from->originals[i];
+		from->recent[i] = from->originals[i] = (struct buf){ 0 };
+	}
 }
 
 void
@@ -381,12 +428,8 @@ setup_succeed(struct setup *s, struct setup *old)
 		secret = &s->secrets[i];
 		if (old != NULL &&
 		    (before = egress_credential(
-			 old->config->egress, c->name)) != NULL) {
-			memcpy(secret->recent, secret_of(old, before)->recent,
-			    sizeof(secret->recent));
-			memset(secret_of(old, before)->recent, 0,
-			    sizeof(secret->recent));
-		}
+			 old->config->egress, c->name)) != NULL)
+			inherit(secret, secret_of(old, before));
 		remember(c, secret);
 		learn(s, c);
 	}
@@ -406,6 +449,8 @@ setup_renew(struct setup *s, const char *name, int fd)
 		withdraw(s, secret_of(s, c));
 	scrub_add(s->scrub, c->name, secret_of(s, c)->value.data,
 	    secret_of(s, c)->value.len);
+	scrub_add_original(s->scrub, c->name, secret_of(s, c)->original.data,
+	    secret_of(s, c)->original.len);
 }
 
 void
@@ -417,8 +462,11 @@ setup_free(struct setup *s)
 	     s->config != NULL && i < s->config->egress->ncredentials; i++) {
 		secret_wipe(&s->secrets[i].value);
 		secret_wipe(&s->secrets[i].client_cert);
-		for (size_t j = 0; j < SCRUB_KEPT; j++)
+		secret_wipe(&s->secrets[i].original);
+		for (size_t j = 0; j < SCRUB_KEPT; j++) {
 			secret_wipe(&s->secrets[i].recent[j]);
+			secret_wipe(&s->secrets[i].originals[j]);
+		}
 	}
 	free(s->secrets);
 	scrub_free(s->scrub);

@@ -14,6 +14,9 @@ struct secret {
 	struct buf client_cert;
 	/* The values to mask, oldest first.  The first few may be empty. */
 	struct buf recent[SCRUB_KEPT];
+	/* Likewise, passwords as they were given, if SASLprep changed them. */
+	struct buf originals[SCRUB_KEPT];
+	struct buf original; /* that of value, or empty */
 };
 
 struct setup {

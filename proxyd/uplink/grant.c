@@ -85,6 +85,8 @@ read_secrets(struct grant *g, const struct attrs *list)
 			buf_add(&s->client_cert, a.value, a.len);
 		if (a.key == GRANT_RECENT)
 			scrub_add(scrub, c->name, a.value, a.len);
+		if (a.key == GRANT_ORIGINAL)
+			scrub_add_original(scrub, c->name, a.value, a.len);
 		if (a.key != GRANT_SECRET || s->value != NULL)
 			continue;
 		s->value = memcpy(xcalloc(a.len + 1, 1), a.value, a.len);

@@ -4,6 +4,8 @@
  * server says during the login reaches the guest, bar the code of an error.
  */
 
+#include <sys/param.h>
+
 #include <arpa/inet.h>
 
 #include <stdlib.h>
@@ -20,10 +22,15 @@
 #define MESSAGE_MAX 10000 /* as the server has it for a start-up packet */
 #define NONCE_LEN   18
 
+/* The filter knows the messages of no later version, and of no option. */
 #define MAJOR_VERSION 3
-#define CODE_CANCEL   80877102
-#define CODE_SSL      80877103
-#define CODE_GSS      80877104
+#define MINOR_MAX     2
+#define MINOR_MASK    0xffff
+#define OPTION_PREFIX "_pq_."
+
+#define CODE_CANCEL 80877102
+#define CODE_SSL    80877103
+#define CODE_GSS    80877104
 
 #define AUTH_OK	      0
 #define AUTH_SASL     10
@@ -52,7 +59,9 @@ struct postgres {
 	struct buf startup; /* to send once TLS is up, less its length */
 	int cancel;	    /* it asks to cancel a query, and needs no login */
 	int declined;	    /* the guest's requests for encryption */
-	int negotiated;
+	uint32_t asked_minor, minor; /* the guest's, and the one in use */
+	struct buf options;	     /* the names of those that it asked for */
+	uint32_t noptions;
 	unsigned char cert_hash[EVP_MAX_MD_SIZE];
 	unsigned int cert_hash_len;
 	struct scram scram;
@@ -153,24 +162,30 @@ postgres_free(struct postgres *pg)
 	free(pg->password);
 	free(pg->user);
 	buf_free(&pg->startup);
+	buf_free(&pg->options);
 	scram_clear(&pg->scram);
 	free(pg);
 }
 
-/* Keep the guest's version and settings, under the credential's user. */
+/* Keep the guest's settings, under the credential's user. */
 static int
 postgres_rewrite(
     struct postgres *pg, const unsigned char *p, const unsigned char *end)
 {
 	const char *key, *value;
 
-	buf_add(&pg->startup, p, 4);
+	pg->asked_minor = get32(p) & MINOR_MASK;
+	pg->minor = MIN(pg->asked_minor, MINOR_MAX);
+	add32(&pg->startup, MAJOR_VERSION << 16 | pg->minor);
 	add_string(&pg->startup, "user");
 	add_string(&pg->startup, pg->user);
 	for (p += 4; (key = take_string(&p, end)) != NULL && *key != '\0';) {
 		if ((value = take_string(&p, end)) == NULL)
 			return (-1);
-		if (strcmp(key, "user") != 0) {
+		if (strncmp(key, OPTION_PREFIX, strlen(OPTION_PREFIX)) == 0) {
+			add_string(&pg->options, key);
+			pg->noptions++;
+		} else if (strcmp(key, "user") != 0) {
 			add_string(&pg->startup, key);
 			add_string(&pg->startup, value);
 		}
@@ -303,14 +318,17 @@ postgres_authenticate(struct postgres *pg, const unsigned char *p, size_t len,
 	return (NULL);
 }
 
-/* A newer guest learns the server's version, and asked it for no extension. */
+/* NegotiateProtocolVersion, if the guest gets less than it asked for. */
 static void
-postgres_negotiate(const unsigned char *version, struct buf *to_guest)
+postgres_negotiate(const struct postgres *pg, struct buf *to_guest)
 {
 	struct buf body = { 0 };
 
-	buf_add(&body, version, 4);
-	add32(&body, 0);
+	if (pg->minor == pg->asked_minor && pg->noptions == 0)
+		return;
+	add32(&body, MAJOR_VERSION << 16 | pg->minor);
+	add32(&body, pg->noptions);
+	buf_add(&body, pg->options.data, pg->options.len);
 	add_message(to_guest, "v", &body);
 }
 
@@ -374,15 +392,18 @@ postgres_server(struct postgres *pg, struct buf *in, struct buf *to_server,
 		if (in->data[0] == 'R')
 			error = postgres_authenticate(
 			    pg, in->data + 5, len - 4, to_server);
-		else if (in->data[0] == 'v' && !pg->negotiated++)
-			postgres_negotiate(in->data + 5, to_guest);
+		else if (in->data[0] == 'v')
+			pg->minor = MIN(
+			    pg->minor, get32(in->data + 5) & MINOR_MASK);
 		else if (in->data[0] != 'N')
 			error = "the server is not PostgreSQL";
 		if (error != NULL)
 			return (postgres_fail(pg, to_guest, error));
 
 		/* The guest's login ends with the server's own "OK". */
-		if (pg->state != STATE_OVER)
+		if (pg->state == STATE_OVER)
+			postgres_negotiate(pg, to_guest);
+		else
 			buf_drop(in, 1 + len);
 	}
 	if (pg->state != STATE_OVER)

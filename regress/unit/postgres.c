@@ -122,6 +122,29 @@ a_server_that_asks_for_nothing_is_relayed(UNUSED void **state)
 	assert_took(&in, BYTES(OK "Z"));
 }
 
+/* A server that knows 3.2 says nothing of versions; an older one does. */
+static void
+no_option_or_unknown_version_reaches_the_server(UNUSED void **state)
+{
+	for (int minor = 0; minor <= 2; minor += 2) {
+		char told[] = "v\0\0\0\x13\0\3\0?\0\0\0\1_pq_.z\0";
+
+		finish(NULL);
+		pg = postgres_new("u", BYTES("pencil"));
+		buf_add(&in, BYTES("\0\0\0\x16\0\3\0\x09_pq_.z\0y\0k\0v\0\0"));
+		assert_int_equal(
+		    postgres_guest(pg, &in, &to_guest), POSTGRES_DIAL);
+		postgres_secured(pg, NULL, &to_server);
+		assert_took(
+		    &to_server, BYTES("\0\0\0\x14\0\3\0\2user\0u\0k\0v\0\0"));
+		if (minor == 0)
+			server_says(BYTES("v\0\0\0\x0c\0\3\0\0\0\0\0\0"));
+		assert_int_equal(server_says(BYTES(OK)), POSTGRES_READY);
+		told[8] = (char)minor;
+		assert_took(&to_guest, BYTES(told));
+	}
+}
+
 static void
 the_password_needs_tls_and_scram(UNUSED void **state)
 {
@@ -176,6 +199,8 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(scram_matches_the_standard),
 		cmocka_unit_test(a_server_that_asks_for_nothing_is_relayed),
+		cmocka_unit_test(
+		    no_option_or_unknown_version_reaches_the_server),
 		cmocka_unit_test(the_password_needs_tls_and_scram),
 		cmocka_unit_test(the_servers_words_stay_from_the_guest),
 		cmocka_unit_test(bad_start_ups_are_refused),
