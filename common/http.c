@@ -182,9 +182,8 @@ http_parse_length(const char *s, int64_t *length)
 	return (0);
 }
 
-/* Step *list past its next comma-separated item; returns 0 at the end. */
-static int
-list_next(const char **list, const char **item, size_t *len)
+int
+http_list_next(const char **list, const char **item, size_t *len)
 {
 	*item = *list + strspn(*list, ", \t");
 	*len = strcspn(*item, ",");
@@ -200,7 +199,7 @@ http_list_has(const char *list, const char *word)
 	const char *item;
 	size_t len;
 
-	while (list_next(&list, &item, &len))
+	while (http_list_next(&list, &item, &len))
 		if (len == strlen(word) && strncasecmp(item, word, len) == 0)
 			return (1);
 	return (0);

@@ -60,6 +60,7 @@ struct field {
 #define HEAD_CLOSE     0x040 /* the connection ends with this exchange */
 #define HEAD_HTTP10    0x080
 #define HEAD_HTTP2     0x100
+#define HEAD_UPGRADE   0x200 /* to something other than WebSocket and h2c */
 
 struct head {
 	const char *method, *authority, *target; /* of a request */
@@ -92,6 +93,8 @@ int http_is_value(const char *s, size_t len);
 int http_is_target(const char *s);
 int http_parse_length(const char *s, int64_t *length);
 
+/* Step *list past its next comma-separated item; returns 0 at the end. */
+int http_list_next(const char **list, const char **item, size_t *len);
 int http_list_has(const char *list, const char *word);
 
 const char *http_reason(unsigned int status);

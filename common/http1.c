@@ -104,6 +104,21 @@ split_fields(struct http1 *p, char *rest)
 	return (0);
 }
 
+static void
+note_upgrade(const char *list, struct head *head, struct hop *hop)
+{
+	const char *item;
+	size_t len;
+
+	while (http_list_next(&list, &item, &len))
+		if (len == strlen("websocket") &&
+		    strncasecmp(item, "websocket", len) == 0)
+			hop->websocket = 1;
+		else if (len != strlen("h2c") ||
+		    strncasecmp(item, "h2c", len) != 0)
+			head->flags |= HEAD_UPGRADE;
+}
+
 static int
 note_field(
     struct http1 *p, const struct field *f, struct head *head, struct hop *hop)
@@ -148,7 +163,7 @@ note_field(
 		hop->chunked = 1;
 		break;
 	case FIELD_UPGRADE:
-		hop->websocket |= http_list_has(f->value, "websocket");
+		note_upgrade(f->value, head, hop);
 		break;
 	default:
 		break;
@@ -304,6 +319,8 @@ http1_parse_request(struct http1 *p, const struct buf *in, struct head *head)
 		head->flags &= ~HEAD_CONTINUE;
 	if ((head->flags & (HEAD_END | HEAD_HTTP10)) != HEAD_END)
 		head->flags &= ~HEAD_WEBSOCKET;
+	if (head->flags & HEAD_HTTP10)
+		head->flags &= ~HEAD_UPGRADE;
 	return (used);
 }
 

@@ -47,6 +47,8 @@ write1_fields(struct buf *out, const struct head *head, int chunked)
 		write1_number(out, head->length, 10);
 		write1_text(out, "\r\n");
 	}
+	if (head->flags & HEAD_CONTINUE)
+		write1_text(out, "Expect: 100-continue\r\n");
 	if (head->flags & HEAD_WEBSOCKET)
 		write1_text(
 		    out, "Upgrade: websocket\r\nConnection: Upgrade\r\n");

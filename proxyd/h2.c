@@ -156,6 +156,8 @@ h2_list(const struct head *head, const char *scheme, size_t *n)
 		list_add(&list, ":path", head->target);
 		if (head->flags & HEAD_TRAILERS)
 			list_add(&list, "te", "trailers");
+		if (head->flags & HEAD_CONTINUE)
+			list_add(&list, "expect", "100-continue");
 	} else if (head->status != 0) {
 		snprintf(status, sizeof(status), "%u", head->status);
 		list_add(&list, ":status", status);
@@ -170,6 +172,13 @@ h2_list(const struct head *head, const char *scheme, size_t *n)
 	}
 	*n = list.len / sizeof(nghttp2_nv);
 	return ((const nghttp2_nv *)list.data);
+}
+
+uint32_t
+h2_known_error(uint32_t code)
+{
+	return (
+	    code <= NGHTTP2_HTTP_1_1_REQUIRED ? code : NGHTTP2_INTERNAL_ERROR);
 }
 
 int

@@ -33,6 +33,9 @@ const char *h2_parse(const struct buf *block, struct head *head);
 const nghttp2_nv *h2_list(
     const struct head *head, const char *scheme, size_t *n);
 
+/* An error code to pass on.  Others than RFC 9113's could carry a secret. */
+uint32_t h2_known_error(uint32_t code);
+
 /* For the read callback, once all of a body has been taken: end the stream. */
 int h2_finish(nghttp2_session *session, int32_t id, const struct buf *trailers,
     uint32_t *flags);

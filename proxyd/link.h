@@ -49,6 +49,11 @@ enum link_msg {
 	LINK_END,    /* trailers, if any */
 	LINK_CREDIT, /* 32 bits: that much more DATA may be sent */
 	LINK_RESET,  /* end the stream now, discarding what is under way */
+	/*
+	 * 32 bits: the error code with which a peer in HTTP/2 ended the stream.
+	 * Otherwise it is RESET from edge, and BROKEN from uplink.
+	 */
+	LINK_RST_STREAM,
 };
 
 /* What the guest connected to. */

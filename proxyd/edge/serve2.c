@@ -50,15 +50,26 @@ exchange_reset(struct exchange *x, uint32_t code)
 	nghttp2_submit_rst_stream(x->server->session, 0, x->id, code);
 }
 
+/* Some clients would take NO_ERROR for the end of a whole response. */
+static void
+exchange_cut(struct exchange *x)
+{
+	exchange_reset(x,
+	    x->stream.error != NGHTTP2_NO_ERROR ? x->stream.error :
+						  NGHTTP2_INTERNAL_ERROR);
+}
+
 static ssize_t
 read_response(nghttp2_session *session, int32_t id, uint8_t *dst, size_t len,
     uint32_t *flags, nghttp2_data_source *source, void *arg UNUSED)
 {
 	struct exchange *x = source->ptr;
 
-	if (x->response.len == 0 && !x->response_ended)
-		return (x->broken ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE :
-				    NGHTTP2_ERR_DEFERRED);
+	if (x->response.len == 0 && !x->response_ended) {
+		if (x->broken)
+			exchange_cut(x);
+		return (NGHTTP2_ERR_DEFERRED);
+	}
 	if (len > x->response.len)
 		len = x->response.len;
 	if (len > 0)
@@ -123,7 +134,7 @@ on_cut(void *arg, int deliver)
 	if (deliver && x->responding)
 		nghttp2_session_resume_data(x->server->session, x->id);
 	else
-		exchange_reset(x, NGHTTP2_INTERNAL_ERROR);
+		exchange_cut(x);
 }
 
 static void
@@ -240,6 +251,11 @@ on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *arg UNUSED)
 	struct exchange *x = nghttp2_session_get_stream_user_data(
 	    session, frame->hd.stream_id);
 
+	if (x != NULL && frame->hd.type == NGHTTP2_RST_STREAM) {
+		link_send(&x->stream.link, LINK_RST_STREAM,
+		    &frame->rst_stream.error_code, sizeof(uint32_t));
+		link_close(&x->stream.link);
+	}
 	if (x == NULL ||
 	    (frame->hd.type != NGHTTP2_HEADERS &&
 		frame->hd.type != NGHTTP2_DATA))

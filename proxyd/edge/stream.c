@@ -97,8 +97,10 @@ on_cut(void *arg UNUSED, struct msg *msg)
 		return (0);
 	if (s->ops->cut == NULL)
 		return (-1);
+	if (msg->type == LINK_RST_STREAM)
+		memcpy(&s->error, msg->data, sizeof(s->error));
 	link_close(&s->link);
-	s->ops->cut(s->arg, msg->type == LINK_BROKEN);
+	s->ops->cut(s->arg, msg->type != LINK_RESET);
 	return (0);
 }
 
@@ -120,6 +122,7 @@ stream_init(int sock)
 		    NO_FD, on_answer },
 		{ LINK_BROKEN, BODY_NONE, NO_FD, on_cut },
 		{ LINK_RESET, BODY_NONE, NO_FD, on_cut },
+		{ LINK_RST_STREAM, BODY_IS(uint32_t), NO_FD, on_cut },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "uplink", handlers, link_lost,

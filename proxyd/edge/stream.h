@@ -24,6 +24,7 @@ struct stream {
 	const struct stream_ops *ops;
 	void *arg;
 	struct wire *wire; /* kicked at each message, unless it is NULL */
+	uint32_t error;	   /* the server's HTTP/2 code for a cut, or 0 */
 };
 
 void stream_init(int sock);

@@ -74,6 +74,12 @@ send_body(struct origin *o, struct exchange *x, struct flow *f)
 	const unsigned char *data;
 	size_t len;
 
+	/*
+	 * A server that refuses before the body may take whatever follows for
+	 * another request, which nothing has judged.
+	 */
+	if (f->body_held)
+		return;
 	if (x->sent_all || wire_pending(o->wire) >= WIRE_OUT_MAX)
 		return;
 	data = flow_body(f, &len);
@@ -112,7 +118,10 @@ read_head(struct origin *o, struct exchange *x, struct flow *f)
 	if (used <= 0)
 		return (0);
 	buf_drop(in, used);
-	if (head.flags & HEAD_CLOSE)
+	/* A server that did not ask for the body may not have read it. */
+	if ((head.flags & HEAD_CLOSE) ||
+	    (head.status >= 200 && (f->head.flags & HEAD_CONTINUE) &&
+		!f->invited))
 		o->retired = 1;
 	if (reply_head(f, &head) == -1)
 		return (0);

@@ -21,7 +21,7 @@ struct exchange {
 	struct buf block;   /* the fields that are arriving */
 	struct buf interim; /* the last whole 1xx */
 	struct buf head, trailers;
-	int has_head, sent, deferred, ended, closed;
+	int has_head, invited, sent, deferred, ended, closed;
 	uint32_t error;
 };
 
@@ -84,6 +84,7 @@ file_block(struct exchange *x)
 
 	if (!x->has_head) {
 		h2_parse(&x->block, &head);
+		x->invited |= head.status == 100;
 		x->has_head = head.status >= 200;
 		place = x->has_head ? &x->head : &x->interim;
 	}
@@ -92,11 +93,21 @@ file_block(struct exchange *x)
 	x->block = (struct buf){ 0 };
 }
 
+static void
+note_reset(struct flow *f, uint32_t code)
+{
+	f->server_reset = 1;
+	f->server_error = h2_known_error(code);
+}
+
 static int
 on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *arg UNUSED)
 {
 	struct exchange *x = exchange_of(session, frame->hd.stream_id);
 
+	if (x != NULL && !x->ended && frame->hd.type == NGHTTP2_RST_STREAM)
+		note_reset(flow_of(session, frame->hd.stream_id),
+		    frame->rst_stream.error_code);
 	if (x == NULL ||
 	    (frame->hd.type != NGHTTP2_HEADERS &&
 		frame->hd.type != NGHTTP2_DATA))
@@ -207,6 +218,8 @@ settle(struct origin *o, struct flow *f, int lost)
 
 	if (x->id == 0 && !lost)
 		submit(o, f, x);
+	if (x->invited)
+		reply_invite(f);
 	if (pass_head(f, &x->interim, 0) == -1 ||
 	    pass_head(f, &x->head,
 		x->ended && f->reply.len == 0 && x->trailers.len == 0) == -1)
@@ -216,16 +229,21 @@ settle(struct origin *o, struct flow *f, int lost)
 		return;
 	}
 	if (x->closed || x->ended || lost) {
+		/* nghttp2 also gives this to streams that a GOAWAY left out. */
+		if (x->error == NGHTTP2_REFUSED_STREAM)
+			note_reset(f, x->error);
 		if (!x->sent || x->error == NGHTTP2_REFUSED_STREAM) {
 			/* If the server takes few streams, spread them out. */
 			o->retired = f->unshared = 1;
 			flow_lost(f, 1, origin_failure(o));
-		} else if (lost)
+		} else if (lost && !x->closed && f->responding)
+			reply_lost(f);
+		else if (lost && !f->server_reset)
 			flow_lost(f, 0, origin_failure(o));
 		else
 			flow_fail(f,
 			    (struct failure){ 502, "http_protocol_error",
-				"the server reset the stream" });
+				"the server's reply is malformed" });
 		return;
 	}
 	if (f->responding && reply_deliver(f) == -1)
@@ -299,7 +317,9 @@ remove_flow(struct origin *o, struct flow *f)
 
 	if (x->id > 0 && !x->closed) {
 		nghttp2_session_set_stream_user_data(o->state, x->id, NULL);
-		nghttp2_submit_rst_stream(o->state, 0, x->id, NGHTTP2_CANCEL);
+		nghttp2_submit_rst_stream(o->state, 0, x->id,
+		    f->guest_reset ? h2_known_error(f->guest_error) :
+				     NGHTTP2_CANCEL);
 		origin_wake(o);
 	}
 	buf_free(&x->block);

@@ -292,6 +292,11 @@ on_flow(void *arg UNUSED, struct msg *msg)
 		link_take_credit(&f->link, msg);
 		flow_wake(f);
 		break;
+	case LINK_RST_STREAM:
+		memcpy(&f->guest_error, msg->data, sizeof(f->guest_error));
+		f->guest_reset = 1;
+		flow_free(f);
+		break;
 	default:
 		flow_free(f);
 		break;
@@ -315,6 +320,7 @@ dispatch_init(int sock)
 		{ LINK_END, BODY_UPTO(LINK_HEAD_MAX), NO_FD, on_flow },
 		{ LINK_CREDIT, BODY_IS(uint32_t), NO_FD, on_flow },
 		{ LINK_RESET, BODY_NONE, NO_FD, on_flow },
+		{ LINK_RST_STREAM, BODY_IS(uint32_t), NO_FD, on_flow },
 		{ LINK_RESOLVE, BODY_AFTER(struct link_place, LINK_NAME_MAX),
 		    NO_FD, on_resolve },
 		{ LINK_CONNECT, BODY_IS(struct link_place), NO_FD, on_connect },

@@ -45,6 +45,7 @@ flow_free(struct flow *f)
 	filter_free(f->filter);
 	range_free(f->range);
 	loop_free(&f->waited);
+	loop_free(&f->continue_timer);
 	buf_free(&f->waiting_text);
 	postgres_free(f->login);
 	if (f->fields.len > 0)
@@ -171,7 +172,8 @@ flow_lost(struct flow *f, int unprocessed, struct failure failure)
 		return;
 	}
 	origin_leave(f);
-	f->started = 0;
+	loop_free(&f->continue_timer);
+	f->started = f->server_reset = 0;
 	f->body_sent = 0;
 	flow_start(f);
 }

@@ -48,7 +48,16 @@ struct flow {
 	struct head head;
 	struct buf kept, fields;
 	char authority[HOST_SIZE + 8];
-	int continued;
+
+	/* With Expect: 100-continue. */
+	struct event *continue_timer;
+	int continued; /* the guest has been asked for its body */
+	int invited;   /* and it was the server that asked */
+	int body_held; /* the server has yet to ask, or has refused */
+
+	/* HTTP/2's error codes, each to be passed to the other side. */
+	int guest_reset, server_reset;
+	uint32_t guest_error, server_error;
 
 	struct postgres *login;
 	int login_heard; /* the guest has said where it wants to log in */
@@ -70,6 +79,7 @@ struct flow {
 	} reply_state;
 	int responding; /* edge has the head, or needs none */
 	int interims;
+	int grpc;	 /* the reply is gRPC's, with its status in trailers */
 	int tunnel;	 /* each way ends by itself */
 	int unread;	 /* the filter cannot see into it */
 	int partly_read; /* a secret could pass in a range, coding or charset */
@@ -125,10 +135,15 @@ int request_proxy_login(const struct credential *c, struct buf *value);
 
 /* reply.c.  Those that return -1 have freed the flow, or cut it loose. */
 int reply_head(struct flow *f, const struct head *head);
-void reply_continue(struct flow *f);
+/* Its request is about to be sent, and may wait for a 100. */
+void reply_expect(struct flow *f);
+/* The server has sent a 100. */
+void reply_invite(struct flow *f);
 /* The server has said all, or has failed: part from the origin, and deliver. */
 void reply_end(struct flow *f, const struct fields *trailers);
 void reply_cut(struct flow *f);
+/* Likewise, but its connection is gone, and a gRPC call is told so. */
+void reply_lost(struct flow *f);
 int reply_deliver(struct flow *f);
 void reply_refuse(struct flow *f, struct failure failure);
 void reply_trim(void);

@@ -142,7 +142,7 @@ start_flow(struct origin *o, struct flow *f)
 	if (o->carrier->add != NULL)
 		o->carrier->add(o, f);
 	if (f->kind == FLOW_HTTP)
-		reply_continue(f);
+		reply_expect(f);
 	wire_kick(o->wire);
 }
 

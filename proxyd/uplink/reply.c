@@ -11,8 +11,12 @@
 #include "postgres.h"
 #include "util.h"
 
-#define INTERIMS_MAX 16
-#define HEAD_WAIT_MS 2000 /* for a compressed body to be searched */
+#define INTERIMS_MAX	 16
+#define HEAD_WAIT_MS	 2000 /* for a compressed body to be searched */
+#define CONTINUE_WAIT_MS 2000 /* for a server that may ignore Expect */
+
+#define GRPC_TYPE	 "application/grpc"
+#define GRPC_UNAVAILABLE "14"
 
 /* What a head says of the server's body that is not true of the guest's. */
 #define STALE_LENGTH 0x1
@@ -101,6 +105,46 @@ reject(struct flow *f, const char *why)
 	return (-1);
 }
 
+/* Let the body go to the server, and ask the guest for it if that waits. */
+static void
+release_body(struct flow *f)
+{
+	struct head head = { .status = 100, .reason = "", .length = -1 };
+
+	if ((f->request.head.flags & HEAD_CONTINUE) && !f->continued)
+		link_send_response(&f->link, &head);
+	f->continued = 1;
+	loop_free(&f->continue_timer);
+	if (f->body_held)
+		origin_wake(f->origin);
+	f->body_held = 0;
+}
+
+static void
+on_unanswered(int fd UNUSED, short what UNUSED, void *arg)
+{
+	release_body(arg);
+}
+
+void
+reply_expect(struct flow *f)
+{
+	if (!(f->head.flags & HEAD_CONTINUE)) {
+		release_body(f);
+		return;
+	}
+	f->body_held = 1;
+	f->continue_timer = loop_timer(on_unanswered, f);
+	loop_add(f->continue_timer, CONTINUE_WAIT_MS);
+}
+
+void
+reply_invite(struct flow *f)
+{
+	f->invited = 1;
+	release_body(f);
+}
+
 static int
 pass_interim(struct flow *f, const struct head *head)
 {
@@ -117,8 +161,9 @@ pass_interim(struct flow *f, const struct head *head)
 		f->body_ended = 0;
 		f->head.length = -1;
 	}
-	/* Expect was not passed on: a guest that wanted a 100 has had ours. */
-	if (head->status != 100)
+	if (head->status == 100)
+		reply_invite(f);
+	else
 		send_head(f, *head, 0);
 	return (0);
 }
@@ -150,6 +195,15 @@ body_of(const struct head *head)
 	if (packed && body.framing != FRAMING_GRPC)
 		body.coding = CODING_UNKNOWN;
 	return (body);
+}
+
+/* Not gRPC-Web, which has its status in its body. */
+static int
+is_grpc(const struct body *body)
+{
+	return (body->framing == FRAMING_GRPC && body->type != NULL &&
+	    strcspn(body->type, "+;") == strlen(GRPC_TYPE) &&
+	    strncasecmp(body->type, GRPC_TYPE, strlen(GRPC_TYPE)) == 0);
 }
 
 /* Whether the body is some of the bytes of a file. */
@@ -294,6 +348,7 @@ begin_body(struct flow *f, const struct head *head)
 	int guarded = flow_is_guarded(f);
 	const char *why;
 
+	f->grpc = is_grpc(&body);
 	if (is_partial(f, head, body.range))
 		fit = fit_range(f, head, &body, &part);
 	if (fit == RANGE_BEYOND)
@@ -335,6 +390,10 @@ reply_head(struct flow *f, const struct head *head)
 {
 	if (head->status < 200)
 		return (pass_interim(f, head));
+	/* A server that accepts without a 100 may yet wait for the body. */
+	if (f->body_held && head->status < 300 && !(head->flags & HEAD_END))
+		release_body(f);
+	loop_free(&f->continue_timer);
 	if (head->status == 407)
 		return (reject(f, "the parent proxy refused our login"));
 	if (head->flags & HEAD_END) {
@@ -347,16 +406,6 @@ reply_head(struct flow *f, const struct head *head)
 		return (-1);
 	f->responding = 1;
 	return (0);
-}
-
-void
-reply_continue(struct flow *f)
-{
-	struct head head = { .status = 100, .reason = "", .length = -1 };
-
-	if ((f->request.head.flags & HEAD_CONTINUE) && !f->continued)
-		link_send_response(&f->link, &head);
-	f->continued = 1;
 }
 
 static enum filter_status
@@ -409,6 +458,20 @@ deliver_piece(struct flow *f, const char **error)
 	return (last ? FILTER_DONE : FILTER_HUNGRY);
 }
 
+/* Tell edge that the server stopped short, and how. */
+static void
+send_cut(struct flow *f)
+{
+	if (f->server_reset)
+		link_send(&f->link, LINK_RST_STREAM, &f->server_error,
+		    sizeof(f->server_error));
+	else if (f->reply_trailers.len > 0)
+		link_send(&f->link, LINK_END, f->reply_trailers.data,
+		    f->reply_trailers.len);
+	else
+		link_send(&f->link, LINK_BROKEN, NULL, 0);
+}
+
 int
 reply_deliver(struct flow *f)
 {
@@ -430,9 +493,13 @@ reply_deliver(struct flow *f)
 		    f, (struct failure){ 502, "http_protocol_error", error });
 		return (-1);
 	}
-	if (status == FILTER_FAILED ||
-	    (status == FILTER_HUNGRY && f->reply_state == REPLY_CUT)) {
+	if (status == FILTER_FAILED) {
 		link_send(&f->link, LINK_BROKEN, NULL, 0);
+		flow_free(f);
+		return (-1);
+	}
+	if (status == FILTER_HUNGRY && f->reply_state == REPLY_CUT) {
+		send_cut(f);
 		flow_free(f);
 		return (-1);
 	}
@@ -470,6 +537,22 @@ reply_cut(struct flow *f)
 	reply_deliver(f);
 }
 
+/*
+ * A gRPC client takes a lost connection as UNAVAILABLE, which it may retry.
+ * The guest's connection lives on, and a reset would read as INTERNAL.
+ */
+void
+reply_lost(struct flow *f)
+{
+	if (f->grpc) {
+		fields_add_text(
+		    &f->reply_trailers, "grpc-status", GRPC_UNAVAILABLE);
+		fields_add_text(&f->reply_trailers, "grpc-message",
+		    "spaced gateway: the connection to the server was lost");
+	}
+	reply_cut(f);
+}
+
 /* In the guest's own protocol where there is one, so that it can say why. */
 void
 reply_refuse(struct flow *f, struct failure failure)
@@ -477,7 +560,9 @@ reply_refuse(struct flow *f, struct failure failure)
 	struct head head;
 	const char *body;
 
-	if (f->kind == FLOW_HTTP) {
+	if (f->server_reset && !f->responding)
+		send_cut(f);
+	else if (f->kind == FLOW_HTTP) {
 		body = http_refusal(
 		    &head, failure.status, failure.error, failure.why);
 		if (strcmp(f->request.head.method, "HEAD") == 0)

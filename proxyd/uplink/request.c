@@ -143,6 +143,10 @@ request_judge(struct flow *f)
 		return (0);
 	if (v->protocol == PROTOCOL_POSTGRES)
 		return (verdict_deny(v, "only PostgreSQL is allowed"));
+	if (head->flags & HEAD_UPGRADE)
+		return (verdict_deny(v,
+		    "only an Upgrade to WebSocket can be inspected; leave the "
+		    "header out, or give the host a tls or tcp rule"));
 	if (port != f->place.port ||
 	    ((head->flags & HEAD_ABSOLUTE) &&
 		!(head->flags & HEAD_HTTPS) != !f->place.tls))
@@ -318,6 +322,8 @@ request_prepare(struct flow *f)
 	f->head.authority = f->authority;
 	f->head.fields = fields_of(&f->fields);
 	f->head.flags &= HEAD_END | HEAD_WEBSOCKET | HEAD_TRAILERS;
+	if (!(head->flags & HEAD_END) && head->length != 0)
+		f->head.flags |= head->flags & HEAD_CONTINUE;
 	return (1);
 }
 

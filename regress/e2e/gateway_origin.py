@@ -151,6 +151,8 @@ class Server:
     def serve_http(self, peer: Peer) -> None:
         while True:
             self.requests.append(request := peer.head())
+            if self.reads_bodies and request["expect"]:
+                peer.send_head("HTTP/1.1 100 Continue")
             if self.handler(peer, peer.read(request) if self.reads_bodies else request):
                 return
 

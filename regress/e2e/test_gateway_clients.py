@@ -1,13 +1,16 @@
 """Real clients, with no settings and no secret, reach real servers that want one."""
 
 import json
+import struct
 import threading
+import unicodedata
 
 import pytest
 
 import gateway_services as services
 from gateway_fixtures import API, TOKEN, URL, WWW, credential, rule
-from gateway_guest import PATIENCE
+from gateway_guest import PATIENCE, ConfigError
+from gateway_origin import Peer
 from gateway_services import SECRETS, USER
 from gateway_whole import Whole
 from gateway_world import SQUID
@@ -16,6 +19,7 @@ from harness import MIB, run, wait_for
 HELLO = f"https://{WWW}/hello"
 MASKED = "Bearer " + "*" * len(TOKEN)
 DATABASE = rule("db.example.test", ports=[5432], protocol="postgres", credential="database")
+no_vm = pytest.mark.parametrize("place", ["rig"])
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +67,16 @@ def test_curl(guest, version, port, upstream):
     # A guest that speaks HTTP/1.1 need not be carried in HTTP/2.
     assert done.stdout.endswith(upstream) or version == "1.1"
     assert "content-length: 6" in guest.curl(f"--http{version}", "-I", url).stdout.lower()
+
+
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+@no_vm
+def test_nginx_refuses_an_upload_before_it_is_sent(allow, nginx, version):
+    expect = "-H", "Expect: 100-continue", "--expect100-timeout", PATIENCE
+    report = "-o", "/dev/null", "-w", "%{http_code} %{size_upload}"
+    guest = allow(rule(WWW, ports=[8443]))
+    done = guest.curl(version, *expect, *report, "-d", "body", f"https://{WWW}:8443/")
+    assert done.stdout == "401 0"
 
 
 def test_python(guest):
@@ -234,6 +248,69 @@ def test_psql_is_told_why_a_login_failed(allow, world, postgres):
     assert "refused the credential's password" in psql(guest, "select", status=2).stderr
     guest = allow(DATABASE, upstream={"ca_file": None})
     assert "certificate" in psql(guest, "select", status=2).stderr
+
+
+@no_vm
+def test_a_password_is_prepared_as_its_server_prepares_it(allow, world, postgres):
+    texts = [
+        "cafe\u0301\u00a0\ufb01\u00ad\u2168\u200b-Xo8Pi3",  # mapped and normalized
+        "\u2135 is Hebrew once normalized",
+        "\u0340 is prohibited until normalized \ufb01",
+        "\U0001f980 is too new for SASLprep \ufb01",
+        "\u05d0 mixes directions \ufb01",
+        "\u00ad" * 8,
+    ]
+    passwords = [*map(str.encode, texts), b"not UTF-8: \xe9 \xef\xac\x81"]
+    roles = {f"role{n}": password for n, password in enumerate(passwords)}
+    escaped = {role: "".join(f"\\x{byte:02x}" for byte in roles[role]) for role in roles}
+    psql(allow(DATABASE), ";".join(f"create user {r} password E'{escaped[r]}'" for r in roles))
+    guest = allow(
+        *(DATABASE | {"host": f"{role}.example.test", "credential": role} for role in roles),
+        credentials={
+            role: {"file": world.file(f"secrets/{role}", password, 0o600), "postgres_user": role}
+            for role, password in roles.items()
+        },
+    )
+    for role in roles:
+        world.resolver.zone[f"{role}.example.test"] = world.resolver.zone["db.example.test"]
+        assert psql(guest, "select user", f"host={role}.example.test").stdout == f"{role}\n"
+
+
+@no_vm
+def test_both_forms_of_a_password_are_masked(allow, world, origin):
+    def use(password):
+        given = {"database": credential(world, "database", password)}
+        return allow(DATABASE, rule(), credentials=given)
+
+    passwords = [f"cafe\u0301-\ufb01-Xo8Pi3-{n}" for n in range(4)]
+    guest = [use(password) for password in passwords][-1]
+    forms = [f.encode() for p in passwords for f in (p, unicodedata.normalize("NFKC", p))]
+    origin.handler = lambda peer, _: peer.reply(b"\n".join(forms))
+    assert guest.curl(URL).stdout.split() == ["*" * len(form) for form in forms]
+
+    with pytest.raises(ConfigError, match="under 12 bytes after SASLprep"):
+        use("short" + "\u00ad" * 8)
+    with pytest.raises(ConfigError, match="too long once SASLprep"):
+        use("\ufdfa" * 600)
+
+
+@pytest.mark.parametrize(("minor", "options"), [(0, [b"_pq_.a", b"_pq_.b"]), (9999, [])])
+@no_vm
+def test_postgres_options_and_newer_versions_are_declined(allow, postgres, minor, options):
+    def receive():
+        kind, size = struct.unpack("!cI", client.exactly(5))
+        return kind, client.exactly(size - 4)
+
+    client = Peer(allow(DATABASE).connect("db.example.test", 5432))
+    settings = b"".join(name + b"\0on\0" for name in options) + b"database\0postgres\0\0"
+    client.send(struct.pack("!IHH", 8 + len(settings), 3, minor) + settings)
+    kind, body = receive()
+    major, agreed, count = struct.unpack_from("!HHI", body)
+    assert (kind, major, count) == (b"v", 3, len(options)) and agreed <= min(minor, 2)
+    assert body[8:].split(b"\0") == [*options, b""]
+    assert receive() == (b"R", bytes(4))
+    while (kind := receive()[0]) != b"Z":
+        assert kind in b"SK"
 
 
 def through_squid(**keys):

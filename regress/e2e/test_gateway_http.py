@@ -15,6 +15,7 @@ from gateway_world import DECOY
 from harness import KIB, MIB, SANITIZED, wait_for
 
 BEARER = f"Bearer {TOKEN}"
+EXPECT = {"Host": API, "Content-Length": 4, "Expect": "100-continue"}
 versions = pytest.mark.parametrize("version", ["--http1.1", "--http2"])
 
 
@@ -58,6 +59,15 @@ def test_only_websocket_may_be_switched_to(client, origin, asked):
     origin.handler = lambda peer, _: peer.send_head("HTTP/1.1 101 OK", switch, b"raw")
     assert client.get(API, "/", asked).status == 502
     assert not origin.requests[0]["upgrade"]
+
+
+def test_other_upgrades_are_refused_with_the_reason(guest, client, origin):
+    for protocols in "SPDY/3.1", "tcp", "h2c, tcp", "websocket, tcp":
+        reply = client.get(API, "/exec", {"Connection": "Upgrade", "Upgrade": protocols})
+        assert reply.status == 403 and b"a tls or tcp rule" in reply.body
+    assert "WebSocket" in guest.logged(host=API, path="/exec", verdict="deny")["reason"]
+    assert not origin.connections
+    assert client.get(API, "/", {"Connection": "Upgrade", "Upgrade": "H2C"}).body == b"hello"
 
 
 def test_a_stream_has_no_deadline_but_may_not_be_silent_for_ever(allow, origin):
@@ -158,16 +168,42 @@ def test_one_continue_comes_before_the_body(client, origin):
 
     origin.reads_bodies, origin.handler = False, eager
     for _ in range(2):
-        expect = {"Host": API, "Content-Length": 4, "Expect": "100-continue"}
-        client.send_head("PUT / HTTP/1.1", expect)
+        client.send_head("PUT / HTTP/1.1", EXPECT)
         assert client.head().status == 100
         client.send("body")
         assert (reply := client.read()).status == 200 and reply.body == b"body"
+    assert [request["expect"] for request in origin.requests] == ["100-continue"] * 2
+    assert len(origin.connections) == 1
+
+
+@pytest.mark.parametrize("early", [b"", b"body"], ids=["waiting", "hasty"])
+def test_a_server_that_refuses_an_upload_is_sent_none_of_it(client, origin, early):
+    def refuse(peer, request):
+        peer.reply(b"no", status="413 Too Large")
+        rest.append(peer.rest())
+
+    rest = []
+    origin.reads_bodies, origin.handler = False, refuse
+    client.send_head("PUT / HTTP/1.1", EXPECT, early)
+    assert client.read().status == 413
+    assert wait_for(lambda: rest, "the connection to end", PATIENCE) == [b""]
+
+
+def test_a_server_may_accept_an_upload_without_a_continue(client, origin):
+    def echo(peer, request):
+        peer.send_head("HTTP/1.1 200 OK", {"Content-Length": 4})
+        peer.send(peer.read(request).body)
+
+    origin.reads_bodies, origin.handler = False, echo
+    client.send_head("PUT / HTTP/1.1", EXPECT)
+    assert client.head().status == 100
+    client.send("body")
+    assert client.read().body == b"body"
 
 
 def test_a_denied_upload_is_not_asked_for(allow):
     client = Peer(allow(rule(methods=["GET"])).tls(API))
-    client.send_head("PUT / HTTP/1.1", {"Host": API, "Content-Length": 4, "Expect": "100-continue"})
+    client.send_head("PUT / HTTP/1.1", EXPECT)
     assert client.read().status == 403
 
 

@@ -1,5 +1,7 @@
 """HTTP/2 on both sides of the gateway, frame by frame."""
 
+import socket
+
 import pytest
 from h2 import events
 from h2.config import H2Configuration
@@ -7,11 +9,14 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 
 from gateway_fixtures import API, TOKEN, rule
+from gateway_guest import PATIENCE
 from gateway_origin import Peer
 from gateway_world import server_context
 from harness import KIB, wait_for
 
 BEARER = f"Bearer {TOKEN}"
+EXPECT = "expect", "100-continue"
+UNKNOWN_CODE = 0x746F6B2D
 
 
 class Session:
@@ -127,25 +132,123 @@ def test_heads_of_64_kib_pass(client, origin2):
     assert client.status() == 431
 
 
-def test_continue_comes_without_the_body(client, origin2):
-    client.request("/", ("expect", "100-continue"), method="PUT", end=False)
-    assert client.next(events.InformationalResponseReceived).headers == [(":status", "100")]
+@pytest.mark.parametrize("status", ["100", "413"])
+def test_the_server_answers_an_expectation(client, origin2, status):
+    origin2.script = lambda session, n: session.h2.send_headers(n, [(":status", status)])
+    client.request("/", EXPECT, method="PUT", end=False)
+    first = client.next(events.InformationalResponseReceived, events.ResponseReceived)
+    assert first.headers == [(":status", status)]
+    assert EXPECT in origin2.requests[0].items()
 
 
-def test_a_guests_reset_reaches_the_server(client, origin2):
-    def answer_after_reset(session, stream):
-        if stream == 1:
+def test_servers_that_ignore_an_expectation_get_their_bodies(allow, origin2, serve, world):
+    def echo(session, stream):
+        data = session.next(events.DataReceived).data
+        session.h2.send_headers(stream, [(":status", "200")])
+        session.h2.send_data(stream, data, True)
+
+    origin2.script = echo
+    origin1 = serve(8443, tls=server_context(world.cert))
+    origin1.reads_bodies = False
+    origin1.handler = lambda peer, request: peer.reply(peer.read(request).body)
+    guest = allow(rule(ports=[443, 8443]))
+    old = Peer(guest.tls(API, port=8443))
+    clients = [Session(guest.tls(API, "h2", port=port)) for port in (443, 8443)]
+    old.send_head("PUT / HTTP/1.1", {"Host": API, "Content-Length": 4, "Expect": "100-continue"})
+    for client in clients:
+        client.request("/", EXPECT, method="PUT", end=False)
+        client.sock.sendall(client.h2.data_to_send())
+    for client in clients:
+        assert client.next(events.InformationalResponseReceived).headers == [(":status", "100")]
+        client.h2.send_data(1, b"body", True)
+        assert client.next(events.DataReceived).data == b"body"
+    assert old.head().status == 100
+    old.send("body")
+    assert old.read().body == b"body"
+    # The server may not have read either body, so neither connection is used again.
+    assert old.get(API).status == 200 and len(origin1.connections) == 3
+
+
+def test_a_guests_reset_reaches_the_server_with_its_code(client, origin2):
+    def await_reset(session, stream):
+        session.h2.send_headers(stream, [(":status", "200")])
+        heard.append(session.next(events.StreamReset).error_code)
+
+    heard, codes = [], [ErrorCodes.CANCEL, ErrorCodes.NO_ERROR, ErrorCodes.PROTOCOL_ERROR]
+    origin2.script = await_reset
+    for code in *codes, UNKNOWN_CODE:
+        stream = client.request()
+        assert client.status() == 200
+        client.h2.reset_stream(stream, code)
+        client.sock.sendall(client.h2.data_to_send())
+        wait_for(lambda n=stream // 2: len(heard) > n, "the reset", PATIENCE)
+    assert heard == [*codes, ErrorCodes.INTERNAL_ERROR]
+
+
+@pytest.mark.parametrize("begun", [False, True])
+def test_a_servers_reset_reaches_the_guest_with_its_code(client, origin2, begun):
+    def reset(session, stream):
+        if begun:
             session.h2.send_headers(stream, [(":status", "200")])
-            session.next(events.StreamReset)
-        else:
-            session.h2.send_headers(stream, [(":status", "204")], True)
+            session.h2.send_data(stream, b"part\n")
+        session.h2.reset_stream(stream, int(origin2.requests[-1][":path"][1:]))
 
-    origin2.script = answer_after_reset
-    stream = client.request()
-    assert client.status() == 200
-    client.h2.reset_stream(stream, ErrorCodes.CANCEL)
-    client.request()
-    assert client.status() == 204
+    origin2.script = reset
+    for code in *list(ErrorCodes)[1:], UNKNOWN_CODE:
+        client.request(f"/{code:d}", method="POST")
+        if begun:
+            assert client.next(events.DataReceived).data == b"part\n"
+        end = client.next(events.ResponseReceived, events.StreamEnded, events.StreamReset)
+        assert end.error_code == (ErrorCodes.INTERNAL_ERROR if code == UNKNOWN_CODE else code)
+
+
+def test_an_upload_that_a_goaway_left_out_is_refused_so_that_the_guest_can_retry(client, origin2):
+    def leave(session, stream):
+        size = 0
+        while size < 3 * len(piece):
+            size += len(session.next(events.DataReceived).data)
+        session.h2.close_connection(last_stream_id=0)
+        session.sock.sendall(session.h2.data_to_send())
+        Peer(session.sock).rest()
+        raise EOFError
+
+    # It is more than the gateway keeps for a retry of its own.
+    origin2.script, piece = leave, bytes(10 * KIB)
+    stream = client.request(method="POST", end=False)
+    for _ in range(3):
+        client.h2.send_data(stream, piece)
+    end = client.next(events.ResponseReceived, events.StreamReset)
+    assert end.error_code == ErrorCodes.REFUSED_STREAM
+
+
+def test_grpc_gives_each_failure_its_own_status(allow, origin2):
+    def fail(session, stream):
+        how = origin2.requests[-1][":path"].removeprefix("/T/")
+        if how in ErrorCodes.__members__:
+            session.h2.reset_stream(stream, ErrorCodes[how])
+            return
+        session.h2.send_headers(stream, [(":status", "200"), ("content-type", "application/grpc")])
+        session.h2.send_data(stream, b"\0\0\0\0\3one")
+        session.sock.sendall(session.h2.data_to_send())
+        socket.socket.shutdown(session.sock, socket.SHUT_WR)
+        while socket.socket.recv(session.sock, 65536):
+            pass
+        raise EOFError
+
+    script = f"""
+import grpc, sys
+channel = grpc.secure_channel("{API}", grpc.ssl_channel_credentials())
+for how in sys.argv[1:]:
+    try:
+        for message in channel.unary_stream("/T/" + how)(b""):
+            print(message.decode())
+    except grpc.RpcError as error:
+        print(error.code().name)
+"""
+    origin2.script = fail
+    ways = "CANCEL", "ENHANCE_YOUR_CALM", "REFUSED_STREAM", "lost"
+    seen = allow(rule(credential="token")).python(script, *ways, timeout=PATIENCE).split()
+    assert seen == ["CANCELLED", "RESOURCE_EXHAUSTED", "UNAVAILABLE", "one", "UNAVAILABLE"]
 
 
 @pytest.mark.parametrize("code", [ErrorCodes.NO_ERROR, ErrorCodes.INTERNAL_ERROR])
