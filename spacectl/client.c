@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@
 
 static const char *socket_path, *client_name;
 static struct timeval patience;
+static int (*ticker)(void);
 static int sock = -1;
 static struct buf store;
 static char why[2048];
@@ -73,6 +75,12 @@ client_set_patience(int64_t ms)
 	patience = (struct timeval){ ms / 1000, ms % 1000 * 1000 };
 }
 
+void
+client_set_ticker(int (*tick)(void))
+{
+	ticker = tick;
+}
+
 struct buf
 client_about(const char *sandbox)
 {
@@ -114,6 +122,9 @@ receive(struct msg *msg)
 {
 	int rv;
 
+	while (ticker != NULL &&
+	    poll(&(struct pollfd){ sock, POLLIN }, 1, ticker()) == 0)
+		continue;
 	if ((rv = msg_read(sock, msg, &store, MSG_MAX)) == 1)
 		return (0);
 	client_close();

@@ -39,6 +39,12 @@ int client_failed(void);
 /* Wait no longer than this for any answer on connections yet to be made. */
 void client_set_patience(int64_t ms);
 
+/*
+ * Have tick called while an answer is awaited, or with NULL no longer.  It must
+ * make no request, and returns the milliseconds until its next call, or -1.
+ */
+void client_set_ticker(int (*tick)(void));
+
 void client_release(uint64_t token);
 
 /*

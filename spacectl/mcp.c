@@ -66,10 +66,13 @@ serve(int input, int signals)
 		[INPUT] = { input, POLLIN },
 		[SIGNALS] = { signals, POLLIN },
 	};
-	int timeout;
+	int timeout, due;
 
 	while (jobs_watch(fds + JOBS) > 0 || fds[INPUT].fd != -1) {
 		timeout = tools_renew();
+		if ((due = rpc_progress()) != -1 &&
+		    (timeout == -1 || due < timeout))
+			timeout = due;
 		fds[CONTROL] = (struct pollfd){ client_fd(), POLLIN };
 		if (poll(fds, nitems(fds), timeout) == -1) {
 			if (errno == EINTR)
@@ -86,7 +89,7 @@ serve(int input, int signals)
 		if ((fds[INPUT].revents != 0 && !read_requests(input)) ||
 		    rpc_is_broken()) {
 			fds[INPUT].fd = -1;
-			tools_cancel(NULL);
+			rpc_cancel(NULL);
 		}
 	}
 }
@@ -104,6 +107,7 @@ command_mcp(const struct args *args)
 	input = take_channel(STDIN_FILENO, null);
 	rpc_init(take_channel(STDOUT_FILENO, null));
 	close(null);
+	client_set_ticker(rpc_progress);
 	serve(input, catch_signals());
 	tools_finish();
 	return (0);

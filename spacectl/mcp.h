@@ -29,6 +29,10 @@ void rpc_init(int output);
 void rpc_input(const void *data, size_t len);
 /* Answer a tool's call.  Takes text, which is NULL if it was not UTF-8. */
 void rpc_answer(const struct mcp_call *call, int failed, json_t *text);
+/* Drop that call with no answer.  NULL is every call. */
+void rpc_cancel(const json_t *id);
+/* Send the progress notifications that are due.  Returns a poll(2) timeout. */
+int rpc_progress(void);
 /* Whether the client has stopped taking answers. */
 int rpc_is_broken(void);
 
@@ -64,7 +68,7 @@ int tools_init(const struct args *args);
 json_t *tools_describe(void);
 /* Returns -1 if there is no such tool.  Otherwise it answers, now or later. */
 int tools_call(const struct mcp_call *call, const char *name, json_t *given);
-/* Drop that call with no answer.  NULL is every call. */
+/* For rpc_cancel(): stop the work. */
 void tools_cancel(const json_t *id);
 /* Keep the server's sandboxes tied to it.  Returns a timeout for poll(2). */
 int tools_renew(void);

@@ -57,6 +57,7 @@ fork_runner(const struct args *exec, int input, int output, int errors)
 	if ((pid = fork()) != 0)
 		return (pid);
 	client_close();
+	client_set_ticker(NULL);
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == -1 || getppid() != parent ||
 	    setsid() == -1 || dup2(input, STDIN_FILENO) == -1 ||
 	    dup2(output, STDOUT_FILENO) == -1 ||

@@ -1,6 +1,6 @@
 """usage: mcp_tour.py MODE SERVER...
 
-Has the official MCP client call every tool of that server, and cancel one.
+Has the official MCP client call every tool of that server, and cancel one that shows progress.
 """
 
 import asyncio
@@ -37,8 +37,16 @@ async def tour(client: Any) -> None:
     await call("run", fails=True, command="true", sandbox=one)
 
     stubborn = "trap '' TERM INT HUP; sleep 9999 & echo $! >pid; wait"
-    endless = asyncio.create_task(call("run", command=stubborn))
+    alive = asyncio.Event()
+
+    async def note_progress(progress: float, total: float | None, message: str | None) -> None:
+        alive.set()
+
+    endless = asyncio.create_task(
+        client.call_tool("run", {"command": stubborn}, progress_callback=note_progress)
+    )
     await call("run", command="until [ -s pid ]; do sleep 0.1; done")
+    await asyncio.wait_for(alive.wait(), 60)
     endless.cancel()
     await call("run", command="while kill -0 $(cat pid); do sleep 0.1; done", timeout=60)
 

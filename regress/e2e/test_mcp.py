@@ -14,6 +14,7 @@ from harness import DEADLINE, KIB, MIB, SPACECTL, TOP, VENVS, run, wait_for
 from procfs import Process
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+STATELESS = {VERSION_KEY: "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 STUBBORN = "trap '' TERM INT HUP; sleep 9999 & echo $! >/tmp/pid; wait"
 STARTED = "until [ -s /tmp/pid ]; do sleep 0.1; done"
 ENDED = "while kill -0 $(cat /tmp/pid); do sleep 0.1; done"
@@ -72,7 +73,7 @@ def test_versions():
     agreed = answers(*[request("initialize", protocolVersion=version) for version in asked])
     assert [a["result"]["protocolVersion"] for a in agreed] == [*asked[:2], *["2025-11-25"] * 3]
     old, new, unknown = answers(
-        *[request("tools/list", _meta={VERSION_KEY: v}) for v in (None, "2026-07-28", "2099")]
+        *[request("tools/list", _meta=meta) for meta in ({}, STATELESS, {VERSION_KEY: "2099"})]
     )
     assert old["result"].keys() == {"tools"}
     assert new["result"].keys() >= {"tools", "resultType", "ttlMs", "cacheScope"}
@@ -89,7 +90,15 @@ def test_versions():
         pytest.param(b" " * 17 * MIB, -32600, id="long"),
         ([request("ping")], -32600),
         (request("ping", id={}), -32600),
+        (request("ping", id=None), -32600),
+        (request("ping", id=1.5), -32600),
         ({"id": 1, "method": "ping"}, -32600),
+        (request("ping", _meta=STATELESS), -32601),
+        (request("ping") | {"params": []}, -32602),
+        (request("server/discover"), -32602),
+        (request("tools/list", _meta={VERSION_KEY: "2026-07-28"}), -32602),
+        (request("tools/list", cursor="2"), -32602),
+        (request("tools/call", name="run", _meta={"progressToken": []}), -32602),
         (request("resources/list"), -32601),
         (request("tools/call", name="absent"), -32602),
         (request("tools/call", name="run", arguments=[]), -32602),
@@ -101,6 +110,8 @@ def test_versions():
 def test_a_bad_line_is_refused_and_the_next_is_served(line, code):
     *refusals, pong = answers(line, request("ping", id="next"))
     assert [refusal["error"]["code"] for refusal in refusals] == [code] * (code is not None)
+    readable = isinstance(line, dict) and line.get("id") == 1
+    assert all(refusal.get("id", "absent") == (1 if readable else "absent") for refusal in refusals)
     assert pong == {"jsonrpc": "2.0", "id": "next", "result": {}}
 
 
@@ -119,6 +130,12 @@ def test_a_bad_line_is_refused_and_the_next_is_served(line, code):
 def test_the_model_is_told_what_is_wrong(arguments, text):
     [answer] = answers(request("tools/call", name="run", arguments=arguments))
     assert answer["result"]["isError"] and text in answer["result"]["content"][0]["text"]
+
+
+def test_an_id_comes_back_as_it_was_given():
+    ids = [0, -1, 2**63 - 1, 2.0, "", "1", "\0é", 0]
+    lines = [request("tools/call", id, name="run") for id in ids]
+    assert [(a["id"], "result" in a) for a in answers(*lines)] == [(id, True) for id in ids]
 
 
 def test_output_is_bounded_text(server):

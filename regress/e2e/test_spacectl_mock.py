@@ -477,3 +477,47 @@ def test_policy_exits_with_its_verdict(mock, verdict, status):
     _, body = mock.answer({"verdict": verdict, "rule": "a:1", "credential": None})
     assert attr(A_GROUP, "a") + attr(A_GROUP, "b") in body
     assert mock.finish(status)[0] == f"{verdict}\nrule:  a:1\n"
+
+
+def test_mcp_shows_progress_until_a_call_is_answered_or_cancelled(mock):
+    def send(method, params, **id):
+        line = {"jsonrpc": "2.0", "method": method, "params": params, **id}
+        os.write(mock.client.stdin.fileno(), json.dumps(line).encode() + b"\n")
+
+    def call(id, name, **arguments):
+        meta = {"progressToken": f"for {id}"}
+        send("tools/call", {"name": name, "arguments": arguments, "_meta": meta}, id=id)
+
+    def hear():
+        assert select.select([mock.client.stdout], [], [], DEADLINE)[0], "it is silent"
+        return json.loads(mock.client.stdout.readline())
+
+    def hear_answer():
+        while "method" in (heard := hear()):
+            pass
+        return heard
+
+    listener = mock.listen()
+    mock.spawn("mcp", "box", bufsize=0)
+    mock.accept(listener)
+    mock.answer({"id": "box"})
+    # The daemon never answers the runners of these two.
+    call(1, "run", command="true")
+    call(2, "run", command="true")
+    call(2, "snapshot")
+    assert hear_answer()["error"]["code"] == -32600, "the id is in use"
+    send("notifications/cancelled", {"requestId": 1})
+    call(3, "snapshot")
+    mock.answer({"id": "quick"})
+    assert hear_answer()["id"] == 3
+
+    call(4, "snapshot")
+    notes = []
+    while not (tokens := {note["progressToken"] for note in notes}) >= {"for 2", "for 4"}:
+        notes.append(hear()["params"])
+    assert tokens == {"for 2", "for 4"}
+    mock.answer({"id": "slow"})
+    assert hear_answer()["id"] == 4
+    note = hear()["params"]
+    assert note["progressToken"] == "for 2"
+    assert note["progress"] > max(n["progress"] for n in notes if n["progressToken"] == "for 2")

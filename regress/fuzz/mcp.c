@@ -42,7 +42,8 @@ check_answers(const uint8_t *data, size_t size)
 		abort();
 	while (getline(&line, &room, answers) != -1) {
 		answer = json_loads(line, JSON_ALLOW_NUL, NULL);
-		if (json_object_size(answer) != 3)
+		if (json_object_size(answer) < 2 ||
+		    json_is_null(json_object_get(answer, "id")))
 			abort();
 		json_decref(answer);
 	}
