@@ -300,6 +300,9 @@ class Cluster:
     def bury(self, name: str) -> None:
         """Kill a node and its VMs, and end its lease without the wait."""
         self.nodes[name].kill()
+        self.revoke(name)
+
+    def revoke(self, name: str) -> None:
         (alive,) = json.loads(self.etcd.ctl("get", "-w", "json", f"/spaced/1/alive/{name}").stdout)[
             "kvs"
         ]

@@ -1,7 +1,7 @@
 /*
- * Joining, and staying.  Other nodes take this one's holdings only once etcd
- * has let its lease run out, a whole term after etcd got a renewal.  From when
- * that renewal was sent, egress ends in three ways:
+ * Joining, and staying.  Other nodes take this one's holdings only a whole term
+ * after its key has gone from etcd (lost.c), and each renewal confirms that the
+ * key is there.  From when the last one was sent, egress ends in three ways:
  *
  *	2/3 of a term	the engine cuts it
  *	5/6		unless it has said so, this process is killed, and the

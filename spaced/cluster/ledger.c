@@ -27,8 +27,8 @@ struct entry {
 	char id[NAME_SIZE];
 	json_t *wanted, *writing, *held; /* each may be NULL */
 	int64_t revision;		 /* of held */
-	json_t *from;  /* {"node", "revision", "offered", "alive"} */
-	int64_t limit; /* of its client's sandboxes, or -1 */
+	json_t *from;		    /* as lost.h has it, less the holding */
+	int64_t limit;		    /* of its client's sandboxes, or -1 */
 	struct buf waiting, riding; /* ids to answer: next time, and this */
 	int is_queued, is_busy, tests_name;
 	int is_unsure;	 /* an earlier write may yet land */
@@ -123,8 +123,9 @@ static json_t *
 stamp(json_t *holding)
 {
 	if (holding != NULL && json_object_get(holding, "instance") == NULL)
-		json_object_set_new(
-		    holding, "instance", json_string(self.instance));
+		json_object_update_new(holding,
+		    json_pack("{ss sI}", "instance", self.instance, "lease",
+			(json_int_t)self.lease));
 	return (holding);
 }
 
@@ -247,9 +248,15 @@ conditions(const struct entry *e)
 	json_array_append_new(list,
 	    etcd_is_at(
 		number_of(e->from, "revision"), "held/%s/%s", node, e->id));
-	if (!flag_of(e->from, "offered"))
+	if (flag_of(e->from, "offered"))
+		return (list);
+	json_array_append_new(
+	    list, etcd_is_at(number_of(e->from, "alive"), "alive/%s", node));
+
+	/* A node that has been back since then may have egress again. */
+	if (number_of(e->from, "alive") == 0)
 		json_array_append_new(list,
-		    etcd_is_at(number_of(e->from, "alive"), "alive/%s", node));
+		    etcd_is_at(number_of(e->from, "report"), "nodes/%s", node));
 	return (list);
 }
 

@@ -7,6 +7,7 @@
  *
  *	client
  *	instance	of the node
+ *	lease		its term, in milliseconds; absent in those of 0.1.0
  *	sandbox		as it is shown, and more; null once it has ended
  *	snapshots	those of its snapshots that are in the store
  *	offered		true while another node may take it

@@ -1,11 +1,23 @@
-/* Reading other nodes' holdings. */
+/*
+ * Reading other nodes' holdings.
+ *
+ * That a node's lease is gone does not show that its egress has ended: etcd
+ * before 3.4.31 and 3.5.13 can revoke leases early after a change of leader,
+ * and so can an administrator.  But a node prolongs its egress only after
+ * reading its own key, and by less than a term.  So a lost holding is safe to
+ * take once this node has known that key to be gone for a whole term.
+ */
+
+#include <sys/param.h>
 
 #include <bsd/string.h>
 #include <stdlib.h>
 
 #include "cluster.h"
 #include "etcd.h"
+#include "loop.h"
 #include "lost.h"
+#include "nodes.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
@@ -20,15 +32,24 @@ struct reading {
 	void *arg;
 };
 
+/* A CLUSTER_READ. */
+struct question {
+	uint32_t asker;
+	char id[NAME_SIZE];
+	struct event *again; /* once it has had to wait */
+};
+
 static json_t *
 describe(const struct reading *r, const json_t *reply)
 {
-	struct found held, alive;
+	struct found held, alive, report;
 	json_t *why = NULL;
 
 	reply_found(reply, 1, 0, &held);
 	reply_found(reply, 2, 0, &alive);
+	reply_found(reply, 3, 0, &report);
 	json_decref(alive.object);
+	json_decref(report.object);
 	if (*text_of(held.object, "client") == '\0') {
 		json_decref(held.object);
 		return (NULL);
@@ -37,10 +58,10 @@ describe(const struct reading *r, const json_t *reply)
 		why = json_sprintf("node %s is down", r->node);
 	else if (!has_text(held.object, "instance", alive.text))
 		why = json_sprintf("node %s has a new state_dir", r->node);
-	return (json_pack("{ss ss sI sI sb so* so}", "id", r->id, "node",
+	return (json_pack("{ss ss sI sI sI sb so* so}", "id", r->id, "node",
 	    r->node, "revision", (json_int_t)held.revision, "alive",
-	    (json_int_t)alive.revision, "offered",
-	    flag_of(held.object, "offered"), "lost", why, "holding",
+	    (json_int_t)alive.revision, "report", (json_int_t)report.revision,
+	    "offered", flag_of(held.object, "offered"), "lost", why, "holding",
 	    held.object));
 }
 
@@ -77,6 +98,8 @@ ask(struct reading *r)
 		    operations, etcd_get("held/%s/%s", r->node, r->id));
 		json_array_append_new(
 		    operations, etcd_get("alive/%s", r->node));
+		json_array_append_new(
+		    operations, etcd_get("nodes/%s", r->node));
 	}
 	etcd_do(operations, on_read, r);
 }
@@ -91,25 +114,64 @@ lost_read(const char *id, lost_fn *fn, void *arg)
 	ask(r);
 }
 
+/* Milliseconds for which a lost holding's node may still give it egress. */
+static int64_t
+term_left(const json_t *found)
+{
+	int64_t term = number_of(json_object_get(found, "holding"), "lease");
+
+	if (*text_of(found, "lost") == '\0' || flag_of(found, "offered"))
+		return (0);
+	return ((term > 0 ? term : self.lease) -
+	    node_unchanged_for(text_of(found, "node"),
+		number_of(found, "alive"), number_of(found, "report")));
+}
+
+static void on_again(int, short, void *);
+
 static void
 on_described(void *arg, json_t *found, const char *error)
 {
-	uint32_t *asker = arg;
+	struct question *q = arg;
+	int64_t left = term_left(found);
 
+	if (left > 0) {
+		if (q->again == NULL) {
+			q->again = loop_timer(on_again, q);
+			log_info("sandbox %s: waiting %lld s, until node %s "
+				 "has surely cut its egress",
+			    q->id, (long long)howmany(left, 1000),
+			    text_of(found, "node"));
+		}
+
+		/* Its node may be back sooner. */
+		loop_add(q->again, MIN(left, nodes_pause()));
+		return;
+	}
 	if (found != NULL)
-		self_tell(CLUSTER_DONE, *asker, json_incref(found));
+		self_tell(CLUSTER_DONE, q->asker, json_incref(found));
 	else
-		self_answer(*asker, error != NULL ? error : "it has ended");
-	free(asker);
+		self_answer(q->asker, error != NULL ? error : "it has ended");
+	loop_free(&q->again);
+	free(q);
+}
+
+static void
+on_again(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct question *q = arg;
+
+	lost_read(q->id, on_described, q);
 }
 
 void
 lost_describe(uint32_t asker, const char *id)
 {
-	uint32_t *copy = xcalloc(1, sizeof(*copy));
+	struct question *q = xcalloc(1, sizeof(*q));
 
-	*copy = asker;
-	lost_read(id, on_described, copy);
+	q->asker = asker;
+	strlcpy(q->id, id, sizeof(q->id));
+	lost_read(id, on_described, q);
 }
 
 json_t *

@@ -7,14 +7,14 @@
 
 /*
  * found is NULL if there is none, and otherwise {"id", "node", "holding",
- * "revision", "alive": that of the node's key, "offered", "lost": why, if its
- * node is gone}.
+ * "revision", "alive" and "report": those of the node's keys, "offered",
+ * "lost": why, if its node is gone}.
  */
 typedef void lost_fn(void *arg, json_t *found, const char *error);
 
 void lost_read(const char *id, lost_fn *fn, void *arg);
 
-/* Answer a CLUSTER_READ. */
+/* Answer a CLUSTER_READ: for a lost holding, once it is safe to take. */
 void lost_describe(uint32_t asker, const char *id);
 
 /* As they are shown.  The first is NULL if the sandbox has ended. */

@@ -101,6 +101,26 @@ node_set_report(struct node *node, json_t *report)
 	node->placed.until = 0;
 }
 
+/* A node writes its report as it joins, so even a brief return shows. */
+static int64_t
+observe(struct node *node, int64_t alive, int64_t report)
+{
+	int64_t now = monotonic_ms();
+
+	if (node->seen.since == 0 || node->seen.alive != alive ||
+	    (alive == 0 && node->seen.report != report))
+		node->seen.since = now;
+	node->seen.alive = alive;
+	node->seen.report = report;
+	return (now - node->seen.since);
+}
+
+int64_t
+node_unchanged_for(const char *name, int64_t alive, int64_t report)
+{
+	return (observe(obtain(name, NULL), alive, report));
+}
+
 int64_t
 nodes_pause(void)
 {
@@ -114,9 +134,10 @@ static void
 note_key(struct node *node, enum folder folder, const struct found *f)
 {
 	node->is_listed = 1;
-	if (folder == ALIVE)
+	if (folder == ALIVE) {
 		strlcpy(node->instance, f->text, sizeof(node->instance));
-	else if (node != node_self() && node->revision != f->revision) {
+		node->alive = f->revision;
+	} else if (node != node_self() && node->revision != f->revision) {
 		node_set_report(node, f->object);
 		node->revision = f->revision;
 	}
@@ -131,6 +152,7 @@ note_no_key(struct node *node, enum folder folder)
 	} else if (node->instance[0] != '\0') {
 		log_info("node %s is down", node->name);
 		node->instance[0] = '\0';
+		node->alive = 0;
 		legs_cut(node, "its lease has run out");
 	}
 }
@@ -164,6 +186,7 @@ static void
 on_read(void *arg UNUSED, json_t *reply, const char *error)
 {
 	struct reader *r;
+	struct node *node;
 	int is_short = reply_revision(reply) < revision; /* a new etcd */
 
 	for (enum folder i = 0; error == NULL && i < FOLDERS; i++)
@@ -176,6 +199,9 @@ on_read(void *arg UNUSED, json_t *reply, const char *error)
 	revision = reply_revision(reply);
 	if (error != NULL)
 		STAILQ_CONCAT(&riding, &waiting);
+	else
+		TAILQ_FOREACH(node, &nodes, entry)
+			observe(node, node->alive, node->revision);
 	while ((r = STAILQ_FIRST(&riding)) != NULL) {
 		STAILQ_REMOVE_HEAD(&riding, entry);
 		r->fn(r->arg, error);

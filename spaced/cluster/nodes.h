@@ -16,8 +16,12 @@ struct node {
 	char instance[NAME_SIZE]; /* empty while it is down */
 	json_t *report;		  /* NULL once it has been removed from etcd */
 	int64_t revision;	  /* of the report */
-	struct link *link;	  /* leg.c's */
-	int64_t shunned_until;	  /* it did not answer */
+	int64_t alive;		  /* the revision of that key, or 0 */
+	struct {
+		int64_t alive, report, since;
+	} seen;		       /* node_unchanged_for()'s */
+	struct link *link;     /* leg.c's */
+	int64_t shunned_until; /* it did not answer */
 	struct {
 		int64_t sandboxes, until;
 		double memory;
@@ -35,6 +39,12 @@ int node_is_up(const struct node *node);
 
 /* Takes a reference to report, which may be NULL. */
 void node_set_report(struct node *node, json_t *report);
+
+/*
+ * Given the revisions of a node's two keys, as just read: for at least how many
+ * milliseconds it has been down, or up under one lease.
+ */
+int64_t node_unchanged_for(const char *name, int64_t alive, int64_t report);
 
 /*
  * Bring the table up to date.  fn runs later, once.  From the
