@@ -10,10 +10,28 @@ CFLAGS	?= -O2 -g
 BASE_CFLAGS = -std=c17 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Icommon \
 	-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes \
 	-Wstrict-prototypes -Wno-missing-field-initializers \
-	$(if $(CI)$(WERROR),-Werror) -isystem /usr/include/libnl3
+	$(if $(CI)$(WERROR),-Werror) -isystem /usr/include/libnl3 $(COMPAT)
 HARDEN	= -fstack-protector-strong -fstack-clash-protection -fPIE \
 	-ffunction-sections
 BASE_LDFLAGS = -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections
+
+# $(call accepted,FLAGS): FLAGS, if the compiler and the C library take them.
+accepted = $(shell $(CC) -Werror -O2 $(1) -include features.h -E -xc /dev/null \
+	>/dev/null 2>&1 && echo '$(1)')
+
+# gcc 11 has neither FORTIFY_3 nor ZERO_INIT, and clang before 16 must be asked
+# twice for the second.  The compiler is tried at first use, after "make deps".
+FORTIFY_3 = -D_FORTIFY_SOURCE=3
+ZERO_INIT = -ftrivial-auto-var-init=zero
+ZERO_INIT_CLANG = $(ZERO_INIT) \
+	-enable-trivial-auto-var-init-zero-knowing-it-will-be-removed-from-clang
+FORTIFY	= $(eval FORTIFY := \
+	$(or $(call accepted,$(FORTIFY_3)),-D_FORTIFY_SOURCE=2) \
+	$(or $(call accepted,$(ZERO_INIT)),$(call accepted,$(ZERO_INIT_CLANG))))$(FORTIFY)
+
+# glibc before 2.36 lacks this header, and the rest of what common/compat has.
+COMPAT	= $(eval COMPAT := \
+	$(if $(call accepted,-include sys/pidfd.h),,-isystem common/compat))$(COMPAT)
 
 # SANITIZE=1 builds under ASan and UBSan, FUZZ=1 for libFuzzer as well.
 ifdef FUZZ
@@ -25,7 +43,7 @@ ifdef SANITIZE
 HARDEN	+= -DSANITIZE -fsanitize=address,undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer
 else
-HARDEN	+= -D_FORTIFY_SOURCE=3 -ftrivial-auto-var-init=zero
+HARDEN	+= $(FORTIFY)
 endif
 
 objects	= $(patsubst %.c,$(B)/obj/%.o,$(1))
@@ -77,7 +95,9 @@ root:
 	    echo "Virtual machines need root: sudo make $(MAKECMDGOALS)" >&2; \
 	    exit 1; }
 
+# On a host that is not Debian, DEBIAN_MIRROR says where guests' packages are.
 SPACEIMG = $(B)/sbin/spaceimg
+MAKE_IMAGE = $(SPACEIMG) $(if $(DEBIAN_MIRROR),-m '$(DEBIAN_MIRROR)')
 
 images: $(IMAGES)/default.erofs $(IMAGES)/.refreshed
 
@@ -85,12 +105,12 @@ images: $(IMAGES)/default.erofs $(IMAGES)/.refreshed
 $(IMAGES)/.refreshed: $(B)/libexec/spaced/spaced-agent $(SPACEIMG)
 	@echo "==> Making the guest's kernel and initramfs"
 	@[ -f $(IMAGES)/vmlinux ] || apt-get -qq update || true
-	@$(SPACEIMG) -d $(IMAGES) kernel
+	@$(MAKE_IMAGE) -d $(IMAGES) kernel
 	@touch $@
 
 $(IMAGES)/%.erofs: | $(IMAGES)/.refreshed
 	@echo "==> Making the image $*, which takes a minute or two"
-	@$(SPACEIMG) -d $(IMAGES) build $* $(IMAGE_PACKAGES)
+	@$(MAKE_IMAGE) -d $(IMAGES) build $* $(IMAGE_PACKAGES)
 
 # $(call set_up,PURPOSES): install and build, with the details in a log.
 LOGGED	= scripts/logged.sh $(B)/setup.log

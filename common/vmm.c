@@ -22,6 +22,11 @@
 /* A folder that every process has, and that holds no library. */
 #define BARE_ROOT "/proc/self/fdinfo"
 
+/* Red Hat builds its QEMU under this name, and without microvm. */
+#define QEMU_KVM "/usr/libexec/qemu-kvm"
+#define NO_MICROVM \
+	"has no microvm machine; install Firecracker, or a QEMU that has it"
+
 /* Snapshots lost registers and hung the console before this. */
 #define FIRECRACKER_MIN "1.16.0"
 
@@ -61,17 +66,20 @@ vmm_find(enum vmm_driver driver, const char *configured, char path[PATH_MAX],
 		if (realpath(usual, path) != NULL)
 			return (0);
 	}
-	snprintf(error, CONFIG_ERROR_SIZE,
-	    "found no VMM; install %s, or set vmm.path or vmm.driver",
-	    vmm->package);
+	if (driver == DRIVER_QEMU && access(QEMU_KVM, F_OK) == 0)
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "found no VMM: Red Hat's qemu-kvm " NO_MICROVM);
+	else
+		snprintf(error, CONFIG_ERROR_SIZE,
+		    "found no VMM; install %s, or set vmm.path or vmm.driver",
+		    vmm->package);
 	return (-1);
 }
 
 static _Noreturn void
-exec_version(const char *vmm, const char *root, int out)
+exec_question(char *const argv[], const char *root, int out)
 {
-	char *argv[] = { (char *)vmm, "--version", NULL };
-	int program = open(vmm, O_PATH | O_CLOEXEC);
+	int program = open(argv[0], O_PATH | O_CLOEXEC);
 
 	alarm(VERSION_WAIT);
 	if (dup2(out, STDOUT_FILENO) != -1 &&
@@ -82,29 +90,49 @@ exec_version(const char *vmm, const char *root, int out)
 	_exit(1);
 }
 
+/* Run argv, and return the place of label in what it printed, or NULL. */
+static const char *
+ask(char *const argv[], const char *root, const char *label, char text[PAGE])
+{
+	int fds[2];
+	ssize_t n;
+	pid_t pid;
+
+	if (pipe2(fds, O_CLOEXEC) == -1)
+		return (NULL);
+	if ((pid = fork()) == 0)
+		exec_question(argv, root, fds[1]);
+	close(fds[1]);
+	while (pid != -1 && waitpid(pid, NULL, 0) == -1 && errno == EINTR)
+		continue;
+	n = read(fds[0], text, PAGE - 1);
+	close(fds[0]);
+	text[n > 0 ? n : 0] = '\0';
+	return (strstr(text, label));
+}
+
 static int
 ask_version(const char *vmm, const char *root, const char *label, char *version,
     size_t size)
 {
-	char text[256] = "", *p;
-	int fds[2];
-	pid_t pid;
+	char *argv[] = { (char *)vmm, "--version", NULL }, text[PAGE];
+	const char *p;
 
-	if (pipe2(fds, O_CLOEXEC) == -1)
-		return (-1);
-	if ((pid = fork()) == 0)
-		exec_version(vmm, root, fds[1]);
-	close(fds[1]);
-	while (pid != -1 && waitpid(pid, NULL, 0) == -1 && errno == EINTR)
-		continue;
-	p = read(fds[0], text, sizeof(text) - 1) > 0 ? strstr(text, label) :
-						       NULL;
-	close(fds[0]);
-	if (p == NULL)
+	if ((p = ask(argv, root, label, text)) == NULL)
 		return (-1);
 	p += strlen(label);
 	text_escape(version, size, p, strcspn(p, " \n"), 0);
 	return (0);
+}
+
+/* Asking delays every start, so only a program of Red Hat's name is asked. */
+static int
+lacks_microvm(const char *qemu)
+{
+	char *argv[] = { (char *)qemu, "-machine", "help", NULL }, text[PAGE];
+
+	return (strcmp(basename(qemu), basename(QEMU_KVM)) == 0 &&
+	    ask(argv, "/", "\nmicrovm ", text) == NULL);
 }
 
 int
@@ -147,6 +175,10 @@ vmm_check(enum vmm_driver driver, const char *path, char *version, size_t size,
 		snprintf(error, CONFIG_ERROR_SIZE,
 		    "%.512s: is not a %s that any user can run", path,
 		    vmms[driver].title);
+		return (-1);
+	}
+	if (driver == DRIVER_QEMU && lacks_microvm(path)) {
+		snprintf(error, CONFIG_ERROR_SIZE, "%.512s: " NO_MICROVM, path);
 		return (-1);
 	}
 	if (driver == DRIVER_FIRECRACKER &&

@@ -4,7 +4,7 @@ AGENT_SOURCES = $(wildcard guest/agent/*.c) $(addprefix common/, \
 	attr.c buf.c log.c loop.c msg.c peer.c text.c util.c) \
 	$(wildcard common/tree*.c)
 AGENT_HARDEN = -fstack-protector-strong -fstack-clash-protection -fPIE \
-	-ffunction-sections -D_FORTIFY_SOURCE=3 -ftrivial-auto-var-init=zero
+	-ffunction-sections $(FORTIFY)
 # libevent names these, and the real ones cannot be linked statically.
 AGENT_UNUSED = freeaddrinfo getaddrinfo getprotobynumber getservbyname
 

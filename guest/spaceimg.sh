@@ -16,17 +16,22 @@ KERNEL_PACKAGES="linux-image-$KERNEL_MIN-cloud-amd64 linux-image-cloud-amd64"
 SOURCE_PACKAGE=linux-source-$KERNEL_MIN
 MODULES="virtio_mmio virtio_blk virtio_net erofs overlay tcp_diag virtio_balloon"
 SETTINGS_MAX=1048576
+MIRROR_SUITE=trixie
+KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 
 prefix=$(dirname "$(dirname "$(realpath "$0")")")
 dir=/var/lib/spaced/images
 work=
+mirror=
+security=
+suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null || true)
 
 usage() {
 	cat >&2 <<-END
-	usage: spaceimg [-d dir] build name [package ...]
-	       spaceimg [-d dir] import name source
+	usage: spaceimg [-d dir] [-m mirror [-s mirror]] build name [package ...]
+	       spaceimg [-d dir] [-m mirror [-s mirror]] import name source
 	       spaceimg [-d dir] pack name folder
-	       spaceimg [-d dir] kernel [--minimal]
+	       spaceimg [-d dir] [-m mirror [-s mirror]] kernel [--minimal]
 	END
 	exit 2
 }
@@ -221,7 +226,8 @@ update_cloud() {
 	if [ -z "$package" ]; then
 		[ -f "$cache/source" ] || die "apt offers no Debian cloud" \
 		    "kernel of $KERNEL_MIN or later; check that its sources have" \
-		    "Debian's security updates, and run apt-get update"
+		    "Debian's security updates, and run apt-get update, or name" \
+		    "a mirror of Debian with -m"
 	elif grep -qsxF "$package $MODULES" "$cache/source"; then
 		touch "$cache/source"
 	else
@@ -261,7 +267,7 @@ update_minimal() {
 	    sed -n 's/^Version: //p')
 	[ -n "$version" ] || die "apt does not offer $SOURCE_PACKAGE; check" \
 	    "that its sources have Debian's security updates, and run" \
-	    "apt-get update"
+	    "apt-get update, or name a mirror of Debian with -m"
 	recipe="$SOURCE_PACKAGE=$version $(grep '^CONFIG_' "$settings" | cksum)"
 	if ! grep -qsxF "$recipe" "$cache/source"; then
 		compile_kernel "$SOURCE_PACKAGE=$version" "$settings"
@@ -293,6 +299,7 @@ make_kernel() {
 	need apt-get:apt cpio:cpio mke2fs:e2fsprogs flock:util-linux
 	agent=$prefix/libexec/spaced/spaced-agent
 	[ -f "$agent" ] || die "$agent is missing; build or install spaced first"
+	use_mirror
 	exec 9<"$dir"
 	flock 9
 	"update_$1"
@@ -324,6 +331,48 @@ apt_settings() {
 	    parts Dir::Etc::netrcparts/d)"
 	printf 'Dir::Etc::netrc "%s";\nDir::Etc::netrcparts "%s";\n' \
 	    "$netrc" "$parts"
+}
+
+check_mirror() {
+	case $1 in
+	*[!!-~]* | *[][\"#]*) ;;
+	http://?* | https://?* | file:/?*) return 0 ;;
+	esac
+	die "a mirror is a URL that begins with http://, https:// or file:/," \
+	    "and has no spaces, quotes, brackets or '#'"
+}
+
+# With -m, give apt sources, keys and lists of its own from here on.  Of the
+# machine's settings it keeps only the way to the network.
+use_mirror() {
+	apt=$work/apt
+	[ -n "$mirror" ] && [ ! -d "$apt" ] || return 0
+	need apt-get:apt
+	[ -f $KEYRING ] ||
+	    die "$KEYRING is missing; install the package debian-archive-keyring"
+	suite=$MIRROR_SUITE
+	for part in apt.conf.d preferences.d sources.list.d trusted.gpg.d \
+	    lists/partial archives/partial; do
+		mkdir -p "$apt/$part"
+	done
+	cp $KEYRING "$apt/trusted.gpg.d"
+	(
+		umask 077
+		printf 'deb %s %s main\n' "$mirror" $suite "$mirror" $suite-updates \
+		    "${security:-${mirror%/}-security}" $suite-security \
+		    >"$apt/sources.list"
+		{
+			apt_settings
+			printf 'Dir::%s "%s";\n' Etc "$apt" State "$apt" \
+			    Cache "$apt" State::status /dev/null
+			echo 'Acquire::Languages "none";'
+		} >"$apt/apt.conf.own"
+	)
+	export APT_CONFIG="$apt/apt.conf.own"
+	say "reading the mirror's lists"
+	apt-get -qq --error-on=any update </dev/null ||
+	    die "cannot read Debian $suite from the mirror; if its security" \
+	    "updates are elsewhere, name their mirror with -s"
 }
 
 check_packages() {
@@ -374,14 +423,15 @@ cmd_build() {
 	[ "$(id -u)" -eq 0 ] || die "build needs root; run it with sudo"
 	need mmdebstrap:mmdebstrap mkfs.erofs:erofs-utils
 	start_work
+	use_mirror
 	check_packages "$@"
 	(umask 077 && debian_sources >"$work/sources.list" &&
 	    apt_settings >"$work/apt.conf")
 	[ -s "$work/sources.list" ] ||
-	    die "apt knows no source of Debian; add one and run apt-get update"
+	    die "apt knows no source of Debian; run apt-get update, or name a" \
+	    "mirror of Debian with -m"
 	ensure_kernel
 
-	suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 	say "installing Debian $suite for $name"
 	# Packages record the host name, so they get one of their own.
 	unshare --uts sh -c 'hostname localhost && exec "$@"' sh \
@@ -508,13 +558,16 @@ cmd_kernel() {
 	make_kernel $flavour
 }
 
-while getopts d: option; do
+while getopts d:m:s: option; do
 	case $option in
 	d) dir=$OPTARG ;;
+	m) check_mirror "$OPTARG" && mirror=$OPTARG ;;
+	s) check_mirror "$OPTARG" && security=$OPTARG ;;
 	*) usage ;;
 	esac
 done
 shift $((OPTIND - 1))
+[ -n "$mirror" ] || [ -z "$security" ] || usage
 case ${1-} in
 build | import | kernel | pack)
 	command=$1

@@ -22,7 +22,7 @@ $(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = python3-ipykernel \
 # The same images, with the minimal kernel.
 minimal-images: images $(IMAGES)/work.erofs
 	@$(DEPS) kernel
-	@$(SPACEIMG) -d $(IMAGES)/minimal kernel --minimal
+	@$(MAKE_IMAGE) -d $(IMAGES)/minimal kernel --minimal
 	@ln -f $(IMAGES)/default.erofs $(IMAGES)/work.erofs $(IMAGES)/minimal
 
 # Clients that Debian lacks, each in an environment of its own.

@@ -9,6 +9,10 @@
 #include "util.h"
 #include "web.h"
 
+#if LIBCURL_VERSION_NUM < 0x075700
+#error "libcurl 7.87 or later is needed; see docs/hosts.md"
+#endif
+
 #define BODY_MAX	 (64 * MIB)
 #define CONNECTIONS_KEPT 32L
 
