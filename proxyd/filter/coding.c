@@ -21,6 +21,15 @@ coding_next(const char **s, const char *end, int *refused)
 		{ "deflate", CODING_DEFLATE },
 		{ "zstd", CODING_ZSTD },
 		{ "br", CODING_BROTLI },
+		{ "bzip2", CODING_OPAQUE },
+		{ "compress", CODING_OPAQUE },
+		{ "x-compress", CODING_OPAQUE },
+		{ "dcb", CODING_OPAQUE },
+		{ "dcz", CODING_OPAQUE },
+		{ "lz4", CODING_OPAQUE },
+		{ "lzma", CODING_OPAQUE },
+		{ "snappy", CODING_OPAQUE },
+		{ "xz", CODING_OPAQUE },
 		/* S3's imitators keep this from the upload. */
 		{ "aws-chunked", CODING_IDENTITY },
 	};
@@ -55,10 +64,10 @@ coding_parse(enum coding before, const char *value, size_t len)
 	for (const char *p = value; len > 0 && p < value + len;) {
 		coding = coding_next(&p, value + len, &odd);
 		if (odd)
-			return (CODING_UNKNOWN);
+			return (CODING_OPAQUE);
 		if (coding != CODING_IDENTITY)
 			before = before == CODING_IDENTITY ? coding :
-							     CODING_UNKNOWN;
+							     CODING_OPAQUE;
 	}
 	return (before);
 }

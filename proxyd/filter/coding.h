@@ -9,7 +9,8 @@ enum coding {
 	CODING_DEFLATE,
 	CODING_ZSTD,
 	CODING_BROTLI,
-	CODING_UNKNOWN, /* or more than one: it cannot be searched */
+	CODING_OPAQUE,	/* compressed in another way, or more than once */
+	CODING_UNKNOWN, /* most likely a mistake, such as "UTF-8" or "none" */
 };
 
 /* Add one Content-Encoding header to what those before it came to. */

@@ -193,7 +193,7 @@ body_of(const struct head *head)
 	}
 	/* As in gRPC-Web's text form, whose frames lie beneath base64. */
 	if (packed && body.framing != FRAMING_GRPC)
-		body.coding = CODING_UNKNOWN;
+		body.coding = CODING_OPAQUE;
 	return (body);
 }
 
@@ -331,12 +331,24 @@ hindrance(const struct body *body, enum range_fit fit)
 	    (body->coding != CODING_IDENTITY || body->framing != FRAMING_NONE))
 		return ("a range of a compressed file cannot be searched for "
 			"secrets; ask for the whole");
-	if (body->coding == CODING_UNKNOWN)
+	if (body->coding >= CODING_OPAQUE)
 		return ("the reply's coding cannot be decoded");
 	/* Many servers answer in whichever charset the guest asks for. */
 	if (!body->legible)
 		return ("the reply's charset cannot be scanned");
 	return (NULL);
+}
+
+/* Whether a body that cannot be searched is refused, or searched as it is. */
+static int
+must_refuse(const struct flow *f, const struct body *body, enum range_fit fit)
+{
+	if (flow_is_guarded(f))
+		return (1);
+	if (fit == RANGE_WHOLE)
+		return (body->coding == CODING_OPAQUE &&
+		    !filter_is_idle(f->filter));
+	return (fit == RANGE_UNFIT && f->range != NULL);
 }
 
 static int
@@ -354,8 +366,7 @@ begin_body(struct flow *f, const struct head *head)
 	if (fit == RANGE_BEYOND)
 		return (refuse_range(f, part.content_range));
 	why = hindrance(&body, fit);
-	if (why != NULL &&
-	    (guarded || (fit == RANGE_UNFIT && f->range != NULL)))
+	if (why != NULL && must_refuse(f, &body, fit))
 		return (reject(f, why));
 	f->partly_read = why != NULL || (fit != RANGE_WHOLE && !guarded);
 	f->unread = filter_is_idle(f->filter) &&

@@ -2,6 +2,7 @@
 
 import email
 import gzip
+import lzma
 import os
 import random
 import threading
@@ -91,7 +92,7 @@ def test_accept_encoding_loses_codings_and_is_otherwise_untouched(guest, origin,
     assert origin.requests[0]["accept-encoding"] == seen
 
 
-@pytest.mark.parametrize("coding", ["compress", "gzip, gzip", "gzip"])
+@pytest.mark.parametrize("coding", ["UTF-8", "gzip"])
 def test_what_cannot_be_decoded_passes_only_where_no_credential_is(guest, origin, coding):
     serve_file(origin, f"not packed: {KEY}".encode(), {"Content-Encoding": coding})
     reply = get(guest, OTHER)
@@ -106,6 +107,9 @@ def test_a_secret_that_a_client_could_unpack_and_the_gateway_cannot_is_refused(g
         ("gzip", zlib.compress(echo)),
         ("deflate", gzip.compress(echo)),
         ("gzip", gzip.compress(b"") + zlib.compress(echo)),
+        ("gzip, gzip", gzip.compress(gzip.compress(echo))),
+        ("gzip, none", gzip.compress(echo)),
+        ("xz", lzma.compress(echo)),
         ("zstd", wide),
         ("zstd", zstd(echo)[:-4] + bytes(4)),
     ]:

@@ -302,11 +302,13 @@ codings_are_named_and_offered(UNUSED void **state)
 	assert_int_equal(
 	    coding_parse(CODING_ZSTD, BYTES("identity")), CODING_ZSTD);
 	assert_int_equal(
-	    coding_parse(CODING_GZIP, BYTES("gzip")), CODING_UNKNOWN);
+	    coding_parse(CODING_GZIP, BYTES("gzip")), CODING_OPAQUE);
 	assert_int_equal(
-	    coding_parse(CODING_IDENTITY, BYTES("xz")), CODING_UNKNOWN);
-	assert_int_equal(coding_parse(CODING_IDENTITY, BYTES("identity br")),
-	    CODING_UNKNOWN);
+	    coding_parse(CODING_IDENTITY, BYTES("none")), CODING_UNKNOWN);
+	assert_int_equal(
+	    coding_parse(CODING_IDENTITY, BYTES("xz")), CODING_OPAQUE);
+	assert_int_equal(
+	    coding_parse(CODING_IDENTITY, BYTES("identity br")), CODING_OPAQUE);
 	assert_string_equal(
 	    coding_offer(BYTES("br, zstd;q=0.5, gzip")), "gzip");
 	assert_string_equal(coding_offer(BYTES("br, zstd")), "zstd");
