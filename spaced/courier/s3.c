@@ -42,8 +42,8 @@ struct transfer {
 	char error[CURL_ERROR_SIZE];
 	unsigned int key_serial; /* of the key that signed it */
 
-	int64_t ended; /* when, or 0 while it is under way */
 	CURLcode result;
+	int64_t ended; /* when, or 0 while it is under way */
 	long status;
 	char code[64]; /* S3's name for the error */
 };
