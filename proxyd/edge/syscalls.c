@@ -19,5 +19,9 @@ const struct syscall_rule *const edge_syscalls = (const struct syscall_rule[]){
 	ALLOW(setsockopt),
 	ALLOW_IF(ioctl, 1, SIOCOUTQ),
 	ALLOW_IF(fcntl, 1, F_SETFL),
+
+	/* Ubuntu's and Red Hat's OpenSSL look for FIPS and cipher settings. */
+	REFUSE(openat, ENOENT),
+	REFUSE(access, ENOENT),
 	SYSCALLS_END,
 };

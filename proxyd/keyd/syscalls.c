@@ -14,5 +14,8 @@ const struct syscall_rule *const keyd_syscalls = (const struct syscall_rule[]){
 	ALLOW(memfd_create),
 	ALLOW_IF(fcntl, 1, F_ADD_SEALS),
 	ALLOW_IF(fcntl, 1, F_DUPFD_CLOEXEC),
+
+	/* Ubuntu's and Red Hat's OpenSSL look for the kernel's FIPS flag. */
+	REFUSE(openat, ENOENT),
 	SYSCALLS_END,
 };

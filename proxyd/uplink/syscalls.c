@@ -25,10 +25,11 @@ const struct syscall_rule *const uplink_syscalls =
 	    ALLOW_IF(timer_create, 0, CLOCK_BOOTTIME),
 	    ALLOW(timer_settime),
 
-	    /* c-ares, which also looks for its files. */
+	    /* c-ares, which looks for its files, as some OpenSSLs do. */
 	    ALLOW_IF(fcntl, 1, F_SETFL),
 	    ALLOW_IF(fcntl, 1, F_SETFD),
 	    REFUSE(openat, ENOENT),
+	    REFUSE(access, ENOENT),
 	    REFUSE(newfstatat, ENOENT),
 	    SYSCALLS_END,
     };
