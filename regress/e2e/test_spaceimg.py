@@ -226,6 +226,10 @@ def guest(tmp_path_factory):
         (["pack", "name"], 2, "usage:"),
         (["kernel", "more"], 2, "usage:"),
         (["kernel", "--minimal", "more"], 2, "usage:"),
+        (["-s", "file:/security", "kernel"], 2, "usage:"),
+        (["-m", "mirror.invalid/debian", "kernel"], 1, "a mirror is a URL"),
+        (["-m", "file:/debian sid", "kernel"], 1, "a mirror is a URL"),
+        (["-m", "file:/nonexistent", "kernel"], 1, "cannot read Debian trixie from the mirror"),
         (["build", "../up"], 1, "bad name"),
         (["pack", "n" * 64, "/etc"], 1, "bad name"),
         (["pack", "name", "/nonexistent"], 1, "is not a folder"),
@@ -312,6 +316,35 @@ def test_build_keeps_nothing_of_the_host(tmp_path):
     assert (root / "etc/machine-id").read_text() == ""
     assert not (root / "etc/hostname").exists()
     assert not (root / "etc/resolv.conf").exists()
+
+
+@pytest.mark.slow
+def test_a_host_that_is_not_debian_builds_from_a_mirror(tmp_path):
+    listing = ["apt-get", "indextargets", "--format", "$(RELEASE) $(REPO_URI)", "Origin: Debian"]
+    mirrors = dict(line.split() for line in run(listing).stdout.splitlines())
+    main = next(url for release, url in mirrors.items() if "-" not in release)
+    security = next(url for release, url in mirrors.items() if release.endswith("-security"))
+
+    # This apt has neither sources, lists nor keys of Debian.
+    (empty := tmp_path / "empty").mkdir()
+    (config := tmp_path / "apt.conf").write_text(
+        'Dir::Etc::sourcelist "/dev/null";\n'
+        + "".join(
+            f'Dir::{name} "{empty}";\n'
+            for name in ("Etc::sourceparts", "Etc::trustedparts", "State::lists", "Cache")
+        )
+    )
+    images, env = tmp_path / "images", os.environ | {"APT_CONFIG": str(config)}
+    assert "with -m" in spaceimg(images, "kernel", status=1, env=env)
+    assert "with -m" in spaceimg(images, "build", "mine", status=1, env=env)
+
+    argv = [SPACEIMG, "-d", images, "-m", main, "-s", security, "build", "mine", "make"]
+    run_fetching(argv, timeout=1800, env=env)
+    assert sorted(os.listdir(images)) == [".kernel", "initramfs", "mine.erofs", "vmlinux"]
+    run(["fsck.erofs", f"--extract={tmp_path / 'root'}", images / "mine.erofs"])
+    assert (tmp_path / "root/usr/bin/make").exists()
+    assert (tmp_path / "root/etc/debian_version").read_text().startswith("13.")
+    assert f"{security} trixie-security" in (tmp_path / "root/etc/apt/sources.list").read_text()
 
 
 def test_pack_keeps_modes_and_links(guest):
