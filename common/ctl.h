@@ -12,6 +12,12 @@
 #define CTL_REQUEST_MAX (1 << 20)
 
 /*
+ * After the socket's path, a file that the parent writes whenever it ends its
+ * children.  It is empty, or says which of them seccomp killed, and why.
+ */
+#define CTL_KILLED_SUFFIX ".killed"
+
+/*
  * The values of TIED.  A tied sandbox is destroyed when its connection closes.
  * One with a renewable tie outlasts a restart of spaced, or of the node that
  * the connection came through, if CTL_TIE follows within TIE_GRACE_MS.
@@ -106,7 +112,8 @@ enum ctl_msg {
 	/*
 	 * {TOKEN, TEXT, TIMEOUT?}, at any time: why the host is ending that
 	 * stream.  After a timeout the agent has two seconds to deliver the
-	 * last output before the socket is shut down.
+	 * last output before the socket is shut down.  Without a TOKEN no
+	 * stream ends: TEXT is a warning for the user.
 	 */
 	CTL_STREAM_END,
 };

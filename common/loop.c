@@ -1,9 +1,11 @@
 /* The event loop. */
 
 #include <stddef.h>
+#include <unistd.h>
 
 #include "log.h"
 #include "loop.h"
+#include "role.h"
 
 struct event_base *
 loop_base(void)
@@ -18,6 +20,8 @@ loop_base(void)
 void
 loop_run(void)
 {
+	if (role_is_on_trial())
+		_exit(event_base_loop(loop_base(), EVLOOP_NONBLOCK) == -1);
 	event_base_dispatch(loop_base());
 	fatalx("the event loop ended");
 }

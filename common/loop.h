@@ -8,6 +8,8 @@
 #include <event2/event.h>
 
 struct event_base *loop_base(void);
+
+/* A program on trial (role.h) exits after one turn. */
 _Noreturn void loop_run(void);
 
 /* Not yet added. */

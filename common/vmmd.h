@@ -11,6 +11,12 @@
 enum vmmd_msg {
 	/* From the parent, once.  vmmd starts in the state folder. */
 	VMMD_SETUP = 1, /* struct vmmd_setup and the channel to the engine */
+	/*
+	 * From spacectl doctor instead, on trial: struct vmmd_setup.  vmmd
+	 * loads its filter, and if id is an enum cell_uid, becomes that
+	 * process.
+	 */
+	VMMD_TRY,
 
 	/* From the engine.  What fails is reported as EXITED or FAILED. */
 	VMMD_CREATE = 16, /* struct vmmd_create and the network namespace */
@@ -44,6 +50,7 @@ enum vmmd_msg {
 	VMMD_SYNCED, /* id: 0, or an errno */
 	VMMD_LOG, /* first of all: the pipe that is helpers' standard error */
 	VMMD_PERSISTED,
+	VMMD_KILLED, /* text: which of its processes seccomp killed, and why */
 };
 
 struct vmmd_found {

@@ -1,25 +1,33 @@
 /* Requests to the daemon, which is trusted.  No guest's stream is read here. */
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/un.h>
 
+#include <bsd/sys/time.h>
 #include <errno.h>
 #include <poll.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "args.h"
 #include "client.h"
 #include "util.h"
 
+#define KILL_WAIT   1000 /* milliseconds for the parent to say why */
+#define KILL_LINGER 2	 /* seconds */
+
 static const char *socket_path, *client_name;
 static struct timeval patience;
 static int (*ticker)(void);
 static int sock = -1;
+static struct timespec dialled;
 static struct buf store;
 static char why[2048];
 
@@ -90,10 +98,44 @@ client_about(const char *sandbox)
 	return (request);
 }
 
+const char *
+client_last_kill(void)
+{
+	static char text[256];
+	char *path = xasprintf("%s" CTL_KILLED_SUFFIX, socket_path);
+	int rv = file_read(AT_FDCWD, path, text, sizeof(text));
+
+	free(path);
+	return (rv == 0 && text[0] != '\0' ? text : NULL);
+}
+
+/* The connection may close before the parent has seen who died. */
+static const char *
+kill_since_dialling(void)
+{
+	char *path = xasprintf("%s" CTL_KILLED_SUFFIX, socket_path);
+	int64_t deadline = monotonic_ms() + KILL_WAIT;
+	struct stat st;
+	int is_new = 0;
+
+	while (stat(path, &st) == 0 && monotonic_ms() < deadline) {
+		/* The socket takes connections for a moment after a kill. */
+		if (st.st_size > 0)
+			st.st_mtim.tv_sec += KILL_LINGER;
+		if ((is_new = timespeccmp(&st.st_mtim, &dialled, >=)))
+			break;
+		usleep(5000);
+	}
+	free(path);
+	return (is_new ? client_last_kill() : NULL);
+}
+
 static int
 dial(void)
 {
 	struct sockaddr_un sun = { .sun_family = AF_UNIX };
+	const char *killed;
+	int error;
 
 	if (strlen(socket_path) >= sizeof(sun.sun_path))
 		return (fail("%s: a socket's path has at most %zu bytes",
@@ -107,12 +149,17 @@ dial(void)
 		setsockopt(
 		    sock, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	}
+	clock_gettime(CLOCK_REALTIME_COARSE, &dialled); /* as files have it */
 	if (connect(sock, (struct sockaddr *)&sun, sizeof(sun)) == 0)
 		return (0);
+	error = errno;
 	client_close();
+	if (error != EACCES && (killed = client_last_kill()) != NULL)
+		return (fail("cannot reach spaced at %s; when it last ran, %s",
+		    socket_path, killed));
 	return (fail("cannot reach spaced at %s: %s; %s", socket_path,
-	    strerror(errno),
-	    errno == EACCES ?
+	    strerror(error),
+	    error == EACCES ?
 		"run as root, or as a user who may open that socket" :
 		"start spaced, or name its socket with -s or SPACED_SOCKET"));
 }
@@ -120,6 +167,7 @@ dial(void)
 static int
 receive(struct msg *msg)
 {
+	const char *killed;
 	int rv;
 
 	while (ticker != NULL &&
@@ -131,6 +179,9 @@ receive(struct msg *msg)
 	if (rv == -1 && errno == EAGAIN)
 		return (fail(
 		    "spaced does not answer at %s; see its log", socket_path));
+	if ((killed = kill_since_dialling()) != NULL)
+		return (
+		    fail("lost the connection to spaced, because %s", killed));
 	return (fail("lost the connection to spaced, which stopped or "
 		     "restarted; see \"spacectl status\""));
 }
@@ -231,7 +282,7 @@ client_release(uint64_t token)
 	buf_free(&body);
 }
 
-int
+enum client_end
 client_read_end(void)
 {
 	struct attrs attrs;
@@ -239,13 +290,17 @@ client_read_end(void)
 	struct msg msg;
 
 	if (receive(&msg) == -1)
-		return (0);
+		return (END_OTHER);
 	if (msg.type != CTL_STREAM_END || msg.fd != -1 ||
 	    attrs_parse(&attrs, msg.data, msg.len) == -1) {
 		unexpected(&msg);
-		return (0);
+		return (END_OTHER);
 	}
 	text = attrs_string(&attrs, A_TEXT);
+	if (text != NULL && attrs_count(&attrs, A_TOKEN) == 0) {
+		log_warnx("%s", text);
+		return (END_NONE);
+	}
 	fail("%s", text != NULL ? text : "spaced ended the connection");
-	return (attrs_count(&attrs, A_TIMEOUT) > 0);
+	return (attrs_count(&attrs, A_TIMEOUT) > 0 ? END_TIMEOUT : END_OTHER);
 }

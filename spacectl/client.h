@@ -49,8 +49,12 @@ void client_release(uint64_t token);
 
 /*
  * Call when the connection is readable between requests: a stream is ending, or
- * all are.  Sets client_why(), and returns whether that is a timeout.
+ * all are.  Sets client_why().  Or else it was a warning, which is printed.
  */
-int client_read_end(void);
+enum client_end { END_NONE, END_TIMEOUT, END_OTHER };
+enum client_end client_read_end(void);
+
+/* Which of the daemon's children seccomp last killed, and why; or NULL. */
+const char *client_last_kill(void);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * doctor: what this host lacks for running spaced.  It changes nothing, and
- * needs neither privilege nor a daemon.
+ * doctor: what this host lacks for running spaced.  It changes nothing and
+ * needs no daemon, but only root can have it try the daemon's programs.
  */
 
 #include <sys/resource.h>
@@ -21,6 +21,7 @@
 #include "commands.h"
 #include "confine.h"
 #include "output.h"
+#include "probe.h"
 #include "uids.h"
 #include "util.h"
 #include "vmm.h"
@@ -30,6 +31,10 @@
 #define PTRACE_SCOPE	"/proc/sys/kernel/yama/ptrace_scope"
 #define DESCRIPTORS_MIN 8192
 #define ANSWER_MS	5000
+
+#define FIX_FILTER                                                         \
+	"for a bad system call, report this line and the host's release: " \
+	"a library here needs what spaced does not allow yet"
 
 enum result { PASS, WARN, FAIL };
 
@@ -143,6 +148,44 @@ check_device(json_t *checks, const char *name, const char *path,
 	    ok ? "exists" : "is missing");
 }
 
+static void
+note_failed_trial(void *checks, const char *why)
+{
+	note(checks, "processes", FAIL, FIX_FILTER, "%s", why);
+}
+
+/* A trial cannot reach every call, so the daemon's own losses count too. */
+static void
+check_processes(json_t *checks, const json_t *status)
+{
+	const char *kills[] = { client_last_kill(),
+		json_string_value(json_object_get(status, "seccomp_error")) };
+
+	if (geteuid() != 0)
+		note(checks, "processes", WARN, "run doctor as root",
+		    "not tried");
+	else if (probe_roles(note_failed_trial, checks) == 0)
+		note(checks, "processes", PASS, NULL,
+		    "each kind starts under its confinement");
+	for (size_t i = 0; i < nitems(kills); i++)
+		if (kills[i] != NULL)
+			note(checks, "killed", FAIL, FIX_FILTER,
+			    "since spaced last started, %s", kills[i]);
+}
+
+static void
+check_jail(json_t *checks, enum vmm_driver driver, const char *path)
+{
+	char why[PROBE_WHY_SIZE];
+
+	if (geteuid() != 0)
+		return;
+	if (probe_vmm(driver, path, why) == -1)
+		note(checks, "jail", FAIL, FIX_FILTER, "%s: %s", path, why);
+	else
+		note(checks, "jail", PASS, NULL, "%s runs in it", path);
+}
+
 /* Returns whether that driver's program is installed. */
 static int
 check_installed(json_t *checks, enum vmm_driver driver)
@@ -153,16 +196,22 @@ check_installed(json_t *checks, enum vmm_driver driver)
 		return (0);
 	if (vmm_check(driver, path, version, sizeof(version), error) == -1)
 		note(checks, "vmm", FAIL, "replace or remove it", "%s", error);
-	else
+	else {
 		note(checks, "vmm", PASS, NULL, "%s %s", path, version);
+		check_jail(checks, driver, path);
+	}
 	return (1);
 }
 
-/* A daemon that runs has checked its own. */
+/* A daemon that runs has checked the version of its own. */
 static void
 check_vmm(json_t *checks, const json_t *status)
 {
 	const json_t *vmm = json_object_get(status, "vmm");
+	enum vmm_driver driver = field_is(vmm, "driver", "qemu") ?
+	    DRIVER_QEMU :
+	    DRIVER_FIRECRACKER;
+	char path[PATH_MAX], error[CONFIG_ERROR_SIZE];
 	int found;
 
 	if (json_is_string(json_object_get(vmm, "version"))) {
@@ -175,6 +224,8 @@ check_vmm(json_t *checks, const json_t *status)
 		    "and set vmm.driver to firecracker",
 		    "%s %s", field_text(vmm, "driver"),
 		    field_text(vmm, "version"));
+		if (vmm_find(driver, NULL, path, error) == 0)
+			check_jail(checks, driver, path);
 		return;
 	}
 	found = check_installed(checks, DRIVER_QEMU);
@@ -456,6 +507,7 @@ command_doctor(const struct args *args)
 	    "boundary");
 	check_device(checks, "tun", "/dev/net/tun", FAIL, "modprobe tun");
 	check_vmm(checks, status);
+	check_processes(checks, status);
 	check_descriptors(checks);
 	check_leaks(checks);
 	check_daemon(checks, status);

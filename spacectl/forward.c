@@ -182,16 +182,20 @@ reap(struct forward *f, int signals)
 {
 	struct signalfd_siginfo info;
 	pid_t pid;
+	int how;
 
 	if (read(signals, &info, sizeof(info)) == -1)
 		return;
-	while ((pid = waitpid(-1, NULL, WNOHANG)) > 0)
+	while ((pid = waitpid(-1, &how, WNOHANG)) > 0) {
+		if (WIFSIGNALED(how) && WTERMSIG(how) == SIGSYS)
+			reader_died(pid, SIGSYS);
 		for (size_t i = 0; i < f->count; i++)
 			if (f->readers[i].pid == pid) {
 				client_release(f->readers[i].token);
 				f->readers[i] = f->readers[--f->count];
 				break;
 			}
+	}
 }
 
 /* The sandbox, or NULL once it is said why there is nothing to forward to. */

@@ -95,6 +95,8 @@ reap(pid_t pid)
 
 	if (pid == -1 || waitpid(pid, &how, 0) == -1)
 		return (EXIT_SPACED);
+	if (WIFSIGNALED(how) && WTERMSIG(how) == SIGSYS)
+		reader_died(pid, SIGSYS);
 	return (
 	    WIFEXITED(how) ? WEXITSTATUS(how) : EXIT_SIGNAL + WTERMSIG(how));
 }

@@ -19,6 +19,7 @@
 #include "client.h"
 #include "output.h"
 #include "reader.h"
+#include "sigsys.h"
 #include "util.h"
 
 /* For a stream's last bytes after the host's notice, or the other way round. */
@@ -126,7 +127,11 @@ reader_limit(struct reader *r, int64_t ms)
 static void
 read_notice(struct reader *r)
 {
-	r->timed_out = client_read_end();
+	enum client_end end = client_read_end();
+
+	if (end == END_NONE)
+		return;
+	r->timed_out = end == END_TIMEOUT;
 	r->ended = 1;
 	/* Nobody else is left to do it.  What has arrived can still be read. */
 	if (client_fd() == -1)
@@ -201,6 +206,15 @@ reader_wait(
 	return ((struct reader_event){ EVENT_NONE });
 }
 
+void
+reader_died(pid_t pid, int sig)
+{
+	if (sig == SIGSYS)
+		sigsys_wait(pid);
+	log_warnx("the process that reads from the sandbox died: %s",
+	    sigsys_strsignal(pid, sig));
+}
+
 int
 reader_finish(struct reader *r)
 {
@@ -226,8 +240,7 @@ reader_finish(struct reader *r)
 	else if (WIFSIGNALED(how) && WTERMSIG(how) == SIGPIPE)
 		return (EXIT_SIGNAL + SIGPIPE);
 	else if (WIFSIGNALED(how))
-		log_warnx("the process that reads from the sandbox died: %s",
-		    strsignal(WTERMSIG(how)));
+		reader_died(r->pid, WTERMSIG(how));
 	return (FAILED);
 }
 

@@ -90,4 +90,7 @@ int reader_finish(struct reader *r);
 /* All of the above, for a task that takes no input. */
 int reader_run(const struct reader_task *task, int stream);
 
+/* Tell the user that this signal killed a reader. */
+void reader_died(pid_t pid, int sig);
+
 #endif

@@ -7,6 +7,7 @@
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <bsd/sys/queue.h>
@@ -26,6 +27,7 @@
 #include "loop.h"
 #include "monitor.h"
 #include "role.h"
+#include "sigsys.h"
 #include "units.h"
 #include "util.h"
 
@@ -41,8 +43,11 @@ struct process {
 	struct cell *cell;
 	enum kind kind;
 	const char *name;
+	pid_t pid;
 	int pidfd;
-	struct event *exit;
+	int channel; /* a helper's, so that it closes after our report; or -1 */
+	struct event *exit, *retry;
+	int tries; /* to learn which call it was killed for */
 };
 
 struct cell {
@@ -53,6 +58,17 @@ struct cell {
 	int doomed;
 	uint64_t keep_as;
 	LIST_HEAD(, process) processes;
+};
+
+static const struct {
+	const char *name;
+	enum kind kind;
+} roles[] = {
+	[UID_MONITOR] = { "monitor", ROLE },
+	[UID_SAVER] = { "saver", ROLE },
+	[UID_EDGE] = { "edge", EDGE },
+	[UID_UPLINK] = { "uplink", UPLINK },
+	[UID_BRIDGE] = { "bridge", ROLE },
 };
 
 static struct cell *cells[CELLS_MAX];
@@ -87,12 +103,13 @@ open_console(unsigned int number, int flags)
 }
 
 static void
-watch(struct cell *cell, enum kind kind, const char *name, int pidfd)
+watch(struct cell *cell, enum kind kind, const char *name, pid_t pid, int pidfd)
 {
 	struct process *p = xcalloc(1, sizeof(*p));
 
-	*p = (struct process){ { 0 }, cell, kind, name, pidfd,
-		loop_event(pidfd, EV_READ, on_exit_of, p) };
+	*p = (struct process){ { 0 }, cell, kind, name, pid, pidfd, -1,
+		loop_event(pidfd, EV_READ, on_exit_of, p),
+		loop_timer(on_exit_of, p) };
 	loop_add(p->exit, -1);
 	LIST_INSERT_HEAD(&cell->processes, p, entry);
 }
@@ -110,7 +127,7 @@ fork_worker(struct cell *cell, enum kind kind, const char *name)
 	}
 	if (pid == -1 || (pidfd = pidfd_open(pid, 0)) == -1)
 		fatal("cell %u: cannot start the %s", cell->number, name);
-	watch(cell, kind, name, pidfd);
+	watch(cell, kind, name, pid, pidfd);
 	return (pid);
 }
 
@@ -160,13 +177,21 @@ sweep(struct cell *cell)
 	_exit(0);
 }
 
-/* How an adopted VMM ended is not for us to learn. */
+static int
+died_of_sigsys(const siginfo_t *info)
+{
+	return (info->si_code != CLD_EXITED && info->si_status == SIGSYS);
+}
+
 static void
 report_vmm(const struct cell *cell, const siginfo_t *info)
 {
 	if (cgroup_ran_out_of_memory(cell->number))
 		peer_sendf(engine, VMMD_EXITED, cell->number,
 		    "the VMM ran out of memory");
+	else if (died_of_sigsys(info))
+		peer_sendf(engine, VMMD_EXITED, cell->number,
+		    "the VMM died: %s", sigsys_strsignal(info->si_pid, SIGSYS));
 	else if (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
 		peer_sendf(engine, VMMD_EXITED, cell->number,
 		    "the VMM was killed by signal %d (%s)", info->si_status,
@@ -178,8 +203,35 @@ report_vmm(const struct cell *cell, const siginfo_t *info)
 		peer_send(engine, VMMD_EXITED, cell->number, -1, NULL, 0);
 }
 
+/* It is written at once, before the engine can see a channel close. */
 static void
-on_exit_of(int pidfd, short what UNUSED, void *arg)
+report_kill(const struct process *p)
+{
+	const char *why = sigsys_strsignal(p->pid, SIGSYS);
+
+	log_warnx("cell %u: %s died: %s", p->cell->number, p->name, why);
+	peer_sendf(
+	    engine, VMMD_KILLED, p->cell->number, "%s died: %s", p->name, why);
+	peer_flush(engine);
+}
+
+static void
+process_free(struct process *p)
+{
+	LIST_REMOVE(p, entry);
+	loop_free(&p->exit);
+	loop_free(&p->retry);
+	close(p->pidfd);
+
+	/* A sweeper may hold a copy. */
+	if (p->channel != -1)
+		shutdown(p->channel, SHUT_RDWR);
+	fd_close(&p->channel);
+	free(p);
+}
+
+static void
+on_exit_of(int fd UNUSED, short what UNUSED, void *arg)
 {
 	struct process *p = arg;
 	struct cell *cell = p->cell;
@@ -187,10 +239,24 @@ on_exit_of(int pidfd, short what UNUSED, void *arg)
 	siginfo_t info = { 0 };
 
 	/* While a debugger holds it, a child is dead but not yet ours. */
-	if (waitid(P_PIDFD, pidfd, &info, WEXITED | WNOHANG) == 0 &&
+	if (waitid(P_PIDFD, p->pidfd, &info, WEXITED | WNOHANG | WNOWAIT) ==
+		0 &&
 	    info.si_pid == 0) {
 		loop_add(p->exit, -1);
 		return;
+	}
+	if (died_of_sigsys(&info) && !sigsys_is_known(p->pid) &&
+	    p->tries++ < SIGSYS_TRIES) {
+		loop_add(p->retry, SIGSYS_PAUSE);
+		return;
+	}
+	waitid(P_PIDFD, p->pidfd, &(siginfo_t){ 0 }, WEXITED | WNOHANG);
+
+	/* An adopted VMM's status is not ours, but the kernel's record is. */
+	if (info.si_pid == 0 && sigsys_is_known(p->pid)) {
+		info.si_pid = p->pid;
+		info.si_code = CLD_KILLED;
+		info.si_status = SIGSYS;
 	}
 	if (kind == VMM)
 		cell->vmm = 0;
@@ -199,13 +265,12 @@ on_exit_of(int pidfd, short what UNUSED, void *arg)
 	else if (kind == SYNCER && !cell->doomed)
 		report_sync(cell, &info);
 	else if (!cell->doomed && info.si_pid != 0 &&
-	    info.si_code != CLD_EXITED)
+	    info.si_code != CLD_EXITED && !died_of_sigsys(&info))
 		log_warnx("cell %u: %s died: %s", cell->number, p->name,
 		    strsignal(info.si_status));
-	LIST_REMOVE(p, entry);
-	loop_free(&p->exit);
-	close(pidfd);
-	free(p);
+	if (died_of_sigsys(&info))
+		report_kill(p);
+	process_free(p);
 
 	/* A sweeper that was killed may have left a disk to keep. */
 	if (kind == SWEEPER && info.si_code == CLD_EXITED) {
@@ -251,7 +316,7 @@ fork_into(struct cell *cell, enum kind kind, const char *name)
 	pid_t pid;
 
 	if ((pid = cgroup_fork(cell->number, &pidfd)) > 0)
-		watch(cell, kind, name, pidfd);
+		watch(cell, kind, name, pid, pidfd);
 	else if (pid == 0 && kind != UPLINK &&
 	    setns(cell->netns, CLONE_NEWNET) == -1)
 		fatal("cell %u: setns", cell->number);
@@ -322,20 +387,21 @@ cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 }
 
 void
-cell_start_role(unsigned int number, enum cell_uid who, int channel)
+cell_exec_role(const char *libexec, enum cell_uid who, uid_t uid, int channel)
 {
 	static const int to_confine_itself[] = { CAP_SYS_CHROOT, CAP_SETGID,
 		CAP_SETUID };
-	static const struct {
-		const char *name;
-		enum kind kind;
-	} roles[] = {
-		[UID_MONITOR] = { "monitor", ROLE },
-		[UID_SAVER] = { "saver", ROLE },
-		[UID_EDGE] = { "edge", EDGE },
-		[UID_UPLINK] = { "uplink", UPLINK },
-		[UID_BRIDGE] = { "bridge", ROLE },
-	};
+
+	for (size_t i = 0; i < nitems(to_confine_itself); i++)
+		if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE,
+			to_confine_itself[i], 0, 0) == -1)
+			fatal("%s: capabilities", roles[who].name);
+	role_exec(libexec, roles[who].name, uid, channel);
+}
+
+void
+cell_start_role(unsigned int number, enum cell_uid who, int channel)
+{
 	const char *name = roles[who].name;
 	char path[FOLDER_PATH_SIZE];
 	pid_t pid;
@@ -345,6 +411,9 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 		return;
 	if ((pid = fork_into(cells[number], roles[who].kind, name)) == -1)
 		log_warn("cell %u: cannot start the %s", number, name);
+	if (pid > 0)
+		LIST_FIRST(&cells[number]->processes)->channel = fcntl(
+		    channel, F_DUPFD_CLOEXEC, 0);
 	if (pid != 0)
 		return;
 	if (dup2(helpers_log, STDERR_FILENO) == -1)
@@ -354,12 +423,8 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 		    folder_path(path, number, FOLDER_MONITOR) :
 		    "empty") == -1)
 		fatal("cell %u: chdir", number);
-	for (size_t i = 0; i < nitems(to_confine_itself); i++)
-		if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE,
-			to_confine_itself[i], 0, 0) == -1)
-			fatal("cell %u: capabilities", number);
-	role_exec(
-	    setup.libexec, name, cell_uid(uid_base, number, who), channel);
+	cell_exec_role(
+	    setup.libexec, who, cell_uid(uid_base, number, who), channel);
 }
 
 /* Without CAP_SYS_PTRACE this works on no process but the cell's VMM. */
@@ -425,10 +490,10 @@ adopt(unsigned int number)
 			-1) {
 			cell->vmm = pids[i];
 			found.has_vmm = 1;
-			watch(cell, VMM, "VMM", pidfd);
+			watch(cell, VMM, "VMM", pids[i], pidfd);
 		} else {
 			pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
-			watch(cell, ROLE, "an old helper", pidfd);
+			watch(cell, ROLE, "an old helper", pids[i], pidfd);
 		}
 	}
 	peer_send(engine, VMMD_FOUND, number, -1, &found, sizeof(found));

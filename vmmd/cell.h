@@ -19,6 +19,10 @@ void cell_create(
 void cell_start_role(unsigned int number, enum cell_uid who, int channel);
 void cell_persist(unsigned int number);
 
+/* Become that helper, with the capabilities that it needs to confine itself. */
+_Noreturn void cell_exec_role(
+    const char *libexec, enum cell_uid who, uid_t uid, int channel);
+
 /* Unless keep_as is 0, its disk stays, as the snapshot of that number. */
 void cell_destroy(unsigned int number, uint64_t keep_as);
 

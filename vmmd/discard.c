@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@
 #include "discard.h"
 #include "loop.h"
 #include "machine.h"
+#include "sigsys.h"
 #include "util.h"
 #include "vmmd.h"
 
@@ -127,6 +129,12 @@ reap(struct child *child)
 	if (child->pidfd == -1)
 		return;
 	waitid(P_PIDFD, child->pidfd, &info, WEXITED);
+	if (info.si_code != CLD_EXITED && info.si_status == SIGSYS) {
+		sigsys_wait(info.si_pid);
+		log_warnx("the %s died: %s",
+		    child == &syncer ? "syncer" : "remover",
+		    sigsys_strsignal(info.si_pid, SIGSYS));
+	}
 	for (; child == &syncer && syncs_begun > 0; syncs_begun--)
 		peer_send(engine, VMMD_SYNCED,
 		    info.si_code == CLD_EXITED ? info.si_status : EINTR, -1,

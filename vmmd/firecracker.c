@@ -32,17 +32,16 @@ static const struct syscall_rule firecracker_syscalls[] = {
 	ALLOW(set_robust_list), ALLOW(rseq), ALLOW(prlimit64), ALLOW(seccomp),
 	ALLOW_IF(prctl, 0, PR_SET_NO_NEW_PRIVS), ALLOW_IF(prctl, 0, PR_SET_NAME),
 	ALLOW_IF(prctl, 0, PR_SET_SECCOMP), ALLOW(sched_getaffinity),
-	ALLOW(uname), ALLOW(poll), ALLOW(dup), ALLOW(dup2),
+	ALLOW(dup), ALLOW(dup2),
 
 	/* Threads, but no processes: seccomp cannot see clone3's flags. */
 	ALLOW_MASKED(clone, 0, THREAD, THREAD), REFUSE(clone3, ENOSYS),
-	ALLOW(gettid), ALLOW(tkill), ALLOW(tgkill), ALLOW(sched_yield),
-	ALLOW(rt_sigaction), ALLOW(sigaltstack), ALLOW(nanosleep),
-	ALLOW(clock_nanosleep),
+	ALLOW(tkill), ALLOW(tgkill),
+	ALLOW(rt_sigaction), ALLOW(sigaltstack),
 
 	/* The files of its jail. */
-	ALLOW(open), ALLOW(openat), ALLOW(stat), ALLOW(fstat), ALLOW(newfstatat),
-	ALLOW(statx), ALLOW(lseek), ALLOW(readv), ALLOW(ftruncate), ALLOW(fsync),
+	ALLOW(open), ALLOW(openat), ALLOW(stat), ALLOW(newfstatat),
+	ALLOW(statx), ALLOW(lseek), ALLOW(ftruncate), ALLOW(fsync),
 	ALLOW(fcntl), ALLOW(msync), ALLOW(mincore),
 	ALLOW(memfd_create), /* a ring for packets */
 	ALLOW_MASKED(ioctl, 1, 0xff00, 0xae00), /* KVM */
@@ -50,7 +49,7 @@ static const struct syscall_rule firecracker_syscalls[] = {
 	REFUSE(readlink, ENOENT), REFUSE(readlinkat, ENOENT),
 
 	/* Its event loops. */
-	ALLOW(epoll_create1), ALLOW(eventfd2), ALLOW(timerfd_create),
+	ALLOW(epoll_create1), ALLOW(timerfd_create),
 	ALLOW(timerfd_settime), ALLOW(listen), ALLOW(accept4), ALLOW(recvfrom),
 	ALLOW(sendto),
 
@@ -104,6 +103,16 @@ add_origin(struct jail *jail, const struct vmmd_create *c)
 		    JAIL_READ);
 }
 
+static _Noreturn void
+run(char *args[])
+{
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, firecracker_syscalls, NULL });
+	execve(args[0], args, (char *[]){ NULL });
+	fatal("%s%s", args[0],
+	    errno == ENOENT ? " must be linked statically" : "");
+}
+
 static void
 firecracker_exec(const struct launch *l)
 {
@@ -129,12 +138,20 @@ firecracker_exec(const struct launch *l)
 
 	if (dup2(l->control, FD_CONTROL) == -1 || close(l->control) == -1)
 		fatal("dup2");
-	confine_syscalls((const struct syscall_rule *[]){
-	    syscalls_base, syscalls_loop, firecracker_syscalls, NULL });
-	execve(l->program, args, (char *[]){ NULL });
-	fatal("%s%s", l->program,
-	    errno == ENOENT ? " must be linked statically" : "");
+	run(args);
+}
+
+/* It can do no more than this without a guest's kernel. */
+static void
+firecracker_try(const char *program, uid_t uid)
+{
+	struct jail jail;
+
+	jail_begin(&jail);
+	jail_add_host(&jail, program, JAIL_RUN);
+	jail_enter(&jail, uid);
+	run((char *[]){ (char *)program, "--version", NULL });
 }
 
 const struct launcher firecracker_launcher = { firecracker_syscalls, 1,
-	firecracker_exec };
+	firecracker_exec, firecracker_try };

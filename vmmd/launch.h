@@ -26,6 +26,8 @@ struct launcher {
 	 * the console as its output.  It does not return.
 	 */
 	void (*exec)(const struct launch *launch);
+	/* On trial (role.h): run it as confined, but with no guest. */
+	void (*try)(const char *program, uid_t uid);
 };
 
 extern const struct launcher firecracker_launcher, qemu_launcher;

@@ -20,6 +20,7 @@
 #include "monitor.h"
 #include "role.h"
 #include "saver.h"
+#include "sigsys.h"
 #include "util.h"
 
 #define HERITABLE \
@@ -237,6 +238,37 @@ static const struct peer_handler engine_handlers[] = {
 };
 static const struct peer_ops engine_ops = { "engine", engine_handlers };
 
+static void
+confine_for(const struct vmmd_setup *setup)
+{
+	launcher = setup->driver == DRIVER_FIRECRACKER ? &firecracker_launcher :
+							 &qemu_launcher;
+	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
+				  syscalls_loop, vmmd_syscalls, NULL },
+	    (const struct syscall_rule *[]){ launcher->syscalls,
+		monitor_syscalls, saver_syscalls, edge_syscalls,
+		uplink_syscalls, NULL });
+}
+
+static _Noreturn void
+stand_trial(uid_t uid)
+{
+	struct vmmd_setup setup;
+	struct buf store = { 0 };
+	struct msg msg;
+
+	if (msg_read(ROLE_FD, &msg, &store, sizeof(setup)) != 1 ||
+	    msg.type != VMMD_TRY || msg.len != sizeof(setup))
+		fatalx("invalid message");
+	memcpy(&setup, msg.data, sizeof(setup));
+	confine_for(&setup);
+	if (msg.id == UID_VMM)
+		launcher->try(setup.vmm, uid);
+	else if (msg.id <= UID_BRIDGE)
+		cell_exec_role(setup.libexec, msg.id, uid, ROLE_FD);
+	loop_run();
+}
+
 /* The parent's first message says which VMM's calls the filter includes. */
 static int
 on_setup(void *arg UNUSED, struct msg *msg)
@@ -246,14 +278,7 @@ on_setup(void *arg UNUSED, struct msg *msg)
 	memcpy(&setup, msg->data, sizeof(setup));
 	if (engine != NULL)
 		return (-1);
-	launcher = setup.driver == DRIVER_FIRECRACKER ? &firecracker_launcher :
-							&qemu_launcher;
-	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
-				  syscalls_loop, vmmd_syscalls, NULL },
-	    (const struct syscall_rule *[]){ launcher->syscalls,
-		monitor_syscalls, saver_syscalls, edge_syscalls,
-		uplink_syscalls, NULL });
-
+	confine_for(&setup);
 	engine = peer_new(msg->fd, &engine_ops, NULL);
 	msg->fd = -1;
 	cgroup_init(uid_base);
@@ -267,16 +292,29 @@ static const struct peer_handler parent_handlers[] = {
 };
 static const struct peer_ops parent_ops = { "parent", parent_handlers };
 
+static void
+on_audit_record(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	sigsys_collect();
+}
+
 int
 main(int argc, char *argv[])
 {
 	uid_t uid = role_init(argc, argv);
+	int audit;
 
 	uid_base = uid - UID_VMMD;
 	umask(002);
 	loop_base();
+	if ((audit = sigsys_listen()) != -1)
+		loop_add(loop_event(audit, EV_READ | EV_PERSIST,
+			     on_audit_record, NULL),
+		    -1);
 
 	confine_user(uid, CAPABILITIES, HERITABLE);
+	if (role_is_on_trial())
+		stand_trial(uid);
 	peer_new(ROLE_FD, &parent_ops, NULL);
 	loop_run();
 }

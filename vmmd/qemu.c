@@ -14,6 +14,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 #include <x86intrin.h>
@@ -293,6 +294,15 @@ arrange_fds(int fds[FD_END])
 		fatal("close_range");
 }
 
+static _Noreturn void
+run(const char *program)
+{
+	confine_syscalls((const struct syscall_rule *[]){
+	    syscalls_base, syscalls_loop, qemu_syscalls, NULL });
+	execve(program, args, (char *[]){ NULL });
+	fatal("%s", program);
+}
+
 static void
 qemu_exec(const struct launch *l)
 {
@@ -325,10 +335,29 @@ qemu_exec(const struct launch *l)
 		fatal("%s", NET_TAP);
 	arrange_fds(fds);
 	substitute_memory();
-	confine_syscalls((const struct syscall_rule *[]){
-	    syscalls_base, syscalls_loop, qemu_syscalls, NULL });
-	execve(l->program, args, (char *[]){ NULL });
-	fatal("%s", l->program);
+	run(l->program);
 }
 
-const struct launcher qemu_launcher = { qemu_syscalls, 0, qemu_exec };
+/* It builds a machine, with its threads, and then reads "quit". */
+static void
+qemu_try(const char *program, uid_t uid)
+{
+	static const char quit[] = "quit\n";
+	struct jail jail;
+	int input[2];
+
+	if (pipe2(input, 0) == -1 ||
+	    write_all(input[1], quit, strlen(quit)) == -1 ||
+	    dup2(input[0], STDIN_FILENO) == -1)
+		fatal("pipe");
+	jail_begin(&jail);
+	add_program(&jail, program);
+	option("-M", "microvm");
+	option("-m", "16M");
+	option("-accel", "tcg,tb-size=16");
+	option("-monitor", "stdio");
+	jail_enter(&jail, uid);
+	run(program);
+}
+
+const struct launcher qemu_launcher = { qemu_syscalls, 0, qemu_exec, qemu_try };

@@ -13,6 +13,7 @@
 #include "grant.h"
 #include "origin.h"
 #include "record.h"
+#include "resolve.h"
 #include "role.h"
 #include "trust.h"
 #include "uplink.h"
@@ -193,5 +194,7 @@ main(int argc, char *argv[])
 	confine_files(NULL);
 	confine_syscalls((const struct syscall_rule *const[]){
 	    syscalls_base, syscalls_loop, uplink_syscalls, NULL });
+	if (role_is_on_trial())
+		resolve_try();
 	loop_run();
 }

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* What replaces the deprecated calls is in no c-ares before 1.28. */
 #define CARES_NO_DEPRECATED
@@ -19,6 +20,7 @@
 #include "grant.h"
 #include "hostfiles.h"
 #include "loop.h"
+#include "role.h"
 #include "util.h"
 
 #define LOOKUPS_KEPT 256
@@ -101,19 +103,18 @@ on_socket(void *arg UNUSED, ares_socket_t fd, int readable, int writable)
 }
 
 static void
-open_channel(void)
+open_channel(struct attr resolv_conf)
 {
 	struct ares_options options = { .timeout = TRY_MS,
 		.tries = TRIES,
 		.lookups = "b",
 		.sock_state_cb = on_socket };
-	struct attr text = grant_common(COMMON_RESOLV_CONF);
 	char list[ADDRESSES_MAX * (ADDRESS_SIZE + 1)] = "", one[ADDRESS_SIZE];
 	struct addresses servers = { 0 };
 	char *p = list;
 	int rv;
 
-	hostfiles_nameservers(text.value, text.len, &servers);
+	hostfiles_nameservers(resolv_conf.value, resolv_conf.len, &servers);
 	for (size_t i = 0; i < servers.n; i++)
 		p = stpcpy(stpcpy(p, i > 0 ? "," : ""),
 		    address_format(one, &servers.v[i]));
@@ -213,6 +214,16 @@ on_settled(int fd UNUSED, short what UNUSED, void *arg)
 }
 
 static void
+ask_both(struct lookup *l)
+{
+	l->timer = loop_timer(on_settled, l);
+	l->v6.status = -1;
+	ask(l, &l->v4, ns_t_a);
+	ask(l, &l->v6, ns_t_aaaa);
+	schedule_retry();
+}
+
+static void
 lookup_free(struct lookup *l)
 {
 	while (!LIST_EMPTY(&l->waits))
@@ -266,12 +277,8 @@ lookup_new(const char *name)
 	}
 
 	if (channel == NULL)
-		open_channel();
-	l->timer = loop_timer(on_settled, l);
-	l->v6.status = -1;
-	ask(l, &l->v4, ns_t_a);
-	ask(l, &l->v6, ns_t_aaaa);
-	schedule_retry();
+		open_channel(grant_common(COMMON_RESOLV_CONF));
+	ask_both(l);
 	return (l);
 }
 
@@ -294,6 +301,18 @@ resolve(const struct host *host, struct resolve_wait *w)
 		error = l->error;
 	}
 	w->done(w->arg, &found, error);
+}
+
+void
+resolve_try(void)
+{
+	static struct lookup l = { .name = TRIAL_HOST };
+
+	open_channel((struct attr){ .value = "" });
+	ask_both(&l);
+	while (l.expires == 0)
+		event_base_loop(loop_base(), EVLOOP_ONCE);
+	_exit(0);
 }
 
 void

@@ -30,6 +30,9 @@ struct resolve_wait {
 void resolve(const struct host *host, struct resolve_wait *wait);
 void resolve_cancel(struct resolve_wait *wait);
 
+/* On trial (role.h): ask the loopback about a name, and exit. */
+_Noreturn void resolve_try(void);
+
 /* For a new grant: forget every answer, and cancel every wait. */
 void resolve_reset(void);
 

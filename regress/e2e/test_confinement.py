@@ -47,7 +47,7 @@ TABLE = {
     "netd": Allowed("tun", rf"{LOOP}|NETLINK|net|/", SYS_ADMIN | NET_ADMIN),
     "vmmd": Allowed(
         None,
-        rf"{LOOP}|\[pidfd\]|net|STATE/cells/\d+/\w+/console|/sys/fs/cgroup.*",
+        rf"{LOOP}|\[pidfd\]|net|STATE/cells/\d+/\w+/console|/sys/fs/cgroup.*|NETLINK|/dev/kmsg",
         SYS_ADMIN | SYS_CHROOT | SETUID | SETGID | CHOWN | MKNOD | DAC_OVERRIDE | KILL,
         heritable=SYS_CHROOT | SETUID | SETGID,
     ),

@@ -80,3 +80,6 @@ def test_every_kind_of_process_does_its_work(new_daemon, tmp_path):
         kinds = {*DAEMON_ROLES, "api", "cluster", "courier", "vmm", "monitor", "edge", "uplink"}
         assert {process.role for process in daemon.processes()} >= kinds | {"bridge"}
         assert " died: " not in daemon.log()
+
+        checks = {check["name"]: check for check in daemon.json("doctor", status=None)["checks"]}
+        assert checks["processes"]["result"] == checks["jail"]["result"] == "ok", checks

@@ -30,6 +30,8 @@
 #include "web.h"
 #include "wire.h"
 
+#define TRIAL_WAIT 5000 /* milliseconds */
+
 /* clang-format off */
 static const struct syscall_rule cluster_syscalls[] = {
 	/* Other nodes and etcd, but no socket of this host's own. */
@@ -134,6 +136,13 @@ on_descriptor(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static void
+on_tried(void *arg UNUSED, const char *error UNUSED, long status UNUSED,
+    const struct buf *body UNUSED)
+{
+	_exit(0);
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -162,6 +171,11 @@ main(int argc, char *argv[])
 	confine_syscalls((const struct syscall_rule *[]){
 	    syscalls_base, syscalls_loop, cluster_syscalls, NULL });
 
+	if (role_is_on_trial()) {
+		web_post(
+		    "https://" TRIAL_HOST, "{}", TRIAL_WAIT, on_tried, NULL);
+		event_base_dispatch(loop_base());
+	}
 	peer_new(ROLE_FD, &ops, NULL);
 	loop_run();
 }

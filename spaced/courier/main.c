@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <netdb.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,24 +34,21 @@
 static const struct syscall_rule courier_syscalls[] = {
 	/* The engine's files. */
 	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
-	ALLOW(fsync), ALLOW(fstat), ALLOW(newfstatat), ALLOW(fstatfs),
+	ALLOW(fsync), ALLOW(newfstatat), ALLOW(fstatfs),
 
 	/* libcurl dials, but never listens, and reaches no local socket. */
 	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
 	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
-	ALLOW(connect), ALLOW(poll), ALLOW(recvfrom), ALLOW(sendto),
+	ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
 	ALLOW(getsockopt), ALLOW(setsockopt),
-	ALLOW(getsockname), ALLOW(getpeername),
-	ALLOW_IF(fcntl, 1, F_GETFL), ALLOW_IF(fcntl, 1, F_SETFL),
+	ALLOW_IF(fcntl, 1, F_SETFL),
 	ALLOW(rt_sigaction),
 
 	/* getaddrinfo(3), which would ask nscd and netlink too. */
-	ALLOW(openat), ALLOW(uname), ALLOW(sendmmsg),
+	ALLOW(openat), ALLOW(sendmmsg),
 	ALLOW_IF(ioctl, 1, FIONREAD),
 	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
 	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
-
-	REFUSE(sysinfo, ENOSYS), /* qsort(3) */
 	SYSCALLS_END,
 };
 /* clang-format on */
@@ -206,6 +204,17 @@ work(int engine, const struct msg *msg)
 	malloc_trim(0);
 }
 
+/* On trial (role.h): start libcurl, and look a name up. */
+static _Noreturn void
+stand_trial(void)
+{
+	struct addrinfo *list;
+
+	s3_init(&(struct s3_config){ "https://" TRIAL_HOST "/bucket", "none" });
+	getaddrinfo(TRIAL_HOST, NULL, NULL, &list);
+	_exit(0);
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -223,6 +232,8 @@ main(int argc, char *argv[])
 	confine_syscalls((const struct syscall_rule *[]){
 	    syscalls_base, courier_syscalls, NULL });
 
+	if (role_is_on_trial())
+		stand_trial();
 	engine = hear_parent();
 	for (size_t i = 0; i < nitems(files); i++)
 		files[i] = -1;

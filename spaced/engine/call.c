@@ -20,7 +20,8 @@
 #include "vmmd.h"
 
 #define ERROR_MAX	   512
-#define MONITOR_LOSSES_MAX 5 /* in a row, each within a second of the last */
+#define MONITOR_LOSSES_MAX 5	/* in a row, each within a second of the last */
+#define KILL_RECENT	   2000 /* milliseconds */
 
 enum callee { MONITOR, SAVER, VMMD, KEYD };
 
@@ -29,7 +30,7 @@ struct call {
 	struct cell *cell;
 	enum callee callee;
 	uint32_t id, type;
-	const char *refusal; /* to fail with when the deadline comes */
+	char *refusal; /* to fail with when the deadline comes */
 	struct event *deadline;
 	reply_fn *fn;
 	void *arg;
@@ -50,6 +51,7 @@ answer(struct call *call, struct reply *reply)
 		*reply = (struct reply){ cell->reason, .fd = reply->fd };
 	if (copy.fn != NULL)
 		copy.fn(copy.arg, reply);
+	free(copy.refusal);
 }
 
 static void
@@ -92,8 +94,19 @@ call_new(struct cell *cell, enum callee callee, reply_fn *fn, void *arg)
 static void
 refuse(struct call *call, const char *why)
 {
-	call->refusal = why;
+	free(call->refusal);
+	call->refusal = xstrdup(why);
 	loop_add(call->deadline, 0);
+}
+
+/* vmmd reports a kill by seccomp just before the victim's channel closes. */
+static const char *
+cause(const struct cell *cell, const char *otherwise)
+{
+	return (cell->killed != NULL &&
+		    monotonic_ms() - cell->killed_at < KILL_RECENT ?
+		cell->killed :
+		otherwise);
 }
 
 /* The oldest call on callee; with an id, only that one. */
@@ -191,7 +204,8 @@ on_monitor_closed(void *arg, const char *why)
 	cell->monitor = NULL;
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == MONITOR)
-			refuse(call, "the VM's monitor died; try again");
+			refuse(call,
+			    cause(cell, "the VM's monitor died; try again"));
 	cell->monitor_losses = now - cell->monitor_lost < 1000 ?
 	    cell->monitor_losses + 1 :
 	    1;
@@ -199,7 +213,8 @@ on_monitor_closed(void *arg, const char *why)
 	if (why != NULL)
 		cell_end(cell, "the VM's monitor broke the protocol: %s", why);
 	else if (cell->monitor_losses > MONITOR_LOSSES_MAX)
-		cell_end(cell, "the VM's monitor keeps dying");
+		cell_end(
+		    cell, "%s", cause(cell, "the VM's monitor keeps dying"));
 	else
 		calls_start_monitor(cell);
 
@@ -411,7 +426,7 @@ saver_dismiss(struct cell *cell)
 	cell->saver = NULL;
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == SAVER)
-			refuse(call, "the saver died; try again");
+			refuse(call, cause(cell, "the saver died; try again"));
 }
 
 int

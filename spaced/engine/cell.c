@@ -36,6 +36,7 @@ struct sync {
 
 static struct cell *cells[CELLS_MAX];
 static size_t ncells;
+static char *last_kill;
 static struct peer *netd, *vmmd;
 static struct buf syncs; /* that vmmd has yet to answer, oldest first */
 static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
@@ -81,6 +82,7 @@ forget(struct cell *cell)
 	json_decref(cell->origin);
 	buf_free(&cell->console);
 	free(cell->exit_text);
+	free(cell->killed);
 	free(cell->reason);
 	free(cell);
 	if (--ncells == 0 && on_finished != NULL)
@@ -603,6 +605,28 @@ on_milestone(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+const char *
+cells_last_kill(void)
+{
+	return (last_kill);
+}
+
+/* Before its guest has run, a kill is the host's fault, and would recur. */
+static void
+on_killed(struct cell *cell, const struct msg *msg)
+{
+	free(last_kill);
+	last_kill = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	free(cell->killed);
+	cell->killed = xstrdup(last_kill);
+	cell->killed_at = monotonic_ms();
+	if (cell->state == CELL_STARTING)
+		cell_end(cell, "cannot start the VM: %s", last_kill);
+	else if (cell->state == CELL_READY && cell->owner != NULL &&
+	    cell->owner->lost_helper != NULL)
+		cell->owner->lost_helper(cell->arg, last_kill);
+}
+
 static int
 on_cell_news(void *arg UNUSED, struct msg *msg)
 {
@@ -618,6 +642,9 @@ on_cell_news(void *arg UNUSED, struct msg *msg)
 		/* Damage would be the better explanation. */
 		if (cell->verifying == PARTS)
 			on_vmm_exit(cell);
+		return (0);
+	case VMMD_KILLED:
+		on_killed(cell, msg);
 		return (0);
 	case VMMD_PERSISTED:
 		cell_part_ready(cell);
@@ -649,6 +676,7 @@ static const struct peer_handler vmmd_handlers[] = {
 	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_news },
 	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
 	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
 	{ VMMD_PERSISTED, BODY_NONE, NO_FD, on_cell_news },
 	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_news },
 	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,

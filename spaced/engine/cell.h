@@ -27,6 +27,8 @@ struct cell_owner {
 	void (*gone)(void *arg, struct cell *cell); /* nothing of it is left */
 	/* A write found the host's disk full.  Without this, the cell ends. */
 	void (*stalled)(void *arg, struct cell *cell);
+	/* Seccomp killed a helper, which will be started again. */
+	void (*lost_helper)(void *arg, const char *why);
 };
 
 struct cell {
@@ -71,6 +73,8 @@ struct cell {
 	struct peer *monitor, *saver;
 	int64_t monitor_lost; /* when it last was */
 	int monitor_losses;
+	char *killed; /* vmmd's word on the last kill by seccomp, or NULL */
+	int64_t killed_at;
 };
 
 void cells_use_netd(int channel);
@@ -82,6 +86,9 @@ void cells_use_vmmd(int channel, void (*scanned)(void));
 struct cell *cell_adopt(json_t *record);
 json_t *cell_record(const struct cell *cell);
 void cells_end_unowned(void);
+
+/* The last kill by seccomp in any cell, or NULL. */
+const char *cells_last_kill(void);
 
 /* Refresh each disk_used, and run done. */
 void cells_measure(void (*done)(void));

@@ -39,12 +39,12 @@ static const struct syscall_rule engine_syscalls[] = {
 
 	/* Snapshots' folders. */
 	ALLOW(openat), ALLOW(mkdir), ALLOW(rmdir), ALLOW(unlink),
-	ALLOW(getdents64), ALLOW(newfstatat), ALLOW(fstat), ALLOW(fcntl),
+	ALLOW(getdents64), ALLOW(newfstatat), ALLOW(fcntl),
 	ALLOW(fstatfs), /* free space */
 
 	/* SQLite. */
 	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
-	ALLOW(fsync), ALLOW(fdatasync), ALLOW(access), ALLOW(geteuid),
+	ALLOW(fsync), ALLOW(fdatasync), ALLOW(access),
 	ALLOW(fallocate),
 	REFUSE(fchmod, EPERM),
 	SYSCALLS_END,

@@ -5,6 +5,7 @@
 
 #include <sys/socket.h>
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,6 +29,8 @@
 
 struct proxy {
 	struct peer *edge, *uplink;
+	/* A copy of uplink's end: users hear why it died before guests do. */
+	int link;
 	json_t *owner; /* NULL until the cell is claimed */
 	struct buf groups;
 	struct event *restart;
@@ -140,6 +143,7 @@ hang_up(struct proxy *p)
 	peer_free(p->edge);
 	peer_free(p->uplink);
 	p->edge = p->uplink = NULL;
+	fd_close(&p->link);
 	p->told = 0;
 }
 
@@ -232,6 +236,8 @@ start_pair(struct cell *cell)
 	    (p->uplink = call_start_helper(cell, UID_UPLINK, &ops)) == NULL ||
 	    make_pair(cell, pair) == -1)
 		return;
+	fd_close(&p->link);
+	p->link = fcntl(pair[1], F_DUPFD_CLOEXEC, 0);
 	peer_send(p->edge, EDGE_UPLINK, 0, pair[0], NULL, 0);
 
 	/* The guest may have spoken already, so its voice comes last. */
@@ -280,6 +286,7 @@ void
 proxy_start(struct cell *cell)
 {
 	cell->proxy = xcalloc(1, sizeof(*cell->proxy));
+	cell->proxy->link = -1;
 	cell->proxy->restart = loop_timer(on_restart, cell);
 	call_network(cell, on_namespace, cell);
 }

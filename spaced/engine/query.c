@@ -168,6 +168,9 @@ query_status(struct request *r)
 	    "templates", list, "audit_error", json_text(trail_trouble()),
 	    "reflinks", host.has_clones);
 	json_object_set_new(status, "accel_error", json_text(accel_trouble()));
+	if (r->is_admin && cells_last_kill() != NULL)
+		json_object_set_new(
+		    status, "seccomp_error", json_text(cells_last_kill()));
 	json_object_set_new(status, "space", space_json(hostdisk_measure()));
 	if (member_is_active())
 		json_object_set_new(

@@ -390,8 +390,14 @@ on_cell_stalled(void *arg, struct cell *cell)
 		cell_end(cell, "the host's disk is full");
 }
 
+static void
+on_helper_lost(void *arg, const char *why)
+{
+	stream_warn_all(arg, why);
+}
+
 static const struct cell_owner owner = { NULL, on_cell_ended, on_cell_gone,
-	on_cell_stalled };
+	on_cell_stalled, on_helper_lost };
 
 void
 sandbox_own_cell(struct sandbox *sb, struct cell *cell)

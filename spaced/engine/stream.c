@@ -174,6 +174,24 @@ stream_is_in_use(const struct sandbox *sb)
 }
 
 void
+stream_warn_all(struct sandbox *sb, const char *why)
+{
+	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), why);
+	struct buf body = { 0 };
+	const struct stream *s;
+
+	attr_add_string(&body, A_TEXT, text);
+	LIST_FOREACH(s, &sb->streams, of_sandbox) {
+		if (s->conn == NULL || s->conn->by_key)
+			continue;
+		conn_send(s->conn, CTL_STREAM_END, &body);
+		peer_flush(s->conn->relay);
+	}
+	buf_free(&body);
+	free(text);
+}
+
+void
 stream_end_all(struct sandbox *sb, const char *reason)
 {
 	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), reason);

@@ -12,6 +12,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -21,11 +22,14 @@
 #include "cluster.h"
 #include "control.h"
 #include "courier.h"
+#include "ctl.h"
 #include "gateway.h"
 #include "keys.h"
+#include "loop.h"
 #include "netd.h"
 #include "role.h"
 #include "secret.h"
+#include "sigsys.h"
 #include "uids.h"
 #include "util.h"
 
@@ -52,6 +56,62 @@ static struct child {
 };
 
 static struct peer *engine;
+static char *killed_file; /* see CTL_KILLED_SUFFIX */
+static int one_was_killed;
+
+/* By a rename, so that no client reads half of it. */
+static void
+publish_kill(const char *text)
+{
+	char *draft;
+	int fd;
+
+	if (killed_file == NULL)
+		return;
+	draft = xasprintf("%s.new", killed_file);
+	unlink(draft);
+	if ((fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) ==
+		-1 ||
+	    write_all(fd, text, strlen(text)) == -1 ||
+	    rename(draft, killed_file) == -1)
+		log_warn("%s", killed_file);
+	fd_close(&fd);
+	free(draft);
+}
+
+static void
+on_audit_record(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	sigsys_collect();
+}
+
+static void
+watch_for_kills(const struct config *config)
+{
+	int fd;
+
+	one_was_killed = 0;
+	if (killed_file != NULL)
+		return;
+	killed_file = xasprintf("%s" CTL_KILLED_SUFFIX, config->socket);
+	publish_kill("");
+
+	/* Or a client that has dialled already would take it for news. */
+	utimensat(AT_FDCWD, killed_file, (struct timespec[2]){ 0 },
+	    AT_SYMLINK_NOFOLLOW);
+	if ((fd = sigsys_listen()) != -1)
+		loop_add(
+		    loop_event(fd, EV_READ | EV_PERSIST, on_audit_record, NULL),
+		    -1);
+}
+
+static const char *
+cause_of_death(pid_t pid, int status)
+{
+	if (WTERMSIG(status) == SIGSYS)
+		sigsys_wait(pid);
+	return (sigsys_strsignal(pid, WTERMSIG(status)));
+}
 
 static int
 make_empty_root(void)
@@ -128,6 +188,7 @@ spawn(struct child *child, enum daemon_uid who, const struct state *state,
 	const struct timeval wait = { TELL_WAIT, 0 };
 	int pair[2], root;
 
+	sigsys_listen();
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1 ||
 	    setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &wait, sizeof(wait)) ==
 		-1 ||
@@ -234,6 +295,7 @@ try_tls(const struct setup *setup, enum daemon_uid who, uint32_t type,
 	struct child trial = { children[who].name };
 	struct buf store = { 0 };
 	struct msg verdict;
+	int status = 0;
 
 	if (tls->len == 0 || geteuid() != 0)
 		return (0);
@@ -245,7 +307,10 @@ try_tls(const struct setup *setup, enum daemon_uid who, uint32_t type,
 		snprintf(error, CONFIG_ERROR_SIZE, "%s: %s: %.*s", setup->path,
 		    trial.name, (int)verdict.len, (const char *)verdict.data);
 	close(trial.channel);
-	waitpid(trial.pid, NULL, 0);
+	waitpid(trial.pid, &status, 0);
+	if (verdict.len > 0 && WIFSIGNALED(status))
+		snprintf(error, CONFIG_ERROR_SIZE, "%s died: %s", trial.name,
+		    cause_of_death(trial.pid, status));
 	buf_free(&store);
 	return (verdict.len > 0 ? -1 : 0);
 }
@@ -280,6 +345,7 @@ children_start(const struct state *state, const struct setup *setup,
 	if ((head = open_beneath(
 		 state->dir, "audit.head", O_RDWR | O_CREAT, 0600)) == -1)
 		fatal("state_dir: audit.head");
+	watch_for_kills(setup->config);
 	for (size_t who = 0; who < nitems(children); who++)
 		if (is_wanted(who, setup->config))
 			spawn(&children[who], who, state, setup->vmmd.libexec);
@@ -331,11 +397,19 @@ children_start_keyd(const struct setup *setup)
 static void
 report_end(const struct child *child, int status)
 {
-	if (WIFSIGNALED(status))
-		log_warnx(
-		    "%s died: %s", child->name, strsignal(WTERMSIG(status)));
-	else
+	char text[256];
+
+	if (!WIFSIGNALED(status)) {
 		log_warnx("%s exited", child->name);
+		return;
+	}
+	snprintf(text, sizeof(text), "%s died: %s", child->name,
+	    cause_of_death(child->pid, status));
+	log_warnx("%s", text);
+	if (WTERMSIG(status) == SIGSYS) {
+		publish_kill(text);
+		one_was_killed = 1;
+	}
 }
 
 static void
@@ -397,6 +471,10 @@ children_stop(int64_t grace)
 	/* Stopped first, so that none complains of another's going. */
 	signal_all_but_audit(SIGSTOP);
 	reap_those_that_do_not_halt();
+	if (!one_was_killed && grace == GRACE_AT_RESTART)
+		publish_kill("");
+	else if (!one_was_killed && killed_file != NULL)
+		unlink(killed_file);
 	signal_all_but_audit(SIGKILL);
 	keys_detach();
 	peer_free(engine);

@@ -149,6 +149,8 @@ main(int argc, char *argv[])
 	confine_syscalls((const struct syscall_rule *[]){
 	    syscalls_base, saver_syscalls, NULL });
 
+	if (role_is_on_trial())
+		_exit(0);
 	forget_files();
 	while (msg_read(ROLE_FD, &msg, &store, sizeof(uint64_t)) == 1) {
 		if (obey(&msg) == -1) {
