@@ -1,7 +1,7 @@
 /*
  * The agent: the guest's first process.  It is root there and nothing on the
  * host, which it obeys and which believes nothing that it says.  It has no
- * timers, so an idle guest sleeps.
+ * periodic timers, so an idle guest sleeps.
  */
 
 #include <sys/resource.h>
@@ -26,6 +26,7 @@
 #include "loop.h"
 #include "network.h"
 #include "process.h"
+#include "thrash.h"
 #include "trust.h"
 #include "util.h"
 #include "watch.h"
@@ -253,6 +254,7 @@ main(void)
 	/* Or else every cell of a template would write these again. */
 	sync();
 	workload_init();
+	thrash_init();
 	command_init();
 	interpret_init();
 	watch_children();

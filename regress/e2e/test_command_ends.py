@@ -18,6 +18,28 @@ FAMILY = """
     until [ $(cat /proc/[0-9]*/comm 2>/dev/null | grep -cx sleep) -ge 3 ]; do :; done
 """
 
+# Takes all of the workload's memory but argv[1] MiB, beside a file that is far larger than that.
+SQUEEZE = """
+import mmap, sys, time
+
+def read(name):
+    with open("/sys/fs/cgroup/workload/memory." + name) as file:
+        return file.read()
+
+def stat(name):
+    return int(dict(map(str.split, read("stat").splitlines()))[name])
+
+def room():
+    return int(read("max")) - int(read("current")) + stat("active_file") + stat("inactive_file")
+
+big = open("/big", "rb", 0)
+held = []
+while (spare := room() - (int(sys.argv[1]) << 20)) > 1 << 18:
+    held.append(b"x" * (spare // 2))
+"""
+# Cached pages that another cgroup paid for would be safe from the workload's limit.
+BIG_FILE = "dd if=/dev/zero of=/big bs=1M count=16 oflag=direct; echo 1 >/proc/sys/vm/drop_caches"
+
 
 @pytest.fixture(scope="module")
 def own_daemon(module_daemon):
@@ -156,4 +178,43 @@ def test_lack_of_memory_is_named(own_daemon):
     # A pipeline's status hides that its output was cut short.
     answer = Server(own_daemon, sandbox).run("tail /dev/zero | cat")
     assert "out of memory: a process that the command started" in answer
+    sandbox.destroy()
+
+
+def test_hog_that_thrashes_is_killed(own_daemon):
+    """The kernel can always evict a mapped page here, so by itself it would never kill."""
+    sandbox = own_daemon.create("--template", "small")
+    sandbox.sh(BIG_FILE)
+    bystander = sandbox.spawn("read line", flags=["-i"])
+    hog = """
+pages, at = mmap.mmap(big.fileno(), 0, prot=mmap.PROT_READ), 0
+while True:
+    at = (at + 1237 * 4096) % len(pages)
+    pages[at]
+"""
+    flags = ["--timeout", DEADLINE // 2]
+    ended = sandbox.exec("python3", "-c", SQUEEZE + hog, 4, flags=flags, status=137)
+    assert "out of memory: the command" in ended.stderr
+    assert "the workload is thrashing" in own_daemon.ctl("console", sandbox).stdout
+    bystander.communicate(b"\n", DEADLINE)
+    assert bystander.returncode == 0
+    sandbox.destroy()
+
+
+@pytest.mark.slow
+def test_streaming_with_little_memory_is_not_killed(own_daemon):
+    sandbox = own_daemon.create("--template", "small")
+    sandbox.sh(BIG_FILE)
+    # Long enough for the agent to judge twice.
+    reader = """
+until, before = time.monotonic() + 12, stat("workingset_refault_file")
+while time.monotonic() < until or stat("workingset_refault_file") - before < 8192:
+    if not big.read(65536):
+        big.seek(0)
+"""
+    sandbox.exec("python3", "-c", SQUEEZE + reader, 5)
+    # The agent stops watching, and sleeps for longer than it took between two looks.
+    switches = "grep ^voluntary /proc/1/status"
+    asleep = f'sleep 1; a=$({switches}); sleep 6; [ "$a" = "$({switches})" ]'
+    wait_for(lambda: sandbox.exec("sh", "-c", asleep, status=None).returncode == 0, "no timer")
     sandbox.destroy()

@@ -686,6 +686,15 @@ client.sendall(client.makefile('rb').read()[::-1])"""
     assert guest.ask(Op.CONNECT, ERROR, port=port)["errno"] == errno.ECONNREFUSED
 
 
+def test_an_idle_agent_sleeps(guest):
+    """Before the hog: the agent watches for some seconds after memory has met its limit."""
+    switches = "grep ^voluntary /proc/1/status"
+    first, second = guest.sh(f'sleep 2; a=$({switches}); sleep 3; {switches}; echo "$a"').split(
+        "\n"
+    )
+    assert first == second
+
+
 def test_a_memory_hog_is_killed(guest):
     assert finish(guest.start("exec tail /dev/zero"))[2] == {
         "signal": signal.SIGKILL,
@@ -703,11 +712,3 @@ def test_commands_run_beside_a_fork_bomb(guest):
     guest.ask(Op.KILL, pid=bomb, signal=signal.SIGKILL, whole_group=1)
     assert guest.ask(Op.WAIT, EXIT, pid=bomb) == {"signal": signal.SIGKILL}
     wait_for(lambda: finish(guest.start("env true; exit"))[2] == {"status": 0}, "room to fork")
-
-
-def test_an_idle_agent_sleeps(guest):
-    switches = "grep ^voluntary /proc/1/status"
-    first, second = guest.sh(f'sleep 2; a=$({switches}); sleep 3; {switches}; echo "$a"').split(
-        "\n"
-    )
-    assert first == second
