@@ -71,6 +71,7 @@ struct vmmd_create {
 	uint64_t serial;   /* numbers are used again; this is not */
 	uint64_t snapshot; /* 0 to boot the kernel */
 	uint64_t background;
+	uint64_t disk_of; /* a snapshot whose very disk it is to write; or 0 */
 };
 
 struct vmmd_open {

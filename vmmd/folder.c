@@ -59,6 +59,44 @@ store_serial(unsigned int cell, uint64_t serial)
 	return (rv);
 }
 
+/*
+ * Give the cell a second name for a snapshot's disk.  The engine owns the
+ * first, so the file is examined by the new one, which it cannot change.
+ */
+static int
+link_disk(unsigned int cell, uint64_t snapshot, uid_t engine, uid_t owner)
+{
+	char from[FOLDER_PATH_SIZE], to[FOLDER_PATH_SIZE];
+	struct stat st;
+	int folder, rv;
+
+	snprintf(from, sizeof(from), "engine/snapshots/" ID_FORMAT, snapshot);
+	folder_path(to, cell, part_name(PART_DISK));
+	if ((folder = open_beneath(AT_FDCWD, from, O_PATH, 0)) == -1)
+		return (-1);
+	rv = linkat(folder, part_name(PART_DISK), AT_FDCWD, to, 0);
+	fd_close(&folder);
+	if (rv == -1)
+		return (-1);
+	if (lstat(to, &st) == 0 && S_ISREG(st.st_mode) && st.st_nlink == 2 &&
+	    st.st_uid == engine)
+		return (lchown(to, owner, owner));
+	unlink(to);
+	errno = EBUSY;
+	return (-1);
+}
+
+static int
+make_disk(unsigned int cell, const struct vmmd_create *c, uid_t uid_base)
+{
+	uid_t vmm = cell_uid(uid_base, cell, UID_VMM);
+
+	if (c->disk_of != 0)
+		return (
+		    link_disk(cell, c->disk_of, uid_base + UID_ENGINE, vmm));
+	return (make_part(cell, PART_DISK, c->machine.disk, vmm));
+}
+
 int
 folder_create(unsigned int cell, const struct vmmd_create *c, int has_memory,
     uid_t uid_base)
@@ -73,7 +111,7 @@ folder_create(unsigned int cell, const struct vmmd_create *c, int has_memory,
 	    mkfifo(folder_path(path, cell, CONSOLE), 0620) == -1 ||
 	    lchown(path, cell_uid(uid_base, cell, UID_MONITOR), vmm) == -1 ||
 	    store_serial(cell, c->serial) == -1 ||
-	    make_part(cell, PART_DISK, c->machine.disk, vmm) == -1 ||
+	    make_disk(cell, c, uid_base) == -1 ||
 	    make_part(cell, PART_STATE, 0, vmm) == -1)
 		return (-1);
 	return (has_memory ?
@@ -105,8 +143,17 @@ strip(unsigned int cell)
 }
 
 int
-folder_remove(unsigned int cell)
+folder_remove(unsigned int cell, uid_t uid_base)
 {
+	uid_t engine = uid_base + UID_ENGINE;
+	char disk[FOLDER_PATH_SIZE];
+	struct stat st;
+
+	/* A disk that is still a snapshot's too goes back to the engine. */
+	folder_path(disk, cell, part_name(PART_DISK));
+	if (lstat(disk, &st) == 0 && st.st_nlink > 1 &&
+	    lchown(disk, engine, engine) == -1)
+		return (-1);
 	if (remove_entry(cell, SERIAL) == -1 || strip(cell) == -1 ||
 	    remove_entry(cell, part_name(PART_DISK)) == -1)
 		return (-1);
@@ -162,8 +209,8 @@ folder_keep(unsigned int cell, uint64_t snapshot, uid_t uid_base)
 	    (lchown(path, engine, engine) == -1 && errno != ENOENT) ||
 	    fchown(folder, engine, engine) == -1 ||
 	    (snapshots = open_folder("engine/snapshots")) == -1 ||
-	    renameat2(AT_FDCWD, folder_path(path, cell, ""), snapshots, id,
-		RENAME_NOREPLACE) == -1)
+	    renameat(AT_FDCWD, folder_path(path, cell, ""), snapshots, id) ==
+		-1)
 		goto out;
 	unlinkat(folder, SERIAL, 0);
 	if (fsync(folder) == 0 && fsync(snapshots) == 0)

@@ -38,7 +38,8 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(lchown), ALLOW(fchown), ALLOW(ftruncate), ALLOW(unlink),
 	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
 	ALLOW(listen), ALLOW(statfs),
-	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR), ALLOW(fsync), ALLOW(renameat2),
+	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR), ALLOW(fsync), ALLOW(renameat),
+	ALLOW(linkat),
 
 	/* Their processes. */
 	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),

@@ -88,6 +88,18 @@ def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
     assert sandbox.sh("cat /work") == "work"
 
 
+def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon):
+    sandbox = daemon.create()
+    sandbox.sh("yes | dd of=/large bs=1M count=120 iflag=fullblock conv=fsync status=none")
+    with volume.filled(but=220 * MIB):
+        sandbox.exec("sh", "-c", "echo b >/proc/sysrq-trigger; sleep 1000", status=125)
+        assert sandbox.sh("echo more >>/large; tail -c 7 /large") == "y\nmore"
+        wait_for(lambda: not stored(daemon), "the snapshot to go")
+    daemon.stop(signal.SIGKILL)
+    daemon.start().ctl("restart", sandbox)
+    assert sandbox.sh("tail -c 7 /large") == "y\nmore"
+
+
 def test_what_cannot_fit_is_refused_before_it_starts(volume, daemon):
     large, neighbour = daemon.create(), daemon.create()
     large.sh("yes | head -c 150M >/dev/shm/held")

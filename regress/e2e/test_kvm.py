@@ -84,7 +84,8 @@ def test_a_snapshot_that_needs_a_lost_feature_is_refused(new_daemon):
     more, fewer = (daemon.json("snapshot", "--name", name, sandbox) for name in ("more", "fewer"))
     sandbox.destroy()
     sse2, itanium = 1 << 26, 1 << 30
-    assert (edx := more["vmm"]["features"][1]) & (sse2 | itanium) == sse2
+    edx = more["vmm"]["features"][1]
+    assert edx & (sse2 | itanium) == sse2
     with stopped(daemon):
         rewrite_record(daemon, more["id"], "$.origin.features[1]", edx | itanium)
         rewrite_record(daemon, fewer["id"], "$.origin.features[1]", edx & ~sse2)

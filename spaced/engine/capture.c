@@ -19,7 +19,6 @@
 #include "guest.h"
 #include "hostdisk.h"
 #include "monitor.h"
-#include "settings.h"
 #include "util.h"
 
 #define SLOWEST_SAVE (2 * KIB) /* bytes a millisecond */
@@ -226,8 +225,8 @@ check_space(struct capture *c)
 	if (is_patched(c))
 		copied += MIN(memory - changed,
 		    c->previous->size - c->previous->disk_size);
-	note_error(c,
-	    hostdisk_lacks(dumped + changed + (host.has_clones ? 0 : copied)));
+	note_error(
+	    c, hostdisk_lacks(dumped + changed + hostdisk_copy_size(copied)));
 	return (0);
 }
 

@@ -390,14 +390,15 @@ on_namespace(struct cell *cell, struct msg *msg)
 
 	create = (struct vmmd_create){ cell->machine, cell->serial,
 		cell->mode == CELL_RESTORE ? id_number(cell->snapshot->id) : 0,
-		cell->background };
+		cell->background,
+		cell->takes_disk ? id_number(cell->snapshot->id) : 0 };
 	cell_tell_vmmd(cell, VMMD_CREATE, msg->fd, &create, sizeof(create));
 	msg->fd = -1;
 	cell->in_vmmd = 1;
 
 	/* The VMM does not touch its disk until the monitor lets it run. */
 	calls_start_monitor(cell);
-	if (cell->mode == CELL_FRESH)
+	if (cell->mode == CELL_FRESH || cell->takes_disk)
 		on_disk_ready(cell, &(struct reply){ 0 });
 	else
 		verify_from(cell, PART_DISK);

@@ -37,6 +37,7 @@ struct cell {
 	enum { CELL_STARTING, CELL_READY, CELL_ENDING, CELL_ENDED } state;
 	struct snapshot *snapshot;
 	enum cell_mode mode;
+	int takes_disk; /* its snapshot's own, not a copy; set it at once */
 	struct machine machine;
 	json_t *origin;	 /* its VMM, which may no longer be the one installed */
 	uint32_t driver; /* enum vmm_driver, as that has it */

@@ -54,11 +54,11 @@ hostdisk_lacks(uint64_t bytes)
 const char *
 hostdisk_lacks_rescue(uint64_t bytes)
 {
-	return (lacks(host.has_clones ? 0 : bytes, 1));
+	return (lacks(bytes, 1));
 }
 
-const char *
-hostdisk_lacks_copy(uint64_t bytes)
+uint64_t
+hostdisk_copy_size(uint64_t bytes)
 {
-	return (hostdisk_lacks(host.has_clones ? 0 : bytes));
+	return (host.has_clones ? 0 : bytes);
 }

@@ -5,6 +5,10 @@
 
 #include "space.h"
 
+/* What a boot writes besides its disk, since QEMU keeps the memory in a file.
+ */
+#define BOOT_SPACE ((uint64_t)64 << 20)
+
 struct space hostdisk_measure(void);
 
 /*
@@ -13,13 +17,13 @@ struct space hostdisk_measure(void);
  */
 const char *hostdisk_lacks(uint64_t bytes);
 
-/* Likewise for a copy of so many, which is free where files can be cloned. */
-const char *hostdisk_lacks_copy(uint64_t bytes);
-
 /*
  * Likewise, but half of the reserve may be used.  This is for a rollback and
  * the like, which may be the only way to free what a guest has taken.
  */
 const char *hostdisk_lacks_rescue(uint64_t bytes);
+
+/* What a copy of so many bytes takes: nothing, where files can be cloned. */
+uint64_t hostdisk_copy_size(uint64_t bytes);
 
 #endif

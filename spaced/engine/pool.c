@@ -340,6 +340,12 @@ drop_standby(struct pool *pool)
 	cell_end(detach(TAILQ_LAST(&pool->standbys, standbys)), "not needed");
 }
 
+static uint64_t
+disk_cost(const struct pool *pool)
+{
+	return (hostdisk_copy_size(pool->snapshot->disk_size));
+}
+
 static void
 hand_out(struct pool *pool)
 {
@@ -365,8 +371,7 @@ hand_out(struct pool *pool)
 
 	/* More at once would only make each of them later. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
-		if ((why = hostdisk_lacks_rescue(pool->snapshot->disk_size)) !=
-		    NULL)
+		if ((why = hostdisk_lacks_rescue(disk_cost(pool))) != NULL)
 			serve(pool, NULL, why);
 		else if (add_standby(pool, 0) == -1)
 			serve(pool, NULL, "spaced can start no more VMs");
@@ -414,7 +419,7 @@ wants_more(const struct pool *pool, struct room spare)
 {
 	occupy(&spare, pool, 1);
 	return (pool->size < pool->target && !is_overdrawn(spare, pool) &&
-	    hostdisk_lacks_copy(pool->snapshot->disk_size) == NULL);
+	    hostdisk_lacks(disk_cost(pool)) == NULL);
 }
 
 static void

@@ -8,7 +8,6 @@
 
 #include "guest.h"
 #include "hostdisk.h"
-#include "quota.h"
 #include "restart.h"
 #include "restore.h"
 #include "shutdown.h"
@@ -112,16 +111,14 @@ on_flushed(void *arg, struct reply *reply UNUSED)
 	cell_end(sb->cell, "it was restarted");
 }
 
-/* The new VM gets a copy of the disk, so the old one ends only if that fits. */
+/* The old VM ends only if there is room to boot a new one. */
 void
 restart_request(struct request *r)
 {
 	struct sandbox *sb = r->sandbox;
 	const char *why;
 
-	if (sb->cell != NULL &&
-	    ((why = quota_lacks_disk()) != NULL ||
-		(why = hostdisk_lacks_copy(sb->cell->disk_used)) != NULL)) {
+	if ((why = hostdisk_lacks_rescue(BOOT_SPACE)) != NULL) {
 		request_refuse(r, "%s", why);
 		return;
 	}

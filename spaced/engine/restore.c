@@ -5,6 +5,7 @@
 
 #include "fetch.h"
 #include "folder.h"
+#include "history.h"
 #include "hostdisk.h"
 #include "idle.h"
 #include "loop.h"
@@ -12,13 +13,15 @@
 #include "pool.h"
 #include "quota.h"
 #include "restore.h"
+#include "settings.h"
 #include "util.h"
+#include "value.h"
 
 struct restoring {
 	struct sandbox *sandbox;
 	struct snapshot *snapshot;
 	char *farewell;
-	int cold;
+	int cold, takes_disk;
 	int retries; /* a standby can die just as it is claimed */
 	struct cell *booting;
 	char *refusal;
@@ -27,9 +30,24 @@ struct restoring {
 	void *arg;
 };
 
+/* Once its disk is a cell's, a snapshot only describes the machine. */
+static void
+settle_taken_disk(struct sandbox *sb, struct snapshot *s)
+{
+	if (sb->saved == s) {
+		history_list(s);
+		return;
+	}
+	s->size = s->disk_size = 0;
+	snapshot_publish(s);
+	cells_discard_snapshot(id_number(s->id));
+}
+
 static void
 finish(struct restoring *r, const char *error)
 {
+	if (r->takes_disk)
+		settle_taken_disk(r->sandbox, r->snapshot);
 	r->sandbox->restoring = NULL;
 	r->sandbox->incoming = NULL;
 	r->sandbox->incoming_memory = 0;
@@ -153,6 +171,8 @@ boot(struct restoring *r)
 	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
 		return ("spaced can start no more VMs");
 	cell_give(r->booting, &owner, r);
+	if ((r->booting->takes_disk = r->takes_disk))
+		history_unlist(r->snapshot);
 	return (NULL);
 }
 
@@ -172,17 +192,33 @@ refuse(struct restoring *r, const char *why)
 	loop_add(r->refusing, 0);
 }
 
-/* A standby has its disk already, and the pool minds the room for a new one. */
+/* A salvaged disk that nothing else needs is booted itself if no copy fits. */
+static int
+must_take_disk(const struct sandbox *sb, const struct snapshot *s)
+{
+	const unsigned int own_holds = 2; /* the sandbox's and the restore's */
+
+	return (s == sb->saved && s->kind == SNAPSHOT_DISK &&
+	    s->holds == own_holds + s->listed &&
+	    (quota_used().disk + s->size >= config->limits.disk ||
+		hostdisk_lacks(hostdisk_copy_size(s->size) + BOOT_SPACE)));
+}
+
+/* The pool minds the room for a new standby. */
 static const char *
 lacks_space(const struct restoring *r)
 {
 	const struct snapshot *s = r->snapshot;
+	uint64_t copy = hostdisk_copy_size(s->disk_size);
+	int is_rescue = r->takes_disk || r->sandbox->cell != NULL;
 
-	if (r->sandbox->cell != NULL)
-		return (r->cold ? hostdisk_lacks_rescue(s->disk_size) : NULL);
-	if (!r->cold && pool_standbys(s) > 0)
-		return (NULL);
-	return (hostdisk_lacks_copy(s->disk_size));
+	if (!r->cold)
+		return (is_rescue || pool_standbys(s) > 0 ?
+			NULL :
+			hostdisk_lacks(copy));
+	if (!is_rescue)
+		return (hostdisk_lacks(copy + BOOT_SPACE));
+	return (hostdisk_lacks_rescue((r->takes_disk ? 0 : copy) + BOOT_SPACE));
 }
 
 static void
@@ -202,8 +238,10 @@ begin(void *arg, struct snapshot *s, const char *why)
 	/* Its files may have changed since its standby was made. */
 	if (why == NULL && s->kind != SNAPSHOT_TEMPLATE)
 		why = folder_inspect(s, r->cold);
-	if (why == NULL)
+	if (why == NULL) {
+		r->takes_disk = must_take_disk(sb, s);
 		why = lacks_space(r);
+	}
 	if (why == NULL && r->cold)
 		why = boot(r);
 	else if (why == NULL)

@@ -23,6 +23,7 @@
 #include "salvage.h"
 #include "sandbox.h"
 #include "settings.h"
+#include "shutdown.h"
 #include "stream.h"
 #include "supervisor.h"
 #include "trail.h"
@@ -337,6 +338,7 @@ fail_with(struct sandbox *sb, const struct cell *cell)
 		sb->wake = WAKE_NEVER;
 		log_info("sandbox %s failed: %s", sb->id, cell->reason);
 		sandbox_audit(sb, "end", NO_UID, cell->reason, NULL);
+		shutdown_note_failure(sb, cell->reason);
 	}
 	sandbox_set_state(sb, SANDBOX_FAILED, cell->reason);
 }

@@ -28,6 +28,17 @@ shutdown_has_begun(void)
 	return (on_done != NULL);
 }
 
+void
+shutdown_note_failure(const struct sandbox *sb, const char *reason)
+{
+	if (!shutdown_has_begun())
+		return;
+	log_warnx("sandbox %s was not saved, so only its disk is kept, for "
+		  "spacectl resume to boot: %s",
+	    sb->id, reason);
+	unsaved++;
+}
+
 unsigned int
 shutdown_unsaved(void)
 {
@@ -64,10 +75,6 @@ on_saved(void *arg, const char *error)
 		sandbox_finish(sb);
 		return;
 	}
-	log_warnx("sandbox %s was not saved, so only its disk is kept, for "
-		  "spacectl resume to boot: %s",
-	    sb->id, error);
-	unsaved++;
 	f = xcalloc(1, sizeof(*f));
 	*f = (struct flushing){ sb, xstrdup(error) };
 	if (sb->cell->state == CELL_READY)
