@@ -91,6 +91,7 @@ test-debian13: $(DEBIAN13)/made images
 	@mkdir -p $(DEBIAN13)/images
 	@cp -pu $(addprefix $(IMAGES)/,vmlinux initramfs default.erofs) \
 	    $(DEBIAN13)/images
+	@$(IN_DEBIAN13) $(DEPS) build hosts
 	@$(IN_DEBIAN13) make -s -j$$(nproc) WERROR=1 CFLAGS=-O2 all
 	@$(IN_DEBIAN13) env SPACED_IMAGES=/images PYTHONDONTWRITEBYTECODE=1 \
 	    python3 -m pytest -q regress/e2e/test_hosts.py

@@ -211,7 +211,8 @@ stand_trial(void)
 	struct addrinfo *list;
 
 	s3_init(&(struct s3_config){ "https://" TRIAL_HOST "/bucket", "none" });
-	getaddrinfo(TRIAL_HOST, NULL, NULL, &list);
+	if (getaddrinfo(TRIAL_HOST, NULL, NULL, &list) == 0)
+		freeaddrinfo(list);
 	_exit(0);
 }
 
