@@ -28,10 +28,10 @@ suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null || true)
 
 usage() {
 	cat >&2 <<-END
-	usage: spaceimg [-d dir] build name [package ...]
-	       spaceimg [-d dir] import name source
+	usage: spaceimg [-m mirror [-s mirror]] [-d dir] build name [package ...]
+	       spaceimg [-m mirror [-s mirror]] [-d dir] import name source
 	       spaceimg [-d dir] pack name folder
-	       spaceimg [-d dir] kernel [--minimal]
+	       spaceimg [-m mirror [-s mirror]] [-d dir] kernel [--minimal]
 	END
 	exit 2
 }

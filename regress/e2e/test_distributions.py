@@ -19,6 +19,7 @@ PATCHED_OPENSSL = r"""
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static void
 look_for(const char *path)
@@ -39,7 +40,10 @@ X509_new(void)
 void *
 SSL_CTX_new(const void *method)
 {
-    look_for("/etc/crypto-policies/back-ends/opensslcnf.config");
+    const char *policy = "/etc/crypto-policies/back-ends/opensslcnf.config";
+
+    (void)access(policy, R_OK);
+    look_for(policy);
     return ((void *(*)(const void *))dlsym(RTLD_NEXT, __func__))(method);
 }
 """

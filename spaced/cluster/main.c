@@ -42,6 +42,7 @@ static const struct syscall_rule cluster_syscalls[] = {
 	ALLOW_IF(fcntl, 1, F_SETFL),
 	ALLOW(rt_sigaction),
 
+	REFUSE(access, ENOENT), /* Red Hat's OpenSSL, for its ciphers */
 	ALLOW(timer_settime), /* the lease's watchdog */
 
 	/* libcurl looks names up in a thread, which asks nscd first. */

@@ -43,6 +43,7 @@ static const struct syscall_rule courier_syscalls[] = {
 	ALLOW(getsockopt), ALLOW(setsockopt),
 	ALLOW_IF(fcntl, 1, F_SETFL),
 	ALLOW(rt_sigaction),
+	REFUSE(access, ENOENT), /* Red Hat's OpenSSL, for its ciphers */
 
 	/* getaddrinfo(3), which would ask nscd and netlink too. */
 	ALLOW(openat), ALLOW(sendmmsg),
