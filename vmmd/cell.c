@@ -364,9 +364,8 @@ cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 	const char *failed = NULL;
 	pid_t pid;
 
-	if (folder_create(number, create,
-		create->snapshot == 0 || launcher->saves_diffs,
-		uid_base) == -1 ||
+	if (folder_create(number, create, launcher->saves_diffs, uid_base) ==
+		-1 ||
 	    (cell->console = open_console(number, O_RDONLY | O_NONBLOCK)) ==
 		-1 ||
 	    (launch.control = folder_listen(number, uid_base)) == -1)

@@ -20,7 +20,7 @@ struct launch {
 
 struct launcher {
 	const struct syscall_rule *syscalls;
-	int saves_diffs; /* so that even a restored cell has a memory file */
+	int saves_diffs; /* so that a cell has a memory file */
 	/*
 	 * In a child that is in the cell's groups and network namespace, with
 	 * the console as its output.  It does not return.

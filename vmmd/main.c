@@ -114,13 +114,18 @@ static int
 on_open(void *arg UNUSED, struct msg *msg)
 {
 	struct vmmd_open o;
+	int fd;
 
 	memcpy(&o, msg->data, sizeof(o));
 	if (!cell_exists(msg->id) || o.part >= PARTS)
 		return (-1);
-	hand_over(msg->id, part_name(o.part),
-	    folder_open(
-		msg->id, part_name(o.part), o.writable ? O_WRONLY : O_RDONLY));
+	fd = folder_open(
+	    msg->id, part_name(o.part), o.writable ? O_WRONLY : O_RDONLY);
+
+	/* A QEMU that was booted has its memory as its first descriptor. */
+	if (fd == -1 && errno == ENOENT && o.part == PART_MEMORY)
+		fd = cell_open_vmm(msg->id, "fd/0");
+	hand_over(msg->id, part_name(o.part), fd);
 	return (0);
 }
 

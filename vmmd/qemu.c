@@ -1,6 +1,7 @@
 /* Jailing and starting QEMU, with vmmd's privileges until the exec. */
 
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
@@ -259,6 +260,17 @@ open_saved(uint64_t snapshot, enum part part)
 	    O_RDONLY, 0));
 }
 
+/* A booted guest's memory is a file, for the saver, but takes no disk space. */
+static int
+make_memory(uint64_t size)
+{
+	int fd = memfd_create("memory", 0);
+
+	if (fd == -1 || ftruncate(fd, size) == -1)
+		fatal("cannot make the VM's memory");
+	return (fd);
+}
+
 /*
  * QEMU before 8.2 opens its memory file for writing even to map it privately,
  * and no VMM may write a snapshot.  That open alone has no flag but O_RDWR.
@@ -316,7 +328,7 @@ qemu_exec(const struct launch *l)
 	if ((fds[FD_TAP] = open("/dev/net/tun", O_RDWR)) == -1)
 		fatal("/dev/net/tun");
 	fds[FD_MEMORY] = snapshot == 0 ?
-	    folder_open(l->cell, part_name(PART_MEMORY), O_RDWR) :
+	    make_memory(l->create->machine.memory) :
 	    open_saved(snapshot, PART_MEMORY);
 	if (fds[FD_MEMORY] == -1 ||
 	    (snapshot != 0 &&

@@ -78,6 +78,15 @@ def test_a_stop_with_no_room_to_save_keeps_the_disk_and_fails(volume, daemon):
     assert sandbox.sh("md5sum </work; cat /late") == f"{digest}\ncached"
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(DRIVER != "qemu", reason="only QEMU holds a write back")
+def test_a_stop_says_if_a_guest_could_not_even_flush(volume, daemon):
+    (sandbox := daemon.create()).sh("head -c 8M /dev/urandom >/cached")
+    with volume.filled():
+        assert daemon.stop() == 1
+    assert "nor flush" in daemon.start().json("show", sandbox)["reason"]
+
+
 def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
     sandbox = daemon.create()
     sandbox.sh("echo work >/work; sync")
@@ -91,7 +100,7 @@ def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
 def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon):
     sandbox = daemon.create()
     sandbox.sh("yes | dd of=/large bs=1M count=120 iflag=fullblock conv=fsync status=none")
-    with volume.filled(but=220 * MIB):
+    with volume.filled(but=150 * MIB):
         sandbox.exec("sh", "-c", "echo b >/proc/sysrq-trigger; sleep 1000", status=125)
         assert sandbox.sh("echo more >>/large; tail -c 7 /large") == "y\nmore"
         wait_for(lambda: not stored(daemon), "the snapshot to go")
@@ -231,5 +240,12 @@ def test_a_rewind_that_fails_keeps_its_checkpoint(volume, daemon):
         error = client.communicate(b"go\n", DEADLINE)[1].decode()
     (checkpoint,) = snapshots(daemon, sandbox)
     assert client.returncode == 125 and checkpoint in error
+    assert checkpoint in sandbox.exec("true", status=125).stderr
     daemon.ctl("rollback", sandbox, checkpoint)
     assert marked(sandbox) == "before"
+
+    # At a stop there is nobody to tell, so it is the next start's to finish.
+    half_done(sandbox)
+    with volume.filled(but=30 * MIB):
+        assert daemon.stop() == 1
+    assert daemon.start() and marked(sandbox) == "before"

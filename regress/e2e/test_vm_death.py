@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import DEADLINE, wait_for
+from harness import DEADLINE, MIB, wait_for
 from ptrace import caught_saver, traced
 from snapshot_tools import clear, events, folder, snapshot, snapshots, stored
 
@@ -94,8 +94,9 @@ def test_restart_keeps_even_what_was_not_flushed(daemon, sandbox):
     assert sandbox.sh("cat /late") == "cached" and sandbox.sh(BOOT_ID) != before
     assert_whole(sandbox)
 
-    # A VM that was booted has snapshots like any other.
+    # A VM that was booted has snapshots like any other, and its memory takes no disk.
     sandbox.sh("echo booted >/dev/shm/mark")
+    assert sandbox.show()["disk_used"] < 20 * MIB
     snapshot(sandbox)
     sandbox.sh("rm /work /dev/shm/mark")
     daemon.ctl("rollback", sandbox)
@@ -126,9 +127,15 @@ def test_a_kept_disk_is_a_snapshot(daemon, sandbox):
     kept = wait_for(lambda: sandbox.show()["snapshot"], "its disk to be kept")
     assert "resume or destroy" in daemon.ctl("forget", kept, status=1).stderr
     assert daemon.ctl("run", "--from", kept, "cat", "/work").stdout == "later\n"
-    for target, text in (earlier, "work"), (kept, "later"):
-        daemon.ctl("rollback", sandbox, target)
-        assert sandbox.sh("cat /work") == text
+    daemon.ctl("rollback", sandbox, earlier)
+    assert sandbox.sh("cat /work") == "work"
+
+    # It is the only copy of that work, so no other disk takes its place.
+    sandbox.exec("sh", "-c", sysrq("b"), flags=["--rewind"], status=125)
+    assert list(snapshots(daemon, kind="disk")) == [kept]
+    daemon.ctl("restart", sandbox)
+    daemon.ctl("rollback", sandbox, kept)
+    assert sandbox.sh("cat /work") == "later"
 
 
 @pytest.mark.once

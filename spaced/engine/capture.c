@@ -218,10 +218,8 @@ check_space(struct capture *c)
 	if (is_dumped(c)) {
 		dumped = c->cell->save_in_doubt ? memory : changed;
 		dumped -= MIN(dumped, occupied(c->parts[PART_MEMORY]));
-	} else if (!is_patched(c)) {
-		copied += occupied(c->parts[PART_MEMORY]);
-		changed = 0;
-	}
+	} else if (!is_patched(c))
+		changed = occupied(c->parts[PART_MEMORY]);
 	if (is_patched(c))
 		copied += MIN(memory - changed,
 		    c->previous->size - c->previous->disk_size);

@@ -88,16 +88,6 @@ halt_for_limit(struct sandbox *sb, const char *why)
 		units_format_size(used, sb->cell->disk_used)));
 }
 
-/*
- * QEMU stops a VM whose write finds no space.  Firecracker fails the write, and
- * a QEMU that was booted has its memory in a file, which cannot wait either.
- */
-static int
-stalls_by_itself(const struct cell *cell)
-{
-	return (cell->driver == DRIVER_QEMU && cell->mode == CELL_RESTORE);
-}
-
 enum cause { NO_CAUSE, HOST_IS_FULL, USES_THE_MOST, IS_GROWING };
 
 static enum cause
@@ -106,7 +96,9 @@ cause_to_pause(const struct sandbox *sb, int is_over_limit, int is_largest)
 	const struct cell *cell = sb->cell;
 	uint64_t growth = cell->disk_used - cell->disk_mark;
 
-	if (is_at_floor(space.free) && !stalls_by_itself(cell))
+	/* QEMU stops a VM whose write finds no space; Firecracker fails the
+	 * write. */
+	if (is_at_floor(space.free) && cell->driver != DRIVER_QEMU)
 		return (HOST_IS_FULL);
 
 	/* At a stop, guests must be able to flush what they have. */

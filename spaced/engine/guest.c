@@ -21,6 +21,7 @@ struct stepping {
 	int flags;
 	reply_fn *fn;
 	void *arg;
+	int has_synced;
 };
 
 /* A claim that waits for the guest to trust the CA. */
@@ -142,7 +143,8 @@ stepping_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
 static void
 finish(struct stepping *s, const char *error)
 {
-	s->fn(s->arg, &(struct reply){ error, .fd = -1 });
+	s->fn(s->arg,
+	    &(struct reply){ error, .fd = -1, .status = s->has_synced });
 	free(s);
 }
 
@@ -167,6 +169,7 @@ on_synced(void *arg, struct reply *reply)
 {
 	struct stepping *s = arg;
 
+	s->has_synced = (s->flags & GUEST_SYNC) && reply->error == NULL;
 	if (is_fatal(s, reply))
 		finish(s, reply->error);
 	else

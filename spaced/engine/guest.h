@@ -30,7 +30,10 @@ uint64_t guest_run(struct cell *cell, const char *const argv[], int flags,
 void guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg);
 void guest_resume(struct cell *cell, reply_fn *fn, void *arg);
 
-/* Have it write out what it has cached, even if it is paused; then pause it. */
+/*
+ * Have it write out what it has cached, even if it is paused; then pause it.
+ * After this or GUEST_SYNC, the reply's status is 1 if the guest did so.
+ */
 void guest_flush(struct cell *cell, reply_fn *fn, void *arg);
 
 /* Kill the command that was started with token, and its process group. */

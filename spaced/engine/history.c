@@ -10,6 +10,8 @@
 #include "upload.h"
 #include "util.h"
 
+#define DISKS_KEPT 8
+
 struct taking {
 	struct cell *cell;
 	struct snapshot *snapshot;
@@ -191,6 +193,23 @@ history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
 			oldest = s;
 		else
 			history_unlist(s);
+}
+
+/* A disk that a rollback left behind may be the only copy of some work. */
+void
+history_trim_disks(const struct sandbox *sb)
+{
+	struct snapshot *s = history_latest(sb, SNAPSHOT_DISK, NULL), *parent;
+
+	while (s != NULL && (parent = snapshot_find(s->parent)) != NULL &&
+	    is_listed_for(parent, sb) && parent->created < s->created) {
+		if (parent->kind != SNAPSHOT_DISK ||
+		    is_last_stored(sb, parent) || upload_is_sending(parent))
+			s = parent;
+		else
+			history_unlist(parent);
+	}
+	history_trim(sb, SNAPSHOT_DISK, DISKS_KEPT);
 }
 
 void

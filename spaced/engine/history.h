@@ -37,6 +37,9 @@ void history_trim(
     const struct sandbox *sandbox, enum snapshot_kind kind, size_t keep);
 void history_drop(const struct sandbox *sandbox);
 
+/* Unlist the kept disks that its newest goes on from, and the very oldest. */
+void history_trim_disks(const struct sandbox *sandbox);
+
 /* Its newest listed one of a kind, older than before unless that is NULL. */
 struct snapshot *history_latest(const struct sandbox *sandbox,
     enum snapshot_kind kind, struct snapshot *before);

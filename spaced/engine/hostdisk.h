@@ -5,10 +5,6 @@
 
 #include "space.h"
 
-/* What a boot writes besides its disk, since QEMU keeps the memory in a file.
- */
-#define BOOT_SPACE ((uint64_t)64 << 20)
-
 struct space hostdisk_measure(void);
 
 /*

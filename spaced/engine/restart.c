@@ -118,7 +118,7 @@ restart_request(struct request *r)
 	struct sandbox *sb = r->sandbox;
 	const char *why;
 
-	if ((why = hostdisk_lacks_rescue(BOOT_SPACE)) != NULL) {
+	if ((why = hostdisk_lacks_rescue(0)) != NULL) {
 		request_refuse(r, "%s", why);
 		return;
 	}

@@ -201,7 +201,7 @@ must_take_disk(const struct sandbox *sb, const struct snapshot *s)
 	return (s == sb->saved && s->kind == SNAPSHOT_DISK &&
 	    s->holds == own_holds + s->listed &&
 	    (quota_used().disk + s->size >= config->limits.disk ||
-		hostdisk_lacks(hostdisk_copy_size(s->size) + BOOT_SPACE)));
+		hostdisk_lacks(hostdisk_copy_size(s->size))));
 }
 
 /* The pool minds the room for a new standby. */
@@ -209,16 +209,12 @@ static const char *
 lacks_space(const struct restoring *r)
 {
 	const struct snapshot *s = r->snapshot;
-	uint64_t copy = hostdisk_copy_size(s->disk_size);
+	uint64_t copy = r->takes_disk ? 0 : hostdisk_copy_size(s->disk_size);
 	int is_rescue = r->takes_disk || r->sandbox->cell != NULL;
 
-	if (!r->cold)
-		return (is_rescue || pool_standbys(s) > 0 ?
-			NULL :
-			hostdisk_lacks(copy));
-	if (!is_rescue)
-		return (hostdisk_lacks(copy + BOOT_SPACE));
-	return (hostdisk_lacks_rescue((r->takes_disk ? 0 : copy) + BOOT_SPACE));
+	if (!r->cold && (is_rescue || pool_standbys(s) > 0))
+		return (NULL);
+	return (is_rescue ? hostdisk_lacks_rescue(copy) : hostdisk_lacks(copy));
 }
 
 static void

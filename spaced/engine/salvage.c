@@ -118,8 +118,10 @@ salvage_finish(struct sandbox *sb, struct cell *cell)
 	else {
 		salvage_recover(sb, record = cell_record(cell));
 		json_decref(record);
-		if (sandbox_write(sb) == NULL)
-			history_trim(sb, SNAPSHOT_DISK, 1);
+
+		/* A rewind is about to take this one away again. */
+		if (sandbox_write(sb) == NULL && sb->trial == NULL)
+			history_trim_disks(sb);
 	}
 	sandbox_finish(sb);
 }

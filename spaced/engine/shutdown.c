@@ -53,12 +53,15 @@ struct flushing {
 
 /* The end of its cell keeps the disk, which needs no space. */
 static void
-on_flushed(void *arg, struct reply *reply UNUSED)
+on_flushed(void *arg, struct reply *reply)
 {
 	struct flushing *f = arg;
 
-	cell_end(
-	    f->sandbox->cell, STOPPED " and could not save it: %s", f->error);
+	cell_end(f->sandbox->cell, STOPPED " and could not save it%s: %s",
+	    reply != NULL && reply->status == 1 ?
+		"" :
+		", nor flush its guest's last writes",
+	    f->error);
 	sandbox_finish(f->sandbox);
 	free(f->error);
 	free(f);

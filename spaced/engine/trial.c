@@ -6,6 +6,7 @@
 #include "capture.h"
 #include "history.h"
 #include "loop.h"
+#include "pause.h"
 #include "quota.h"
 #include "restore.h"
 #include "shutdown.h"
@@ -95,7 +96,10 @@ trial_cancel(struct sandbox *sb, const char *reason)
 	sandbox_persist(sb, NULL, NULL);
 }
 
-/* The checkpoint is the only way back, so it is listed for a later rollback. */
+/*
+ * The checkpoint is the only way back, so it is listed for a later rollback.
+ * The sandbox is paused, so that nobody takes its half-done state for sound.
+ */
 static void
 give_up(struct trial *t, const char *error)
 {
@@ -107,9 +111,32 @@ give_up(struct trial *t, const char *error)
 	log_warnx("sandbox %s: %s", sb->id, why);
 	t->checkpoint->kind = SNAPSHOT_CHECKPOINT;
 	history_list(t->checkpoint);
-	sandbox_set_state(sb, sb->state, why);
+	sb->wake = WAKE_NEVER;
+	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY)
+		pause_halt(sb, WAKE_NEVER, why);
+	else
+		sandbox_set_state(sb, sb->state, why);
 	finish(t, why);
 	free(why);
+}
+
+/* The record goes on naming the checkpoint, so the next start tries again. */
+static void
+put_off(struct trial *t, const char *error)
+{
+	t->sandbox->trial = NULL;
+	snapshot_release(t->checkpoint);
+	answer(t, error);
+}
+
+/* If the command killed the guest, nobody wants the disk that it left. */
+static void
+drop_disk(const struct trial *t)
+{
+	struct snapshot *s = history_latest(t->sandbox, SNAPSHOT_DISK, NULL);
+
+	if (s != NULL && s->created >= t->checkpoint->created)
+		history_unlist(s);
 }
 
 static void
@@ -118,8 +145,7 @@ on_rewound(void *arg, const char *error)
 	struct trial *t = arg;
 	struct sandbox *sb = t->sandbox;
 
-	/* After a power cut the checkpoint's memory is damaged, but not its
-	 * disk. */
+	/* A power cut damages the checkpoint's memory, but not its disk. */
 	if (error != NULL && t->is_recovering && !t->is_cold &&
 	    sb->state != SANDBOX_ENDED) {
 		t->is_cold = 1;
@@ -129,10 +155,14 @@ on_rewound(void *arg, const char *error)
 	sandbox_audit(sb, "rewind", t->uid, t->failure,
 	    json_pack("{ss sb so}", "snapshot", t->checkpoint->id, "ok",
 		error == NULL, "error", json_text(error)));
-	if (error != NULL && sb->state != SANDBOX_ENDED)
-		give_up(t, error);
-	else
+	if (error == NULL)
+		drop_disk(t);
+	if (error == NULL || sb->state == SANDBOX_ENDED)
 		finish(t, error);
+	else if (shutdown_has_begun())
+		put_off(t, error);
+	else
+		give_up(t, error);
 	sandbox_finish(sb);
 }
 

@@ -293,7 +293,7 @@ on_sent(const struct outcome *o)
 	snapshot_replace(&sending, NULL);
 	if (o->error == NULL && sb != NULL) {
 		history_trim(sb, SNAPSHOT_SAVED, 1);
-		history_trim(sb, SNAPSHOT_DISK, 1);
+		history_trim_disks(sb);
 	}
 }
 
