@@ -57,6 +57,8 @@ marks_urls(void **state UNUSED)
 		"postgres://me:" S("a/b+c") "@host/db",
 		"https://x-access-token:" S("pw") "@host/org/repo",
 		"https://" S("0123456789abcdef0123") "@host/repo",
+		"https://" S("pw09aaaa") "@git.test/r",
+		SH "pip install git+HTTP://" S("pw") ":@host:80/r@v1",
 		SH "curl 'https://host/a?q=" S("1") "&sig=" S("x%2F") "' -o f",
 	};
 
@@ -105,6 +107,8 @@ marks_variables(void **state UNUSED)
 		SH "curl -d 'user=me&password=" S("pw") "' url",
 		"-c" ARG "connect(password=" S("'a b'") ", port=1)",
 		"-c" ARG "env['API_KEY'] = " S("'a'") "\nsecret = " S("b"),
+		"-c" ARG "os.environ[\"API_KEY\"]=" S("\"pw23aaaa\"") "; run()",
+		SH "python3 -c \"env[\\\"token\\\"]=" S("\\\"a\\\"") "\"",
 	};
 
 	check(cases, nitems(cases));
@@ -129,6 +133,14 @@ marks_options(void **state UNUSED)
 		SH "redis-cli -a " S("pw") " ping",
 		SH "echo " S("pw") " | docker login --password-stdin host",
 		SH "aws configure set aws_secret_access_key " S("abc"),
+		SH "npm config set //r/:_authToken " S("pw27aaaa") " -g",
+		"npm" ARG "set" ARG "//r:80/a/:_password" ARG S("pw") ARG "-g",
+		SH "npm config set '//r/:_auth' " S("'pw'"),
+		"curl -b " S("session=pw20aaaa"),
+		"curl" ARG "-b" ARG S("session=pw20aaaa") ARG "url",
+		SH "curl -b " S("session=pw20aaaa") " url",
+		SH "curl -sb " S("a=pw") " url; curl -b" S("a=pw") " url",
+		SH "curl url \\\n -b " S("a=pw") " -b " S("'b=1; c=2'"),
 		SH "psql -c \"ALTER USER me PASSWORD " S("'a b'") "\"",
 	};
 
@@ -158,6 +170,8 @@ leaves_what_ran(void **state UNUSED)
 		SH "x --password-file f --max-tokens 5 --no-password db",
 		SH "docker run -u 1000:1000 -p 80:80 repo/auth:1.2 date -u +%H:%M",
 		SH "git clone ssh://git@host:22/repo git@host:a/b",
+		SH "git clone ssh://git@host git@host:path; git checkout -b fix",
+		SH "curl -obuild https://host/a@b; env['TOKEN']==x",
 		SH "curl http://host:8080/@scope/a http://[::1]/a@b",
 		"python3" ARG "-c" ARG "x=f(1)\ntoken = get()\nprint(x, end='')",
 		"cp" ARG "my_token" ARG "/etc/passwd" ARG "task-0123456789abcdef0",

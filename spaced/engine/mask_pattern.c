@@ -51,7 +51,8 @@ static const char *const leads[] = {
 
 	/* password=value, --token=value, and settings with spaces. */
 	"(?<![\\w.-])()" SECRET_NAME "=(?!=)" LITERAL,
-	"(?<![\\w.-])()" SECRET_NAME "(?:[\"']\\])? +=(?!=) *+" NO_CODE LITERAL,
+	"(?<![\\w.-])()" SECRET_NAME "(?:\\\\?[\"']\\] *+| ++)=(?!=) *+"
+	    NO_CODE LITERAL,
 
 	/* Headers, JSON and YAML.  An authentication scheme is left. */
 	WORD_START "()" SECRET_NAME "\\\\?[\"']?:(?!//|:)[ \\t]*+"
@@ -62,6 +63,12 @@ static const char *const leads[] = {
 	WORD_START "(?:--?(?!-?no-)|(?<=\\bset[ \\x00]))" SECRET_NAME GAP
 	    "()(?!--|=)" LITERAL,
 
+	/* npm's settings for one registry: //host/:_authToken value. */
+	"/:" SECRET_NAME "[\"']?" GAP "()" LITERAL,
+
+	/* -b name=value is a cookie, however far it is from its "curl". */
+	WORD_START "-[A-Za-z]{0,4}b" GAP "()(?=[\"']?[\\w.-]++=)",
+
 	/* -u user:password, but not uid:gid. */
 	WORD_START "(?:(?:-[A-Za-z]{0,4}[uU]|--(?:proxy-)?user)" GAP
 	    "|--(?:proxy-)?user=|-u)[\"']?()(?!\\d++:\\d++(?:[\\s\\x00]|\\z))"
@@ -71,7 +78,7 @@ static const char *const leads[] = {
 	COMMAND("(?:mysql|mariadb)[\\w-]{0,9}") "()-p" LITERAL,
 	COMMAND("(?:sshpass|login|mongosh)") "-p" GAP "?()" LITERAL,
 	COMMAND("redis-cli") "-a" GAP "()" LITERAL,
-	COMMAND("curl") "-b" GAP "()" LITERAL,
+	COMMAND("curl") "-b" GAP "?()" LITERAL,
 	"\\becho (?:-n )?()(?=[^|\\n\\x00]{1,1024}+\\|[^|;\\n\\x00]{0,200}?"
 	    "(?:--password-stdin|--with-token|sudo -S|chpasswd))" LITERAL,
 
@@ -85,6 +92,7 @@ static const char *const shapes[] = {
 	"://[^\\s\\x00/:\\[]*+:(?|([^\\s\\x00/]+)@|"
 	    "(?!\\d++/)([^\\s\\x00@\"']{1,256}+)@)",
 	"://([^\\s\\x00/:@]{16,}+)(?::[^\\s\\x00/@]*+)?@",
+	"(?i:https?)://([^\\s\\x00/:?#]+):?@(?![^\\s\\x00/\"']*?@)",
 	"(?<=[^\\s\\x00&])[?&][\\w.%\\[\\]-]++=([^\\s\\x00&#;|)\"']++)",
 
 	/* A key in place of a user, with no password. */
