@@ -17,6 +17,9 @@
  */
 #define CTL_KILLED_SUFFIX ".killed"
 
+/* Ends the error about a failed sandbox that has kept its disk. */
+#define CTL_BOOT_ADVICE "; spacectl resume boots it from its disk"
+
 /*
  * The values of TIED.  A tied sandbox is destroyed when its connection closes.
  * One with a renewable tie outlasts a restart of spaced, or of the node that

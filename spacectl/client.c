@@ -24,6 +24,7 @@
 #define KILL_LINGER 2	 /* seconds */
 
 static const char *socket_path, *client_name;
+static const char *boot_advice = CTL_BOOT_ADVICE;
 static struct timeval patience;
 static int (*ticker)(void);
 static int sock = -1;
@@ -87,6 +88,12 @@ void
 client_set_ticker(int (*tick)(void))
 {
 	ticker = tick;
+}
+
+void
+client_set_boot_advice(const char *advice)
+{
+	boot_advice = advice;
 }
 
 struct buf
@@ -197,6 +204,18 @@ unexpected(struct msg *msg)
 }
 
 static int
+refused(const struct msg *msg)
+{
+	const char *text = (const char *)msg->data;
+	size_t len = msg->len, tail = strlen(CTL_BOOT_ADVICE);
+
+	if (len >= tail &&
+	    memcmp(text + len - tail, CTL_BOOT_ADVICE, tail) == 0)
+		return (fail("%.*s%s", (int)(len - tail), text, boot_advice));
+	return (fail("%.*s", (int)len, text));
+}
+
+static int
 send_request(uint32_t type, struct buf *request)
 {
 	if (client_name != NULL)
@@ -232,8 +251,7 @@ exchange(uint32_t type, struct buf *request, uint32_t wanted, struct msg *reply)
 	if ((reply->fd != -1) != (reply->type == CTL_STREAM))
 		return (unexpected(reply));
 	if (reply->type == CTL_ERROR)
-		return (
-		    fail("%.*s", (int)reply->len, (const char *)reply->data));
+		return (refused(reply));
 	return (reply->type == wanted ? 0 : unexpected(reply));
 }
 

@@ -32,6 +32,8 @@
 #define SCRIPT_COMMON \
 	"case $1 in '~/'*) path=$HOME${1#?};; *) path=$1;; esac; " \
 	"fail() { printf '%s\\n' \"$1\" >&2; exit 1; }; " \
+	"[ ! -d \"$path\" ] || " \
+	    "fail 'that is a folder, not a file; list it with the tool run'; " \
 	"digest() { d=$(md5sum) && " \
 	    "echo $((0x${d%\"${d#" FIFTEEN_CHARACTERS "}\"})) $1; }; " \
 	"measure() { size=$(wc -c <\"$path\") || return; " \
@@ -43,7 +45,7 @@
 
 /* $2 lines or $3 bytes to skip; $4 the last line, or 0; $5 the most bytes. */
 #define SCRIPT_READ SCRIPT_COMMON \
-	"[ -f \"$path\" ] || [ -d \"$path\" ] || [ ! -e \"$path\" ] || " \
+	"[ -f \"$path\" ] || [ ! -e \"$path\" ] || " \
 	    "fail 'that is no regular file; read it with the tool run'; " \
 	"sum=$(measure) || exit; start=$3; end=9223372036854775807; " \
 	"[ $2 = 0 ] || start=$(head -n $2 <\"$path\" | wc -c); " \

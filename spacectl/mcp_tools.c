@@ -201,6 +201,17 @@ tool_rollback(const struct mcp_use *use)
 }
 
 static void
+tool_restart(const struct mcp_use *use)
+{
+	struct buf request = client_about(use->sandbox);
+	json_t *result;
+
+	if ((result = ask_daemon(use, CTL_RESTART, &request)) != NULL)
+		tools_answer(use, 0, "restarted");
+	json_decref(result);
+}
+
+static void
 tool_branch(const struct mcp_use *use)
 {
 	struct buf request = client_about(use->sandbox), ids = { 0 };
@@ -314,6 +325,10 @@ static const struct tool tools[] = {
 	    { { "snapshot", WORD, 0,
 		"An id from the tool snapshot. By default the latest." },
 	      SANDBOX } },
+	{ "restart", tool_restart, CHANGES,
+	    "Boot the sandbox again from its disk, if it has failed or hangs. "
+	    "The files on its disk stay, and every process ends.",
+	    { SANDBOX } },
 	{ "branch", tool_branch, ADDS,
 	    "Copy the sandbox with its running processes, to try several "
 	    "things side by side. Returns an id on each line, which the other "
@@ -523,6 +538,7 @@ tools_init(const struct args *args)
 	struct buf request;
 	json_t *sandbox;
 
+	client_set_boot_advice("; the tool restart boots it from its disk");
 	options = args;
 	branches = json_object();
 	snapshots = json_object();

@@ -33,6 +33,8 @@ async def tour(client: Any) -> None:
     await call("read_file", fails=True, path="src/add.py", sandbox=one)
     for other in two, None:
         await call("read_file", path="src/add.py", sandbox=other)
+    await call("restart", sandbox=two)
+    await call("read_file", path="src/add.py", sandbox=two)
     await call("destroy", sandbox=one)
     await call("run", fails=True, command="true", sandbox=one)
 

@@ -12,6 +12,7 @@ import pytest
 
 from harness import DEADLINE, KIB, MIB, SPACECTL, TOP, VENVS, run, wait_for
 from procfs import Process
+from snapshot_tools import PANIC
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 STATELESS = {VERSION_KEY: "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
@@ -161,7 +162,8 @@ def test_files(server):
         server.call("write_file", path="/file", content=content)
         assert int(server.run("wc -c </file")) == len(content)
     assert "No such file" in server.call("read_file", fails=True, path="absent")
-    assert "Is a directory" in server.call("read_file", fails=True, path="/etc")
+    assert "is a folder" in server.call("read_file", fails=True, path="/etc")
+    assert "is a folder" in server.call("write_file", fails=True, path="/etc", content="x")
     assert "No space" in server.call("write_file", fails=True, path="/dev/full", content="x")
     assert "under 128K" in server.run("#" * 200 * KIB, fails=True)
 
@@ -297,9 +299,21 @@ def test_rewind_and_a_dead_guest(server):
     server.run("test -e /kept")
 
 
+@pytest.mark.once
+def test_restart_saves_the_work_of_a_guest_that_panicked(daemon, sandbox):
+    server = Server(daemon, sandbox)
+    server.run(f"echo work >/kept; sync; {PANIC}", fails=True)
+    sandbox.wait_state("failed")
+    for text in server.run("true", fails=True), server.call("snapshot", fails=True):
+        assert "the tool restart boots it" in text and "spacectl resume" not in text
+    assert "spacectl resume boots it" in sandbox.exec("true", status=125).stderr
+    assert server.call("restart") == "restarted"
+    assert server.call("read_file", path="/kept") == "work\n"
+
+
 def test_tools_reach_nothing_but_their_own(server, sandbox, daemon):
     snapshot = daemon.ctl("snapshot", "--name", "private", sandbox).stdout.strip()
-    for tool in "snapshot", "rollback", "branch", "destroy":
+    for tool in "snapshot", "rollback", "restart", "branch", "destroy":
         assert "must be an id from" in server.call(tool, fails=True, sandbox=sandbox.id)
     assert "must be an id from" in server.run("true", fails=True, sandbox=sandbox.id)
     assert "must be an id from" in server.call("rollback", fails=True, snapshot=snapshot)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "accel.h"
+#include "ctl.h"
 #include "db.h"
 #include "diskwatch.h"
 #include "errand.h"
@@ -304,8 +305,7 @@ sandbox_fail_request(const struct sandbox *sb, struct request *r)
 	else
 		request_fail(r, "sandbox %s has %s: %s%s", sandbox_title(sb),
 		    sandbox_state_names[sb->state], why,
-		    sb->saved ? "; spacectl resume boots it from its disk" :
-				"");
+		    sb->saved ? CTL_BOOT_ADVICE : "");
 }
 
 void
