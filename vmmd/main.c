@@ -62,7 +62,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(landlock_restrict_self),
 #ifdef SANITIZE
 	ALLOW(open), ALLOW(readlink), ALLOW(getrlimit), ALLOW(setrlimit),
-	ALLOW(stat),
+	ALLOW(stat), ALLOW(readlinkat),
 #endif
 	SYSCALLS_END,
 };

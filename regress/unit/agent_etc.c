@@ -94,7 +94,7 @@ renames_only_its_own_line(void **state UNUSED)
 	for (size_t i = 0; i < nitems(cases); i++) {
 		etc_rename_host(&out, cases[i][0], "new");
 		buf_add(&out, "", 1);
-		assert_string_equal(out.data, cases[i][1]);
+		assert_string_equal((char *)out.data, cases[i][1]);
 		buf_free(&out);
 	}
 }
@@ -122,7 +122,7 @@ replaces_only_the_old_certificate(void **state UNUSED)
 		    cases[i][3] != NULL);
 		buf_add(&out, "", 1);
 		assert_string_equal(
-		    out.data, cases[i][3] != NULL ? cases[i][3] : "");
+		    (char *)out.data, cases[i][3] != NULL ? cases[i][3] : "");
 		buf_free(&out);
 	}
 }

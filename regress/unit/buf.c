@@ -37,7 +37,7 @@ is_usable_when_empty(void **state UNUSED)
 	assert_non_null(buf_reserve(&b, 0));
 	buf_free(&b);
 	buf_add(&b, "ab", 3);
-	assert_string_equal(b.data, "ab");
+	assert_string_equal((char *)b.data, "ab");
 	buf_free(&b);
 	buf_free(&b);
 }

@@ -69,7 +69,7 @@ expect(struct job job, const char *text, const char *wanted)
 	for (size_t step = 1; step <= strlen(text); step++) {
 		assert_int_equal(run(job, text, strlen(text), step),
 		    job.unfinished ? FILTER_HUNGRY : FILTER_DONE);
-		assert_string_equal(out.data, wanted);
+		assert_string_equal((char *)out.data, wanted);
 	}
 }
 
@@ -128,7 +128,7 @@ any_mix_of_escapes_is_masked(UNUSED void **state)
 		stpcpy(wanted, text);
 		memset(wanted + (start - text), '*', end - start);
 		run((struct job){ 0 }, text, strlen(text), 0);
-		assert_string_equal(out.data, wanted);
+		assert_string_equal((char *)out.data, wanted);
 	}
 }
 
@@ -372,7 +372,7 @@ compressed_bodies_are_scanned(UNUSED void **state)
 		pack(&packed, kinds[i][1], &PLAIN[5], strlen(PLAIN) - 5);
 		assert_int_equal(
 		    run(job, packed.data, packed.len, 0), FILTER_DONE);
-		assert_string_equal(out.data, STARS);
+		assert_string_equal((char *)out.data, STARS);
 		buf_drop(&packed, packed.len);
 	}
 	buf_free(&packed);
@@ -528,7 +528,7 @@ websocket_messages_are_masked_across_frames(UNUSED void **state)
 	    "\x89\x10" STARS "\x81\x11" STARS "!");
 	expect(job, "\x81\x04tok_\x81\x01t", "\x81\x04tok_\x81\x01t");
 	run(job, BYTES("\x02\x03!to\x80\x00"), 99);
-	assert_string_equal(out.data, "\x02\x01!\x80\x02to");
+	assert_string_equal((char *)out.data, "\x02\x01!\x80\x02to");
 	run(job, big, sizeof(big), 1000);
 	assert_int_equal(out.len, sizeof(big));
 	assert_memory_equal(out.data, big, sizeof(big));
@@ -553,13 +553,13 @@ a_message_that_ends_is_not_held(UNUSED void **state)
 			  "\0\0\0\0\x11" PLAIN "t"),
 		    step);
 		assert_int_equal(out.len, 27);
-		assert_string_equal(out.data + 10, STARS "t");
+		assert_string_equal((char *)out.data + 10, STARS "t");
 		run(postgres,
 		    BYTES("1\0\0\0\4"
 			  "D\0\0\0\x15" PLAIN "t"),
 		    step);
 		assert_int_equal(out.len, 27);
-		assert_string_equal(out.data + 10, STARS "t");
+		assert_string_equal((char *)out.data + 10, STARS "t");
 	}
 	assert_int_equal(run(grpc, BYTES("\1\0\0\0\1x"), 1), FILTER_FAILED);
 	assert_non_null(strstr(failure, "compressed"));

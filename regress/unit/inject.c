@@ -71,7 +71,7 @@ exactly_one_credential_is_sent(UNUSED void **state)
 		spell(&wanted, in.credential, cases[i].wanted);
 		buf_add(&out, "", 1);
 		buf_add(&wanted, "", 1);
-		assert_string_equal(out.data, wanted.data);
+		assert_string_equal((char *)out.data, (char *)wanted.data);
 		buf_free(&out);
 		buf_free(&wanted);
 	}
