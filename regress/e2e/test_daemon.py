@@ -83,7 +83,7 @@ def test_failed_reload_changes_nothing(reloadable):
     daemon.settle()
 
     def state():
-        return daemon.status() | {"used": None}, daemon.processes()
+        return daemon.status() | {"used": None, "space": None}, daemon.processes()
 
     before = state()
     daemon.configure(limits={"sandboxes": 1})

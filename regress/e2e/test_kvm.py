@@ -122,7 +122,8 @@ def test_freed_memory_returns_to_the_host_and_snapshots_stay_whole(daemon, sandb
 
 @needs_kvm
 def test_a_guest_with_two_processors_and_memory_past_the_hole_rolls_back(new_daemon):
-    daemon = new_daemon(templates={"default": {"cpus": 2, "memory": "3500M", "pool": 0}})
+    template = {"cpus": 2, "memory": "3500M", "pool": 0}
+    daemon = new_daemon(templates={"default": template}, limits={"memory": "8G"})
     sums = start_keeper(sandbox := daemon.create())
     snapshot(sandbox)
     assert change(sandbox, "later") != sums
