@@ -26,12 +26,16 @@ make)
 	mkdir -p "$root"
 	apt-config dump --no-empty Acquire | grep -i '^Acquire::http' \
 	    >"$root.apt" || true
-	sources "$suite" | mmdebstrap --variant=apt --include="$*" \
+	sources "$suite" | mmdebstrap --variant=minbase --include="$*" \
 	    --aptopt="$root.apt" --dpkgopt=force-unsafe-io \
 	    --dpkgopt='path-exclude=/usr/share/locale/*' \
 	    "$suite" "$root" -
 	rm "$root.apt"
 	mkdir "$root/spaced" "$root/build"
+
+	# A package that is installed later must start no service here.
+	printf '#!/bin/sh\nexit 101\n' >"$root/usr/sbin/policy-rc.d"
+	chmod 755 "$root/usr/sbin/policy-rc.d"
 
 	# How this host finds its mirrors, and whom it trusts for them.
 	for file in /etc/hosts /etc/pip.conf /etc/npmrc \
