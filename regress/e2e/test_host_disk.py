@@ -97,11 +97,17 @@ def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
     assert sandbox.sh("cat /work") == "work"
 
 
-def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon):
+@pytest.mark.parametrize("crash", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon, crash):
     sandbox = daemon.create()
     sandbox.sh("yes | dd of=/large bs=1M count=120 iflag=fullblock conv=fsync status=none")
     with volume.filled(but=150 * MIB):
         sandbox.exec("sh", "-c", "echo b >/proc/sysrq-trigger; sleep 1000", status=125)
+        if crash:
+            disks = daemon.state_dir / "cells"
+            wait_for(lambda: run(["find", disks, "-links", 2, "-type", "f"], None).stdout, "a boot")
+            daemon.stop(signal.SIGKILL)
+            daemon.start(wait=False)
         assert sandbox.sh("echo more >>/large; tail -c 7 /large") == "y\nmore"
         wait_for(lambda: not stored(daemon), "the snapshot to go")
     daemon.stop(signal.SIGKILL)

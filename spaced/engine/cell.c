@@ -532,6 +532,15 @@ cells_end_unowned(void)
 			cell_end(cells[n], "left over from an earlier run");
 }
 
+int
+cells_are_left_over(void)
+{
+	for (size_t n = 0; n < CELLS_MAX; n++)
+		if (cells[n] != NULL && cells[n]->snapshot == NULL)
+			return (1);
+	return (0);
+}
+
 void
 cells_finish(void (*done)(void))
 {

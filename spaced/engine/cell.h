@@ -87,6 +87,7 @@ void cells_use_vmmd(int channel, void (*scanned)(void));
 struct cell *cell_adopt(json_t *record);
 json_t *cell_record(const struct cell *cell);
 void cells_end_unowned(void);
+int cells_are_left_over(void); /* of those that it is ending */
 
 /* The last kill by seccomp in any cell, or NULL. */
 const char *cells_last_kill(void);

@@ -368,6 +368,6 @@ pause_wake_all(void)
 			sandbox_begin(sb);
 			restore(sb, sb->saved, 0, "", on_woken_at_start, sb);
 		} else
-			restart_continue(sb);
+			restart_recover(sb);
 	}
 }

@@ -8,6 +8,7 @@
 
 #include "guest.h"
 #include "hostdisk.h"
+#include "loop.h"
 #include "restart.h"
 #include "restore.h"
 #include "shutdown.h"
@@ -94,6 +95,28 @@ restart_continue(struct sandbox *sb)
 		sandbox_begin(sb);
 		boot(sb);
 	}
+}
+
+/* A VM that an earlier run was booting may still have the disk. */
+static void
+await_leftovers(int fd UNUSED, short what UNUSED, void *arg)
+{
+	static const struct timeval look = { 0, 20000 };
+
+	if (!cells_are_left_over())
+		boot(arg);
+	else if (event_base_once(loop_base(), -1, EV_TIMEOUT, await_leftovers,
+		     arg, &look) == -1)
+		fatalx("cannot make a timer");
+}
+
+void
+restart_recover(struct sandbox *sb)
+{
+	if (!restart_is_under_way(sb))
+		return;
+	sandbox_begin(sb);
+	await_leftovers(-1, 0, sb);
 }
 
 /* A guest that does not answer is restarted all the same. */

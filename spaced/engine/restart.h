@@ -15,8 +15,8 @@ int restart_is_wanted(struct sandbox *sandbox, const struct cell *cell);
  */
 int restart_is_under_way(const struct sandbox *sandbox);
 
-/* Go on with any restart, once the old VM has gone or the daemon has started.
- */
+/* Go on with any restart: once the old VM has gone, and at start. */
 void restart_continue(struct sandbox *sandbox);
+void restart_recover(struct sandbox *sandbox);
 
 #endif

@@ -13,6 +13,7 @@
 #include "pool.h"
 #include "quota.h"
 #include "restore.h"
+#include "salvage.h"
 #include "settings.h"
 #include "util.h"
 #include "value.h"
@@ -35,7 +36,7 @@ static void
 settle_taken_disk(struct sandbox *sb, struct snapshot *s)
 {
 	if (sb->saved == s) {
-		history_list(s);
+		salvage_relist(sb);
 		return;
 	}
 	s->size = s->disk_size = 0;
@@ -192,13 +193,16 @@ refuse(struct restoring *r, const char *why)
 	loop_add(r->refusing, 0);
 }
 
-/* A salvaged disk that nothing else needs is booted itself if no copy fits. */
+/*
+ * A salvaged disk that nothing else needs is booted itself if no copy fits. One
+ * that is in the store must stay, for another node to go on from.
+ */
 static int
 must_take_disk(const struct sandbox *sb, const struct snapshot *s)
 {
 	const unsigned int own_holds = 2; /* the sandbox's and the restore's */
 
-	return (s == sb->saved && s->kind == SNAPSHOT_DISK &&
+	return (s == sb->saved && s->kind == SNAPSHOT_DISK && !s->stored &&
 	    s->holds == own_holds + s->listed &&
 	    (quota_used().disk + s->size >= config->limits.disk ||
 		hostdisk_lacks(hostdisk_copy_size(s->size))));

@@ -66,6 +66,17 @@ salvage_recover(struct sandbox *sb, json_t *cell)
 }
 
 void
+salvage_relist(struct sandbox *sb)
+{
+	if (sb->saved != NULL && sb->saved->is_disk_only &&
+	    !sb->saved->listed) {
+		history_list(sb->saved);
+		strlcpy(sb->head, sb->saved->id, sizeof(sb->head));
+	}
+	sandbox_write(sb);
+}
+
+void
 salvage_begin(struct sandbox *sb, struct cell *cell)
 {
 	cell->keep_as = id_from(cell->serial);

@@ -19,6 +19,10 @@ void salvage_finish(struct sandbox *sandbox, struct cell *cell);
  */
 struct snapshot *salvage_set_aside(struct sandbox *sandbox);
 
+/* List a failed sandbox's disk again, after a boot that took it came to
+ * nothing. */
+void salvage_relist(struct sandbox *sandbox);
+
 /* At start: finish one that a crash cut short, from the cell's record. */
 void salvage_recover(struct sandbox *sandbox, json_t *cell);
 

@@ -209,7 +209,7 @@ recover(struct sandbox *sb)
 		sandbox_claim_gateway(sb, sb->cell);
 		pause_adopt(sb);
 	} else if (sb->state == SANDBOX_FAILED)
-		sandbox_write(sb);
+		salvage_relist(sb);
 	else if (sb->saved != NULL && !sb->saved->is_disk_only &&
 	    sb->state != SANDBOX_SAVED) {
 		sandbox_set_state(sb, SANDBOX_SAVED, NULL);
