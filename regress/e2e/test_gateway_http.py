@@ -158,7 +158,8 @@ def test_heads_of_64_kib_pass_and_endless_ones_are_refused(client, origin):
     origin.handler = lambda peer, _: peer.reply(b"", long)
     assert long.items() <= dict(client.get(API, "/", long).fields).items()
     assert long.items() <= dict(origin.requests[0].fields).items()
-    assert client.get(API, "/", {"x": "v" * 90 * KIB}).status == 431
+    client.send("GET / HTTP/1.1\r\nx: ".ljust(80 * KIB, "v"))
+    assert client.read().status == 431
 
 
 def test_one_continue_comes_before_the_body(client, origin):
