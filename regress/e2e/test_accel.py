@@ -59,6 +59,7 @@ def test_auto_is_this_hosts_kvm_or_a_refusal(new_daemon):
     assert daemon.start(wait=False).status()["vmm"]["accel"] == "kvm"
 
 
+@pytest.mark.slow
 def test_emulated_sandboxes_are_kept_but_do_not_run_under_auto(new_daemon):
     daemon = new_daemon(vmm=EMULATE, templates=TEMPLATES)
     running, paused, saved = (daemon.create() for _ in range(3))

@@ -181,6 +181,7 @@ def test_lack_of_memory_is_named(own_daemon):
     sandbox.destroy()
 
 
+@pytest.mark.slow
 def test_hog_that_thrashes_is_killed(own_daemon):
     """The kernel can always evict a mapped page here, so by itself it would never kill."""
     sandbox = own_daemon.create("--template", "small")

@@ -87,6 +87,7 @@ def test_a_stop_says_if_a_guest_could_not_even_flush(volume, daemon):
     assert "nor flush" in daemon.start().json("show", sandbox)["reason"]
 
 
+@pytest.mark.slow
 def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
     sandbox = daemon.create()
     sandbox.sh("echo work >/work; sync")
@@ -97,7 +98,8 @@ def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
     assert sandbox.sh("cat /work") == "work"
 
 
-@pytest.mark.parametrize("crash", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("crash", [True, False])
 def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon, crash):
     sandbox = daemon.create()
     sandbox.sh("yes | dd of=/large bs=1M count=120 iflag=fullblock conv=fsync status=none")
