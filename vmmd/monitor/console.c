@@ -11,7 +11,8 @@
 
 /* A serial port delivers a byte at a time; let them gather. */
 #define READ_PAUSE 20 /* milliseconds */
-#define LAST_WORDS 64 /* bytes */
+#define CHUNK	   4096
+#define OVERLAP	   16
 
 static char ring[CONSOLE_SIZE];
 static uint64_t total;
@@ -32,39 +33,41 @@ console_add(const void *data, size_t len)
 	}
 }
 
+/* A guest that halts, or under Firecracker powers off, leaves its VMM alive. */
+static int
+says_halted(const char *text, size_t len)
+{
+	static const char *const marks[] = { "System halted", "Power down" };
+
+	for (size_t i = 0; i < nitems(marks); i++)
+		if (memmem(text, len, marks[i], strlen(marks[i])) != NULL)
+			return (1);
+	return (0);
+}
+
+/* Each chunk is searched with the end of the last, which may split a mark. */
 static void
 drain(void)
 {
-	char chunk[4096];
+	static char window[OVERLAP + CHUNK];
+	int has_halted = 0;
 	ssize_t n;
 
-	for (size_t taken = 0;
-	     taken < sizeof(ring) && (n = read(fifo, chunk, sizeof(chunk))) > 0;
-	     taken += n)
-		console_add(chunk, n);
-}
-
-/* A guest that halts, or under Firecracker powers off, leaves its VMM alive. */
-static int
-has_halted(void)
-{
-	static const char *const marks[] = { "System halted", "Power down" };
-	char tail[LAST_WORDS];
-
-	for (size_t i = 0; i < sizeof(tail); i++)
-		tail[i] = ring[(total - sizeof(tail) + i) % sizeof(ring)];
-	for (size_t i = 0; i < nitems(marks); i++)
-		if (memmem(tail, sizeof(tail), marks[i], strlen(marks[i])))
-			return (1);
-	return (0);
+	for (size_t taken = 0; taken < sizeof(ring) &&
+	     (n = read(fifo, window + OVERLAP, CHUNK)) > 0;
+	     taken += n) {
+		console_add(window + OVERLAP, n);
+		has_halted |= says_halted(window, OVERLAP + n);
+		memmove(window, window + n, OVERLAP);
+	}
+	if (has_halted)
+		on_halted();
 }
 
 static void
 on_readable(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	drain();
-	if (has_halted())
-		on_halted();
 	loop_add(rested, READ_PAUSE);
 }
 

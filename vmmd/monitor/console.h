@@ -5,7 +5,7 @@
 
 #include "peer.h"
 
-/* halted runs when the last words are those of a kernel that has halted. */
+/* halted runs at the words of a kernel that halts or powers off. */
 void console_open(void (*halted)(void));
 void console_add(const void *data, size_t len);
 
