@@ -207,6 +207,7 @@ int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
 	size_t piece;
+	json_t *empty;
 
 	if (len < 2 || len > INPUT_MAX)
 		return (0);
@@ -219,7 +220,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	piece = data[1] != 0 ? data[1] : len;
 	give_key(!(flags & STRANGER));
 	/* Its signatures are known, and no earlier input's create is. */
-	keys_note_create(CLIENT, ID, "\n", json_null());
+	keys_note_create(CLIENT, ID, "\n", empty = json_object());
+	json_decref(empty);
 	client = make_pair(SOCK_STREAM | SOCK_NONBLOCK, &pending);
 	eventfd_write(listener, 1);
 	for (size_t at = 2; at < len; at += piece) {

@@ -23,7 +23,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		abort();
 	for (size_t i = 0; i < config->ntemplates; i++)
 		if (!text_is_name(config->templates[i].image) ||
-		    config->templates[i].memory > config->limits.memory ||
+		    (config->limits.memory != LIMIT_AUTO &&
+			config->templates[i].memory > config->limits.memory) ||
 		    config->templates[i].nvolumes > VOLUMES_MAX)
 			abort();
 	config_free(config);
