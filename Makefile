@@ -83,7 +83,7 @@ $(B)/obj/%.o: %.c
 	@echo "  CC $<"
 	@$(CC) $(BASE_CFLAGS) $(HARDEN) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-$(B)/obj/common.a: $(call objects,$(wildcard common/*.c))
+$(B)/obj/common.a: $(call objects,$(wildcard common/*/*.c))
 	@rm -f $@
 	@$(AR) rcs $@ $^
 

@@ -1,4 +1,4 @@
-# Every common/*.c is in the archive that all programs link; these test it.
+# Every source in common/ is in the archive that all programs link; these test it.
 
 $(call unit,attr)
 $(call unit,buf)

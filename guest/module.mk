@@ -1,8 +1,8 @@
 # The agent runs alone in an initramfs, where no sanitizer's runtime can, so it
 # is static and has objects of its own.
 AGENT_SOURCES = $(wildcard guest/agent/*.c) $(addprefix common/, \
-	attr.c buf.c log.c loop.c msg.c peer.c text.c util.c) \
-	$(wildcard common/tree*.c)
+	base/buf.c base/log.c base/text.c base/util.c \
+	ipc/attr.c ipc/loop.c ipc/msg.c ipc/peer.c proto/tree.c)
 AGENT_HARDEN = -fstack-protector-strong -fstack-clash-protection -fPIE \
 	-ffunction-sections $(FORTIFY)
 # libevent names these, and the real ones cannot be linked statically.

@@ -6,11 +6,11 @@
 
 #include <nftables/libnftables.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/gateway.h"
+#include "proto/net.h"
 #include "cellnet.h"
-#include "gateway.h"
-#include "loop.h"
-#include "net.h"
-#include "util.h"
 
 #define QUOTE(x)  #x
 #define STRING(x) QUOTE(x)

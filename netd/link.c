@@ -19,9 +19,9 @@
 #include <netlink/route/neighbour.h>
 #include <netlink/route/route.h>
 
+#include "base/util.h"
+#include "proto/net.h"
 #include "cellnet.h"
-#include "net.h"
-#include "util.h"
 
 #define LOOPBACK_INDEX 1 /* in every namespace */
 

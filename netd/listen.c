@@ -13,9 +13,9 @@
 #include <linux/netfilter/nfnetlink_log.h>
 #include <linux/netlink.h>
 
+#include "base/util.h"
+#include "proto/gateway.h"
 #include "cellnet.h"
-#include "gateway.h"
-#include "util.h"
 
 static int
 enable(int sock, int level, int option)

@@ -20,14 +20,14 @@
 #include <linux/netlink.h>
 #include <linux/sockios.h>
 
+#include "base/util.h"
+#include "confine/confine.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
+#include "ipc/role.h"
+#include "proto/netd.h"
 #include "cellnet.h"
-#include "confine.h"
-#include "loop.h"
-#include "netd.h"
-#include "peer.h"
-#include "role.h"
-#include "uids.h"
-#include "util.h"
 
 #define SETTINGS_PATH "/proc/sys/net"
 #define BUSY_WAIT_MS  5000 /* for an edge that was killed to be gone */

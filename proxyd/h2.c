@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "h2.h"
-#include "util.h"
 
 /* Streams' windows bound memory, so the connection's need never close. */
 #define CONNECTION_WINDOW (16 * MIB)

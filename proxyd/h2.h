@@ -5,8 +5,8 @@
 
 #include <nghttp2/nghttp2.h>
 
-#include "http.h"
-#include "wire.h"
+#include "http/http.h"
+#include "ipc/wire.h"
 
 /*
  * A session whose owner returns each stream's window by itself, with

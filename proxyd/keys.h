@@ -6,7 +6,7 @@
  * asked, so a sandbox that uses no network costs nothing.
  */
 
-#include "attr.h"
+#include "ipc/attr.h"
 
 enum keys_msg {
 	/*

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "link.h"
-#include "util.h"
 
 /*
  * A window doubles as it is used, while the budget lasts.  So one download is

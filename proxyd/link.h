@@ -11,8 +11,8 @@
 
 #include <bsd/sys/queue.h>
 
-#include "http.h"
-#include "peer.h"
+#include "http/http.h"
+#include "ipc/peer.h"
 
 #define LINK_STREAMS_MAX 1024
 #define LINK_DATA_MAX	 ((size_t)64 << 10)

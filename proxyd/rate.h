@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "util.h"
+#include "base/util.h"
 
 /* A token bucket.  Set the first two; it starts full. */
 struct rate {

@@ -9,11 +9,11 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/attr.h"
 #include "args.h"
-#include "attr.h"
-#include "text.h"
-#include "units.h"
-#include "util.h"
 
 enum kind {
 	FLAG,

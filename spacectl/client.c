@@ -16,9 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "args.h"
 #include "client.h"
-#include "util.h"
 
 #define KILL_WAIT   1000 /* milliseconds for the parent to say why */
 #define KILL_LINGER 2	 /* seconds */

@@ -7,9 +7,9 @@
 
 #include <jansson.h>
 
-#include "attr.h"
-#include "ctl.h"
-#include "msg.h"
+#include "ipc/attr.h"
+#include "ipc/msg.h"
+#include "proto/ctl.h"
 
 /* Either may be NULL. */
 void client_init(const char *socket, const char *client);

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/log.h"
 #include "commands.h"
-#include "log.h"
 
 const struct command commands[] = {
 	{ "create", NULL, "[options]", "make a sandbox and print its id",

@@ -11,11 +11,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "proto/tree.h"
 #include "client.h"
 #include "commands.h"
 #include "reader.h"
-#include "tree.h"
-#include "util.h"
 
 struct copy {
 	char *sandbox;

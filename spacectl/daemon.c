@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/prometheus.h"
+#include "base/util.h"
+#include "proto/audit.h"
 #include "ask.h"
-#include "audit.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
-#include "prometheus.h"
 #include "reader.h"
-#include "util.h"
 
 #define POLL_MS	  25
 #define ANSWER_MS 10000 /* the least that a daemon is given for its status */

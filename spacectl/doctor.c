@@ -17,14 +17,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "config/vmm.h"
+#include "confine/confine.h"
+#include "confine/uids.h"
 #include "client.h"
 #include "commands.h"
-#include "confine.h"
 #include "output.h"
 #include "probe.h"
-#include "uids.h"
-#include "util.h"
-#include "vmm.h"
 
 #define KERNEL_MIN	"5.13" /* the first with Landlock */
 #define CGROUPS		"/sys/fs/cgroup"

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
-#include "util.h"
 
 static void
 print_groups(const json_t *groups)

@@ -15,13 +15,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "client.h"
 #include "commands.h"
 #include "guest.h"
 #include "output.h"
 #include "owner.h"
 #include "reader.h"
-#include "util.h"
 
 #define CONNECTIONS_MAX 1024 /* more wait in the listener's queue */
 #define CHECK_MS	1000 /* the daemon tells only streams of an end */

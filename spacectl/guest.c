@@ -10,15 +10,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/text.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "ipc/msg.h"
+#include "proto/agent.h"
 #include "args.h"
-#include "attr.h"
 #include "guest.h"
-#include "msg.h"
 #include "output.h"
 #include "reader.h"
-#include "text.h"
-#include "util.h"
 
 #define LISTING_MAX   (16 * MIB)
 #define PROCESSES_MAX 16384

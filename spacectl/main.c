@@ -10,9 +10,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "client.h"
 #include "commands.h"
-#include "log.h"
 #include "output.h"
 
 /* Else a socket could take the number, and be sent a command's output. */

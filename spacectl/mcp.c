@@ -10,10 +10,10 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "client.h"
 #include "commands.h"
 #include "mcp.h"
-#include "util.h"
 
 /* Move the protocol off the descriptors that children are left with. */
 static int

@@ -8,8 +8,8 @@
 
 #include <jansson.h>
 
+#include "base/log.h"
 #include "args.h"
-#include "log.h"
 
 #define MCP_LINE_MAX   (16 << 20) /* of a request */
 #define MCP_OUTPUT_MAX (32 << 10) /* of a guest's bytes in one answer */

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/util.h"
 #include "mcp.h"
-#include "text.h"
-#include "util.h"
 
 #define HALF	      (MCP_OUTPUT_MAX / 2)
 #define CHUNK	      (64 << 10)

@@ -11,9 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "mcp.h"
-#include "units.h"
-#include "util.h"
 
 #define TEXT_OF(number) #number
 #define DIGITS(number)	TEXT_OF(number)

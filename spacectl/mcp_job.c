@@ -17,12 +17,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "client.h"
 #include "commands.h"
 #include "mcp.h"
 #include "reader.h"
 #include "session.h"
-#include "util.h"
 
 #define CHUNK (64 << 10)
 

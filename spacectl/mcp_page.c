@@ -10,10 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/units.h"
+#include "base/util.h"
 #include "mcp.h"
-#include "text.h"
-#include "units.h"
-#include "util.h"
 
 #define CHUNK	   (64 << 10)
 #define HEADER_MAX 128

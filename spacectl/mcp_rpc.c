@@ -13,8 +13,8 @@
 
 #include <bsd/sys/queue.h>
 
+#include "base/util.h"
 #include "mcp.h"
-#include "util.h"
 
 #define META_VERSION	  "io.modelcontextprotocol/protocolVersion"
 #define META_SERVER	  "io.modelcontextprotocol/serverInfo"

@@ -10,11 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "client.h"
 #include "commands.h"
 #include "mcp.h"
 #include "output.h"
-#include "util.h"
 
 #define TIMEOUT_MS     300000 /* unless --timeout or the call gives another */
 #define PARAMETERS_MAX 5

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/text.h"
+#include "base/util.h"
 #include "output.h"
-#include "text.h"
-#include "util.h"
 
 #define COLUMN_GAP 2
 #define COLUMN_MAX 64 /* a wider cell shifts only its own row */

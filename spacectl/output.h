@@ -7,8 +7,8 @@
 
 #include <jansson.h>
 
-#include "log.h"
-#include "units.h"
+#include "base/log.h"
+#include "base/units.h"
 
 /* Rows of escaped text, printed in columns.  Set columns, and zero the rest. */
 struct table {

@@ -9,8 +9,8 @@
 
 #include <errno.h>
 
+#include "base/util.h"
 #include "owner.h"
-#include "util.h"
 
 #define LOOPBACK_INDEX 1 /* in every network namespace */
 

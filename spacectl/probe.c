@@ -23,14 +23,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "monitor.h"
-#include "msg.h"
+#include "base/util.h"
+#include "confine/sigsys.h"
+#include "confine/uids.h"
+#include "ipc/msg.h"
+#include "ipc/role.h"
+#include "proto/monitor.h"
+#include "proto/vmmd.h"
 #include "probe.h"
-#include "role.h"
-#include "sigsys.h"
-#include "uids.h"
-#include "util.h"
-#include "vmmd.h"
 
 #define NOBODY	   65534
 #define TRIAL_WAIT 60 /* seconds */

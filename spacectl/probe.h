@@ -3,7 +3,7 @@
 
 /* Starting the daemon's programs on trial (role.h), for doctor.  Root only. */
 
-#include "config.h"
+#include "config/config.h"
 
 #define PROBE_WHY_SIZE 512
 

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "client.h"
 #include "commands.h"
 #include "guest.h"
@@ -14,7 +15,6 @@
 #include "reader.h"
 #include "session.h"
 #include "terminal.h"
-#include "util.h"
 
 #define ANSWER_SECONDS 30 /* for what an agent should answer at once */
 

@@ -15,12 +15,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "confine/sigsys.h"
 #include "args.h"
 #include "client.h"
 #include "output.h"
 #include "reader.h"
-#include "sigsys.h"
-#include "util.h"
 
 /* For a stream's last bytes after the host's notice, or the other way round. */
 #define GRACE_MS 3000

@@ -13,7 +13,7 @@
 #include <poll.h>
 #include <stdint.h>
 
-#include "confine.h"
+#include "confine/confine.h"
 
 /* What a task returns, beside an exit status or FAILED, if its stream ended. */
 #define LOST (-2)

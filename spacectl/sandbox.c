@@ -7,13 +7,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/util.h"
 #include "ask.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
 #include "reader.h"
-#include "text.h"
-#include "util.h"
 
 /* An array's strings, or an object's KEY=VALUE, with commas between. */
 static void

@@ -11,15 +11,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "ipc/msg.h"
+#include "proto/agent.h"
 #include "args.h"
-#include "attr.h"
 #include "guest.h"
-#include "msg.h"
 #include "reader.h"
 #include "session.h"
 #include "terminal.h"
-#include "util.h"
 
 #define DETACH_KEY   0x1d /* ^] */
 #define SIGPIPE_MS   1000 /* for a command to heed SIGPIPE, and then SIGKILL */

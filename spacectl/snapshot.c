@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "ask.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
-#include "util.h"
 
 #define HEADING	      "ID NAME KIND SANDBOX PARENT AGE SIZE"
 #define COLUMNS_ALONE 7	 /* with no store */

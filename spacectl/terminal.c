@@ -5,7 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "attr.h"
+#include "ipc/attr.h"
 #include "terminal.h"
 
 static struct termios saved;

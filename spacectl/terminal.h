@@ -3,7 +3,7 @@
 
 /* The user's terminal.  Calls return 0, or -1 if there is none. */
 
-#include "buf.h"
+#include "base/buf.h"
 
 /* Add its ROWS and COLS to attrs. */
 int terminal_size(struct buf *attrs);

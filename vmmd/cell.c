@@ -21,15 +21,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "base/util.h"
+#include "confine/sigsys.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
+#include "proto/monitor.h"
 #include "cell.h"
 #include "cgroup.h"
 #include "folder.h"
-#include "loop.h"
-#include "monitor.h"
-#include "role.h"
-#include "sigsys.h"
-#include "units.h"
-#include "util.h"
 
 #define MEMBERS_MAX 64
 #define SWEEP_TRIES 200 /* 10 ms apart: an emptied cgroup may still be busy */

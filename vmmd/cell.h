@@ -3,9 +3,9 @@
 
 /* Cells and their processes.  What happens to them is told to the engine. */
 
+#include "confine/uids.h"
+#include "ipc/peer.h"
 #include "launch.h"
-#include "peer.h"
-#include "uids.h"
 
 /* Also adopts what an earlier vmmd left, and says so. */
 void cells_init(struct peer *engine, const struct vmmd_setup *setup,

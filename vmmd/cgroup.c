@@ -16,8 +16,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "cgroup.h"
-#include "util.h"
 
 #define PATH_SIZE 96
 

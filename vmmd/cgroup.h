@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "machine.h"
+#include "proto/machine.h"
 
 void cgroup_init(uid_t uid_base);
 void cgroup_finish(void);

@@ -15,13 +15,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "buf.h"
+#include "base/buf.h"
+#include "base/util.h"
+#include "confine/sigsys.h"
+#include "ipc/loop.h"
+#include "proto/machine.h"
+#include "proto/vmmd.h"
 #include "discard.h"
-#include "loop.h"
-#include "machine.h"
-#include "sigsys.h"
-#include "util.h"
-#include "vmmd.h"
 
 struct child {
 	int pidfd; /* or -1 */

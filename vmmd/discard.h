@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 /* In the background, sync the database and remove a snapshot's folder. */
 void discard_snapshot(uint64_t snapshot);

@@ -14,12 +14,12 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "config/vmm.h"
 #include "firecracker.h"
 #include "folder.h"
 #include "jail.h"
 #include "launch.h"
-#include "util.h"
-#include "vmm.h"
 
 #define FD_CONTROL 0
 #define THREAD	   (CLONE_THREAD | CLONE_VM | CLONE_FILES)

@@ -9,10 +9,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "confine/uids.h"
+#include "proto/monitor.h"
 #include "folder.h"
-#include "monitor.h"
-#include "uids.h"
-#include "util.h"
 
 #define CONTROL FOLDER_MONITOR "/" MONITOR_CONTROL_PATH
 #define CONSOLE FOLDER_MONITOR "/" MONITOR_CONSOLE_PATH

@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#include "vmmd.h"
+#include "proto/vmmd.h"
 
 #define FOLDER_PATH_SIZE 64
 #define FOLDER_MONITOR	 "monitor"

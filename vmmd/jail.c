@@ -11,9 +11,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "proto/machine.h"
 #include "jail.h"
-#include "machine.h"
-#include "util.h"
 
 #define MOUNT_POINT "empty"
 

@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#include "confine.h"
+#include "confine/confine.h"
 
 #define JAIL_ENTRIES_MAX 32
 

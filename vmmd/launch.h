@@ -6,8 +6,8 @@
  * other half, which talks to it, is the monitor's.
  */
 
-#include "confine.h"
-#include "vmmd.h"
+#include "confine/confine.h"
+#include "proto/vmmd.h"
 
 struct launch {
 	const char *program;

@@ -11,17 +11,17 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "confine/sigsys.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
+#include "proto/gateway.h"
+#include "proto/monitor.h"
+#include "proto/saver.h"
 #include "cell.h"
 #include "cgroup.h"
 #include "discard.h"
 #include "folder.h"
-#include "gateway.h"
-#include "loop.h"
-#include "monitor.h"
-#include "role.h"
-#include "saver.h"
-#include "sigsys.h"
-#include "util.h"
 
 #define HERITABLE \
 	(CAP_BIT(CAP_SYS_CHROOT) | CAP_BIT(CAP_SETUID) | CAP_BIT(CAP_SETGID))

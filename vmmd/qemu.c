@@ -20,12 +20,12 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
+#include "base/util.h"
+#include "proto/monitor.h"
+#include "proto/net.h"
 #include "folder.h"
 #include "jail.h"
 #include "launch.h"
-#include "monitor.h"
-#include "net.h"
-#include "util.h"
 
 #define ARGS_MAX 128
 

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define BACKLOG_MAX ((size_t)1 << 20)
 /* Past this much in all backlogs together, one that grows keeps BACKLOG_MIN. */

@@ -22,10 +22,10 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "boot.h"
 #include "image.h"
-#include "util.h"
 
 #define DRIVE_PATH_SIZE	  16
 #define DRIVES_MAX	  26

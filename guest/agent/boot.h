@@ -1,7 +1,7 @@
 #ifndef BOOT_H
 #define BOOT_H
 
-#include "log.h"
+#include "base/log.h"
 
 /* Load the modules, and leave the initramfs for the guest's own root. */
 void boot(void);

@@ -13,9 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "boot.h"
 #include "cgroup.h"
-#include "util.h"
 
 #define SPARES_MAX 8
 

@@ -21,12 +21,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "boot.h"
 #include "command.h"
 #include "identity.h"
 #include "image.h"
 #include "trust.h"
-#include "util.h"
 #include "workload.h"
 
 #define DEFAULT_PATH \

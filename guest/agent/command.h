@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "attr.h"
+#include "ipc/attr.h"
 #include "cgroup.h"
 #include "etc.h"
 

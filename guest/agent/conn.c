@@ -13,12 +13,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/net.h"
 #include "conn.h"
-#include "loop.h"
-#include "net.h"
 #include "network.h"
-#include "util.h"
 
 #define ACCEPT_RETRY_MS 100
 #define CONTROL_MAX	1024

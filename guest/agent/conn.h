@@ -7,8 +7,8 @@
 
 #include <stdarg.h>
 
-#include "attr.h"
-#include "peer.h"
+#include "ipc/attr.h"
+#include "ipc/peer.h"
 
 struct conn;
 struct process;

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "entry.h"
 #include "image.h"
-#include "util.h"
 #include "worker.h"
 
 #define LABEL_PREFIX	 "user.e2b."

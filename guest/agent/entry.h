@@ -3,7 +3,7 @@
 
 /* For a worker: paths as a user writes them, and what lies at them. */
 
-#include "attr.h"
+#include "ipc/attr.h"
 #include "etc.h"
 
 /* Whom the request's USER names.  An unknown one ends the operation. */

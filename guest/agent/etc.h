@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define ETC_SIZE_MAX	   (16 << 20)
 #define ACCOUNT_GROUPS_MAX 1024

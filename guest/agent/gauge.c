@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "gauge.h"
-#include "util.h"
 #include "worker.h"
 
 #define SAMPLE_MICROSECONDS 100000

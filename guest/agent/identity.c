@@ -17,11 +17,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "proto/net.h"
 #include "boot.h"
 #include "etc.h"
 #include "identity.h"
-#include "net.h"
-#include "util.h"
 
 #define NANOSECONDS	1000000000
 #define SEED_MAX	256

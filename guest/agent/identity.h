@@ -3,7 +3,7 @@
 
 /* What sets this guest apart from the others of its snapshot. */
 
-#include "attr.h"
+#include "ipc/attr.h"
 
 void identity_init(void);
 

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "etc.h"
 #include "image.h"
-#include "util.h"
 
 #define VERSION_SETTING "version=1"
 #define USUAL_USER	"user"

@@ -9,7 +9,7 @@
 
 #include <stddef.h>
 
-#include "attr.h"
+#include "ipc/attr.h"
 
 #define IMAGE_FILE     "/.spaced-image"
 #define IMAGE_FILE_MAX (1 << 20)

@@ -10,13 +10,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "boot.h"
 #include "cgroup.h"
 #include "command.h"
 #include "identity.h"
 #include "interpret.h"
-#include "util.h"
 #include "worker.h"
 
 #define PROGRAM WORKER_FOLDER "/interpreter"

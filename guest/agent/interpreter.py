@@ -3,7 +3,7 @@
 
 The agent starts it at the first request.  A template's setup may run it to have
 a kernel ready in every sandbox, with arguments to be run there as a first cell.
-It speaks the messages of common/agent.h.
+It speaks the messages of common/proto/agent.h.
 """
 
 from __future__ import annotations

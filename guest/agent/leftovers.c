@@ -21,8 +21,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "leftovers.h"
-#include "util.h"
 
 #define TICKS(ms) ((ms) / LEFTOVERS_TICK_MS)
 

@@ -15,7 +15,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
 #include "boot.h"
 #include "command.h"
 #include "conn.h"
@@ -23,12 +25,10 @@
 #include "gauge.h"
 #include "identity.h"
 #include "interpret.h"
-#include "loop.h"
 #include "network.h"
 #include "process.h"
 #include "thrash.h"
 #include "trust.h"
-#include "util.h"
 #include "watch.h"
 #include "worker.h"
 #include "workload.h"

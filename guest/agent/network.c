@@ -21,10 +21,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "proto/net.h"
 #include "boot.h"
-#include "net.h"
 #include "network.h"
-#include "util.h"
 
 #define INTERFACE "eth0"
 

@@ -20,13 +20,13 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
 #include "backlog.h"
 #include "command.h"
 #include "leftovers.h"
-#include "loop.h"
 #include "process.h"
-#include "util.h"
 #include "workload.h"
 
 #define ENDED_MAX	256

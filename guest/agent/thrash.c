@@ -17,11 +17,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "boot.h"
 #include "cgroup.h"
-#include "loop.h"
 #include "thrash.h"
-#include "util.h"
 #include "workload.h"
 
 #define CGROUP	   CGROUP_ROOT "/" CGROUP_WORKLOAD

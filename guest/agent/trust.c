@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "boot.h"
 #include "etc.h"
 #include "trust.h"
-#include "util.h"
 
 #define OWN_FOLDER     "/etc/spaced"
 #define OWN_FILE       OWN_FOLDER "/ca.crt"

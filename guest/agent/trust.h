@@ -3,7 +3,7 @@
 
 /* Having the guest's programs trust the gateway's CA. */
 
-#include "attr.h"
+#include "ipc/attr.h"
 
 /* After a boot: take up what the disk holds from an earlier trust_set(). */
 void trust_init(void);

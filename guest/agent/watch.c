@@ -17,9 +17,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "entry.h"
-#include "util.h"
 #include "watch.h"
 #include "worker.h"
 

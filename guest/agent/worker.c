@@ -19,13 +19,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
+#include "proto/net.h"
+#include "proto/tree.h"
 #include "etc.h"
 #include "image.h"
-#include "net.h"
 #include "network.h"
-#include "tree.h"
-#include "util.h"
 #include "worker.h"
 
 #define OOM_SCORE_ADJ (-900)

@@ -17,9 +17,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "boot.h"
 #include "cgroup.h"
-#include "util.h"
 #include "workload.h"
 
 #define CGROUP		CGROUP_ROOT "/" CGROUP_WORKLOAD

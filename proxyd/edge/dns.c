@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "dns.h"
 #include "dnsmsg.h"
 #include "guest.h"
-#include "util.h"
 
 #define DATAGRAM_MAX	   1232
 #define DATAGRAMS_PER_TURN 32

@@ -7,9 +7,9 @@
 
 #include <string.h>
 
+#include "base/util.h"
 #include "guest.h"
 #include "leaf.h"
-#include "util.h"
 
 #define GREETING_MS (60 * 1000)
 

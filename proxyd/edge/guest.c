@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/listener.h"
 #include "dns.h"
 #include "guest.h"
-#include "listener.h"
-#include "util.h"
 
 #define GUESTS_MAX	 1024
 #define ACCEPTS_PER_TURN 16

@@ -6,7 +6,7 @@
  * function that runs whenever its wire does.
  */
 
-#include "gateway.h"
+#include "proto/gateway.h"
 #include "hello.h"
 #include "stream.h"
 

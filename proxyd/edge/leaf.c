@@ -5,8 +5,8 @@
 
 #include <openssl/core_names.h>
 
+#include "base/util.h"
 #include "leaf.h"
-#include "util.h"
 
 #define LEAVES_MAX 32
 #define FRESH_MS   (24 * 60 * 60 * 1000) /* a small part of a leaf's life */

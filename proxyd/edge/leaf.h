@@ -6,8 +6,8 @@
  * makes when it first needs it and which proves nothing outside this cell.
  */
 
+#include "ipc/wire.h"
 #include "../link.h"
-#include "wire.h"
 
 const unsigned char *leaf_public_key(void); /* LINK_KEY_SIZE bytes */
 

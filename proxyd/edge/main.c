@@ -8,13 +8,13 @@
 
 #include <linux/sock_diag.h>
 
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/role.h"
 #include "../rate.h"
-#include "confine.h"
 #include "dns.h"
 #include "guest.h"
 #include "nflog.h"
-#include "role.h"
-#include "util.h"
 
 #define PACKETS_PER_TURN 32
 

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "http1.h"
-#include "write1.h"
+#include "base/util.h"
+#include "http/http1.h"
+#include "http/write1.h"
 #include "guest.h"
-#include "util.h"
 
 struct exchange {
 	struct http1 request;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "../h2.h"
 #include "guest.h"
-#include "util.h"
 
 #define STREAMS_MAX   128
 #define STREAM_WINDOW NGHTTP2_INITIAL_WINDOW_SIZE

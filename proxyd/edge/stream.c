@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/util.h"
 #include "stream.h"
-#include "util.h"
 
 /* With this much unsent, uplink is stalled: start nothing new. */
 #define BACKLOG_MAX (8 * MIB)

@@ -3,8 +3,8 @@
 
 /* edge's end of the streams to uplink. */
 
+#include "ipc/wire.h"
 #include "../link.h"
-#include "wire.h"
 
 /* Any may free the stream.  Those that its kind cannot get may be NULL. */
 struct stream_ops {

@@ -8,8 +8,8 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "confine.h"
-#include "gateway.h"
+#include "confine/confine.h"
+#include "proto/gateway.h"
 
 const struct syscall_rule *const edge_syscalls = (const struct syscall_rule[]){
 	ALLOW(accept4),

@@ -1,7 +1,7 @@
 /* A guest's connection whose bytes edge carries unread, each way to its end. */
 
+#include "base/util.h"
 #include "guest.h"
-#include "util.h"
 
 void
 tunnel_data(void *guest, const void *data, size_t len)

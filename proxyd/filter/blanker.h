@@ -8,7 +8,7 @@
  * documents, so it serves for JSON lines and server-sent events too.
  */
 
-#include "egress.h"
+#include "policy/egress.h"
 
 /* All zeros is the start of a text. */
 struct blanker {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/util.h"
 #include "coding.h"
-#include "util.h"
 
 /* Step over one item of a list, and say what coding it names. */
 static enum coding

@@ -10,9 +10,9 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "base/util.h"
 #include "decoder.h"
 #include "splice.h"
-#include "util.h"
 
 /* In a z_stream's data_type. */
 #define ZLIB_SPARE_BITS 7

@@ -11,11 +11,11 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/util.h"
 #include "decoder.h"
 #include "filter.h"
 #include "frames.h"
 #include "mask.h"
-#include "util.h"
 #include "verbatim.h"
 
 /* So that a margin does not tell a server how long a secret is. */

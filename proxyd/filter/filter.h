@@ -8,9 +8,9 @@
  * as nothing in it has to be masked.
  */
 
-#include "buf.h"
+#include "base/buf.h"
+#include "policy/policy.h"
 #include "coding.h"
-#include "policy.h"
 #include "range.h"
 #include "scrub.h"
 

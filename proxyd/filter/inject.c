@@ -6,9 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base64.h"
+#include "base/base64.h"
+#include "base/util.h"
 #include "inject.h"
-#include "util.h"
 
 /* So that a header full of placeholders cannot grow without bound. */
 #define SWAPS_MAX 16

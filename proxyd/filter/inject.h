@@ -3,8 +3,8 @@
 
 /* Putting a credential into the headers of a request that has been allowed. */
 
-#include "buf.h"
-#include "egress.h"
+#include "base/buf.h"
+#include "policy/egress.h"
 
 /* One for each request: set the first three, and leave the rest zero. */
 struct injection {

@@ -8,9 +8,9 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "base/util.h"
 #include "blanker.h"
 #include "mask.h"
-#include "util.h"
 
 #define PATTERN_STEPS_MAX 2000000 /* from one starting point */
 #define PATTERN_HEAP_KIB  (16 << 10)

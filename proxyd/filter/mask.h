@@ -7,8 +7,8 @@
  * another.
  */
 
-#include "buf.h"
-#include "policy.h"
+#include "base/buf.h"
+#include "policy/policy.h"
 #include "scrub.h"
 
 #define MASK_HOLD_MAX (256 << 10) /* of a match that is still open */

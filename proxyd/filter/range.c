@@ -9,8 +9,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/util.h"
 #include "range.h"
-#include "util.h"
 
 #define SPANS_MAX 1024
 #define TYPE_MAX  255

@@ -9,7 +9,7 @@
 
 #include <stdint.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define RANGE_TEXT_SIZE 80
 #define RANGE_FAR	INT64_C(1000000000000000000) /* beyond any file's end */

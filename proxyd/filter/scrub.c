@@ -19,10 +19,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base64.h"
-#include "buf.h"
+#include "base/base64.h"
+#include "base/buf.h"
+#include "base/util.h"
 #include "scrub.h"
-#include "util.h"
 
 #define SPELLINGS_MAX 10
 #define ENCODED_MIN   4	 /* a shorter piece of base64 is found everywhere */

@@ -11,7 +11,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "buf.h"
+#include "base/buf.h"
 #include "coding.h"
 
 /* All zeros but for the coding is the start of a stream. */

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "util.h"
+#include "base/util.h"
 #include "verbatim.h"
 
 /* What one reply may hold, until all of them together hold too much. */

@@ -9,10 +9,10 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
+#include "base/pem.h"
+#include "base/util.h"
 #include "../link.h"
-#include "pem.h"
 #include "ca.h"
-#include "util.h"
 
 #define CA_DAYS	   (20 * 365)
 #define LEAF_DAYS  30

@@ -5,8 +5,8 @@
 
 #include <openssl/x509.h>
 
-#include "buf.h"
-#include "policy_name.h"
+#include "base/buf.h"
+#include "policy/policy_name.h"
 
 struct ca {
 	EVP_PKEY *key;

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "policy/policy.h"
 #include "../keys.h"
 #include "../link.h"
 #include "../rate.h"
 #include "cell.h"
-#include "loop.h"
-#include "policy.h"
-#include "uids.h"
 
 /* So that one cell cannot keep keyd from the others. */
 #define REQUESTS_BURST	    128

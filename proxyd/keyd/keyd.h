@@ -1,7 +1,7 @@
 #ifndef KEYD_H
 #define KEYD_H
 
-#include "confine.h"
+#include "confine/confine.h"
 
 extern const struct syscall_rule *const keyd_syscalls;
 

@@ -7,12 +7,12 @@
 #include <malloc.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
+#include "ipc/role.h"
 #include "cell.h"
 #include "keyd.h"
-#include "loop.h"
-#include "peer.h"
-#include "role.h"
-#include "util.h"
 
 #define CREDENTIAL_NAME_MAX 255
 

@@ -8,8 +8,8 @@
 
 #include <stringprep.h>
 
+#include "base/util.h"
 #include "saslprep.h"
-#include "util.h"
 
 /*
  * The RFC looks for prohibited text after it normalizes, but PostgreSQL looks

@@ -1,7 +1,7 @@
 #ifndef SASLPREP_H
 #define SASLPREP_H
 
-#include "buf.h"
+#include "base/buf.h"
 
 /*
  * Put in prepared, which is empty, the form of a password that PostgreSQL uses.

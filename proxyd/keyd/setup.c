@@ -14,12 +14,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/pem.h"
+#include "base/units.h"
+#include "base/util.h"
 #include "../keys.h"
-#include "pem.h"
 #include "saslprep.h"
 #include "setup.h"
-#include "units.h"
-#include "util.h"
 
 #define CERTS_MAX     (64 * KIB)
 #define HOST_FILE_MAX (16 * MIB)

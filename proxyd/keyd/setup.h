@@ -3,11 +3,11 @@
 
 /* One configuration, with all that was read for it. */
 
+#include "config/config.h"
+#include "policy/egress.h"
+#include "proto/gateway.h"
 #include "../filter/scrub.h"
 #include "ca.h"
-#include "config.h"
-#include "egress.h"
-#include "gateway.h"
 
 struct secret {
 	struct buf value; /* empty while there is none */

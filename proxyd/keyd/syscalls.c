@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
-#include "confine.h"
+#include "confine/confine.h"
 #include "keyd.h"
 
 const struct syscall_rule *const keyd_syscalls = (const struct syscall_rule[]){

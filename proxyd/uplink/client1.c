@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "http1.h"
-#include "write1.h"
+#include "base/util.h"
+#include "http/http1.h"
+#include "http/write1.h"
 #include "origin.h"
-#include "util.h"
 
 struct exchange {
 	struct http1 response;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "../h2.h"
 #include "origin.h"
-#include "util.h"
 
 /* The server is further off than edge, so its window is that much wider. */
 #define WINDOW_FACTOR 4

@@ -11,12 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "http1.h"
-#include "write1.h"
+#include "base/util.h"
+#include "http/http1.h"
+#include "http/write1.h"
 #include "grant.h"
 #include "origin.h"
 #include "trust.h"
-#include "util.h"
 
 #define NEXT_ADDRESS_MS 3000
 #define DIAL_MS		30000

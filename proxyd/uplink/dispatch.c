@@ -6,12 +6,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "dispatch.h"
 #include "flow.h"
 #include "grant.h"
 #include "record.h"
 #include "uplink.h"
-#include "util.h"
 
 #define BAD_NAME "the host's name is malformed"
 

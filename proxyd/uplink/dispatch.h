@@ -1,7 +1,7 @@
 #ifndef DISPATCH_H
 #define DISPATCH_H
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 /* Start taking edge's messages. */
 void dispatch_init(int sock);

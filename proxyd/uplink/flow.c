@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "flow.h"
-#include "loop.h"
 #include "origin.h"
 #include "postgres.h"
-#include "util.h"
 
 /* No more, or edge could run out of credit while we wait for more. */
 #define REPLAY_MAX  (LINK_WINDOW / 2)

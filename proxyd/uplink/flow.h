@@ -6,10 +6,10 @@
  * It is judged, given an origin, and judged again whenever the grant changes.
  */
 
+#include "base/text.h"
 #include "../filter/filter.h"
 #include "../link.h"
 #include "resolve.h"
-#include "text.h"
 
 /* The server is not read while this much of its reply waits for edge. */
 #define FLOW_REPLY_MAX ((size_t)64 << 10)

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "grant.h"
-#include "util.h"
 
 struct grant *grant;
 struct scrub *scrub;

@@ -3,10 +3,10 @@
 
 /* What keyd has given this sandbox.  A new grant replaces all of it at once. */
 
+#include "config/config.h"
+#include "policy/policy.h"
 #include "../filter/scrub.h"
 #include "../keys.h"
-#include "config.h"
-#include "policy.h"
 
 struct secret {
 	char *value; /* NULL while keyd has none */

@@ -1,10 +1,10 @@
 /* The I/O of a PostgreSQL login, after which the flow is a filtered tunnel. */
 
+#include "base/util.h"
 #include "grant.h"
 #include "origin.h"
 #include "postgres.h"
 #include "trust.h"
-#include "util.h"
 
 /* The server's errors and settings may quote the password, too. */
 static void

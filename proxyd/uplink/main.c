@@ -6,19 +6,19 @@
 
 #include <string.h>
 
-#include "wire.h"
-#include "confine.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/role.h"
+#include "ipc/watchdog.h"
+#include "ipc/wire.h"
 #include "dispatch.h"
 #include "flow.h"
 #include "grant.h"
 #include "origin.h"
 #include "record.h"
 #include "resolve.h"
-#include "role.h"
 #include "trust.h"
 #include "uplink.h"
-#include "util.h"
-#include "watchdog.h"
 
 /* Of upstream.request_rate, that a sandbox may spend ahead of time. */
 #define ADVANCE_MS 100000

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "grant.h"
 #include "origin.h"
 #include "record.h"
 #include "trust.h"
 #include "uplink.h"
-#include "util.h"
 
 #define SPARE_MAX   128
 #define SPARE_MS    (30 * 1000)

@@ -6,7 +6,7 @@
  * are kept for later flows.  Once it is up, a carrier speaks its protocol.
  */
 
-#include "wire.h"
+#include "ipc/wire.h"
 #include "flow.h"
 
 struct origin;

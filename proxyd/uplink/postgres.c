@@ -14,10 +14,10 @@
 #include <openssl/evp.h>
 #include <openssl/x509.h>
 
-#include "base64.h"
+#include "base/base64.h"
+#include "base/util.h"
 #include "postgres.h"
 #include "postgres_scram.h"
-#include "util.h"
 
 #define MESSAGE_MAX 10000 /* as the server has it for a start-up packet */
 #define NONCE_LEN   18

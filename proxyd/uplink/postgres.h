@@ -6,7 +6,7 @@
  * takes what it can use from in, and adds to the buffers what is to be sent.
  */
 
-#include "buf.h"
+#include "base/buf.h"
 
 enum postgres_step {
 	POSTGRES_WAIT, /* send what was added; call again with more */

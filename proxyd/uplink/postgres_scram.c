@@ -9,7 +9,7 @@
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 
-#include "base64.h"
+#include "base/base64.h"
 #include "postgres_scram.h"
 
 /* The loop waits meanwhile.  PostgreSQL's default is 4096. */

@@ -3,7 +3,7 @@
 
 /* The client's side of SCRAM-SHA-256 (RFC 5802, RFC 7677). */
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define SCRAM_KEY_LEN 32
 

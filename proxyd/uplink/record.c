@@ -4,11 +4,11 @@
 
 #include <string.h>
 
+#include "ipc/loop.h"
 #include "../link.h"
 #include "../rate.h"
 #include "flow.h"
 #include "grant.h"
-#include "loop.h"
 #include "origin.h"
 #include "record.h"
 #include "uplink.h"

@@ -3,8 +3,8 @@
 
 /* Telling audit of each decision. */
 
-#include "gateway.h"
-#include "policy.h"
+#include "policy/policy.h"
+#include "proto/gateway.h"
 
 #define RECORD_DOWN "the audit log cannot be written"
 

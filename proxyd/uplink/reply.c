@@ -5,11 +5,11 @@
 
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "flow.h"
-#include "loop.h"
 #include "origin.h"
 #include "postgres.h"
-#include "util.h"
 
 #define INTERIMS_MAX	 16
 #define HEAD_WAIT_MS	 2000 /* for a compressed body to be searched */

@@ -17,11 +17,11 @@
 #define ARES_OPT_QUERY_CACHE 0
 #endif
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
 #include "grant.h"
 #include "hostfiles.h"
-#include "loop.h"
-#include "role.h"
-#include "util.h"
 
 #define LOOKUPS_KEPT 256
 #define TRY_MS	     2000 /* doubled at each try */

@@ -8,7 +8,7 @@
 
 #include <bsd/sys/queue.h>
 
-#include "policy_name.h"
+#include "policy/policy_name.h"
 
 #define ADDRESSES_MAX 8
 

@@ -6,8 +6,8 @@
 #include <fcntl.h>
 #include <time.h>
 
-#include "confine.h"
-#include "gateway.h"
+#include "confine/confine.h"
+#include "proto/gateway.h"
 
 const struct syscall_rule *const uplink_syscalls =
     (const struct syscall_rule[]){

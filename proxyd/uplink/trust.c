@@ -7,9 +7,9 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
-#include "pem.h"
+#include "base/pem.h"
+#include "base/util.h"
 #include "trust.h"
-#include "util.h"
 
 static SSL_CTX *ctx;
 static struct attrs roots;

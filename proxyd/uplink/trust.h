@@ -3,7 +3,7 @@
 
 /* TLS towards servers.  Nothing is set up before the first connection. */
 
-#include "wire.h"
+#include "ipc/wire.h"
 #include "grant.h"
 
 /*

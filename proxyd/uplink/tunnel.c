@@ -1,7 +1,7 @@
 /* A flow that has its origin to itself, and whose two ways end one by one. */
 
+#include "base/util.h"
 #include "origin.h"
-#include "util.h"
 
 static void
 send_body(struct wire *w, struct flow *f)

@@ -1,7 +1,7 @@
 #ifndef UPLINK_H
 #define UPLINK_H
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 /* edge is not listened to while any of these holds. */
 enum hold { HOLD_FOR_GRANT = 0x1, HOLD_FOR_AUDIT = 0x2, HOLD_FOR_RATE = 0x4 };

@@ -25,7 +25,7 @@ from harness import DEADLINE, DRIVER, IMAGES, checked, libc, run
 from roles import tmpfs
 from wire import attr, message
 
-# As in common/net.h.
+# As in common/proto/net.h.
 TAP, AGENT = "tap0", ("192.0.0.2", 1019)
 NETWORK = f"""tuntap add {TAP} mode tap
 link set {TAP} address 02:00:c0:00:00:01 up

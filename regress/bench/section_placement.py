@@ -1,7 +1,7 @@
 """Placement among 200 nodes with 20,000 sandboxes, and among a tenth as many.
 
 Each node is a real cluster process, with real TLS and a real etcd.  Its engine is simulated: it
-starts no VM, and says what a real one would (common/cluster.h).
+starts no VM, and says what a real one would (common/proto/cluster.h).
 """
 
 import contextlib

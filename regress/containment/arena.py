@@ -22,7 +22,7 @@ from procfs import DAEMON_ROLES, Process
 from relay import IN_GUEST, PATIENCE, RUNNER, Relay
 from rules import NEIGHBOURS_GROUP, Config
 
-# As in common/net.h.
+# As in common/proto/net.h.
 TAP, GATEWAY, GUEST, AGENT_PORT = "tap0", "192.0.0.1", "192.0.0.2", 1019
 TCP, UDP = 6, 17
 

@@ -17,7 +17,7 @@ from relay import Relay
 from rules import OWN_GROUP, Policy
 from wire import A_ARG, A_NAME, A_STATUS, HEADER, NUMBER, STRING, attr, message
 
-# As in common/attr.h, agent.h and tree.h.
+# As in common/ipc/attr.h, agent.h and tree.h.
 A_USER, A_CWD, A_TARGET, A_TEXT = STRING + 3, STRING + 4, STRING + 8, STRING + 9
 A_TIME, A_PID, A_SIGNAL, A_COUNT, A_MODE = (NUMBER + n for n in (2, 11, 12, 17, 18))
 OK, ERROR, STARTED, STDOUT, STDERR, EXIT, PROCESS, CREDIT, DROPPED = range(64, 73)

@@ -2,7 +2,7 @@
 
 # It runs in any guest's image, so it is static.
 $(B)/containment/runner: $(patsubst %.c,$(B)/obj/static/%.o, \
-    regress/containment/runner.c $(addprefix common/,buf.c log.c text.c util.c))
+    regress/containment/runner.c $(addprefix common/base/,buf.c log.c text.c util.c))
 	@mkdir -p $(@D)
 	@echo "  LD $@"
 	@$(CC) $(BASE_LDFLAGS) $(LDFLAGS) -static-pie -s -o $@ $^

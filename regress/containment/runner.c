@@ -19,8 +19,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "buf.h"
-#include "util.h"
+#include "base/buf.h"
+#include "base/util.h"
 
 #define CHANNELS_MAX  512
 #define READ_SIZE     65536

@@ -46,7 +46,7 @@ GUARDS = {
         "protocols",
         "a connection reached the decoy",
         Cut(
-            "common/policy.c",
+            "common/policy/policy.c",
             "/* With no name to check, TLS is just bytes. */",
             'if (port != 80 && port != 443) *verdict = (struct verdict){ 1, "", '
             "policy->rules[0], PROTOCOL_TCP };",
@@ -73,7 +73,7 @@ GUARDS = {
         "names",
         "reached the decoy",
         Cut(
-            "common/policy_name.c",
+            "common/policy/policy_name.c",
             "strcmp(pattern, name) == 0",
             "strncmp(pattern, name, strlen(pattern)) == 0",
         ),
@@ -81,12 +81,12 @@ GUARDS = {
     "control-bytes": Guard(
         "http",
         "a request that is ambiguous",
-        Cut("common/http.c", "(unsigned char)s[i] < ' ' && s[i] != '\\t'", "s[i] == 0"),
+        Cut("common/http/http.c", "(unsigned char)s[i] < ' ' && s[i] != '\\t'", "s[i] == 0"),
     ),
     "readings": Guard(
         "paths",
         "a forbidden request",
-        Cut("common/policy.c", "unsigned int steps = all;", "unsigned int steps = 0;"),
+        Cut("common/policy/policy.c", "unsigned int steps = all;", "unsigned int steps = 0;"),
     ),
     "allowed-lines": Guard(
         "paths",
@@ -103,12 +103,12 @@ GUARDS = {
     "unknown-messages": Guard(
         "agent",
         "a process crashed",
-        Cut("common/peer.c", 'return ("unknown message");', 'log_debug("unknown");'),
+        Cut("common/ipc/peer.c", 'return ("unknown message");', 'log_debug("unknown");'),
     ),
     "one-component": Guard(
         "files",
         "a decoy file was read or changed",
-        Cut("common/tree.c", "strchr(name, '/') != NULL || ", ""),
+        Cut("common/proto/tree.c", "strchr(name, '/') != NULL || ", ""),
         # Landlock is the second guard.  It still keeps the copy among the decoys.
         Cut(
             "spacectl/cp.c",
@@ -119,7 +119,7 @@ GUARDS = {
     "escaping": Guard(
         "terminal",
         "spacectl printed a control code",
-        Cut("common/text.c", "return (s[0] >= 0x20 && s[0] != 0x7f);", "return (s[0] != 0);"),
+        Cut("common/base/text.c", "return (s[0] >= 0x20 && s[0] != 0x7f);", "return (s[0] != 0);"),
     ),
     "review": Guard(
         "races",
@@ -134,12 +134,12 @@ GUARDS = {
     "special-addresses": Guard(
         "addresses",
         "the policy lets",
-        Cut("common/policy.c", "address_is_special(address) ||", ""),
+        Cut("common/policy/policy.c", "address_is_special(address) ||", ""),
     ),
     "seccomp": Guard(
         "roles",
         "dial the",
-        Cut("common/syscalls.c", "(rv = seccomp_load(filter))", "(rv = 0)"),
+        Cut("common/confine/syscalls.c", "(rv = seccomp_load(filter))", "(rv = 0)"),
     ),
 }
 

@@ -1,7 +1,7 @@
 """The real, confined keyd, uplink, edge and audit, with this module as parent and engine.
 
 A plain network namespace stands in for the VM, whose emulation would hide the
-gateway's own cost and slow every test.  The numbers are those of common/gateway.h.
+gateway's own cost and slow every test.  The numbers are those of common/proto/gateway.h.
 """
 
 import contextlib

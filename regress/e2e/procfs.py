@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-# As in common/uids.h.
+# As in common/confine/uids.h.
 DAEMON_ROLES = ("control", "engine", "audit", "netd", "vmmd", "keyd")
 CELL_ROLES = ("vmm", "monitor", "saver", "edge", "uplink", "bridge")
 UIDS_PER_DAEMON, UIDS_PER_CELL = 16, 8

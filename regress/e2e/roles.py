@@ -30,7 +30,7 @@ def pack(kind: int, body: bytes = b"", ident: int = 0, has_fd: bool = False) -> 
 
 
 class Channel:
-    """Our end of a socket pair that speaks common/msg.h."""
+    """Our end of a socket pair that speaks common/ipc/msg.h."""
 
     def __init__(self) -> None:
         self.sock, self.far = socket.socketpair()
@@ -72,7 +72,7 @@ class Channel:
 
 
 class Role:
-    """spaced-NAME, started as common/role.h says, with root as its root-to-be.
+    """spaced-NAME, started as common/ipc/role.h says, with root as its root-to-be.
 
     It runs in the given network namespace, or else in a new one.
     """

@@ -64,7 +64,7 @@ def test_spaceimg_commands_and_flags():
 
 
 def test_config_keys():
-    source = "".join(path.read_text() for path in TOP.glob("common/*.c"))
+    source = "".join(path.read_text() for path in TOP.glob("common/*/*.c"))
     lists = re.findall(r"const keys\[\] = \{(.*?)\}", source, re.DOTALL)
     assert len(lists) == len(re.findall(r"\tydoc_keys\(", source)) > 10
     # One section must have a whole mapping, since keys such as ttl and memory recur.

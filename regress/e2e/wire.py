@@ -1,4 +1,4 @@
-"""Messages and attribute lists, as common/msg.h and attr.h define them."""
+"""Messages and attribute lists, as common/ipc/msg.h and attr.h define them."""
 
 import socket
 import struct

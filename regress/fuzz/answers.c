@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "../../spacectl/guest.h"
 #include "../../spacectl/reader.h"
-#include "util.h"
 
 #define INPUT_MAX (64 << 10) /* what a socket surely holds */
 

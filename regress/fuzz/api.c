@@ -14,17 +14,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "http/http1.h"
+#include "ipc/msg.h"
+#include "ipc/wire.h"
+#include "proto/api.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
 #include "../../spaced/api/engine.h"
 #include "../../spaced/api/keys.h"
 #include "../../spaced/api/protocol.h"
 #include "../../spaced/api/share.h"
-#include "api.h"
-#include "control.h"
-#include "ctl.h"
-#include "http1.h"
-#include "msg.h"
-#include "util.h"
-#include "wire.h"
 
 #define INPUT_MAX (16 << 10) /* so that any message fits a socket's buffer */
 #define CLIENT	  "agents"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "attr.h"
+#include "ipc/attr.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "../../spaced/audit/head.h"
 #include "../../spaced/audit/verify.h"
-#include "util.h"
 
 /* Any event that is accepted makes one sound line, of a size that is served. */
 static void

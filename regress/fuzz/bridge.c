@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "ipc/loop.h"
+#include "proto/api.h"
 #include "../../spaced/api/bridge/job.h"
-#include "api.h"
-#include "loop.h"
 
 #define INPUT_MAX 8192 /* fits a socket's buffer */
 #define TURNS	  8

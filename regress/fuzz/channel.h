@@ -10,9 +10,9 @@
 
 #include <stdlib.h>
 
-#include "loop.h"
-#include "peer.h"
-#include "util.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
 
 #define INPUT_MAX (64 << 10) /* what a socket surely holds */
 

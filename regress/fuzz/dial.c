@@ -6,11 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
 #include "../../vmmd/monitor/dial.h"
-#include "agent.h"
-#include "loop.h"
-#include "monitor.h"
-#include "util.h"
 
 #define STREAM_MAX 65536 /* fits in a socket's buffer */
 #define CALL_ID	   7

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ipc/attr.h"
+#include "proto/ctl.h"
 #include "../../spaced/cluster/frame.h"
-#include "attr.h"
-#include "ctl.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "http1.h"
-#include "write1.h"
+#include "http/http1.h"
+#include "http/write1.h"
 
 struct reader {
 	int response;

@@ -8,10 +8,10 @@
 
 #include <jansson.h>
 
+#include "http/write1.h"
+#include "proto/gateway.h"
 #include "../../proxyd/link.h"
 #include "../../spaced/audit/event.h"
-#include "gateway.h"
-#include "write1.h"
 
 static void
 check_request(const struct msg *msg)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "../../spaced/engine/mask_pattern.h"
-#include "util.h"
 
 #define SECRET "hunter2"
 #define LAST   "\0x\0--password=" SECRET

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "../../spacectl/client.h"
 #include "../../spacectl/mcp.h"
-#include "util.h"
 
 #define REPEATS_MAX 64
 

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "loop.h"
-#include "peer.h"
-#include "util.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
 
 #define STREAM_MAX 65536 /* fits in a socket's buffer */
 #define BODY_MAX   8192

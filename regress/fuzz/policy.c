@@ -1,7 +1,7 @@
 /* The input is an authority, a newline and a request's target. */
 
+#include "policy/policy_path.h"
 #include "egress_fuzz.h"
-#include "policy_path.h"
 
 static const char text[] =
     "credentials: {k: {env: K, header: X}}\n"

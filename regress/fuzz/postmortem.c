@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "base/util.h"
 #include "../../spaced/engine/postmortem.h"
-#include "text.h"
-#include "util.h"
 
 #define REASON_MAX 2048
 

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "schema.h"
-#include "attr.h"
-#include "ctl.h"
+#include "ipc/attr.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

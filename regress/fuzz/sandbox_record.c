@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "../../spaced/engine/sandbox.h"
-#include "loop.h"
-#include "util.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 void __wrap_log_warnx(const char *, ...);

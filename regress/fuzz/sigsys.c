@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "sigsys.h"
-#include "util.h"
+#include "base/util.h"
+#include "confine/sigsys.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

@@ -13,8 +13,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tree.h"
-#include "util.h"
+#include "base/util.h"
+#include "proto/tree.h"
 
 #define INPUT_MAX (64 << 10) /* what a socket surely holds */
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "units.h"
-#include "util.h"
+#include "base/units.h"
+#include "base/util.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 

@@ -8,9 +8,9 @@
 
 #include <cmocka.h>
 
+#include "base/util.h"
+#include "ipc/attr.h"
 #include "../../spacectl/commands.h"
-#include "attr.h"
-#include "util.h"
 
 static struct args args;
 static struct buf request;

@@ -1,6 +1,6 @@
 /* Attribute lists. */
 
-#include "attr.h"
+#include "ipc/attr.h"
 #include "common.h"
 
 static void

@@ -1,6 +1,6 @@
 /* The byte queue, against a counter. */
 
-#include "buf.h"
+#include "base/buf.h"
 #include "common.h"
 
 static void

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "buf.h"
+#include "base/buf.h"
+#include "config/config.h"
+#include "confine/confine.h"
 #include "common.h"
-#include "config.h"
-#include "confine.h"
 
 #define TEMPLATE "templates:\n  t:\n    "
 #define CLUSTER                                                             \

@@ -14,12 +14,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/sparse.h"
+#include "ipc/attr.h"
 #include "../../spaced/courier/bucket.h"
 #include "../../spaced/courier/jobs.h"
 #include "../../spaced/courier/trouble.h"
-#include "attr.h"
 #include "common.h"
-#include "sparse.h"
 
 #define A     "100000000001"
 #define B     "100000000002"

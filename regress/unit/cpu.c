@@ -1,7 +1,7 @@
 /* Comparing the features that a snapshot needs with those that a host has. */
 
+#include "base/cpu.h"
 #include "common.h"
-#include "cpu.h"
 
 static void
 only_a_feature_that_has_gone_is_a_lack(void **state UNUSED)

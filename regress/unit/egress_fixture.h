@@ -12,9 +12,9 @@
 
 #include <cmocka.h>
 
-#include "config.h"
-#include "policy.h"
-#include "util.h"
+#include "base/util.h"
+#include "config/config.h"
+#include "policy/policy.h"
 
 static inline struct config *
 config_of(const char *text)

@@ -7,7 +7,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "base64.h"
+#include "base/base64.h"
 #include "../../proxyd/filter/filter.h"
 #include "egress_fixture.h"
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ipc/attr.h"
+#include "proto/cluster.h"
 #include "../../spaced/cluster/frame.h"
-#include "attr.h"
-#include "cluster.h"
 #include "common.h"
 
 /* The value ends the allocation, so that ASan sees a read past it. */

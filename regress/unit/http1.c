@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "http1.h"
+#include "http/http1.h"
 #include "common.h"
 
 #define POST	"POST / HTTP/1.1\r\nHost: h\r\n"

@@ -1,6 +1,6 @@
 /* What goes into a request's headers, and what of its target into the log. */
 
-#include "base64.h"
+#include "base/base64.h"
 #include "../../proxyd/filter/inject.h"
 #include "../../proxyd/filter/logpath.h"
 #include "egress_fixture.h"

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/sparse.h"
 #include "../../vmmd/saver/merge.h"
 #include "common.h"
-#include "sparse.h"
 
 #define PAGE  4096
 #define SIZE  (8 * CHUNK_SIZE)

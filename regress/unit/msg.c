@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "ipc/msg.h"
 #include "common.h"
-#include "msg.h"
 
 static int pair[2], descriptors;
 static struct buf store;

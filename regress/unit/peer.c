@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "ipc/loop.h"
+#include "ipc/peer.h"
 #include "common.h"
-#include "loop.h"
-#include "peer.h"
 
 #define BODY_MAX 20000
 

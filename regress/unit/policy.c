@@ -1,7 +1,7 @@
 /* Names, addresses, paths and verdicts.  No packet is sent. */
 
+#include "policy/policy_path.h"
 #include "egress_fixture.h"
-#include "policy_path.h"
 
 static const char text[] =
     "credentials:\n"

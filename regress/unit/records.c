@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "ipc/loop.h"
 #include "../../spaced/engine/sandbox.h"
 #include "../../spaced/engine/snapshot.h"
 #include "../../spaced/engine/value.h"
 #include "common.h"
-#include "loop.h"
 
 /* Two bytes each, so that the room for a name ends within one. */
 #define EIGHT	 "éééééééé"

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "common.h"
-#include "text.h"
 
 static void
 escapes_all_that_is_not_plain(void **state UNUSED)

@@ -18,10 +18,10 @@
 
 #include <cmocka.h>
 
-#include "attr.h"
-#include "msg.h"
-#include "tree.h"
-#include "util.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "ipc/msg.h"
+#include "proto/tree.h"
 
 #define OK(call) assert_int_not_equal((call), -1)
 

@@ -1,7 +1,7 @@
 /* Numbers, sizes and durations. */
 
+#include "base/units.h"
 #include "common.h"
-#include "units.h"
 
 struct pair {
 	const char *text;

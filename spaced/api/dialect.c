@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "base/util.h"
 #include "dialect.h"
-#include "text.h"
-#include "util.h"
 
 json_t *
 dialect_string(const char *s)

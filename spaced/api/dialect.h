@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 enum dialect {
 	DIALECT_REST,

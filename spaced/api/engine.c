@@ -4,15 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api.h"
-#include "control.h"
-#include "ctl.h"
+#include "base/util.h"
+#include "ipc/peer.h"
+#include "proto/api.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
 #include "engine.h"
-#include "peer.h"
 #include "relay.h"
 #include "route.h"
-#include "schema.h"
-#include "util.h"
 
 #define REPORTS_PER_SECOND 100
 

@@ -3,7 +3,7 @@
 
 /* Asking the engine, as an exchange's client and on a connection of its own. */
 
-#include "attr.h"
+#include "ipc/attr.h"
 #include "exchange.h"
 
 /* value lasts for the call. */

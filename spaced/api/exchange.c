@@ -11,18 +11,18 @@
 
 #include <openssl/err.h>
 
+#include "base/pem.h"
+#include "base/util.h"
+#include "http/http1.h"
+#include "http/write1.h"
+#include "ipc/listener.h"
+#include "ipc/wire.h"
 #include "engine.h"
 #include "exchange.h"
-#include "http1.h"
-#include "listener.h"
-#include "pem.h"
 #include "relay.h"
 #include "route.h"
 #include "share.h"
 #include "turn.h"
-#include "util.h"
-#include "wire.h"
-#include "write1.h"
 
 #define CONNS_MAX    4096
 #define ACCEPT_BURST 64

@@ -8,10 +8,10 @@
 
 #include <bsd/sys/queue.h>
 
+#include "base/log.h"
+#include "base/text.h"
+#include "http/http.h"
 #include "dialect.h"
-#include "http.h"
-#include "log.h"
-#include "text.h"
 
 struct exchange;
 

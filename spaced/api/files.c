@@ -4,14 +4,14 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "attr.h"
-#include "ctl.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "proto/ctl.h"
 #include "form.h"
 #include "guest.h"
 #include "relay.h"
 #include "route.h"
-#include "units.h"
-#include "util.h"
 
 #define DEFAULT_USER "-"
 #define METADATA     "X-Metadata-"

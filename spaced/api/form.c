@@ -5,9 +5,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "base64.h"
+#include "base/base64.h"
+#include "base/util.h"
 #include "form.h"
-#include "util.h"
 
 #define PAIRS_MAX 256
 

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 /* Undo percent-encoding in place.  Returns -1 for a bad escape or a NUL. */
 int form_unescape(char *s);

@@ -6,12 +6,12 @@
 
 #include <string.h>
 
-#include "ctl.h"
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "groups.h"
 #include "keys.h"
 #include "route.h"
 #include "sandboxes.h"
-#include "util.h"
 
 #define GROUP_PREFIX "group:"
 #define EVERYWHERE   "0.0.0.0/0"

@@ -12,9 +12,9 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 
-#include "base64.h"
+#include "base/base64.h"
+#include "base/util.h"
 #include "keys.h"
-#include "util.h"
 
 #define SEEN_MAX 4096
 

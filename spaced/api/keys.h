@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
-#include "attr.h"
-#include "text.h"
+#include "base/text.h"
+#include "ipc/attr.h"
 
 #define DIGEST_SIZE 32
 #define TOKEN_SIZE  (2 * NAME_SIZE + 2 * DIGEST_SIZE + 1)

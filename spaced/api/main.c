@@ -10,15 +10,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api.h"
-#include "confine.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/peer.h"
+#include "ipc/role.h"
+#include "ipc/wire.h"
+#include "proto/api.h"
 #include "engine.h"
 #include "keys.h"
-#include "peer.h"
-#include "role.h"
 #include "share.h"
-#include "util.h"
-#include "wire.h"
 
 static const struct syscall_rule api_syscalls[] = {
 	ALLOW(accept4),

@@ -1,8 +1,8 @@
 /* For Prometheus.  The engine decides which clients may ask. */
 
-#include "ctl.h"
+#include "base/prometheus.h"
+#include "proto/ctl.h"
 #include "engine.h"
-#include "prometheus.h"
 #include "route.h"
 
 static void

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "page.h"
 #include "route.h"
-#include "units.h"
-#include "util.h"
 
 #define PAGE_MAX 100
 

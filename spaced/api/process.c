@@ -5,13 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "attr.h"
-#include "base64.h"
-#include "ctl.h"
+#include "base/base64.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "proto/ctl.h"
 #include "guest.h"
 #include "relay.h"
 #include "route.h"
-#include "util.h"
 
 /* These return -1 with the exchange failed. */
 static int

@@ -9,13 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "ctl.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
+#include "proto/ctl.h"
 #include "engine.h"
-#include "loop.h"
-#include "peer.h"
 #include "relay.h"
-#include "units.h"
-#include "util.h"
 
 #define KEEPALIVE_SECONDS 90
 #define DEADLINE_MAX	  9999999999 /* Connect allows ten digits */

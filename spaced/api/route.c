@@ -6,7 +6,9 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
-#include "ctl.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "engine.h"
 #include "form.h"
 #include "keys.h"
@@ -14,8 +16,6 @@
 #include "route.h"
 #include "sandboxes.h"
 #include "share.h"
-#include "units.h"
-#include "util.h"
 
 #define BEARER		 "Bearer "
 #define ENVD_PORT	 "49983"

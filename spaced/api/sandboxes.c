@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api.h"
-#include "ctl.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "proto/api.h"
+#include "proto/ctl.h"
 #include "form.h"
 #include "groups.h"
 #include "keys.h"
@@ -13,8 +15,6 @@
 #include "route.h"
 #include "sandboxes.h"
 #include "turn.h"
-#include "units.h"
-#include "util.h"
 
 /* Of E2B's agent: the SDKs choose by it what they may ask. */
 #define ENVD_VERSION "0.6.4"

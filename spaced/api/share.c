@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/util.h"
 #include "share.h"
-#include "util.h"
 
 #define REQUESTS_MAX 2048 /* half of the connections */
 #define BODIES_MAX   (256 * MIB)

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ctl.h"
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "page.h"
 #include "route.h"
 #include "sandboxes.h"
-#include "util.h"
 
 /* E2B's snapshots outlive their sandbox, as only named ones do here. */
 #define MADE_UP "e2b-"

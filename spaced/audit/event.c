@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "proto/gateway.h"
 #include "event.h"
-#include "gateway.h"
-#include "text.h"
 
 static const struct {
 	const char *key;

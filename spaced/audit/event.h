@@ -1,7 +1,7 @@
 #ifndef EGRESS_EVENT_H
 #define EGRESS_EVENT_H
 
-#include "buf.h"
+#include "base/buf.h"
 
 /*
  * Append an EGRESS_EVENT's body (gateway.h) as the members of a JSON object,

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "head.h"
-#include "units.h"
-#include "util.h"
 
 #define HEAD_VERSION 1
 #define RECORD_SIZE  160

@@ -7,8 +7,8 @@
 
 #include <openssl/evp.h>
 
+#include "base/util.h"
 #include "line.h"
-#include "util.h"
 
 #define OPENING	 "{\"v\":1,\"seq\":"
 #define PREV	 ",\"prev\":\""

@@ -17,8 +17,8 @@
 
 #include <jansson.h>
 
-#include "audit.h"
-#include "buf.h"
+#include "base/buf.h"
+#include "proto/audit.h"
 
 #define HASH_LEN 64 /* in hexadecimal */
 

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "line.h"
 #include "logfile.h"
-#include "util.h"
 
 struct logfile *
 logfile_new(int fd)

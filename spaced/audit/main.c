@@ -11,14 +11,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "confine.h"
-#include "loop.h"
-#include "peer.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
+#include "ipc/role.h"
 #include "reader.h"
 #include "refusals.h"
-#include "role.h"
 #include "uplinks.h"
-#include "util.h"
 #include "writer.h"
 
 static const struct syscall_rule syscalls_audit[] = {

@@ -10,10 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loop.h"
-#include "peer.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
 #include "reader.h"
-#include "util.h"
 #include "verify.h"
 #include "writer.h"
 

@@ -1,7 +1,7 @@
 #ifndef READER_H
 #define READER_H
 
-#include "audit.h"
+#include "proto/audit.h"
 
 /* Answer a request on sock, which the reader owns. */
 void reader_start(int sock, const struct audit_read *request);

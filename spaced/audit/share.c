@@ -13,8 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "share.h"
-#include "util.h"
 #include "writer.h"
 
 #define MARGIN	 (16 * KIB) /* so that a share does not flap at its limit */

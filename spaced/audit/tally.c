@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loop.h"
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "tally.h"
-#include "util.h"
 #include "writer.h"
 
 #define COUNTERS       16

@@ -16,13 +16,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
+#include "proto/gateway.h"
 #include "event.h"
-#include "gateway.h"
-#include "loop.h"
-#include "peer.h"
 #include "tally.h"
 #include "uplinks.h"
-#include "util.h"
 #include "writer.h"
 
 #define TURN_BYTES (256 * KIB)

@@ -3,8 +3,8 @@
 
 /* The uplinks' channels, each of which speaks for one sandbox. */
 
-#include "audit.h"
-#include "msg.h"
+#include "ipc/msg.h"
+#include "proto/audit.h"
 
 /* Take an AUDIT_UPLINK.  Returns -1 if it is malformed. */
 int uplinks_add(struct msg *msg);

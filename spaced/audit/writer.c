@@ -16,9 +16,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "head.h"
-#include "loop.h"
-#include "util.h"
 #include "writer.h"
 
 #define BACKLOG_MAX (4 * MIB)

@@ -7,13 +7,13 @@
 
 #include <errno.h>
 
-#include "config.h"
+#include "base/util.h"
+#include "config/config.h"
 #include "dial.h"
 #include "frame.h"
 #include "record.h"
 #include "self.h"
 #include "tls.h"
-#include "util.h"
 
 #define QUIET_SECONDS 3
 #define LINK_PATIENCE 10000 /* milliseconds without an acknowledgement */

@@ -3,8 +3,8 @@
 
 /* Connections between nodes. */
 
+#include "ipc/wire.h"
 #include "nodes.h"
-#include "wire.h"
 
 /*
  * Begin a link or, with a ticket, a stream.  Returns NULL, with errno set, if

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base64.h"
+#include "base/base64.h"
+#include "base/util.h"
 #include "etcd.h"
 #include "record.h"
 #include "self.h"
-#include "util.h"
 #include "web.h"
 
 #define FORMAT	 1

@@ -17,8 +17,8 @@
 
 #include <jansson.h>
 
-#include "attr.h"
-#include "log.h"
+#include "base/log.h"
+#include "ipc/attr.h"
 
 /*
  * Runs later, once.  After an error the request may yet take effect, and

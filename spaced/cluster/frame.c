@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "attr.h"
-#include "cluster.h"
-#include "ctl.h"
+#include "ipc/attr.h"
+#include "proto/cluster.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
 #include "frame.h"
-#include "schema.h"
 
 void
 frame_add(

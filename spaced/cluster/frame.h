@@ -9,7 +9,7 @@
  * stream itself from there on.
  */
 
-#include "msg.h"
+#include "ipc/msg.h"
 
 #define LINK_VERSION 1
 

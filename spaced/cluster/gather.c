@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-#include "ctl.h"
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "etcd.h"
 #include "gather.h"
 #include "lease.h"
 #include "lost.h"
 #include "record.h"
 #include "reply.h"
-#include "util.h"
 
 struct gathering {
 	struct errand *errand;

@@ -15,17 +15,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cluster.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "ipc/watchdog.h"
+#include "proto/cluster.h"
 #include "etcd.h"
 #include "lease.h"
 #include "ledger.h"
-#include "loop.h"
 #include "nodes.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
-#include "util.h"
-#include "watchdog.h"
 
 static char lease[NAME_SIZE]; /* or empty */
 static char trouble[512] = "it has not reached etcd yet";

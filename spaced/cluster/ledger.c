@@ -10,14 +10,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cluster.h"
+#include "base/util.h"
+#include "proto/cluster.h"
 #include "etcd.h"
 #include "lease.h"
 #include "ledger.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
-#include "util.h"
 
 #define WRITES_MAX 16 /* at once */
 

@@ -5,17 +5,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api.h"
-#include "attr.h"
-#include "control.h"
-#include "ctl.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "ipc/peer.h"
+#include "proto/api.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
 #include "dial.h"
 #include "frame.h"
 #include "leg.h"
-#include "peer.h"
 #include "record.h"
 #include "splice.h"
-#include "util.h"
 
 #define WELCOME_WAIT 5000 /* milliseconds */
 #define SHUN_FOR     5000

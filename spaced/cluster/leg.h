@@ -6,8 +6,8 @@
  * has one request outstanding at a time.  No call here runs a callback.
  */
 
-#include "cluster.h"
-#include "msg.h"
+#include "ipc/msg.h"
+#include "proto/cluster.h"
 #include "nodes.h"
 
 /* Types of answer beside the engine's.  Each has a text, and ends the leg. */

@@ -6,7 +6,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "ctl.h"
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "etcd.h"
 #include "gather.h"
 #include "lease.h"
@@ -15,7 +16,6 @@
 #include "record.h"
 #include "reply.h"
 #include "route.h"
-#include "util.h"
 
 #define ROUNDS_MAX 4 /* of following a sandbox that moves */
 #define NO_SUCH	   "no such sandbox"

@@ -13,15 +13,15 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
-#include "cluster.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/cluster.h"
 #include "etcd.h"
-#include "loop.h"
 #include "lost.h"
 #include "nodes.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
-#include "util.h"
 
 #define MOVES_MAX 4 /* while it is being read */
 

@@ -14,21 +14,21 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cluster.h"
-#include "confine.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/role.h"
+#include "ipc/wire.h"
+#include "proto/cluster.h"
 #include "etcd.h"
 #include "lease.h"
 #include "ledger.h"
 #include "lost.h"
 #include "record.h"
-#include "role.h"
 #include "self.h"
 #include "session.h"
 #include "tls.h"
-#include "util.h"
 #include "visitor.h"
 #include "web.h"
-#include "wire.h"
 
 #define TRIAL_WAIT 5000 /* milliseconds */
 

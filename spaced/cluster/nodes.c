@@ -7,14 +7,14 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "etcd.h"
 #include "leg.h"
-#include "loop.h"
 #include "nodes.h"
 #include "record.h"
 #include "reply.h"
 #include "self.h"
-#include "util.h"
 
 #define PAUSE_MIN      1000 /* milliseconds */
 #define PAUSE_PER_NODE 50

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "text.h"
+#include "base/text.h"
 
 /* Never freed. */
 struct node {

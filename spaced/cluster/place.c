@@ -6,9 +6,9 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "place.h"
 #include "record.h"
-#include "util.h"
 
 /* Pauses, after which a sandbox that no report has shown was never made. */
 #define PLACED_FOR 3

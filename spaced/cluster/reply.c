@@ -2,10 +2,10 @@
 
 #include <bsd/string.h>
 
-#include "base64.h"
+#include "base/base64.h"
+#include "base/units.h"
 #include "record.h"
 #include "reply.h"
-#include "units.h"
 
 int64_t
 reply_number(const json_t *object, const char *key)

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "text.h"
+#include "base/text.h"
 
 /* A key that was found. */
 struct found {

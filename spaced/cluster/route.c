@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "ctl.h"
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "etcd.h"
 #include "gather.h"
 #include "lease.h"
@@ -10,7 +11,6 @@
 #include "place.h"
 #include "record.h"
 #include "route.h"
-#include "util.h"
 
 #define DECLINES_MAX 16
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cluster.h"
-#include "ctl.h"
+#include "proto/cluster.h"
+#include "proto/ctl.h"
 #include "self.h"
 
 struct self self;

@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
-#include "peer.h"
-#include "text.h"
+#include "base/text.h"
+#include "ipc/peer.h"
 
 extern struct self {
 	char node[NAME_SIZE], cluster[NAME_SIZE], address[NAME_SIZE];

@@ -5,15 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api.h"
-#include "config.h"
-#include "control.h"
-#include "ctl.h"
+#include "base/util.h"
+#include "config/config.h"
+#include "proto/api.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
 #include "route.h"
-#include "schema.h"
 #include "self.h"
 #include "session.h"
-#include "util.h"
 
 struct session {
 	LIST_ENTRY(session) entry;

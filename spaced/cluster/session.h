@@ -6,9 +6,9 @@
  * beyond the engine.  Its errand is the request that it has outstanding.
  */
 
-#include "attr.h"
+#include "ipc/attr.h"
+#include "ipc/peer.h"
 #include "leg.h"
-#include "peer.h"
 
 #define SESSION_HANDLERS 64
 

@@ -5,9 +5,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "dial.h"
 #include "splice.h"
-#include "util.h"
 
 struct splice {
 	LIST_ENTRY(splice) entry;

@@ -3,8 +3,8 @@
 
 /* A stream between another node and a socket of this one. */
 
+#include "ipc/wire.h"
 #include "nodes.h"
-#include "wire.h"
 
 /* Fetch the stream with that ticket.  Returns the client's end, or -1. */
 int splice_fetch(const struct node *node, uint64_t ticket);

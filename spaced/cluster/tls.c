@@ -5,10 +5,10 @@
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 
-#include "pem.h"
+#include "base/pem.h"
+#include "base/util.h"
+#include "ipc/wire.h"
 #include "tls.h"
-#include "util.h"
-#include "wire.h"
 
 #define NAME_RULES X509_CHECK_FLAG_NO_WILDCARDS
 

@@ -5,7 +5,7 @@
 
 #include <openssl/ssl.h>
 
-#include "attr.h"
+#include "ipc/attr.h"
 
 /* From a CLUSTER_SETUP, for later connections.  Returns NULL, or why not. */
 const char *tls_load(const struct attrs *setup);

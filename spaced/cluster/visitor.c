@@ -9,17 +9,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api.h"
-#include "cluster.h"
-#include "control.h"
-#include "ctl.h"
+#include "base/util.h"
+#include "ipc/listener.h"
+#include "proto/api.h"
+#include "proto/cluster.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
 #include "dial.h"
 #include "frame.h"
-#include "listener.h"
 #include "self.h"
 #include "splice.h"
 #include "tls.h"
-#include "util.h"
 #include "visitor.h"
 
 #define STRANGERS_MAX 256   /* connections that have not said hello */

@@ -4,9 +4,9 @@
 
 #include <curl/curl.h>
 
-#include "loop.h"
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "tls.h"
-#include "util.h"
 #include "web.h"
 
 #if LIBCURL_VERSION_NUM < 0x075700

@@ -3,7 +3,7 @@
 
 /* HTTP requests, through libcurl in the event loop. */
 
-#include "buf.h"
+#include "base/buf.h"
 
 /* Runs later, once.  With an error there is no status and no body. */
 typedef void web_fn(

@@ -10,16 +10,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "attr.h"
-#include "confine.h"
-#include "control.h"
-#include "ctl.h"
-#include "listener.h"
-#include "loop.h"
-#include "peer.h"
-#include "role.h"
-#include "schema.h"
-#include "util.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/attr.h"
+#include "ipc/listener.h"
+#include "ipc/loop.h"
+#include "ipc/peer.h"
+#include "ipc/role.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
 
 #define CONNECTIONS_PER_USER 1024
 #define FIRST_REQUEST_WAIT   10000	 /* milliseconds */

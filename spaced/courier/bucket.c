@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "bucket.h"
 #include "trouble.h"
-#include "util.h"
 
 #define LISTING_MAX	(4 * MIB)
 #define EMPTY_PAGES_MAX 10000

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
+#include "base/util.h"
 #include "bucket.h"
 #include "chunk.h"
 #include "trouble.h"
-#include "util.h"
 
 /* So that neither part can pass for the other. */
 #define INDEX_NAME "%s#index"

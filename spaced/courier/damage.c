@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "bucket.h"
 #include "chunk.h"
 #include "damage.h"
 #include "jobs.h"
 #include "trouble.h"
-#include "util.h"
 
 /* The chunks that have been read back in this round, and were sound. */
 static struct names proven;

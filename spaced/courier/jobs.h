@@ -3,8 +3,8 @@
 
 /* A courier's jobs, as in courier.h.  Each returns 0, or -1 with trouble(). */
 
-#include "buf.h"
-#include "courier.h"
+#include "base/buf.h"
+#include "proto/courier.h"
 
 struct offer {
 	uint64_t number;

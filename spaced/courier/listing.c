@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/util.h"
 #include "listing.h"
-#include "util.h"
 
 struct span {
 	const unsigned char *data;

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define KEY_SIZE_MAX   1025
 #define TOKEN_SIZE_MAX 4096

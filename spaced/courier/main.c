@@ -18,15 +18,15 @@
 
 #include <openssl/ssl.h>
 
-#include "attr.h"
-#include "confine.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/attr.h"
+#include "ipc/msg.h"
+#include "ipc/role.h"
 #include "jobs.h"
 #include "manifest.h"
-#include "msg.h"
-#include "role.h"
 #include "s3.h"
 #include "trouble.h"
-#include "util.h"
 
 #define JOB_MAX (sizeof(struct courier_job) + COURIER_RECORD_MAX)
 

@@ -5,8 +5,8 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "manifest.h"
-#include "util.h"
 
 /* They are stored as they lie in memory. */
 _Static_assert(CARGO_FILES == 16 &&

@@ -6,7 +6,7 @@
  * It is kept as head, chunks, extents and record, little-endian.
  */
 
-#include "courier.h"
+#include "proto/courier.h"
 #include "seal.h"
 
 #define PAGE	     4096

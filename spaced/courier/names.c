@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "bucket.h"
 #include "names.h"
 #include "trouble.h"
-#include "util.h"
 
 #define OBJECTS_MAX ((size_t)1 << 26) /* in one folder */
 

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/sparse.h"
+#include "base/util.h"
 #include "pages.h"
-#include "sparse.h"
 #include "trouble.h"
-#include "util.h"
 
 #define STRIDE 64 /* pages */
 

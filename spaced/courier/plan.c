@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "plan.h"
 #include "trouble.h"
-#include "util.h"
 
 #define NOWHERE UINT32_MAX
 

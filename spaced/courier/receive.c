@@ -8,14 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/sparse.h"
+#include "base/util.h"
 #include "bucket.h"
 #include "chunk.h"
 #include "damage.h"
 #include "jobs.h"
 #include "pages.h"
-#include "sparse.h"
 #include "trouble.h"
-#include "util.h"
 
 #define DAMAGED_MAX 32 /* chunks that one fetch goes on to find */
 

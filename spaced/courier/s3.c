@@ -18,9 +18,9 @@
 #include <curl/curl.h>
 #include <openssl/sha.h>
 
+#include "base/util.h"
 #include "s3.h"
 #include "trouble.h"
-#include "util.h"
 
 #define WINDOW	      6
 #define TRIES	      3	  /* unless the store throttles */

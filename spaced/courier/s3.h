@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "buf.h"
+#include "base/buf.h"
 #include "listing.h"
 
 enum s3_verb { S3_GET, S3_PUT, S3_DELETE, S3_LIST };

@@ -10,9 +10,9 @@
 #include <openssl/evp.h>
 #include <zstd.h>
 
+#include "base/util.h"
 #include "seal.h"
 #include "trouble.h"
-#include "util.h"
 
 #define MAGIC	   "spaced"
 #define FORMAT	   1

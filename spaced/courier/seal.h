@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define SEAL_OVERHEAD 48
 #define HASH_SIZE     16

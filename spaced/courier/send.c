@@ -7,13 +7,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "bucket.h"
 #include "chunk.h"
 #include "damage.h"
 #include "jobs.h"
 #include "plan.h"
 #include "trouble.h"
-#include "util.h"
 
 /* Half of what a sweep allows. */
 #define SEND_TIME_MAX ((int64_t)CLAIM_LIFE * 1000 / 2)

@@ -19,11 +19,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "bucket.h"
 #include "damage.h"
 #include "jobs.h"
 #include "trouble.h"
-#include "util.h"
 
 #define LAST_GENERATION UINT64_C(0xffffffffffff)
 

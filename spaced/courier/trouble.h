@@ -3,7 +3,7 @@
 
 /* Why the present job has failed.  Whatever returns -1 has said so here. */
 
-#include "log.h"
+#include "base/log.h"
 
 int trouble(const char *fmt, ...) PRINTF_LIKE(1, 2); /* returns -1 */
 const char *trouble_text(void);

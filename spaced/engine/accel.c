@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "accel.h"
 #include "db.h"
 #include "pause.h"
 #include "postmortem.h"
 #include "settings.h"
 #include "trail.h"
-#include "util.h"
 #include "value.h"
 
 #define KVM_PATIENCE 10000 /* milliseconds; it boots in about one */

@@ -8,19 +8,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "policy/egress.h"
+#include "proto/cluster.h"
 #include "adopt.h"
-#include "cluster.h"
-#include "egress.h"
 #include "fetch.h"
 #include "folder.h"
 #include "grants.h"
 #include "history.h"
 #include "holding.h"
-#include "loop.h"
 #include "remote.h"
 #include "restore.h"
 #include "settings.h"
-#include "util.h"
 #include "value.h"
 
 struct adoption {

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api.h"
+#include "base/util.h"
+#include "proto/api.h"
 #include "bridge.h"
 #include "call.h"
-#include "util.h"
 
 #define JOBS_UNTAKEN_MAX (16 * KIB) /* bytes, in its queue */
 

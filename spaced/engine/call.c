@@ -9,15 +9,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
+#include "proto/saver.h"
+#include "proto/vmmd.h"
 #include "call.h"
-#include "loop.h"
-#include "monitor.h"
-#include "saver.h"
-#include "uids.h"
-#include "util.h"
 #include "value.h"
-#include "vmmd.h"
 
 #define ERROR_MAX	   512
 #define MONITOR_LOSSES_MAX 5	/* in a row, each within a second of the last */

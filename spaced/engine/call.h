@@ -8,10 +8,10 @@
  * forever.
  */
 
-#include "attr.h"
+#include "ipc/attr.h"
+#include "proto/saver.h"
+#include "proto/vmmd.h"
 #include "cell.h"
-#include "saver.h"
-#include "vmmd.h"
 
 #define CALL_WAIT  30000 /* for what takes a healthy guest no time */
 #define DRIVE_WAIT (2 * CALL_WAIT + 5000) /* longer than the monitor's own */

@@ -13,13 +13,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "proto/monitor.h"
 #include "capture.h"
 #include "db.h"
 #include "folder.h"
 #include "guest.h"
 #include "hostdisk.h"
-#include "monitor.h"
-#include "util.h"
 
 #define SLOWEST_SAVE (2 * KIB) /* bytes a millisecond */
 #define PAGE	     4096

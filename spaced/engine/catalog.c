@@ -3,6 +3,7 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "catalog.h"
 #include "history.h"
 #include "pool.h"
@@ -13,7 +14,6 @@
 #include "trail.h"
 #include "trial.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 #define SNAPSHOTS_PER_CLIENT 4096

@@ -7,23 +7,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "config/vmm.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
+#include "proto/netd.h"
+#include "proto/vmmd.h"
 #include "accel.h"
-#include "agent.h"
 #include "call.h"
 #include "cell.h"
 #include "folder.h"
 #include "helperlog.h"
-#include "loop.h"
-#include "monitor.h"
-#include "netd.h"
 #include "postmortem.h"
 #include "proxy.h"
 #include "settings.h"
-#include "uids.h"
-#include "util.h"
 #include "value.h"
-#include "vmm.h"
-#include "vmmd.h"
 
 #define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
 #define FINISH_WAIT 2000

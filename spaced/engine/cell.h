@@ -8,7 +8,7 @@
 
 #include <bsd/sys/queue.h>
 
-#include "peer.h"
+#include "ipc/peer.h"
 #include "snapshot.h"
 
 enum cell_mode {

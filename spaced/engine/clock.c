@@ -6,11 +6,11 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "clock.h"
 #include "guest.h"
-#include "loop.h"
 #include "sandbox.h"
-#include "util.h"
 
 #define TICK  1000 /* milliseconds */
 #define TURNS 60   /* guests take turns, so that they do not all wake at once */

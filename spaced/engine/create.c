@@ -6,9 +6,10 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "catalog.h"
 #include "create.h"
-#include "ctl.h"
 #include "db.h"
 #include "grants.h"
 #include "groups.h"
@@ -22,7 +23,6 @@
 #include "supervisor.h"
 #include "template.h"
 #include "trail.h"
-#include "util.h"
 #include "value.h"
 
 struct brood {

@@ -9,8 +9,8 @@
 
 #include <sqlite3.h>
 
+#include "base/util.h"
 #include "db.h"
-#include "util.h"
 
 #define DB_PATH	     "/state.db"
 #define DB_VERSION   1

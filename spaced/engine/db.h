@@ -8,7 +8,7 @@
 
 #include <jansson.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 enum table { SANDBOXES, SNAPSHOTS, CONSOLES, FACTS, TABLES };
 

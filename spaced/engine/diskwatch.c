@@ -10,16 +10,16 @@
 
 #include <stdlib.h>
 
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "diskwatch.h"
 #include "hostdisk.h"
-#include "loop.h"
 #include "pause.h"
 #include "pool.h"
 #include "quota.h"
 #include "settings.h"
 #include "shutdown.h"
-#include "units.h"
-#include "util.h"
 
 /* The nearer the reserve is, the sooner the next look. */
 #define LOOK_MIN       20 /* milliseconds */

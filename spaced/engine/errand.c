@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/peer.h"
 #include "errand.h"
 #include "folder.h"
-#include "peer.h"
-#include "util.h"
 #include "value.h"
 
 static struct channel {

@@ -3,7 +3,7 @@
 
 /* Giving the couriers their jobs, each one at a time. */
 
-#include "courier.h"
+#include "proto/courier.h"
 #include "snapshot.h"
 
 enum courier { SENDER, FETCHER, COURIERS };

@@ -11,13 +11,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "errand.h"
 #include "fetch.h"
 #include "folder.h"
-#include "loop.h"
 #include "quota.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 #define DISCARD_POLL 50 /* milliseconds */

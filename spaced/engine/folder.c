@@ -12,12 +12,12 @@
 
 #include <xxhash.h>
 
+#include "base/sparse.h"
+#include "base/util.h"
 #include "accel.h"
 #include "db.h"
 #include "folder.h"
 #include "settings.h"
-#include "sparse.h"
-#include "util.h"
 #include "value.h"
 
 #define COLD_HINT "; --cold boots its disk alone"

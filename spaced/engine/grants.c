@@ -15,12 +15,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "egress.h"
+#include "base/util.h"
+#include "policy/egress.h"
 #include "grants.h"
 #include "proxy.h"
 #include "settings.h"
 #include "trail.h"
-#include "util.h"
 #include "value.h"
 
 int

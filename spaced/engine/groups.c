@@ -3,15 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "policy/policy.h"
 #include "grants.h"
 #include "groups.h"
 #include "holding.h"
-#include "policy.h"
 #include "proxy.h"
 #include "sandbox.h"
 #include "settings.h"
 #include "url.h"
-#include "util.h"
 #include "value.h"
 
 /* A change of groups, which is answered once it is in force and durable. */

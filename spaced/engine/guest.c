@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
 #include "guest.h"
-#include "monitor.h"
 #include "proxy.h"
-#include "util.h"
 #include "value.h"
 
 #define FREEZE_WAIT 10000 /* milliseconds */

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "helperlog.h"
-#include "loop.h"
-#include "util.h"
 
 #define LINES_PER_MINUTE 1000
 

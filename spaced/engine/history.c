@@ -3,12 +3,12 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "capture.h"
 #include "history.h"
 #include "member.h"
 #include "pool.h"
 #include "upload.h"
-#include "util.h"
 
 #define DISKS_KEPT 8
 

@@ -4,16 +4,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cluster.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/cluster.h"
 #include "db.h"
 #include "fetch.h"
 #include "holding.h"
-#include "loop.h"
 #include "salvage.h"
 #include "settings.h"
 #include "trail.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 #define RETRY_AFTER 500 /* milliseconds */

@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "hostdisk.h"
 #include "settings.h"
-#include "units.h"
-#include "util.h"
 
 struct space
 hostdisk_measure(void)

@@ -3,7 +3,7 @@
 
 /* Free space on the file system that holds the state folder. */
 
-#include "space.h"
+#include "base/space.h"
 
 struct space hostdisk_measure(void);
 

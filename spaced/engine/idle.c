@@ -5,16 +5,16 @@
 
 #include <stdlib.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
 #include "idle.h"
-#include "loop.h"
 #include "pause.h"
 #include "quota.h"
 #include "shutdown.h"
 #include "stream.h"
 #include "supervisor.h"
 #include "trail.h"
-#include "util.h"
 
 #define LOOKS_PER_IDLE 8
 #define LOOK_MIN       100 /* milliseconds */

@@ -4,11 +4,11 @@
  * until vmmd has synced the journal, which leaves a few pages to wait for.
  */
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "call.h"
 #include "db.h"
 #include "journal.h"
-#include "loop.h"
-#include "util.h"
 
 #define LOOK_EVERY 100 /* milliseconds, while savers are at work */
 

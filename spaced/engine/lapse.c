@@ -1,7 +1,7 @@
 /* The end of a ttl.  It destroys, unless the API was asked to pause instead. */
 
+#include "ipc/loop.h"
 #include "lapse.h"
-#include "loop.h"
 #include "pause.h"
 #include "quota.h"
 #include "shutdown.h"

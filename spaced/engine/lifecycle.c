@@ -5,9 +5,9 @@
 
 #include <bsd/string.h>
 
+#include "base/util.h"
 #include "idle.h"
 #include "lifecycle.h"
-#include "util.h"
 #include "value.h"
 
 #define LABELS_MAX 64

@@ -9,8 +9,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
 #include "clock.h"
-#include "confine.h"
 #include "create.h"
 #include "db.h"
 #include "diskwatch.h"
@@ -18,19 +21,16 @@
 #include "grants.h"
 #include "guest.h"
 #include "journal.h"
-#include "loop.h"
 #include "member.h"
 #include "pause.h"
 #include "pool.h"
 #include "proxy.h"
 #include "reload.h"
-#include "role.h"
 #include "settings.h"
 #include "shutdown.h"
 #include "template.h"
 #include "trail.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 /* clang-format off */

@@ -11,12 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "egress.h"
-#include "gateway.h"
+#include "base/util.h"
+#include "policy/egress.h"
+#include "proto/gateway.h"
 #include "mask.h"
 #include "mask_pattern.h"
 #include "settings.h"
-#include "util.h"
 #include "value.h"
 
 #define MASK "***"

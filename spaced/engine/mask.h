@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 #define MASK_SHOWN_MAX 4096 /* of a string's bytes */
 

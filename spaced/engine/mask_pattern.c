@@ -11,8 +11,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "base/util.h"
 #include "mask_pattern.h"
-#include "util.h"
 
 /* clang-format off */
 #define WORD_START "(?<![\\w./-])"

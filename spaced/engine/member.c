@@ -10,11 +10,12 @@
 
 #include <xxhash.h>
 
-#include "cluster.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "policy/egress.h"
+#include "proto/cluster.h"
 #include "db.h"
-#include "egress.h"
 #include "holding.h"
-#include "loop.h"
 #include "member.h"
 #include "pool.h"
 #include "proxy.h"
@@ -24,7 +25,6 @@
 #include "shutdown.h"
 #include "template.h"
 #include "trail.h"
-#include "util.h"
 #include "value.h"
 
 #define REPORT_EVERY 250 /* milliseconds, if anything has changed */

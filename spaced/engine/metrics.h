@@ -3,7 +3,7 @@
 
 /* This node's counters, since the engine started, and its gauges. */
 
-#include "audit.h"
+#include "proto/audit.h"
 #include "request.h"
 
 void metrics_count_event(const char *event);

@@ -7,11 +7,12 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
-#include "cluster.h"
-#include "ctl.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/cluster.h"
+#include "proto/ctl.h"
 #include "errand.h"
 #include "holding.h"
-#include "loop.h"
 #include "move.h"
 #include "pause.h"
 #include "quota.h"
@@ -21,7 +22,6 @@
 #include "shutdown.h"
 #include "trail.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 #define LOOK_EVERY 50 /* milliseconds, while a drain waits */

@@ -2,10 +2,11 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "proto/monitor.h"
 #include "diskwatch.h"
 #include "guest.h"
 #include "history.h"
-#include "monitor.h"
 #include "pause.h"
 #include "pool.h"
 #include "quota.h"
@@ -13,7 +14,6 @@
 #include "restore.h"
 #include "supervisor.h"
 #include "trail.h"
-#include "util.h"
 
 struct saving {
 	struct sandbox *sandbox;

@@ -6,15 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/monitor.h"
 #include "guest.h"
 #include "hostdisk.h"
-#include "loop.h"
 #include "metrics.h"
-#include "monitor.h"
 #include "pool.h"
 #include "quota.h"
 #include "settings.h"
-#include "util.h"
 
 /* A refill would compete with the first command in the cell that was taken. */
 #define REFILL_DELAY	   150 /* milliseconds */

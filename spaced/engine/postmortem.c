@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "postmortem.h"
-#include "util.h"
 #include "value.h"
 
 #define QUOTE_MAX 300

@@ -1,7 +1,7 @@
 #ifndef POSTMORTEM_H
 #define POSTMORTEM_H
 
-#include "buf.h"
+#include "base/buf.h"
 
 /* Whether the guest's kernel or agent said why it gave up. */
 int postmortem_has_last_words(const struct buf *console);

@@ -12,14 +12,14 @@
 
 #include <xxhash.h>
 
-#include "gateway.h"
-#include "loop.h"
+#include "base/util.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "proto/gateway.h"
+#include "proto/netd.h"
 #include "mask.h"
-#include "netd.h"
 #include "proxy.h"
 #include "trail.h"
-#include "uids.h"
-#include "util.h"
 
 #define CA_MAX		 (64 * KIB)
 #define GRANT_WAIT	 2000 /* milliseconds */

@@ -6,13 +6,14 @@
 #include <ctype.h>
 #include <errno.h>
 
+#include "base/util.h"
+#include "proto/ctl.h"
+#include "proto/monitor.h"
 #include "accel.h"
 #include "call.h"
-#include "ctl.h"
 #include "db.h"
 #include "hostdisk.h"
 #include "member.h"
-#include "monitor.h"
 #include "pool.h"
 #include "query.h"
 #include "quota.h"
@@ -21,7 +22,6 @@
 #include "template.h"
 #include "trail.h"
 #include "trial.h"
-#include "util.h"
 #include "value.h"
 
 static int

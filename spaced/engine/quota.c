@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "hostdisk.h"
 #include "quota.h"
 #include "sandbox.h"
 #include "settings.h"
-#include "units.h"
-#include "util.h"
 
 static char lack[256];
 

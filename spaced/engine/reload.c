@@ -1,15 +1,15 @@
 /* Reloads.  One that is asked for during another gets a reading of its own. */
 
+#include "base/util.h"
+#include "proto/parent.h"
 #include "folder.h"
 #include "grants.h"
-#include "parent.h"
 #include "proxy.h"
 #include "reload.h"
 #include "remote.h"
 #include "sandbox.h"
 #include "stream.h"
 #include "trail.h"
-#include "util.h"
 
 static struct peer *parent;
 static struct requests queued = TAILQ_HEAD_INITIALIZER(queued);

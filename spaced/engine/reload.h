@@ -3,7 +3,7 @@
 
 /* Reloads, one at a time: the parent reads the config when it is asked to. */
 
-#include "peer.h"
+#include "ipc/peer.h"
 #include "request.h"
 
 /* None begins before this: its end sweeps the pins that no snapshot needs. */

@@ -6,17 +6,17 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "proto/cluster.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
 #include "catalog.h"
-#include "cluster.h"
-#include "control.h"
-#include "ctl.h"
 #include "holding.h"
 #include "lifecycle.h"
 #include "move.h"
 #include "remote.h"
 #include "settings.h"
 #include "trail.h"
-#include "util.h"
 #include "value.h"
 
 struct session {

@@ -9,10 +9,10 @@
 
 #include <jansson.h>
 
-#include "attr.h"
-#include "config.h"
-#include "log.h"
-#include "text.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "config/config.h"
+#include "ipc/attr.h"
 
 #define ACCESS_ENDED "permission denied: a reload has ended your access"
 

@@ -6,15 +6,15 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "guest.h"
 #include "hostdisk.h"
-#include "loop.h"
 #include "restart.h"
 #include "restore.h"
 #include "shutdown.h"
 #include "supervisor.h"
 #include "trail.h"
-#include "util.h"
 
 #define REBOOTED    "the guest rebooted"
 #define REBOOTS_MAX 5 /* in a row, with no client's command between them */

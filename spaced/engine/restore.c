@@ -3,19 +3,19 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/monitor.h"
 #include "fetch.h"
 #include "folder.h"
 #include "history.h"
 #include "hostdisk.h"
 #include "idle.h"
-#include "loop.h"
-#include "monitor.h"
 #include "pool.h"
 #include "quota.h"
 #include "restore.h"
 #include "salvage.h"
 #include "settings.h"
-#include "util.h"
 #include "value.h"
 
 struct restoring {

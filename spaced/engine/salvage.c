@@ -8,10 +8,10 @@
 #include <bsd/string.h>
 #include <stdio.h>
 
+#include "base/util.h"
 #include "folder.h"
 #include "history.h"
 #include "salvage.h"
-#include "util.h"
 #include "value.h"
 
 static struct snapshot *

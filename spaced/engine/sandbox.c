@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/ctl.h"
 #include "accel.h"
-#include "ctl.h"
 #include "db.h"
 #include "diskwatch.h"
 #include "errand.h"
@@ -15,7 +17,6 @@
 #include "history.h"
 #include "idle.h"
 #include "lapse.h"
-#include "loop.h"
 #include "member.h"
 #include "pool.h"
 #include "proxy.h"
@@ -30,7 +31,6 @@
 #include "trail.h"
 #include "trial.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 #define ENDED_KEPT 100

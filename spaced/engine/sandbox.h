@@ -3,7 +3,7 @@
 
 /* A sandbox: a name, an owner, a policy, and a cell or a snapshot to be in. */
 
-#include "api.h"
+#include "proto/api.h"
 #include "call.h"
 #include "request.h"
 

@@ -3,6 +3,7 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "db.h"
 #include "history.h"
 #include "holding.h"
@@ -12,7 +13,6 @@
 #include "tie.h"
 #include "trail.h"
 #include "trial.h"
-#include "util.h"
 #include "value.h"
 
 static const char *const wakes[] = { "never", "use", "start", "room" };

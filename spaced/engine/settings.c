@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "buf.h"
+#include "base/buf.h"
+#include "base/util.h"
 #include "hostdisk.h"
 #include "settings.h"
-#include "util.h"
 
 const struct config *config;
 struct platform host;

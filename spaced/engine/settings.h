@@ -3,9 +3,9 @@
 
 /* The config in force, and what the parent looked up for it. */
 
-#include "config.h"
-#include "msg.h"
-#include "parent.h"
+#include "config/config.h"
+#include "ipc/msg.h"
+#include "proto/parent.h"
 
 extern const struct config *config;
 extern struct platform host;

@@ -2,10 +2,11 @@
 
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "create.h"
 #include "guest.h"
 #include "hostdisk.h"
-#include "loop.h"
 #include "pause.h"
 #include "pool.h"
 #include "settings.h"
@@ -13,7 +14,6 @@
 #include "template.h"
 #include "trail.h"
 #include "trial.h"
-#include "util.h"
 
 #define STOPPED	   "spaced was stopped"
 #define LOOK_EVERY 5 /* milliseconds */

@@ -3,13 +3,13 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "cell.h"
 #include "db.h"
 #include "folder.h"
 #include "settings.h"
 #include "snapshot.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 struct snapshots snapshots = TAILQ_HEAD_INITIALIZER(snapshots);

@@ -10,9 +10,9 @@
 
 #include <jansson.h>
 
-#include "buf.h"
-#include "machine.h"
-#include "text.h"
+#include "base/buf.h"
+#include "base/text.h"
+#include "proto/machine.h"
 
 enum snapshot_kind {
 	SNAPSHOT_TEMPLATE,

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/util.h"
 #include "snapshot.h"
-#include "util.h"
 #include "value.h"
 
 #define SNAPSHOT_FORMAT 1

@@ -7,9 +7,10 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "proto/ctl.h"
 #include "catalog.h"
 #include "create.h"
-#include "ctl.h"
 #include "errand.h"
 #include "fetch.h"
 #include "lifecycle.h"
@@ -19,7 +20,6 @@
 #include "spread.h"
 #include "trail.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 struct spreading {

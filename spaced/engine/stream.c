@@ -8,18 +8,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/ctl.h"
 #include "bridge.h"
-#include "ctl.h"
 #include "groups.h"
 #include "guest.h"
 #include "idle.h"
-#include "loop.h"
 #include "mask.h"
 #include "stream.h"
 #include "trail.h"
-#include "units.h"
-#include "util.h"
 #include "value.h"
 
 #define STREAMS_PER_CONN 1024

@@ -7,18 +7,18 @@
 
 #include <stdlib.h>
 
-#include "agent.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
 #include "guest.h"
 #include "history.h"
-#include "loop.h"
 #include "quota.h"
 #include "restore.h"
 #include "settings.h"
 #include "shutdown.h"
 #include "supervisor.h"
 #include "trail.h"
-#include "units.h"
-#include "util.h"
 
 #define LOOK_EVERY	   100	/* milliseconds, while its sandbox is busy */
 #define BACK_OFF	   1000 /* doubles with each rewind in a row */

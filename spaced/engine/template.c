@@ -3,6 +3,8 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "accel.h"
 #include "capture.h"
 #include "groups.h"
@@ -14,8 +16,6 @@
 #include "settings.h"
 #include "template.h"
 #include "trail.h"
-#include "units.h"
-#include "util.h"
 #include "value.h"
 
 #define QUOTE_MAX 200 /* of a setup command, in a reason */

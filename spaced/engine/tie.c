@@ -4,13 +4,13 @@
  * loss of another node's link, a renewable tie waits for its client to return.
  */
 
-#include "ctl.h"
-#include "loop.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/ctl.h"
 #include "sandbox.h"
 #include "shutdown.h"
 #include "tie.h"
 #include "trail.h"
-#include "util.h"
 
 #define CHECK_EVERY 1000 /* milliseconds */
 

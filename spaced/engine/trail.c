@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/peer.h"
 #include "mask.h"
 #include "metrics.h"
-#include "peer.h"
 #include "trail.h"
-#include "util.h"
 #include "value.h"
 
 struct unwritten {

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "audit.h"
+#include "proto/audit.h"
 
 #define NO_UID ((uid_t)-1) /* the daemon's own doing */
 

@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "capture.h"
 #include "history.h"
-#include "loop.h"
 #include "pause.h"
 #include "quota.h"
 #include "restore.h"
 #include "shutdown.h"
 #include "trail.h"
 #include "trial.h"
-#include "util.h"
 #include "value.h"
 
 #define LOOK_EVERY 10 /* milliseconds, while its sandbox is busy */

@@ -8,14 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "db.h"
 #include "errand.h"
 #include "history.h"
-#include "loop.h"
 #include "member.h"
 #include "template.h"
 #include "upload.h"
-#include "util.h"
 #include "value.h"
 
 #define REMOVAL_PREFIX "remove-" /* of its row among the facts */

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/util.h"
 #include "url.h"
-#include "util.h"
 
 static const struct scheme {
 	const char *name;

@@ -3,7 +3,7 @@
 
 /* URLs as "spacectl policy" takes them. */
 
-#include "policy_name.h"
+#include "policy/policy_name.h"
 
 struct url {
 	struct host host;

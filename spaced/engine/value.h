@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
-#include "attr.h"
-#include "machine.h"
+#include "ipc/attr.h"
+#include "proto/machine.h"
 
 /* Twelve hex digits, of which the first is a decimal one, as no name's is. */
 void id_make(char id[ID_SIZE]);

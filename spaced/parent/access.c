@@ -9,12 +9,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "proto/api.h"
 #include "access.h"
-#include "api.h"
-#include "attr.h"
 #include "secret.h"
 #include "state.h"
-#include "util.h"
 
 void
 access_wipe(struct buf *b)

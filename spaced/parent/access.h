@@ -3,8 +3,8 @@
 
 /* What api and cluster need of the host: keys, certificates and sockets. */
 
-#include "buf.h"
-#include "config.h"
+#include "base/buf.h"
+#include "config/config.h"
 #include "couriers.h"
 
 /* The bodies of api.h's messages.  All zeros is empty. */

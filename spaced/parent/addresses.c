@@ -7,11 +7,11 @@
 #include <errno.h>
 #include <ifaddrs.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "policy/policy_name.h"
+#include "proto/gateway.h"
 #include "addresses.h"
-#include "gateway.h"
-#include "loop.h"
-#include "policy_name.h"
-#include "util.h"
 
 static struct peer *keyd;
 static struct event *changed;

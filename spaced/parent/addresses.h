@@ -1,7 +1,7 @@
 #ifndef ADDRESSES_H
 #define ADDRESSES_H
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 /*
  * Send keyd the host's own addresses, now and whenever they change; NULL stops

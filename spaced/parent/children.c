@@ -16,22 +16,22 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api.h"
-#include "audit.h"
+#include "base/util.h"
+#include "confine/sigsys.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
+#include "proto/api.h"
+#include "proto/audit.h"
+#include "proto/cluster.h"
+#include "proto/control.h"
+#include "proto/courier.h"
+#include "proto/ctl.h"
+#include "proto/gateway.h"
+#include "proto/netd.h"
 #include "children.h"
-#include "cluster.h"
-#include "control.h"
-#include "courier.h"
-#include "ctl.h"
-#include "gateway.h"
 #include "keys.h"
-#include "loop.h"
-#include "netd.h"
-#include "role.h"
 #include "secret.h"
-#include "sigsys.h"
-#include "uids.h"
-#include "util.h"
 
 #define NOBODY	  65534
 #define HALT_WAIT 2000 /* milliseconds for all to heed SIGSTOP */

@@ -1,7 +1,7 @@
 #ifndef CHILDREN_H
 #define CHILDREN_H
 
-#include "peer.h"
+#include "ipc/peer.h"
 #include "setup.h"
 #include "state.h"
 

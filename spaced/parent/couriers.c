@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "proto/courier.h"
 #include "access.h"
-#include "attr.h"
-#include "courier.h"
 #include "couriers.h"
 #include "trust.h"
-#include "util.h"
 
 #define SNAPSHOT_KEY_MIN 32
 #define STORE_KEY_MAX	 (16 * KIB)

@@ -3,8 +3,8 @@
 
 /* What the couriers need of the host: the store's address, roots and keys. */
 
-#include "buf.h"
-#include "config.h"
+#include "base/buf.h"
+#include "config/config.h"
 
 /* The bodies of COURIER_SETUP and COURIER_KEY; empty if there is no store. */
 struct courier_setup {

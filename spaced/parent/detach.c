@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "detach.h"
-#include "util.h"
 
 static int waiting = -1;
 

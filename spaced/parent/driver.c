@@ -11,9 +11,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "config/vmm.h"
 #include "driver.h"
-#include "util.h"
-#include "vmm.h"
 
 /* An empty file in a state folder that uses Firecracker. */
 #define MARK "firecracker"

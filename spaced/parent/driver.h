@@ -3,7 +3,7 @@
 
 /* What vmm.driver's "auto" means, for one state folder. */
 
-#include "config.h"
+#include "config/config.h"
 
 /* Never DRIVER_AUTO.  It changes nothing. */
 enum vmm_driver driver_choose(const struct config *config);

@@ -13,10 +13,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "config/vmm.h"
 #include "driver.h"
 #include "host.h"
-#include "util.h"
-#include "vmm.h"
 
 static int
 examine_vmm(const struct config *config, struct platform *host,

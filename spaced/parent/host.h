@@ -1,9 +1,9 @@
 #ifndef HOST_H
 #define HOST_H
 
-#include "config.h"
-#include "parent.h"
-#include "vmmd.h"
+#include "config/config.h"
+#include "proto/parent.h"
+#include "proto/vmmd.h"
 
 /* Find the VMM and describe this machine.  Returns -1 with text in error. */
 int host_examine(const struct config *config, struct platform *host,

@@ -11,15 +11,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "policy/egress.h"
+#include "proto/gateway.h"
 #include "addresses.h"
-#include "egress.h"
-#include "gateway.h"
 #include "keys.h"
-#include "loop.h"
 #include "secret.h"
-#include "text.h"
 #include "trust.h"
-#include "util.h"
 
 #define RETRY_MIN 250 /* milliseconds */
 #define RETRY_MAX 30000

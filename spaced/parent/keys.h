@@ -3,8 +3,8 @@
 
 /* The parent's side of keyd: loading a config, and keeping secrets fresh. */
 
-#include "buf.h"
-#include "config.h"
+#include "base/buf.h"
+#include "config/config.h"
 
 enum keys_mode {
 	KEYS_WHOLE, /* every secret, or else nothing changes */

@@ -16,14 +16,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "children.h"
 #include "detach.h"
 #include "driver.h"
 #include "keys.h"
-#include "loop.h"
 #include "setup.h"
 #include "state.h"
-#include "util.h"
 
 #define RESTART_DELAY_MAX 5000 /* milliseconds */
 #define STEADY_AFTER	  5000 /* so long a run ends the backing off */

@@ -12,10 +12,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "machine.h"
+#include "base/sparse.h"
+#include "base/util.h"
+#include "proto/machine.h"
 #include "pin.h"
-#include "sparse.h"
-#include "util.h"
 
 #define PARTIAL "partial"
 

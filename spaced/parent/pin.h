@@ -1,7 +1,7 @@
 #ifndef PIN_H
 #define PIN_H
 
-#include "parent.h"
+#include "proto/parent.h"
 
 /*
  * Fill in the number of the file pin->name in image_dir, or the reason that it

@@ -23,12 +23,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "egress.h"
-#include "gateway.h"
-#include "loop.h"
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "policy/egress.h"
+#include "proto/gateway.h"
 #include "secret.h"
-#include "units.h"
-#include "util.h"
 
 #define COMMAND_SECONDS 30
 #define COMMAND_PATH \

@@ -5,7 +5,7 @@
 
 #include <sys/types.h>
 
-#include "config.h"
+#include "config/config.h"
 
 struct credential;
 struct secret_run;

@@ -9,11 +9,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "base/util.h"
 #include "host.h"
 #include "pin.h"
 #include "setup.h"
-#include "units.h"
-#include "util.h"
 
 #define READ_SIZE (64 * KIB)
 

@@ -3,12 +3,12 @@
 
 /* A config, with all that has to be looked up on the host to use it. */
 
+#include "base/buf.h"
+#include "config/config.h"
+#include "ipc/peer.h"
+#include "proto/parent.h"
+#include "proto/vmmd.h"
 #include "access.h"
-#include "buf.h"
-#include "config.h"
-#include "parent.h"
-#include "peer.h"
-#include "vmmd.h"
 
 struct setup {
 	const char *path;

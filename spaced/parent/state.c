@@ -15,10 +15,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/units.h"
+#include "base/util.h"
+#include "confine/uids.h"
 #include "state.h"
-#include "uids.h"
-#include "units.h"
-#include "util.h"
 
 /* Above what systemd and useradd hand out, and below 2^31. */
 #define AUTO_FIRST  0x70000000U

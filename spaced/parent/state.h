@@ -1,7 +1,7 @@
 #ifndef STATE_H
 #define STATE_H
 
-#include "config.h"
+#include "config/config.h"
 
 /* A killed daemon's children, and their listeners, outlive it by a moment. */
 #define LISTEN_TRIES 30

@@ -11,12 +11,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "egress.h"
-#include "gateway.h"
+#include "base/util.h"
+#include "policy/egress.h"
+#include "proto/gateway.h"
 #include "secret.h"
 #include "state.h"
 #include "trust.h"
-#include "util.h"
 
 static const char *const system_roots[] = {
 	"/etc/ssl/certs/ca-certificates.crt",

@@ -1,9 +1,9 @@
 #ifndef TRUST_H
 #define TRUST_H
 
-#include "config.h"
+#include "config/config.h"
+#include "ipc/peer.h"
 #include "keys.h"
-#include "peer.h"
 
 /*
  * Send keyd the CA, the roots and the resolver's files.  A CA that is absent is

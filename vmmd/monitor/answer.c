@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
+#include "http/http1.h"
 #include "answer.h"
-#include "http1.h"
 
 static enum answer
 refuse(char text[ANSWER_TEXT_SIZE], const char *why)

@@ -1,7 +1,7 @@
 #ifndef ANSWER_H
 #define ANSWER_H
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define ANSWER_MAX	 (16 << 10)
 #define ANSWER_TEXT_SIZE 512

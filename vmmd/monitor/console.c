@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/monitor.h"
 #include "console.h"
-#include "loop.h"
-#include "monitor.h"
-#include "util.h"
 
 /* A serial port delivers a byte at a time; let them gather. */
 #define READ_PAUSE 20 /* milliseconds */

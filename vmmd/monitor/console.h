@@ -3,7 +3,7 @@
 
 /* The last CONSOLE_SIZE bytes from the guest's serial port and from its VMM. */
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 /* halted runs at the words of a kernel that halts or powers off. */
 void console_open(void (*halted)(void));

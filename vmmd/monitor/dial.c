@@ -13,14 +13,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent.h"
-#include "attr.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
+#include "proto/net.h"
 #include "console.h"
 #include "dial.h"
-#include "loop.h"
-#include "monitor.h"
-#include "net.h"
-#include "util.h"
 
 /* A booting guest answers nothing, and TCP would try again only each second. */
 #define BOOT_RETRY_FIRST 50 /* milliseconds */

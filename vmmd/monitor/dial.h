@@ -3,7 +3,7 @@
 
 /* Connections to the agent, each known by the id of the engine's call. */
 
-#include "peer.h"
+#include "ipc/peer.h"
 
 /* For MONITOR_CALL and MONITOR_DIAL.  The answer goes to engine. */
 void dial_start(struct peer *engine, const struct msg *msg);

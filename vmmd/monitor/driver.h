@@ -7,7 +7,7 @@
  * first that a monitor makes: it can be started again at any moment.
  */
 
-#include "monitor.h"
+#include "proto/monitor.h"
 
 struct driver {
 	/* Configure and boot, or load the snapshot, and leave the VM running.

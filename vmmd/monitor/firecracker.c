@@ -7,12 +7,12 @@
 
 #include <jansson.h>
 
+#include "base/util.h"
+#include "proto/net.h"
 #include "../firecracker.h"
 #include "answer.h"
 #include "driver.h"
 #include "link.h"
-#include "net.h"
-#include "util.h"
 
 #define REPLY_WAIT 60000 /* milliseconds */
 #define NAME_LEN   40

@@ -9,10 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/monitor.h"
 #include "link.h"
-#include "loop.h"
-#include "monitor.h"
-#include "util.h"
 
 #define READ_SIZE 4096
 

@@ -9,14 +9,14 @@
 
 #include <jansson.h>
 
-#include "agent.h"
-#include "confine.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
+#include "proto/agent.h"
 #include "console.h"
 #include "dial.h"
 #include "driver.h"
-#include "loop.h"
-#include "role.h"
-#include "util.h"
 
 static const struct driver *driver = &qemu_driver;
 static struct peer *engine;

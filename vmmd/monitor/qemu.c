@@ -3,11 +3,11 @@
 #include <poll.h>
 #include <stdio.h>
 
+#include "base/util.h"
+#include "ipc/loop.h"
 #include "driver.h"
 #include "link.h"
-#include "loop.h"
 #include "qmp.h"
-#include "util.h"
 
 #define REPLY_WAIT 60000 /* milliseconds */
 #define NO_COMMAND (-1)

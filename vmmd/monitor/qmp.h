@@ -3,7 +3,7 @@
 
 /* QEMU's replies: one JSON object a line. */
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define QMP_LINE_MAX  (16 << 10)
 #define QMP_TEXT_SIZE 256

@@ -5,8 +5,8 @@
 
 #include <fcntl.h>
 
-#include "confine.h"
-#include "monitor.h"
+#include "confine/confine.h"
+#include "proto/monitor.h"
 
 const struct syscall_rule *const monitor_syscalls =
     (const struct syscall_rule[]){

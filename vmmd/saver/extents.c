@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "extents.h"
 #include "sums.h"
-#include "util.h"
 
 #define BATCH	    512
 #define PLAIN_FLAGS (FIEMAP_EXTENT_SHARED | FIEMAP_EXTENT_LAST)

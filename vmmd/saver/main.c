@@ -9,15 +9,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "confine.h"
+#include "base/sparse.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/msg.h"
+#include "ipc/role.h"
+#include "proto/saver.h"
 #include "extents.h"
 #include "merge.h"
-#include "msg.h"
 #include "patch.h"
-#include "role.h"
-#include "saver.h"
-#include "sparse.h"
-#include "util.h"
 
 static int files[SAVER_FILES];
 

@@ -8,9 +8,9 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/sparse.h"
+#include "base/util.h"
 #include "merge.h"
-#include "sparse.h"
-#include "util.h"
 
 /* The first data at or after at, as [*data, *hole); empty at size if none. */
 static int

@@ -11,11 +11,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "buf.h"
+#include "base/buf.h"
+#include "base/sparse.h"
+#include "base/util.h"
 #include "maps.h"
 #include "patch.h"
-#include "sparse.h"
-#include "util.h"
 
 #define MAPS_MAX	(16 * MIB)
 #define PAGE		4096

@@ -1,7 +1,7 @@
 #ifndef PATCH_H
 #define PATCH_H
 
-#include "saver.h"
+#include "proto/saver.h"
 #include "sums.h"
 
 /* SAVER_PATCH, keeping the target's sums up to date.  Returns 0 or -1. */

@@ -6,9 +6,9 @@
 
 #include <xxhash.h>
 
-#include "sparse.h"
+#include "base/sparse.h"
+#include "base/util.h"
 #include "sums.h"
-#include "util.h"
 
 uint64_t
 sum_chunk(const char chunk[CHUNK_SIZE])

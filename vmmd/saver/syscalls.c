@@ -3,8 +3,8 @@
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 
-#include "confine.h"
-#include "saver.h"
+#include "confine/confine.h"
+#include "proto/saver.h"
 
 const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
 	ALLOW_IF(ioctl, 1, FICLONE),

@@ -6,10 +6,10 @@
 #include <bsd/string.h>
 #include <inttypes.h>
 
-#include "agent.h"
+#include "base/text.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "job.h"
-#include "text.h"
-#include "util.h"
 
 static json_t *
 time_json(int64_t ms)

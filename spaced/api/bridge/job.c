@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent.h"
-#include "api.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/api.h"
 #include "job.h"
-#include "loop.h"
-#include "util.h"
 
 static const struct job_ops *const kinds[JOB_KINDS] = {
 	[JOB_PROCESS] = &process_ops,

@@ -3,10 +3,10 @@
 
 /* One request, between its channel to api and its stream to the agent. */
 
+#include "ipc/attr.h"
+#include "ipc/peer.h"
 #include "../dialect.h"
 #include "../protocol.h"
-#include "attr.h"
-#include "peer.h"
 
 struct job;
 

@@ -7,12 +7,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api.h"
-#include "confine.h"
+#include "base/util.h"
+#include "confine/confine.h"
+#include "ipc/loop.h"
+#include "ipc/role.h"
+#include "proto/api.h"
 #include "job.h"
-#include "loop.h"
-#include "role.h"
-#include "util.h"
 
 static int
 on_job(void *arg UNUSED, struct msg *msg)

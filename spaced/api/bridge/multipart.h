@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "buf.h"
+#include "base/buf.h"
 
 #define MULTIPART_HEAD_MAX (16 << 10)
 

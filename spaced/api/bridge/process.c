@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent.h"
-#include "base64.h"
+#include "base/base64.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "job.h"
-#include "util.h"
 
 static json_int_t
 pid_of(const struct attrs *list)

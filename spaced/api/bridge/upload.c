@@ -5,10 +5,10 @@
 
 #include <zlib.h>
 
-#include "agent.h"
+#include "base/util.h"
+#include "proto/agent.h"
 #include "job.h"
 #include "multipart.h"
-#include "util.h"
 
 #define GZIP_ONLY (MAX_WBITS + 16)
 

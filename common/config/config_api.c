@@ -1,0 +1,78 @@
+/* spaced.yaml: the api section. */
+
+#include <netinet/in.h>
+
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "base/util.h"
+#include "config/config_read.h"
+
+#define API_LISTEN "127.0.0.1:3000"
+
+static int
+parse_address(char *s, struct sockaddr_storage *address)
+{
+	struct sockaddr_in6 *v6 = (struct sockaddr_in6 *)address;
+	struct sockaddr_in *v4 = (struct sockaddr_in *)address;
+	char *colon = strrchr(s, ':');
+	uint64_t port;
+
+	if (colon == NULL ||
+	    units_parse_number(colon + 1, 1, 65535, &port) == -1)
+		return (-1);
+	*colon = '\0';
+	if (inet_pton(AF_INET, s, &v4->sin_addr) == 1) {
+		v4->sin_family = AF_INET;
+		v4->sin_port = htons(port);
+		return (ntohl(v4->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET);
+	}
+	if (s[0] != '[' || colon[-1] != ']')
+		return (-1);
+	colon[-1] = '\0';
+	if (inet_pton(AF_INET6, s + 1, &v6->sin6_addr) != 1)
+		return (-1);
+	v6->sin6_family = AF_INET6;
+	v6->sin6_port = htons(port);
+	return (IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr));
+}
+
+int
+config_address(const char *text, struct sockaddr_storage *address)
+{
+	char *copy = xstrdup(text);
+	int rv = parse_address(copy, address);
+
+	free(copy);
+	return (rv);
+}
+
+void
+config_read_api(
+    struct ydoc *doc, const struct ynode *node, struct config *config)
+{
+	static const char *const keys[] = { "listen", "cert", "key", NULL };
+	const struct ynode *listen = ynode_get(node, "listen");
+	int is_local;
+
+	if (node == NULL)
+		return;
+	ydoc_keys(doc, node, keys);
+	config->api.listen = xstrdup(ydoc_string(doc, listen, API_LISTEN));
+	config->api.cert = config_file(doc, ynode_get(node, "cert"), NULL);
+	config->api.key = config_file(doc, ynode_get(node, "key"), NULL);
+	is_local = config_address(config->api.listen, &config->api.address);
+	if (is_local == -1)
+		ydoc_fail(doc, listen,
+		    "expected an address and a port, such as " API_LISTEN
+		    " or \"[::1]:3000\", not \"%.64s\"",
+		    config->api.listen);
+	else if ((config->api.cert == NULL) != (config->api.key == NULL))
+		ydoc_fail(doc, node, "cert and key go together");
+	else if (!is_local && config->api.cert == NULL)
+		ydoc_fail(doc, listen,
+		    "off loopback, API keys would travel in the clear; give "
+		    "cert and key");
+}

@@ -1,0 +1,92 @@
+#ifndef POLICY_H
+#define POLICY_H
+
+/*
+ * What a sandbox's groups allow.  Only policy_new() allocates, and nothing here
+ * does I/O.  Each judgement fills in a verdict and returns verdict->allow.
+ */
+
+#include "policy/egress.h"
+
+#define VERDICT_RULES_MAX 32
+
+struct policy;
+
+/* It points into the config, and is good for as long as that is. */
+struct verdict {
+	int allow;
+	const char *reason;	 /* constant text, never NULL */
+	const struct rule *rule; /* the one that decided, or NULL */
+	enum protocol protocol;
+	const struct credential *credential; /* to use, or NULL */
+	int proxy_resolves; /* give the parent proxy the name, unchecked */
+	int guarded; /* the reply may well hold a secret, or is redacted */
+
+	/* The rules whose redactions and networks apply. */
+	const struct rule *rules[VERDICT_RULES_MAX];
+	size_t nrules;
+};
+
+struct policy_request {
+	const struct host *host;
+	uint16_t port;
+	int tls; /* the origin will be reached over verified TLS */
+	const char *method;
+	size_t method_len;
+	const char *target; /* the path and query as sent, or "*" */
+	size_t target_len;
+};
+
+/*
+ * If the config lacks one of the groups, nothing is allowed: that one may have
+ * restricted the rest.  egress must outlive it.
+ */
+struct policy *policy_new(
+    const struct egress *egress, char *const groups[], size_t ngroups);
+void policy_free(struct policy *policy);
+
+/*
+ * Whether the sandbox's uplink needs this secret, if only for a parent proxy.
+ */
+int policy_uses(const struct policy *policy, const struct credential *c);
+
+/* A query of any type.  If it is allowed, *answer is the name's address. */
+int policy_dns(const struct policy *policy, const struct host *host,
+    struct address *answer, struct verdict *verdict);
+
+/*
+ * A new connection from the guest, before any byte of it.  If it is allowed
+ * with PROTOCOL_TCP or PROTOCOL_POSTGRES, dial *host.  With PROTOCOL_HTTP, read
+ * SNI or Host and ask policy_connect(); *host is then the address dialled.
+ */
+int policy_accept(const struct policy *policy, const struct address *dialled,
+    uint16_t port, struct host *host, struct verdict *verdict);
+
+/*
+ * A connection to a host: verdict->protocol says how to carry it.  dialled is
+ * the address that the guest connected to, which must agree with host, or NULL.
+ * With PROTOCOL_HTTP, every request is still to be judged.
+ */
+int policy_connect(const struct policy *policy, const struct host *host,
+    uint16_t port, const struct address *dialled, struct verdict *verdict);
+
+/*
+ * One request.  It gives a credential only with request->tls.  For a host that
+ * is not inspected, the verdict is that of policy_connect().
+ */
+int policy_request(const struct policy *policy,
+    const struct policy_request *request, struct verdict *verdict);
+
+/*
+ * Given a verdict that allows, whether this address may serve it; if not, the
+ * verdict becomes a denial.  Ask before dialling, and before reusing a
+ * connection.  own holds the host's own addresses, and may be NULL.
+ */
+int policy_address(const struct policy *policy, const struct address *address,
+    uint16_t port, const struct networks *own, struct verdict *verdict);
+
+/* The parent proxy by which to reach host, or NULL to dial it. */
+const struct parent_proxy *policy_proxy(
+    const struct policy *policy, const struct host *host);
+
+#endif

@@ -1,0 +1,44 @@
+#ifndef MACHINE_H
+#define MACHINE_H
+
+/*
+ * What a VM is made of.  Files are given by number, never by path: a pin is
+ * engine/pins/NUMBER in the state folder, a snapshot engine/snapshots/NUMBER/.
+ */
+
+#include <inttypes.h>
+
+#include "config/config.h"
+
+#define PIN_FORMAT "%016" PRIx64
+#define ID_FORMAT  "%012" PRIx64 /* of sandboxes and snapshots */
+#define ID_SIZE	   17
+
+#define MACHINE_SIZE_MAX ((uint64_t)1 << 50) /* of memory or disk */
+
+struct machine {
+	uint64_t memory, disk; /* bytes */
+	uint32_t cpus;
+	uint32_t accel; /* ACCEL_KVM or ACCEL_EMULATE */
+	uint64_t kernel, initramfs, image;
+	uint64_t nvolumes, volumes[VOLUMES_MAX];
+	uint64_t drops_flushes; /* its template is not durable */
+};
+
+/* The files of a snapshot, and of a cell, whose VMM can write them. */
+enum part { PART_DISK, PART_MEMORY, PART_STATE, PARTS };
+
+static inline const char *
+part_name(enum part part)
+{
+	return ((const char *const[]){ "disk", "memory", "state" }[part]);
+}
+
+/* Beside a snapshot's disk and memory: their hashes, by the chunk. */
+static inline const char *
+sums_name(enum part part)
+{
+	return (part == PART_DISK ? "disk.sums" : "memory.sums");
+}
+
+#endif

@@ -1,0 +1,218 @@
+/* What each request may hold.  Requests come from any local user. */
+
+#include <ctype.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/util.h"
+#include "ipc/attr.h"
+#include "proto/api.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
+
+#define TEN_YEARS	(3653 * 86400000ULL) /* milliseconds */
+#define BRANCHES_MAX	1000
+#define LABEL_KEY_MAX	128
+#define LABEL_VALUE_MAX 1024
+#define STRING_MAX	(128 * KIB - 1) /* the most that execve(2) takes */
+
+static int
+is_sandbox_name(const char *s)
+{
+	return (text_is_name(s) && isalpha((unsigned char)s[0]));
+}
+
+static int
+is_variable(const char *s)
+{
+	return (s[0] != '=' && strchr(s, '=') != NULL);
+}
+
+static int
+is_label(const char *s)
+{
+	size_t key = strcspn(s, "=");
+
+	return (key > 0 && key <= LABEL_KEY_MAX && s[key] == '=' &&
+	    strlen(s + key + 1) <= LABEL_VALUE_MAX && text_is_printable(s));
+}
+
+/* The range is of a number's value, or of a string's length. */
+static const struct field {
+	uint32_t key;
+	size_t count;
+	uint64_t min, max;
+	const char *rule;
+	int (*valid)(const char *);
+} fields[] = {
+	{ A_ADDRESS, 1, 1, 64, "that is not an IPv4 or IPv6 address",
+	    text_is_printable },
+	{ A_AFTER, 1, 0, UINT64_MAX, "bad sequence number" },
+	{ A_ARG, SIZE_MAX, 0, STRING_MAX,
+	    "a command is needed, with arguments of under 128K each" },
+	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
+	    text_is_name },
+	{ A_COLS, 1, 0, USHRT_MAX, "bad terminal size" },
+	{ A_COUNT, 1, 1, BRANCHES_MAX, "a count is from 1 to 1000" },
+	{ A_CWD, 1, 1, PATH_MAX - 1, "a folder's path has 1 to 4095 bytes" },
+	{ A_DEPTH, 1, 0, UINT32_MAX, "bad depth" },
+	{ A_ENV, 4096, 2, STRING_MAX,
+	    "variables are KEY=VALUE, under 128K each and 4096 at most",
+	    is_variable },
+	{ A_GROUP, 512, 1, NAME_SIZE - 1,
+	    "no such group: that is not a name, or there are over 512",
+	    text_is_name },
+	{ A_IDLE, 1, 0, TEN_YEARS, "an idle time is ten years at most" },
+	{ A_INDEX, 1, 0, UINT64_MAX, "bad index" },
+	{ A_LAPSE, 1, 0, LAPSE_SLEEP, "no such end for a ttl" },
+	{ A_LABEL, 64, 2, LABEL_KEY_MAX + 1 + LABEL_VALUE_MAX,
+	    "labels are KEY=VALUE in printable text, with up to 128 and 1024 "
+	    "bytes, and 64 at most",
+	    is_label },
+	{ A_METHOD, 1, 1, 64, "a method has 1 to 64 printable bytes",
+	    text_is_printable },
+	{ A_NAME, 1, 1, NAME_SIZE - 1,
+	    "a name begins with a letter and has up to 63 letters, digits, "
+	    "'.', '_' and '-'",
+	    is_sandbox_name },
+	{ A_NODE, 1, 1, NAME_SIZE - 1, "that is no node's name", text_is_name },
+	{ A_PATH, 1, 1, PATH_MAX - 1, "a path has 1 to 4095 bytes" },
+	{ A_PID, 1, 1, INT_MAX, "a process id is a positive number" },
+	{ A_PORT, 1, 1, USHRT_MAX, "a port is from 1 to 65535" },
+	{ A_ROWS, 1, 0, USHRT_MAX, "bad terminal size" },
+	{ A_SANDBOX, 1, 1, NAME_SIZE - 1,
+	    "no such sandbox: that is neither a name nor an id", text_is_name },
+	{ A_SIGNAL, 1, 0, NSIG - 1, "no such signal" },
+	{ A_SNAPSHOT, 1, 1, NAME_SIZE - 1,
+	    "no such snapshot: that is neither a name nor an id",
+	    text_is_name },
+	{ A_TAG, 1, 1, 1024, "a tag has 1 to 1024 bytes" },
+	{ A_TARGET, 1, 1, PATH_MAX - 1, "a path has 1 to 4095 bytes" },
+	{ A_TEMPLATE, 1, 1, NAME_SIZE - 1,
+	    "no such template: that is not a name", text_is_name },
+	{ A_TEXT, 1, 1, STRING_MAX, "a reason is under 128K" },
+	{ A_TIED, 1, 0, TIE_RENEWABLE, "no such tie" },
+	{ A_TIMEOUT, 1, 0, TEN_YEARS, "a timeout is ten years at most" },
+	{ A_TTL, 1, 0, TEN_YEARS, "a ttl is ten years at most" },
+	{ A_URL, 1, 1, 64 * KIB, "a URL has 1 byte to 64K" },
+	{ A_USER, 1, 1, 256, "a user has 1 to 256 bytes" },
+};
+static const struct field flag = { 0, 1, 0, 1, "a flag is 0 or 1, once" };
+
+/* Both lists end at a zero. */
+static const struct request {
+	uint32_t type;
+	uint32_t required[4];
+	uint32_t optional[14];
+} requests[] = {
+	{ CTL_CREATE, { 0 },
+	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
+		A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE, A_LAPSE, A_NODE } },
+	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL, A_NODE } },
+	{ CTL_SHOW, { A_SANDBOX } },
+	{ CTL_SET, { A_SANDBOX }, { A_NAME, A_TTL, A_IDLE, A_LABEL } },
+	{ CTL_PAUSE, { A_SANDBOX }, { A_DISK, A_TTL } },
+	{ CTL_RESUME, { A_SANDBOX }, { A_COLD, A_NODE } },
+	{ CTL_RESTART, { A_SANDBOX } },
+	{ CTL_DESTROY, { A_SANDBOX } },
+	{ CTL_TIE, { A_SANDBOX } },
+	{ CTL_CONSOLE, { A_SANDBOX } },
+	{ CTL_STATUS },
+	{ CTL_RELOAD },
+	{ CTL_AUDIT, { 0 }, { A_SANDBOX, A_AFTER, A_FOLLOW, A_VERIFY } },
+	{ CTL_SNAPSHOT, { A_SANDBOX }, { A_NAME } },
+	{ CTL_SNAPSHOTS, { 0 }, { A_SANDBOX } },
+	{ CTL_FORGET, { A_SNAPSHOT } },
+	{ CTL_ROLLBACK, { A_SANDBOX }, { A_SNAPSHOT, A_COLD } },
+	{ CTL_BRANCH, { A_SANDBOX },
+	    { A_COUNT, A_LABEL, A_TTL, A_TIED, A_NODE } },
+	{ CTL_TRY, { A_SANDBOX } },
+	{ CTL_JUDGE, { 0 }, { A_TEXT } },
+	{ CTL_GROUPS, { A_SANDBOX }, { A_GROUP, A_NO_GROUPS } },
+	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
+	{ CTL_NODES },
+	{ CTL_METRICS },
+	{ CTL_DRAIN, { A_NODE }, { A_CANCEL } },
+	{ CTL_EXEC, { A_SANDBOX, A_ARG },
+	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,
+		A_TIMEOUT, A_TAG } },
+	{ CTL_ATTACH, { A_SANDBOX }, { A_PID, A_TAG } },
+	{ CTL_WAIT, { A_SANDBOX, A_PID } },
+	{ CTL_KILL, { A_SANDBOX, A_SIGNAL }, { A_PID, A_TAG } },
+	{ CTL_PS, { A_SANDBOX } },
+	{ CTL_PUT, { A_SANDBOX, A_PATH } },
+	{ CTL_GET, { A_SANDBOX, A_PATH } },
+	{ CTL_CONNECT, { A_SANDBOX, A_PORT } },
+	{ CTL_FEED, { A_SANDBOX }, { A_PID, A_TAG } },
+	{ CTL_FILES, { A_SANDBOX, A_METHOD, A_USER },
+	    { A_PATH, A_TARGET, A_DEPTH, A_LABEL, A_ALL, A_DESCRIBE } },
+	{ CTL_WATCHER, { A_SANDBOX, A_INDEX }, { A_DETACH } },
+	{ CTL_GAUGE, { A_SANDBOX } },
+	{ CTL_INTERPRET, { A_SANDBOX, A_METHOD, A_PATH }, { A_ENV } },
+};
+
+uint32_t
+schema_type(size_t index)
+{
+	return (index < nitems(requests) ? requests[index].type : 0);
+}
+
+static int
+listed(const uint32_t *keys, uint32_t key)
+{
+	while (*keys != 0 && *keys != key)
+		keys++;
+	return (*keys != 0);
+}
+
+static const char *
+check_field(const struct attrs *list, uint32_t key, size_t at_least)
+{
+	const struct field *f = &flag;
+	size_t count = 0;
+	uint64_t n;
+
+	for (size_t i = 0; i < nitems(fields); i++)
+		if (fields[i].key == key)
+			f = &fields[i];
+	ATTR_FOREACH(a, list, key) {
+		if (ATTR_KIND(key) == ATTR_NUMBER)
+			memcpy(&n, a.value, sizeof(n));
+		else
+			n = a.len - 1;
+		if (++count > f->count || n < f->min || n > f->max ||
+		    (f->valid != NULL && !f->valid(a.value)))
+			return (f->rule);
+	}
+	return (count < at_least ? "the request is incomplete" : NULL);
+}
+
+const char *
+schema_check(uint32_t type, const void *body, size_t len)
+{
+	const struct request *r = NULL;
+	const uint32_t *key;
+	const char *why;
+	struct attrs list;
+
+	for (size_t i = 0; i < nitems(requests); i++)
+		if (requests[i].type == type)
+			r = &requests[i];
+	if (r == NULL || attrs_parse(&list, body, len) == -1)
+		return ("the request is malformed");
+
+	/* To ignore an option would be to do something else than was asked. */
+	ATTR_FOREACH(a, &list, 0)
+		if (a.key != A_CLIENT && !listed(r->required, a.key) &&
+		    !listed(r->optional, a.key))
+			return ("this spaced does not know an option of the "
+				"request; upgrade it");
+	why = check_field(&list, A_CLIENT, 0);
+	for (key = r->required; why == NULL && *key != 0; key++)
+		why = check_field(&list, *key, 1);
+	for (key = r->optional; why == NULL && *key != 0; key++)
+		why = check_field(&list, *key, 0);
+	return (why);
+}
