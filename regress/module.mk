@@ -5,7 +5,7 @@ FUZZ_SECONDS ?= 20
 RUFF_VERSION = 0.17.8
 
 HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
-	PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=regress/e2e $(PYTHON)
+	PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=regress/e2e/lib $(PYTHON)
 
 include regress/containment/module.mk
 
@@ -94,14 +94,14 @@ test-debian13: $(DEBIAN13)/made images
 	@$(IN_DEBIAN13) $(DEPS) build hosts
 	@$(IN_DEBIAN13) make -s -j$$(nproc) WERROR=1 CFLAGS=-O2 all
 	@$(IN_DEBIAN13) env SPACED_IMAGES=/images PYTHONDONTWRITEBYTECODE=1 \
-	    python3 -m pytest -q regress/e2e/test_hosts.py
+	    python3 -m pytest -q regress/e2e/hosts/test_hosts.py
 
 test-debian13-all: $(DEBIAN13)/made
 	@$(IN_DEBIAN13) make WERROR=1 ONLY='$(ONLY)' -k test test-slow
 
 SOAK_MINUTES ?= 30
 soak: test-setup
-	@SOAK_MINUTES=$(SOAK_MINUTES) $(HARNESS) -m pytest -q -s regress/e2e/test_soak.py
+	@SOAK_MINUTES=$(SOAK_MINUTES) $(HARNESS) -m pytest -q -s regress/e2e/lifecycle/test_soak.py
 
 # Debian 12 has mitmproxy, and Debian 13 does not.
 mitmproxy:

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import test_confinement as confinement
+import confinement
 from api_fixtures import Api, Guest, frame
 from harness import DEADLINE, MIB, SPACED, TOP, VENVS, Sandbox, run, wait_for
 from ptrace import traced

@@ -15,7 +15,7 @@ from api_fixtures import Api
 from gateway_fixtures import API, KEY, rule
 from gateway_origin import Peer
 from harness import DEADLINE, wait_for
-from test_mcp import Server
+from mcp_client import Server
 
 # It has no shape that would give it away, and no group uses it.
 SECRET = f"{secrets.token_hex(8)}/+ {secrets.token_hex(8)}"

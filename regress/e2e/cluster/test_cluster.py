@@ -11,15 +11,15 @@ import pytest
 
 import harness
 from cluster_fixtures import PORT, Authority, Cluster
+from forwarding import ask, forward, serve
 from harness import DEADLINE, MIB, VENVS, as_user, run, wait_for
-from test_mcp import Server
-from test_network import ask, forward, serve
+from mcp_client import Server
 
 pytestmark = pytest.mark.slow
 
 LIMIT, USERS = 4, 61000
 
-# As test_network.py's, without the time that Python takes to start.
+# As forwarding.py's, without the time that Python takes to start.
 REVERSER = r"""
 socket(S, 2, 1, 0) && bind(S, pack("S n x12", 2, 8000)) && listen(S, 8) or die $!;
 syswrite(STDOUT, "listening\n");

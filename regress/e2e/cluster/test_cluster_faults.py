@@ -12,9 +12,9 @@ import pytest
 import s3
 from api_fixtures import Guest
 from cluster_fixtures import HUB, ORIGIN, PORT, SECRET, TEMPLATES, Cluster
+from forwarding import ask, forward, serve
 from harness import DEADLINE, run, wait_for
 from snapshot_tools import PANIC, snapshots
-from test_network import ask, forward, serve
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
 

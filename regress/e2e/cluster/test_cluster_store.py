@@ -9,6 +9,7 @@ import pytest
 
 import s3
 from cluster_fixtures import HUB, TEMPLATES, Cluster
+from confinement import TABLE, Allowed, check_identity
 from harness import DEADLINE, IMAGES, MIB, SPACEIMG, Sandbox, run, wait_for
 from snapshot_tools import (
     branch,
@@ -21,7 +22,6 @@ from snapshot_tools import (
     snapshots,
     start_keeper,
 )
-from test_confinement import TABLE, Allowed, check_identity
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
 

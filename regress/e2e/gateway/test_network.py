@@ -10,20 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from forwarding import ask, forward, serve
 from harness import DEADLINE, MIB, as_user, run, wait_for
 
 NOGROUP = 65534
 OWNER, STRANGER = as_user(61001, NOGROUP), as_user(61002, NOGROUP)
-
-# Answers only after the other side has finished, which needs a half-close.
-REVERSER = """
-import socket
-server = socket.create_server(("ADDRESS", 8000))
-print("listening", flush=True)
-while True:
-    with server.accept()[0] as peer:
-        peer.sendall(peer.makefile("rb").read()[::-1])
-"""
 
 # usage: ADDRESS PORT [DEVICE].  Prints the answer to "abc", if there is one.
 ASKER = """
@@ -69,31 +60,6 @@ print(json.dumps({
     "ipv6": [attempt("2001:db8::1", tcp, 443)],
 }))
 """
-
-
-def serve(sandbox, address="127.0.0.1"):
-    server = sandbox.spawn(f"python3 -c '{REVERSER.replace('ADDRESS', address)}'")
-    assert server.stdout.readline() == b"listening\n"
-
-
-def forward(sandbox, ports, *flags, **popen):
-    """Returns the client, and the local port that it announced."""
-    client = sandbox.daemon.spawn("forward", *flags, sandbox, ports, **popen)
-    address, _, port = client.stdout.readline().partition(b":")
-    assert address == b"127.0.0.1", client.stderr.read()
-    return client, int(port)
-
-
-def ask(port, data):
-    with socket.create_connection(("127.0.0.1", port), DEADLINE) as connection:
-        try:
-            connection.sendall(data)
-            connection.shutdown(socket.SHUT_WR)
-            return connection.makefile("rb").read()
-        except TimeoutError:
-            raise
-        except OSError:
-            return b""
 
 
 @pytest.mark.parametrize("address, ports", [("127.0.0.1", "18000:8000"), ("0.0.0.0", "8000")])

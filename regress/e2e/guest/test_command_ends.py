@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from harness import DEADLINE, Sandbox, wait_for
-from test_mcp import Server
+from mcp_client import Server
 
 # The agent does all of this, and is never built with sanitizers.
 pytestmark = pytest.mark.once

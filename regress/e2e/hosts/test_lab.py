@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import lab
-from harness import FIRECRACKER, MINIMAL
+from harness import FIRECRACKER, MINIMAL, TOP
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +15,11 @@ FILES = """kvm exec cp snapshots snapshot_restore confinement egress snapshot_eg
 SAMPLE = "python_runs or runs_on_kvm or rollback_restores or plain_programs or kill_the_parent"
 KERNELS = {"debian": "build/images", "minimal": "build/images/minimal"}
 LAB_DEADLINE = 4 * 3600
+
+
+def find(name):
+    (path,) = TOP.glob(f"regress/e2e/*/test_{name}.py")
+    return path.relative_to(TOP)
 
 
 @pytest.mark.parametrize(
@@ -32,9 +37,9 @@ def test_on_kvm(driver, kernel, extent, lab_folder):
     if kernel == "minimal" and not MINIMAL.exists():
         pytest.skip("there is no minimal kernel; run make minimal-images")
     signal.alarm(LAB_DEADLINE)
-    files = [f"regress/e2e/test_{name}.py" for name in FILES]
+    files = [str(find(name)) for name in FILES]
     argv = ["env", f"SPACED_DRIVER={driver}", f"SPACED_IMAGES={KERNELS[kernel]}"]
     argv += ["python3", "-u", "-m", "pytest", "-v", "--tb=short", "-m", "not slow", *files]
-    argv += ["regress/e2e/test_templates.py::test_setup_env_volumes_and_sizes"]
+    argv += [f"{find('templates')}::test_setup_env_volumes_and_sizes"]
     argv += ["-k", SAMPLE] if extent == "sample" else []
     lab.check(lab_folder, shlex.join(argv))

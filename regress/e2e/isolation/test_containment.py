@@ -17,7 +17,7 @@ from harness import DEADLINE, IMAGES, TOP, run
 from rules import OWN_GROUP, Config
 
 PROGRAM = sys.executable, TOP / "regress/containment/containment.py"
-ENV = os.environ | {"PYTHONPATH": str(TOP / "regress/e2e"), "SPACED_IMAGES": str(IMAGES)}
+ENV = os.environ | {"PYTHONPATH": str(TOP / "regress/e2e/lib"), "SPACED_IMAGES": str(IMAGES)}
 
 # Nothing that it names may be touched.
 THEIR_CONFIG = """

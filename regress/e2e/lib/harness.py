@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 import procfs
 
-TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[3]
 BUILD = (TOP / os.environ.get("SPACED_BUILD", "build")).resolve()
 IMAGES = (TOP / os.environ.get("SPACED_IMAGES", BUILD / "images")).resolve()
 MINIMAL = IMAGES / "minimal"  # the same with the minimal kernel, after `make minimal-images`

@@ -3,7 +3,7 @@
 It borrows this host's /usr and /etc, which it cannot change, and has a disk of its own with
 copies of the tests, the build and the images.  As a program, this runs a command in it:
 
-    sudo /usr/bin/python3 regress/e2e/lab.py 'python3 -m pytest regress/e2e/test_exec.py'
+    sudo /usr/bin/python3 regress/e2e/lib/lab.py 'python3 -m pytest regress/e2e/guest'
 """
 
 import re

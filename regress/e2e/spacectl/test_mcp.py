@@ -1,6 +1,5 @@
 """spacectl mcp, with the official client and line by line."""
 
-import itertools
 import json
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE, KIB, MIB, SPACECTL, TOP, VENVS, run, wait_for
+from mcp_client import Server, request
 from procfs import Process
 from snapshot_tools import PANIC
 
@@ -21,39 +21,11 @@ STARTED = "until [ -s /tmp/pid ]; do sleep 0.1; done"
 ENDED = "while kill -0 $(cat /tmp/pid); do sleep 0.1; done"
 
 
-def request(method, id=1, **params):
-    return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
-
-
 def answers(*lines):
     """Of a server that has no daemon."""
     lines = [line if isinstance(line, bytes) else json.dumps(line).encode() for line in lines]
     out = run([SPACECTL, "mcp"], input=b"\n".join([*lines, b""])).stdout
     return [json.loads(line) for line in out.splitlines()]
-
-
-class Server:
-    def __init__(self, daemon, *options):
-        self.process = daemon.spawn("mcp", *options, text=True, stderr=None)
-        self.ids = itertools.count()
-
-    def send(self, message):
-        print(json.dumps(message), file=self.process.stdin, flush=True)
-
-    def start(self, tool, **arguments):
-        self.send(request("tools/call", id := next(self.ids), name=tool, arguments=arguments))
-        return id
-
-    def receive(self):
-        return json.loads(self.process.stdout.readline())
-
-    def call(self, tool, fails=False, **arguments):
-        id, answer = self.start(tool, **arguments), self.receive()
-        assert (answer["id"], answer["result"]["isError"]) == (id, fails), answer
-        return answer["result"]["content"][0]["text"]
-
-    def run(self, command, **arguments):
-        return self.call("run", command=command, **arguments)
 
 
 @pytest.fixture
