@@ -60,7 +60,7 @@ struct field {
 #define HEAD_CLOSE     0x040 /* the connection ends with this exchange */
 #define HEAD_HTTP10    0x080
 #define HEAD_HTTP2     0x100
-#define HEAD_UPGRADE   0x200 /* to something other than WebSocket and h2c */
+#define HEAD_UPGRADE   0x200 /* to other than WebSocket, h2c or TLS */
 
 struct head {
 	const char *method, *authority, *target; /* of a request */

@@ -104,6 +104,26 @@ split_fields(struct http1 *p, char *rest)
 	return (0);
 }
 
+static int
+is_word(const char *text, size_t len, const char *word)
+{
+	return (len == strlen(word) && strncasecmp(text, word, len) == 0);
+}
+
+/*
+ * Some clients offer h2c or TLS (RFC 2817) by default, and go on if the server
+ * ignores the offer.  Apache HttpClient offers TLS on each plain GET.
+ */
+static int
+is_optional_upgrade(const char *protocol, size_t len)
+{
+	const char *version;
+
+	if ((version = memchr(protocol, '/', len)) != NULL)
+		len = version - protocol;
+	return (is_word(protocol, len, "h2c") || is_word(protocol, len, "TLS"));
+}
+
 static void
 note_upgrade(const char *list, struct head *head, struct hop *hop)
 {
@@ -111,11 +131,9 @@ note_upgrade(const char *list, struct head *head, struct hop *hop)
 	size_t len;
 
 	while (http_list_next(&list, &item, &len))
-		if (len == strlen("websocket") &&
-		    strncasecmp(item, "websocket", len) == 0)
+		if (is_word(item, len, "websocket"))
 			hop->websocket = 1;
-		else if (len != strlen("h2c") ||
-		    strncasecmp(item, "h2c", len) != 0)
+		else if (!is_optional_upgrade(item, len))
 			head->flags |= HEAD_UPGRADE;
 }
 

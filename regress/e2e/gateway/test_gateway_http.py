@@ -53,7 +53,9 @@ def test_a_refused_upgrade_opens_no_tunnel(allow, origin):
     assert [request.target for request in origin.requests] == ["/socket"]
 
 
-@pytest.mark.parametrize("asked", [{}, {"Connection": "Upgrade", "Upgrade": "h2c"}])
+@pytest.mark.parametrize(
+    "asked", [{}, *({"Connection": "Upgrade", "Upgrade": to} for to in ("h2c", "TLS/1.2"))]
+)
 def test_only_websocket_may_be_switched_to(client, origin, asked):
     switch = {"Connection": "Upgrade", "Upgrade": asked.get("Upgrade", "websocket")}
     origin.handler = lambda peer, _: peer.send_head("HTTP/1.1 101 OK", switch, b"raw")
@@ -62,12 +64,20 @@ def test_only_websocket_may_be_switched_to(client, origin, asked):
 
 
 def test_other_upgrades_are_refused_with_the_reason(guest, client, origin):
-    for protocols in "SPDY/3.1", "tcp", "h2c, tcp", "websocket, tcp":
+    for protocols in "SPDY/3.1", "tcp", "h2c, tcp", "websocket, tcp", "TLS/1.2, tcp", "TLSX":
         reply = client.get(API, "/exec", {"Connection": "Upgrade", "Upgrade": protocols})
         assert reply.status == 403 and b"a tls or tcp rule" in reply.body
     assert "WebSocket" in guest.logged(host=API, path="/exec", verdict="deny")["reason"]
     assert not origin.connections
-    assert client.get(API, "/", {"Connection": "Upgrade", "Upgrade": "H2C"}).body == b"hello"
+
+
+def test_an_upgrade_that_clients_offer_unasked_is_dropped(guest, serve):
+    for origin, connection in (serve(80), guest.connect(API, 80)), (serve(), guest.tls(API)):
+        client = Peer(connection)
+        for offer in "H2C", "TLS/1.2", "tls/1.0, h2c", "TLS":
+            asked = {"Connection": "Upgrade", "Upgrade": offer}
+            assert client.get(API, "/", asked).body == b"hello"
+            assert not origin.requests[-1]["upgrade"]
 
 
 def test_a_stream_has_no_deadline_but_may_not_be_silent_for_ever(allow, origin):
