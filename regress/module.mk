@@ -9,7 +9,7 @@ HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
 
 include regress/containment/module.mk
 
-$(call fuzzer,postmortem,spaced/engine/postmortem.c spaced/engine/value.c,-ljansson)
+$(call fuzzer,postmortem,spaced/engine/cell/postmortem.c spaced/engine/core/value.c,-ljansson)
 
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny procps
 $(IMAGES)/browser.erofs: IMAGE_PACKAGES = chromium-headless-shell \

@@ -132,7 +132,7 @@ judge(const char *reason)
 		attr_add_string(&request, A_TEXT, reason);
 	/* A trial is its connection's, so a new one would be no use. */
 	if (client_fd() != -1)
-		answer = client_json(CTL_JUDGE, &request);
+		answer = client_json(CTL_REWIND_END, &request);
 	buf_free(&request);
 	if (answer == NULL) {
 		log_warnx("%s, but %s: %s",
@@ -164,7 +164,7 @@ run_on_trial(const struct args *args, const char *sandbox, char *const *argv)
 	char *reason;
 	int status;
 
-	if (client_call(CTL_TRY, &request, &reply) == -1)
+	if (client_call(CTL_REWIND_BEGIN, &request, &reply) == -1)
 		return (client_failed());
 	sigprocmask(SIG_SETMASK, NULL, &mask);
 	began = monotonic_ms();

@@ -46,11 +46,11 @@ enum engine_bridge_msg {
 
 #define API_TOO_MANY "too many requests are under way"
 
-/* A_LAPSE: what becomes of a sandbox whose ttl runs out. */
-enum lapse {
-	LAPSE_DESTROY,
-	LAPSE_SAVE,
-	LAPSE_SLEEP, /* as SAVE, and api resumes it when it is used */
+/* A_EXPIRY_ACTION: what becomes of a sandbox whose ttl runs out. */
+enum expiry_action {
+	EXPIRY_DESTROY,
+	EXPIRY_SAVE,
+	EXPIRY_SLEEP, /* as SAVE, and api resumes it when it is used */
 };
 
 #endif

@@ -41,7 +41,7 @@ enum cluster_msg {
 	 * its memory, the sandbox is to run, by default from its newest
 	 * snapshot.
 	 */
-	CLUSTER_ADOPT,
+	CLUSTER_TAKE_OVER,
 
 	/* From the engine, in JSON.  An id that is not 0 asks for a DONE. */
 	/*
@@ -56,7 +56,7 @@ enum cluster_msg {
 	 * "limit"?: of its client, "from"?: what a READ said, to take it over,
 	 * "adopted"?: etcd has yet to agree to that}
 	 */
-	CLUSTER_HOLDING,
+	CLUSTER_ENTRY,
 	CLUSTER_READ,	/* {"id"}: another node's holding */
 	CLUSTER_FENCED, /* {"until"}: that lease is over, and egress is cut */
 

@@ -56,12 +56,12 @@ enum ctl_msg {
 	 * {SANDBOX}: take a checkpoint and begin a trial, once any other on
 	 * that sandbox is over.  If the connection closes first, it is rewound.
 	 */
-	CTL_TRY,
+	CTL_REWIND_BEGIN,
 	/*
 	 * {TEXT?}: end this connection's trial, and given a reason, return to
 	 * its checkpoint.  OK with {"rewound": whether it did}.
 	 */
-	CTL_JUDGE,
+	CTL_REWIND_END,
 	/* {SANDBOX, GROUP* or NO_GROUPS}: OK with the sandbox, once in force.
 	 */
 	CTL_GROUPS,

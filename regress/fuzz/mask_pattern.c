@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "../../spaced/engine/mask_pattern.h"
+#include "core/mask_pattern.h"
 
 #define SECRET "hunter2"
 #define LAST   "\0x\0--password=" SECRET

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "../../spaced/engine/postmortem.h"
+#include "cell/postmortem.h"
 
 #define REASON_MAX 2048
 

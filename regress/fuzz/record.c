@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "../../spaced/engine/snapshot.h"
+#include "snapshot/snapshot.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 

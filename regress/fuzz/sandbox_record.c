@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "ipc/loop.h"
-#include "../../spaced/engine/sandbox.h"
+#include "sandbox/sandbox.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 void __wrap_log_warnx(const char *, ...);

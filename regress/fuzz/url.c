@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../spaced/engine/url.h"
+#include "core/url.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../spaced/engine/mask_pattern.h"
+#include "core/mask_pattern.h"
 #include "common.h"
 
 #define OPEN  "\1"

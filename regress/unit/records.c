@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "ipc/loop.h"
-#include "../../spaced/engine/sandbox.h"
-#include "../../spaced/engine/snapshot.h"
-#include "../../spaced/engine/value.h"
+#include "core/value.h"
+#include "snapshot/snapshot.h"
+#include "sandbox/sandbox.h"
 #include "common.h"
 
 /* Two bytes each, so that the room for a name ends within one. */

@@ -150,8 +150,8 @@ add_lapse(struct exchange *x, struct buf *args)
 		exchange_fail(x, 501,
 		    "pausing without memory is not supported by spaced");
 	else if (is_on(x->request, "autoPause"))
-		attr_add_number(args, A_LAPSE,
-		    is_on(resume, "enabled") ? LAPSE_SLEEP : LAPSE_SAVE);
+		attr_add_number(args, A_EXPIRY_ACTION,
+		    is_on(resume, "enabled") ? EXPIRY_SLEEP : EXPIRY_SAVE);
 	else if (is_on(resume, "enabled"))
 		exchange_fail(x, 400, "autoResume needs autoPause");
 	return (x->answered ? -1 : 0);

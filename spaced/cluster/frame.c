@@ -42,11 +42,11 @@ frame_check_request(const struct msg *msg)
 
 	if (msg->type == CTL_RELOAD)
 		return ("a node reloads only at its own socket");
-	if (msg->type != CLUSTER_FIND && msg->type != CLUSTER_ADOPT)
+	if (msg->type != CLUSTER_FIND && msg->type != CLUSTER_TAKE_OVER)
 		return (schema_check(msg->type, msg->data, msg->len));
 	if (attrs_parse(&list, msg->data, msg->len) == -1 ||
 	    (attrs_count(&list, A_SANDBOX) == 0 &&
-		(msg->type == CLUSTER_ADOPT ||
+		(msg->type == CLUSTER_TAKE_OVER ||
 		    attrs_count(&list, A_SNAPSHOT) == 0)))
 		return ("the request is malformed");
 	ATTR_FOREACH(a, &list, 0)

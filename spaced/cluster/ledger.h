@@ -21,7 +21,7 @@
 
 #include <jansson.h>
 
-/* A CLUSTER_HOLDING.  The answer comes once etcd has that, or a later one. */
+/* A CLUSTER_ENTRY.  The answer comes once etcd has that, or a later one. */
 int ledger_set(uint32_t id, json_t *message);
 
 /* Read what etcd has, and bring it and the engine into line. */

@@ -47,9 +47,10 @@ adopt(struct errand *e, const json_t *found)
 		if (runs && (a.key == A_SNAPSHOT || a.key == A_COLD))
 			attr_add(&body, a.key, a.value, a.len);
 	if (runs)
-		route_place(e, CLUSTER_ADOPT, &body, on_adopted);
+		route_place(e, CLUSTER_TAKE_OVER, &body, on_adopted);
 	else
-		errand_ask(e, node_self(), CLUSTER_ADOPT, &body, on_adopted);
+		errand_ask(
+		    e, node_self(), CLUSTER_TAKE_OVER, &body, on_adopted);
 	buf_free(&body);
 }
 

@@ -98,7 +98,7 @@ on_news(void *arg UNUSED, struct msg *msg)
 		lease_start();
 	} else if (msg->type == CLUSTER_LOAD)
 		lease_report(msg->id, news);
-	else if (msg->type == CLUSTER_HOLDING)
+	else if (msg->type == CLUSTER_ENTRY)
 		rv = ledger_set(msg->id, news);
 	else if (msg->type == CLUSTER_READ)
 		lost_describe(msg->id, text_of(news, "id"));
@@ -114,7 +114,7 @@ use_engine(int channel)
 	static struct peer_handler handlers[SESSION_HANDLERS + 6] = {
 		{ CLUSTER_START, BODY_UPTO(MSG_MAX), NO_FD, on_news },
 		{ CLUSTER_LOAD, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_HOLDING, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_ENTRY, BODY_UPTO(MSG_MAX), NO_FD, on_news },
 		{ CLUSTER_READ, BODY_UPTO(MSG_MAX), NO_FD, on_news },
 		{ CLUSTER_FENCED, BODY_UPTO(MSG_MAX), NO_FD, on_news },
 	};

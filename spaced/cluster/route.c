@@ -175,13 +175,13 @@ route(struct errand *e)
 		on_nodes_listed(e, lease_trouble());
 	else if (e->type == CTL_NODES)
 		nodes_read(on_nodes_listed, e);
-	else if (e->type == CTL_JUDGE)
+	else if (e->type == CTL_REWIND_END)
 		errand_send(e, trial != NULL ? trial : node_self());
 	else if (is_clients && attrs_count(&e->args, A_SANDBOX) > 0)
 		locate_sandbox(e);
 	else if (is_clients && attrs_count(&e->args, A_SNAPSHOT) > 0)
 		locate_snapshot(e);
-	else if (e->type == CTL_CREATE || e->type == CLUSTER_ADOPT ||
+	else if (e->type == CTL_CREATE || e->type == CLUSTER_TAKE_OVER ||
 	    destination(e) != NULL)
 		route_place(e, e->type, &e->body, errand_pass);
 	else

@@ -157,7 +157,7 @@ on_answer(void *arg, struct msg *msg)
 	struct errand *e = arg;
 
 	e->session->is_asking = 0;
-	if (e->type == CTL_TRY && msg->type == CTL_OK)
+	if (e->type == CTL_REWIND_BEGIN && msg->type == CTL_OK)
 		e->session->trial = e->tried;
 	e->next(e, msg);
 }
@@ -245,7 +245,7 @@ sessions_add_handlers(struct peer_handler *table)
 		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
 		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
 		{ CLUSTER_FIND, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
-		{ CLUSTER_ADOPT, BODY_UPTO(CTL_REQUEST_MAX), NO_FD,
+		{ CLUSTER_TAKE_OVER, BODY_UPTO(CTL_REQUEST_MAX), NO_FD,
 		    on_request },
 	};
 

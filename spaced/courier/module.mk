@@ -5,5 +5,5 @@ $(call unit,courier,$(COURIER_JOBS),-lcrypto -lzstd)
 $(call fuzzer,listing,spaced/courier/listing.c)
 $(call fuzzer,manifest,spaced/courier/manifest.c)
 $(call fuzzer,seal,spaced/courier/seal.c spaced/courier/trouble.c,-lcrypto -lzstd)
-$(call fuzzer,record,spaced/engine/snapshot_record.c spaced/engine/value.c, \
+$(call fuzzer,record,spaced/engine/snapshot/snapshot_record.c spaced/engine/core/value.c, \
 	-ljansson)

@@ -13,25 +13,25 @@
 #include "confine/confine.h"
 #include "ipc/loop.h"
 #include "ipc/role.h"
-#include "clock.h"
-#include "create.h"
-#include "db.h"
-#include "diskwatch.h"
-#include "errand.h"
-#include "grants.h"
-#include "guest.h"
-#include "journal.h"
-#include "member.h"
-#include "pause.h"
-#include "pool.h"
-#include "proxy.h"
-#include "reload.h"
-#include "settings.h"
-#include "shutdown.h"
-#include "template.h"
-#include "trail.h"
-#include "upload.h"
-#include "value.h"
+#include "core/audit.h"
+#include "core/db.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "cell/gateway.h"
+#include "cell/guest.h"
+#include "cell/journal.h"
+#include "cell/pool.h"
+#include "cell/template.h"
+#include "store/courier.h"
+#include "store/upload.h"
+#include "sandbox/grants.h"
+#include "cluster/member.h"
+#include "ops/clock.h"
+#include "ops/create.h"
+#include "ops/diskwatch.h"
+#include "ops/pause.h"
+#include "ops/reload.h"
+#include "ops/shutdown.h"
 
 /* clang-format off */
 static const struct syscall_rule engine_syscalls[] = {
@@ -59,7 +59,7 @@ static struct buf next_config;
 static int config_is_due, keyd_is_ready;
 
 static void
-on_trail_sent(void)
+on_audit_sent(void)
 {
 	db_close();
 	peer_send(parent, PARENT_STOPPED, shutdown_unsaved(), -1, NULL, 0);
@@ -74,8 +74,8 @@ on_trail_sent(void)
 static void
 on_finished(void)
 {
-	trail_write("stop", NULL, NULL, NO_UID, NULL, NULL);
-	trail_finish(on_trail_sent);
+	audit_write("stop", NULL, NULL, NO_UID, NULL, NULL);
+	audit_finish(on_audit_sent);
 }
 
 static void
@@ -83,7 +83,7 @@ start(void)
 {
 	if (!scanned || config == NULL)
 		return;
-	trail_write("start", NULL, NULL, NO_UID, NULL,
+	audit_write("start", NULL, NULL, NO_UID, NULL,
 	    json_pack("{ss}", "version", VERSION));
 	snapshots_load();
 	uploads_start();
@@ -154,15 +154,15 @@ static int
 on_channel(void *arg UNUSED, struct msg *msg)
 {
 	if (msg->type == ENGINE_AUDIT)
-		trail_init(msg->fd);
+		audit_init(msg->fd);
 	else if (msg->type == ENGINE_CONTROL)
 		requests_use_control(msg->fd);
 	else if (msg->type == ENGINE_API)
 		requests_use_api(msg->fd);
 	else if (msg->type == ENGINE_SENDER)
-		errands_use(SENDER, msg->fd);
+		courier_use(SENDER, msg->fd);
 	else if (msg->type == ENGINE_FETCHER)
-		errands_use(FETCHER, msg->fd);
+		courier_use(FETCHER, msg->fd);
 	else if (msg->type == ENGINE_CLUSTER)
 		member_use_cluster(msg->fd);
 	else if (msg->type == ENGINE_VISITORS)
@@ -170,7 +170,7 @@ on_channel(void *arg UNUSED, struct msg *msg)
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)
-		proxy_use_keyd(msg->fd, on_keyd_ready);
+		gateway_use_keyd(msg->fd, on_keyd_ready);
 	else if (msg->type == ENGINE_VMMD)
 		cells_use_vmmd(msg->fd, on_scanned);
 	msg->fd = -1;

@@ -1,10 +1,16 @@
-ENGINE_PARTS = $(filter-out %/main.c,$(wildcard spaced/engine/*.c))
+# The engine's layers, lowest first.
+ENGINE_LAYERS = core snapshot cell store sandbox cluster ops
+ENGINE_PARTS = $(filter-out %/main.c,$(wildcard spaced/engine/*.c \
+	$(ENGINE_LAYERS:%=spaced/engine/%/*.c)))
 ENGINE_LIBS = -levent_core -ljansson -lsqlite3 -lyaml -lpcre2-8 -lxxhash
+
+$(foreach d,spaced/engine regress,$(B)/obj/$d/%.o tidy/$d/%): \
+    BASE_CFLAGS += -Ispaced/engine
 
 $(call role,engine,spaced/engine/main.c $(ENGINE_PARTS),$(ENGINE_LIBS))
 $(call unit,records,$(ENGINE_PARTS),$(ENGINE_LIBS))
 $(call fuzzer,sandbox_record,$(ENGINE_PARTS), \
 	$(ENGINE_LIBS) -Xlinker --wrap=log_warnx)
-$(call fuzzer,url,spaced/engine/url.c)
-$(call unit,mask_pattern,spaced/engine/mask_pattern.c,-lpcre2-8)
-$(call fuzzer,mask_pattern,spaced/engine/mask_pattern.c,-lpcre2-8)
+$(call fuzzer,url,spaced/engine/core/url.c)
+$(call unit,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)
+$(call fuzzer,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)

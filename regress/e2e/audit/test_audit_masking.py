@@ -20,7 +20,7 @@ from mcp_client import Server
 # It has no shape that would give it away, and no group uses it.
 SECRET = f"{secrets.token_hex(8)}/+ {secrets.token_hex(8)}"
 TYPED = "hunter2"
-CTL_TRY, CTL_JUDGE, A_TEXT = 17, 18, wire.STRING + 9
+CTL_REWIND_BEGIN, CTL_REWIND_END, A_TEXT = 17, 18, wire.STRING + 9
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,10 @@ def test_the_reason_for_a_rewind_is_masked(daemon, guest, before):
         sock.settimeout(DEADLINE)
         sock.connect(str(daemon.socket))
         reason = f"{'.' * before}{SECRET} failed"
-        for kind, key, value in (CTL_TRY, wire.A_SANDBOX, guest.id), (CTL_JUDGE, A_TEXT, reason):
+        for kind, key, value in (
+            (CTL_REWIND_BEGIN, wire.A_SANDBOX, guest.id),
+            (CTL_REWIND_END, A_TEXT, reason),
+        ):
             sock.sendall(wire.message(kind, wire.attr(key, value)))
             assert wire.receive(sock)[0] == wire.CTL_OK
     assert last(daemon, "rewind")["reason"] == "." * before + "*** failed"

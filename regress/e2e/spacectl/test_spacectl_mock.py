@@ -43,7 +43,8 @@ A_USER, A_TARGET, A_TEXT = STRING + 3, STRING + 8, STRING + 9
 A_STDIN, A_TOKEN, A_PID, A_SIGNAL = NUMBER + 5, NUMBER + 10, NUMBER + 11, NUMBER + 12
 A_COUNT, A_TIMEOUT = NUMBER + 17, NUMBER + 20
 A_GROUP = STRING + 15
-CTL_TRY, CTL_JUDGE, CTL_GROUPS, CTL_RELEASE, CTL_STREAM_END = 17, 18, 19, 63, 67
+CTL_REWIND_BEGIN, CTL_REWIND_END = 17, 18
+CTL_GROUPS, CTL_RELEASE, CTL_STREAM_END = 19, 63, 67
 AGENT_ERROR, AGENT_STDOUT, AGENT_PROCESS, AGENT_CREDIT = 65, 67, 70, 71
 AGENT_STDIN, AGENT_SIGNAL = 96, 98
 TREE_FOLDER, TREE_FILE, TREE_SYMLINK, TREE_DATA = 128, 129, 130, 132
@@ -421,7 +422,9 @@ def test_status_does_not_wait_out_a_refusal(mock):
 
 
 def test_check_follows_the_command_and_keeps_out_of_its_output(mock):
-    assert mock.start("exec", "--check", "make test", "box", "true").answer({})[0] == CTL_TRY
+    assert (
+        mock.start("exec", "--check", "make test", "box", "true").answer({})[0] == CTL_REWIND_BEGIN
+    )
     mock.stream().sendall(STARTED + message(AGENT_STDOUT, b"data") + SUCCESS)
     assert receive(mock.control) == (CTL_RELEASE, attr(A_TOKEN, 1))
     failure = message(AGENT_EXIT, attr(A_STATUS, 3))
@@ -429,7 +432,7 @@ def test_check_follows_the_command_and_keeps_out_of_its_output(mock):
     assert attr(A_ARG, "make test") in mock.request[1]
     assert receive(mock.control)[0] == CTL_RELEASE
     reason = "the check exited with status 3"
-    assert mock.answer({"rewound": True}) == (CTL_JUDGE, attr(A_TEXT, reason))
+    assert mock.answer({"rewound": True}) == (CTL_REWIND_END, attr(A_TEXT, reason))
     assert mock.finish(1) == ("data", f"noise\nspacectl: rewound, since {reason}\n")
 
 
@@ -440,7 +443,7 @@ def test_status_stands_only_if_the_rewind_agrees_with_it(mock, status, rewound, 
     mock.start("exec", "--rewind", "box", "true").answer({})
     mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, status)))
     kind, body = mock.answer({"rewound": rewound})
-    assert kind == CTL_JUDGE and bool(body) == bool(status)
+    assert kind == CTL_REWIND_END and bool(body) == bool(status)
     assert ("rewound" in mock.finish(ours)[1]) == (ours != 0)
 
 

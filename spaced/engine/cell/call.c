@@ -1,0 +1,447 @@
+/*
+ * The channels to a cell's monitor and saver.  Both handle what a guest wrote,
+ * so neither is trusted: one that misbehaves costs its own cell and no more.
+ */
+
+#include <sys/socket.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
+#include "proto/saver.h"
+#include "proto/vmmd.h"
+#include "core/value.h"
+#include "cell/call.h"
+
+#define ERROR_MAX	   512
+#define MONITOR_LOSSES_MAX 5	/* in a row, each within a second of the last */
+#define KILL_RECENT	   2000 /* milliseconds */
+
+enum callee { MONITOR, SAVER, VMMD, KEYD };
+
+struct call {
+	TAILQ_ENTRY(call) entry;
+	struct cell *cell;
+	enum callee callee;
+	uint32_t id, type;
+	char *refusal; /* to fail with when the deadline comes */
+	struct event *deadline;
+	reply_fn *fn;
+	void *arg;
+};
+
+static unsigned int savers;
+
+static void
+answer(struct call *call, struct reply *reply)
+{
+	struct cell *cell = call->cell;
+	struct call copy = *call;
+
+	TAILQ_REMOVE(&cell->calls, call, entry);
+	loop_free(&call->deadline);
+	free(call);
+	if (cell->state >= CELL_ENDING && copy.type != MONITOR_FINISH)
+		*reply = (struct reply){ cell->reason, .fd = reply->fd };
+	if (copy.fn != NULL)
+		copy.fn(copy.arg, reply);
+	free(copy.refusal);
+}
+
+static void
+fail(struct call *call, const char *why)
+{
+	answer(call, &(struct reply){ why, .fd = -1, .lost = 1 });
+}
+
+static void
+on_deadline(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct call *call = arg;
+
+	if (call->refusal != NULL) {
+		fail(call, call->refusal);
+		return;
+	}
+	call_release(call->cell, call->id);
+	answer(call,
+	    &(struct reply){
+		"the guest did not answer in time", .fd = -1, .late = 1 });
+}
+
+static struct call *
+call_new(struct cell *cell, enum callee callee, reply_fn *fn, void *arg)
+{
+	static uint32_t last_id;
+	struct call *call = xcalloc(1, sizeof(*call));
+
+	*call = (struct call){ .cell = cell,
+		callee,
+		last_id = last_id % UINT32_MAX + 1,
+		.deadline = loop_timer(on_deadline, call),
+		fn,
+		arg };
+	TAILQ_INSERT_TAIL(&cell->calls, call, entry);
+	return (call);
+}
+
+static void
+refuse(struct call *call, const char *why)
+{
+	free(call->refusal);
+	call->refusal = xstrdup(why);
+	loop_add(call->deadline, 0);
+}
+
+/* vmmd reports a kill by seccomp just before the victim's channel closes. */
+static const char *
+cause(const struct cell *cell, const char *otherwise)
+{
+	return (cell->killed != NULL &&
+		    monotonic_ms() - cell->killed_at < KILL_RECENT ?
+		cell->killed :
+		otherwise);
+}
+
+/* The oldest call on callee; with an id, only that one. */
+static struct call *
+find(struct cell *cell, enum callee callee, const uint32_t *id)
+{
+	struct call *call;
+
+	TAILQ_FOREACH(call, &cell->calls, entry)
+		if (call->callee == callee && (id == NULL || call->id == *id))
+			break;
+	return (call);
+}
+
+static void
+deliver(struct call *call, struct msg *msg, int failed)
+{
+	char *error = failed ? printable(msg->data, msg->len, ERROR_MAX) : NULL;
+	struct reply reply = { error, msg->data, msg->len, msg->fd };
+
+	if (call != NULL && !failed &&
+	    (msg->fd != -1) !=
+		(call->type == MONITOR_DIAL || call->callee == VMMD))
+		reply.error = "the monitor's answer makes no sense";
+	if (msg->len == sizeof(reply.status))
+		memcpy(&reply.status, msg->data, sizeof(reply.status));
+	if (call != NULL)
+		answer(call, &reply);
+	msg->fd = reply.fd;
+	free(error);
+}
+
+/* An ending cell's other calls wait for its reason, which is not final yet. */
+static struct call *
+answerable(struct call *call)
+{
+	if (call != NULL && call->cell->state >= CELL_ENDING &&
+	    call->type != MONITOR_FINISH)
+		return (NULL);
+	return (call);
+}
+
+struct peer *
+call_start_helper(struct cell *cell, uint32_t who, const struct peer_ops *ops)
+{
+	int pair[2];
+
+	if (cell->state >= CELL_ENDING)
+		return (NULL);
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
+		cell_end(cell, "the engine is out of descriptors");
+		return (NULL);
+	}
+	cell_tell_vmmd(cell, VMMD_START, pair[1], &who, sizeof(who));
+	return (peer_new(pair[0], ops, cell));
+}
+
+void
+call_start_bridge(struct cell *cell, int channel)
+{
+	const uint32_t who = UID_BRIDGE;
+
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_START, channel, &who, sizeof(who));
+	else
+		close(channel);
+}
+
+static int
+on_monitor_answer(void *arg, struct msg *msg)
+{
+	deliver(answerable(find(arg, MONITOR, &msg->id)), msg,
+	    msg->type == MONITOR_FAILED);
+	return (0);
+}
+
+static int
+on_monitor_news(void *arg, struct msg *msg)
+{
+	if (msg->type == MONITOR_STALLED)
+		cell_stalled(arg);
+	else
+		cell_seems_halted(arg);
+	return (0);
+}
+
+static void
+on_monitor_closed(void *arg, const char *why)
+{
+	struct cell *cell = arg;
+	struct call *call;
+	int64_t now = monotonic_ms();
+
+	peer_free(cell->monitor);
+	cell->monitor = NULL;
+	TAILQ_FOREACH(call, &cell->calls, entry)
+		if (call->callee == MONITOR)
+			refuse(call,
+			    cause(cell, "the VM's monitor died; try again"));
+	cell->monitor_losses = now - cell->monitor_lost < 1000 ?
+	    cell->monitor_losses + 1 :
+	    1;
+	cell->monitor_lost = now;
+	if (why != NULL)
+		cell_end(cell, "the VM's monitor broke the protocol: %s", why);
+	else if (cell->monitor_losses > MONITOR_LOSSES_MAX)
+		cell_end(
+		    cell, "%s", cause(cell, "the VM's monitor keeps dying"));
+	else
+		calls_start_monitor(cell);
+
+	/* A stall may have been missed.  Resuming brings it about again. */
+	if (cell->state == CELL_READY && !cell->paused && !cell->is_held)
+		call_monitor(cell, MONITOR_RESUME, NULL, 0, -1, NULL, NULL);
+}
+
+static const struct peer_handler monitor_handlers[] = {
+	{ MONITOR_OK, BODY_UPTO(CONSOLE_SIZE), NO_FD, on_monitor_answer },
+	{ MONITOR_SOCKET, BODY_NONE, WITH_FD, on_monitor_answer },
+	{ MONITOR_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_monitor_answer },
+	{ MONITOR_STALLED, BODY_NONE, NO_FD, on_monitor_news },
+	{ MONITOR_HALTED, BODY_NONE, NO_FD, on_monitor_news },
+	{ 0 },
+};
+static const struct peer_ops monitor_ops = { "monitor", monitor_handlers,
+	on_monitor_closed };
+
+void
+calls_start_monitor(struct cell *cell)
+{
+	cell->monitor = call_start_helper(cell, UID_MONITOR, &monitor_ops);
+	if (cell->monitor != NULL)
+		peer_send(cell->monitor, MONITOR_DRIVER, 0, -1, &cell->driver,
+		    sizeof(cell->driver));
+}
+
+static uint32_t
+ask_monitor(
+    struct call *call, uint32_t type, const struct iovec iov[2], int64_t wait)
+{
+	call->type = type;
+	if (wait != -1)
+		loop_add(call->deadline, wait);
+	if (iov[1].iov_len > AGENT_OPEN_MAX)
+		refuse(call, "the command and environment are over 1M");
+	else if (call->cell->monitor != NULL)
+		peer_sendv(call->cell->monitor, type, call->id, -1, iov, 2);
+	return (call->id);
+}
+
+void
+call_monitor(struct cell *cell, uint32_t type, const void *data, size_t len,
+    int64_t wait, reply_fn *fn, void *arg)
+{
+	ask_monitor(call_new(cell, MONITOR, fn, arg), type,
+	    (struct iovec[2]){ { (void *)data, len } }, wait);
+}
+
+static uint32_t
+ask_agent(struct call *call, uint32_t type, uint32_t operation,
+    struct buf *body, int64_t wait)
+{
+	struct iovec iov[2] = { { &operation, sizeof(operation) } };
+	uint32_t id;
+
+	if (body != NULL)
+		iov[1] = (struct iovec){ body->data, body->len };
+	id = ask_monitor(call, type, iov, wait);
+	if (body != NULL)
+		buf_free(body);
+	return (id);
+}
+
+void
+call_agent(struct cell *cell, uint32_t operation, struct buf *body,
+    int64_t wait, reply_fn *fn, void *arg)
+{
+	ask_agent(call_new(cell, MONITOR, fn, arg), MONITOR_CALL, operation,
+	    body, wait);
+}
+
+uint32_t
+call_dial(struct cell *cell, uint32_t operation, struct buf *body, int64_t wait,
+    reply_fn *fn, void *arg)
+{
+	return (ask_agent(call_new(cell, MONITOR, fn, arg), MONITOR_DIAL,
+	    operation, body, wait));
+}
+
+void
+call_release(struct cell *cell, uint32_t id)
+{
+	if (cell->monitor != NULL)
+		peer_send(cell->monitor, MONITOR_RELEASE, id, -1, NULL, 0);
+}
+
+void
+call_open(
+    struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg)
+{
+	struct vmmd_open what = { part, writable };
+
+	call_new(cell, VMMD, fn, arg);
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_OPEN, -1, &what, sizeof(what));
+}
+
+void
+call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg)
+{
+	uint32_t which = view;
+
+	call_new(cell, VMMD, fn, arg);
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_PEEK, -1, &which, sizeof(which));
+}
+
+void
+call_network(struct cell *cell, reply_fn *fn, void *arg)
+{
+	call_new(cell, VMMD, fn, arg);
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_NETWORK, -1, NULL, 0);
+}
+
+uint32_t
+call_expect_keyd(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
+{
+	struct call *call = call_new(cell, KEYD, fn, arg);
+
+	loop_add(call->deadline, wait);
+	return (call->id);
+}
+
+void
+calls_granted(struct cell *cell, uint32_t serial)
+{
+	while (answerable(find(cell, KEYD, &serial)) != NULL)
+		answer(find(cell, KEYD, NULL), &(struct reply){ .fd = -1 });
+}
+
+void
+calls_opened(struct cell *cell, struct msg *msg)
+{
+	deliver(
+	    answerable(find(cell, VMMD, NULL)), msg, msg->type == VMMD_FAILED);
+}
+
+static int
+on_saver_answer(void *arg, struct msg *msg)
+{
+	deliver(
+	    answerable(find(arg, SAVER, NULL)), msg, msg->type == SAVER_FAILED);
+	return (0);
+}
+
+static void
+on_saver_closed(void *arg, const char *why UNUSED)
+{
+	saver_dismiss(arg);
+}
+
+static const struct peer_handler saver_handlers[] = {
+	{ SAVER_DONE, BODY_NONE, NO_FD, on_saver_answer },
+	{ SAVER_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_saver_answer },
+	{ 0 },
+};
+static const struct peer_ops saver_ops = { "saver", saver_handlers,
+	on_saver_closed };
+
+static void
+order(struct cell *cell, uint32_t type, uint32_t id, int fd, const void *data,
+    size_t len)
+{
+	if (cell->saver == NULL) {
+		cell->saver = call_start_helper(cell, UID_SAVER, &saver_ops);
+		savers += cell->saver != NULL;
+	}
+	if (cell->saver != NULL)
+		peer_send(cell->saver, type, id, fd, data, len);
+	else
+		fd_close(&fd);
+}
+
+void
+saver_give(struct cell *cell, enum saver_file file, int fd)
+{
+	order(cell, SAVER_FILE, file, fd, NULL, 0);
+}
+
+void
+saver_job(struct cell *cell, enum saver_msg job, uint64_t size)
+{
+	order(cell, job, 0, -1, &size, sizeof(size));
+}
+
+void
+saver_sync(struct cell *cell, int fd)
+{
+	order(cell, SAVER_SYNC, 0, fd, NULL, 0);
+}
+
+void
+saver_report(struct cell *cell, reply_fn *fn, void *arg)
+{
+	call_new(cell, SAVER, fn, arg);
+	order(cell, SAVER_REPORT, 0, -1, NULL, 0);
+}
+
+void
+saver_dismiss(struct cell *cell)
+{
+	struct call *call;
+
+	savers -= cell->saver != NULL;
+	peer_free(cell->saver);
+	cell->saver = NULL;
+	TAILQ_FOREACH(call, &cell->calls, entry)
+		if (call->callee == SAVER)
+			refuse(call, cause(cell, "the saver died; try again"));
+}
+
+int
+savers_are_at_work(void)
+{
+	return (savers > 0);
+}
+
+void
+calls_fail(struct cell *cell)
+{
+	peer_free(cell->monitor);
+	cell->monitor = NULL;
+	saver_dismiss(cell);
+	while (!TAILQ_EMPTY(&cell->calls))
+		/* NOLINTNEXTLINE(*.Malloc): it cannot follow TAILQ_REMOVE. */
+		fail(TAILQ_FIRST(&cell->calls), cell->reason);
+}

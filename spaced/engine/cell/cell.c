@@ -1,0 +1,712 @@
+/* Cells, from their first step to their last.  netd and vmmd are trusted. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "config/vmm.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/monitor.h"
+#include "proto/netd.h"
+#include "proto/vmmd.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "snapshot/accel.h"
+#include "snapshot/folder.h"
+#include "cell/call.h"
+#include "cell/cell.h"
+#include "cell/gateway.h"
+#include "cell/helperlog.h"
+#include "cell/postmortem.h"
+
+#define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
+#define FINISH_WAIT 2000
+#define HALT_WAIT   5000
+
+struct sync {
+	void (*done)(void *, const char *);
+	void *arg;
+};
+
+static struct cell *cells[CELLS_MAX];
+static size_t ncells;
+static char *last_kill;
+static struct peer *netd, *vmmd;
+static struct buf syncs; /* that vmmd has yet to answer, oldest first */
+static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
+
+void
+cell_tell_vmmd(
+    struct cell *cell, uint32_t type, int fd, const void *data, size_t len)
+{
+	peer_send(vmmd, type, cell->number, fd, data, len);
+}
+
+void
+cell_tell_netd(struct cell *cell, uint32_t type, int fd)
+{
+	peer_send(netd, type, cell->number, fd, NULL, 0);
+}
+
+struct cell *
+cell_numbered(unsigned int number)
+{
+	return (number < CELLS_MAX ? cells[number] : NULL);
+}
+
+static struct cell *
+allocate(unsigned int number)
+{
+	struct cell *cell = xcalloc(1, sizeof(*cell));
+
+	cell->number = number;
+	cell->verifying = PARTS;
+	TAILQ_INIT(&cell->calls);
+	ncells++;
+	return (cells[number] = cell);
+}
+
+static void
+forget(struct cell *cell)
+{
+	cells[cell->number] = NULL;
+	if (cell->owner != NULL && cell->owner->gone != NULL)
+		cell->owner->gone(cell->arg, cell);
+	snapshot_release(cell->snapshot);
+	json_decref(cell->origin);
+	buf_free(&cell->console);
+	free(cell->exit_text);
+	free(cell->killed);
+	free(cell->reason);
+	free(cell);
+	if (--ncells == 0 && on_finished != NULL)
+		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
+}
+
+void
+cell_give(struct cell *cell, const struct cell_owner *owner, void *arg)
+{
+	cell->owner = owner;
+	cell->arg = arg;
+}
+
+void
+cell_hurry(struct cell *cell)
+{
+	if (cell->background && cell->in_vmmd && cell->state != CELL_ENDED)
+		cell_tell_vmmd(cell, VMMD_HURRY, -1, NULL, 0);
+	cell->background = 0;
+}
+
+static void
+on_last_words(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	char *reason;
+
+	if (reply->error == NULL)
+		buf_add(&cell->console, reply->data, reply->len);
+	if (cell->vmm_exited) {
+		cell->has_rebooted = postmortem_is_reboot(
+		    cell->reason, &cell->console);
+		reason = postmortem(cell->reason, &cell->console);
+		free(cell->reason);
+		cell->reason = reason;
+	}
+	log_debug("cell %u: %s", cell->number, cell->reason);
+	calls_fail(cell);
+
+	/* Dying processes need their turn on a CPU as well. */
+	cell_hurry(cell);
+	cell->state = CELL_ENDED;
+	if (cell->owner != NULL && cell->owner->ended != NULL)
+		cell->owner->ended(cell->arg, cell);
+	if (cell->keep_as != 0)
+		cell_tell_vmmd(
+		    cell, VMMD_KEEP, -1, &cell->keep_as, sizeof(cell->keep_as));
+	else if (cell->in_vmmd)
+		cell_tell_vmmd(cell, VMMD_DESTROY, -1, NULL, 0);
+	else if (!cell->in_netd)
+		forget(cell);
+}
+
+static void
+on_ending(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct cell *cell = arg;
+
+	loop_free(&cell->ending);
+	gateway_stop(cell);
+	if (cell->monitor != NULL)
+		call_monitor(cell, MONITOR_FINISH, NULL, 0, FINISH_WAIT,
+		    on_last_words, cell);
+	else
+		on_last_words(cell, &(struct reply){ "no monitor" });
+}
+
+void
+cell_end(struct cell *cell, const char *fmt, ...)
+{
+	char text[1024];
+	va_list ap;
+
+	if (cell->state >= CELL_ENDING)
+		return;
+	va_start(ap, fmt);
+	vsnprintf(text, sizeof(text), fmt, ap);
+	va_end(ap);
+	cell->reason = printable(text, strlen(text), sizeof(text));
+	cell->state = CELL_ENDING;
+	cell->ending = loop_timer(on_ending, cell);
+	loop_add(cell->ending, 0);
+}
+
+void
+cell_stalled(struct cell *cell)
+{
+	/* The write is tried again when a paused VM resumes. */
+	if (cell->state >= CELL_ENDING || cell->paused || cell->is_held)
+		return;
+	if (cell->owner != NULL && cell->owner->stalled != NULL)
+		cell->owner->stalled(cell->arg, cell);
+	else
+		cell_end(cell, "the host's disk is full");
+}
+
+static void
+on_pinged(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	cell->is_pinged = 0;
+	if (reply->error != NULL && !reply->lost && !cell->paused)
+		cell_end(cell, "the guest powered off");
+}
+
+/* A program may have printed those words, so the agent is asked. */
+void
+cell_seems_halted(struct cell *cell)
+{
+	if (cell->state != CELL_READY || cell->is_pinged)
+		return;
+	cell->is_pinged = 1;
+	call_agent(cell, AGENT_PING, NULL, HALT_WAIT, on_pinged, cell);
+}
+
+/* Starting, last step first.  Each returns at once if the one before failed. */
+
+static int
+failed(struct cell *cell, const struct reply *reply, const char *what)
+{
+	if (reply->error != NULL)
+		cell_end(cell, "cannot %s: %s", what, reply->error);
+	return (reply->error != NULL);
+}
+
+void
+cell_part_ready(struct cell *cell)
+{
+	if (cell->state != CELL_STARTING || --cell->parts_awaited > 0)
+		return;
+	cell->state = CELL_READY;
+	if (cell->owner != NULL && cell->owner->ready != NULL)
+		cell->owner->ready(cell->arg, cell);
+}
+
+static void
+on_agent_up(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	struct buf mount = { 0 };
+	const char *path = json_string_value(
+	    json_array_get(cell->snapshot->mounts, cell->mounted));
+
+	if (failed(
+		cell, reply, cell->mounted ? "mount a volume" : "start the VM"))
+		return;
+	if (cell->mode != CELL_RESTORE && path != NULL) {
+		attr_add_number(&mount, A_INDEX, cell->mounted++);
+		attr_add_string(&mount, A_PATH, path);
+		call_agent(
+		    cell, AGENT_MOUNT, &mount, CALL_WAIT, on_agent_up, cell);
+		return;
+	}
+	cell_part_ready(cell);
+}
+
+/* A VMM that cannot be driven is exiting, and its own words say more. */
+static void
+on_running(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (cell->state != CELL_STARTING)
+		return;
+	if ((cell->undriven = failed(cell, reply, "start the VM")))
+		loop_add(cell->ending, FINISH_WAIT);
+	else
+		call_agent(
+		    cell, AGENT_PING, NULL, cell->patience, on_agent_up, cell);
+}
+
+/*
+ * A sandbox's record must never name a cell whose disk a power cut could leave
+ * half copied.  So a cell is ready only once its files are synced.
+ */
+static int
+must_persist(const struct cell *cell)
+{
+	return (cell->mode != CELL_FRESH && !cell->machine.drops_flushes);
+}
+
+static void
+on_disk_ready(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	struct monitor_start start = { cell->machine,
+		cell->mode == CELL_RESTORE, config->vmm.disk_rate,
+		config->vmm.network_rate };
+
+	memcpy(start.kernel_options, config->vmm.kernel_options,
+	    sizeof(start.kernel_options));
+	saver_dismiss(cell);
+	if (failed(cell, reply, "copy the VM's disk"))
+		return;
+	call_monitor(cell, MONITOR_START, &start, sizeof(start), BOOT_WAIT,
+	    on_running, cell);
+	if (must_persist(cell))
+		cell_tell_vmmd(cell, VMMD_PERSIST, -1, NULL, 0);
+}
+
+static int
+give_file(
+    struct cell *cell, enum saver_file as, enum part part, const char *file)
+{
+	int fd;
+
+	if ((fd = folder_open(cell->snapshot, file, O_RDONLY)) == -1) {
+		cell_end(cell, "%s",
+		    folder_damage(cell->snapshot, part, strerror(errno)));
+		return (-1);
+	}
+	saver_give(cell, as, fd);
+	return (0);
+}
+
+static void
+on_disk_open(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (failed(cell, reply, "start the VM") ||
+	    give_file(cell, SAVER_SOURCE, PART_DISK, part_name(PART_DISK)) ==
+		-1)
+		return;
+	saver_give(cell, SAVER_TARGET, reply->fd);
+	reply->fd = -1;
+	saver_job(cell, SAVER_COPY, cell->machine.disk);
+	saver_report(cell, on_disk_ready, cell);
+}
+
+static void
+on_vmm_exit(struct cell *cell)
+{
+	if (cell->state < CELL_ENDING)
+		cell_end(cell, "its VMM has gone");
+	else if (cell->ending == NULL || !cell->undriven)
+		return;
+	free(cell->reason);
+	cell->reason = xstrdup(cell->exit_text);
+	cell->vmm_exited = 1;
+	loop_add(cell->ending, 0);
+}
+
+static void verify_from(struct cell *, enum part);
+
+static void
+on_verified(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (reply->error != NULL && !reply->lost)
+		cell_end(cell, "%s",
+		    folder_damage(
+			cell->snapshot, cell->verifying, reply->error));
+	if (failed(cell, reply, "verify its snapshot"))
+		return;
+	cell->snapshot->verified[cell->verifying] = 1;
+	verify_from(cell, cell->verifying + 1);
+}
+
+/* Hash the parts that it needs, unless that has been done in this run. */
+static void
+verify_from(struct cell *cell, enum part part)
+{
+	enum part last = cell->mode == CELL_COLD ? PART_DISK : PART_MEMORY;
+
+	/* A salvaged disk has no hashes, since writing them takes space. */
+	while (part <= last &&
+	    (cell->snapshot->verified[part] || cell->snapshot->is_disk_only))
+		part++;
+	cell->verifying = part <= last ? part : PARTS;
+	if (part > last && cell->exit_text != NULL)
+		on_vmm_exit(cell);
+	else if (part > last)
+		call_open(cell, PART_DISK, 1, on_disk_open, cell);
+	else if (give_file(cell, SAVER_SOURCE, part, part_name(part)) == 0 &&
+	    give_file(cell, SAVER_OLD_SUMS, part, sums_name(part)) == 0) {
+		saver_job(cell, SAVER_CHECK,
+		    part == PART_DISK ? cell->machine.disk :
+					cell->machine.memory);
+		saver_report(cell, on_verified, cell);
+	}
+}
+
+static void
+on_namespace(struct cell *cell, struct msg *msg)
+{
+	struct vmmd_create create;
+	const char *why;
+
+	cell->in_netd = 0;
+	if (msg->type == NETD_FAILED)
+		cell_end(cell, "cannot make the VM's network: %.*s",
+		    (int)msg->len, (const char *)msg->data);
+	else if (cell->mode != CELL_FRESH &&
+	    (why = folder_inspect(cell->snapshot, cell->mode == CELL_COLD)) !=
+		NULL)
+		cell_end(cell, "%s", why);
+	if (cell->state != CELL_STARTING) {
+		if (cell->state == CELL_ENDED)
+			forget(cell);
+		return;
+	}
+
+	create = (struct vmmd_create){ cell->machine, cell->serial,
+		cell->mode == CELL_RESTORE ? id_number(cell->snapshot->id) : 0,
+		cell->background,
+		cell->takes_disk ? id_number(cell->snapshot->id) : 0 };
+	cell_tell_vmmd(cell, VMMD_CREATE, msg->fd, &create, sizeof(create));
+	msg->fd = -1;
+	cell->in_vmmd = 1;
+
+	/* The VMM does not touch its disk until the monitor lets it run. */
+	calls_start_monitor(cell);
+	if (cell->mode == CELL_FRESH || cell->takes_disk)
+		on_disk_ready(cell, &(struct reply){ 0 });
+	else
+		verify_from(cell, PART_DISK);
+	gateway_start(cell);
+}
+
+/* A cell may have gone since its listeners were asked for. */
+static int
+on_netd(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell = cell_numbered(msg->id);
+
+	if (cell != NULL && cell->in_netd)
+		on_namespace(cell, msg);
+	else if (msg->type == NETD_NAMESPACE)
+		return (-1);
+	else if (cell != NULL)
+		gateway_from_netd(cell, msg);
+	return (0);
+}
+
+/* Uses up origin. */
+static void
+set_origin(struct cell *cell, json_t *origin)
+{
+	const char *driver = record_text(origin, "driver");
+
+	cell->origin = origin;
+	cell->machine.accel = snapshot_origin_accel(origin);
+	cell->driver = strcmp(driver, vmm_name(DRIVER_FIRECRACKER)) == 0 ?
+	    DRIVER_FIRECRACKER :
+	    DRIVER_QEMU;
+}
+
+struct cell *
+cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
+{
+	static unsigned int number;
+	struct cell *cell;
+
+	if (ncells == CELLS_MAX || on_finished != NULL)
+		return (NULL);
+
+	/* In turn, so that a uid rests for long before it is another cell's. */
+	while (cells[number] != NULL)
+		number = (number + 1) % CELLS_MAX;
+	cell = allocate(number);
+	number = (number + 1) % CELLS_MAX;
+	cell->serial = token_make();
+	cell->snapshot = snapshot_hold(snapshot);
+	cell->mode = mode;
+	cell->machine = snapshot->machine;
+	if (mode == CELL_COLD)
+		cell->machine.accel = accel_wanted();
+	set_origin(cell, snapshot_origin(cell->machine.accel));
+	cell->frozen = mode == CELL_RESTORE && snapshot->frozen;
+	cell->disk_used = snapshot->disk_size;
+	cell->background = background;
+	cell->patience = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
+	cell->in_netd = 1;
+	cell->parts_awaited = 2 + must_persist(cell);
+	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
+	cell_tell_netd(cell, NETD_CREATE, -1);
+	return (cell);
+}
+
+static int
+on_found(void *arg UNUSED, struct msg *msg)
+{
+	struct vmmd_found found;
+	struct cell *cell;
+
+	if (msg->id >= CELLS_MAX || cells[msg->id] != NULL)
+		return (-1);
+	cell = allocate(msg->id);
+	memcpy(&found, msg->data, sizeof(found));
+	cell->serial = found.serial;
+	cell->vmm_exited = !found.has_vmm;
+	cell->state = CELL_READY;
+	cell->in_vmmd = 1;
+	return (0);
+}
+
+json_t *
+cell_record(const struct cell *cell)
+{
+	return (json_pack("{so ss sb sb sO}", "serial", json_hex(cell->serial),
+	    "snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
+	    "frozen", cell->frozen, "origin", cell->origin));
+}
+
+struct cell *
+cell_adopt(json_t *record)
+{
+	struct snapshot *snapshot = snapshot_find(
+	    record_text(record, "snapshot"));
+	uint64_t serial = record_hex(record, "serial");
+	json_t *origin = json_object_get(record, "origin");
+	struct cell *cell;
+
+	if (snapshot == NULL || serial == 0 || !json_is_object(origin))
+		return (NULL);
+	for (size_t n = 0; n < CELLS_MAX; n++) {
+		if ((cell = cells[n]) == NULL || cell->serial != serial ||
+		    cell->snapshot != NULL)
+			continue;
+		cell->snapshot = snapshot_hold(snapshot);
+		cell->mode = record_flag(record, "cold") ? CELL_COLD :
+							   CELL_RESTORE;
+		cell->machine = snapshot->machine;
+		set_origin(cell, json_incref(origin));
+		cell->frozen = record_flag(record, "frozen");
+		cell->save_in_doubt = 1;
+		if (cell->vmm_exited)
+			cell_end(
+			    cell, "its VM ended while spaced was not running");
+		if (cell->state == CELL_READY) {
+			calls_start_monitor(cell);
+			gateway_start(cell);
+		}
+		return (cell);
+	}
+	return (NULL);
+}
+
+void
+cells_end_unowned(void)
+{
+	for (size_t n = 0; n < CELLS_MAX; n++)
+		if (cells[n] != NULL && cells[n]->owner == NULL)
+			cell_end(cells[n], "left over from an earlier run");
+}
+
+int
+cells_are_left_over(void)
+{
+	for (size_t n = 0; n < CELLS_MAX; n++)
+		if (cells[n] != NULL && cells[n]->snapshot == NULL)
+			return (1);
+	return (0);
+}
+
+void
+cells_finish(void (*done)(void))
+{
+	on_finished = done;
+	for (size_t n = 0; n < CELLS_MAX; n++)
+		if (cells[n] != NULL)
+			cell_end(cells[n], "spaced was stopped");
+	if (ncells == 0)
+		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
+}
+
+void
+cells_discard_snapshot(uint64_t snapshot)
+{
+	peer_send(vmmd, VMMD_DISCARD, 0, -1, &snapshot, sizeof(snapshot));
+}
+
+void
+cells_sync_database(void (*done)(void *, const char *), void *arg)
+{
+	buf_add(&syncs, &(struct sync){ done, arg }, sizeof(struct sync));
+	peer_send(vmmd, VMMD_SYNC, 0, -1, NULL, 0);
+}
+
+static int
+on_synced(void *arg UNUSED, struct msg *msg)
+{
+	struct sync sync;
+
+	if (syncs.len == 0)
+		return (-1);
+	memcpy(&sync, syncs.data, sizeof(sync));
+	buf_drop(&syncs, sizeof(sync));
+	if (sync.done != NULL)
+		sync.done(sync.arg, msg->id != 0 ? strerror(msg->id) : NULL);
+	return (0);
+}
+
+static int
+on_log(void *arg UNUSED, struct msg *msg)
+{
+	helperlog_relay(msg->fd);
+	msg->fd = -1;
+	return (0);
+}
+
+void
+cells_measure(void (*done)(void))
+{
+	on_measured = done;
+	peer_send(vmmd, VMMD_MEASURE, 0, -1, NULL, 0);
+}
+
+static int
+on_usage(void *arg UNUSED, struct msg *msg)
+{
+	struct vmmd_usage u;
+
+	for (size_t at = 0; at + sizeof(u) <= msg->len; at += sizeof(u)) {
+		memcpy(&u, (const char *)msg->data + at, sizeof(u));
+		if (u.cell < CELLS_MAX && cells[u.cell] != NULL)
+			cells[u.cell]->disk_used = u.disk;
+	}
+	on_measured();
+	return (0);
+}
+
+static int
+on_milestone(void *arg UNUSED, struct msg *msg)
+{
+	(msg->type == VMMD_SCANNED ? on_scanned : on_finished)();
+	return (0);
+}
+
+const char *
+cells_last_kill(void)
+{
+	return (last_kill);
+}
+
+/* Before its guest has run, a kill is the host's fault, and would recur. */
+static void
+on_killed(struct cell *cell, const struct msg *msg)
+{
+	free(last_kill);
+	last_kill = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	free(cell->killed);
+	cell->killed = xstrdup(last_kill);
+	cell->killed_at = monotonic_ms();
+	if (cell->state == CELL_STARTING)
+		cell_end(cell, "cannot start the VM: %s", last_kill);
+	else if (cell->state == CELL_READY && cell->owner != NULL &&
+	    cell->owner->lost_helper != NULL)
+		cell->owner->lost_helper(cell->arg, last_kill);
+}
+
+static int
+on_cell_news(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell = cell_numbered(msg->id);
+
+	if (cell == NULL || !cell->in_vmmd)
+		return (-1);
+	switch (msg->type) {
+	case VMMD_EXITED:
+		free(cell->exit_text);
+		cell->exit_text = printable(msg->data, msg->len, msg->len * 4);
+
+		/* Damage would be the better explanation. */
+		if (cell->verifying == PARTS)
+			on_vmm_exit(cell);
+		return (0);
+	case VMMD_KILLED:
+		on_killed(cell, msg);
+		return (0);
+	case VMMD_PERSISTED:
+		cell_part_ready(cell);
+		return (0);
+	case VMMD_GONE:
+		if (cell->state != CELL_ENDED)
+			return (-1);
+		forget(cell);
+		return (0);
+	default:
+		calls_opened(cell, msg);
+		return (0);
+	}
+}
+
+static const struct peer_handler netd_handlers[] = {
+	{ NETD_NAMESPACE, BODY_NONE, WITH_FD, on_netd },
+	{ NETD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_netd },
+	{ NETD_TCP, BODY_NONE, WITH_FD, on_netd },
+	{ NETD_DNS, BODY_NONE, WITH_FD, on_netd },
+	{ NETD_NFLOG, BODY_NONE, WITH_FD, on_netd },
+	{ 0 },
+};
+static const struct peer_ops netd_ops = { "netd", netd_handlers };
+
+static const struct peer_handler vmmd_handlers[] = {
+	{ VMMD_FOUND, BODY_IS(struct vmmd_found), NO_FD, on_found },
+	{ VMMD_SCANNED, BODY_NONE, NO_FD, on_milestone },
+	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_news },
+	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_PERSISTED, BODY_NONE, NO_FD, on_cell_news },
+	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_news },
+	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,
+	    on_usage },
+	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_milestone },
+	{ VMMD_SYNCED, BODY_NONE, NO_FD, on_synced },
+	{ VMMD_LOG, BODY_NONE, WITH_FD, on_log },
+	{ 0 },
+};
+static const struct peer_ops vmmd_ops = { "vmmd", vmmd_handlers };
+
+void
+cells_use_netd(int channel)
+{
+	netd = peer_new(channel, &netd_ops, NULL);
+}
+
+void
+cells_use_vmmd(int channel, void (*scanned)(void))
+{
+	on_scanned = scanned;
+	vmmd = peer_new(channel, &vmmd_ops, NULL);
+}

@@ -1,0 +1,353 @@
+/*
+ * Starting a cell's gateway, and starting it again.  Neither edge nor uplink is
+ * trusted, and neither has anything to say here: only their going is noticed.
+ */
+
+#include <sys/socket.h>
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <xxhash.h>
+
+#include "base/util.h"
+#include "confine/uids.h"
+#include "ipc/loop.h"
+#include "proto/gateway.h"
+#include "proto/netd.h"
+#include "core/audit.h"
+#include "core/mask.h"
+#include "cell/gateway.h"
+
+#define CA_MAX		 (64 * KIB)
+#define GRANT_WAIT	 2000 /* milliseconds */
+#define RESTART_STEP	 20   /* doubles with each loss in a row */
+#define RESTART_DOUBLING 8
+#define CALM_AFTER	 10000
+
+struct gateway {
+	struct peer *edge, *uplink;
+	/* A copy of uplink's end: users hear why it died before guests do. */
+	int link;
+	json_t *owner; /* NULL until the cell is claimed */
+	struct buf groups;
+	struct event *restart;
+	int64_t lost; /* when a pair last was */
+	unsigned int losses;
+	int has_been_up;
+	int is_fenced;		/* its groups are withheld */
+	int64_t deadline, told; /* that its uplink is to have, and has; or 0 */
+};
+
+static struct peer *keyd;
+static struct buf ca;
+static int64_t deadline;
+static void (*on_committed)(void);
+
+const struct buf *
+gateway_ca(void)
+{
+	return (&ca);
+}
+
+uint64_t
+gateway_ca_hash(void)
+{
+	return (XXH3_64bits(ca.data, ca.len));
+}
+
+static int
+make_pair(struct cell *cell, int pair[2])
+{
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0)
+		return (0);
+	cell_end(cell, "the engine is out of descriptors");
+	return (-1);
+}
+
+/* It is written at once, so that no grant overtakes it. */
+static void
+send_deadline(struct gateway *p)
+{
+	if (p->uplink == NULL || p->is_fenced || p->told == p->deadline ||
+	    (p->groups.len == 0 && p->told == 0))
+		return;
+	p->told = p->deadline;
+	peer_send(p->uplink, UPLINK_DEADLINE, 0, -1, &p->told, sizeof(p->told));
+	peer_flush(p->uplink);
+}
+
+static void
+send_grant(struct cell *cell, uint32_t serial)
+{
+	const struct iovec iov[2] = { { &serial, sizeof(serial) },
+		{ cell->gateway->groups.data,
+		    cell->gateway->is_fenced ? 0 :
+					       cell->gateway->groups.len } };
+
+	send_deadline(cell->gateway);
+	peer_sendv(keyd, KEYD_GRANT, cell->number, -1, iov, 2);
+}
+
+static void
+connect_audit(struct cell *cell)
+{
+	int pair[2];
+
+	if (make_pair(cell, pair) == -1)
+		return;
+	audit_add_uplink(cell->gateway->owner, pair[0]);
+	peer_send(cell->gateway->uplink, UPLINK_AUDIT, 0, pair[1], NULL, 0);
+}
+
+void
+gateway_claim(
+    struct cell *cell, const char *sandbox, const char *client, uid_t uid)
+{
+	if (cell->gateway == NULL)
+		return;
+	cell->gateway->owner = audit_subject(sandbox, client, uid);
+	if (cell->gateway->uplink != NULL)
+		connect_audit(cell);
+}
+
+void
+gateway_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg)
+{
+	uint32_t serial = fn ? call_expect_keyd(cell, GRANT_WAIT, fn, arg) : 0;
+	json_t *name;
+	size_t i;
+
+	if (cell->gateway == NULL)
+		return;
+	buf_free(&cell->gateway->groups);
+	json_array_foreach(groups, i, name)
+		if (json_is_string(name))
+			buf_add(&cell->gateway->groups, json_string_value(name),
+			    json_string_length(name) + 1);
+	send_grant(cell, serial);
+}
+
+void
+gateway_proceed(void)
+{
+	peer_send(keyd, KEYD_PROCEED, 0, -1, NULL, 0);
+	peer_flush(keyd); /* so that no later reload overtakes it */
+}
+
+/* Each exits when its channel closes; one that does not is killed by vmmd. */
+static void
+hang_up(struct gateway *p)
+{
+	peer_free(p->edge);
+	peer_free(p->uplink);
+	p->edge = p->uplink = NULL;
+	fd_close(&p->link);
+	p->told = 0;
+}
+
+static void
+on_namespace(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (reply->error != NULL)
+		cell_end(cell, "cannot start its gateway: %s", reply->error);
+	else {
+		cell_tell_netd(cell, NETD_LISTEN, reply->fd);
+		reply->fd = -1;
+	}
+}
+
+static void
+on_restart(int fd UNUSED, short what UNUSED, void *arg)
+{
+	call_network(arg, on_namespace, arg);
+}
+
+/* A guest that can crash its edge must not keep the host busy that way. */
+static void
+start_again(struct gateway *p)
+{
+	int64_t now = monotonic_ms();
+
+	hang_up(p);
+	if (now - p->lost > CALM_AFTER)
+		p->losses = 0;
+	p->lost = now;
+	loop_add(p->restart, p->losses == 0 ? 0 : RESTART_STEP << p->losses);
+	p->losses += p->losses < RESTART_DOUBLING;
+}
+
+void
+gateway_restart(struct cell *cell)
+{
+	if (cell->gateway == NULL || cell->gateway->edge == NULL)
+		return;
+	cell->gateway->losses = 0;
+	start_again(cell->gateway);
+}
+
+void
+gateway_set_deadline(int64_t time)
+{
+	deadline = time;
+}
+
+/* Its uplink is not asked to close what it has open, but ended. */
+void
+gateway_fence(struct cell *cell, int fenced)
+{
+	struct gateway *p = cell->gateway;
+	int changed;
+
+	if (p == NULL)
+		return;
+	changed = p->is_fenced != fenced;
+	p->is_fenced = fenced;
+	p->deadline = deadline;
+	send_deadline(p);
+	if (changed && p->groups.len > 0)
+		send_grant(cell, 0);
+	if (changed && fenced && (p->groups.len > 0 || p->told != 0))
+		gateway_restart(cell);
+}
+
+static void
+on_closed(void *arg, const char *why UNUSED)
+{
+	struct cell *cell = arg;
+
+	log_warnx(
+	    "cell %u: its gateway has gone; starting another", cell->number);
+	start_again(cell->gateway);
+}
+
+static void
+start_pair(struct cell *cell)
+{
+	static const struct peer_handler silence[] = { { 0 } };
+	static const struct peer_ops ops = { "gateway", silence, on_closed };
+	struct gateway *p = cell->gateway;
+	int pair[2];
+
+	if ((p->edge = call_start_helper(cell, UID_EDGE, &ops)) == NULL ||
+	    (p->uplink = call_start_helper(cell, UID_UPLINK, &ops)) == NULL ||
+	    make_pair(cell, pair) == -1)
+		return;
+	fd_close(&p->link);
+	p->link = fcntl(pair[1], F_DUPFD_CLOEXEC, 0);
+	peer_send(p->edge, EDGE_UPLINK, 0, pair[0], NULL, 0);
+
+	/* The guest may have spoken already, so its voice comes last. */
+	if (p->owner != NULL)
+		connect_audit(cell);
+	peer_send(p->uplink, UPLINK_EDGE, 0, pair[1], NULL, 0);
+	if (make_pair(cell, pair) == -1)
+		return;
+	peer_send(keyd, KEYD_UPLINK, cell->number, pair[0], NULL, 0);
+	peer_send(p->uplink, UPLINK_KEYD, 0, pair[1], NULL, 0);
+	if (p->owner != NULL)
+		send_grant(cell, 0);
+}
+
+void
+gateway_from_netd(struct cell *cell, struct msg *msg)
+{
+	struct gateway *p = cell->gateway;
+
+	if (p == NULL || cell->state >= CELL_ENDING)
+		return;
+
+	/* The last edge may not be quite dead, and still hold its ports. */
+	if (msg->type == NETD_FAILED && cell->state == CELL_READY)
+		start_again(p);
+	else if (msg->type == NETD_FAILED)
+		cell_end(cell, "cannot start its gateway: %.*s", (int)msg->len,
+		    (const char *)msg->data);
+	else if (msg->type == NETD_TCP)
+		start_pair(cell);
+	if (p->edge == NULL || msg->type == NETD_FAILED)
+		return;
+	peer_send(p->edge,
+	    msg->type == NETD_TCP     ? EDGE_TCP :
+		msg->type == NETD_DNS ? EDGE_DNS :
+					EDGE_NFLOG,
+	    0, msg->fd, NULL, 0);
+	msg->fd = -1;
+	if (msg->type == NETD_NFLOG && !p->has_been_up) {
+		p->has_been_up = 1;
+		cell_part_ready(cell);
+	}
+}
+
+void
+gateway_start(struct cell *cell)
+{
+	cell->gateway = xcalloc(1, sizeof(*cell->gateway));
+	cell->gateway->link = -1;
+	cell->gateway->restart = loop_timer(on_restart, cell);
+	call_network(cell, on_namespace, cell);
+}
+
+void
+gateway_stop(struct cell *cell)
+{
+	struct gateway *p = cell->gateway;
+
+	if (p == NULL)
+		return;
+	hang_up(p);
+	loop_free(&p->restart);
+	json_decref(p->owner);
+	buf_free(&p->groups);
+	free(p);
+	cell->gateway = NULL;
+}
+
+static int
+on_ca(void *arg UNUSED, struct msg *msg)
+{
+	buf_free(&ca);
+	buf_add(&ca, msg->data, msg->len);
+	on_committed();
+	return (0);
+}
+
+static int
+on_granted(void *arg UNUSED, struct msg *msg)
+{
+	struct cell *cell = cell_numbered(msg->id);
+	uint32_t serial;
+
+	memcpy(&serial, msg->data, sizeof(serial));
+	if (cell != NULL)
+		calls_granted(cell, serial);
+	return (0);
+}
+
+static void
+on_keyd_closed(void *arg UNUSED, const char *why)
+{
+	audit_abandon_masking();
+	fatalx("keyd%s%s", why != NULL ? ": " : " has gone",
+	    why != NULL ? why : "");
+}
+
+void
+gateway_use_keyd(int channel, void (*committed)(void))
+{
+	static const struct peer_handler handlers[] = {
+		{ KEYD_CA, BODY_UPTO(CA_MAX), NO_FD, on_ca },
+		{ KEYD_GRANTED, BODY_IS(uint32_t), NO_FD, on_granted },
+		{ KEYD_FOUND, BODY_UPTO(SEARCH_MAX), NO_FD, mask_found },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "keyd", handlers, on_keyd_closed };
+
+	on_committed = committed;
+	keyd = peer_new(channel, &ops, NULL);
+	mask_use_keyd(keyd);
+}

@@ -1,0 +1,42 @@
+#ifndef GUEST_H
+#define GUEST_H
+
+/* What the engine itself asks of the agent, as calls (call.h). */
+
+#include "cell/call.h"
+
+#define GUEST_REHEARSE 0x1 /* leave the workload frozen */
+#define GUEST_SYNC     0x2 /* leave a disk that can be booted cold */
+
+/* Become the sandbox id; name may be empty and env NULL. */
+void guest_claim(struct cell *cell, const char *id, const char *name,
+    const struct buf *env, int flags, reply_fn *fn, void *arg);
+
+/* Have it trust the gateway's CA, unless it does.  A claim does this too. */
+void guest_trust(struct cell *cell);
+
+/* Have a running guest bring its clock into line with the host's. */
+void guest_tell_time(struct cell *cell);
+
+/* argv ends with NULL.  Returns the command's token. */
+uint64_t guest_run(struct cell *cell, const char *const argv[], int flags,
+    int64_t wait, reply_fn *fn, void *arg);
+
+/*
+ * Freeze its workload, if its agent is in a state to, and pause its VM; and the
+ * reverse.  A VM that cannot be resumed is ended, and one that is held stays
+ * paused.
+ */
+void guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg);
+void guest_resume(struct cell *cell, reply_fn *fn, void *arg);
+
+/*
+ * Have it write out what it has cached, even if it is paused; then pause it.
+ * After this or GUEST_SYNC, the reply's status is 1 if the guest did so.
+ */
+void guest_flush(struct cell *cell, reply_fn *fn, void *arg);
+
+/* Kill the command that was started with token, and its process group. */
+void guest_kill(struct cell *cell, uint64_t token);
+
+#endif

@@ -1,0 +1,51 @@
+/*
+ * Choosing when to empty the database's journal.  SQLite syncs as it does that,
+ * in the event loop.  So it is put off while savers keep the disk busy, and
+ * until vmmd has synced the journal, which leaves a few pages to wait for.
+ */
+
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "core/db.h"
+#include "cell/call.h"
+#include "cell/journal.h"
+
+#define LOOK_EVERY 100 /* milliseconds, while savers are at work */
+
+static struct event *look;
+static int is_due;
+
+static void
+on_synced(void *arg UNUSED, const char *error UNUSED)
+{
+	if (savers_are_at_work()) {
+		loop_add(look, LOOK_EVERY);
+		return;
+	}
+	db_empty_journal();
+	is_due = 0;
+}
+
+static void
+on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if (savers_are_at_work())
+		loop_add(look, LOOK_EVERY);
+	else
+		cells_sync_database(on_synced, NULL);
+}
+
+static void
+on_long_journal(void)
+{
+	if (!is_due)
+		loop_add(look, 0);
+	is_due = 1;
+}
+
+void
+journal_start(void)
+{
+	look = loop_timer(on_look, NULL);
+	db_on_long_journal(on_long_journal);
+}

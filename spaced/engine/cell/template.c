@@ -1,0 +1,384 @@
+/* Templates: boot once, run the setup, make a snapshot, keep its pool. */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "base/util.h"
+#include "core/audit.h"
+#include "core/mask.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "snapshot/accel.h"
+#include "cell/capture.h"
+#include "cell/gateway.h"
+#include "cell/guest.h"
+#include "cell/pool.h"
+#include "cell/postmortem.h"
+#include "cell/template.h"
+#include "ops/groups.h"
+
+#define QUOTE_MAX 200 /* of a setup command, in a reason */
+
+static TAILQ_HEAD(, template) templates = TAILQ_HEAD_INITIALIZER(templates);
+static void (*on_settled)(void);
+static int probed, stopped;
+
+static struct template *
+find(const char *name)
+{
+	struct template *t;
+
+	TAILQ_FOREACH(t, &templates, entry)
+		if (strcmp(t->name, name) == 0)
+			break;
+	return (t);
+}
+
+const struct template *
+template_find(const char *name)
+{
+	return (find(name));
+}
+
+static const struct template_config *
+config_of(const struct template *t)
+{
+	return (config_template(config, t->name));
+}
+
+/* The builder's calls carry the cell, and find no template in it after this. */
+static void
+reset(struct template *t)
+{
+	if (t->builder != NULL) {
+		cell_give(t->builder, NULL, NULL);
+		cell_end(t->builder, "no longer needed");
+	}
+	if (t->state == TEMPLATE_READY)
+		pool_set_target(t->snapshot, 0);
+	snapshot_release(t->snapshot);
+	free(t->reason);
+	t->builder = NULL;
+	t->snapshot = NULL;
+	t->reason = NULL;
+	t->commands_run = 0;
+	t->state = TEMPLATE_BUILDING;
+}
+
+static void
+announce(const struct template *t)
+{
+	audit_write("template", NULL, NULL, NO_UID, t->reason,
+	    json_pack("{ss ss so}", "template", t->name, "state",
+		t->reason ? "failed" : "ready", "snapshot",
+		json_text(t->snapshot ? t->snapshot->id : NULL)));
+	on_settled();
+}
+
+static void
+fail(struct template *t, const char *why)
+{
+	char *reason = printable(why, strlen(why), 2048);
+
+	reset(t);
+	t->state = TEMPLATE_FAILED;
+	t->reason = reason;
+	mask_warnx("template %s: %s", t->name, reason);
+	announce(t);
+}
+
+static void
+become_ready(struct template *t)
+{
+	t->state = TEMPLATE_READY;
+	pool_set_target(t->snapshot, config_of(t)->pool);
+}
+
+static void
+on_captured(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	struct template *t = cell->arg;
+
+	if (reply->error != NULL || !cell->snapshot->frozen) {
+		cell_end(cell, "cannot save its snapshot: %s",
+		    reply->error != NULL ? reply->error :
+					   "its agent would not freeze it");
+		return;
+	}
+	cell_give(cell, NULL, NULL);
+	cell_end(cell, "the template is built");
+	t->builder = NULL;
+	t->built = 1;
+	become_ready(t);
+	log_info("template %s is ready", t->name);
+	announce(t);
+}
+
+/* Whatever came of the command, the guest's caches are warm now. */
+static void
+on_warmed(void *arg, struct reply *reply UNUSED)
+{
+	struct cell *cell = arg;
+
+	if (cell->state == CELL_READY)
+		capture(cell, cell->snapshot, CAPTURE_LAST, on_captured, cell);
+}
+
+/* Whole words only, since a part of a secret would not be masked. */
+static int
+quoted_len(const char *command)
+{
+	int len = command != NULL ? strnlen(command, QUOTE_MAX) : 0;
+
+	while (len > 0 && command[len] != '\0' && command[len] != ' ')
+		len--;
+	return (len);
+}
+
+static void
+run_setup(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+	struct template *t = cell->arg;
+	const struct template_config *tc;
+	const char *last;
+	char limit[UNITS_SIZE];
+
+	if (cell->state != CELL_READY)
+		return;
+	tc = config_of(t);
+	last = t->commands_run > 0 ? tc->setup.v[t->commands_run - 1] : NULL;
+	if (last != NULL && reply->late)
+		cell_end(cell, "setup \"%.*s\" ran past setup_timeout, %s",
+		    quoted_len(last), last,
+		    units_format_duration(limit, tc->setup_timeout));
+	else if (reply->error != NULL)
+		cell_end(cell, "setup: %s", reply->error);
+	else if (reply->status != 0)
+		cell_end(cell, "setup \"%.*s\" exited with status %u",
+		    quoted_len(last), last != NULL ? last : "", reply->status);
+	else if (t->commands_run < tc->setup.n)
+		guest_run(cell,
+		    (const char *[]){
+			"/bin/sh", "-c", tc->setup.v[t->commands_run++], NULL },
+		    0, tc->setup_timeout, run_setup, cell);
+	else
+		guest_run(cell, (const char *[]){ "true", NULL }, 0, CALL_WAIT,
+		    on_warmed, cell);
+}
+
+static void
+on_builder_ready(void *arg, struct cell *cell)
+{
+	struct template *t = arg;
+	json_t *groups = json_object_get(t->snapshot->recipe, "groups");
+	struct buf env = { 0 }, placeholders = { 0 };
+
+	/* Without a setup, the snapshot does not depend on it. */
+	if (config_of(t)->setup.n > 0)
+		env_merge_strings(&env, &config_of(t)->env);
+	groups_add_placeholders(&placeholders, groups, &env);
+	env_merge(&env, &(struct attrs){ placeholders.data, placeholders.len });
+	buf_free(&placeholders);
+	gateway_claim(cell, t->snapshot->id, NULL, NO_UID);
+	gateway_grant(cell, groups, NULL, NULL);
+	guest_claim(
+	    cell, t->snapshot->id, "template", &env, 0, run_setup, cell);
+	buf_free(&env);
+}
+
+static void
+on_builder_ended(void *arg, struct cell *cell)
+{
+	struct template *t = arg;
+	char *line = postmortem_last_line(&cell->console);
+	int quote = t->commands_run > 0 && !cell->vmm_exited && *line != '\0';
+	char *why = xasprintf(
+	    "%s%s%s", cell->reason, quote ? ": " : "", quote ? line : "");
+
+	t->builder = NULL;
+	cell_give(cell, NULL, NULL);
+	fail(t, why);
+	free(why);
+	free(line);
+}
+
+static const struct cell_owner builder_owner = { on_builder_ready,
+	on_builder_ended };
+
+/* Returns why the machine cannot be had, or NULL. */
+static const char *
+describe(const struct template_config *tc, struct machine *m)
+{
+	const struct pin *pins[3 + VOLUMES_MAX] = {
+		settings_pin(tc->image, PIN_IMAGE_TYPE),
+		settings_pin(PIN_KERNEL, ""),
+		settings_pin(PIN_INITRAMFS, ""),
+	};
+
+	*m = (struct machine){ tc->memory, tc->disk, tc->cpus, accel_get(),
+		pins[1]->number, pins[2]->number, pins[0]->number, tc->nvolumes,
+		.drops_flushes = !tc->durable };
+	for (size_t i = 0; i < tc->nvolumes; i++) {
+		pins[3 + i] = settings_pin(
+		    tc->volumes[i].image, PIN_IMAGE_TYPE);
+		m->volumes[i] = pins[3 + i]->number;
+	}
+	for (size_t i = 0; i < 3 + tc->nvolumes; i++)
+		if (pins[i]->number == 0)
+			return (pins[i]->reason);
+	return (NULL);
+}
+
+static struct snapshot *
+plan(const struct template_config *tc, const struct machine *m)
+{
+	json_t *mounts = json_array();
+	struct snapshot *s;
+
+	for (size_t i = 0; i < tc->nvolumes; i++)
+		json_array_append_new(mounts, json_string(tc->volumes[i].path));
+	s = snapshot_new(tc->name, m, mounts);
+	json_decref(mounts);
+	s->recipe = json_pack("{so so so so ss}", "setup",
+	    json_strings(&tc->setup), "env",
+	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
+	    json_strings(&tc->setup_groups), "ca", json_hex(gateway_ca_hash()),
+	    "kernel_options", config->vmm.kernel_options);
+
+	/* Firecracker fixes at boot whether a drive is flushed. */
+	json_object_set_new(s->recipe, "durable", json_boolean(tc->durable));
+
+	/* Another KVM may refuse a register that this one saves. */
+	if (m->accel == ACCEL_KVM)
+		json_object_set_new(s->recipe, "host", json_text(host.kernel));
+	return (s);
+}
+
+static int
+is_as_planned(const struct snapshot *s, const struct snapshot *planned)
+{
+	return (s->kind == SNAPSHOT_TEMPLATE && (s->frozen || !s->published) &&
+	    strcmp(s->template, planned->template) == 0 &&
+	    memcmp(&s->machine, &planned->machine, sizeof(s->machine)) == 0 &&
+	    json_equal(s->mounts, planned->mounts) &&
+	    json_equal(s->origin, planned->origin) &&
+	    json_equal(s->recipe, planned->recipe));
+}
+
+static void
+build(struct template *t, struct snapshot *planned)
+{
+	t->snapshot = planned;
+	if ((t->builder = cell_start(planned, CELL_FRESH, 0)) == NULL) {
+		fail(t, "spaced can start no more VMs");
+		return;
+	}
+	cell_give(t->builder, &builder_owner, t);
+	log_info("building template %s", t->name);
+}
+
+static void
+on_probed(void)
+{
+	probed = 1;
+	if (!stopped)
+		templates_apply(on_settled);
+	probed = 0;
+}
+
+static void
+update(struct template *t, const struct template_config *tc, int may_reuse)
+{
+	struct snapshot *planned, *s;
+	struct machine m;
+	const char *why;
+
+	if ((why = describe(tc, &m)) != NULL) {
+		fail(t, why);
+		return;
+	}
+	if (m.accel == ACCEL_AUTO && !probed && host.has_kvm) {
+		reset(t);
+		accel_probe(&m, on_probed);
+		return;
+	}
+	if ((why = accel_trouble()) != NULL) {
+		fail(t, why);
+		return;
+	}
+	m.accel = accel_wanted();
+
+	planned = plan(tc, &m);
+	TAILQ_FOREACH_REVERSE(s, &snapshots, snapshots, entry)
+		if (may_reuse && (s->published || s == t->snapshot) &&
+		    is_as_planned(s, planned))
+			break;
+	if (s == NULL) {
+		reset(t);
+		build(t, planned);
+		return;
+	}
+	if (s != t->snapshot) {
+		snapshot_hold(s);
+		reset(t);
+		t->snapshot = s;
+	}
+	if (s->published)
+		become_ready(t);
+	snapshot_release(planned);
+}
+
+/* Its files may have been damaged, or its VMM replaced, since it was made. */
+static void
+on_broken(struct snapshot *s, const char *why)
+{
+	struct template *t = find(s->template);
+
+	if (t == NULL || t->snapshot != s)
+		return;
+	json_object_clear(s->recipe);
+	snapshot_publish(s);
+	if (t->built)
+		fail(t, why);
+	else
+		update(t, config_of(t), 0);
+}
+
+void
+templates_apply(void (*settled)(void))
+{
+	struct template *t, *next;
+
+	on_settled = settled;
+	pools_on_broken(on_broken);
+	TAILQ_FOREACH_SAFE(t, &templates, entry, next) {
+		if (config_of(t) != NULL)
+			continue;
+		reset(t);
+		TAILQ_REMOVE(&templates, t, entry);
+		free(t);
+	}
+	for (size_t i = 0; i < config->ntemplates; i++) {
+		if (find(config->templates[i].name) != NULL)
+			continue;
+		t = xcalloc(1, sizeof(*t));
+		strlcpy(t->name, config->templates[i].name, sizeof(t->name));
+		TAILQ_INSERT_TAIL(&templates, t, entry);
+	}
+	TAILQ_FOREACH(t, &templates, entry)
+		update(t, config_of(t), 1);
+	on_settled();
+}
+
+void
+templates_stop(void)
+{
+	struct template *t;
+
+	stopped = 1;
+	TAILQ_FOREACH(t, &templates, entry)
+		reset(t);
+}

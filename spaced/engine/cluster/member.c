@@ -1,0 +1,323 @@
+/*
+ * The engine's side of being a node.  cluster promises until when no other node
+ * takes this one's sandboxes.  The timer that ends their egress then is here,
+ * so it does not matter what has become of cluster, etcd or the network.
+ */
+
+#include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <xxhash.h>
+
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "policy/egress.h"
+#include "proto/cluster.h"
+#include "core/audit.h"
+#include "core/db.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "cell/gateway.h"
+#include "cell/pool.h"
+#include "cell/template.h"
+#include "sandbox/quota.h"
+#include "cluster/member.h"
+#include "cluster/registry.h"
+#include "cluster/remote.h"
+#include "ops/shutdown.h"
+
+#define REPORT_EVERY 250 /* milliseconds, if anything has changed */
+
+struct question {
+	TAILQ_ENTRY(question) entry;
+	uint32_t id;
+	member_fn *fn;
+	void *arg;
+};
+
+static struct peer *cluster;
+static TAILQ_HEAD(, question) questions = TAILQ_HEAD_INITIALIZER(questions);
+static struct event *expiry, *reporting;
+static json_t *reported;
+static char instance[ID_SIZE];
+static char trouble[1024] = "it has not reached etcd yet";
+static int64_t until;
+static int is_fenced = 1, is_draining;
+
+int
+member_is_active(void)
+{
+	return (cluster != NULL);
+}
+
+struct peer *
+member_peer(void)
+{
+	return (cluster);
+}
+
+const char *
+member_trouble(void)
+{
+	static char text[sizeof(trouble) + 2 * NAME_SIZE];
+
+	if (cluster == NULL || (!is_fenced && trouble[0] == '\0'))
+		return (NULL);
+	snprintf(text, sizeof(text), "node %s cannot renew its lease: %s",
+	    host.node,
+	    trouble[0] != '\0' ? trouble : "etcd does not answer in time");
+	return (text);
+}
+
+int
+member_fences(const struct sandbox *sb)
+{
+	return (cluster != NULL && (is_fenced || sb->is_disputed));
+}
+
+void
+member_review(struct sandbox *sb)
+{
+	if (sb->cell != NULL)
+		gateway_fence(sb->cell, member_fences(sb));
+	if (sb->incoming != NULL)
+		gateway_fence(sb->incoming, member_fences(sb));
+}
+
+static void
+set_fenced(int fenced)
+{
+	int was_fenced = is_fenced;
+	struct sandbox *sb;
+
+	/* Also to pass a new deadline on. */
+	is_fenced = fenced;
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		member_review(sb);
+	if (fenced == was_fenced)
+		return;
+	audit_write(fenced ? "fence" : "unfence", NULL, NULL, NO_UID,
+	    fenced ? member_trouble() : NULL, NULL);
+	if (fenced)
+		log_warnx("egress is cut: %s", member_trouble());
+}
+
+void
+member_ask(uint32_t type, json_t *message, member_fn *fn, void *arg)
+{
+	static uint32_t last_id;
+	struct question *q = NULL;
+	char *text;
+
+	if (fn != NULL) {
+		q = xcalloc(1, sizeof(*q));
+		*q = (struct question){
+			.id = last_id = last_id % UINT32_MAX + 1, fn, arg
+		};
+		TAILQ_INSERT_TAIL(&questions, q, entry);
+	}
+	if ((text = json_dumps(message, JSON_COMPACT)) == NULL)
+		fatalx("cannot write JSON");
+	peer_send(cluster, type, q != NULL ? q->id : 0, -1, text, strlen(text));
+	json_decref(message);
+	free(text);
+}
+
+static void
+on_expiry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	set_fenced(1);
+	member_ask(CLUSTER_FENCED,
+	    json_pack("{sI}", "until", (json_int_t)until), NULL, NULL);
+}
+
+static void
+take_lease(const json_t *lease)
+{
+	int64_t left = (until = record_number(lease, "until")) - monotonic_ms();
+
+	record_copy(trouble, sizeof(trouble), lease, "why");
+	gateway_set_deadline(record_number(lease, "deadline"));
+	loop_add(expiry, left > 0 ? left : 0);
+	set_fenced(left <= 0);
+}
+
+static int
+take_answer(uint32_t id, json_t *answer)
+{
+	struct question *q;
+
+	TAILQ_FOREACH(q, &questions, entry)
+		if (q->id == id)
+			break;
+	if (q == NULL)
+		return (-1);
+	TAILQ_REMOVE(&questions, q, entry);
+	q->fn(q->arg, answer,
+	    json_string_value(json_object_get(answer, "error")));
+	free(q);
+	return (0);
+}
+
+static int
+on_news(void *arg UNUSED, struct msg *msg)
+{
+	json_t *news = json_loadb(msg->data, msg->len, 0, NULL);
+	int rv = 0;
+
+	if (news == NULL || expiry == NULL)
+		rv = -1;
+	else if (msg->type == CLUSTER_DONE)
+		rv = take_answer(msg->id, news);
+	else if (msg->type == CLUSTER_LEASE)
+		take_lease(news);
+	else
+		rv = registry_lost(news);
+	json_decref(news);
+	return (rv);
+}
+
+void
+member_use_cluster(int channel)
+{
+	static struct peer_handler handlers[3 + REMOTE_HANDLERS + 1] = {
+		{ CLUSTER_DONE, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_LEASE, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_LOST, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+	};
+	static const struct peer_ops ops = { "cluster", handlers };
+
+	memcpy(handlers + 3, remote_handlers, sizeof(remote_handlers));
+	cluster = peer_new(channel, &ops, NULL);
+}
+
+static json_t *
+load_json(void)
+{
+	const struct network *pool = &config->egress->upstream.dns_pool;
+	json_t *templates = json_object();
+	const struct template *t;
+	struct usage used = quota_used();
+
+	for (size_t i = 0; i < config->ntemplates; i++)
+		if ((t = template_find(config->templates[i].name))->state ==
+		    TEMPLATE_READY)
+			json_object_set_new(templates, t->name,
+			    json_pack("{sI si}", "memory",
+				(json_int_t)t->snapshot->machine.memory,
+				"standbys", pool_standbys(t->snapshot)));
+	return (json_pack("{s{sI sI sI} s{sI sI sI} so sb so}", "used",
+	    "sandboxes", (json_int_t)used.sandboxes, "memory",
+	    (json_int_t)used.memory, "disk", (json_int_t)used.disk, "limits",
+	    "sandboxes", (json_int_t)config->limits.sandboxes, "memory",
+	    (json_int_t)config->limits.memory, "disk",
+	    (json_int_t)config->limits.disk, "templates", templates, "draining",
+	    is_draining, "gateway",
+	    json_hex(
+		XXH3_64bits_withSeed(pool, sizeof(*pool), gateway_ca_hash()))));
+}
+
+static void
+report(member_fn *fn, void *arg)
+{
+	json_t *load = load_json();
+
+	if (fn != NULL || !json_equal(load, reported))
+		member_ask(CLUSTER_LOAD, json_incref(load), fn, arg);
+	json_decref(reported);
+	reported = load;
+}
+
+static void
+on_reporting(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if (!shutdown_has_begun()) {
+		report(NULL, NULL);
+		loop_add(reporting, REPORT_EVERY);
+	}
+}
+
+static void
+recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
+    const struct buf *data UNUSED)
+{
+	record_copy(instance, sizeof(instance), record, "instance");
+	is_draining = record_flag(record, "draining");
+}
+
+static const char *
+remember(int draining)
+{
+	return (db_put(FACTS, "member",
+	    json_pack("{ss sb}", "instance", instance, "draining", draining),
+	    NULL));
+}
+
+static void
+on_instance_kept(void *arg UNUSED, const char *error)
+{
+	if (error != NULL)
+		fatalx("cannot sync the database: %s", error);
+	member_ask(
+	    CLUSTER_START, json_pack("{ss}", "instance", instance), NULL, NULL);
+}
+
+void
+member_start(void)
+{
+	const char *why;
+
+	if (cluster == NULL)
+		return;
+	db_read(FACTS, "member", recall, NULL);
+	if (instance[0] == '\0') {
+		id_make(instance);
+		if ((why = remember(0)) != NULL)
+			fatalx("%s", why);
+	}
+	expiry = loop_timer(on_expiry, NULL);
+	reporting = loop_timer(on_reporting, NULL);
+	on_reporting(-1, 0, NULL);
+	registry_start();
+	cells_sync_database(on_instance_kept, NULL);
+}
+
+int
+member_is_draining(void)
+{
+	return (is_draining);
+}
+
+const char *
+member_set_draining(int draining, member_fn *fn, void *arg)
+{
+	const char *why;
+
+	if ((why = remember(draining)) != NULL)
+		return (why);
+	cells_sync_database(NULL, NULL);
+	is_draining = draining;
+	report(fn, arg);
+	return (NULL);
+}
+
+const char *
+member_lacks_room(uint64_t count, uint64_t memory)
+{
+	static char text[512];
+	const char *why;
+
+	if (member_trouble() != NULL)
+		return (member_trouble());
+	if (is_draining)
+		why = "it is draining; see spacectl drain --cancel";
+	else if (quota_used().sandboxes + count > config->limits.sandboxes)
+		why = "limits.sandboxes would be passed; destroy a sandbox or "
+		      "raise it";
+	else if ((why = quota_lacks_memory(count * memory)) == NULL &&
+	    (why = quota_lacks_disk()) == NULL)
+		return (NULL);
+	snprintf(text, sizeof(text), "node %s has no room: %s", host.node, why);
+	return (text);
+}

@@ -1,0 +1,482 @@
+/*
+ * What is not surely this node's goes to cluster, with the client's name.  The
+ * engine that gets it there decides what that client may do.
+ */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "proto/cluster.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
+#include "core/audit.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "cluster/registry.h"
+#include "cluster/remote.h"
+#include "ops/catalog.h"
+#include "ops/move.h"
+#include "ops/set.h"
+
+struct session {
+	LIST_ENTRY(session) entry;
+	uint32_t number;
+	struct conn *conn; /* that it ends with, or NULL */
+	char client[NAME_SIZE];
+	int is_own; /* it is remote_ask()'s, not the connection's */
+	struct request *request;
+	member_fn *fn;
+	void *arg;
+};
+
+static LIST_HEAD(, session) sessions;
+
+static struct session *
+numbered(uint32_t number)
+{
+	struct session *s;
+
+	LIST_FOREACH(s, &sessions, entry)
+		if (s->number == number)
+			break;
+	return (s);
+}
+
+static struct session *
+session_new(const struct request *r, int is_own, const char *node)
+{
+	static uint32_t last_number;
+	struct session *s = xcalloc(1, sizeof(*s));
+	struct caller caller = { r->uid, r->conn != NULL && r->conn->by_key,
+		is_own };
+
+	while (numbered(++last_number) != NULL)
+		continue;
+	*s = (struct session){ .number = last_number, r->conn };
+	s->is_own = is_own;
+	LIST_INSERT_HEAD(&sessions, s, entry);
+	if (r->conn != NULL)
+		r->conn->has_sessions = 1;
+	strlcpy(s->client, r->client, sizeof(s->client));
+	strlcpy(caller.client, r->client, sizeof(caller.client));
+	strlcpy(caller.node, node != NULL ? node : "", sizeof(caller.node));
+	peer_send(member_peer(), CLUSTER_OPENED, s->number, -1, &caller,
+	    sizeof(caller));
+	return (s);
+}
+
+static void
+session_free(struct session *s)
+{
+	peer_send(member_peer(), CONTROL_CLOSED, s->number, -1, NULL, 0);
+	if (s->request != NULL)
+		request_fail(s->request, "its client has gone");
+	LIST_REMOVE(s, entry);
+	free(s);
+}
+
+void
+remote_close(struct conn *conn)
+{
+	struct session *s, *next;
+
+	LIST_FOREACH_SAFE(s, &sessions, entry, next) {
+		if (s->conn != conn)
+			continue;
+		s->conn = NULL;
+		if (s->fn == NULL)
+			session_free(s);
+	}
+}
+
+void
+remote_review(void)
+{
+	struct session *s, *next;
+
+	LIST_FOREACH_SAFE(s, &sessions, entry, next) {
+		if (s->is_own || conn_may_act_as(s->conn, s->client))
+			continue;
+		if (s->request != NULL)
+			request_refuse(s->request, ACCESS_ENDED);
+		s->request = NULL;
+		session_free(s);
+	}
+}
+
+void
+remote_release(struct conn *conn, const struct msg *msg)
+{
+	const struct session *s;
+
+	LIST_FOREACH(s, &sessions, entry)
+		if (s->conn == conn && !s->is_own)
+			peer_send(member_peer(), CTL_RELEASE, s->number, -1,
+			    msg->data, msg->len);
+}
+
+static void
+forward(struct request *r)
+{
+	struct session *s;
+
+	if (peer_queued(member_peer()) > PEER_QUEUE_MAX / 2) {
+		request_fail(r, "spaced is too busy; try again");
+		return;
+	}
+	LIST_FOREACH(s, &sessions, entry)
+		if (s->conn == r->conn && !s->is_own &&
+		    strcmp(s->client, r->client) == 0)
+			break;
+	if (s == NULL)
+		s = session_new(r, 0, NULL);
+	s->request = r;
+	peer_send(
+	    member_peer(), r->type, s->number, -1, r->body.data, r->body.len);
+}
+
+void
+remote_ask(struct request *r, const char *node, uint32_t type, struct buf *body,
+    member_fn *fn, void *arg)
+{
+	struct session *s = session_new(r, 1, node);
+
+	if (!attrs_number(&(struct attrs){ body->data, body->len }, A_TIED, 0))
+		s->conn = NULL;
+	s->fn = fn;
+	s->arg = arg;
+	peer_send(member_peer(), type, s->number, -1, body->data, body->len);
+	buf_free(body);
+}
+
+static void
+conclude(struct session *s, const struct msg *msg)
+{
+	member_fn *fn = s->fn;
+	void *arg = s->arg;
+	json_t *value = NULL;
+	char *error = NULL;
+
+	s->fn = NULL;
+	if (s->conn == NULL || msg->type != CTL_OK)
+		session_free(s);
+	if (msg->type != CTL_OK)
+		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	else if ((value = json_loadb(msg->data, msg->len, 0, NULL)) == NULL)
+		error = xstrdup("the other node's answer makes no sense");
+	fn(arg, value, error);
+	json_decref(value);
+	free(error);
+}
+
+static int
+on_answer(void *arg UNUSED, struct msg *msg)
+{
+	struct session *s = numbered(msg->id);
+	struct request *r;
+
+	if (s == NULL)
+		return (0);
+	if (s->fn != NULL)
+		conclude(s, msg);
+	else if (msg->type == CTL_STREAM_END && !s->is_own)
+		conn_send(s->conn, msg->type,
+		    &(struct buf){ (void *)msg->data, msg->len });
+	else if ((r = s->request) != NULL) {
+		s->request = NULL;
+		request_send(r,
+		    msg->type == API_REFUSED && !s->conn->by_key ? CTL_ERROR :
+								   msg->type,
+		    msg->fd, msg->data, msg->len);
+		msg->fd = -1;
+	}
+	return (0);
+}
+
+const struct peer_handler remote_handlers[REMOTE_HANDLERS] = {
+	{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
+	{ CTL_ERROR, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+	{ API_REFUSED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+	{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, on_answer },
+	{ CTL_STREAM_END, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
+};
+
+/* No other node can have a better match for a whole id, or one's own name. */
+static int
+has_sandbox(const struct request *r, const char *word)
+{
+	const struct sandbox *sb = sandbox_find(word);
+
+	if (sb == NULL)
+		sb = sandbox_by_name(r->client, word);
+	return (sb != NULL && sb->created != 0);
+}
+
+static int
+has_snapshot(const struct request *r, const char *word)
+{
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->listed &&
+		    (strcmp(s->id, word) == 0 ||
+			(strcmp(s->name, word) == 0 &&
+			    strcmp(s->client, r->client) == 0)))
+			break;
+	return (s != NULL);
+}
+
+static int
+is_ours(const struct request *r)
+{
+	const char *sandbox = attrs_string(&r->args, A_SANDBOX);
+	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT);
+	const char *node = attrs_string(&r->args, A_NODE);
+
+	if (sandbox != NULL)
+		return (has_sandbox(r, sandbox));
+	if (snapshot != NULL)
+		return (has_snapshot(r, snapshot));
+	if (node != NULL)
+		return (strcmp(node, host.node) == 0);
+	if (r->type == CTL_REWIND_END)
+		return (r->conn->trial != NULL);
+	return (r->type != CTL_CREATE && r->type != CTL_LIST &&
+	    r->type != CTL_SNAPSHOTS && r->type != CTL_NODES);
+}
+
+int
+remote_route(struct request *r)
+{
+	if (r->conn->is_visitor || is_ours(r))
+		return (0);
+	forward(r);
+	return (1);
+}
+
+int
+remote_is_final(const struct request *r)
+{
+	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT);
+
+	if (r->conn == NULL || !r->conn->is_visitor)
+		return (0);
+	return (r->conn->is_relayed ||
+	    (r->type == CTL_CREATE && snapshot != NULL &&
+		!has_snapshot(r, snapshot)));
+}
+
+void
+remote_decline(struct request *r, const char *why)
+{
+	if (r->conn != NULL && r->conn->is_visitor)
+		request_send(r, CLUSTER_DECLINED, -1, why, strlen(why));
+	else
+		request_refuse(r, "%s", why);
+}
+
+/* The node that lists a snapshot may send its creates on, and so takes them. */
+static int
+declines_create(struct request *r)
+{
+	const char *name = attrs_string(&r->args, A_TEMPLATE);
+	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT), *why;
+	const struct template_config *t = config_template(
+	    config, name != NULL ? name : "default");
+
+	if (snapshot == NULL)
+		why = member_lacks_room(1, t != NULL ? t->memory : 0);
+	else if (!remote_is_final(r))
+		why = member_trouble();
+	else
+		why = member_lacks_room(1, 0);
+	if (why != NULL)
+		remote_decline(r, why);
+	return (why != NULL);
+}
+
+static void
+on_name_claimed(void *arg, json_t *answer UNUSED, const char *error)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	sb->next_name = NULL;
+	registry_mark_dirty(sb->id);
+	if (error != NULL)
+		request_fail(r, "%s", error);
+	else
+		set_request(r);
+	sandbox_finish(sb);
+}
+
+static int
+claims_name(struct request *r)
+{
+	const char *name = attrs_string(&r->args, A_NAME);
+	struct sandbox *sb = r->sandbox;
+
+	if (name == NULL || strcmp(name, sb->name) == 0 ||
+	    sb->state == SANDBOX_ENDED)
+		return (0);
+	if (member_trouble() != NULL)
+		request_fail(r, "%s", member_trouble());
+	else {
+		sandbox_begin(sb);
+		sb->next_name = name;
+		registry_claim(sb, on_name_claimed, r);
+	}
+	return (1);
+}
+
+static void
+on_namesakes(void *arg, json_t *found, const char *error)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+	json_t *s, *other = NULL;
+	size_t i;
+
+	json_array_foreach(found, i, s)
+		if (strcmp(record_text(s, "name"), sb->snapshot_name) == 0 &&
+		    strcmp(record_text(s, "client"), sb->client) == 0 &&
+		    strcmp(record_text(s, "node"), host.node) != 0)
+			other = s;
+	if (error != NULL)
+		request_fail(r, "%s", error);
+	else if (other != NULL)
+		request_fail(r,
+		    "the name %s is taken by snapshot %s; forget that one "
+		    "first",
+		    sb->snapshot_name, record_text(other, "id"));
+	else if (sb->state >= SANDBOX_FAILED ||
+	    (sb->cell != NULL && sb->cell->state != CELL_READY))
+		TAILQ_INSERT_HEAD(&sb->parked, r, entry);
+	else
+		catalog_snapshot(r);
+	sb->snapshot_name = NULL;
+	sandbox_finish(sb);
+}
+
+/*
+ * A node shows the name while it asks the others, so of two that race at least
+ * one sees the other.  Without etcd, taking the snapshot matters more.
+ */
+static int
+checks_snapshot_name(struct request *r)
+{
+	const char *name = attrs_string(&r->args, A_NAME);
+	struct buf body = { 0 };
+
+	if (name == NULL || member_trouble() != NULL)
+		return (0);
+	sandbox_begin(r->sandbox);
+	r->sandbox->snapshot_name = name;
+	attr_add_string(&body, A_SNAPSHOT, name);
+	attr_add_number(&body, A_ALL, 1);
+	remote_ask(r, NULL, CLUSTER_FIND, &body, on_namesakes, r);
+	return (1);
+}
+
+static void
+on_name_freed(void *arg, json_t *answer UNUSED, const char *error UNUSED)
+{
+	struct request *r = arg;
+	struct sandbox *sb = r->sandbox;
+
+	destroy_request(r);
+	sandbox_finish(sb);
+}
+
+/* So that its name, and its place under a limit, can be had again at once. */
+static int
+frees_name(struct request *r)
+{
+	if (member_trouble() != NULL || r->sandbox->state == SANDBOX_ENDED)
+		return (0);
+	sandbox_begin(r->sandbox);
+	sandbox_destroy(r->sandbox, r->uid, "destroyed");
+	registry_write(r->sandbox->id, NULL, on_name_freed, r);
+	return (1);
+}
+
+int
+remote_intercept(struct request *r)
+{
+	/* Even those that wait for nothing, or the other node would miss it. */
+	if ((r->type == CTL_DESTROY || r->type == CTL_GROUPS) &&
+	    r->sandbox->is_moving) {
+		request_park(r, &r->sandbox->parked);
+		return (1);
+	}
+	switch (r->type) {
+	case CTL_CREATE:
+		return (declines_create(r));
+	case CTL_BRANCH:
+		if (member_trouble() == NULL)
+			return (0);
+		request_fail(r, "%s", member_trouble());
+		return (1);
+	case CTL_SET:
+		return (claims_name(r));
+	case CTL_SNAPSHOT:
+		return (checks_snapshot_name(r));
+	case CTL_DESTROY:
+		return (frees_name(r));
+	case CTL_RESUME:
+		return (move_to_resume(r));
+	default:
+		return (0);
+	}
+}
+
+static int
+may_mean(const char *word, const char *id, const char *name)
+{
+	return (word != NULL &&
+	    (strcmp(name, word) == 0 || strncmp(id, word, strlen(word)) == 0));
+}
+
+static json_t *
+match_json(
+    const char *id, const char *name, const char *client, const char *sandbox)
+{
+	return (json_pack("{ss ss ss ss ss}", "id", id, "name", name, "client",
+	    client, "sandbox", sandbox, "node", host.node));
+}
+
+void
+remote_find(struct request *r)
+{
+	const char *sandbox = attrs_string(&r->args, A_SANDBOX);
+	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT);
+	int all = attrs_number(&r->args, A_ALL, 0) != 0;
+	json_t *list = json_array();
+	const struct sandbox *sb;
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->created == 0 || !request_may_see(r, sb->client))
+			continue;
+		if (may_mean(sandbox, sb->id, sb->name))
+			json_array_append_new(list, sandbox_json(sb));
+		if (all && sb->snapshot_name != NULL)
+			json_array_append_new(list,
+			    match_json("(being taken)", sb->snapshot_name,
+				sb->client, sb->id));
+	}
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if ((s->listed || all) && request_may_see(r, s->client) &&
+		    may_mean(snapshot, s->id, s->name))
+			json_array_append_new(list,
+			    match_json(s->id, s->name, s->client, s->sandbox));
+	request_reply(r, list);
+}
+
+void
+remote_fail_alone(struct request *r)
+{
+	request_fail(
+	    r, "this spaced is in no cluster; see cluster in spaced.yaml(5)");
+}

@@ -1,0 +1,214 @@
+/* Answers about sandboxes and the daemon, as far as the asker may see them. */
+
+#include <sys/socket.h>
+
+#include <bsd/string.h>
+#include <ctype.h>
+#include <errno.h>
+
+#include "base/util.h"
+#include "proto/ctl.h"
+#include "proto/monitor.h"
+#include "core/audit.h"
+#include "core/db.h"
+#include "core/hostdisk.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "snapshot/accel.h"
+#include "cell/call.h"
+#include "cell/pool.h"
+#include "cell/template.h"
+#include "sandbox/quota.h"
+#include "sandbox/sandbox.h"
+#include "cluster/member.h"
+#include "ops/query.h"
+#include "ops/rewind.h"
+
+static int
+has_labels(const struct sandbox *sb, const struct attrs *args)
+{
+	const char *value;
+	size_t len;
+
+	ATTR_FOREACH(a, args, A_LABEL) {
+		len = strcspn(a.value, "=");
+		value = json_string_value(
+		    json_object_getn(sb->labels, a.value, len));
+		if (value == NULL || len + 1 == a.len ||
+		    strcmp(value, (const char *)a.value + len + 1) != 0)
+			return (0);
+	}
+	return (1);
+}
+
+void
+query_list(struct request *r)
+{
+	int all = attrs_number(&r->args, A_ALL, 0) != 0;
+	json_t *list = json_array();
+	const struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->created != 0 && (all || sb->state != SANDBOX_ENDED) &&
+		    request_may_see(r, sb->client) && has_labels(sb, &r->args))
+			json_array_append_new(list, sandbox_json(sb));
+	request_reply(r, list);
+}
+
+void
+query_show(struct request *r)
+{
+	request_reply(r, sandbox_json(r->sandbox));
+}
+
+static void
+copy_data(void *arg, const char *id UNUSED, json_t *record UNUSED,
+    const struct buf *data)
+{
+	buf_add(arg, data->data, data->len);
+}
+
+static void
+on_console(void *arg, struct reply *reply)
+{
+	struct request *r = arg;
+	const struct cell *cell = r->sandbox->cell;
+
+	if (cell != NULL && cell->state >= CELL_ENDING)
+		request_send(
+		    r, CTL_OK, -1, cell->console.data, cell->console.len);
+	else if (reply->error != NULL)
+		request_fail(r, "cannot read the console: %s", reply->error);
+	else
+		request_send(r, CTL_OK, -1, reply->data, reply->len);
+}
+
+void
+query_console(struct request *r)
+{
+	struct buf kept = { 0 };
+
+	if (r->sandbox->cell != NULL) {
+		call_monitor(r->sandbox->cell, MONITOR_CONSOLE, NULL, 0,
+		    CALL_WAIT, on_console, r);
+		return;
+	}
+	db_read(CONSOLES, r->sandbox->id, copy_data, &kept);
+	request_send(r, CTL_OK, -1, kept.data, kept.len);
+	buf_free(&kept);
+}
+
+static json_t *
+usage_json(struct usage u)
+{
+	return (json_pack("{sI sI sI}", "sandboxes", (json_int_t)u.sandboxes,
+	    "memory", (json_int_t)u.memory, "disk", (json_int_t)u.disk));
+}
+
+static json_t *
+space_json(struct space s)
+{
+	return (json_pack("{sI sI sI}", "size", (json_int_t)s.size, "free",
+	    (json_int_t)s.free, "reserve", (json_int_t)s.reserve));
+}
+
+static json_t *
+template_json(const struct template *t, unsigned int pool)
+{
+	static const char *const states[] = { "building", "ready", "failed" };
+	int ready = t->state == TEMPLATE_READY;
+
+	return (json_pack("{ss ss so si si so}", "name", t->name, "state",
+	    states[t->state], "reason", json_text(t->reason), "pool", pool,
+	    "standbys", ready ? pool_standbys(t->snapshot) : 0, "snapshot",
+	    json_text(ready ? t->snapshot->id : NULL)));
+}
+
+static int
+any_is_waking(void)
+{
+	const struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if ((sb->wake == WAKE_AT_START && sb->busy) ||
+		    rewind_is_recovering(sb))
+			return (1);
+	return (0);
+}
+
+void
+query_status(struct request *r)
+{
+	static const char *const accels[] = { NULL, "kvm", "emulate" };
+	const struct client_config *client = request_client(r);
+	struct usage limits = { config->limits.sandboxes, config->limits.memory,
+		config->limits.disk };
+	json_t *list = json_array();
+	const struct template *t;
+	int ready = member_trouble() == NULL;
+	json_t *status;
+
+	for (size_t i = 0; i < config->ntemplates; i++) {
+		t = template_find(config->templates[i].name);
+		if (!request_may_use(r, t->name))
+			continue;
+		ready &= t->state == TEMPLATE_READY;
+		json_array_append_new(
+		    list, template_json(t, config->templates[i].pool));
+	}
+	if (client != NULL && client->sandboxes < limits.sandboxes)
+		limits.sandboxes = client->sandboxes;
+	status = json_pack("{ss ss sb sb s{ss ss ss?} so so so so sb}",
+	    "version", VERSION, "node", host.node, "ready", ready, "settled",
+	    ready && pools_settled() && !any_is_waking(), "vmm", "driver",
+	    host.driver, "version", host.version, "accel",
+	    accel_trouble() != NULL ? "none" : accels[accel_get()], "limits",
+	    usage_json(limits), "used",
+	    usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
+	    "templates", list, "audit_error", json_text(audit_trouble()),
+	    "reflinks", host.has_clones);
+	json_object_set_new(status, "accel_error", json_text(accel_trouble()));
+	if (r->is_admin && cells_last_kill() != NULL)
+		json_object_set_new(
+		    status, "seccomp_error", json_text(cells_last_kill()));
+	json_object_set_new(status, "space", space_json(hostdisk_measure()));
+	if (member_is_active())
+		json_object_set_new(
+		    status, "cluster_error", json_text(member_trouble()));
+	request_reply(r, status);
+}
+
+void
+query_audit(struct request *r)
+{
+	const char *word = attrs_string(&r->args, A_SANDBOX);
+	struct audit_read query = { attrs_number(&r->args, A_AFTER, 0),
+		attrs_number(&r->args, A_FOLLOW, 0),
+		attrs_number(&r->args, A_VERIFY, 0) };
+	const struct sandbox *sb;
+	struct buf body = { 0 };
+	int pair[2];
+
+	if (query.verify && !r->is_admin) {
+		request_refuse(r, "only root may verify the audit log");
+		return;
+	}
+
+	/* The log remembers ids for longer than the engine does. */
+	if (word != NULL && !isdigit((unsigned char)word[0])) {
+		if ((sb = sandbox_named(r)) == NULL)
+			return;
+		word = sb->id;
+	}
+	strlcpy(query.sandbox, word != NULL ? word : "", sizeof(query.sandbox));
+	strlcpy(
+	    query.client, r->is_admin ? "" : r->client, sizeof(query.client));
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
+		request_fail(r, "socketpair: %s", strerror(errno));
+		return;
+	}
+	audit_read(&query, pair[0]);
+	attr_add_number(&body, A_TOKEN, 0);
+	request_send(r, CTL_STREAM, pair[1], body.data, body.len);
+	buf_free(&body);
+}

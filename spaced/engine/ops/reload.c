@@ -1,0 +1,125 @@
+/* Reloads.  One that is asked for during another gets a reading of its own. */
+
+#include "base/util.h"
+#include "proto/parent.h"
+#include "core/audit.h"
+#include "snapshot/folder.h"
+#include "cell/gateway.h"
+#include "sandbox/grants.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/stream.h"
+#include "cluster/remote.h"
+#include "ops/reload.h"
+
+static struct peer *parent;
+static struct requests queued = TAILQ_HEAD_INITIALIZER(queued);
+static struct request *current; /* NULL for a SIGHUP */
+static int reloading, hangup;
+static size_t awaited; /* uplinks that have yet to apply it */
+
+static void
+start_next(void)
+{
+	if (parent == NULL || reloading || (!hangup && TAILQ_EMPTY(&queued)))
+		return;
+	if ((current = TAILQ_FIRST(&queued)) != NULL)
+		TAILQ_REMOVE(&queued, current, entry);
+	hangup = 0;
+	reloading = 1;
+	folder_spare_pins(1);
+	peer_send(parent, PARENT_RELOAD, 0, -1, NULL, 0);
+}
+
+void
+reload_start(struct peer *peer)
+{
+	parent = peer;
+	start_next();
+}
+
+void
+reload_request(struct request *r)
+{
+	if (r->uid != 0) {
+		request_refuse(r, "only root may reload");
+		return;
+	}
+	TAILQ_INSERT_TAIL(&queued, r, entry);
+	start_next();
+}
+
+void
+reload_hangup(void)
+{
+	hangup = 1;
+	start_next();
+}
+
+/* Why, by the id of each sandbox that lacks a group. */
+static json_t *
+list_withheld(void)
+{
+	json_t *list = json_object(), *why;
+	const struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (json_is_string(why = grants_explain(sb)))
+			json_object_set_new(list, sb->id, why);
+	return (list);
+}
+
+static void
+finish(const char *error)
+{
+	audit_write("reload", NULL, NULL, current ? current->uid : NO_UID,
+	    error, json_pack("{sb}", "ok", error == NULL));
+	if (current != NULL && error != NULL)
+		request_fail(current, "%s", error);
+	else if (current != NULL)
+		request_reply(
+		    current, json_pack("{so}", "withheld", list_withheld()));
+	current = NULL;
+	reloading = 0;
+	folder_spare_pins(0);
+	folder_sweep_pins();
+	start_next();
+}
+
+static void
+on_in_force(void *cell, struct reply *reply)
+{
+	if (reply->late)
+		gateway_restart(cell);
+	if (--awaited == 0)
+		finish(NULL);
+}
+
+static void
+grant_again(const struct sandbox *sb, struct cell *cell)
+{
+	if (cell == NULL)
+		return;
+	gateway_grant(cell, sb->groups, on_in_force, cell);
+	awaited++;
+}
+
+void
+reload_done(const char *error)
+{
+	struct sandbox *sb;
+
+	if (error != NULL) {
+		finish(error);
+		return;
+	}
+	grants_review_all();
+	remote_review();
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		stream_review(sb);
+		grant_again(sb, sb->cell);
+		grant_again(sb, sb->incoming);
+	}
+	gateway_proceed();
+	if (awaited == 0)
+		finish(NULL);
+}

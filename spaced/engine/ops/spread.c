@@ -1,0 +1,261 @@
+/*
+ * create --from and branch, across nodes.  The node that has the snapshot
+ * stores it, and asks another for a create from its id.  That one fetches it,
+ * and decides for itself whether the client may have it.
+ */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "proto/ctl.h"
+#include "core/audit.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "store/courier.h"
+#include "store/fetch.h"
+#include "store/upload.h"
+#include "cluster/remote.h"
+#include "ops/catalog.h"
+#include "ops/create.h"
+#include "ops/set.h"
+#include "ops/shutdown.h"
+#include "ops/spread.h"
+
+struct spreading {
+	struct request *request;
+	struct snapshot *snapshot; /* held, and so kept in the store */
+	struct buf body;	   /* of each create, but for the snapshot */
+	char source[ID_SIZE];	   /* of branches */
+	size_t count, awaited;
+	json_t *made;
+	char *error; /* the first */
+};
+
+static int
+belongs_elsewhere(struct request *r, size_t count, uint64_t memory)
+{
+	const char *node = attrs_string(&r->args, A_NODE);
+
+	if (node != NULL)
+		return (strcmp(node, host.node) != 0);
+	return (member_lacks_room(count, memory) != NULL);
+}
+
+static struct spreading *
+spreading_new(struct request *r, size_t count)
+{
+	struct spreading *s = xcalloc(1, sizeof(*s));
+
+	*s = (struct spreading){ r, .count = count, .made = json_array() };
+	return (s);
+}
+
+static void
+finish(struct spreading *s)
+{
+	struct request *r = s->request;
+	json_t *ids, *sandbox;
+	size_t i;
+
+	if (s->error != NULL && r->type == CTL_BRANCH)
+		request_fail(r, "cannot branch a sandbox: %s", s->error);
+	else if (s->error != NULL)
+		request_fail(r, "%s", s->error);
+	else if (r->type != CTL_BRANCH)
+		request_reply(r, json_incref(json_array_get(s->made, 0)));
+	else {
+		ids = json_array();
+		json_array_foreach(s->made, i, sandbox)
+			json_array_append(ids, json_object_get(sandbox, "id"));
+		audit_write("branch", s->source, r->client, r->uid, NULL,
+		    json_pack("{so}", "branches", ids));
+		request_reply(r, json_incref(s->made));
+	}
+	snapshot_release(s->snapshot);
+	json_decref(s->made);
+	buf_free(&s->body);
+	free(s->error);
+	free(s);
+}
+
+static void
+on_undone(void *arg, json_t *answer UNUSED, const char *error)
+{
+	struct spreading *s = arg;
+
+	if (error != NULL)
+		log_warnx("a branch of %s is left over: %s", s->source, error);
+	if (--s->awaited == 0)
+		finish(s);
+}
+
+static void
+on_made(void *arg, json_t *sandbox, const char *error)
+{
+	struct spreading *s = arg;
+	struct buf body = { 0 };
+	size_t i;
+
+	if (error == NULL)
+		json_array_append(s->made, sandbox);
+	else if (s->error == NULL) {
+		s->error = xstrdup(error);
+		upload_doubt(s->snapshot); /* its fetch may have failed */
+	}
+	if (--s->awaited > 0)
+		return;
+	if (s->error == NULL || (s->awaited = json_array_size(s->made)) == 0) {
+		finish(s);
+		return;
+	}
+	json_array_foreach(s->made, i, sandbox) {
+		attr_add_string(&body, A_SANDBOX, record_text(sandbox, "id"));
+		remote_ask(s->request, record_text(sandbox, "node"),
+		    CTL_DESTROY, &body, on_undone, s);
+	}
+}
+
+static void
+on_stored(void *arg, const char *error)
+{
+	struct spreading *s = arg;
+	struct buf body = { 0 };
+
+	if (error != NULL) {
+		s->error = xasprintf("cannot store snapshot %s: %s",
+		    snapshot_title(s->snapshot), error);
+		finish(s);
+		return;
+	}
+	attr_add_string(&s->body, A_SNAPSHOT, s->snapshot->id);
+	s->awaited = s->count;
+	for (size_t i = 0; i < s->count; i++) {
+		buf_add(&body, s->body.data, s->body.len);
+		remote_ask(s->request, attrs_string(&s->request->args, A_NODE),
+		    CTL_CREATE, &body, on_made, s);
+	}
+}
+
+static void
+send_on(struct spreading *s, struct snapshot *snapshot)
+{
+	s->snapshot = snapshot_hold(snapshot);
+	upload_await(snapshot, on_stored, s);
+}
+
+static void
+on_fetched(void *arg, struct snapshot *s, const char *error)
+{
+	struct request *r = arg;
+
+	if (error != NULL)
+		request_fail(r, "%s", error);
+	else if (r->conn == NULL || shutdown_has_begun())
+		request_fail(r, "spaced is stopping");
+	else if (s->kind == SNAPSHOT_TEMPLATE || !request_may_see(r, s->client))
+		request_fail(
+		    r, "no such snapshot: %s; see spacectl snapshots", s->id);
+	else if (catalog_may_load(r, s))
+		create_from(r, s);
+}
+
+int
+spread_create(struct request *r)
+{
+	const char *word = attrs_string(&r->args, A_SNAPSHOT);
+	struct spreading *spreading;
+	struct snapshot *s;
+
+	if (!store_is_configured() || word == NULL ||
+	    attrs_count(&r->args, A_TEMPLATE) > 0)
+		return (0);
+	if (remote_is_final(r) && fetch_is_id(word)) {
+		fetch_snapshot(word, on_fetched, r);
+		return (1);
+	}
+	if ((s = catalog_loadable(r)) == NULL)
+		return (1);
+	if (!belongs_elsewhere(r, 1, s->machine.memory)) {
+		fetch_snapshot(s->id, on_fetched, r);
+		return (1);
+	}
+	spreading = spreading_new(r, 1);
+	ATTR_FOREACH(a, &r->args, 0)
+		if (a.key != A_SNAPSHOT && a.key != A_NODE)
+			attr_add(&spreading->body, a.key, a.value, a.len);
+	send_on(spreading, s);
+	return (1);
+}
+
+static void
+on_source_taken(void *arg, struct snapshot *snapshot, const char *error)
+{
+	struct spreading *s = arg;
+	struct sandbox *source = s->request->sandbox;
+	json_t *group;
+	size_t i;
+
+	json_array_foreach(source->groups, i, group)
+		attr_add_string(&s->body, A_GROUP, json_string_value(group));
+	if (json_array_size(source->groups) == 0)
+		attr_add_number(&s->body, A_NO_GROUPS, 1);
+	s->request->sandbox = NULL;
+	if (error == NULL)
+		send_on(s, snapshot);
+	else {
+		s->error = xstrdup(error);
+		finish(s);
+	}
+	sandbox_finish(source);
+}
+
+static void
+describe_branches(struct spreading *s, json_t *labels)
+{
+	struct request *r = s->request;
+	const char *key;
+	json_t *value;
+	char *label;
+
+	json_object_foreach(labels, key, value) {
+		label = xasprintf("%s=%s", key, json_string_value(value));
+		attr_add_string(&s->body, A_LABEL, label);
+		free(label);
+	}
+	ATTR_FOREACH(a, &r->args, 0)
+		if (a.key == A_TTL || a.key == A_TIED)
+			attr_add(&s->body, a.key, a.value, a.len);
+	if (r->sandbox->expiry_action != EXPIRY_DESTROY)
+		attr_add_number(
+		    &s->body, A_EXPIRY_ACTION, r->sandbox->expiry_action);
+}
+
+int
+spread_branches(struct request *r)
+{
+	size_t count = attrs_number(&r->args, A_COUNT, 1);
+	struct sandbox *source = r->sandbox;
+	struct spreading *s;
+	json_t *labels;
+
+	if (!store_is_configured() ||
+	    !belongs_elsewhere(r, count, source->memory))
+		return (0);
+	if ((labels = labels_apply(source->labels, r, 0)) == NULL)
+		return (1);
+
+	/* They are the source's client's, also if root asks. */
+	r->is_admin &= strcmp(source->client, ROOT_CLIENT) == 0;
+	strlcpy(r->client, source->client, sizeof(r->client));
+	s = spreading_new(r, count);
+	strlcpy(s->source, source->id, sizeof(s->source));
+	describe_branches(s, labels);
+	json_decref(labels);
+	sandbox_begin(source);
+	if (source->cell == NULL)
+		on_source_taken(s, source->saved, NULL);
+	else
+		history_take(source, SNAPSHOT_TEMPORARY, on_source_taken, s);
+	return (1);
+}

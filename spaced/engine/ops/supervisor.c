@@ -1,0 +1,373 @@
+/*
+ * The supervisor.  A checkpoint counts only if the guest was healthy both
+ * before and after it was taken.  A state can still hold the seed of its own
+ * failure, so rewinds come ever later, reach ever further back, and in the end
+ * stop.
+ */
+
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "core/audit.h"
+#include "core/settings.h"
+#include "cell/guest.h"
+#include "sandbox/history.h"
+#include "sandbox/quota.h"
+#include "sandbox/restore.h"
+#include "ops/shutdown.h"
+#include "ops/supervisor.h"
+
+#define LOOK_EVERY	   100	/* milliseconds, while its sandbox is busy */
+#define BACK_OFF	   1000 /* doubles with each rewind in a row */
+#define RETURNS_PER_TARGET 2
+#define RETURNS_MAX	   5
+#define CHECKS_TO_BE_WELL  10
+
+struct supervisor {
+	struct event *timer;
+	int working; /* on anything that will call back */
+	int64_t checkpointed;
+
+	/* The health check under way. */
+	void (*then)(struct sandbox *, const char *ailment);
+	struct cell *cell;
+	uint64_t token, timeout, operations;
+
+	struct snapshot *candidate;	      /* to keep, or to return to */
+	char *ailment;			      /* that is being rewound from */
+	unsigned int returns, healthy_checks; /* since the last of them */
+	int64_t rewound;
+	uint64_t uses;
+	int has_given_up;
+};
+
+/* What a check passes on if it says nothing of the guest's health. */
+static const char unknown[] = "unknown";
+
+static const struct template_config *
+settings_of(const struct sandbox *sb)
+{
+	const struct template_config *tc = config_template(
+	    config, sb->template);
+
+	return (tc != NULL && tc->supervise.checkpoint != 0 ? tc : NULL);
+}
+
+static void
+rest(struct sandbox *sb)
+{
+	sb->supervisor->working = 0;
+	snapshot_replace(&sb->supervisor->candidate, NULL);
+	supervisor_review(sb);
+}
+
+static void
+on_checked(void *arg, struct reply *reply)
+{
+	struct sandbox *sb = arg;
+	struct supervisor *s = sb->supervisor;
+	void (*then)(struct sandbox *, const char *) = s->then;
+	char limit[UNITS_SIZE], *ailment = NULL;
+
+	s->then = NULL;
+	if (reply->late && s->token != 0)
+		guest_kill(s->cell, s->token);
+
+	/* Any other operation may have frozen the guest under the check. */
+	if (reply->lost || s->cell->state != CELL_READY ||
+	    sb->operations != s->operations || shutdown_has_begun()) {
+		then(sb, unknown);
+		return;
+	}
+	if (reply->late)
+		ailment = xasprintf("its health check timed out after %s",
+		    units_format_duration(limit, s->timeout));
+	else if (reply->error != NULL)
+		ailment = xasprintf(
+		    "its health check failed: %s", reply->error);
+	else if (reply->status != 0)
+		ailment = xasprintf(
+		    "its health check exited with status %u", reply->status);
+	then(sb, ailment);
+	free(ailment);
+}
+
+static void
+check(struct sandbox *sb, const struct template_config *tc,
+    void (*then)(struct sandbox *, const char *))
+{
+	struct supervisor *s = sb->supervisor;
+
+	s->working = 1;
+	s->then = then;
+	s->cell = sb->cell;
+	s->timeout = tc->supervise.timeout;
+	s->operations = sb->operations;
+	s->token = 0;
+	if (tc->supervise.health == NULL)
+		call_agent(
+		    s->cell, AGENT_PING, NULL, s->timeout, on_checked, sb);
+	else
+		s->token = guest_run(s->cell,
+		    (const char *[]){
+			"/bin/sh", "-c", tc->supervise.health, NULL },
+		    0, s->timeout, on_checked, sb);
+}
+
+static void
+on_rewound(void *arg, const char *error)
+{
+	struct sandbox *sb = arg;
+	struct supervisor *s = sb->supervisor;
+
+	log_info("sandbox %s %s: %s", sb->id,
+	    error == NULL ? "was rewound" : "could not be rewound",
+	    error == NULL ? s->ailment : error);
+	sandbox_audit(sb, "rewind", NO_UID, s->ailment,
+	    json_pack("{ss sb ss?}", "snapshot", s->candidate->id, "ok",
+		error == NULL, "error", error));
+	s->rewound = s->checkpointed = monotonic_ms();
+	s->uses = sb->uses;
+	s->healthy_checks = 0;
+	rest(sb);
+	sandbox_finish(sb);
+}
+
+static struct snapshot *
+choose_target(const struct sandbox *sb)
+{
+	unsigned int back = sb->supervisor->returns / RETURNS_PER_TARGET;
+	struct snapshot *target = NULL, *older;
+
+	do {
+		older = history_latest(sb, SNAPSHOT_CHECKPOINT, target);
+		if (older == NULL || older->created < sb->epoch)
+			break;
+		target = older;
+	} while (back-- > 0);
+	return (target != NULL ? target : sb->fallback);
+}
+
+static void
+give_up(struct sandbox *sb, const char *ailment)
+{
+	char *why = xasprintf("%s; the supervisor gave up after %d rewinds",
+	    ailment, RETURNS_MAX);
+
+	sb->supervisor->has_given_up = 1;
+	log_warnx("sandbox %s: %s", sb->id, why);
+	sandbox_audit(sb, "unsupervise", NO_UID, why, NULL);
+	sandbox_set_state(sb, sb->state, why);
+	free(why);
+}
+
+static int64_t
+back_off_left(const struct supervisor *s)
+{
+	int64_t left = s->rewound + (BACK_OFF << s->returns) / 2 -
+	    monotonic_ms();
+
+	return (s->returns > 0 && left > 0 ? left : 0);
+}
+
+/* With no healthy state to return to, there is nothing to do but watch. */
+static void
+rescue(struct sandbox *sb, const char *ailment)
+{
+	struct supervisor *s = sb->supervisor;
+	struct snapshot *target = choose_target(sb);
+
+	if (target != NULL && s->returns == RETURNS_MAX)
+		give_up(sb, ailment);
+	if (target == NULL || s->has_given_up || back_off_left(s) > 0) {
+		rest(sb);
+		return;
+	}
+	free(s->ailment);
+	s->ailment = xstrdup(ailment);
+	s->returns++;
+	s->working = 1;
+	snapshot_replace(&s->candidate, target);
+	sandbox_begin(sb);
+	restore(sb, target, 0, "the supervisor rewound it", on_rewound, sb);
+}
+
+static void
+on_kept(void *arg, struct snapshot *checkpoint, const char *error)
+{
+	struct sandbox *sb = arg;
+	const struct template_config *tc = settings_of(sb);
+
+	if (error != NULL)
+		log_warnx("cannot checkpoint sandbox %s: %s", sb->id, error);
+	else {
+		sandbox_audit(sb, "checkpoint", NO_UID, NULL,
+		    json_pack("{ss}", "snapshot", checkpoint->id));
+		snapshot_replace(&sb->fallback, NULL);
+		sandbox_write(sb);
+	}
+	if (tc != NULL)
+		history_trim(sb, SNAPSHOT_CHECKPOINT, tc->supervise.keep);
+	sb->supervisor->checkpointed = monotonic_ms();
+	rest(sb);
+	sandbox_finish(sb);
+}
+
+static void
+after_checkpoint(struct sandbox *sb, const char *ailment)
+{
+	if (ailment == unknown)
+		rest(sb);
+	else if (ailment != NULL)
+		rescue(sb, ailment);
+	else {
+		sandbox_begin(sb);
+		history_keep(sb, sb->supervisor->candidate, on_kept, sb);
+	}
+}
+
+static void
+on_taken(void *arg, struct snapshot *checkpoint, const char *error)
+{
+	struct sandbox *sb = arg;
+	const struct template_config *tc = settings_of(sb);
+
+	if (error != NULL || tc == NULL) {
+		on_kept(sb, NULL, error != NULL ? error : "it is unsupervised");
+		return;
+	}
+	snapshot_replace(&sb->supervisor->candidate, checkpoint);
+	check(sb, tc, after_checkpoint);
+	sandbox_finish(sb);
+}
+
+static void
+after_routine_check(struct sandbox *sb, const char *ailment)
+{
+	const struct template_config *tc = settings_of(sb);
+	struct supervisor *s = sb->supervisor;
+	int is_due;
+
+	if (ailment == unknown || tc == NULL) {
+		rest(sb);
+		return;
+	}
+	if (ailment != NULL) {
+		rescue(sb, ailment);
+		return;
+	}
+
+	/* What fails after this is likely to have a cause of its own. */
+	if (sb->uses != s->uses || ++s->healthy_checks >= CHECKS_TO_BE_WELL)
+		s->returns = 0;
+	is_due = choose_target(sb) == NULL ||
+	    monotonic_ms() - s->checkpointed >=
+		(int64_t)tc->supervise.checkpoint;
+	if (!is_due || s->returns > 0 || quota_lacks_disk() != NULL) {
+		rest(sb);
+		return;
+	}
+	sandbox_begin(sb);
+	history_take(sb, SNAPSHOT_CHECKPOINT, on_taken, sb);
+}
+
+static void
+on_timer(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct sandbox *sb = arg;
+	const struct template_config *tc = settings_of(sb);
+
+	if (tc == NULL || sb->supervisor->working || shutdown_has_begun())
+		return;
+	if (sb->busy || sb->trial != NULL)
+		loop_add(sb->supervisor->timer, LOOK_EVERY);
+	else if (sb->state == SANDBOX_RUNNING)
+		check(sb, tc, after_routine_check);
+	else if (sb->state == SANDBOX_FAILED)
+		rescue(sb, sb->reason);
+}
+
+static struct supervisor *
+supervisor_of(struct sandbox *sb)
+{
+	if (sb->supervisor == NULL) {
+		sb->supervisor = xcalloc(1, sizeof(*sb->supervisor));
+		sb->supervisor->timer = loop_timer(on_timer, sb);
+		sb->supervisor->checkpointed = monotonic_ms();
+	}
+	return (sb->supervisor);
+}
+
+void
+supervisor_review(struct sandbox *sb)
+{
+	const struct template_config *tc = settings_of(sb);
+	struct supervisor *s;
+
+	if (tc == NULL || (s = supervisor_of(sb))->working || s->has_given_up)
+		return;
+	if (sb->state == SANDBOX_FAILED && choose_target(sb) != NULL)
+		loop_add(s->timer, back_off_left(s));
+	else if (sb->state == SANDBOX_RUNNING &&
+	    !event_pending(s->timer, EV_TIMEOUT, NULL))
+		loop_add(s->timer, tc->supervise.interval);
+}
+
+static void
+after_first_check(struct sandbox *sb, const char *ailment)
+{
+	if (ailment == NULL) {
+		snapshot_replace(&sb->fallback, sb->cell->snapshot);
+		sandbox_write(sb);
+	} else if (ailment != unknown)
+		log_warnx(
+		    "sandbox %s is unwell from the start: %s", sb->id, ailment);
+	rest(sb);
+	sandbox_finish(sb);
+}
+
+/*
+ * Commands wait for the first check, so that there is something to return to
+ * whatever the first of them does.
+ */
+void
+supervisor_start_over(struct sandbox *sb)
+{
+	const struct template_config *tc = settings_of(sb);
+	struct supervisor *s;
+
+	if (tc == NULL && sb->state == SANDBOX_RUNNING && sb->epoch == 0 &&
+	    history_latest(sb, SNAPSHOT_CHECKPOINT, NULL) == NULL)
+		return;
+	sb->epoch = history_now(sb);
+	snapshot_replace(&sb->fallback, NULL);
+	sandbox_write(sb);
+	if (tc == NULL)
+		return;
+	s = supervisor_of(sb);
+	s->returns = s->has_given_up = 0;
+	s->checkpointed = monotonic_ms();
+	if (s->working || sb->cell->mode != CELL_RESTORE)
+		return;
+	sandbox_begin(sb);
+	check(sb, tc, after_first_check);
+}
+
+int
+supervisor_is_checking(const struct sandbox *sb)
+{
+	return (sb->supervisor != NULL && sb->supervisor->working);
+}
+
+void
+supervisor_free(struct sandbox *sb)
+{
+	if (sb->supervisor == NULL)
+		return;
+	loop_free(&sb->supervisor->timer);
+	free(sb->supervisor->ailment);
+	free(sb->supervisor);
+}

@@ -1,0 +1,241 @@
+/* Sandboxes' snapshots.  Their parents are only for people to follow. */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "cell/capture.h"
+#include "cell/pool.h"
+#include "store/upload.h"
+#include "sandbox/history.h"
+#include "cluster/member.h"
+
+#define DISKS_KEPT 8
+
+struct taking {
+	struct cell *cell;
+	struct snapshot *snapshot;
+	taken_fn *fn;
+	void *arg;
+	char *error;
+};
+
+static struct taking *
+taking_new(struct cell *cell, struct snapshot *held, taken_fn *fn, void *arg)
+{
+	struct taking *t = xcalloc(1, sizeof(*t));
+
+	*t = (struct taking){ cell, held, fn, arg };
+	return (t);
+}
+
+static void
+on_taken(void *arg, struct reply *reply)
+{
+	struct taking *t = arg;
+	const char *why = t->error != NULL ? t->error : reply->error;
+
+	saver_dismiss(t->cell);
+	if (why != NULL)
+		history_unlist(t->snapshot);
+	t->fn(t->arg, why == NULL ? t->snapshot : NULL, why);
+	snapshot_release(t->snapshot);
+	free(t->error);
+	free(t);
+}
+
+int64_t
+history_now(const struct sandbox *sb)
+{
+	const struct snapshot *s;
+	int64_t now = wall_ms();
+
+	if (!member_is_active())
+		return (now);
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->created >= now && strcmp(s->sandbox, sb->id) == 0)
+			now = s->created + 1;
+	return (now > sb->epoch ? now : sb->epoch);
+}
+
+struct snapshot *
+history_describe(const struct sandbox *sb, enum snapshot_kind kind,
+    const struct snapshot *base, json_t *origin)
+{
+	struct snapshot *s = snapshot_new(
+	    sb->template, &base->machine, base->mounts);
+
+	json_object_update(s->origin, origin);
+	s->machine.accel = snapshot_origin_accel(origin);
+	s->kind = kind;
+	s->created = history_now(sb);
+	strlcpy(s->client, sb->client, sizeof(s->client));
+	strlcpy(s->sandbox, sb->id, sizeof(s->sandbox));
+	strlcpy(s->parent, sb->head, sizeof(s->parent));
+	strlcpy(s->before, sb->head, sizeof(s->before));
+	strlcpy(s->loaded, base->id, sizeof(s->loaded));
+	buf_add(&s->env, sb->env.data, sb->env.len);
+	return (s);
+}
+
+struct snapshot *
+history_take(
+    struct sandbox *sb, enum snapshot_kind kind, taken_fn *fn, void *arg)
+{
+	struct cell *cell = sb->cell;
+	struct snapshot *s = history_describe(
+	    sb, kind, cell->snapshot, cell->origin);
+
+	capture(cell, s, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, on_taken,
+	    taking_new(cell, s, fn, arg));
+	return (s);
+}
+
+const char *
+history_list(struct snapshot *s)
+{
+	if (!s->listed)
+		snapshot_hold(s)->listed = 1;
+	return (snapshot_publish(s));
+}
+
+void
+history_keep(struct sandbox *sb, struct snapshot *s, taken_fn *fn, void *arg)
+{
+	struct taking *t = taking_new(sb->cell, snapshot_hold(s), fn, arg);
+	const char *why;
+
+	strlcpy(sb->head, s->id, sizeof(sb->head));
+	if ((why = history_list(s)) != NULL ||
+	    (why = sandbox_write(sb)) != NULL)
+		t->error = xstrdup(why);
+	capture_commit(sb->cell, on_taken, t);
+}
+
+static void
+pass_over(const struct snapshot *gone)
+{
+	struct snapshot *s;
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (strcmp(s->parent, gone->id) != 0)
+			continue;
+		strlcpy(s->parent, gone->parent, sizeof(s->parent));
+		if (s->listed)
+			snapshot_publish(s);
+	}
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->standby == gone)
+			history_review(sb);
+		if (strcmp(sb->head, gone->id) != 0)
+			continue;
+		strlcpy(sb->head, gone->parent, sizeof(sb->head));
+		sandbox_write(sb);
+	}
+}
+
+const char *
+history_unlist(struct snapshot *s)
+{
+	const char *why;
+
+	s->name[0] = '\0';
+	if (!s->listed)
+		return (NULL);
+	s->listed = 0;
+	why = snapshot_publish(s);
+	pass_over(s);
+	snapshot_release(s);
+	return (why);
+}
+
+static int
+is_listed_for(const struct snapshot *s, const struct sandbox *sb)
+{
+	return (s->listed && strcmp(s->sandbox, sb->id) == 0);
+}
+
+struct snapshot *
+history_latest(
+    const struct sandbox *sb, enum snapshot_kind kind, struct snapshot *before)
+{
+	struct snapshot *s = before != NULL ?
+	    TAILQ_PREV(before, snapshots, entry) :
+	    TAILQ_LAST(&snapshots, snapshots);
+
+	while (s != NULL && (s->kind != kind || !is_listed_for(s, sb)))
+		s = TAILQ_PREV(s, snapshots, entry);
+	return (s);
+}
+
+/* It is what another node would go on from, if this one died. */
+static int
+is_last_stored(const struct sandbox *sb, const struct snapshot *s)
+{
+	if (!s->stored)
+		return (0);
+	while ((s = TAILQ_NEXT(s, entry)) != NULL)
+		if (s->stored && is_listed_for(s, sb))
+			return (0);
+	return (1);
+}
+
+void
+history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
+{
+	struct snapshot *oldest = history_latest(sb, kind, NULL), *s;
+
+	while (oldest != NULL && --keep > 0)
+		oldest = history_latest(sb, kind, oldest);
+	while (oldest != NULL && (s = history_latest(sb, kind, oldest)) != NULL)
+		if (is_last_stored(sb, s) || upload_is_sending(s))
+			oldest = s;
+		else
+			history_unlist(s);
+}
+
+/* A disk that a rollback left behind may be the only copy of some work. */
+void
+history_trim_disks(const struct sandbox *sb)
+{
+	struct snapshot *s = history_latest(sb, SNAPSHOT_DISK, NULL), *parent;
+
+	while (s != NULL && (parent = snapshot_find(s->parent)) != NULL &&
+	    is_listed_for(parent, sb) && parent->created < s->created) {
+		if (parent->kind != SNAPSHOT_DISK ||
+		    is_last_stored(sb, parent) || upload_is_sending(parent))
+			s = parent;
+		else
+			history_unlist(parent);
+	}
+	history_trim(sb, SNAPSHOT_DISK, DISKS_KEPT);
+}
+
+void
+history_drop(const struct sandbox *sb)
+{
+	struct snapshot *s, *next;
+
+	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
+		if (is_listed_for(s, sb) && s->name[0] == '\0')
+			history_unlist(s);
+}
+
+/* A standby runs for a moment, which only a frozen workload does not notice. */
+void
+history_review(struct sandbox *sb)
+{
+	struct snapshot *wanted = history_latest(sb, SNAPSHOT_MANUAL, NULL);
+
+	if (sb->state == SANDBOX_SAVED || sb->state == SANDBOX_ENDED ||
+	    (wanted != NULL && (!wanted->frozen || wanted->absent)))
+		wanted = NULL;
+	if (wanted == sb->standby)
+		return;
+	if (sb->standby != NULL)
+		pool_set_target(sb->standby, 0);
+	if (wanted != NULL)
+		pool_set_target(wanted, 1);
+	snapshot_replace(&sb->standby, wanted);
+}

@@ -1,0 +1,98 @@
+/* Limits.  Memory counts as configured, disk as used. */
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "base/util.h"
+#include "core/hostdisk.h"
+#include "core/settings.h"
+#include "sandbox/quota.h"
+#include "sandbox/sandbox.h"
+
+static char lack[256];
+
+struct usage
+quota_used_by(const char *client)
+{
+	const struct sandbox *sb;
+	const struct snapshot *s;
+	struct usage used = { 0 };
+
+	TAILQ_FOREACH(sb, &sandboxes, entry) {
+		if (sb->state == SANDBOX_ENDED ||
+		    (client != NULL && strcmp(sb->client, client) != 0))
+			continue;
+		used.sandboxes++;
+		used.memory += sandbox_memory(sb);
+		if (sb->cell != NULL)
+			used.disk += sb->cell->disk_used;
+	}
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->kind != SNAPSHOT_TEMPLATE && !s->absent &&
+		    (client == NULL || strcmp(s->client, client) == 0))
+			used.disk += s->size;
+	return (used);
+}
+
+struct usage
+quota_used(void)
+{
+	return (quota_used_by(NULL));
+}
+
+const char *
+quota_lacks_memory(uint64_t more)
+{
+	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
+	uint64_t used = quota_used().memory;
+
+	if (used + more <= config->limits.memory)
+		return (NULL);
+	snprintf(lack, sizeof(lack),
+	    "limits.memory (%s) has no room for %s, with %s in use; "
+	    "destroy a sandbox or raise it",
+	    units_format_size(a, config->limits.memory),
+	    units_format_size(b, more), units_format_size(c, used));
+	return (lack);
+}
+
+const char *
+quota_lacks_disk(void)
+{
+	char limit[UNITS_SIZE];
+
+	if (quota_used().disk < config->limits.disk)
+		return (NULL);
+	snprintf(lack, sizeof(lack),
+	    "limits.disk (%s) is reached; destroy a sandbox, forget a snapshot "
+	    "or raise it",
+	    units_format_size(limit, config->limits.disk));
+	return (lack);
+}
+
+int
+quota_admit(struct request *r, uint64_t count, uint64_t memory)
+{
+	const struct client_config *client = request_client(r);
+	const char *why;
+
+	if (client != NULL &&
+	    quota_used_by(client->name).sandboxes + count > client->sandboxes)
+		request_refuse(r,
+		    "client %s would pass its limit of %u sandboxes; destroy "
+		    "one",
+		    client->name, client->sandboxes);
+	else if (quota_used().sandboxes + count > config->limits.sandboxes)
+		request_refuse(r,
+		    "limits.sandboxes (%u) would be passed; destroy a sandbox "
+		    "or raise it",
+		    config->limits.sandboxes);
+	else if ((why = quota_lacks_memory(count * memory)) != NULL ||
+	    (why = quota_lacks_disk()) != NULL ||
+	    (why = hostdisk_lacks(0)) != NULL)
+		request_refuse(r, "%s", why);
+	else
+		return (1);
+	return (0);
+}

@@ -1,0 +1,138 @@
+/*
+ * Salvage.  vmmd renames the dead cell's folder to a snapshot id that follows
+ * from the cell's serial, and the sandbox's record names that cell until the
+ * snapshot has a record too.  So after a crash at any point, the disk is found
+ * under one name or the other.
+ */
+
+#include <bsd/string.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "core/value.h"
+#include "snapshot/folder.h"
+#include "sandbox/history.h"
+#include "sandbox/salvage.h"
+
+static struct snapshot *
+describe_disk(const struct sandbox *sb, const char *id,
+    const struct snapshot *base, json_t *origin)
+{
+	struct snapshot *s = history_describe(sb, SNAPSHOT_DISK, base, origin);
+
+	strlcpy(s->id, id, sizeof(s->id));
+	s->is_disk_only = 1;
+	return (s);
+}
+
+/* The caller holds what this returns.  NULL if there is no such disk. */
+static struct snapshot *
+find_disk(const struct sandbox *sb, json_t *cell)
+{
+	struct snapshot *base = snapshot_find(record_text(cell, "snapshot")),
+			*s;
+	char id[ID_SIZE];
+
+	snprintf(
+	    id, sizeof(id), ID_FORMAT, id_from(record_hex(cell, "serial")));
+	if ((s = snapshot_find(id)) != NULL)
+		return (snapshot_hold(s));
+	if (base == NULL)
+		return (NULL);
+	s = describe_disk(sb, id, base, json_object_get(cell, "origin"));
+	if ((s->has_folder = folder_measure(s) == NULL))
+		return (s);
+	snapshot_release(s);
+	return (NULL);
+}
+
+void
+salvage_recover(struct sandbox *sb, json_t *cell)
+{
+	struct snapshot *s = find_disk(sb, cell);
+
+	if (s == NULL) {
+		log_warnx("sandbox %s: its disk was not found", sb->id);
+		return;
+	}
+	history_list(s);
+
+	/* A rollback that was under way may have revived it already. */
+	if (sb->cell == NULL) {
+		snapshot_replace(&sb->saved, s);
+		strlcpy(sb->head, s->id, sizeof(sb->head));
+	}
+	snapshot_release(s);
+}
+
+void
+salvage_relist(struct sandbox *sb)
+{
+	if (sb->saved != NULL && sb->saved->is_disk_only &&
+	    !sb->saved->listed) {
+		history_list(sb->saved);
+		strlcpy(sb->head, sb->saved->id, sizeof(sb->head));
+	}
+	sandbox_write(sb);
+}
+
+void
+salvage_begin(struct sandbox *sb, struct cell *cell)
+{
+	cell->keep_as = id_from(cell->serial);
+	sb->dead_cell = cell;
+	sandbox_begin(sb);
+}
+
+struct snapshot *
+salvage_set_aside(struct sandbox *sb)
+{
+	const struct cell *cell;
+	char id[ID_SIZE];
+
+	if (sb->cell != NULL)
+		salvage_begin(sb, sb->cell);
+	if ((cell = sb->dead_cell) == NULL)
+		return (NULL);
+	snprintf(id, sizeof(id), ID_FORMAT, cell->keep_as);
+	sb->set_aside = describe_disk(sb, id, cell->snapshot, cell->origin);
+	id_make(sb->set_aside->sandbox);
+	return (sb->set_aside);
+}
+
+static void
+list_set_aside(struct sandbox *sb)
+{
+	struct snapshot *s = sb->set_aside;
+	const char *why;
+
+	s->has_folder = 1;
+	if ((why = folder_measure(s)) != NULL ||
+	    (why = history_list(s)) != NULL)
+		log_warnx("cannot keep snapshot %s: %s", s->name, why);
+	snapshot_replace(&sb->set_aside, NULL);
+	cells_sync_database(NULL, NULL);
+}
+
+void
+salvage_finish(struct sandbox *sb, struct cell *cell)
+{
+	json_t *record;
+
+	if (sb->dead_cell == cell)
+		sb->dead_cell = NULL;
+	if (sb->set_aside != NULL &&
+	    id_number(sb->set_aside->id) == cell->keep_as)
+		list_set_aside(sb);
+	else if (sb->state == SANDBOX_ENDED)
+		cells_discard_snapshot(cell->keep_as);
+	else {
+		salvage_recover(sb, record = cell_record(cell));
+		json_decref(record);
+
+		/* A rewind is about to take this one away again. */
+		if (sandbox_write(sb) == NULL && sb->trial == NULL)
+			history_trim_disks(sb);
+	}
+	sandbox_finish(sb);
+}

@@ -1,0 +1,29 @@
+#ifndef SALVAGE_H
+#define SALVAGE_H
+
+/*
+ * Keeping the disk of a sandbox whose VM has ended.  It becomes a snapshot with
+ * no memory, which the failed sandbox is saved as.
+ */
+
+#include "sandbox/sandbox.h"
+
+/* When the sandbox's own cell has ended, and when that cell has gone. */
+void salvage_begin(struct sandbox *sandbox, struct cell *cell);
+void salvage_finish(struct sandbox *sandbox, struct cell *cell);
+
+/*
+ * Just before the sandbox is destroyed: have its VM's disk outlive it.  Returns
+ * the snapshot that this will be, for the caller to name, or NULL if it has no
+ * VM.
+ */
+struct snapshot *salvage_set_aside(struct sandbox *sandbox);
+
+/* List a failed sandbox's disk again, after a boot that took it came to
+ * nothing. */
+void salvage_relist(struct sandbox *sandbox);
+
+/* At start: finish one that a crash cut short, from the cell's record. */
+void salvage_recover(struct sandbox *sandbox, json_t *cell);
+
+#endif

@@ -1,0 +1,370 @@
+/*
+ * Streams.  The engine writes what opens one, so that the audit log says what
+ * was asked, and never reads from it.  Timeouts are kept here, since a
+ * guest may lie.  Its agent keeps them too, for after a save or a restart.
+ */
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/agent.h"
+#include "proto/ctl.h"
+#include "core/audit.h"
+#include "core/mask.h"
+#include "core/value.h"
+#include "cell/bridge.h"
+#include "cell/guest.h"
+#include "sandbox/stream.h"
+#include "ops/groups.h"
+#include "ops/idle.h"
+
+#define STREAMS_PER_CONN 1024
+#define LAST_OUTPUT_WAIT 2000 /* milliseconds */
+#define DIAL_GRACE	 3000
+
+struct stream {
+	LIST_ENTRY(stream) of_sandbox, of_conn;
+	struct sandbox *sandbox; /* NULL once its cell is going */
+	struct conn *conn;	 /* NULL unless a client holds it */
+	struct request *request; /* until the agent has been dialled */
+	uint64_t token, timeout;
+	uint32_t operation, call;
+	struct event *timer;
+	int timed_out;
+	char *ended; /* why its cell is going, if it has a request then */
+};
+
+static const struct kind {
+	uint32_t request, operation;
+	const char *event;
+} kinds[] = {
+	{ CTL_EXEC, AGENT_EXEC, "exec" },
+	{ CTL_ATTACH, AGENT_ATTACH, "attach" },
+	{ CTL_WAIT, AGENT_WAIT },
+	{ CTL_KILL, AGENT_KILL, "kill" },
+	{ CTL_PS, AGENT_PS },
+	{ CTL_PUT, AGENT_PUT, "cp" },
+	{ CTL_GET, AGENT_GET, "cp" },
+	{ CTL_CONNECT, AGENT_CONNECT, "forward" },
+	{ CTL_FEED, AGENT_FEED },
+	{ CTL_FILES, AGENT_FILES, "file" },
+	{ CTL_WATCHER, AGENT_WATCHER },
+	{ CTL_GAUGE, AGENT_GAUGE },
+	{ CTL_INTERPRET, AGENT_INTERPRET, "interpret" },
+};
+
+static void
+leave_conn(struct stream *s)
+{
+	if (s->conn == NULL)
+		return;
+	LIST_REMOVE(s, of_conn);
+	s->conn->nstreams--;
+	s->conn = NULL;
+}
+
+static void
+stream_free(struct stream *s)
+{
+	leave_conn(s);
+	if (s->sandbox != NULL)
+		LIST_REMOVE(s, of_sandbox);
+	loop_free(&s->timer);
+	free(s->ended);
+	free(s);
+}
+
+static void
+tell_why(const struct stream *s, const char *text, int timed_out)
+{
+	struct buf body = { 0 };
+
+	if (s->conn == NULL)
+		return;
+	attr_add_number(&body, A_TOKEN, s->token);
+	attr_add_string(&body, A_TEXT, text);
+	if (timed_out)
+		attr_add_number(&body, A_TIMEOUT, s->timeout);
+	conn_send(s->conn, CTL_STREAM_END, &body);
+	buf_free(&body);
+}
+
+static void
+on_timeout(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct stream *s = arg;
+	char limit[UNITS_SIZE], *text;
+
+	if (!s->timed_out) {
+		s->timed_out = 1;
+		text = xasprintf("timed out after %s",
+		    units_format_duration(limit, s->timeout));
+		tell_why(s, text, 1);
+		free(text);
+		guest_kill(s->sandbox->cell, s->token);
+		if (s->conn != NULL) {
+			loop_add(s->timer, LAST_OUTPUT_WAIT);
+			return;
+		}
+	}
+	call_release(s->sandbox->cell, s->call);
+	stream_free(s);
+}
+
+static void
+release(struct stream *s)
+{
+	leave_conn(s);
+	call_release(s->sandbox->cell, s->call);
+	if (s->timer == NULL || s->timed_out)
+		stream_free(s);
+}
+
+void
+stream_release(struct conn *conn, uint64_t token)
+{
+	struct stream *s;
+
+	LIST_FOREACH(s, &conn->streams, of_conn) {
+		if (s->token == token) {
+			release(s);
+			return;
+		}
+	}
+}
+
+void
+stream_release_all(struct conn *conn)
+{
+	struct stream *s, *next;
+
+	LIST_FOREACH_SAFE(s, &conn->streams, of_conn, next)
+		release(s);
+}
+
+void
+stream_review(struct sandbox *sb)
+{
+	struct stream *s, *next;
+
+	LIST_FOREACH_SAFE(s, &sb->streams, of_sandbox, next) {
+		if (s->conn == NULL || conn_may_act_as(s->conn, sb->client))
+			continue;
+		sandbox_audit(
+		    sb, "refuse", s->conn->ids[0], ACCESS_ENDED, NULL);
+		tell_why(s, ACCESS_ENDED, 0);
+		release(s);
+	}
+}
+
+/* One that is kept only for its timeout has most likely ended long ago. */
+int
+stream_is_in_use(const struct sandbox *sb)
+{
+	const struct stream *s;
+
+	LIST_FOREACH(s, &sb->streams, of_sandbox)
+		if (s->conn != NULL || s->request != NULL)
+			return (1);
+	return (0);
+}
+
+void
+stream_warn_all(struct sandbox *sb, const char *why)
+{
+	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), why);
+	struct buf body = { 0 };
+	const struct stream *s;
+
+	attr_add_string(&body, A_TEXT, text);
+	LIST_FOREACH(s, &sb->streams, of_sandbox) {
+		if (s->conn == NULL || s->conn->by_key)
+			continue;
+		conn_send(s->conn, CTL_STREAM_END, &body);
+		peer_flush(s->conn->relay);
+	}
+	buf_free(&body);
+	free(text);
+}
+
+void
+stream_end_all(struct sandbox *sb, const char *reason)
+{
+	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), reason);
+	struct stream *s;
+
+	while ((s = LIST_FIRST(&sb->streams)) != NULL) {
+		LIST_REMOVE(s, of_sandbox);
+		s->sandbox = NULL;
+
+		/* One that is being logged or dialled goes after that. */
+		if (s->request == NULL) {
+			tell_why(s, text, 0);
+			stream_free(s);
+		} else
+			s->ended = xstrdup(text);
+	}
+	free(text);
+}
+
+static void
+on_dialled(void *arg, struct reply *reply)
+{
+	struct stream *s = arg;
+	struct request *r = s->request;
+	struct buf body = { 0 };
+	int fd;
+
+	s->request = NULL;
+	if (reply->error == NULL && r->conn != NULL &&
+	    !conn_may_act_as(r->conn, r->sandbox->client)) {
+		request_refuse(r, ACCESS_ENDED);
+		release(s);
+		return;
+	}
+	if (reply->error != NULL) {
+		request_fail(r, "sandbox %s: %s", sandbox_title(r->sandbox),
+		    reply->error);
+		stream_free(s);
+		return;
+	}
+	if (s->timeout != 0) {
+		s->timer = loop_timer(on_timeout, s);
+		loop_add(s->timer, s->timeout);
+	}
+	if ((s->conn = r->conn) != NULL) {
+		LIST_INSERT_HEAD(&s->conn->streams, s, of_conn);
+		s->conn->nstreams++;
+	}
+	attr_add_number(&body, A_TOKEN, s->token);
+	if (s->conn != NULL && s->conn->by_key)
+		fd = bridge_job(s->sandbox->cell, reply->fd);
+	else {
+		fd = reply->fd;
+		reply->fd = -1;
+	}
+	if (fd == -1)
+		request_fail(r, API_TOO_MANY);
+	else
+		request_send(r, CTL_STREAM, fd, body.data, body.len);
+	buf_free(&body);
+	if (s->conn == NULL || fd == -1)
+		release(s);
+}
+
+/* Not the environment, which is where users put what they think secret. */
+static json_t *
+describe(const struct request *r)
+{
+	json_t *details = json_object(), *argv = json_array();
+	size_t total = 0;
+
+	/* The last one goes whole: cut, it could hide a secret from masking. */
+	ATTR_FOREACH(a, &r->args, A_ARG) {
+		json_array_append_new(argv, mask_string(a.value));
+		if ((total += a.len + 2) >= AUDIT_ARGV_MAX) {
+			json_object_set(details, "truncated", json_true());
+			break;
+		}
+	}
+	if (r->type == CTL_EXEC)
+		json_object_set(details, "argv", argv);
+	json_decref(argv);
+	if (r->type == CTL_PUT || r->type == CTL_GET)
+		json_object_set_new(details, "direction",
+		    json_string(r->type == CTL_PUT ? "in" : "out"));
+	ATTR_FOREACH(a, &r->args, 0) {
+		if (a.key == A_USER || a.key == A_CWD || a.key == A_PATH)
+			json_object_set_new(details,
+			    a.key == A_USER    ? "user" :
+				a.key == A_CWD ? "cwd" :
+						 "path",
+			    mask_string(a.value));
+		if (a.key == A_METHOD || a.key == A_TARGET)
+			json_object_set_new(details,
+			    a.key == A_METHOD ? "method" : "target",
+			    mask_string(a.value));
+		if (a.key == A_PID || a.key == A_SIGNAL || a.key == A_PORT)
+			json_object_set_new(details,
+			    a.key == A_PID	? "pid" :
+				a.key == A_PORT ? "port" :
+						  "signal",
+			    json_integer(attrs_number(&r->args, a.key, 0)));
+	}
+	return (details);
+}
+
+/* A guest that cannot be reached must not make a short timeout long. */
+static int64_t
+dial_wait(const struct stream *s)
+{
+	uint64_t wait = s->timeout + DIAL_GRACE;
+
+	return (s->timeout != 0 && wait < CALL_WAIT ? wait : CALL_WAIT);
+}
+
+/* Nothing is asked of the guest before its line has gone to audit. */
+static void
+dial(void *arg, json_t *event UNUSED)
+{
+	struct stream *s = arg;
+	struct request *r = s->request;
+	struct buf body = { 0 };
+
+	if (s->sandbox == NULL) {
+		request_fail(r, "%s", s->ended);
+		stream_free(s);
+		return;
+	}
+
+	/* Its groups, or their credentials, may be newer than its claim. */
+	if (r->type == CTL_EXEC || r->type == CTL_INTERPRET)
+		groups_add_placeholders(
+		    &body, s->sandbox->groups, &s->sandbox->env);
+	ATTR_FOREACH(a, &r->args, 0)
+		if (a.key != A_SANDBOX && a.key != A_CLIENT)
+			attr_add(&body, a.key, a.value, a.len);
+	if (r->type == CTL_EXEC)
+		attr_add_number(&body, A_TOKEN, s->token);
+	/* An agent of 0.1.0 reaches a command's children in no other way. */
+	if (r->type == CTL_KILL &&
+	    attrs_number(&r->args, A_SIGNAL, 0) == SIGKILL)
+		attr_add_number(&body, A_WHOLE_GROUP, 1);
+	s->call = call_dial(
+	    s->sandbox->cell, s->operation, &body, dial_wait(s), on_dialled, s);
+}
+
+void
+stream_open(struct request *r)
+{
+	const struct kind *kind = kinds;
+	struct stream *s;
+
+	if (r->conn->nstreams >= STREAMS_PER_CONN) {
+		request_fail(r, "a connection has %d open streams at most",
+		    STREAMS_PER_CONN);
+		return;
+	}
+	while (kind->request != r->type)
+		kind++;
+	s = xcalloc(1, sizeof(*s));
+	s->request = r;
+	s->sandbox = r->sandbox;
+	LIST_INSERT_HEAD(&s->sandbox->streams, s, of_sandbox);
+	s->token = token_make();
+	idle_note_use(s->sandbox);
+	s->sandbox->uses++;
+	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
+
+	s->operation = kind->operation;
+	if (kind->event == NULL)
+		dial(s, NULL);
+	else
+		audit_write_then(kind->event,
+		    audit_subject(s->sandbox->id, s->sandbox->client, r->uid),
+		    describe(r), dial, s);
+}

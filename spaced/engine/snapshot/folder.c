@@ -1,0 +1,267 @@
+/* Snapshots' folders.  What is in them is measured and hashed, never parsed. */
+
+#include <sys/stat.h>
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <xxhash.h>
+
+#include "base/sparse.h"
+#include "base/util.h"
+#include "core/db.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "snapshot/accel.h"
+#include "snapshot/folder.h"
+
+#define COLD_HINT "; --cold boots its disk alone"
+
+static char reason[1024];
+static int sparing_pins;
+
+int
+folder_open(struct snapshot *s, const char *file, int flags)
+{
+	char path[64];
+	size_t len = snprintf(path, sizeof(path), "/snapshots/%s", s->id);
+
+	if ((flags & O_CREAT) && mkdir(path, 0700) == -1 && errno != EEXIST)
+		return (-1);
+	s->has_folder |= (flags & O_CREAT) != 0;
+	snprintf(path + len, sizeof(path) - len, "/%s", file);
+
+	/* Any VMM may read what it is handed; the folder keeps the rest out. */
+	return (open(path, flags | O_CLOEXEC, 0444));
+}
+
+const char *
+folder_damage(const struct snapshot *s, enum part part, const char *how)
+{
+	snprintf(reason, sizeof(reason), "snapshot %s is damaged: %s: %s%s",
+	    snapshot_title(s), part_name(part), how,
+	    part != PART_DISK && s->kind != SNAPSHOT_TEMPLATE ? COLD_HINT : "");
+	return (reason);
+}
+
+static int
+examine(const struct snapshot *s, const char *file, struct stat *st)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/snapshots/%s/%s", s->id, file);
+	return (stat(path, st));
+}
+
+static const char *
+measure_part(const struct snapshot *s, enum part part, uint64_t *occupied)
+{
+	uint64_t size = part == PART_DISK ? s->machine.disk : s->machine.memory;
+	struct stat st;
+
+	if (!s->is_disk_only && examine(s, sums_name(part), &st) == -1)
+		return (folder_damage(s, part, "its hashes are missing"));
+	if (examine(s, part_name(part), &st) == -1)
+		return (folder_damage(s, part, strerror(errno)));
+	if ((uint64_t)st.st_size != size)
+		return (folder_damage(s, part, "its size is wrong"));
+	*occupied = (uint64_t)st.st_blocks * 512;
+	return (NULL);
+}
+
+static const char *
+hash_state(struct snapshot *s, uint64_t *hash)
+{
+	int fd = folder_open(s, part_name(PART_STATE), O_RDONLY);
+	const char *how = NULL;
+	char *bytes = NULL;
+	struct stat st;
+
+	if (fd == -1 || fstat(fd, &st) == -1)
+		how = strerror(errno);
+	else if (st.st_size == 0 || (uint64_t)st.st_size > STATE_MAX)
+		how = "its size is wrong";
+	else {
+		bytes = xcalloc(1, st.st_size);
+		if (read_at(fd, bytes, st.st_size, 0) == -1)
+			how = strerror(errno);
+		else
+			*hash = XXH3_64bits(bytes, st.st_size);
+	}
+	free(bytes);
+	fd_close(&fd);
+	return (how != NULL ? folder_damage(s, PART_STATE, how) : NULL);
+}
+
+const char *
+folder_measure(struct snapshot *s)
+{
+	uint64_t memory = 0;
+
+	if (measure_part(s, PART_DISK, &s->disk_size) != NULL ||
+	    (!s->is_disk_only &&
+		(measure_part(s, PART_MEMORY, &memory) != NULL ||
+		    hash_state(s, &s->state_hash) != NULL)))
+		return (reason);
+	s->size = s->disk_size + memory;
+	return (NULL);
+}
+
+static const char *
+text_of(json_t *value)
+{
+	return (json_is_string(value) ? json_string_value(value) : "unknown");
+}
+
+/* A host may have gained features since, but must have lost none. */
+static const char *
+compare_features(const struct snapshot *s)
+{
+	json_t *words = json_object_get(s->origin, "features");
+	struct cpu_features needed;
+	char missing[64];
+
+	for (size_t i = 0; i < CPU_WORDS; i++)
+		needed.words[i] = json_integer_value(json_array_get(words, i));
+	if (!cpu_features_lack(
+		&host.features, &needed, missing, sizeof(missing)))
+		return (NULL);
+	snprintf(reason, sizeof(reason),
+	    "snapshot %s needs a feature of the processor that this host does "
+	    "not offer (%s), as after an update of its microcode or kernel%s",
+	    snapshot_title(s), missing, COLD_HINT);
+	return (reason);
+}
+
+static const char *
+compare_origin(const struct snapshot *s)
+{
+	json_t *now = snapshot_origin(accel_wanted()), *value;
+	const char *key, *why = NULL;
+
+	json_object_del(now, "features");
+	json_object_foreach(now, key, value) {
+		if (why != NULL ||
+		    json_equal(value, json_object_get(s->origin, key)))
+			continue;
+		snprintf(reason, sizeof(reason),
+		    "snapshot %s needs the VMM %s %s, and this host has %s%s",
+		    snapshot_title(s), key,
+		    text_of(json_object_get(s->origin, key)), text_of(value),
+		    COLD_HINT);
+		why = reason;
+	}
+	json_decref(now);
+	return (why != NULL ? why : compare_features(s));
+}
+
+const char *
+folder_inspect(struct snapshot *s, int cold)
+{
+	uint64_t occupied, hash = 0;
+	const char *why;
+
+	cold |= s->is_disk_only;
+	if ((why = accel_refusal(s, cold)) != NULL)
+		return (why);
+	if (measure_part(s, PART_DISK, &occupied) != NULL)
+		return (reason);
+	if (cold)
+		return (NULL);
+	if (compare_origin(s) != NULL ||
+	    measure_part(s, PART_MEMORY, &occupied) != NULL ||
+	    hash_state(s, &hash) != NULL)
+		return (reason);
+	if (hash != s->state_hash)
+		return (
+		    folder_damage(s, PART_STATE, "its contents have changed"));
+	return (NULL);
+}
+
+/* Remove what is not wanted from a folder.  Returns whether all went well. */
+static int
+remove_from(const char *path, int (*wanted)(const char *))
+{
+	struct dirent *e;
+	char *inner;
+	DIR *dir;
+	int ok = 1;
+
+	if ((dir = opendir(path)) == NULL)
+		return (errno == ENOENT);
+	while ((e = readdir(dir)) != NULL) {
+		if (e->d_name[0] == '.' || (wanted && wanted(e->d_name)))
+			continue;
+		inner = xasprintf("%s/%s", path, e->d_name);
+		if (unlink(inner) == -1 &&
+		    (errno != EISDIR || !remove_from(inner, NULL) ||
+			rmdir(inner) == -1)) {
+			log_warn("cannot remove %s", inner);
+			ok = 0;
+		}
+		free(inner);
+	}
+	closedir(dir);
+	return (ok);
+}
+
+static int
+is_needed_pin(const char *name)
+{
+	uint64_t pin = id_number(name);
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (pin == s->machine.kernel || pin == s->machine.initramfs ||
+		    pin == s->machine.image)
+			return (1);
+		for (size_t i = 0; i < s->machine.nvolumes; i++)
+			if (pin == s->machine.volumes[i])
+				return (1);
+	}
+	return (settings_use_pin(pin));
+}
+
+void
+folder_sweep_pins(void)
+{
+	if (!sparing_pins)
+		remove_from("/pins", is_needed_pin);
+}
+
+void
+folder_spare_pins(int spare)
+{
+	sparing_pins = spare;
+}
+
+static void
+note_row(void *found, const char *id UNUSED, json_t *record UNUSED,
+    const struct buf *data UNUSED)
+{
+	*(int *)found = 1;
+}
+
+/* The files of a damaged record stay, for whoever can mend it. */
+static int
+is_known(const char *id)
+{
+	const struct snapshot *s = snapshot_find(id);
+	int found = 0;
+
+	if (s != NULL)
+		return (!s->absent);
+	db_read(SNAPSHOTS, id, note_row, &found);
+	return (found);
+}
+
+void
+folder_sweep_snapshots(void)
+{
+	remove_from("/snapshots", is_known);
+}

@@ -1,0 +1,232 @@
+/* Snapshots, and how long they live. */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "core/db.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "snapshot/folder.h"
+#include "snapshot/snapshot.h"
+#include "cell/cell.h"
+#include "store/upload.h"
+
+struct snapshots snapshots = TAILQ_HEAD_INITIALIZER(snapshots);
+static int keeping;
+
+static struct snapshot *
+allocate(void)
+{
+	struct snapshot *s = xcalloc(1, sizeof(*s));
+
+	s->holds = 1;
+	TAILQ_INSERT_TAIL(&snapshots, s, entry);
+	return (s);
+}
+
+const char *
+snapshot_title(const struct snapshot *s)
+{
+	return (s->name[0] != '\0' ? s->name : s->id);
+}
+
+int
+snapshot_is_public(const struct snapshot *s)
+{
+	return (s->listed || (s->borrowed && s->kind != SNAPSHOT_TEMPORARY));
+}
+
+json_t *
+snapshot_origin(enum vmm_accel accel)
+{
+	json_t *features = accel == ACCEL_KVM ? json_array() : NULL;
+
+	/* An emulated processor is the same on every host. */
+	for (size_t i = 0; features != NULL && i < CPU_WORDS; i++)
+		json_array_append_new(
+		    features, json_integer(host.features.words[i]));
+	return (json_pack("{ss ss ss so so*}", "driver", host.driver, "version",
+	    host.version, "accel", accel == ACCEL_KVM ? "kvm" : "emulate",
+	    "cpu", json_text(host.cpu), "features", features));
+}
+
+struct snapshot *
+snapshot_new(const char *template, const struct machine *m, json_t *mounts)
+{
+	struct snapshot *s = allocate();
+
+	id_make(s->id);
+	strlcpy(s->template, template, sizeof(s->template));
+	s->machine = *m;
+	s->mounts = json_incref(mounts);
+	s->origin = snapshot_origin(m->accel);
+	s->created = wall_ms();
+	return (s);
+}
+
+struct snapshot *
+snapshot_find(const char *id)
+{
+	struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (strcmp(s->id, id) == 0)
+			break;
+	return (s);
+}
+
+struct snapshot *
+snapshot_hold(struct snapshot *s)
+{
+	s->holds++;
+	return (s);
+}
+
+void
+snapshots_keep(void)
+{
+	keeping = 1;
+}
+
+static void
+discard(struct snapshot *s)
+{
+	TAILQ_REMOVE(&snapshots, s, entry);
+	json_decref(s->mounts);
+	json_decref(s->origin);
+	json_decref(s->recipe);
+	buf_free(&s->env);
+	free(s->store_error);
+	free(s);
+}
+
+void
+snapshot_release(struct snapshot *s)
+{
+	int is_gone;
+
+	if (s == NULL || --s->holds > 0 ||
+	    (keeping && s->published && s->kind == SNAPSHOT_TEMPLATE))
+		return;
+	upload_retract(s);
+
+	/* Never a record without files; the next start tries again. */
+	is_gone = !s->published || db_delete(SNAPSHOTS, s->id) == NULL;
+	if (is_gone && s->has_folder)
+		cells_discard_snapshot(id_number(s->id));
+	discard(s);
+	if (is_gone)
+		folder_sweep_pins();
+}
+
+void
+snapshot_replace(struct snapshot **holder, struct snapshot *s)
+{
+	struct snapshot *old = *holder;
+
+	*holder = s != NULL ? snapshot_hold(s) : NULL;
+	snapshot_release(old);
+}
+
+const char *
+snapshot_publish(struct snapshot *s)
+{
+	json_t *record = snapshot_record(s);
+	const char *why;
+
+	if (s->sent)
+		json_object_set_new(record, "store",
+		    json_pack("{sb sb sb sb sb}", "stored", s->stored,
+			"recorded", s->recorded, "borrowed", s->borrowed,
+			"absent", s->absent, "damaged", s->damaged));
+	why = db_put(SNAPSHOTS, s->id, record, &s->env);
+	s->published |= why == NULL;
+	upload_note(s);
+	return (why);
+}
+
+struct snapshot *
+snapshot_elsewhere(const char *id)
+{
+	struct snapshot *s = snapshot_find(id);
+
+	if (s != NULL)
+		return (snapshot_hold(s));
+	s = allocate();
+	strlcpy(s->id, id, sizeof(s->id));
+	s->kind = SNAPSHOT_TEMPORARY;
+	s->sent = s->stored = s->borrowed = s->absent = 1;
+	return (s);
+}
+
+void
+snapshot_set_absent(struct snapshot *s)
+{
+	const struct machine *m = &s->machine;
+
+	s->machine = (struct machine){ m->memory, m->disk, m->cpus };
+	s->absent = 1;
+	s->has_folder = 0;
+}
+
+void
+snapshot_sort(struct snapshot *s)
+{
+	struct snapshot *older;
+
+	TAILQ_REMOVE(&snapshots, s, entry);
+	TAILQ_FOREACH_REVERSE(older, &snapshots, snapshots, entry)
+		if (older->created <= s->created) {
+			TAILQ_INSERT_AFTER(&snapshots, older, s, entry);
+			return;
+		}
+	TAILQ_INSERT_HEAD(&snapshots, s, entry);
+}
+
+static void
+load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
+{
+	json_t *store = json_object_get(record, "store");
+	struct snapshot *s = allocate();
+
+	if (snapshot_read_contents(s, record) == -1 ||
+	    snapshot_read_lineage(s, record) == -1) {
+		log_warnx("snapshot %s: its record is damaged", id);
+		discard(s);
+		return;
+	}
+	strlcpy(s->id, id, sizeof(s->id));
+	s->holds += s->listed = record_flag(record, "listed");
+	record_copy(s->name, sizeof(s->name), record, "name");
+	buf_add(&s->env, env->data, env->len);
+	s->has_folder = s->published = s->is_settling = 1;
+	s->sent = store != NULL;
+	s->recorded = record_flag(store, "recorded");
+	s->borrowed = record_flag(store, "borrowed");
+	s->doubted = s->damaged = record_flag(store, "damaged");
+	if (record_flag(store, "absent"))
+		snapshot_set_absent(s);
+	if ((s->stored = record_flag(store, "stored")))
+		snapshot_sort(s);
+}
+
+void
+snapshots_load(void)
+{
+	db_read(SNAPSHOTS, NULL, load, NULL);
+}
+
+void
+snapshots_settle(void)
+{
+	struct snapshot *s, *next;
+
+	folder_sweep_snapshots();
+	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
+		if (s->is_settling) {
+			s->is_settling = 0;
+			snapshot_release(s);
+		}
+	folder_sweep_pins();
+}

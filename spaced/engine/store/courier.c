@@ -1,0 +1,134 @@
+/* The channels to the couriers, which speak to the store and may be misled. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "ipc/peer.h"
+#include "core/value.h"
+#include "snapshot/folder.h"
+#include "store/courier.h"
+
+static struct channel {
+	struct peer *peer;
+	outcome_fn *fn; /* while it has a job */
+} channels[COURIERS];
+
+static int
+on_answer(void *arg, struct msg *msg)
+{
+	struct channel *c = arg;
+	outcome_fn *fn = c->fn;
+	char *error = NULL;
+
+	if (fn == NULL)
+		return (-1);
+	c->fn = NULL;
+	if (msg->type != COURIER_DONE)
+		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	fn(&(struct outcome){ error, msg->type == COURIER_OUTAGE,
+	    msg->type == COURIER_DAMAGED, msg->data, msg->len });
+	free(error);
+	return (0);
+}
+
+void
+courier_use(enum courier who, int channel)
+{
+	static const struct peer_handler handlers[] = {
+		{ COURIER_DONE,
+		    BODY_UPTO(
+			sizeof(struct courier_found) + COURIER_RECORD_MAX),
+		    NO_FD, on_answer },
+		{ COURIER_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+		{ COURIER_OUTAGE, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+		{ COURIER_DAMAGED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "courier", handlers };
+
+	channels[who].peer = peer_new(channel, &ops, &channels[who]);
+}
+
+int
+store_is_configured(void)
+{
+	return (channels[SENDER].peer != NULL);
+}
+
+int
+courier_is_busy(enum courier who)
+{
+	return (channels[who].fn != NULL);
+}
+
+uint64_t *
+courier_pin(struct machine *m, enum cargo file)
+{
+	if (file < CARGO_VOLUMES)
+		return ((uint64_t *[]){
+		    &m->image, &m->kernel, &m->initramfs }[file - CARGO_IMAGE]);
+	file -= CARGO_VOLUMES;
+	return (file < m->nvolumes ? &m->volumes[file] : NULL);
+}
+
+static int
+open_cargo(struct snapshot *s, enum cargo file, int flags)
+{
+	const char *const names[] = { part_name(PART_DISK),
+		part_name(PART_MEMORY), part_name(PART_STATE),
+		sums_name(PART_DISK), sums_name(PART_MEMORY) };
+	char path[64];
+
+	if (file < CARGO_IMAGE)
+		return (folder_open(s, names[file], flags));
+	snprintf(path, sizeof(path), "/pins/" PIN_FORMAT,
+	    *courier_pin(&s->machine, file));
+	return (open(path, flags | O_CLOEXEC, 0444));
+}
+
+int
+courier_give_files(enum courier who, struct snapshot *s, int flags,
+    const struct courier_found *skip)
+{
+	size_t n = CARGO_VOLUMES + s->machine.nvolumes;
+	int fds[CARGO_FILES];
+
+	for (size_t i = 0; i < n; i++) {
+		if (i >= CARGO_IMAGE ? skip != NULL && skip->pins[i] != 0 :
+				       s->is_disk_only && i != CARGO_DISK)
+			fds[i] = -1;
+		else if ((fds[i] = open_cargo(s, i, flags)) == -1) {
+			while (i > 0)
+				fd_close(&fds[--i]);
+			return (-1);
+		}
+	}
+	for (size_t i = 0; i < n; i++)
+		if (fds[i] != -1)
+			peer_send(channels[who].peer, COURIER_FILE, i, fds[i],
+			    NULL, 0);
+	return (0);
+}
+
+void
+courier_give(enum courier who, enum courier_msg type, int fd, uint64_t number)
+{
+	if (fd != -1)
+		peer_send(
+		    channels[who].peer, type, 0, fd, &number, sizeof(number));
+}
+
+void
+courier_start(enum courier who, enum courier_msg type,
+    const struct courier_job *job, const struct buf *record, outcome_fn *fn)
+{
+	struct iovec iov[2] = { { (void *)job, sizeof(*job) } };
+
+	if (record != NULL)
+		iov[1] = (struct iovec){ record->data, record->len };
+	channels[who].fn = fn;
+	peer_sendv(channels[who].peer, type, 0, -1, iov, 1 + (record != NULL));
+}

@@ -1,0 +1,292 @@
+/*
+ * Fetching snapshots, one at a time.  The fetcher has authenticated a record
+ * before it gets here, but its numbers of pins are another node's.
+ */
+
+#include <bsd/string.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "core/value.h"
+#include "snapshot/folder.h"
+#include "store/courier.h"
+#include "store/fetch.h"
+#include "store/upload.h"
+#include "sandbox/quota.h"
+
+#define DISCARD_POLL 50 /* milliseconds */
+#define DISCARD_WAIT 60000
+
+struct fetch {
+	TAILQ_ENTRY(fetch) entry;
+	struct snapshot *snapshot;
+	char *error;
+	int64_t deadline; /* for an earlier folder of it to go */
+	taken_fn *fn;
+	void *arg;
+};
+
+static TAILQ_HEAD(, fetch) fetches = TAILQ_HEAD_INITIALIZER(fetches);
+static struct snapshot *fetching;
+static struct event *timer;
+
+int
+fetch_is_id(const char *word)
+{
+	char id[ID_SIZE];
+
+	snprintf(id, sizeof(id), ID_FORMAT, id_number(word));
+	return (strcmp(word, id) == 0);
+}
+
+static void
+conclude(const char *why)
+{
+	struct snapshot *s = fetching;
+	struct fetch *f;
+
+	TAILQ_FOREACH(f, &fetches, entry)
+		if (why != NULL && f->snapshot == s && f->error == NULL)
+			f->error = xasprintf("cannot fetch snapshot %s: %s",
+			    snapshot_title(s), why);
+	if (why != NULL) {
+		if (s->has_folder)
+			cells_discard_snapshot(id_number(s->id));
+		snapshot_set_absent(s);
+		folder_sweep_pins();
+		upload_doubt(s);
+	}
+	fetching = NULL;
+	loop_add(timer, 0);
+}
+
+static void
+on_received(const struct outcome *o)
+{
+	const char *why = o->error;
+
+	if (why == NULL) {
+		fetching->absent = 0;
+		why = snapshot_publish(fetching);
+	}
+	conclude(why);
+}
+
+static int
+has_pin(uint64_t number)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/pins/" PIN_FORMAT, number);
+	return (access(path, R_OK) == 0);
+}
+
+static void
+start_job(enum courier_msg type, outcome_fn *fn)
+{
+	struct courier_job job = { 0 };
+
+	strlcpy(job.id, fetching->id, sizeof(job.id));
+	courier_start(FETCHER, type, &job, NULL, fn);
+}
+
+static const char *
+receive(struct snapshot *s, struct courier_found *found)
+{
+	static const char *const folders[] = { ".", "..", "../../pins" };
+	uint64_t *pin;
+
+	for (enum cargo i = CARGO_IMAGE; i < CARGO_FILES; i++) {
+		if (!has_pin(found->pins[i]))
+			found->pins[i] = 0;
+		if ((pin = courier_pin(&s->machine, i)) != NULL)
+			*pin = found->pins[i] ? found->pins[i] : token_make();
+	}
+	if (courier_give_files(
+		FETCHER, s, O_WRONLY | O_CREAT | O_EXCL, found) == -1)
+		return (strerror(errno));
+	for (size_t i = 0; i < nitems(folders); i++)
+		courier_give(FETCHER, COURIER_FOLDER,
+		    folder_open(s, folders[i], O_RDONLY), 0);
+	start_job(COURIER_RECEIVE, on_received);
+	return (NULL);
+}
+
+static int
+read_record(struct snapshot *s, const char *data, size_t len)
+{
+	struct attrs list;
+	json_t *record;
+	int rv;
+
+	if (attrs_parse(&list, data, len) == -1 ||
+	    attrs_string(&list, A_TEXT) == NULL)
+		return (-1);
+	record = json_loads(attrs_string(&list, A_TEXT), 0, NULL);
+	if ((rv = snapshot_read_contents(s, record)) == 0 && !s->published)
+		rv = snapshot_read_lineage(s, record);
+	json_decref(record);
+	env_merge(&s->env, &list);
+	for (size_t i = 0; i < s->machine.nvolumes; i++)
+		if (!json_is_string(json_array_get(s->mounts, i)))
+			rv = -1;
+	return (json_array_size(s->mounts) == s->machine.nvolumes ? rv : -1);
+}
+
+static void
+on_described(const struct outcome *o)
+{
+	struct courier_found found;
+	const char *why = o->error;
+
+	if (why == NULL &&
+	    (o->len < sizeof(found) ||
+		read_record(fetching, (const char *)o->data + sizeof(found),
+		    o->len - sizeof(found)) == -1))
+		why = "its record is invalid, or of a later spaced";
+	if (why == NULL && fetching->kind == SNAPSHOT_TEMPLATE) {
+		fetching->kind = SNAPSHOT_TEMPORARY;
+		why = "it is a template's";
+	}
+	if (why == NULL)
+		why = receive(fetching, memcpy(&found, o->data, sizeof(found)));
+	if (why != NULL)
+		conclude(why);
+}
+
+/* One that cannot be offered is merely fetched again. */
+static void
+offer_pins(void)
+{
+	struct dirent *e;
+	DIR *dir;
+
+	if ((dir = opendir("/pins")) == NULL)
+		return;
+	while ((e = readdir(dir)) != NULL)
+		if (id_number(e->d_name) != 0)
+			courier_give(FETCHER, COURIER_PIN,
+			    openat(dirfd(dir), e->d_name, O_RDONLY | O_CLOEXEC),
+			    id_number(e->d_name));
+	closedir(dir);
+}
+
+static void
+begin(struct fetch *f)
+{
+	int old = folder_open(f->snapshot, ".", O_RDONLY);
+	const char *why;
+
+	if (f->deadline == 0)
+		f->deadline = monotonic_ms() + DISCARD_WAIT;
+
+	/* vmmd is still removing it, and would take the new files too. */
+	if (old != -1 && monotonic_ms() < f->deadline) {
+		close(old);
+		loop_add(timer, DISCARD_POLL);
+		return;
+	}
+	fetching = f->snapshot;
+	if (old != -1)
+		conclude("an earlier copy of it cannot be removed");
+	else if (!store_is_configured())
+		conclude("the cluster has no store");
+	else if ((why = quota_lacks_disk()) != NULL)
+		conclude(why);
+	else {
+		offer_pins();
+		start_job(COURIER_DESCRIBE, on_described);
+	}
+	fd_close(&old);
+}
+
+static void
+review(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	struct fetch *f, *next;
+
+	TAILQ_FOREACH_SAFE(f, &fetches, entry, next) {
+		if (f->snapshot->absent && f->error == NULL)
+			continue;
+		TAILQ_REMOVE(&fetches, f, entry);
+		f->fn(f->arg, f->error == NULL ? f->snapshot : NULL, f->error);
+		snapshot_release(f->snapshot);
+		free(f->error);
+		free(f);
+	}
+	if (fetching == NULL && (f = TAILQ_FIRST(&fetches)) != NULL &&
+	    f->snapshot->absent && f->error == NULL)
+		begin(f);
+}
+
+void
+fetch_snapshot(const char *id, taken_fn *fn, void *arg)
+{
+	struct fetch *f = xcalloc(1, sizeof(*f));
+
+	*f =
+	    (struct fetch){ .snapshot = snapshot_elsewhere(id), .fn = fn, arg };
+	if (!fetch_is_id(id))
+		f->error = xstrdup("that is not the id of a snapshot");
+	TAILQ_INSERT_TAIL(&fetches, f, entry);
+	if (timer == NULL)
+		timer = loop_timer(review, NULL);
+	loop_add(timer, 0);
+}
+
+json_t *
+fetch_describe(const struct snapshot *s)
+{
+	static const char *const keys[] = { "format", "kind", "name", "client",
+		"sandbox", "parent", "template", "created", "size", "cpus",
+		"memory", "disk", "disk_only" };
+	json_t *record = snapshot_record(s);
+	json_t *described = json_pack("{ss}", "id", s->id);
+
+	for (size_t i = 0; i < nitems(keys); i++)
+		json_object_set(
+		    described, keys[i], json_object_get(record, keys[i]));
+	if (s->damaged)
+		json_object_set(described, "damaged", json_true());
+	json_decref(record);
+	return (described);
+}
+
+struct snapshot *
+fetch_inherit(json_t *described)
+{
+	const char *id = record_text(described, "id");
+	struct snapshot *s;
+	int was_listed;
+
+	if (!fetch_is_id(id))
+		return (NULL);
+	upload_spare(id);
+	s = snapshot_elsewhere(id);
+	if ((s->machine.cpus == 0 &&
+		snapshot_read_contents(s, described) == -1) ||
+	    snapshot_read_lineage(s, described) == -1) {
+		snapshot_release(s);
+		return (NULL);
+	}
+	record_copy(s->name, sizeof(s->name), described, "name");
+	was_listed = s->listed;
+	s->listed = s->stored = s->sent = 1;
+	s->damaged = record_flag(described, "damaged");
+	upload_doubt(s);
+	snapshot_sort(s);
+	if (snapshot_publish(s) != NULL && !was_listed) {
+		s->listed = 0;
+		snapshot_release(s);
+		return (NULL);
+	}
+	if (was_listed)
+		snapshot_release(s);
+	return (s);
+}

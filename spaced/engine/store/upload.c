@@ -1,0 +1,645 @@
+/* What the sender does next.  All decisions are made in review(). */
+
+#include <sys/param.h>
+
+#include <bsd/string.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "core/db.h"
+#include "core/value.h"
+#include "cell/template.h"
+#include "store/courier.h"
+#include "store/upload.h"
+#include "sandbox/history.h"
+#include "cluster/member.h"
+
+#define REMOVAL_PREFIX "remove-" /* of its row among the facts */
+
+#define OUTAGE_DELAY	 500 /* milliseconds, doubled each time */
+#define OUTAGE_DELAY_MAX 10000
+#define RETRY_DELAY	 30000 /* after a failure of one job's own */
+#define GATE_DELAY	 1000
+#define SWEEP_DELAY	 1000 /* after a removal */
+#define SWEEP_FIRST	 (600 * 1000)
+#define SWEEP_INTERVAL	 (24 * 3600 * 1000)
+#define SWEEP_REST	 200 /* for each claim that the last one read */
+#define SURVEY_INTERVAL	 10000
+#define RECHECK_INTERVAL (600 * 1000) /* of what cannot be mended from here */
+
+struct waiter {
+	TAILQ_ENTRY(waiter) entry;
+	struct snapshot *snapshot;
+	char *error;
+	done_fn *fn;
+	void *arg;
+};
+
+struct removal {
+	TAILQ_ENTRY(removal) entry;
+	char id[ID_SIZE], sandbox[ID_SIZE];
+	int64_t since, not_before;
+};
+
+static TAILQ_HEAD(, waiter) waiters = TAILQ_HEAD_INITIALIZER(waiters);
+static TAILQ_HEAD(, removal) removals = TAILQ_HEAD_INITIALIZER(removals);
+static struct snapshot *sending, *checking;
+static struct removal *removing;
+static struct event *timer;
+static void (*on_stored)(struct snapshot *);
+static int (*may_remove)(void);
+
+static char *outage; /* why the store failed the last job */
+static int64_t outage_delay, not_before;
+static int64_t sweep_at, sweep_rested;
+static int64_t survey_at, recheck_at;
+static uint64_t reading_round = 1;
+static int is_reading; /* the check that is under way reads every chunk */
+
+static void
+review_soon(void)
+{
+	if (timer != NULL)
+		loop_add(timer, 0);
+}
+
+void
+uploads_on_stored(void (*fn)(struct snapshot *))
+{
+	on_stored = fn;
+}
+
+void
+uploads_may_remove(int (*fn)(void))
+{
+	may_remove = fn;
+}
+
+static int
+is_unsent(const struct snapshot *s)
+{
+	if (s->borrowed)
+		return (0);
+	return (s->stored ? s->damaged && !s->absent : s->listed);
+}
+
+static int
+is_unread(const struct snapshot *s)
+{
+	return (s->unread && s->stored && !s->damaged && !s->absent);
+}
+
+static int
+is_doubted(const struct snapshot *s)
+{
+	return ((s->doubted || is_unread(s)) && !s->borrowed);
+}
+
+int
+upload_is_pending(const struct snapshot *s)
+{
+	return (is_unsent(s) || is_doubted(s) || s == checking);
+}
+
+void
+upload_doubt(struct snapshot *s)
+{
+	s->doubted = s->stored;
+	survey_at = 0;
+	review_soon();
+}
+
+void
+uploads_distrust(void)
+{
+	reading_round++;
+}
+
+void
+upload_read_back(struct snapshot *s)
+{
+	s->unread = !s->absent;
+	upload_doubt(s);
+}
+
+int
+upload_is_sending(const struct snapshot *s)
+{
+	return (s == sending);
+}
+
+void
+upload_note(struct snapshot *s)
+{
+	if (s->stored && !s->borrowed && s->kind != SNAPSHOT_TEMPLATE &&
+	    on_stored != NULL)
+		on_stored(s);
+	review_soon();
+}
+
+json_t *
+upload_report(json_t *value, const struct snapshot *s)
+{
+	const char *why = NULL;
+
+	if (!store_is_configured())
+		return (value);
+	if (s != NULL && !s->stored)
+		why = outage != NULL ? outage : s->store_error;
+	else if (s != NULL && s->damaged)
+		why = s->store_error != NULL ? s->store_error :
+					       "it is damaged in the store";
+	else if (s != NULL && !s->recorded)
+		why = member_trouble();
+	json_object_set_new(value, "stored",
+	    json_boolean(s != NULL && s->recorded && !s->damaged));
+	json_object_set_new(value, "store_error", json_text(why));
+	return (value);
+}
+
+static void
+add_removal(const char *id, const char *sandbox)
+{
+	struct removal *r = xcalloc(1, sizeof(*r));
+
+	strlcpy(r->id, id, sizeof(r->id));
+	strlcpy(r->sandbox, sandbox, sizeof(r->sandbox));
+	r->since = wall_ms();
+	TAILQ_INSERT_TAIL(&removals, r, entry);
+	review_soon();
+}
+
+static void
+drop_removal(struct removal *r)
+{
+	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
+
+	snprintf(row, sizeof(row), REMOVAL_PREFIX "%s", r->id);
+	db_delete(FACTS, row);
+	TAILQ_REMOVE(&removals, r, entry);
+	if (removing == r)
+		removing = NULL;
+	free(r);
+}
+
+void
+upload_retract(const struct snapshot *s)
+{
+	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
+
+	if (!s->sent || s->borrowed)
+		return;
+	snprintf(row, sizeof(row), REMOVAL_PREFIX "%s", s->id);
+	db_put(FACTS, row, json_pack("{ss}", "sandbox", s->sandbox), NULL);
+	add_removal(s->id, s->sandbox);
+}
+
+void
+upload_spare(const char *id)
+{
+	struct removal *r, *next;
+	struct snapshot *s;
+
+	TAILQ_FOREACH_SAFE(r, &removals, entry, next)
+		if (strcmp(r->id, id) == 0 || strcmp(r->sandbox, id) == 0)
+			drop_removal(r);
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (strcmp(s->id, id) != 0 && strcmp(s->sandbox, id) != 0)
+			continue;
+		s->borrowed = 1;
+		if (s->published)
+			snapshot_publish(s);
+	}
+}
+
+/* Returns whether the job's failure, if any, was not its own. */
+static int
+note_outcome(const struct outcome *o)
+{
+	struct waiter *w;
+
+	if (o->is_outage && outage == NULL)
+		log_warnx("%s", o->error);
+	else if (!o->is_outage && outage != NULL)
+		log_info("the store answers again");
+	free(outage);
+	outage = o->is_outage ? xstrdup(o->error) : NULL;
+	outage_delay = o->is_outage ?
+	    MIN(OUTAGE_DELAY + 2 * outage_delay, OUTAGE_DELAY_MAX) :
+	    0;
+	not_before = monotonic_ms() + outage_delay;
+	TAILQ_FOREACH(w, &waiters, entry)
+		if (o->is_outage && w->error == NULL)
+			w->error = xstrdup(o->error);
+	review_soon();
+	return (o->is_outage);
+}
+
+static void
+fail_snapshot(struct snapshot *s, const char *why)
+{
+	struct waiter *w;
+
+	if (s->store_error == NULL)
+		log_warnx("cannot store snapshot %s: %s", s->id, why);
+	free(s->store_error);
+	s->store_error = xstrdup(why);
+	s->store_after = monotonic_ms() + RETRY_DELAY;
+	TAILQ_FOREACH(w, &waiters, entry)
+		if (w->snapshot == s && w->error == NULL)
+			w->error = xstrdup(why);
+	review_soon();
+}
+
+/* It is reported so once etcd has heard. */
+static void
+set_stored(struct snapshot *s)
+{
+	if (s->damaged)
+		log_info("snapshot %s is whole in the store again", s->id);
+	s->stored = 1;
+	s->damaged = s->recorded = 0;
+	s->store_after = 0;
+	free(s->store_error);
+	s->store_error = NULL;
+	snapshot_publish(s);
+}
+
+static void
+set_damaged(struct snapshot *s, const char *why)
+{
+	free(s->store_error);
+	s->store_error = xstrdup(why);
+	if (s->damaged)
+		return;
+	log_warnx("snapshot %s is no longer stored: %s", s->id, why);
+	s->damaged = 1;
+	snapshot_publish(s);
+}
+
+static void
+on_sent(const struct outcome *o)
+{
+	const struct sandbox *sb = sandbox_find(sending->sandbox);
+
+	if (!note_outcome(o) && o->error != NULL)
+		fail_snapshot(sending, o->error);
+	else if (o->error == NULL)
+		set_stored(sending);
+	snapshot_replace(&sending, NULL);
+	if (o->error == NULL && sb != NULL) {
+		history_trim(sb, SNAPSHOT_SAVED, 1);
+		history_trim_disks(sb);
+	}
+}
+
+/* Its template's goes first, to be what every sandbox of it has in common. */
+static struct snapshot *
+template_of(const struct snapshot *s)
+{
+	const struct template *t = template_find(s->template);
+
+	if (t == NULL || t->state != TEMPLATE_READY || t->snapshot == s)
+		return (NULL);
+	return (t->snapshot);
+}
+
+/* The one before it or, if uploads lag, its sandbox's newest that is stored. */
+static const char *
+predecessor(const struct snapshot *s)
+{
+	const char *id = s->before[0] != '\0' ? s->before : s->parent;
+	const struct snapshot *p = snapshot_find(id);
+
+	if (s->kind == SNAPSHOT_TEMPLATE || (p != NULL && p->stored))
+		return (id);
+	TAILQ_FOREACH_REVERSE(p, &snapshots, snapshots, entry)
+		if (p->stored && strcmp(p->sandbox, s->sandbox) == 0)
+			return (p->id);
+	return (id);
+}
+
+static void
+add_base(struct courier_job *job, const char *id)
+{
+	for (size_t i = 0; i < COURIER_BASES; i++)
+		if (job->bases[i][0] == '\0' ||
+		    strcmp(job->bases[i], id) == 0) {
+			strlcpy(job->bases[i], id, ID_SIZE);
+			return;
+		}
+}
+
+static void
+send_snapshot(struct snapshot *s)
+{
+	struct courier_job job = { .is_template = s->kind ==
+		    SNAPSHOT_TEMPLATE };
+	const struct snapshot *template = template_of(s);
+	json_t *description = snapshot_record(s);
+	char *text = json_dumps(description, JSON_COMPACT);
+	struct buf record = { 0 };
+	const char *why;
+
+	strlcpy(job.id, s->id, sizeof(job.id));
+	add_base(&job, predecessor(s));
+	add_base(&job, s->loaded);
+	add_base(&job, template != NULL ? template->id : "");
+	attr_add_string(&record, A_TEXT, text);
+	buf_add(&record, s->env.data, s->env.len);
+	s->sent = 1;
+	if (record.len > COURIER_RECORD_MAX)
+		fail_snapshot(s, "its environment is too large");
+	else if ((why = snapshot_publish(s)) != NULL)
+		fail_snapshot(s, why);
+	else if (courier_give_files(SENDER, s, O_RDONLY, NULL) == -1)
+		fail_snapshot(s, strerror(errno));
+	else {
+		sending = snapshot_hold(s);
+		courier_start(SENDER, COURIER_SEND, &job, &record, on_sent);
+	}
+	json_decref(description);
+	free(text);
+	buf_free(&record);
+}
+
+static void
+on_removed(const struct outcome *o)
+{
+	int64_t now = monotonic_ms();
+
+	if (note_outcome(o) || removing == NULL)
+		return;
+	if (o->error != NULL) {
+		if (removing->not_before == 0)
+			log_warnx("cannot remove stored snapshot %s: %s",
+			    removing->id, o->error);
+		removing->not_before = now + RETRY_DELAY;
+		return;
+	}
+	drop_removal(removing);
+	sweep_at = MIN(sweep_at, MAX(now + SWEEP_DELAY, sweep_rested));
+}
+
+static void
+on_swept(const struct outcome *o)
+{
+	int64_t now = monotonic_ms(), rest = RETRY_DELAY;
+	uint64_t claims;
+
+	if (note_outcome(o)) {
+		sweep_at = now + RETRY_DELAY;
+		return;
+	}
+	if (o->error != NULL)
+		log_warnx("cannot clean up the store: %s", o->error);
+	else if (o->len == sizeof(claims)) {
+		memcpy(&claims, o->data, sizeof(claims));
+		rest = MIN(claims * SWEEP_REST, SWEEP_INTERVAL);
+	}
+	sweep_rested = now + rest;
+	sweep_at = now + SWEEP_INTERVAL;
+}
+
+static void
+on_surveyed(const struct outcome *o)
+{
+	static uint64_t last;
+	int64_t now = monotonic_ms();
+	struct snapshot *s;
+	uint64_t marks;
+	int has_changed;
+
+	if (note_outcome(o) || o->error != NULL || o->len != sizeof(marks))
+		return;
+	memcpy(&marks, o->data, sizeof(marks));
+	has_changed = marks != last;
+	last = marks;
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->damaged ? has_changed || now >= recheck_at :
+				 has_changed && marks != 0)
+			s->doubted = s->stored;
+	if (now >= recheck_at)
+		recheck_at = now + RECHECK_INTERVAL;
+}
+
+/* A fenced node's snapshots may be another's by now. */
+static int
+start_survey(int64_t now)
+{
+	if (now < survey_at || now < not_before)
+		return (0);
+	survey_at = now + SURVEY_INTERVAL;
+	if (member_trouble() != NULL)
+		return (0);
+	courier_start(SENDER, COURIER_SURVEY, &(struct courier_job){ 0 }, NULL,
+	    on_surveyed);
+	return (1);
+}
+
+static void
+on_checked(const struct outcome *o)
+{
+	struct snapshot *s = checking;
+
+	if (note_outcome(o))
+		s->doubted = 1;
+	else if (o->is_damage) {
+		set_damaged(s, o->error);
+
+		/* Sending it again has not helped. */
+		if (is_reading && s->unread++ > 1)
+			fail_snapshot(s, o->error);
+	} else if (o->error != NULL) {
+		s->doubted = 1;
+		fail_snapshot(s, o->error);
+	} else if (s->damaged)
+		set_stored(s);
+	else if (is_reading)
+		s->unread = 0;
+	snapshot_replace(&checking, NULL);
+}
+
+static void
+check_snapshot(struct snapshot *s)
+{
+	struct courier_job job = { 0 };
+
+	strlcpy(job.id, s->id, sizeof(job.id));
+	is_reading = is_unread(s);
+	job.round = is_reading ? reading_round : 0;
+	s->doubted = 0;
+	checking = snapshot_hold(s);
+	courier_start(SENDER, COURIER_CHECK, &job, NULL, on_checked);
+}
+
+/* The uploads that were already waiting may share its chunks. */
+static int
+is_spare(const struct removal *r)
+{
+	const struct snapshot *s;
+
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (is_unsent(s) && s->created <= r->since &&
+		    s->store_error == NULL &&
+		    strcmp(s->sandbox, r->sandbox) == 0)
+			return (0);
+	return (1);
+}
+
+static int
+start_cleaning(int64_t now)
+{
+	struct courier_job job = { 0 };
+
+	if (now >= sweep_at) {
+		courier_start(SENDER, COURIER_SWEEP, &job, NULL, on_swept);
+		return (1);
+	}
+	if (TAILQ_EMPTY(&removals) || (may_remove != NULL && !may_remove()))
+		return (0);
+	TAILQ_FOREACH(removing, &removals, entry) {
+		if (removing->not_before > now || !is_spare(removing))
+			continue;
+		strlcpy(job.id, removing->id, sizeof(job.id));
+		courier_start(SENDER, COURIER_REMOVE, &job, NULL, on_removed);
+		return (1);
+	}
+	return (0);
+}
+
+static void
+attend_to(struct snapshot *s, int64_t now)
+{
+	struct snapshot *template = template_of(s);
+
+	if (is_doubted(s))
+		check_snapshot(s);
+	else if (template != NULL && template->store_after <= now &&
+	    (!template->stored || template->damaged))
+		send_snapshot(template);
+	else
+		send_snapshot(s);
+}
+
+static int
+is_settled(const struct snapshot *s)
+{
+	return (s->stored && !upload_is_pending(s));
+}
+
+static void
+answer_waiters(void)
+{
+	struct waiter *w, *next;
+
+	TAILQ_FOREACH_SAFE(w, &waiters, entry, next) {
+		if (!is_settled(w->snapshot) && w->error == NULL)
+			continue;
+		TAILQ_REMOVE(&waiters, w, entry);
+		w->fn(w->arg, is_settled(w->snapshot) ? NULL : w->error);
+		snapshot_release(w->snapshot);
+		free(w->error);
+		free(w);
+	}
+}
+
+/* A checkpoint that is not its sandbox's newest may soon be trimmed. */
+static int
+is_superseded(const struct snapshot *s)
+{
+	const struct snapshot *later = s;
+
+	if (s->kind != SNAPSHOT_CHECKPOINT)
+		return (0);
+	while ((later = TAILQ_NEXT(later, entry)) != NULL)
+		if (later->listed && later->kind == SNAPSHOT_CHECKPOINT &&
+		    strcmp(later->sandbox, s->sandbox) == 0)
+			return (1);
+	return (0);
+}
+
+/* Returns when to look again. */
+static int64_t
+start_next(int64_t now)
+{
+	int64_t next = TAILQ_EMPTY(&removals) ? sweep_at : now + GATE_DELAY;
+	struct snapshot *s, *chosen = NULL;
+	struct waiter *w;
+
+	if (start_survey(now))
+		return (now);
+	TAILQ_FOREACH(w, &waiters, entry)
+		if (w->error == NULL && !is_settled(w->snapshot)) {
+			attend_to(w->snapshot, now);
+			return (now);
+		}
+	if (now < not_before)
+		return (not_before);
+	if (start_cleaning(now))
+		return (now);
+	TAILQ_FOREACH(s, &snapshots, entry) {
+		if (!upload_is_pending(s))
+			continue;
+		if (s->store_after > now)
+			next = MIN(next, s->store_after);
+		else if (!is_superseded(chosen = s))
+			break;
+	}
+	if (chosen == NULL)
+		return (MIN(next, survey_at));
+	attend_to(chosen, now);
+	return (now);
+}
+
+static void
+review(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	int64_t now = monotonic_ms(), next;
+
+	answer_waiters();
+	if (!store_is_configured() || courier_is_busy(SENDER))
+		return;
+	next = start_next(now);
+	if (!event_pending(timer, EV_TIMEOUT, NULL))
+		loop_add(timer, next - now);
+}
+
+void
+upload_await(struct snapshot *s, done_fn *fn, void *arg)
+{
+	struct waiter *w = xcalloc(1, sizeof(*w));
+
+	*w = (struct waiter){ .snapshot = snapshot_hold(s), NULL, fn, arg };
+	if (!store_is_configured())
+		w->error = xstrdup("the cluster has no store");
+	TAILQ_INSERT_TAIL(&waiters, w, entry);
+	if (timer == NULL)
+		timer = loop_timer(review, NULL);
+	review_soon();
+}
+
+static void
+load(void *arg UNUSED, const char *row, json_t *record,
+    const struct buf *data UNUSED)
+{
+	const char *id = row + strlen(REMOVAL_PREFIX);
+
+	if (strncmp(row, REMOVAL_PREFIX, strlen(REMOVAL_PREFIX)) == 0)
+		add_removal(id, record_text(record, "sandbox"));
+}
+
+void
+uploads_start(void)
+{
+	if (!store_is_configured())
+		return;
+	timer = loop_timer(review, NULL);
+	sweep_at = monotonic_ms() + SWEEP_FIRST;
+	db_read(FACTS, NULL, load, NULL);
+	review_soon();
+}

@@ -1,0 +1,53 @@
+#ifndef UPLOAD_H
+#define UPLOAD_H
+
+/*
+ * Keeping this node's snapshots in the store.  Each that is listed is sent in
+ * the background, however many attempts that takes.  It is removed again when
+ * its last hold goes, unless it is borrowed.  One that is in doubt is checked,
+ * and if it proves damaged is sent again, as long as its files are here.
+ */
+
+#include "sandbox/sandbox.h"
+
+/* After snapshots_load(). */
+void uploads_start(void);
+
+/*
+ * Send it, listed or not.  fn runs later: once it is stored and nothing is
+ * pending, or when the next attempt has failed.
+ */
+void upload_await(struct snapshot *snapshot, done_fn *fn, void *arg);
+
+/* Whether it is still to be sent, checked or mended. */
+int upload_is_pending(const struct snapshot *snapshot);
+
+/* Check it, and look for damage that any node has found. */
+void upload_doubt(struct snapshot *snapshot);
+
+/*
+ * The same, and it is pending until all of the store's copy has been read.  A
+ * chunk that several share is read once after each uploads_distrust().
+ */
+void upload_read_back(struct snapshot *snapshot);
+void uploads_distrust(void);
+
+int upload_is_sending(const struct snapshot *snapshot);
+
+/* fn is told of each change to a stored one's record, and may only note it. */
+void uploads_on_stored(void (*fn)(struct snapshot *));
+
+/* Nothing is removed from the store while fn returns 0. */
+void uploads_may_remove(int (*fn)(void));
+
+/* That snapshot, or all of that sandbox's, are now another node's to remove. */
+void upload_spare(const char *id);
+
+/* Add "stored" and "store_error", if there is a store; snapshot may be NULL. */
+json_t *upload_report(json_t *value, const struct snapshot *snapshot);
+
+/* For snapshot.c: its record has been written, or is about to go. */
+void upload_note(struct snapshot *snapshot);
+void upload_retract(const struct snapshot *snapshot);
+
+#endif
