@@ -1,9 +1,11 @@
 /* The commands about the daemon itself, whose answers are trusted. */
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/prometheus.h"
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/audit.h"
 #include "ask.h"
@@ -30,16 +32,10 @@ add_usage(struct table *t, const json_t *status, const char *key, int is_size)
 		field_size(a, used, key);
 		field_size(b, limits, key);
 	} else {
-		snprintf(a, sizeof(a), "%lld", field_number(used, key));
-		snprintf(b, sizeof(b), "%lld", field_number(limits, key));
+		snprintf(a, sizeof(a), "%" PRId64, record_number(used, key));
+		snprintf(b, sizeof(b), "%" PRId64, record_number(limits, key));
 	}
-	table_add(t, "%s of %s", a, field_number(limits, key) > 0 ? b : "any");
-}
-
-static int
-has(const json_t *status, const char *key)
-{
-	return (json_is_true(json_object_get(status, key)));
+	table_add(t, "%s of %s", a, record_number(limits, key) > 0 ? b : "any");
 }
 
 static void
@@ -52,13 +48,13 @@ print_status(const json_t *status)
 	table_add(&t, "spaced:");
 	table_add(&t, "%s on %s, %s", field_text(status, "version"),
 	    field_text(status, "node"),
-	    has(status, "ready") ? "ready" : "not ready");
+	    record_flag(status, "ready") ? "ready" : "not ready");
 	table_add(&t, "vmm:");
 	table_add(
 	    &t, "%s %s", field_text(vmm, "driver"), field_text(vmm, "version"));
 	table_add(&t, "accel:");
 	table_add(&t, "%s%s", field_text(vmm, "accel"),
-	    field_is(vmm, "accel", "emulate") ?
+	    record_is(vmm, "accel", "emulate") ?
 		" (emulation is no security boundary)" :
 		"");
 	add_usage(&t, status, "sandboxes", 0);
@@ -71,9 +67,9 @@ print_status(const json_t *status)
 	json_array_foreach(json_object_get(status, "templates"), i, template) {
 		table_add(&t, "%s", field_text(template, "name"));
 		table_add(&t, "%s", field_text(template, "state"));
-		table_add(&t, "%lld of %lld",
-		    field_number(template, "standbys"),
-		    field_number(template, "pool"));
+		table_add(&t, "%" PRId64 " of %" PRId64,
+		    record_number(template, "standbys"),
+		    record_number(template, "pool"));
 		table_add(&t, "%s", field_text(template, "reason"));
 	}
 	table_print(&t);
@@ -86,7 +82,7 @@ failed_template(const json_t *status)
 	size_t i;
 
 	json_array_foreach(json_object_get(status, "templates"), i, template)
-		if (field_is(template, "state", "failed"))
+		if (record_is(template, "state", "failed"))
 			return (template);
 	return (NULL);
 }
@@ -103,7 +99,8 @@ await_status(int64_t ms)
 		status = client_json(CTL_STATUS, NULL);
 		/* Unlike a daemon that is not there yet, a refusal is final. */
 		if ((status == NULL && client_fd() != -1) ||
-		    has(status, "settled") || failed_template(status) != NULL ||
+		    record_flag(status, "settled") ||
+		    failed_template(status) != NULL ||
 		    monotonic_ms() >= deadline)
 			return (status);
 		json_decref(status);
@@ -129,7 +126,7 @@ command_status(const struct args *args)
 	if ((failed = failed_template(status)) != NULL)
 		log_warnx("template %s failed: %s", field_text(failed, "name"),
 		    field_text(failed, "reason"));
-	else if (has(status, wait->text != NULL ? "settled" : "ready"))
+	else if (record_flag(status, wait->text != NULL ? "settled" : "ready"))
 		rv = 0;
 	else if (json_is_string(json_object_get(status, "cluster_error")))
 		log_warnx("%s", field_text(status, "cluster_error"));
@@ -137,8 +134,9 @@ command_status(const struct args *args)
 		log_warnx("not ready yet; \"spacectl status --wait 2m\" waits");
 	else
 		log_warnx("%s after %s; wait longer, or see spaced's log",
-		    has(status, "ready") ? "standbys are not all ready" :
-					   "not ready",
+		    record_flag(status, "ready") ?
+			"standbys are not all ready" :
+			"not ready",
 		    wait->text);
 	json_decref(status);
 	return (rv);

@@ -17,6 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "config/vmm.h"
 #include "confine/confine.h"
@@ -159,7 +160,7 @@ static void
 check_processes(json_t *checks, const json_t *status)
 {
 	const char *kills[] = { client_last_kill(),
-		json_string_value(json_object_get(status, "seccomp_error")) };
+		record_text_or(status, "seccomp_error", NULL) };
 
 	if (geteuid() != 0)
 		note(checks, "processes", WARN, "run doctor as root",
@@ -208,7 +209,7 @@ static void
 check_vmm(json_t *checks, const json_t *status)
 {
 	const json_t *vmm = json_object_get(status, "vmm");
-	enum vmm_driver driver = field_is(vmm, "driver", "qemu") ?
+	enum vmm_driver driver = record_is(vmm, "driver", "qemu") ?
 	    DRIVER_QEMU :
 	    DRIVER_FIRECRACKER;
 	char path[PATH_MAX], error[CONFIG_ERROR_SIZE];
@@ -216,8 +217,8 @@ check_vmm(json_t *checks, const json_t *status)
 
 	if (json_is_string(json_object_get(vmm, "version"))) {
 		note(checks, "vmm",
-		    field_is(vmm, "driver", "qemu") &&
-			    field_is(vmm, "accel", "kvm") ?
+		    record_is(vmm, "driver", "qemu") &&
+			    record_is(vmm, "accel", "kvm") ?
 			WARN :
 			PASS,
 		    "Firecracker gives a guest less to attack: install it, "
@@ -352,7 +353,7 @@ check_vmm_filters(json_t *checks)
 static void
 check_reflinks(json_t *checks, const json_t *status)
 {
-	int ok = json_is_true(json_object_get(status, "reflinks"));
+	int ok = record_flag(status, "reflinks");
 
 	note(checks, "reflinks", ok ? PASS : WARN,
 	    "put state_dir on XFS or Btrfs", "%s",
@@ -365,15 +366,15 @@ check_accel(json_t *checks, const json_t *status)
 {
 	const json_t *vmm = json_object_get(status, "vmm");
 
-	if (field_is(vmm, "accel", "kvm"))
+	if (record_is(vmm, "accel", "kvm"))
 		note(checks, "accel", PASS, NULL, "guests run on KVM");
-	else if (field_is(vmm, "accel", "emulate"))
+	else if (record_is(vmm, "accel", "emulate"))
 		note(checks, "accel", WARN,
 		    "for untrusted code, use a host where KVM works, with "
 		    "vmm.accel set to auto or kvm",
 		    "guests are emulated, and emulation is no security "
 		    "boundary");
-	else if (field_is(vmm, "accel", "none"))
+	else if (record_is(vmm, "accel", "none"))
 		note(checks, "accel", FAIL,
 		    "once KVM works, run \"spacectl reload\"", "%s",
 		    field_text(status, "accel_error"));
@@ -389,7 +390,7 @@ check_templates(json_t *checks, const json_t *templates)
 	size_t i;
 
 	json_array_foreach(templates, i, t) {
-		if (field_is(t, "state", "failed"))
+		if (record_is(t, "state", "failed"))
 			note(checks, "template", FAIL,
 			    "correct its image or its settings, then run "
 			    "\"spacectl reload\"",
@@ -397,7 +398,7 @@ check_templates(json_t *checks, const json_t *templates)
 			    field_text(t, "reason"));
 		else
 			note(checks, "template",
-			    field_is(t, "state", "ready") ? PASS : WARN,
+			    record_is(t, "state", "ready") ? PASS : WARN,
 			    "wait with \"spacectl status --wait 2m\"",
 			    "%s is %s", field_text(t, "name"),
 			    field_text(t, "state"));
@@ -414,8 +415,8 @@ check_limits(json_t *checks, const json_t *status)
 	int reached = 0;
 
 	for (size_t i = 0; i < nitems(keys); i++) {
-		limit = field_number(limits, keys[i]);
-		if (limit == 0 || field_number(used, keys[i]) < limit)
+		limit = record_number(limits, keys[i]);
+		if (limit == 0 || record_number(used, keys[i]) < limit)
 			continue;
 		note(checks, "limits", WARN,
 		    "destroy sandboxes, or raise the limit and run "
@@ -430,8 +431,8 @@ check_limits(json_t *checks, const json_t *status)
 static void
 check_space(json_t *checks, const json_t *space)
 {
-	long long left = field_number(space, "free");
-	long long reserve = field_number(space, "reserve");
+	long long left = record_number(space, "free");
+	long long reserve = record_number(space, "reserve");
 	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
 
 	note(checks, "space",
@@ -457,7 +458,7 @@ check_daemon(json_t *checks, const json_t *status)
 	note(checks, "daemon", PASS, NULL, "spaced %s",
 	    field_text(status, "version"));
 	check_accel(checks, status);
-	if (field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
+	if (record_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_vmm_filters(checks);
 	check_reflinks(checks, status);
 	check_space(checks, json_object_get(status, "space"));
@@ -476,7 +477,7 @@ print_checks(const json_t *checks)
 		table_add(&t, "%s", field_text(c, "result"));
 		table_add(&t, "%s", field_text(c, "name"));
 		table_add(&t, "%s", field_text(c, "detail"));
-		if (field_is(c, "result", "ok"))
+		if (record_is(c, "result", "ok"))
 			continue;
 		table_add(&t, "%s", "");
 		table_add(&t, "%s", "");
@@ -495,11 +496,11 @@ command_doctor(const struct args *args)
 	client_set_patience(ANSWER_MS);
 	status = client_json(CTL_STATUS, NULL);
 	check_kernel(checks);
-	if (!field_is(json_object_get(status, "vmm"), "driver", "firecracker"))
+	if (!record_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_ptrace(checks);
 	check_cgroups(checks);
 	check_device(checks, "kvm", "/dev/kvm",
-	    field_is(json_object_get(status, "vmm"), "accel", "emulate") ?
+	    record_is(json_object_get(status, "vmm"), "accel", "emulate") ?
 		WARN :
 		FAIL,
 	    "turn on virtualization in the firmware and load kvm_intel or "
@@ -513,7 +514,7 @@ command_doctor(const struct args *args)
 	check_daemon(checks, status);
 
 	json_array_foreach(checks, i, c)
-		ok &= !field_is(c, "result", "fail");
+		ok &= !record_is(c, "result", "fail");
 	report = json_pack("{sb so}", "ok", ok, "checks", checks);
 	if (args_has(args, OPT_JSON))
 		output_json(report);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "client.h"
 #include "commands.h"
@@ -75,7 +76,7 @@ command_policy(const struct args *args)
 		output_json(verdict);
 	else
 		print_verdict(verdict);
-	allowed = field_is(verdict, "verdict", "allow");
+	allowed = record_is(verdict, "verdict", "allow");
 	json_decref(verdict);
 	return (allowed ? 0 : EXIT_FAILURE);
 }

@@ -15,6 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "client.h"
 #include "commands.h"
@@ -207,8 +208,8 @@ look_up(const char *name)
 
 	if ((sandbox = client_json(CTL_SHOW, &request)) == NULL)
 		client_failed();
-	else if (field_is(sandbox, "state", "ended") ||
-	    field_is(sandbox, "state", "failed")) {
+	else if (record_is(sandbox, "state", "ended") ||
+	    record_is(sandbox, "state", "failed")) {
 		log_warnx("sandbox %s has %s: %s", name,
 		    field_text(sandbox, "state"),
 		    field_text(sandbox, "reason"));
@@ -225,9 +226,9 @@ look_up(const char *name)
 static void
 keep_awake(struct forward *f, const json_t *sandbox)
 {
-	int wanted = field_number(sandbox, "idle") > 0 &&
-	    field_is(sandbox, "state", "running");
-	long long cell = field_number(sandbox, "cell");
+	int wanted = record_number(sandbox, "idle") > 0 &&
+	    record_is(sandbox, "state", "running");
+	long long cell = record_number(sandbox, "cell");
 	struct buf request;
 	int stream;
 

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "ipc/attr.h"
@@ -270,14 +271,14 @@ print_processes(const json_t *list)
 	size_t i;
 
 	json_array_foreach(list, i, p) {
-		table_add(&t, "%lld", field_number(p, "pid"));
+		table_add(&t, "%" PRId64, record_number(p, "pid"));
 		table_add(&t, "%s", field_text(p, "user"));
-		if (field_is(p, "state", "running"))
+		if (record_is(p, "state", "running"))
 			table_add(&t, "running");
 		else
-			table_add(&t, "exited %lld%s",
-			    field_number(p, "status"),
-			    json_is_true(json_object_get(p, "out_of_memory")) ?
+			table_add(&t, "exited %" PRId64 "%s",
+			    record_number(p, "status"),
+			    record_flag(p, "out_of_memory") ?
 				" (out of memory)" :
 				"");
 		table_add(&t, "%.19sZ", field_text(p, "started"));

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/record.h"
 #include "base/units.h"
 #include "base/util.h"
 #include "mcp.h"
@@ -385,7 +386,7 @@ begin_write(struct task *t)
 {
 	char most[UNITS_SIZE];
 
-	if (json_is_true(json_object_get(t->use.given, "overwrite"))) {
+	if (record_flag(t->use.given, "overwrite")) {
 		store_content(t, NULL);
 		return;
 	}
@@ -398,7 +399,7 @@ begin_write(struct task *t)
 static int
 replaces_all(const struct task *t)
 {
-	return (json_is_true(json_object_get(t->use.given, "replace_all")));
+	return (record_flag(t->use.given, "replace_all"));
 }
 
 static void

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "client.h"
 #include "commands.h"
@@ -75,7 +76,7 @@ tools_answer(const struct mcp_use *use, int failed, const char *fmt, ...)
 const char *
 tools_text(const struct mcp_use *use, const char *name)
 {
-	return (json_string_value(json_object_get(use->given, name)));
+	return (record_text_or(use->given, name, NULL));
 }
 
 uint64_t
@@ -129,7 +130,7 @@ tools_execute(const struct mcp_use *use, const char *script,
 	argv[n++] = timeout;
 	if (spec.input != NULL)
 		argv[n++] = "--interactive";
-	if (json_is_true(json_object_get(use->given, "rewind")))
+	if (record_flag(use->given, "rewind"))
 		argv[n++] = "--rewind";
 	if (workdir != NULL) {
 		argv[n++] = "--workdir";

@@ -1,5 +1,8 @@
 /* The commands about a cluster's nodes. */
 
+#include <inttypes.h>
+
+#include "base/record.h"
 #include "ask.h"
 #include "client.h"
 #include "commands.h"
@@ -22,12 +25,13 @@ print_nodes(const json_t *list)
 		standbys = 0;
 		json_object_foreach(
 		    json_object_get(node, "templates"), name, template)
-			standbys += field_number(template, "standbys");
+			standbys += record_number(template, "standbys");
 		table_add(&t, "%s", field_text(node, "name"));
 		table_add(&t, "%s", field_text(node, "state"));
 		table_add(&t, "%s", field_text(node, "address"));
-		table_add(&t, "%lld of %lld", field_number(used, "sandboxes"),
-		    field_number(limits, "sandboxes"));
+		table_add(&t, "%" PRId64 " of %" PRId64,
+		    record_number(used, "sandboxes"),
+		    record_number(limits, "sandboxes"));
 		table_add(&t, "%s of %s", field_size(a, used, "memory"),
 		    field_size(b, limits, "memory"));
 		table_add(&t, "%lld", standbys);

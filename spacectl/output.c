@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/record.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "output.h"
@@ -142,27 +143,13 @@ output_flush(void)
 const char *
 field_text(const json_t *object, const char *key)
 {
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return (text != NULL ? text : "-");
-}
-
-long long
-field_number(const json_t *object, const char *key)
-{
-	return (json_integer_value(json_object_get(object, key)));
+	return (record_text_or(object, key, "-"));
 }
 
 const char *
 field_size(char dst[UNITS_SIZE], const json_t *object, const char *key)
 {
-	return (units_format_size(dst, field_number(object, key)));
-}
-
-int
-field_is(const json_t *object, const char *key, const char *text)
-{
-	return (strcmp(field_text(object, key), text) == 0);
+	return (units_format_size(dst, record_number(object, key)));
 }
 
 const char *
@@ -170,5 +157,5 @@ field_stored(const json_t *object)
 {
 	if (json_is_string(json_object_get(object, "store_error")))
 		return (field_text(object, "store_error"));
-	return (json_is_true(json_object_get(object, "stored")) ? "yes" : "no");
+	return (record_flag(object, "stored") ? "yes" : "no");
 }

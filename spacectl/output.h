@@ -35,12 +35,10 @@ int output_flush(void);
 /* As text_escape(), whole.  The caller frees it. */
 char *output_escape(const void *text, size_t len, int flags);
 
-/* An object's member: "-", 0 or "0" if it is missing or null. */
+/* An object's member as it is shown: "-" or "0" if it is missing or null. */
 const char *field_text(const json_t *object, const char *key);
-long long field_number(const json_t *object, const char *key);
 const char *field_size(
     char dst[UNITS_SIZE], const json_t *object, const char *key);
-int field_is(const json_t *object, const char *key, const char *text);
 
 /* Whether it is in the store or, if that is known, why not. */
 const char *field_stored(const json_t *object);

@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "client.h"
 #include "commands.h"
@@ -142,7 +143,7 @@ judge(const char *reason)
 		    client_why());
 		return (FAILED);
 	}
-	rewound = json_is_true(json_object_get(answer, "rewound"));
+	rewound = record_flag(answer, "rewound");
 	json_decref(answer);
 	if (rewound)
 		log_warnx("rewound, since %s",

@@ -3,10 +3,12 @@
  * reason may quote a guest and a console is all a guest's.
  */
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "ask.h"
@@ -102,11 +104,11 @@ print_sandbox(const json_t *s)
 	}
 	table_add(&t, "idle:");
 	table_add(&t, "%s",
-	    field_number(s, "idle") == 0 ?
+	    record_number(s, "idle") == 0 ?
 		"-" :
-		units_format_duration(size, field_number(s, "idle")));
+		units_format_duration(size, record_number(s, "idle")));
 	table_add(&t, "cpus:");
-	table_add(&t, "%lld", field_number(s, "cpus"));
+	table_add(&t, "%" PRId64, record_number(s, "cpus"));
 	table_add(&t, "memory:");
 	table_add(&t, "%s", field_size(size, s, "memory"));
 	table_add(&t, "disk:");

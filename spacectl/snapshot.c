@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "ask.h"
 #include "client.h"
@@ -28,7 +29,7 @@ add_row(struct table *t, const json_t *s, int depth)
 	    t, "%*s%s", 2 * indent, depth > 0 ? "`-" : "", field_text(s, "id"));
 	table_add(t, "%s", field_text(s, "name"));
 	table_add(t, "%s%s", field_text(s, "kind"),
-	    json_is_true(json_object_get(s, "standby")) ? "*" : "");
+	    record_flag(s, "standby") ? "*" : "");
 	table_add(t, "%s", field_text(s, "sandbox"));
 	table_add(t, "%s", field_text(s, "parent"));
 	table_add_age(t, field_text(s, "created"));

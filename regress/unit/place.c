@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "../../spaced/cluster/place.h"
-#include "../../spaced/cluster/record.h"
 #include "common.h"
 
 struct nodes nodes = TAILQ_HEAD_INITIALIZER(nodes);
@@ -71,7 +71,7 @@ forgets_what_was_never_made(void **state UNUSED)
 	set(part(2, "limits"), "sandboxes", 1);
 	assert_non_null(place(&small));
 	assert_null(place(&small));
-	assert_int_equal(number_of(part(2, "used"), "sandboxes"), 0);
+	assert_int_equal(record_number(part(2, "used"), "sandboxes"), 0);
 	table[2].placed.until -= 3 * nodes_pause();
 	assert_non_null(place(&small));
 }

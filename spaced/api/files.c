@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/units.h"
 #include "base/util.h"
 #include "ipc/attr.h"
@@ -92,7 +93,8 @@ list_folder(struct exchange *x)
 {
 	struct buf args = { 0 };
 
-	attr_add_number(&args, A_DEPTH, route_number(x->request, "depth", 1));
+	attr_add_number(
+	    &args, A_DEPTH, record_number_or(x->request, "depth", 1));
 	call(x, "list", &args, JOB_ENTRIES);
 }
 
@@ -118,10 +120,9 @@ watch(struct exchange *x)
 	int streams = x->dialect == DIALECT_STREAM;
 	struct buf args = { 0 };
 
-	attr_add_number(&args, A_ALL,
-	    json_is_true(json_object_get(x->request, "recursive")));
-	attr_add_number(&args, A_DESCRIBE,
-	    json_is_true(json_object_get(x->request, "includeEntry")));
+	attr_add_number(&args, A_ALL, record_flag(x->request, "recursive"));
+	attr_add_number(
+	    &args, A_DESCRIBE, record_flag(x->request, "includeEntry"));
 	call(x, streams ? "watch" : "watcher", &args,
 	    streams ? JOB_WATCH : JOB_WATCHER);
 }

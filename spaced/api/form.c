@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "base/base64.h"
+#include "base/record.h"
 #include "base/util.h"
 #include "form.h"
 
@@ -39,8 +40,7 @@ add_pair(json_t *pairs, char *pair)
 	if (form_unescape(key) == -1 ||
 	    (pair != NULL && form_unescape(pair) == -1))
 		return (-1);
-	if ((earlier = json_string_value(json_object_get(pairs, key))) !=
-		NULL &&
+	if ((earlier = record_text_or(pairs, key, NULL)) != NULL &&
 	    strcmp(key, "state") != 0)
 		return (-1);
 	return (json_object_set_new(pairs, key,

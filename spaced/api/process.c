@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/base64.h"
+#include "base/record.h"
 #include "base/util.h"
 #include "ipc/attr.h"
 #include "proto/ctl.h"
@@ -24,7 +25,7 @@ add_selector(struct exchange *x, struct buf *args, const json_t *holder)
 	if (route_text(selector, "tag") != NULL)
 		attr_add_string(args, A_TAG, route_text(selector, "tag"));
 	else
-		attr_add_number(args, A_PID, route_number(selector, "pid", 0));
+		attr_add_number(args, A_PID, record_number(selector, "pid"));
 	return (0);
 }
 
@@ -37,8 +38,8 @@ read_size(struct exchange *x, struct job_start *job)
 	if (route_check(x, pty, "size:o") == -1 ||
 	    route_check(x, size, "cols:n rows:n") == -1)
 		return (-1);
-	job->rows = route_number(size, "rows", 24);
-	job->cols = route_number(size, "cols", 80);
+	job->rows = record_number_or(size, "rows", 24);
+	job->cols = record_number_or(size, "cols", 80);
 	if (job->rows <= UINT16_MAX && job->cols <= UINT16_MAX)
 		return (0);
 	exchange_fail(x, 400, "a terminal has 65535 rows and columns at most");

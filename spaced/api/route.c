@@ -6,6 +6,7 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/units.h"
 #include "base/util.h"
 #include "proto/ctl.h"
@@ -25,9 +26,9 @@
 const char *
 route_text(const json_t *object, const char *key)
 {
-	const char *s = json_string_value(json_object_get(object, key));
+	const char *s = record_text(object, key);
 
-	return (s != NULL && *s != '\0' ? s : NULL);
+	return (*s != '\0' ? s : NULL);
 }
 
 const char *
@@ -36,15 +37,6 @@ route_encoding(const struct exchange *x)
 	const char *s = exchange_field(x, "Content-Encoding");
 
 	return (s != NULL && strcasecmp(s, "identity") != 0 ? s : NULL);
-}
-
-uint64_t
-route_number(const json_t *object, const char *key, uint64_t otherwise)
-{
-	const json_t *n = json_object_get(object, key);
-
-	return (
-	    json_is_integer(n) ? (uint64_t)json_integer_value(n) : otherwise);
 }
 
 int

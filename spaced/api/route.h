@@ -49,10 +49,8 @@ void route_not_found(struct exchange *x, const char *reason);
 /* How the body is compressed, or NULL. */
 const char *route_encoding(const struct exchange *x);
 
-/* Members of an object that has been checked.  An empty string is absent. */
+/* A member of a request, or NULL: an empty string counts as absent. */
 const char *route_text(const json_t *object, const char *key);
-uint64_t route_number(
-    const json_t *object, const char *key, uint64_t otherwise);
 
 /* Add each member of a map as KEY=VALUE.  Returns as route_check(). */
 int route_add_pairs(

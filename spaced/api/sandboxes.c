@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/record.h"
 #include "base/units.h"
 #include "base/util.h"
 #include "proto/api.h"
@@ -25,20 +26,6 @@
 #define IDEMPOTENCY_KEY_MAX 256
 
 static int
-is(const json_t *object, const char *key, const char *word)
-{
-	const char *value = route_text(object, key);
-
-	return (value != NULL && strcmp(value, word) == 0);
-}
-
-static int
-is_on(const json_t *object, const char *key)
-{
-	return (json_is_true(json_object_get(object, key)));
-}
-
-static int
 is_off(const json_t *object, const char *key)
 {
 	return (json_is_false(json_object_get(object, key)));
@@ -47,7 +34,8 @@ is_off(const json_t *object, const char *key)
 int
 sandbox_is_lost(const json_t *sb)
 {
-	return (is(sb, "state", "failed") && !is_on(sb, "resumable"));
+	return (
+	    record_is(sb, "state", "failed") && !record_flag(sb, "resumable"));
 }
 
 /*
@@ -57,14 +45,15 @@ sandbox_is_lost(const json_t *sb)
 int
 sandbox_is_paused(const json_t *sb)
 {
-	return (is(sb, "state", "paused") || is(sb, "state", "failed") ||
-	    (is(sb, "state", "saved") && !is_on(sb, "wakes")));
+	return (record_is(sb, "state", "paused") ||
+	    record_is(sb, "state", "failed") ||
+	    (record_is(sb, "state", "saved") && !record_flag(sb, "wakes")));
 }
 
 int
 sandbox_wakes(const json_t *sb)
 {
-	return (is(sb, "lapse", "sleep"));
+	return (record_is(sb, "lapse", "sleep"));
 }
 
 static json_t *
@@ -78,9 +67,9 @@ listed_json(const struct exchange *x, json_t *sb)
 	    ENVD_VERSION, "state", sandbox_is_paused(sb) ? "paused" : "running",
 	    "startedAt", route_text(sb, "created"), "endAt",
 	    expires != NULL ? expires : NEVER, "cpuCount",
-	    (json_int_t)route_number(sb, "cpus", 0), "memoryMB",
-	    (json_int_t)(route_number(sb, "memory", 0) / MIB), "diskSizeMB",
-	    (json_int_t)(route_number(sb, "disk", 0) / MIB), "metadata",
+	    (json_int_t)record_number(sb, "cpus"), "memoryMB",
+	    (json_int_t)(record_number(sb, "memory") / MIB), "diskSizeMB",
+	    (json_int_t)(record_number(sb, "disk") / MIB), "metadata",
 	    json_object_get(sb, "labels"), "groups",
 	    json_object_get(sb, "groups"), "pausedRetentionSeconds",
 	    "expiresAt"));
@@ -124,7 +113,7 @@ sandbox_reply_nothing(struct exchange *x, json_t *sb UNUSED)
 void
 sandbox_add_ttl(const struct exchange *x, struct buf *args, uint64_t otherwise)
 {
-	uint64_t seconds = route_number(x->request, "timeout", otherwise);
+	uint64_t seconds = record_number_or(x->request, "timeout", otherwise);
 
 	attr_add_number(args, A_TTL, seconds > 0 ? seconds * 1000 : 1);
 }
@@ -149,10 +138,11 @@ add_lapse(struct exchange *x, struct buf *args)
 	if (is_off(x->request, "autoPauseMemory"))
 		exchange_fail(x, 501,
 		    "pausing without memory is not supported by spaced");
-	else if (is_on(x->request, "autoPause"))
+	else if (record_flag(x->request, "autoPause"))
 		attr_add_number(args, A_EXPIRY_ACTION,
-		    is_on(resume, "enabled") ? EXPIRY_SLEEP : EXPIRY_SAVE);
-	else if (is_on(resume, "enabled"))
+		    record_flag(resume, "enabled") ? EXPIRY_SLEEP :
+						     EXPIRY_SAVE);
+	else if (record_flag(resume, "enabled"))
 		exchange_fail(x, 400, "autoResume needs autoPause");
 	return (x->answered ? -1 : 0);
 }
@@ -190,7 +180,8 @@ on_snapshots(struct exchange *x, json_t *snapshots)
 	size_t i;
 
 	json_array_foreach(snapshots, i, snapshot)
-		if (is(snapshot, "id", source) || is(snapshot, "name", source))
+		if (record_is(snapshot, "id", source) ||
+		    record_is(snapshot, "name", source))
 			key = A_SNAPSHOT;
 	create_from(x, key, source);
 }
@@ -269,9 +260,9 @@ is_wanted(const struct exchange *x, const json_t *sb, int64_t after)
 		states = "running";
 	form_parse_time(route_text(sb, "created"), &created);
 	return (!sandbox_is_lost(sb) && created >= after &&
-	    (template == NULL || is(sb, "template", template) ||
+	    (template == NULL || record_is(sb, "template", template) ||
 		(strcmp(template, "base") == 0 && !is_granted(x, template) &&
-		    is(sb, "template", "default"))) &&
+		    record_is(sb, "template", "default"))) &&
 	    (states == NULL ||
 		http_list_has(
 		    states, sandbox_is_paused(sb) ? "paused" : "running")));
@@ -384,7 +375,8 @@ static int
 stays_paused(const json_t *sb)
 {
 	return (sandbox_is_paused(sb) && route_text(sb, "expires") == NULL &&
-	    (!is(sb, "state", "paused") || route_text(sb, "reason") == NULL));
+	    (!record_is(sb, "state", "paused") ||
+		route_text(sb, "reason") == NULL));
 }
 
 /* A paused sandbox is kept until it is killed. */
@@ -400,7 +392,7 @@ pause_sandbox(struct exchange *x)
 	else if (stays_paused(x->sandbox))
 		exchange_fail(
 		    x, 409, "sandbox %s is already paused", x->subject);
-	else if (is(x->sandbox, "state", "failed")) {
+	else if (record_is(x->sandbox, "state", "failed")) {
 		attr_add_number(&args, A_TTL, 0);
 		engine_ask(x, CTL_SET, &args, sandbox_reply_nothing);
 	} else {
@@ -414,7 +406,8 @@ static int
 ends_too_soon(const struct exchange *x, const json_t *sb)
 {
 	const char *expires = route_text(sb, "expires");
-	int64_t wanted = route_number(x->request, "timeout", DEFAULT_TIMEOUT),
+	int64_t wanted = record_number_or(
+		    x->request, "timeout", DEFAULT_TIMEOUT),
 		end;
 
 	return (expires != NULL && form_parse_time(expires, &end) == 0 &&
@@ -429,7 +422,7 @@ static void
 on_resumed(struct exchange *x, json_t *sb)
 {
 	if (ends_too_soon(x, sb) ||
-	    (is(x->sandbox, "state", "saved") &&
+	    (record_is(x->sandbox, "state", "saved") &&
 		route_text(sb, "expires") == NULL))
 		set_ttl(x, x->on_resumed);
 	else
@@ -480,8 +473,8 @@ metrics(struct exchange *x)
 	if ((from != NULL && units_parse_number(from, 0, INT64_MAX, &start)) ||
 	    (to != NULL && units_parse_number(to, 0, INT64_MAX, &end)))
 		exchange_fail(x, 400, "start and end are seconds since 1970");
-	else if (!is(x->sandbox, "state", "running") || start > now + 1 ||
-	    end + 1 < now)
+	else if (!record_is(x->sandbox, "state", "running") ||
+	    start > now + 1 || end + 1 < now)
 		exchange_reply(x, 200, json_array());
 	else
 		relay_open(x, CTL_GAUGE, &(struct buf){ 0 },

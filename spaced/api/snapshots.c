@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "page.h"
@@ -122,7 +123,8 @@ branch(struct exchange *x)
 {
 	struct buf args = { 0 };
 
-	attr_add_number(&args, A_COUNT, route_number(x->request, "count", 1));
+	attr_add_number(
+	    &args, A_COUNT, record_number_or(x->request, "count", 1));
 	sandbox_add_ttl(x, &args, DEFAULT_TIMEOUT);
 	engine_ask(x, CTL_BRANCH, &args, on_branched);
 }

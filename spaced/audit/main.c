@@ -11,6 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "confine/confine.h"
 #include "ipc/loop.h"
@@ -72,7 +73,7 @@ engine_event(void *arg UNUSED, struct msg *msg)
 
 	if ((event = line_event(msg->data, msg->len)) == NULL)
 		return (-1);
-	name = json_string_value(json_object_get(event, "event"));
+	name = record_text_or(event, "event", NULL);
 	if (strcmp(name, "refuse") == 0)
 		refusals_add(event);
 	else

@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "ipc/peer.h"
@@ -103,7 +104,7 @@ spend_turn(struct uplink *u, size_t bytes)
 static const char *
 sandbox_of(const json_t *subject)
 {
-	const char *id = json_string_value(json_object_get(subject, "sandbox"));
+	const char *id = record_text_or(subject, "sandbox", NULL);
 
 	return (id != NULL ? id : "-");
 }

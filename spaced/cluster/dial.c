@@ -7,11 +7,11 @@
 
 #include <errno.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "config/config.h"
 #include "dial.h"
 #include "frame.h"
-#include "record.h"
 #include "self.h"
 #include "tls.h"
 
@@ -44,7 +44,8 @@ dial(const struct node *node, uint64_t ticket, void (*run)(void *), void *arg)
 	struct wire *wire;
 	int sock;
 
-	if (config_address(text_of(node->report, "address"), &address) == -1) {
+	if (config_address(record_text(node->report, "address"), &address) ==
+	    -1) {
 		errno = EDESTADDRREQ;
 		return (NULL);
 	}

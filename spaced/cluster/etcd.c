@@ -3,11 +3,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/base64.h"
+#include "base/record.h"
 #include "base/util.h"
 #include "etcd.h"
-#include "record.h"
 #include "self.h"
 #include "web.h"
 
@@ -65,8 +66,8 @@ on_reply(void *arg, const char *error, long status, const struct buf *body)
 	if (error == NULL) {
 		reply = json_loadb(
 		    (const char *)body->data, body->len, 0, NULL);
-		if (*text_of(reply, "message") != '\0')
-			error = text_of(reply, "message");
+		if (*record_text(reply, "message") != '\0')
+			error = record_text(reply, "message");
 		else if (status != 200 || !json_is_object(reply) ||
 		    json_object_get(reply, "error") != NULL)
 			error = "its answer is not that of a working etcd";

@@ -1,14 +1,15 @@
 /* What all nodes have.  Each that answers has applied its own config. */
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "etcd.h"
 #include "gather.h"
 #include "lease.h"
 #include "lost.h"
-#include "record.h"
 #include "reply.h"
 
 struct gathering {
@@ -75,8 +76,8 @@ add_holding(struct share *s, const char *id, json_t *holding)
 	const struct attrs args = { g->body.data, g->body.len };
 	json_t *found = NULL;
 
-	if (*text_of(holding, "client") == '\0' ||
-	    !errand_may_see(g->errand, text_of(holding, "client")))
+	if (*record_text(holding, "client") == '\0' ||
+	    !errand_may_see(g->errand, record_text(holding, "client")))
 		return;
 	json_object_set(g->lost, id, holding);
 	if (g->type == CTL_SNAPSHOTS || attrs_count(&args, A_SNAPSHOT) > 0)
@@ -99,7 +100,7 @@ on_holdings(void *arg, json_t *reply, const char *error)
 		s->whole->error = xasprintf("%s; and %s", s->why, error);
 	for (size_t i = 0; reply_found(reply, 0, i, &f); i++) {
 		if (!s->has_answered ||
-		    !has_text(f.object, "instance", s->node->instance))
+		    !record_is(f.object, "instance", s->node->instance))
 			add_holding(s, f.name, f.object);
 		json_decref(f.object);
 	}
@@ -126,7 +127,7 @@ on_answer(void *arg, struct msg *msg)
 	if (msg->type == CTL_OK)
 		items = json_loadb(msg->data, msg->len, 0, NULL);
 	s->has_answered = json_array_extend(s->whole->items, items) == 0;
-	if (s->has_answered && !flag_of(s->node->report, "orphans"))
+	if (s->has_answered && !record_flag(s->node->report, "orphans"))
 		share_free(s);
 	else if (s->has_answered) {
 		s->why = xasprintf(

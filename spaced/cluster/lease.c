@@ -15,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "ipc/watchdog.h"
@@ -23,7 +24,6 @@
 #include "lease.h"
 #include "ledger.h"
 #include "nodes.h"
-#include "record.h"
 #include "reply.h"
 #include "self.h"
 
@@ -253,7 +253,7 @@ on_granted(void *arg UNUSED, json_t *reply, const char *error)
 		fail(error != NULL ? error : "etcd grants none");
 		return;
 	}
-	strlcpy(lease, text_of(reply, "ID"), sizeof(lease));
+	strlcpy(lease, record_text(reply, "ID"), sizeof(lease));
 	enter();
 }
 

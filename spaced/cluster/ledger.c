@@ -10,12 +10,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/cluster.h"
 #include "etcd.h"
 #include "lease.h"
 #include "ledger.h"
-#include "record.h"
 #include "reply.h"
 #include "self.h"
 
@@ -74,7 +74,7 @@ sandbox_of(const json_t *holding)
 static const char *
 name_of(const json_t *holding)
 {
-	return (text_of(sandbox_of(holding), "name"));
+	return (record_text(sandbox_of(holding), "name"));
 }
 
 static struct entry *
@@ -161,7 +161,7 @@ lose(struct entry *e, const char *node, const json_t *receipt)
 	self_tell(CLUSTER_LOST, 0,
 	    json_pack("{ss ss sO* sb}", "id", e->id, "node", node, "snapshots",
 		json_object_get(receipt, "snapshots"), "revived",
-		flag_of(receipt, "revived")));
+		record_flag(receipt, "revived")));
 	e->is_lost = e->wanted != NULL;
 	replace(&e->from, NULL);
 	answer(&e->riding, "another node has it", 0);
@@ -172,8 +172,8 @@ note_held(struct entry *e, const struct found *f)
 {
 	replace(&e->held, f->object);
 	e->revision = f->revision;
-	if (*text_of(e->held, "taken_by") != '\0' && e->from == NULL)
-		lose(e, text_of(e->held, "taken_by"), e->held);
+	if (*record_text(e->held, "taken_by") != '\0' && e->from == NULL)
+		lose(e, record_text(e->held, "taken_by"), e->held);
 }
 
 static json_t *
@@ -184,24 +184,25 @@ make_receipt(const json_t *holding, const json_t *from)
 	size_t i;
 
 	json_array_foreach(json_object_get(holding, "snapshots"), i, snapshot)
-		json_object_set(ids, text_of(snapshot, "id"), json_true());
+		json_object_set(ids, record_text(snapshot, "id"), json_true());
 	return (json_pack("{ss so sb}", "taken_by", self.node, "snapshots", ids,
 	    "revived",
-	    !flag_of(from, "offered") && *text_of(kept, "saved") != '\0'));
+	    !record_flag(from, "offered") &&
+		*record_text(kept, "saved") != '\0'));
 }
 
 static json_t *
 changes(const struct entry *e)
 {
 	const json_t *next = e->writing, *old = e->held;
-	const char *client = text_of(next != NULL ? next : old, "client");
+	const char *client = record_text(next != NULL ? next : old, "client");
 	const char *name = name_of(old);
 	json_t *list = json_array();
 
 	if (e->from != NULL)
 		json_array_append_new(list,
 		    etcd_put_json(make_receipt(next, e->from), "held/%s/%s",
-			text_of(e->from, "node"), e->id));
+			record_text(e->from, "node"), e->id));
 	if (*name != '\0' && strcmp(name, name_of(next)) != 0)
 		json_array_append_new(list,
 		    etcd_nest(etcd_if(
@@ -234,7 +235,7 @@ changes(const struct entry *e)
 static json_t *
 conditions(const struct entry *e)
 {
-	const char *node = text_of(e->from, "node");
+	const char *node = record_text(e->from, "node");
 	json_t *list = json_pack(
 	    "[o]", etcd_is_at(e->revision, "held/%s/%s", self.node, e->id));
 
@@ -247,16 +248,17 @@ conditions(const struct entry *e)
 		return (list);
 	json_array_append_new(list,
 	    etcd_is_at(
-		number_of(e->from, "revision"), "held/%s/%s", node, e->id));
-	if (flag_of(e->from, "offered"))
+		record_number(e->from, "revision"), "held/%s/%s", node, e->id));
+	if (record_flag(e->from, "offered"))
 		return (list);
-	json_array_append_new(
-	    list, etcd_is_at(number_of(e->from, "alive"), "alive/%s", node));
+	json_array_append_new(list,
+	    etcd_is_at(record_number(e->from, "alive"), "alive/%s", node));
 
 	/* A node that has been back since then may have egress again. */
-	if (number_of(e->from, "alive") == 0)
+	if (record_number(e->from, "alive") == 0)
 		json_array_append_new(list,
-		    etcd_is_at(number_of(e->from, "report"), "nodes/%s", node));
+		    etcd_is_at(
+			record_number(e->from, "report"), "nodes/%s", node));
 	return (list);
 }
 
@@ -271,7 +273,7 @@ succeed(struct entry *e, int64_t revision, int64_t count)
 	replace(&e->from, NULL);
 	snprintf(why, sizeof(why),
 	    "client %s would pass its limit of %lld sandboxes; destroy one",
-	    text_of(e->held, "client"), (long long)e->limit);
+	    record_text(e->held, "client"), (long long)e->limit);
 	if (e->limit != -1 && count > e->limit)
 		answer(&e->riding, why, 1);
 	else
@@ -365,7 +367,7 @@ on_written(void *arg, json_t *reply, const char *error)
 static void
 write_entry(struct entry *e)
 {
-	const char *client = text_of(e->wanted, "client");
+	const char *client = record_text(e->wanted, "client");
 	const char *name = name_of(e->wanted);
 	json_t *then, *otherwise, *count;
 
@@ -422,21 +424,21 @@ ledger_set(uint32_t id, json_t *message)
 	json_t *from = json_object_get(message, "from");
 	struct entry *e;
 
-	if (!text_is_name(text_of(message, "id")))
+	if (!text_is_name(record_text(message, "id")))
 		return (-1);
-	e = obtain(text_of(message, "id"));
+	e = obtain(record_text(message, "id"));
 	if (strcmp(name_of(holding), name_of(e->wanted)) != 0)
 		e->is_nameless = e->is_claim = 0;
-	e->is_claim |= flag_of(message, "claim");
-	e->is_adopted = flag_of(message, "adopted");
+	e->is_claim |= record_flag(message, "claim");
+	e->is_adopted = record_flag(message, "adopted");
 	replace(&e->wanted, holding);
 	if (e->wanted == NULL)
 		e->is_lost = 0;
 	if (json_is_integer(json_object_get(message, "limit")))
-		e->limit = number_of(message, "limit");
+		e->limit = record_number(message, "limit");
 
 	/* One that an earlier state folder of this node had is simply there. */
-	if (from != NULL && !has_text(from, "node", self.node))
+	if (from != NULL && !record_is(from, "node", self.node))
 		replace(&e->from, from);
 	else if (e->wanted == NULL)
 		replace(&e->from, NULL);
@@ -461,7 +463,7 @@ on_listed(void *arg UNUSED, json_t *reply, const char *error)
 	LIST_FOREACH(e, &entries, all)
 		note_held(e, &f);
 	for (size_t i = 0; reply_found(reply, 0, i, &f); i++) {
-		if (has_text(f.object, "instance", self.instance) ||
+		if (record_is(f.object, "instance", self.instance) ||
 		    json_object_get(f.object, "taken_by") != NULL ||
 		    find(f.name) != NULL)
 			note_held(obtain(f.name), &f);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "ipc/attr.h"
 #include "ipc/peer.h"
@@ -14,7 +15,6 @@
 #include "dial.h"
 #include "frame.h"
 #include "leg.h"
-#include "record.h"
 #include "splice.h"
 
 #define WELCOME_WAIT 5000 /* milliseconds */
@@ -101,7 +101,7 @@ break_link(struct link *link, const char *why)
 	struct node *node = link->node;
 	char *text = xasprintf("%s node %s (%s): %s",
 	    link->is_welcome ? "lost the connection to" : "cannot reach",
-	    node->name, text_of(node->report, "address"), why);
+	    node->name, record_text(node->report, "address"), why);
 
 	log_debug("%s", text);
 	node->link = NULL;

@@ -5,7 +5,10 @@
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/name.h"
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "etcd.h"
@@ -13,7 +16,6 @@
 #include "lease.h"
 #include "locate.h"
 #include "lost.h"
-#include "record.h"
 #include "reply.h"
 #include "route.h"
 
@@ -40,9 +42,10 @@ adopt(struct errand *e, const json_t *found)
 	int runs = e->type == CTL_RESUME || e->type == CTL_ROLLBACK;
 	struct buf body = { 0 };
 
-	attr_add_string(&body, A_SANDBOX, text_of(found, "id"));
+	attr_add_string(&body, A_SANDBOX, record_text(found, "id"));
 	if (runs)
-		attr_add_number(&body, A_SIZE, number_of(sandbox, "memory"));
+		attr_add_number(
+		    &body, A_SIZE, record_number(sandbox, "memory"));
 	ATTR_FOREACH(a, &e->args, 0)
 		if (runs && (a.key == A_SNAPSHOT || a.key == A_COLD))
 			attr_add(&body, a.key, a.value, a.len);
@@ -58,13 +61,13 @@ static void
 serve_lost(struct errand *e, const json_t *found)
 {
 	const json_t *holding = json_object_get(found, "holding");
-	const char *node = text_of(found, "node"),
-		   *why = text_of(found, "lost");
+	const char *node = record_text(found, "node"),
+		   *why = record_text(found, "lost");
 	json_t *sandbox = lost_sandbox(holding, node, why);
 
 	if ((sandbox == NULL && e->type != CTL_FORGET) ||
 	    e->type == CTL_AUDIT ||
-	    !errand_may_see(e, text_of(holding, "client")))
+	    !errand_may_see(e, record_text(holding, "client")))
 		errand_send(e, node_self());
 	else if (e->type == CTL_SHOW)
 		errand_reply(e, json_incref(sandbox));
@@ -77,7 +80,7 @@ serve_lost(struct errand *e, const json_t *found)
 		errand_fail(e,
 		    "sandbox %s is lost: %s; wait for that node, or have "
 		    "spacectl resume start it from its last stored snapshot",
-		    text_of(found, "id"), why);
+		    record_text(found, "id"), why);
 	json_decref(sandbox);
 }
 
@@ -101,9 +104,9 @@ static void
 on_examined(void *arg, json_t *found, const char *error)
 {
 	struct errand *e = arg;
-	struct node *node = node_find(text_of(found, "node"));
+	struct node *node = node_find(record_text(found, "node"));
 
-	if (*text_of(found, "lost") != '\0')
+	if (*record_text(found, "lost") != '\0')
 		serve_lost(e, found);
 	else if (node != NULL && node != e->tried)
 		errand_ask(e, node, e->type, &e->body, on_answer);
@@ -138,18 +141,13 @@ go_to(struct errand *e, const char *id, const char *name)
 		nodes_read(examine, e);
 }
 
-/* As the engine ranks its own: the living before the ended, one's own first. */
 static int
 rank(const struct errand *e, const json_t *item, const char *word)
 {
-	int alive = !has_text(item, "state", "ended");
-
-	if (has_text(item, "name", word))
-		return (
-		    1 + 2 * alive + has_text(item, "client", e->caller.client));
-	return (strncmp(text_of(item, "id"), word, strlen(word)) == 0 ?
-		1 + alive :
-		0);
+	return (
+	    name_rank(word, record_text(item, "id"), record_text(item, "name"),
+		record_is(item, "client", e->caller.client),
+		!record_is(item, "state", "ended")));
 }
 
 /* NULL, with the errand answered, unless exactly one is meant. */
@@ -168,13 +166,14 @@ choose(struct errand *e, uint32_t key, json_t *items, const char *error)
 			best = score;
 			found = item;
 			clash = 0;
-		} else if (has_text(item, "state", "ended") &&
-		    has_text(item, "name", word)) {
-			if (strcmp(text_of(item, "created"),
-				text_of(found, "created")) > 0)
+		} else if (record_is(item, "state", "ended") &&
+		    record_is(item, "name", word)) {
+			if (strcmp(record_text(item, "created"),
+				record_text(found, "created")) > 0)
 				found = item;
 		} else
-			clash |= !has_text(item, "id", text_of(found, "id"));
+			clash |= !record_is(
+			    item, "id", record_text(found, "id"));
 	}
 	if (clash)
 		errand_fail(e,
@@ -199,8 +198,8 @@ on_sandboxes(
 
 	if ((found = choose(e, A_SANDBOX, items, error)) == NULL)
 		return;
-	errand_replace(e, A_SANDBOX, text_of(found, "id"));
-	go_to(e, text_of(found, "id"), text_of(found, "node"));
+	errand_replace(e, A_SANDBOX, record_text(found, "id"));
+	go_to(e, record_text(found, "id"), record_text(found, "node"));
 }
 
 static void
@@ -272,14 +271,15 @@ on_snapshots(struct errand *e, json_t *items, json_t *lost, const char *error)
 
 	if ((found = choose(e, A_SNAPSHOT, items, error)) == NULL)
 		return;
-	errand_replace(e, A_SNAPSHOT, text_of(found, "id"));
-	if (json_object_get(lost, text_of(found, "sandbox")) == NULL &&
-	    (node = node_find(text_of(found, "node"))) != NULL)
+	errand_replace(e, A_SNAPSHOT, record_text(found, "id"));
+	if (json_object_get(lost, record_text(found, "sandbox")) == NULL &&
+	    (node = node_find(record_text(found, "node"))) != NULL)
 		errand_send(e, node);
 	else if (e->type == CTL_CREATE)
 		route_place(e, e->type, &e->body, errand_pass);
 	else
-		go_to(e, text_of(found, "sandbox"), text_of(found, "node"));
+		go_to(e, record_text(found, "sandbox"),
+		    record_text(found, "node"));
 }
 
 void

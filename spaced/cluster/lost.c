@@ -13,13 +13,13 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/cluster.h"
 #include "etcd.h"
 #include "lost.h"
 #include "nodes.h"
-#include "record.h"
 #include "reply.h"
 #include "self.h"
 
@@ -50,19 +50,19 @@ describe(const struct reading *r, const json_t *reply)
 	reply_found(reply, 3, 0, &report);
 	json_decref(alive.object);
 	json_decref(report.object);
-	if (*text_of(held.object, "client") == '\0') {
+	if (*record_text(held.object, "client") == '\0') {
 		json_decref(held.object);
 		return (NULL);
 	}
 	if (alive.revision == 0)
 		why = json_sprintf("node %s is down", r->node);
-	else if (!has_text(held.object, "instance", alive.text))
+	else if (!record_is(held.object, "instance", alive.text))
 		why = json_sprintf("node %s has a new state_dir", r->node);
 	return (json_pack("{ss ss sI sI sI sb so* so}", "id", r->id, "node",
 	    r->node, "revision", (json_int_t)held.revision, "alive",
 	    (json_int_t)alive.revision, "report", (json_int_t)report.revision,
-	    "offered", flag_of(held.object, "offered"), "lost", why, "holding",
-	    held.object));
+	    "offered", record_flag(held.object, "offered"), "lost", why,
+	    "holding", held.object));
 }
 
 static void ask(struct reading *);
@@ -118,13 +118,15 @@ lost_read(const char *id, lost_fn *fn, void *arg)
 static int64_t
 term_left(const json_t *found)
 {
-	int64_t term = number_of(json_object_get(found, "holding"), "lease");
+	int64_t term = record_number(
+	    json_object_get(found, "holding"), "lease");
 
-	if (*text_of(found, "lost") == '\0' || flag_of(found, "offered"))
+	if (*record_text(found, "lost") == '\0' ||
+	    record_flag(found, "offered"))
 		return (0);
 	return ((term > 0 ? term : self.lease) -
-	    node_unchanged_for(text_of(found, "node"),
-		number_of(found, "alive"), number_of(found, "report")));
+	    node_unchanged_for(record_text(found, "node"),
+		record_number(found, "alive"), record_number(found, "report")));
 }
 
 static void on_again(int, short, void *);
@@ -141,7 +143,7 @@ on_described(void *arg, json_t *found, const char *error)
 			log_info("sandbox %s: waiting %lld s, until node %s "
 				 "has surely cut its egress",
 			    q->id, (long long)howmany(left, 1000),
-			    text_of(found, "node"));
+			    record_text(found, "node"));
 		}
 
 		/* Its node may be back sooner. */
@@ -195,7 +197,7 @@ lost_sandbox(const json_t *holding, const char *node, const char *why)
 static void
 null_if_empty(json_t *object, const char *key)
 {
-	if (*text_of(object, key) == '\0')
+	if (*record_text(object, key) == '\0')
 		json_object_set(object, key, json_null());
 }
 
@@ -207,15 +209,18 @@ lost_snapshots(const json_t *holding, const char *node)
 	size_t i;
 
 	json_array_foreach(json_object_get(holding, "snapshots"), i, kept) {
-		text_time(created, number_of(kept, "created"));
+		text_time(created, record_number(kept, "created"));
 		shown = json_pack("{ss ss ss ss ss ss ss ss sI sb sn sb ss}",
-		    "id", text_of(kept, "id"), "name", text_of(kept, "name"),
-		    "kind", text_of(kept, "kind"), "sandbox",
-		    text_of(kept, "sandbox"), "parent", text_of(kept, "parent"),
-		    "template", text_of(kept, "template"), "client",
-		    text_of(kept, "client"), "created", created, "size",
-		    (json_int_t)number_of(kept, "size"), "standby", 0, "vmm",
-		    "stored", !flag_of(kept, "damaged"), "node", node);
+		    "id", record_text(kept, "id"), "name",
+		    record_text(kept, "name"), "kind",
+		    record_text(kept, "kind"), "sandbox",
+		    record_text(kept, "sandbox"), "parent",
+		    record_text(kept, "parent"), "template",
+		    record_text(kept, "template"), "client",
+		    record_text(kept, "client"), "created", created, "size",
+		    (json_int_t)record_number(kept, "size"), "standby", 0,
+		    "vmm", "stored", !record_flag(kept, "damaged"), "node",
+		    node);
 		null_if_empty(shown, "name");
 		null_if_empty(shown, "parent");
 		json_array_append_new(list, shown);

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "confine/confine.h"
 #include "ipc/role.h"
@@ -23,7 +24,6 @@
 #include "lease.h"
 #include "ledger.h"
 #include "lost.h"
-#include "record.h"
 #include "self.h"
 #include "session.h"
 #include "tls.h"
@@ -94,16 +94,17 @@ on_news(void *arg UNUSED, struct msg *msg)
 	if (!json_is_object(news))
 		rv = -1;
 	else if (msg->type == CLUSTER_START) {
-		strlcpy(self.instance, text_of(news, "instance"), NAME_SIZE);
+		strlcpy(
+		    self.instance, record_text(news, "instance"), NAME_SIZE);
 		lease_start();
 	} else if (msg->type == CLUSTER_LOAD)
 		lease_report(msg->id, news);
 	else if (msg->type == CLUSTER_ENTRY)
 		rv = ledger_set(msg->id, news);
 	else if (msg->type == CLUSTER_READ)
-		lost_describe(msg->id, text_of(news, "id"));
+		lost_describe(msg->id, record_text(news, "id"));
 	else
-		lease_fenced(number_of(news, "until"));
+		lease_fenced(record_number(news, "until"));
 	json_decref(news);
 	return (rv);
 }

@@ -7,12 +7,12 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "etcd.h"
 #include "leg.h"
 #include "nodes.h"
-#include "record.h"
 #include "reply.h"
 #include "self.h"
 
@@ -244,8 +244,9 @@ static json_t *
 node_json(const struct node *node, const char *trouble)
 {
 	const json_t *report = node->report;
-	const char *state = flag_of(report, "draining") ? "draining" : "up";
-	const char *own = text_of(node_self()->report, "gateway"), *why = NULL;
+	const char *state = record_flag(report, "draining") ? "draining" : "up";
+	const char *own = record_text(node_self()->report, "gateway"),
+		   *why = NULL;
 	json_t *templates = json_object_get(report, "templates");
 
 	if (node == node_self() && trouble != NULL) {
@@ -257,12 +258,12 @@ node_json(const struct node *node, const char *trouble)
 	} else if (trouble != NULL) {
 		state = "unknown";
 		why = "this node is fenced";
-	} else if (!has_text(report, "gateway", own))
+	} else if (!record_is(report, "gateway", own))
 		why = "its ca or dns_pool is not this node's, so guests that "
 		      "move may lose their egress";
 	return (
 	    json_pack("{ss ss ss? ss sO? sO? sO?}", "name", node->name, "state",
-		state, "reason", why, "address", text_of(report, "address"),
+		state, "reason", why, "address", record_text(report, "address"),
 		"used", json_object_get(report, "used"), "limits",
 		json_object_get(report, "limits"), "templates", templates));
 }

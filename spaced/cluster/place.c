@@ -5,10 +5,11 @@
  */
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "place.h"
-#include "record.h"
 
 /* Pauses, after which a sandbox that no report has shown was never made. */
 #define PLACED_FOR 3
@@ -26,15 +27,16 @@ static int64_t
 memory_of(const struct node *node, const struct wish *wish)
 {
 	return (wish->template != NULL ?
-		number_of(template_of(node, wish), "memory") :
+		record_number(template_of(node, wish), "memory") :
 		wish->memory);
 }
 
 static double
 share(const struct node *node, const char *key, double more)
 {
-	double used = number_of(json_object_get(node->report, "used"), key);
-	double limit = number_of(json_object_get(node->report, "limits"), key);
+	double used = record_number(json_object_get(node->report, "used"), key);
+	double limit = record_number(
+	    json_object_get(node->report, "limits"), key);
 
 	return (limit > 0 ? (used + more) / limit : 2);
 }
@@ -54,7 +56,7 @@ fullness(const struct node *node, const struct wish *wish)
 static int
 merit(const struct node *node, const struct wish *wish, int64_t now)
 {
-	if (!node_is_up(node) || flag_of(node->report, "draining") ||
+	if (!node_is_up(node) || record_flag(node->report, "draining") ||
 	    json_object_get(wish->passed, node->name) != NULL ||
 	    (wish->template != NULL && template_of(node, wish) == NULL) ||
 	    fullness(node, wish) > 1 || share(node, "disk", 0) >= 1)
@@ -62,7 +64,7 @@ merit(const struct node *node, const struct wish *wish, int64_t now)
 	if (node->shunned_until > now)
 		return (1);
 	return (2 +
-	    (number_of(template_of(node, wish), "standbys") >
+	    (record_number(template_of(node, wish), "standbys") >
 		node->placed.sandboxes));
 }
 

@@ -3,8 +3,8 @@
 #include <bsd/string.h>
 
 #include "base/base64.h"
+#include "base/record.h"
 #include "base/units.h"
-#include "record.h"
 #include "reply.h"
 
 int64_t
@@ -12,7 +12,8 @@ reply_number(const json_t *object, const char *key)
 {
 	uint64_t n;
 
-	if (units_parse_number(text_of(object, key), 0, INT64_MAX, &n) == -1)
+	if (units_parse_number(record_text(object, key), 0, INT64_MAX, &n) ==
+	    -1)
 		return (0);
 	return (n);
 }
@@ -20,7 +21,7 @@ reply_number(const json_t *object, const char *key)
 int
 reply_succeeded(const json_t *reply)
 {
-	return (flag_of(reply, "succeeded"));
+	return (record_flag(reply, "succeeded"));
 }
 
 int64_t
@@ -54,7 +55,8 @@ static const char *
 decode(struct buf *out, const json_t *pair, const char *key)
 {
 	buf_free(out);
-	base64_decode(out, text_of(pair, key), strlen(text_of(pair, key)));
+	base64_decode(
+	    out, record_text(pair, key), strlen(record_text(pair, key)));
 	buf_add(out, "", 1);
 	return ((const char *)out->data);
 }
@@ -82,7 +84,7 @@ reply_found(
 		strlcpy(found->text, s, sizeof(found->text));
 	found->revision = reply_number(pair, "mod_revision");
 	found->created = reply_number(pair, "create_revision");
-	strlcpy(found->lease, text_of(pair, "lease"), sizeof(found->lease));
+	strlcpy(found->lease, record_text(pair, "lease"), sizeof(found->lease));
 	buf_free(&bytes);
 	return (1);
 }

@@ -1,7 +1,9 @@
 /* Where each kind of request goes. */
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "etcd.h"
@@ -9,7 +11,6 @@
 #include "lease.h"
 #include "locate.h"
 #include "place.h"
-#include "record.h"
 #include "route.h"
 
 #define DECLINES_MAX 16
@@ -68,7 +69,7 @@ any_other(const struct errand *e)
 	struct node *node;
 
 	if (json_object_get(e->passed, node_self()->name) == NULL &&
-	    !flag_of(node_self()->report, "draining"))
+	    !record_flag(node_self()->report, "draining"))
 		return (node_self());
 	TAILQ_FOREACH(node, &nodes, entry)
 		if (node_is_up(node) &&
@@ -126,10 +127,12 @@ static int
 by_age(const void *a, const void *b)
 {
 	const json_t *x = *(json_t *const *)a, *y = *(json_t *const *)b;
-	int order = strcmp(text_of(x, "created"), text_of(y, "created"));
+	int order = strcmp(
+	    record_text(x, "created"), record_text(y, "created"));
 
-	return (
-	    order != 0 ? order : strcmp(text_of(x, "id"), text_of(y, "id")));
+	return (order != 0 ?
+		order :
+		strcmp(record_text(x, "id"), record_text(y, "id")));
 }
 
 /* One that is on the move may be seen twice. */

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "base/record.h"
 #include "http/http1.h"
 #include "answer.h"
 
@@ -35,7 +36,7 @@ answer_parse(const struct buf *in, char text[ANSWER_TEXT_SIZE])
 	if (head.length > (int64_t)(in->len - n))
 		return (ANSWER_MORE);
 	body = json_loadb((const char *)in->data + n, in->len - n, 0, NULL);
-	refuse(text, json_string_value(json_object_get(body, "fault_message")));
+	refuse(text, record_text_or(body, "fault_message", NULL));
 	json_decref(body);
 	return (ANSWER_ERROR);
 }

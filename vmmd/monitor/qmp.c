@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+#include "base/record.h"
 #include "qmp.h"
 
 static enum qmp_result
@@ -14,14 +15,6 @@ say(char text[QMP_TEXT_SIZE], enum qmp_result result, const char *s)
 	return (result);
 }
 
-static int
-has_text(const json_t *object, const char *key, const char *text)
-{
-	const char *value = json_string_value(json_object_get(object, key));
-
-	return (value != NULL && strcmp(value, text) == 0);
-}
-
 static enum qmp_result
 interpret(const json_t *line, int id, char text[QMP_TEXT_SIZE])
 {
@@ -29,12 +22,12 @@ interpret(const json_t *line, int id, char text[QMP_TEXT_SIZE])
 
 	if (!json_is_object(line))
 		return (say(text, QMP_ERROR, "its reply is not JSON"));
-	if (has_text(line, "event", "BLOCK_IO_ERROR") &&
-	    has_text(json_object_get(line, "data"), "action", "stop"))
+	if (record_is(line, "event", "BLOCK_IO_ERROR") &&
+	    record_is(json_object_get(line, "data"), "action", "stop"))
 		return (say(text, QMP_STALLED, ""));
 
 	/* The greeting, other events, and replies that came too late. */
-	if (json_integer_value(json_object_get(line, "id")) != id)
+	if (record_number(line, "id") != id)
 		return (QMP_MORE);
 	if (json_object_get(line, "return") != NULL)
 		return (say(text, QMP_OK, ""));
