@@ -94,7 +94,8 @@ test-debian13: $(DEBIAN13)/made images
 	@$(IN_DEBIAN13) $(DEPS) build hosts
 	@$(IN_DEBIAN13) make -s -j$$(nproc) WERROR=1 CFLAGS=-O2 all
 	@$(IN_DEBIAN13) env SPACED_IMAGES=/images PYTHONDONTWRITEBYTECODE=1 \
-	    python3 -m pytest -q regress/e2e/hosts/test_hosts.py
+	    python3 -m pytest -q regress/e2e/hosts/test_hosts.py \
+	    regress/e2e/cluster/test_courier.py -k "test_hosts or are_signed"
 
 test-debian13-all: $(DEBIAN13)/made
 	@$(IN_DEBIAN13) make WERROR=1 ONLY='$(ONLY)' -k test test-slow

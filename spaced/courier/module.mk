@@ -1,4 +1,5 @@
-COURIER_JOBS = $(filter-out %/main.c %/s3.c,$(wildcard spaced/courier/*.c))
+COURIER_JOBS = $(filter-out %/main.c %/s3.c %/sigv4.c, \
+	$(wildcard spaced/courier/*.c))
 
 $(call role,courier,$(wildcard spaced/courier/*.c),-lcurl -lssl -lcrypto -lzstd)
 $(call unit,courier,$(COURIER_JOBS),-lcrypto -lzstd)

@@ -1,10 +1,6 @@
 /*
  * Speaking S3, through libcurl.  It holds the store's key, and believes nothing
  * that the store says beyond whether a call was done.
- *
- * libcurl 7.88 signs the path, the query and our headers just as they are
- * given, and hashes no body for S3.  So queries are written sorted and encoded,
- * the hash is ours, and no header is ever given empty to remove it.
  */
 
 #include <sys/param.h>
@@ -16,10 +12,10 @@
 #include <string.h>
 
 #include <curl/curl.h>
-#include <openssl/sha.h>
 
 #include "base/util.h"
 #include "s3.h"
+#include "sigv4.h"
 #include "trouble.h"
 
 #define WINDOW	      6
@@ -51,8 +47,7 @@ struct transfer {
 static const char *const methods[] = { "GET", "PUT", "DELETE", "GET" };
 
 static CURLM *multi;
-static char *bucket_url, *prefix, *host, *port, *signing;
-static char *key, *token_header;
+static char *bucket_url, *prefix, *host, *port;
 static unsigned int key_serial;
 static void (*renew_key)(void);
 static int is_virtual;
@@ -92,30 +87,17 @@ s3_init(const struct s3_config *config)
 		*path++ = '\0';
 	bucket_url = text;
 	prefix = path != NULL ? xasprintf("%s/", path) : xstrdup("");
-	signing = xasprintf("aws:amz:%s:s3", config->region);
+	sigv4_use_region(config->region);
 	roots = (struct curl_blob){ xcalloc(1, config->roots_len + 1),
 		config->roots_len, CURL_BLOB_NOCOPY };
 	if (roots.len > 0)
 		memcpy(roots.data, config->roots, roots.len);
 }
 
-static void
-wipe(char *secret)
-{
-	if (secret != NULL)
-		explicit_bzero(secret, strlen(secret));
-	free(secret);
-}
-
 void
 s3_use_key(const char *id_and_secret, const char *session_token)
 {
-	wipe(key);
-	wipe(token_header);
-	key = xstrdup(id_and_secret);
-	token_header = session_token != NULL ?
-	    xasprintf("x-amz-security-token: %s", session_token) :
-	    NULL;
+	sigv4_use_key(id_and_secret, session_token);
 	key_serial++;
 }
 
@@ -187,6 +169,7 @@ parameter(const char *name, const char *lead, const char *text)
 	return (whole);
 }
 
+/* The query is sorted, as its signature needs. */
 static char *
 url_of(const struct s3_call *c)
 {
@@ -207,18 +190,11 @@ url_of(const struct s3_call *c)
 }
 
 static struct curl_slist *
-headers_of(const struct s3_call *c)
+headers_of(const struct s3_call *c, const char *url)
 {
-	char line[128] = "x-amz-content-sha256: ";
-	unsigned char sum[SHA256_DIGEST_LENGTH];
-	struct curl_slist *list;
+	struct curl_slist *list = sigv4_headers(
+	    methods[c->verb], url, &c->body);
 
-	SHA256(c->body.data, c->body.len, sum);
-	for (size_t i = 0; i < sizeof(sum); i++)
-		snprintf(strchr(line, '\0'), 3, "%02x", sum[i]);
-	list = curl_slist_append(NULL, line);
-	if (token_header != NULL)
-		list = curl_slist_append(list, token_header);
 	if (c->verb == S3_PUT)
 		list = curl_slist_append(
 		    list, "content-type: application/octet-stream");
@@ -246,8 +222,6 @@ set_connection(struct transfer *t)
 	SET(t, CONNECTTIMEOUT, CONNECT_WAIT);
 	SET(t, LOW_SPEED_TIME, STALL_WAIT);
 	SET(t, LOW_SPEED_LIMIT, STALL_RATE);
-	SET(t, AWS_SIGV4, signing);
-	SET(t, USERPWD, key);
 }
 
 static void
@@ -258,7 +232,7 @@ begin(struct transfer *t)
 
 	if ((t->easy = curl_easy_init()) == NULL)
 		fatalx("out of memory");
-	t->headers = headers_of(c);
+	t->headers = headers_of(c, url);
 	t->key_serial = key_serial;
 	set_connection(t);
 	SET(t, URL, url);
