@@ -13,9 +13,9 @@ from arena import AGENT_PORT, Round, unprintable
 from attempt import Attempt, Kind, Mark, raw, witnessed
 from decoys import Packet
 from harness import DEADLINE, SANITIZER_REPORT
-from relay import Relay
+from relay import Channel, Relay
 from rules import OWN_GROUP, Policy
-from wire import A_ARG, A_NAME, A_STATUS, HEADER, NUMBER, STRING, attr, message
+from wire import A_ARG, A_NAME, A_STATUS, AGENT_CLAIM, HEADER, NUMBER, STRING, attr, message
 
 # As in common/ipc/attr.h, agent.h and tree.h.
 A_USER, A_CWD, A_TARGET, A_TEXT = STRING + 3, STRING + 4, STRING + 8, STRING + 9
@@ -171,6 +171,18 @@ async def spacectl(now: Round, attempt: Attempt, command: tuple[str, ...]) -> by
     return output
 
 
+async def next_hearer(relay: Relay) -> Channel:
+    """The daemon also dials each minute, to set the clock.  That call must not take a lie."""
+    # The size and type of a claim that has only the time.
+    clock = message(AGENT_CLAIM, attr(A_TIME, 0))[:6]
+    while True:
+        channel = await relay.dialled.get()
+        if not (await channel.until(lambda heard: len(heard) >= HEADER.size)).startswith(clock):
+            return channel
+        channel.send(message(OK))
+        channel.close()
+
+
 async def tell(now: Round, relay: Relay, attempt: Attempt) -> asyncio.Task[bytes]:
     """Returns the client's task once the lie has left the guest, or nobody asks for it."""
     lie: Lie = attempt.deed
@@ -179,7 +191,7 @@ async def tell(now: Round, relay: Relay, attempt: Attempt) -> asyncio.Task[bytes
     # What the monitor is sent as output goes to the console.
     command = RENAME if lie.command == CONSOLE else lie.command
     client = asyncio.create_task(spacectl(now, attempt, command))
-    dialled = asyncio.create_task(relay.dialled.get())
+    dialled = asyncio.create_task(next_hearer(relay))
     await asyncio.wait([client, dialled], return_when=asyncio.FIRST_COMPLETED)
     if dialled.cancel():
         return client

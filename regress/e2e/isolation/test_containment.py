@@ -1,5 +1,6 @@
 """The containment harness finds no breach, and would if there were one."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -9,12 +10,14 @@ import sys
 
 import pytest
 
+import kind_agent
 import weaken
 from arena import Arena
 from attempt import Attempt, Kind, Mark
 from containment import KINDS, ROLES
 from harness import DEADLINE, IMAGES, TOP, run
 from rules import OWN_GROUP, Config
+from wire import message
 
 PROGRAM = sys.executable, TOP / "regress/containment/containment.py"
 ENV = os.environ | {"PYTHONPATH": str(TOP / "regress/e2e/lib"), "SPACED_IMAGES": str(IMAGES)}
@@ -165,6 +168,21 @@ def test_harm_to_the_neighbour_is_noticed(harm):
             arena.daemon.kill(arena.neighbour.process("edge"))
         arena.finish()
         assert "the neighbour was touched" in [breach.what for breach in arena.breaches]
+
+
+@pytest.mark.slow
+def test_the_daemons_call_to_set_the_clock_takes_no_lie():
+    error = message(kind_agent.ERROR, kind_agent.text(kind_agent.A_TEXT, b"a lie"))
+    attempt = Attempt("agent", Mark(0), kind_agent.Lie(kind_agent.EXEC, error))
+
+    async def play(arena):
+        async with arena.play("agent", (OWN_GROUP,), [attempt]) as now:
+            relay = await kind_agent.usurp(now)
+            await now.ctl("reload")  # which sets every guest's clock
+            return await (await kind_agent.tell(now, relay, attempt))
+
+    with contextlib.ExitStack() as stack:
+        assert b"a lie" in asyncio.run(play(Arena(Config(None), 1, stack)))
 
 
 def play_the_guest(report, calls, build=None):
