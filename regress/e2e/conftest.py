@@ -8,8 +8,8 @@ import pytest
 
 import harness
 from gateway_fixtures import *  # noqa: F403
-from harness import Daemon
 from procfs import DAEMON_ROLES
+from seed import SeededDaemon
 from terminal import Terminal
 
 TEST_DEADLINE, SLOW_TEST_DEADLINE = int(2.5 * harness.DEADLINE), 3600
@@ -59,7 +59,7 @@ class Daemons:
         self.made = []
 
     def __call__(self, start=True, wait=True, **config):
-        daemon = Daemon(**config)
+        daemon = SeededDaemon(**config)
         self.made.append(daemon)
         watched.append(daemon)
         return daemon.start(wait) if start else daemon

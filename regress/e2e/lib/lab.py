@@ -124,7 +124,7 @@ def make_disk(folder: Path) -> None:
     (units := tree / "own/etc/systemd/system").mkdir(parents=True)
     (units / "lab.service").write_text(UNIT)
 
-    for name in "regress/e2e", "regress/bench", "etc", "pyproject.toml":
+    for name in "regress/e2e", "regress/bench", "regress/containment", "etc", "pyproject.toml":
         place(TOP / name, tree / "lab" / name)
     for name in "bin", "sbin", "libexec":
         place(BUILD / name, tree / "lab/build" / name)
