@@ -245,7 +245,7 @@ def test_name_that_was_being_looked_up_when_the_gateway_ended_is_logged(
     allow, rig, world, monkeypatch
 ):
     guest, asked = allow(rule("*.example.test", ports=[80])), []
-    monkeypatch.setattr(world.resolver, "answer", lambda query: asked.append(query) or b"?")
+    monkeypatch.setattr(world.resolver, "answer", asked.append)
     Peer(guest.connect(OTHER, 80)).send_head("GET /last HTTP/1.1", {"Host": OTHER})
     wait_for(lambda: asked, "the lookup")
     guest.crash("edge")

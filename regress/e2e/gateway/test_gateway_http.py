@@ -335,7 +335,9 @@ def test_a_stale_connection_is_replaced_but_no_post_is_repeated(client, origin):
 def test_paths_and_queries_go_byte_for_byte(allow, origin, version):
     targets = "/@scope%2fname", "/a//b/%7e%7E?Sig=a%2Bb+c%3d&x=&&y", "/a/./b;v=1?", "/a%20b/%zz"
     guest = allow(rule(paths=["/@scope*", "/a*"]))
-    guest.curl(version, "-f", "--path-as-is", *(URL + target for target in targets))
+    for target in targets:
+        # In a URL, some versions of curl drop an empty query.
+        guest.curl(version, "-f", "--request-target", target, URL)
     assert tuple(request.target for request in origin.requests) == targets
 
 

@@ -50,7 +50,9 @@ server.wait_for_termination()
 WEBSOCKET_SERVER = """
 import asyncio, ssl, sys, websockets
 async def talk(socket):
-    await socket.send(socket.request_headers["Authorization"])
+    # websockets 14 moved them.
+    headers = getattr(socket, "request_headers", None) or socket.request.headers
+    await socket.send(headers["Authorization"])
     async for message in socket:
         await socket.send(message)
 async def main(host, port, key, cert):

@@ -142,7 +142,8 @@ class Resolver:
     def serve(self) -> None:
         with self.sock, contextlib.suppress(OSError):
             while (received := self.sock.recvfrom(2048))[0]:
-                self.sock.sendto(self.answer(received[0]), received[1])
+                if answer := self.answer(received[0]):
+                    self.sock.sendto(answer, received[1])
 
     def answer(self, query: bytes) -> bytes:
         labels, at = [], 12
