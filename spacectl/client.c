@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "proto/ctl_error.h"
 #include "args.h"
 #include "client.h"
 
@@ -204,15 +205,17 @@ unexpected(struct msg *msg)
 }
 
 static int
-refused(const struct msg *msg)
+refused(struct msg *msg)
 {
-	const char *text = (const char *)msg->data;
-	size_t len = msg->len, tail = strlen(CTL_BOOT_ADVICE);
+	uint32_t code = ctl_error_code(msg);
+	char *text;
 
-	if (len >= tail &&
-	    memcmp(text + len - tail, CTL_BOOT_ADVICE, tail) == 0)
-		return (fail("%.*s%s", (int)(len - tail), text, boot_advice));
-	return (fail("%.*s", (int)len, text));
+	if (code == 0)
+		return (unexpected(msg));
+	text = ctl_error_text(msg);
+	fail("%s%s", text, code == ERROR_MUST_BOOT ? boot_advice : "");
+	free(text);
+	return (-1);
 }
 
 static int

@@ -44,7 +44,7 @@ void client_set_patience(int64_t ms);
  * make no request, and returns the milliseconds until its next call, or -1.
  */
 void client_set_ticker(int (*tick)(void));
-/* What errors say in place of CTL_BOOT_ADVICE. */
+/* What an ERROR_MUST_BOOT ends with, in place of CTL_BOOT_ADVICE. */
 void client_set_boot_advice(const char *advice);
 
 void client_release(uint64_t token);

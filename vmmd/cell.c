@@ -187,13 +187,13 @@ static void
 report_vmm(const struct cell *cell, const siginfo_t *info)
 {
 	if (cgroup_ran_out_of_memory(cell->number))
-		peer_sendf(engine, VMMD_EXITED, cell->number,
+		peer_sendf(engine, VMMD_VMM_KILLED, cell->number,
 		    "the VMM ran out of memory");
 	else if (died_of_sigsys(info))
-		peer_sendf(engine, VMMD_EXITED, cell->number,
+		peer_sendf(engine, VMMD_VMM_KILLED, cell->number,
 		    "the VMM died: %s", sigsys_strsignal(info->si_pid, SIGSYS));
 	else if (info->si_code == CLD_KILLED || info->si_code == CLD_DUMPED)
-		peer_sendf(engine, VMMD_EXITED, cell->number,
+		peer_sendf(engine, VMMD_VMM_KILLED, cell->number,
 		    "the VMM was killed by signal %d (%s)", info->si_status,
 		    strsignal(info->si_status));
 	else if (info->si_status != 0)

@@ -340,6 +340,21 @@ peer_sendf(struct peer *peer, uint32_t type, uint32_t id, const char *fmt, ...)
 	peer_send(peer, type, id, -1, text, strlen(text));
 }
 
+void
+peer_send_error(struct peer *peer, uint32_t type, uint32_t id, uint32_t code,
+    const char *fmt, ...)
+{
+	char text[PEER_TEXT_MAX + 1];
+	struct iovec iov[] = { { &code, sizeof(code) }, { text } };
+	va_list ap;
+
+	va_start(ap, fmt);
+	vsnprintf(text, sizeof(text), fmt, ap);
+	va_end(ap);
+	iov[1].iov_len = strlen(text);
+	peer_sendv(peer, type, id, -1, iov, nitems(iov));
+}
+
 size_t
 peer_queued(const struct peer *peer)
 {

@@ -62,6 +62,10 @@ void peer_sendv(struct peer *peer, uint32_t type, uint32_t id, int fd,
 void peer_sendf(struct peer *peer, uint32_t type, uint32_t id, const char *fmt,
     ...) PRINTF_LIKE(4, 5);
 
+/* As peer_sendf(), with the code in front of the text. */
+void peer_send_error(struct peer *peer, uint32_t type, uint32_t id,
+    uint32_t code, const char *fmt, ...) PRINTF_LIKE(5, 6);
+
 /* Write what the socket takes right now.  Returns 0 if that was everything. */
 int peer_flush(struct peer *peer);
 size_t peer_queued(const struct peer *peer);

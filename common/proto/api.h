@@ -30,9 +30,6 @@ enum api_msg {
 	/* To the engine. */
 	API_OPENED, /* the client's name, in place of CONTROL_OPENED */
 	API_DENIED, /* text for the audit log: who was turned away, and why */
-
-	/* To api: a CTL_ERROR that a rule or a limit caused. */
-	API_REFUSED = 2064,
 };
 
 /*
@@ -44,6 +41,7 @@ enum engine_bridge_msg {
 	BRIDGE_STREAM,	   /* first on that: the stream to the agent */
 };
 
+/* The text of an ERROR_BUSY. */
 #define API_TOO_MANY "too many requests are under way"
 
 /* A_EXPIRY_ACTION: what becomes of a sandbox whose ttl runs out. */

@@ -26,7 +26,10 @@ enum cluster_msg {
 	CLUSTER_LISTENER,
 
 	CLUSTER_OPENED = 3088, /* struct caller, in place of CONTROL_OPENED */
-	/* In answer to a request: text; another node may well do it. */
+	/*
+	 * In answer to a request: text; another node may well do it.  If none
+	 * does, the client gets that text as an ERROR_LIMIT.
+	 */
 	CLUSTER_DECLINED,
 
 	/* Requests, beside those of ctl.h. */
@@ -61,7 +64,8 @@ enum cluster_msg {
 	CLUSTER_FENCED, /* {"until"}: that lease is over, and egress is cut */
 
 	/* To the engine, in JSON. */
-	CLUSTER_DONE = 3136, /* {"error"?, "refused"?, ...} */
+	/* What was asked for; or {"error": its text, "code": of error.h}. */
+	CLUSTER_DONE = 3136,
 	/*
 	 * {"until", "deadline", "why"?}: no other node takes a holding of this
 	 * one before until, a time of monotonic_ms().  It is 0 while that

@@ -17,7 +17,7 @@
  */
 #define CTL_KILLED_SUFFIX ".killed"
 
-/* Ends the error about a failed sandbox that has kept its disk. */
+/* What a client appends to the text of an ERROR_MUST_BOOT. */
 #define CTL_BOOT_ADVICE "; spacectl resume boots it from its disk"
 
 /*
@@ -110,13 +110,13 @@ enum ctl_msg {
 
 	/* From the daemon. */
 	CTL_OK = 64, /* JSON */
-	CTL_ERROR,   /* text: the cause and the remedy */
+	CTL_ERROR,   /* struct error (error.h) */
 	CTL_STREAM,  /* {TOKEN} and a blocking socket */
 	/*
 	 * {TOKEN, TEXT, TIMEOUT?}, at any time: why the host is ending that
 	 * stream.  After a timeout the agent has two seconds to deliver the
 	 * last output before the socket is shut down.  Without a TOKEN no
-	 * stream ends: TEXT is a warning for the user.
+	 * stream ends: TEXT says which of the cell's helpers seccomp killed.
 	 */
 	CTL_STREAM_END,
 };

@@ -46,6 +46,7 @@ static const struct field {
 	uint64_t min, max;
 	const char *rule;
 	int (*valid)(const char *);
+	enum error_code code; /* if it is not ERROR_INVALID */
 } fields[] = {
 	{ A_ADDRESS, 1, 1, 64, "that is not an IPv4 or IPv6 address",
 	    text_is_printable },
@@ -63,10 +64,11 @@ static const struct field {
 	    is_variable },
 	{ A_GROUP, 512, 1, NAME_SIZE - 1,
 	    "no such group: that is not a name, or there are over 512",
-	    text_is_name },
+	    text_is_name, ERROR_NOT_FOUND },
 	{ A_IDLE, 1, 0, TEN_YEARS, "an idle time is ten years at most" },
 	{ A_INDEX, 1, 0, UINT64_MAX, "bad index" },
-	{ A_EXPIRY_ACTION, 1, 0, EXPIRY_SLEEP, "no such end for a ttl" },
+	{ A_EXPIRY_ACTION, 1, 0, EXPIRY_SLEEP, "no such end for a ttl", NULL,
+	    ERROR_NOT_FOUND },
 	{ A_LABEL, 64, 2, LABEL_KEY_MAX + 1 + LABEL_VALUE_MAX,
 	    "labels are KEY=VALUE in printable text, with up to 128 and 1024 "
 	    "bytes, and 64 at most",
@@ -83,17 +85,19 @@ static const struct field {
 	{ A_PORT, 1, 1, USHRT_MAX, "a port is from 1 to 65535" },
 	{ A_ROWS, 1, 0, USHRT_MAX, "bad terminal size" },
 	{ A_SANDBOX, 1, 1, NAME_SIZE - 1,
-	    "no such sandbox: that is neither a name nor an id", text_is_name },
-	{ A_SIGNAL, 1, 0, NSIG - 1, "no such signal" },
+	    "no such sandbox: that is neither a name nor an id", text_is_name,
+	    ERROR_NO_SANDBOX },
+	{ A_SIGNAL, 1, 0, NSIG - 1, "no such signal", NULL, ERROR_NOT_FOUND },
 	{ A_SNAPSHOT, 1, 1, NAME_SIZE - 1,
-	    "no such snapshot: that is neither a name nor an id",
-	    text_is_name },
+	    "no such snapshot: that is neither a name nor an id", text_is_name,
+	    ERROR_NOT_FOUND },
 	{ A_TAG, 1, 1, 1024, "a tag has 1 to 1024 bytes" },
 	{ A_TARGET, 1, 1, PATH_MAX - 1, "a path has 1 to 4095 bytes" },
 	{ A_TEMPLATE, 1, 1, NAME_SIZE - 1,
-	    "no such template: that is not a name", text_is_name },
+	    "no such template: that is not a name", text_is_name,
+	    ERROR_NOT_FOUND },
 	{ A_TEXT, 1, 1, STRING_MAX, "a reason is under 128K" },
-	{ A_TIED, 1, 0, TIE_RENEWABLE, "no such tie" },
+	{ A_TIED, 1, 0, TIE_RENEWABLE, "no such tie", NULL, ERROR_NOT_FOUND },
 	{ A_TIMEOUT, 1, 0, TEN_YEARS, "a timeout is ten years at most" },
 	{ A_TTL, 1, 0, TEN_YEARS, "a ttl is ten years at most" },
 	{ A_URL, 1, 1, 64 * KIB, "a URL has 1 byte to 64K" },
@@ -169,7 +173,8 @@ listed(const uint32_t *keys, uint32_t key)
 }
 
 static const char *
-check_field(const struct attrs *list, uint32_t key, size_t at_least)
+check_field(const struct attrs *list, uint32_t key, size_t at_least,
+    enum error_code *code)
 {
 	const struct field *f = &flag;
 	size_t count = 0;
@@ -184,24 +189,28 @@ check_field(const struct attrs *list, uint32_t key, size_t at_least)
 		else
 			n = a.len - 1;
 		if (++count > f->count || n < f->min || n > f->max ||
-		    (f->valid != NULL && !f->valid(a.value)))
+		    (f->valid != NULL && !f->valid(a.value))) {
+			if (f->code != 0)
+				*code = f->code;
 			return (f->rule);
+		}
 	}
 	return (count < at_least ? "the request is incomplete" : NULL);
 }
 
 const char *
-schema_check(uint32_t type, const void *body, size_t len)
+schema_check(uint32_t type, const void *data, size_t len, enum error_code *code)
 {
 	const struct request *r = NULL;
 	const uint32_t *key;
 	const char *why;
 	struct attrs list;
 
+	*code = ERROR_INVALID;
 	for (size_t i = 0; i < nitems(requests); i++)
 		if (requests[i].type == type)
 			r = &requests[i];
-	if (r == NULL || attrs_parse(&list, body, len) == -1)
+	if (r == NULL || attrs_parse(&list, data, len) == -1)
 		return ("the request is malformed");
 
 	/* To ignore an option would be to do something else than was asked. */
@@ -210,10 +219,10 @@ schema_check(uint32_t type, const void *body, size_t len)
 		    !listed(r->optional, a.key))
 			return ("this spaced does not know an option of the "
 				"request; upgrade it");
-	why = check_field(&list, A_CLIENT, 0);
+	why = check_field(&list, A_CLIENT, 0, code);
 	for (key = r->required; why == NULL && *key != 0; key++)
-		why = check_field(&list, *key, 1);
+		why = check_field(&list, *key, 1, code);
 	for (key = r->optional; why == NULL && *key != 0; key++)
-		why = check_field(&list, *key, 0);
+		why = check_field(&list, *key, 0, code);
 	return (why);
 }

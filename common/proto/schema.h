@@ -4,10 +4,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "proto/error.h"
+
 /* Step through the types of request: 0 after the last. */
 uint32_t schema_type(size_t index);
 
-/* What is wrong with a request, for its sender, or NULL. */
-const char *schema_check(uint32_t type, const void *body, size_t len);
+/* Returns NULL, or what is wrong with a request, with its code in *code. */
+const char *schema_check(
+    uint32_t type, const void *data, size_t len, enum error_code *code);
 
 #endif

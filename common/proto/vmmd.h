@@ -51,6 +51,8 @@ enum vmmd_msg {
 	VMMD_LOG, /* first of all: the pipe that is helpers' standard error */
 	VMMD_PERSISTED,
 	VMMD_KILLED, /* text: which of its processes seccomp killed, and why */
+	/* As EXITED, for a signal, seccomp or lack of memory. */
+	VMMD_VMM_KILLED,
 };
 
 struct vmmd_found {

@@ -1,6 +1,7 @@
 /*
  * One whole connection to the API: routing, authentication, bodies and relays.
  * The input is a byte of flags, the size of a piece, and what the client sends.
+ * That size also picks the code of the engine's errors.
  * The engine hears of no stranger, every answer is HTTP, and the connection is
  * gone once the client is.
  */
@@ -21,6 +22,7 @@
 #include "proto/api.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "../../spaced/api/engine.h"
 #include "../../spaced/api/keys.h"
 #include "../../spaced/api/protocol.h"
@@ -46,6 +48,7 @@
 
 static int flags, listener = -1, pending, client, engine, job = -1;
 static struct buf answers, store;
+static enum error_code failure; /* with ENGINE_FAILS */
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 int __wrap_accept4(int, struct sockaddr *, socklen_t *, int);
@@ -124,6 +127,16 @@ answer_with_job(const struct msg *msg)
 	msg_write(job, JOB_OUTPUT, 200, -1, "part", 4);
 }
 
+static void
+answer_with_error(const struct msg *msg)
+{
+	struct buf body = { 0 };
+
+	ctl_error_add(&body, failure, "no");
+	msg_write(engine, CTL_ERROR, msg->id, -1, body.data, body.len);
+	buf_free(&body);
+}
+
 /* As the engine, with one sandbox.  Returns whether api had said anything. */
 static int
 serve(void)
@@ -140,7 +153,7 @@ serve(void)
 	if (msg.type >= CONTROL_OPENED)
 		return (1);
 	if ((flags & ENGINE_FAILS) && msg.type != CTL_SHOW)
-		msg_write(engine, CTL_ERROR, msg.id, -1, "no", 2);
+		answer_with_error(&msg);
 	else if (msg.type >= CTL_EXEC)
 		answer_with_job(&msg);
 	else
@@ -217,6 +230,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		exchange_listen(listener = eventfd(0, EFD_NONBLOCK));
 	}
 	flags = data[0];
+	failure = ERROR_FAILED + data[1] % ERROR_HELPER;
 	piece = data[1] != 0 ? data[1] : len;
 	give_key(!(flags & STRANGER));
 	/* Its signatures are known, and no earlier input's create is. */

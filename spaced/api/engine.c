@@ -2,13 +2,13 @@
  */
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/util.h"
 #include "ipc/peer.h"
 #include "proto/api.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "proto/schema.h"
 #include "engine.h"
 #include "relay.h"
@@ -46,6 +46,7 @@ connect_exchange(struct exchange *x)
 void
 engine_ask(struct exchange *x, uint32_t type, struct buf *args, answer_fn *fn)
 {
+	enum error_code code;
 	const char *why;
 
 	if (x->sandbox != NULL)
@@ -54,7 +55,8 @@ engine_ask(struct exchange *x, uint32_t type, struct buf *args, answer_fn *fn)
 		exchange_fail(x, 413, "the request is over 1 MiB");
 	else if (peer_queued(engine) > PEER_QUEUE_MAX / 2)
 		exchange_fail(x, 503, "spaced is too busy; try again");
-	else if ((why = schema_check(type, args->data, args->len)) != NULL)
+	else if ((why = schema_check(type, args->data, args->len, &code)) !=
+	    NULL)
 		exchange_fail(x, 400, "%s", why);
 	else {
 		if (x->number == 0)
@@ -106,39 +108,45 @@ on_ok(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-/* The engine's errors are words.  These are the ones that a client causes. */
 static unsigned int
-status_of(const char *text)
+status_of(uint32_t code)
 {
-	static const char *const conflicts[] = { " is taken by snapshot ",
-		" is taken by a template", " has no snapshot to ",
-		" is saved as snapshot ", " has not run since snapshot " };
-
-	for (size_t i = 0; i < nitems(conflicts); i++)
-		if (strstr(text, conflicts[i]) != NULL)
-			return (409);
-	return (strncmp(text, "no such ", 8) == 0 ? 404 : 500);
+	switch (code) {
+	case ERROR_DENIED:
+	case ERROR_LIMIT:
+		return (403);
+	case ERROR_NOT_FOUND:
+		return (404);
+	case ERROR_CONFLICT:
+		return (409);
+	case ERROR_BUSY:
+		return (503);
+	default:
+		return (500);
+	}
 }
 
 static int
 on_error(void *arg UNUSED, struct msg *msg)
 {
 	struct exchange *x = find(msg->id);
-	char *text;
+	uint32_t code = ctl_error_code(msg);
+	unsigned int status = status_of(code);
+	char *cause, *text;
 
 	if (x == NULL)
 		return (0);
-	text = xasprintf("%.*s", (int)msg->len, (const char *)msg->data);
-	if (msg->type == API_REFUSED)
-		exchange_fail(x, 403, "%s", text);
-	else if (strcmp(text, API_TOO_MANY) == 0)
-		exchange_fail(x, 503, "%s", text);
-	else if (strncmp(text, "no such sandbox", 15) == 0)
+	cause = ctl_error_text(msg);
+	text = xasprintf(
+	    "%s%s", cause, code == ERROR_MUST_BOOT ? CTL_BOOT_ADVICE : "");
+	if (code == ERROR_NO_SANDBOX)
 		route_not_found(x, NULL);
-	else if (x->relay != NULL && x->trouble == NULL)
+	else if (status != 403 && status != 503 && x->relay != NULL &&
+	    x->trouble == NULL)
 		route_look_again(x, text);
 	else
-		exchange_fail(x, status_of(text), "%s", text);
+		exchange_fail(x, status, "%s", text);
+	free(cause);
 	free(text);
 	return (0);
 }
@@ -168,8 +176,7 @@ engine_init(int channel)
 {
 	static const struct peer_handler handlers[] = {
 		{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, on_ok },
-		{ CTL_ERROR, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_error },
-		{ API_REFUSED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_error },
+		{ CTL_ERROR, BODY_ERROR, NO_FD, on_error },
 		{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, on_stream },
 		{ CTL_STREAM_END, BODY_UPTO(MSG_MAX), NO_FD, on_stream },
 		{ 0 },

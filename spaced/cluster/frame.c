@@ -5,6 +5,7 @@
 #include "ipc/attr.h"
 #include "proto/cluster.h"
 #include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "proto/schema.h"
 #include "frame.h"
 
@@ -36,14 +37,15 @@ frame_peek(const struct buf *bytes, size_t max, struct msg *msg)
 }
 
 const char *
-frame_check_request(const struct msg *msg)
+frame_check_request(const struct msg *msg, enum error_code *code)
 {
 	struct attrs list;
 
+	*code = ERROR_INVALID;
 	if (msg->type == CTL_RELOAD)
 		return ("a node reloads only at its own socket");
 	if (msg->type != CLUSTER_FIND && msg->type != CLUSTER_TAKE_OVER)
-		return (schema_check(msg->type, msg->data, msg->len));
+		return (schema_check(msg->type, msg->data, msg->len, code));
 	if (attrs_parse(&list, msg->data, msg->len) == -1 ||
 	    (attrs_count(&list, A_SANDBOX) == 0 &&
 		(msg->type == CLUSTER_TAKE_OVER ||
@@ -53,4 +55,26 @@ frame_check_request(const struct msg *msg)
 		if (ATTR_KIND(a.key) == ATTR_STRING && !text_is_name(a.value))
 			return ("the request is malformed");
 	return (NULL);
+}
+
+int
+frame_is_answer(const struct msg *msg)
+{
+	struct attrs list;
+
+	switch (msg->type) {
+	case CTL_OK:
+		return (1);
+	case CTL_ERROR:
+		return (ctl_error_code(msg) != 0);
+	case CLUSTER_DECLINED:
+		return (msg->len <= PEER_TEXT_MAX);
+	case CTL_STREAM:
+		return (attrs_parse(&list, msg->data, msg->len) != -1);
+	case CTL_STREAM_END:
+		return (attrs_parse(&list, msg->data, msg->len) != -1 &&
+		    attrs_count(&list, A_TEXT) > 0);
+	default:
+		return (0);
+	}
 }

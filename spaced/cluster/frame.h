@@ -10,8 +10,9 @@
  */
 
 #include "ipc/msg.h"
+#include "proto/error.h"
 
-#define LINK_VERSION 1
+#define LINK_VERSION 2
 
 enum link_msg {
 	LINK_HELLO = 3200, /* {VERSION, NAME: the cluster's, NODE, INDEX?} */
@@ -29,6 +30,9 @@ void frame_add(
 ssize_t frame_peek(const struct buf *bytes, size_t max, struct msg *msg);
 
 /* NULL if a node may send this to another's engine; or else why not. */
-const char *frame_check_request(const struct msg *msg);
+const char *frame_check_request(const struct msg *msg, enum error_code *code);
+
+/* Whether another node's answer is well-formed, and so safe for the engine. */
+int frame_is_answer(const struct msg *msg);
 
 #endif

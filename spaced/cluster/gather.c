@@ -134,9 +134,7 @@ on_answer(void *arg, struct msg *msg)
 		    "node %s has a new state_dir", s->node->name);
 		fall_back(s);
 	} else {
-		s->why = xasprintf("%.*s",
-		    msg->type == CTL_OK ? 0 : (int)msg->len,
-		    (const char *)msg->data);
+		s->why = leg_error_text(msg);
 		fall_back(s);
 	}
 	json_decref(items);

@@ -27,6 +27,9 @@
 #include "reply.h"
 #include "self.h"
 
+/* Why the lease is not held. */
+enum cause { ETCD_FAILED = 1, NOT_GRANTED, RAN_OUT, NAME_TAKEN };
+
 static char lease[NAME_SIZE]; /* or empty */
 static char trouble[512] = "it has not reached etcd yet";
 static int is_joined, is_reporting, report_is_due = 1;
@@ -96,12 +99,15 @@ on_complaint(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 		log_warnx("cannot hold this node's lease: %s", trouble);
 }
 
+/* The first failure is logged, and while the node is fenced each new cause. */
 static void
-fail(const char *why)
+fail(enum cause cause, const char *why)
 {
-	if (trouble[0] == '\0' ||
-	    (until == 0 && strncmp(trouble, why, 16) != 0))
+	static enum cause last;
+
+	if (trouble[0] == '\0' || (until == 0 && cause != last))
 		loop_add(complaint, 1);
+	last = cause;
 	strlcpy(trouble, why, sizeof(trouble));
 	report_is_due = 1;
 	promise(is_joined ? until : 0);
@@ -162,7 +168,7 @@ lose(void)
 	lease[0] = '\0';
 	is_joined = 0;
 	ledger_suspend();
-	fail("it ran out in etcd");
+	fail(RAN_OUT, "it ran out in etcd");
 	loop_add(beat, 0);
 }
 
@@ -172,7 +178,7 @@ on_read(void *arg UNUSED, json_t *reply, const char *error)
 	struct found alive;
 
 	if (error != NULL) {
-		fail(error);
+		fail(ETCD_FAILED, error);
 		return;
 	}
 	reply_found(reply, 0, 0, &alive);
@@ -187,7 +193,7 @@ static void
 on_reconciled(const char *error)
 {
 	if (error != NULL)
-		fail(error);
+		fail(ETCD_FAILED, error);
 	else {
 		is_joined = 1;
 		report_is_due = 1;
@@ -199,7 +205,7 @@ static void
 on_nodes_read(void *arg UNUSED, const char *error)
 {
 	if (error != NULL)
-		fail(error);
+		fail(ETCD_FAILED, error);
 	else
 		ledger_reconcile(on_reconciled);
 }
@@ -208,10 +214,11 @@ static void
 on_entered(void *arg UNUSED, json_t *reply, const char *error)
 {
 	if (error != NULL)
-		fail(error);
+		fail(ETCD_FAILED, error);
 	else if (reply_succeeded(reply))
-		fail("a spaced with another state_dir has this node's name; "
-		     "rename one, or wait for that one's lease to run out");
+		fail(NAME_TAKEN,
+		    "a spaced with another state_dir has this node's name; "
+		    "rename one, or wait for that one's lease to run out");
 	else
 		nodes_read(on_nodes_read, NULL);
 }
@@ -236,7 +243,7 @@ static void
 on_renewed(void *arg UNUSED, json_t *reply, const char *error)
 {
 	if (error != NULL)
-		fail(error);
+		fail(ETCD_FAILED, error);
 	else if (reply_number(json_object_get(reply, "result"), "TTL") == 0)
 		lose();
 	else if (!is_joined)
@@ -249,12 +256,14 @@ on_renewed(void *arg UNUSED, json_t *reply, const char *error)
 static void
 on_granted(void *arg UNUSED, json_t *reply, const char *error)
 {
-	if (error != NULL || reply_number(reply, "ID") == 0) {
-		fail(error != NULL ? error : "etcd grants none");
-		return;
+	if (error != NULL)
+		fail(ETCD_FAILED, error);
+	else if (reply_number(reply, "ID") == 0)
+		fail(NOT_GRANTED, "etcd grants none");
+	else {
+		strlcpy(lease, record_text(reply, "ID"), sizeof(lease));
+		enter();
 	}
-	strlcpy(lease, record_text(reply, "ID"), sizeof(lease));
-	enter();
 }
 
 static void
@@ -283,7 +292,7 @@ lease_start(void)
 static void
 on_reported(void *arg, json_t *reply UNUSED, const char *error)
 {
-	self_answer(*(uint32_t *)arg, error);
+	self_answer(*(uint32_t *)arg, ERROR_UNAVAILABLE, error);
 	free(arg);
 }
 
@@ -298,7 +307,7 @@ lease_report(uint32_t id, json_t *load)
 	    load, "orphans", json_boolean(ledger_has_orphans()));
 	report_is_due = 1;
 	if (id != 0 && !is_joined)
-		self_answer(id, trouble);
+		self_answer(id, ERROR_UNAVAILABLE, trouble);
 	else if (id != 0) {
 		*(asker = xcalloc(1, sizeof(*asker))) = id;
 		etcd_do(json_pack("[o]", put_report()), on_reported, asker);

@@ -103,17 +103,13 @@ obtain(const char *id)
 }
 
 static void
-answer(struct buf *ids, const char *error, int over_limit)
+answer(struct buf *ids, enum error_code code, const char *error)
 {
 	uint32_t id;
 
 	for (; ids->len > 0; buf_drop(ids, sizeof(id))) {
 		memcpy(&id, ids->data, sizeof(id));
-		if (over_limit)
-			self_tell(CLUSTER_DONE, id,
-			    json_pack("{ss sb}", "error", error, "refused", 1));
-		else
-			self_answer(id, error);
+		self_answer(id, code, error);
 	}
 	buf_free(ids);
 }
@@ -136,16 +132,15 @@ review(struct entry *e)
 	if (e->is_busy || e->is_queued)
 		return;
 	if (e->is_lost)
-		answer(&e->waiting, "another node has it", 0);
+		answer(&e->waiting, ERROR_WRONG_STATE, "another node has it");
 	else if (!is_open)
-		answer(&e->waiting,
-		    lease_trouble() ? lease_trouble() : "etcd is being read",
-		    0);
+		answer(&e->waiting, ERROR_UNAVAILABLE,
+		    lease_trouble() ? lease_trouble() : "etcd is being read");
 	else if (e->is_unsure || !is_same(stamp(e->wanted), e->held)) {
 		TAILQ_INSERT_TAIL(&queue, e, queue);
 		e->is_queued = 1;
 	} else {
-		answer(&e->waiting, NULL, 0);
+		answer(&e->waiting, 0, NULL);
 		if (e->wanted != NULL)
 			return;
 		LIST_REMOVE(e, all);
@@ -164,7 +159,7 @@ lose(struct entry *e, const char *node, const json_t *receipt)
 		record_flag(receipt, "revived")));
 	e->is_lost = e->wanted != NULL;
 	replace(&e->from, NULL);
-	answer(&e->riding, "another node has it", 0);
+	answer(&e->riding, ERROR_WRONG_STATE, "another node has it");
 }
 
 static void
@@ -275,9 +270,9 @@ succeed(struct entry *e, int64_t revision, int64_t count)
 	    "client %s would pass its limit of %lld sandboxes; destroy one",
 	    record_text(e->held, "client"), (long long)e->limit);
 	if (e->limit != -1 && count > e->limit)
-		answer(&e->riding, why, 1);
+		answer(&e->riding, ERROR_LIMIT, why);
 	else
-		answer(&e->riding, NULL, 0);
+		answer(&e->riding, 0, NULL);
 	if (count > 0)
 		e->limit = -1;
 	if (e->tests_name && e->wanted == e->held)
@@ -308,7 +303,7 @@ clash(struct entry *e, const json_t *reply)
 		return;
 	if (e->is_claim) {
 		replace(&e->wanted, e->held);
-		answer(&e->waiting, why, 0);
+		answer(&e->waiting, ERROR_CONFLICT, why);
 	} else
 		log_warnx("sandbox %s: its name is taken by sandbox %s; "
 			  "destroy or rename that one",
@@ -350,8 +345,8 @@ on_written(void *arg, json_t *reply, const char *error)
 	if (error != NULL) {
 		/* The engine asks again. */
 		strlcpy(failure, error, sizeof(failure));
-		answer(&e->riding, error, 0);
-		answer(&e->waiting, error, 0);
+		answer(&e->riding, ERROR_UNAVAILABLE, error);
+		answer(&e->waiting, ERROR_UNAVAILABLE, error);
 	} else if (!reply_succeeded(reply))
 		catch_up(e, reply);
 	else if (reply_succeeded(reply_nested(reply, 0)) && e->tests_name)

@@ -9,9 +9,9 @@
 #include "base/util.h"
 #include "ipc/attr.h"
 #include "ipc/peer.h"
-#include "proto/api.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "dial.h"
 #include "frame.h"
 #include "leg.h"
@@ -131,6 +131,7 @@ static void
 open_stream(struct leg *leg, struct msg *msg, const struct attrs *list)
 {
 	uint64_t token = attrs_number(list, A_TOKEN, 0);
+	struct buf error = { 0 };
 	char text[128];
 
 	leg->tokens = xreallocarray(
@@ -141,24 +142,21 @@ open_stream(struct leg *leg, struct msg *msg, const struct attrs *list)
 		snprintf(text, sizeof(text), "cannot reach node %s: %s",
 		    leg->node->name, strerror(errno));
 		leg_release(leg, token);
-		*msg = (struct msg){ CTL_ERROR, 0, text, strlen(text), -1 };
+		ctl_error_add(&error, ERROR_UNAVAILABLE, text);
+		*msg = (struct msg){ CTL_ERROR, 0, error.data, error.len, -1 };
 	}
 	answer(leg, msg);
+	buf_free(&error);
 }
 
 /* Returns -1 if the message does not belong here. */
 static int
 receive(struct link *link, struct msg *msg)
 {
-	int has_attrs = msg->type == CTL_STREAM || msg->type == CTL_STREAM_END;
-	int is_text = msg->type == CTL_ERROR || msg->type == API_REFUSED ||
-	    msg->type == CLUSTER_DECLINED;
-	struct attrs list;
+	const struct attrs list = { msg->data, msg->len };
 	struct leg *leg;
 
-	if (has_attrs	? attrs_parse(&list, msg->data, msg->len) == -1 :
-		is_text ? msg->len > PEER_TEXT_MAX :
-			  msg->type != CTL_OK)
+	if (!frame_is_answer(msg))
 		return (-1);
 	LIST_FOREACH(leg, &link->legs, entry)
 		if (leg->id == msg->id)
@@ -169,8 +167,6 @@ receive(struct link *link, struct msg *msg)
 		open_stream(leg, msg, &list);
 	else if (msg->type != CTL_STREAM_END)
 		answer(leg, msg);
-	else if (attrs_count(&list, A_TEXT) == 0)
-		return (-1);
 	else if (leg->ended != NULL) {
 		forget_token(leg, attrs_number(&list, A_TOKEN, 0));
 		leg->ended(leg->owner, msg);
@@ -273,6 +269,30 @@ leg_release(struct leg *leg, uint64_t token)
 	attr_add_number(&body, A_TOKEN, token);
 	send_frame(leg, CTL_RELEASE, body.data, body.len);
 	buf_free(&body);
+}
+
+enum error_code
+leg_error_code(const struct msg *msg)
+{
+	switch (msg->type) {
+	case LEG_UNSENT:
+	case LEG_BROKEN:
+		return (ERROR_UNAVAILABLE);
+	case CLUSTER_DECLINED:
+		return (ERROR_LIMIT);
+	default:
+		return (ctl_error_code(msg));
+	}
+}
+
+char *
+leg_error_text(const struct msg *msg)
+{
+	if (leg_error_code(msg) == 0)
+		return (xstrdup(""));
+	if (msg->type == CTL_ERROR)
+		return (ctl_error_text(msg));
+	return (xasprintf("%.*s", (int)msg->len, (const char *)msg->data));
 }
 
 int

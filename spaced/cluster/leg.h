@@ -8,6 +8,7 @@
 
 #include "ipc/msg.h"
 #include "proto/cluster.h"
+#include "proto/error.h"
 #include "nodes.h"
 
 /* Types of answer beside the engine's.  Each has a text, and ends the leg. */
@@ -27,6 +28,13 @@ void leg_ask(struct leg *leg, uint32_t type, const struct buf *body, leg_fn *fn,
 void leg_release(struct leg *leg, uint64_t token);
 int leg_is_broken(const struct leg *leg);
 struct node *leg_node(const struct leg *leg);
+
+/*
+ * What a client is told of an answer that is any kind of failure: 0 and "" for
+ * one that is not.  The caller frees the text.
+ */
+enum error_code leg_error_code(const struct msg *msg);
+char *leg_error_text(const struct msg *msg);
 
 /* Also for a broken one, and for NULL. */
 void leg_close(struct leg *leg);

@@ -20,7 +20,6 @@
 #include "route.h"
 
 #define ROUNDS_MAX 4 /* of following a sandbox that moves */
-#define NO_SUCH	   "no such sandbox"
 
 static void examine(void *, const char *);
 
@@ -77,7 +76,7 @@ serve_lost(struct errand *e, const json_t *found)
 	    e->type == CTL_DESTROY || sandbox == NULL)
 		adopt(e, found);
 	else
-		errand_fail(e,
+		errand_fail(e, ERROR_WRONG_STATE,
 		    "sandbox %s is lost: %s; wait for that node, or have "
 		    "spacectl resume start it from its last stored snapshot",
 		    record_text(found, "id"), why);
@@ -88,8 +87,7 @@ static void
 on_answer(struct errand *e, struct msg *answer)
 {
 	if (answer->type != LEG_UNSENT &&
-	    (answer->type != CTL_ERROR || answer->len < strlen(NO_SUCH) ||
-		memcmp(answer->data, NO_SUCH, strlen(NO_SUCH)) != 0)) {
+	    leg_error_code(answer) != ERROR_NO_SANDBOX) {
 		errand_pass(e, answer);
 		return;
 	}
@@ -110,8 +108,10 @@ on_examined(void *arg, json_t *found, const char *error)
 		serve_lost(e, found);
 	else if (node != NULL && node != e->tried)
 		errand_ask(e, node, e->type, &e->body, on_answer);
-	else if (e->trouble != NULL || error != NULL)
-		errand_fail(e, "%s", e->trouble != NULL ? e->trouble : error);
+	else if (e->trouble != NULL)
+		errand_fail(e, e->trouble_code, "%s", e->trouble);
+	else if (error != NULL)
+		errand_fail(e, ERROR_UNAVAILABLE, "%s", error);
 	else
 		errand_send(e, node_self());
 }
@@ -176,15 +176,16 @@ choose(struct errand *e, uint32_t key, json_t *items, const char *error)
 			    item, "id", record_text(found, "id"));
 	}
 	if (clash)
-		errand_fail(e,
+		errand_fail(e, ERROR_AMBIGUOUS,
 		    "%s is ambiguous: more than one %s matches; give the whole "
 		    "id",
 		    word, key == A_SANDBOX ? "sandbox" : "snapshot");
 	else if (found == NULL && error != NULL)
-		errand_fail(e, "cannot look for %s: %s", word, error);
+		errand_fail(e, ERROR_UNAVAILABLE, "cannot look for %s: %s",
+		    word, error);
 	else if (found == NULL && key == A_SNAPSHOT)
-		errand_fail(
-		    e, "no such snapshot: %s; see spacectl snapshots", word);
+		errand_fail(e, ERROR_NOT_FOUND,
+		    "no such snapshot: %s; see spacectl snapshots", word);
 	else if (found == NULL)
 		errand_send(e, node_self());
 	return (clash ? NULL : found);

@@ -152,8 +152,10 @@ on_described(void *arg, json_t *found, const char *error)
 	}
 	if (found != NULL)
 		self_tell(CLUSTER_DONE, q->asker, json_incref(found));
+	else if (error != NULL)
+		self_answer(q->asker, ERROR_UNAVAILABLE, error);
 	else
-		self_answer(q->asker, error != NULL ? error : "it has ended");
+		self_answer(q->asker, ERROR_WRONG_STATE, "it has ended");
 	loop_free(&q->again);
 	free(q);
 }

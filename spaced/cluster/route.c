@@ -38,12 +38,13 @@ on_nodes_read(void *arg, const char *error)
 	if (node_is_up(node = node_find(destination(e))))
 		ask_placed(e, node, e->placing.next);
 	else if (error != NULL)
-		errand_fail(e, "%s", error);
+		errand_fail(e, ERROR_UNAVAILABLE, "%s", error);
 	else if (node != NULL)
-		errand_fail(e, "node %s is down", node->name);
+		errand_fail(
+		    e, ERROR_UNAVAILABLE, "node %s is down", node->name);
 	else
-		errand_fail(e, "no node is named %s; see spacectl nodes",
-		    destination(e));
+		errand_fail(e, ERROR_NOT_FOUND,
+		    "no node is named %s; see spacectl nodes", destination(e));
 }
 
 static void try_next(struct errand *);
@@ -144,7 +145,7 @@ on_listed(
 	json_t **sorted, *list;
 
 	if (error != NULL) {
-		errand_fail(e, "%s%s", error,
+		errand_fail(e, ERROR_UNAVAILABLE, "%s%s", error,
 		    e->type == CTL_LIST ? "; list --node asks a single node" :
 					  "");
 		return;

@@ -17,7 +17,7 @@ self_tell(uint32_t type, uint32_t id, json_t *value)
 	if ((text = json_dumps(value, JSON_COMPACT)) == NULL)
 		fatalx("cannot write JSON");
 	if (strlen(text) > MSG_MAX)
-		peer_sendf(self.engine, CTL_ERROR, id,
+		peer_send_error(self.engine, CTL_ERROR, id, ERROR_FAILED,
 		    "the answer is too large; ask for less");
 	else
 		peer_send(self.engine, type, id, -1, text, strlen(text));
@@ -26,12 +26,14 @@ self_tell(uint32_t type, uint32_t id, json_t *value)
 }
 
 void
-self_answer(uint32_t id, const char *error)
+self_answer(uint32_t id, enum error_code code, const char *error)
 {
 	char text[PEER_TEXT_MAX];
 
 	if (error != NULL)
 		text_escape(text, sizeof(text), error, strlen(error), 0);
 	self_tell(CLUSTER_DONE, id,
-	    error != NULL ? json_pack("{ss}", "error", text) : json_object());
+	    error != NULL ?
+		json_pack("{ss si}", "error", text, "code", (int)code) :
+		json_object());
 }

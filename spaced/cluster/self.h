@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "ipc/peer.h"
+#include "proto/error.h"
 
 extern struct self {
 	char node[NAME_SIZE], cluster[NAME_SIZE], address[NAME_SIZE];
@@ -18,7 +19,7 @@ extern struct self {
 /* Uses up value. */
 void self_tell(uint32_t type, uint32_t id, json_t *value);
 
-/* CLUSTER_DONE, with an error unless that is NULL. */
-void self_answer(uint32_t id, const char *error);
+/* A CLUSTER_DONE: for success if error is NULL, and otherwise with both. */
+void self_answer(uint32_t id, enum error_code code, const char *error);
 
 #endif

@@ -7,7 +7,6 @@
 
 #include "base/util.h"
 #include "config/config.h"
-#include "proto/api.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
 #include "proto/schema.h"
@@ -55,15 +54,17 @@ errand_free(struct errand *e)
 void
 errand_pass(struct errand *e, struct msg *answer)
 {
-	uint32_t type = answer->type;
+	enum error_code code = leg_error_code(answer);
+	char *text;
 
-	if (type == LEG_UNSENT || type == LEG_BROKEN)
-		type = CTL_ERROR;
-	else if (type == CLUSTER_DECLINED)
-		type = e->caller.by_key ? API_REFUSED : CTL_ERROR;
+	if (code != 0) {
+		errand_fail(e, code, "%s", text = leg_error_text(answer));
+		free(text);
+		return;
+	}
 	if (e->session != NULL) {
-		peer_send(self.engine, type, e->session->number, answer->fd,
-		    answer->data, answer->len);
+		peer_send(self.engine, answer->type, e->session->number,
+		    answer->fd, answer->data, answer->len);
 		answer->fd = -1;
 	}
 	errand_free(e);
@@ -80,23 +81,26 @@ errand_reply(struct errand *e, json_t *value)
 }
 
 void
-errand_fail(struct errand *e, const char *fmt, ...)
+errand_fail(struct errand *e, enum error_code code, const char *fmt, ...)
 {
-	char text[PEER_TEXT_MAX];
+	char text[PEER_TEXT_MAX + 1];
 	va_list ap;
 
 	va_start(ap, fmt);
 	vsnprintf(text, sizeof(text), fmt, ap);
 	va_end(ap);
-	errand_pass(e, &(struct msg){ CTL_ERROR, 0, text, strlen(text), -1 });
+	if (e->session != NULL)
+		peer_send_error(self.engine, CTL_ERROR, e->session->number,
+		    code, "%s", text);
+	errand_free(e);
 }
 
 void
 errand_note(struct errand *e, const struct msg *trouble)
 {
 	free(e->trouble);
-	e->trouble = xasprintf(
-	    "%.*s", (int)trouble->len, (const char *)trouble->data);
+	e->trouble = leg_error_text(trouble);
+	e->trouble_code = leg_error_code(trouble);
 }
 
 void

@@ -27,7 +27,8 @@ struct errand {
 	/* What it has found out so far.  Each may be NULL. */
 	json_t *passed; /* nodes, by name, that would not take it */
 	char *trouble;	/* the latest reason for that */
-	char *subject;	/* the id of its sandbox */
+	enum error_code trouble_code;
+	char *subject; /* the id of its sandbox */
 	struct node *tried;
 	unsigned int rounds;
 
@@ -62,6 +63,7 @@ int errand_may_see(const struct errand *errand, const char *client);
 /* Each answers the errand and frees it.  value is used up. */
 void errand_pass(struct errand *errand, struct msg *answer);
 void errand_reply(struct errand *errand, json_t *value);
-void errand_fail(struct errand *errand, const char *fmt, ...) PRINTF_LIKE(2, 3);
+void errand_fail(struct errand *errand, enum error_code code, const char *fmt,
+    ...) PRINTF_LIKE(3, 4);
 
 #endif

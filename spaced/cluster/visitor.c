@@ -11,10 +11,10 @@
 
 #include "base/util.h"
 #include "ipc/listener.h"
-#include "proto/api.h"
 #include "proto/cluster.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "dial.h"
 #include "frame.h"
 #include "self.h"
@@ -111,6 +111,16 @@ say(struct door *d, uint32_t type, uint32_t id, const void *data, size_t len)
 }
 
 static void
+refuse(const struct visitor *v, enum error_code code, const char *why)
+{
+	struct buf body = { 0 };
+
+	ctl_error_add(&body, code, why);
+	say(v->door, CTL_ERROR, v->id, body.data, body.len);
+	buf_free(&body);
+}
+
+static void
 send_release(uint32_t number, uint64_t token)
 {
 	struct buf body = { 0 };
@@ -185,6 +195,7 @@ receive(struct door *d, const struct msg *msg)
 {
 	struct attrs list;
 	struct visitor *v;
+	enum error_code code;
 	const char *why;
 
 	LIST_FOREACH(v, &visitors, entry)
@@ -199,10 +210,10 @@ receive(struct door *d, const struct msg *msg)
 		return (-1);
 	else if (msg->type == CTL_RELEASE)
 		release(v, attrs_number(&list, A_TOKEN, 0));
-	else if ((why = frame_check_request(msg)) != NULL ||
-	    (peer_queued(engine) > PEER_QUEUE_MAX / 2 &&
-		(why = "the node is too busy; try again") != NULL))
-		say(d, CTL_ERROR, v->id, why, strlen(why));
+	else if ((why = frame_check_request(msg, &code)) != NULL)
+		refuse(v, code, why);
+	else if (peer_queued(engine) > PEER_QUEUE_MAX / 2)
+		refuse(v, ERROR_UNAVAILABLE, "the node is too busy; try again");
 	else {
 		v->asked = msg->type;
 		peer_send(
@@ -393,8 +404,7 @@ visitors_use_engine(int channel)
 {
 	static const struct peer_handler handlers[] = {
 		{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
-		{ CTL_ERROR, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
-		{ API_REFUSED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+		{ CTL_ERROR, BODY_ERROR, NO_FD, on_answer },
 		{ CLUSTER_DECLINED, BODY_UPTO(PEER_TEXT_MAX), NO_FD,
 		    on_answer },
 		{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, on_answer },

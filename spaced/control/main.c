@@ -7,7 +7,6 @@
 
 #include <bsd/sys/queue.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -19,6 +18,7 @@
 #include "ipc/role.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "proto/schema.h"
 
 #define CONNECTIONS_PER_USER 1024
@@ -61,7 +61,7 @@ on_client_closed(void *arg, const char *why)
 
 	if (why != NULL) {
 		log_debug("uid %u: %s", client->uid, why);
-		peer_sendf(client->peer, CTL_ERROR, 0,
+		peer_send_error(client->peer, CTL_ERROR, 0, ERROR_INVALID,
 		    "spaced refused the request: %s", why);
 		peer_flush(client->peer);
 	}
@@ -78,6 +78,7 @@ static int
 on_request(void *arg, struct msg *msg)
 {
 	struct client *client = arg;
+	enum error_code code = ERROR_UNAVAILABLE;
 	const char *why;
 
 	if (msg->id != 0 || client->waiting ||
@@ -86,9 +87,9 @@ on_request(void *arg, struct msg *msg)
 	/* Or anyone could make the channel to the engine overflow. */
 	why = peer_queued(engine) > PEER_QUEUE_MAX / 2 ?
 	    "spaced is too busy; try again" :
-	    schema_check(msg->type, msg->data, msg->len);
+	    schema_check(msg->type, msg->data, msg->len, &code);
 	if (why != NULL) {
-		peer_sendf(client->peer, CTL_ERROR, 0, "%s", why);
+		peer_send_error(client->peer, CTL_ERROR, 0, code, "%s", why);
 		return (0);
 	}
 	loop_free(&client->silence);
@@ -146,6 +147,17 @@ has_too_many(uid_t uid)
 	return (uid != 0 && count >= CONNECTIONS_PER_USER);
 }
 
+static void
+refuse_too_many(int sock)
+{
+	struct buf body = { 0 };
+
+	ctl_error_add(&body, ERROR_UNAVAILABLE,
+	    "this user has too many connections to spaced; close some");
+	msg_write(sock, CTL_ERROR, 0, -1, body.data, body.len);
+	buf_free(&body);
+}
+
 static struct client *
 find_client(uint32_t number)
 {
@@ -161,16 +173,13 @@ static void
 on_connection(
     int sock, const struct sockaddr *from UNUSED, socklen_t size UNUSED)
 {
-	static const char too_many[] =
-	    "this user has too many connections to spaced; close some";
 	static uint32_t ids[2 + CONTROL_GROUPS_MAX], last_number;
 	struct client *client;
 	size_t len;
 
 	if ((len = read_credentials(sock, ids)) == 0 || has_too_many(ids[0])) {
 		if (len != 0)
-			msg_write(
-			    sock, CTL_ERROR, 0, -1, too_many, strlen(too_many));
+			refuse_too_many(sock);
 		close(sock);
 		return;
 	}
@@ -204,7 +213,7 @@ on_answer(void *arg UNUSED, struct msg *msg)
 
 static const struct peer_handler engine_handlers[] = {
 	{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
-	{ CTL_ERROR, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
+	{ CTL_ERROR, BODY_ERROR, NO_FD, on_answer },
 	{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, on_answer },
 	{ CTL_STREAM_END, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
 	{ 0 },

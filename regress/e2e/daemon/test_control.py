@@ -144,8 +144,10 @@ def answers_to_a_crowd(daemon, request, count):
 def test_crowd_of_large_requests_is_turned_away(daemon):
     words = [attr(wire.A_ARG, "x" * 100_000)] * 10
     request = message(wire.CTL_EXEC, attr(wire.A_SANDBOX, "absent"), *words)
-    absent, busy = sorted(text for _, text in answers_to_a_crowd(daemon, request, 80))
-    assert absent.startswith(b"no such sandbox") and b"too busy" in busy
+    errors = dict(wire.parse_error(body) for _, body in answers_to_a_crowd(daemon, request, 80))
+    assert errors.keys() == {wire.ERROR_NO_SANDBOX, wire.ERROR_UNAVAILABLE}
+    assert errors[wire.ERROR_NO_SANDBOX].startswith("no such sandbox")
+    assert "too busy" in errors[wire.ERROR_UNAVAILABLE]
 
 
 def test_crowd_that_asks_for_large_answers_gets_them(daemon):

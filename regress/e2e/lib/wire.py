@@ -16,6 +16,8 @@ A_STATUS, A_TIED = NUMBER + 14, NUMBER + 22
 CTL_CREATE, CTL_LIST, CTL_SHOW = 1, 2, 3
 CTL_EXEC, CTL_KILL, CTL_CONNECT = 32, 35, 39
 CTL_OK, CTL_ERROR, CTL_STREAM = 64, 65, 66
+ERROR_NO_SANDBOX, ERROR_WRONG_STATE, ERROR_MUST_BOOT, ERROR_DENIED = 3, 7, 8, 9
+ERROR_NO_ROOM, ERROR_UNAVAILABLE = 11, 13
 
 AGENT_CLAIM, AGENT_EXEC = 4, 5
 AGENT_OK, AGENT_STARTED, AGENT_EXIT = 64, 66, 69
@@ -32,6 +34,16 @@ def attr(key: int, value: bytes | str | int) -> bytes:
 def message(kind: int, *attrs: bytes, flags: int = 0) -> bytes:
     body = b"".join(attrs)
     return HEADER.pack(len(body), kind, flags, 0) + body
+
+
+def error(code: int, text: str) -> bytes:
+    """A whole CTL_ERROR."""
+    return message(CTL_ERROR, struct.pack("<I", code), text.encode())
+
+
+def parse_error(body: bytes) -> tuple[int, str]:
+    """The code and the text of a CTL_ERROR."""
+    return struct.unpack_from("<I", body)[0], body[4:].decode()
 
 
 def read_exactly(sock: socket.socket, size: int) -> bytes:

@@ -30,11 +30,16 @@ from wire import (
     CTL_OK,
     CTL_SHOW,
     CTL_STREAM,
+    ERROR_DENIED,
+    ERROR_MUST_BOOT,
+    ERROR_NO_ROOM,
+    ERROR_WRONG_STATE,
     HAS_FD,
     HEADER,
     NUMBER,
     STRING,
     attr,
+    error,
     message,
     receive,
 )
@@ -417,8 +422,24 @@ def test_status_does_not_wait_for_a_failed_template(mock):
 
 def test_status_does_not_wait_out_a_refusal(mock):
     receive(mock.start("status", "--wait", "1h").control)
-    mock.control.sendall(message(CTL_ERROR, b"you are no client"))
+    mock.control.sendall(error(ERROR_DENIED, "you are no client"))
     assert "no client" in mock.finish(1)[1]
+
+
+@pytest.mark.parametrize(
+    "code, advice",
+    [(ERROR_MUST_BOOT, "; spacectl resume boots it from its disk"), (ERROR_WRONG_STATE, "")],
+)
+def test_advice_to_boot_follows_from_the_code(mock, code, advice):
+    receive(mock.start("pause", "box").control)
+    mock.control.sendall(error(code, "it has failed"))
+    assert mock.finish(1)[1] == f"spacectl: it has failed{advice}\n"
+
+
+def test_an_error_without_a_code_is_not_understood(mock):
+    receive(mock.start("pause", "box").control)
+    mock.control.sendall(message(CTL_ERROR, b"no"))
+    assert "cannot understand the answer" in mock.finish(1)[1]
 
 
 def test_check_follows_the_command_and_keeps_out_of_its_output(mock):
@@ -451,7 +472,7 @@ def test_failed_rewind_is_reported(mock):
     mock.start("exec", "--rewind", "box", "false").answer({})
     mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, 1)))
     receive(mock.control)
-    mock.control.sendall(message(CTL_ERROR, b"no room"))
+    mock.control.sendall(error(ERROR_NO_ROOM, "no room"))
     assert "status 1, but the rewind is not confirmed: no room" in mock.finish(125)[1]
 
 
