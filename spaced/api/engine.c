@@ -164,7 +164,9 @@ on_stream(void *arg UNUSED, struct msg *msg)
 	if (msg->type == CTL_STREAM) {
 		relay_start(x, msg->fd);
 		msg->fd = -1;
-	} else if (attrs_count(&list, A_TIMEOUT) > 0)
+	} else if (attrs_count(&list, A_TOKEN) == 0)
+		relay_note_kill(x, attrs_string(&list, A_TEXT));
+	else if (attrs_count(&list, A_TIMEOUT) > 0)
 		exchange_fail(x, 504, "%s", attrs_string(&list, A_TEXT));
 	else
 		route_not_found(x, attrs_string(&list, A_TEXT));

@@ -86,6 +86,7 @@ exchange_free(struct exchange *x)
 	free(x->next_token);
 	free(x->subject);
 	free(x->trouble);
+	free(x->killed);
 	buf_free(&x->fields);
 	buf_free(&x->body);
 	json_decref(x->params);
@@ -482,19 +483,29 @@ exchange_reply(struct exchange *x, unsigned int status, json_t *value)
 	conclude(x, status, &body);
 }
 
+int
+exchange_is_committed(const struct exchange *x)
+{
+	return (x->responding && x->dialect != DIALECT_STREAM);
+}
+
 void
 exchange_fail(struct exchange *x, unsigned int status, const char *fmt, ...)
 {
 	struct buf body = { 0 };
 	char why[2048];
+	size_t len;
 	va_list ap;
 
-	if (x->responding && x->dialect != DIALECT_STREAM && !x->answered) {
+	if (exchange_is_committed(x) && !x->answered) {
 		cut(x);
 		return;
 	}
 	va_start(ap, fmt);
 	vsnprintf(why, sizeof(why), fmt, ap);
 	va_end(ap);
+	len = strlen(why);
+	if (x->killed != NULL)
+		snprintf(why + len, sizeof(why) - len, "; %s", x->killed);
 	conclude(x, dialect_add_failure(&body, x->dialect, status, why), &body);
 }

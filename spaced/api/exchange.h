@@ -43,6 +43,7 @@ struct exchange {
 	LIST_ENTRY(exchange) asking;
 	uint32_t number; /* of its connection to the engine, or 0 */
 	void (*on_answer)(struct exchange *x, json_t *value);
+	char *killed; /* which of the cell's helpers seccomp killed, or NULL */
 
 	/* sandboxes.c's */
 	void (*on_resumed)(struct exchange *x, json_t *sandbox);
@@ -94,7 +95,13 @@ void exchange_send(
 int exchange_is_full(const struct exchange *x);
 void exchange_end(struct exchange *x);
 
-/* At any time.  If it is too late to say why, the connection is reset. */
+/* Whether the answer has begun, in a dialect that cannot end with an error. */
+int exchange_is_committed(const struct exchange *x);
+
+/*
+ * At any time.  If the exchange is committed, its connection is reset.  The
+ * text gets x->killed appended, since that is the likely cause.
+ */
 void exchange_fail(struct exchange *x, unsigned int status, const char *fmt,
     ...) PRINTF_LIKE(3, 4);
 

@@ -19,12 +19,14 @@
 
 #define KEEPALIVE_SECONDS 90
 #define DEADLINE_MAX	  9999999999 /* Connect allows ten digits */
+#define KILL_WAIT	  1000 /* milliseconds for the engine to report one */
 
 struct relay {
 	struct job_start job;
-	struct peer *channel; /* NULL until the stream has come */
+	struct peer *channel; /* NULL before the stream, and after it */
 	struct event *deadline;
-	input_fn *more; /* NULL once all the input is here */
+	struct event *kill_wait; /* set once the channel has closed */
+	input_fn *more;		 /* NULL once all the input is here */
 	struct buf input;
 	int closed; /* and the bridge has been told so */
 };
@@ -79,9 +81,44 @@ on_output(void *arg, struct msg *msg)
 }
 
 static void
-on_channel_closed(void *arg, const char *why UNUSED)
+fail_lost(struct exchange *x)
 {
-	exchange_fail(arg, 502, "the connection to the sandbox was lost");
+	exchange_fail(x, 502, "the connection to the sandbox was lost");
+}
+
+static void
+on_kill_wait_over(int fd UNUSED, short what UNUSED, void *arg)
+{
+	fail_lost(arg);
+}
+
+/*
+ * A bridge's channels close as it dies, before vmmd has learnt why.  So the
+ * failure waits a moment for the engine to report a kill by seccomp.
+ */
+static void
+on_channel_closed(void *arg, const char *why)
+{
+	struct exchange *x = arg;
+	struct relay *r = x->relay;
+
+	if (why != NULL || x->killed != NULL || exchange_is_committed(x)) {
+		fail_lost(x);
+		return;
+	}
+	peer_free(r->channel);
+	r->channel = NULL;
+	r->kill_wait = loop_timer(on_kill_wait_over, x);
+	loop_add(r->kill_wait, KILL_WAIT);
+}
+
+void
+relay_note_kill(struct exchange *x, const char *text)
+{
+	free(x->killed);
+	x->killed = xstrdup(text);
+	if (x->relay != NULL && x->relay->kill_wait != NULL)
+		fail_lost(x);
 }
 
 static void
@@ -166,6 +203,7 @@ relay_end(struct exchange *x)
 		return;
 	peer_free(r->channel);
 	loop_free(&r->deadline);
+	loop_free(&r->kill_wait);
 	buf_free(&r->input);
 	free(r);
 	x->relay = NULL;

@@ -23,6 +23,9 @@ void relay_start(struct exchange *x, int channel);
 void relay_feed(struct exchange *x);
 void relay_resume(struct exchange *x);
 
+/* Seccomp has killed a helper of the cell.  Any later failure names it. */
+void relay_note_kill(struct exchange *x, const char *text);
+
 void relay_end(struct exchange *x);
 
 #endif

@@ -7,6 +7,7 @@ import struct
 import pytest
 
 import harness
+from api_fixtures import Api
 from harness import BUILD, DRIVER, run, wait_for
 from twin import number
 
@@ -126,3 +127,23 @@ def test_a_running_sandboxs_user_is_told(take_out, new_daemon, tmp_path):
     take_out("saver", "fsync")
     says("saver", "fsync", lambda: daemon.ctl("snapshot", sandbox, status=1).stderr)
     assert sandbox.works()
+
+
+@pytest.mark.slow
+def test_a_client_of_the_api_is_told(take_out, new_daemon):
+    take_out("bridge", "recvmsg")
+    guest = Api(new_daemon(start=False)).create()
+
+    def start():
+        (last,) = guest.stream("/process.Process/Start", {"process": {"cmd": "true"}})
+        assert last["error"]["code"] == "unavailable"
+        return last["error"]["message"]
+
+    def stat():
+        answer = guest.call("POST", "/filesystem.Filesystem/Stat", {"path": "/"})
+        assert answer.status == 502
+        return answer.json["message"]
+
+    for attempt in start, stat:
+        text = says("bridge", "recvmsg", attempt)
+        assert text.startswith("the connection to the sandbox was lost; ")
