@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "ipc/loop.h"
-#include "sandbox/sandbox.h"
+
+#include "sandbox/record.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 void __wrap_log_warnx(const char *, ...);
@@ -26,14 +26,7 @@ take(json_t *record)
 		return (NULL);
 	if ((record = sandbox_record(sb)) == NULL)
 		abort();
-	TAILQ_REMOVE(&sandboxes, sb, entry);
-	loop_free(&sb->expiry);
-	json_decref(sb->labels);
-	json_decref(sb->given);
-	json_decref(sb->groups);
-	buf_free(&sb->env);
-	free(sb->reason);
-	free(sb);
+	sandbox_free(sb);
 	return (record);
 }
 

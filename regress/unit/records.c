@@ -5,7 +5,9 @@
 #include "ipc/loop.h"
 #include "core/value.h"
 #include "snapshot/snapshot.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/record.h"
+#include "sandbox/op.h"
+#include "ops/expiry.h"
 #include "common.h"
 
 /* Two bytes each, so that the room for a name ends within one. */
@@ -63,13 +65,12 @@ a_snapshots_texts_are_cut_between_characters(void **state UNUSED)
 static void
 the_earliest_expiry_is_due_at_once(void **state UNUSED)
 {
-	struct timeval due;
+	struct sandbox *sb;
 
 	json_decref(
 	    kept_sandbox(json_pack("{sI}", "expires", (json_int_t)INT64_MIN)));
-	assert_true(event_pending(
-	    TAILQ_LAST(&sandboxes, sandboxes)->expiry, EV_TIMEOUT, &due));
-	assert_true(due.tv_sec <= wall_ms() / 1000 + 1);
+	expiry_review(sb = TAILQ_LAST(&sandboxes, sandboxes));
+	assert_non_null(op_find(sb, OP_EXPIRE));
 }
 
 int

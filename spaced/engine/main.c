@@ -15,23 +15,30 @@
 #include "ipc/role.h"
 #include "core/audit.h"
 #include "core/db.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "cell/gateway.h"
 #include "cell/guest.h"
 #include "cell/journal.h"
-#include "cell/pool.h"
 #include "cell/template.h"
 #include "store/courier.h"
-#include "store/upload.h"
 #include "sandbox/grants.h"
-#include "cluster/member.h"
+#include "sandbox/history.h"
+#include "sandbox/quota.h"
+#include "cluster/registry.h"
 #include "ops/clock.h"
 #include "ops/create.h"
 #include "ops/diskwatch.h"
-#include "ops/pause.h"
+#include "ops/expiry.h"
+#include "ops/idle.h"
+#include "ops/recover.h"
 #include "ops/reload.h"
+#include "ops/restart.h"
 #include "ops/shutdown.h"
+#include "ops/supervisor.h"
+#include "dispatch.h"
+#include "relay.h"
 
 /* clang-format off */
 static const struct syscall_rule engine_syscalls[] = {
@@ -59,10 +66,33 @@ static struct buf next_config;
 static int config_is_due, keyd_is_ready;
 
 static void
+on_sandbox_changed(struct sandbox *sb)
+{
+	restart_review(sb);
+	recover_review(sb);
+	history_review(sb);
+	expiry_review(sb);
+	idle_review(sb);
+	supervisor_review(sb);
+	shutdown_review();
+}
+
+static void
+on_sandbox_freed(struct sandbox *sb)
+{
+	loop_free(&sb->expiry);
+	idle_free(sb);
+	supervisor_free(sb);
+}
+
+static const struct sandbox_observer observer = { on_sandbox_changed,
+	registry_mark_dirty, diskwatch_stalled, on_sandbox_freed };
+
+static void
 on_audit_sent(void)
 {
 	db_close();
-	peer_send(parent, PARENT_STOPPED, shutdown_unsaved(), -1, NULL, 0);
+	peer_send(parent, PARENT_STOPPED, this_node.unsaved, -1, NULL, 0);
 	peer_flush(parent);
 
 	/* Nothing more may run, now that the database is closed. */
@@ -86,8 +116,8 @@ start(void)
 	audit_write("start", NULL, NULL, NO_UID, NULL,
 	    json_pack("{ss}", "version", VERSION));
 	snapshots_load();
-	uploads_start();
-	sandboxes_load();
+	uploads_start(&registry_store_observer);
+	recover_sandboxes();
 	grants_review_all(); /* no adopted cell has a gateway yet */
 	cells_end_unowned();
 	templates_apply(create_retry);
@@ -96,13 +126,13 @@ start(void)
 	diskwatch_start();
 	clocks_start();
 	member_start();
-	requests_start();
+	relays_start();
 	peer_send(parent, PARENT_READY, 0, -1, NULL, 0);
 	started = 1;
 	if (stopping)
 		shutdown_begin(on_finished);
 	else {
-		pause_wake_all();
+		recover_wake_all();
 		reload_start(parent);
 	}
 }
@@ -156,9 +186,9 @@ on_channel(void *arg UNUSED, struct msg *msg)
 	if (msg->type == ENGINE_AUDIT)
 		audit_init(msg->fd);
 	else if (msg->type == ENGINE_CONTROL)
-		requests_use_control(msg->fd);
+		relay_use_control(msg->fd);
 	else if (msg->type == ENGINE_API)
-		requests_use_api(msg->fd);
+		relay_use_api(msg->fd);
 	else if (msg->type == ENGINE_SENDER)
 		courier_use(SENDER, msg->fd);
 	else if (msg->type == ENGINE_FETCHER)
@@ -166,7 +196,7 @@ on_channel(void *arg UNUSED, struct msg *msg)
 	else if (msg->type == ENGINE_CLUSTER)
 		member_use_cluster(msg->fd);
 	else if (msg->type == ENGINE_VISITORS)
-		requests_use_cluster(msg->fd);
+		relay_use_cluster(msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)
@@ -245,6 +275,9 @@ main(int argc, char *argv[])
 	confine_syscalls((const struct syscall_rule *[]){
 	    syscalls_base, syscalls_loop, engine_syscalls, NULL });
 
+	sandbox_observer = &observer;
+	request_dispatcher = dispatch;
+	pools_set_budget(quota_room);
 	db_open();
 	parent = peer_new(ROLE_FD, &parent_ops, NULL);
 	loop_run();

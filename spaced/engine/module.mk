@@ -14,3 +14,8 @@ $(call fuzzer,sandbox_record,$(ENGINE_PARTS), \
 $(call fuzzer,url,spaced/engine/core/url.c)
 $(call unit,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)
 $(call fuzzer,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)
+
+lint-layers: $(call objects,spaced/engine/main.c $(ENGINE_PARTS))
+	$(PYTHON) scripts/layers.py spaced/engine $(B)/obj/spaced/engine \
+	    $(ENGINE_LAYERS)
+.PHONY: lint-layers

@@ -14,10 +14,9 @@
 #include "ipc/loop.h"
 #include "proto/agent.h"
 #include "proto/monitor.h"
-#include "proto/saver.h"
-#include "proto/vmmd.h"
 #include "core/value.h"
 #include "cell/call.h"
+#include "cell/gateway.h"
 
 #define ERROR_MAX	   512
 #define MONITOR_LOSSES_MAX 5	/* in a row, each within a second of the last */
@@ -48,7 +47,9 @@ answer(struct call *call, struct reply *reply)
 	loop_free(&call->deadline);
 	free(call);
 	if (cell->state >= CELL_ENDING && copy.type != MONITOR_FINISH)
-		*reply = (struct reply){ cell->reason, .fd = reply->fd };
+		*reply = (struct reply){
+			error_new(ERROR_VM, "%s", cell->reason), .fd = reply->fd
+		};
 	if (copy.fn != NULL)
 		copy.fn(copy.arg, reply);
 	free(copy.refusal);
@@ -57,7 +58,8 @@ answer(struct call *call, struct reply *reply)
 static void
 fail(struct call *call, const char *why)
 {
-	answer(call, &(struct reply){ why, .fd = -1, .lost = 1 });
+	answer(call,
+	    &(struct reply){ error_new(ERROR_HELPER, "%s", why), .fd = -1 });
 }
 
 static void
@@ -69,10 +71,15 @@ on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 		fail(call, call->refusal);
 		return;
 	}
+	/* An uplink that does not confirm its rules must not keep its old ones.
+	 */
+	if (call->callee == KEYD)
+		gateway_restart(call->cell);
 	call_release(call->cell, call->id);
 	answer(call,
 	    &(struct reply){
-		"the guest did not answer in time", .fd = -1, .late = 1 });
+		error_new(ERROR_TIMEOUT, "the guest did not answer in time"),
+		.fd = -1 });
 }
 
 static struct call *
@@ -124,19 +131,22 @@ find(struct cell *cell, enum callee callee, const uint32_t *id)
 static void
 deliver(struct call *call, struct msg *msg, int failed)
 {
-	char *error = failed ? printable(msg->data, msg->len, ERROR_MAX) : NULL;
-	struct reply reply = { error, msg->data, msg->len, msg->fd };
+	char *text = failed ? printable(msg->data, msg->len, ERROR_MAX) : NULL;
+	struct reply reply = { NULL, msg->data, msg->len, msg->fd };
 
-	if (call != NULL && !failed &&
+	if (failed)
+		reply.error = error_new(ERROR_VM, "%s", text);
+	else if (call != NULL &&
 	    (msg->fd != -1) !=
 		(call->type == MONITOR_DIAL || call->callee == VMMD))
-		reply.error = "the monitor's answer makes no sense";
+		reply.error = error_new(
+		    ERROR_VM, "the monitor's answer makes no sense");
 	if (msg->len == sizeof(reply.status))
 		memcpy(&reply.status, msg->data, sizeof(reply.status));
 	if (call != NULL)
 		answer(call, &reply);
 	msg->fd = reply.fd;
-	free(error);
+	free(text);
 }
 
 /* An ending cell's other calls wait for its reason, which is not final yet. */

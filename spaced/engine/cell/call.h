@@ -17,13 +17,11 @@
 #define DRIVE_WAIT (2 * CALL_WAIT + 5000) /* longer than the monitor's own */
 
 struct reply {
-	const char *error; /* printable, or NULL */
+	const struct error *error; /* ERROR_VM, TIMEOUT or HELPER; or NULL */
 	const void *data;
 	size_t len;
 	int fd;		 /* set it to -1 to keep it */
 	uint32_t status; /* of a command */
-	int late;	 /* the error is that time ran out */
-	int lost; /* or that a helper died, through no fault of the guest's */
 };
 
 typedef void reply_fn(void *arg, struct reply *reply);

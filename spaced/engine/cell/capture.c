@@ -32,25 +32,19 @@ struct capture {
 	size_t step, opened;
 	int parts[PARTS], views[VIEWS]; /* the cell's own files */
 	int targets[PARTS], sums[PARTS];
-	char *error; /* the first */
+	struct error *error; /* the first */
 	reply_fn *fn;
 	void *arg;
 };
 
 static void advance(void *, struct reply *);
 
-static void
-note_error(struct capture *c, const char *why)
-{
-	if (c->error == NULL && why != NULL)
-		c->error = xstrdup(why);
-}
-
 static int
 checked(struct capture *c, int fd)
 {
 	if (fd == -1)
-		note_error(c, strerror(errno));
+		error_keep(
+		    &c->error, error_new(ERROR_FAILED, "%s", strerror(errno)));
 	return (fd);
 }
 
@@ -168,7 +162,7 @@ on_opened(void *arg, struct reply *reply)
 		n = c->opened++;
 	*(n < PARTS ? &c->parts[n] : &c->views[n - PARTS]) = reply->fd;
 	reply->fd = -1;
-	note_error(c, reply->error);
+	error_keep(&c->error, reply->error);
 	if (c->opened == PARTS + VIEWS)
 		advance(c, reply);
 }
@@ -223,8 +217,8 @@ check_space(struct capture *c)
 	if (is_patched(c))
 		copied += MIN(memory - changed,
 		    c->previous->size - c->previous->disk_size);
-	note_error(
-	    c, hostdisk_lacks(dumped + changed + hostdisk_copy_size(copied)));
+	error_keep(&c->error,
+	    hostdisk_lacks(dumped + changed + hostdisk_copy_size(copied)));
 	return (0);
 }
 
@@ -333,7 +327,7 @@ static int
 publish(struct capture *c)
 {
 	struct snapshot *s = c->snapshot;
-	const char *why;
+	const struct error *error;
 
 	/* What it inherits is as sound as it was there. */
 	for (enum part part = 0; part < PARTS; part++)
@@ -341,9 +335,9 @@ publish(struct capture *c)
 		    c->previous->verified[part] ||
 		    (part == PART_MEMORY && !is_patched(c));
 	s->cell = c->cell->serial;
-	if ((why = folder_measure(s)) == NULL)
-		why = snapshot_publish(s);
-	note_error(c, why);
+	if ((error = folder_measure(s)) == NULL)
+		error = snapshot_publish(s);
+	error_keep(&c->error, error);
 	return (0);
 }
 
@@ -372,7 +366,7 @@ advance(void *arg, struct reply *reply)
 		seal, publish };
 	struct capture *c = arg;
 
-	note_error(c, reply->error);
+	error_keep(&c->error, reply->error);
 	while (c->error == NULL && c->step < nitems(steps))
 		if (steps[c->step++](c))
 			return;

@@ -14,12 +14,11 @@
 #include "proto/agent.h"
 #include "proto/monitor.h"
 #include "proto/netd.h"
-#include "proto/vmmd.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "snapshot/accel.h"
 #include "snapshot/folder.h"
-#include "cell/call.h"
 #include "cell/cell.h"
 #include "cell/gateway.h"
 #include "cell/helperlog.h"
@@ -29,16 +28,11 @@
 #define FINISH_WAIT 2000
 #define HALT_WAIT   5000
 
-struct sync {
-	void (*done)(void *, const char *);
-	void *arg;
-};
-
 static struct cell *cells[CELLS_MAX];
 static size_t ncells;
 static char *last_kill;
 static struct peer *netd, *vmmd;
-static struct buf syncs; /* that vmmd has yet to answer, oldest first */
+
 static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
 
 void
@@ -112,7 +106,7 @@ on_last_words(void *arg, struct reply *reply)
 
 	if (reply->error == NULL)
 		buf_add(&cell->console, reply->data, reply->len);
-	if (cell->vmm_exited) {
+	if (cell->vmm_exited && !cell->vmm_was_killed) {
 		cell->has_rebooted = postmortem_is_reboot(
 		    cell->reason, &cell->console);
 		reason = postmortem(cell->reason, &cell->console);
@@ -147,7 +141,7 @@ on_ending(int fd UNUSED, short what UNUSED, void *arg)
 		call_monitor(cell, MONITOR_FINISH, NULL, 0, FINISH_WAIT,
 		    on_last_words, cell);
 	else
-		on_last_words(cell, &(struct reply){ "no monitor" });
+		on_last_words(cell, &(struct reply){ 0 });
 }
 
 void
@@ -185,7 +179,8 @@ on_pinged(void *arg, struct reply *reply)
 	struct cell *cell = arg;
 
 	cell->is_pinged = 0;
-	if (reply->error != NULL && !reply->lost && !cell->paused)
+	if (reply->error != NULL && !error_is(reply->error, ERROR_HELPER) &&
+	    !cell->paused)
 		cell_end(cell, "the guest powered off");
 }
 
@@ -205,7 +200,7 @@ static int
 failed(struct cell *cell, const struct reply *reply, const char *what)
 {
 	if (reply->error != NULL)
-		cell_end(cell, "cannot %s: %s", what, reply->error);
+		cell_end(cell, "cannot %s: %s", what, reply->error->text);
 	return (reply->error != NULL);
 }
 
@@ -292,7 +287,7 @@ give_file(
 
 	if ((fd = folder_open(cell->snapshot, file, O_RDONLY)) == -1) {
 		cell_end(cell, "%s",
-		    folder_damage(cell->snapshot, part, strerror(errno)));
+		    folder_damage(cell->snapshot, part, strerror(errno))->text);
 		return (-1);
 	}
 	saver_give(cell, as, fd);
@@ -334,10 +329,11 @@ on_verified(void *arg, struct reply *reply)
 {
 	struct cell *cell = arg;
 
-	if (reply->error != NULL && !reply->lost)
+	if (reply->error != NULL && !error_is(reply->error, ERROR_HELPER))
 		cell_end(cell, "%s",
 		    folder_damage(
-			cell->snapshot, cell->verifying, reply->error));
+			cell->snapshot, cell->verifying, reply->error->text)
+			->text);
 	if (failed(cell, reply, "verify its snapshot"))
 		return;
 	cell->snapshot->verified[cell->verifying] = 1;
@@ -371,17 +367,17 @@ verify_from(struct cell *cell, enum part part)
 static void
 on_namespace(struct cell *cell, struct msg *msg)
 {
+	const struct error *error;
 	struct vmmd_create create;
-	const char *why;
 
 	cell->in_netd = 0;
 	if (msg->type == NETD_FAILED)
 		cell_end(cell, "cannot make the VM's network: %.*s",
 		    (int)msg->len, (const char *)msg->data);
 	else if (cell->mode != CELL_FRESH &&
-	    (why = folder_inspect(cell->snapshot, cell->mode == CELL_COLD)) !=
+	    (error = folder_inspect(cell->snapshot, cell->mode == CELL_COLD)) !=
 		NULL)
-		cell_end(cell, "%s", why);
+		cell_end(cell, "%s", error->text);
 	if (cell->state != CELL_STARTING) {
 		if (cell->state == CELL_ENDED)
 			forget(cell);
@@ -552,33 +548,6 @@ cells_finish(void (*done)(void))
 		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
 }
 
-void
-cells_discard_snapshot(uint64_t snapshot)
-{
-	peer_send(vmmd, VMMD_DISCARD, 0, -1, &snapshot, sizeof(snapshot));
-}
-
-void
-cells_sync_database(void (*done)(void *, const char *), void *arg)
-{
-	buf_add(&syncs, &(struct sync){ done, arg }, sizeof(struct sync));
-	peer_send(vmmd, VMMD_SYNC, 0, -1, NULL, 0);
-}
-
-static int
-on_synced(void *arg UNUSED, struct msg *msg)
-{
-	struct sync sync;
-
-	if (syncs.len == 0)
-		return (-1);
-	memcpy(&sync, syncs.data, sizeof(sync));
-	buf_drop(&syncs, sizeof(sync));
-	if (sync.done != NULL)
-		sync.done(sync.arg, msg->id != 0 ? strerror(msg->id) : NULL);
-	return (0);
-}
-
 static int
 on_log(void *arg UNUSED, struct msg *msg)
 {
@@ -646,6 +615,8 @@ on_cell_news(void *arg UNUSED, struct msg *msg)
 		return (-1);
 	switch (msg->type) {
 	case VMMD_EXITED:
+	case VMMD_VMM_KILLED:
+		cell->vmm_was_killed = msg->type == VMMD_VMM_KILLED;
 		free(cell->exit_text);
 		cell->exit_text = printable(msg->data, msg->len, msg->len * 4);
 
@@ -686,13 +657,14 @@ static const struct peer_handler vmmd_handlers[] = {
 	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_news },
 	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
 	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
+	{ VMMD_VMM_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
 	{ VMMD_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
 	{ VMMD_PERSISTED, BODY_NONE, NO_FD, on_cell_news },
 	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_news },
 	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,
 	    on_usage },
 	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_milestone },
-	{ VMMD_SYNCED, BODY_NONE, NO_FD, on_synced },
+	{ VMMD_SYNCED, BODY_NONE, NO_FD, vmmd_sync_answered },
 	{ VMMD_LOG, BODY_NONE, WITH_FD, on_log },
 	{ 0 },
 };
@@ -709,4 +681,5 @@ cells_use_vmmd(int channel, void (*scanned)(void))
 {
 	on_scanned = scanned;
 	vmmd = peer_new(channel, &vmmd_ops, NULL);
+	vmmd_use(vmmd);
 }

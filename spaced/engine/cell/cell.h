@@ -43,9 +43,11 @@ struct cell {
 	uint32_t driver; /* enum vmm_driver, as that has it */
 	int paused, frozen; /* its VM, and the workload in that */
 	int is_held;	    /* paused unasked, so no operation may resume it */
+	int is_unsavable;   /* it may not go on, and saving it has failed */
 	int background;
-	int save_in_doubt; /* its VMM may have forgotten what has changed */
-	int64_t patience;  /* milliseconds for the agent's first answer */
+	unsigned int pauses; /* counted, to tell whether there was any */
+	int save_in_doubt;   /* its VMM may have forgotten what has changed */
+	int64_t patience;    /* milliseconds for the agent's first answer */
 	uint64_t disk_used;
 	uint64_t disk_mark; /* what it used before space grew short; or 0 */
 	char *reason;
@@ -62,7 +64,8 @@ struct cell {
 	int is_pinged;	   /* to tell whether it has halted */
 	int parts_awaited; /* of its agent, its gateway and its sync */
 	enum part verifying;
-	char *exit_text; /* its VMM's, held back while verifying */
+	int vmm_was_killed; /* by a signal, so its console explains nothing */
+	char *exit_text;    /* its VMM's, held back while verifying */
 	size_t mounted;
 	struct event *ending;
 
@@ -94,12 +97,6 @@ const char *cells_last_kill(void);
 
 /* Refresh each disk_used, and run done. */
 void cells_measure(void (*done)(void));
-
-/* vmmd removes its files, which can take a while. */
-void cells_discard_snapshot(uint64_t snapshot);
-
-/* Have the database synced soon.  done, unless NULL, is given what failed. */
-void cells_sync_database(void (*done)(void *arg, const char *error), void *arg);
 
 /* End them all, make no more, and run done when the last has gone. */
 void cells_finish(void (*done)(void));

@@ -15,10 +15,13 @@
 #include "base/util.h"
 #include "confine/uids.h"
 #include "ipc/loop.h"
+#include "policy/policy.h"
 #include "proto/gateway.h"
 #include "proto/netd.h"
 #include "core/audit.h"
 #include "core/mask.h"
+#include "core/settings.h"
+#include "core/value.h"
 #include "cell/gateway.h"
 
 #define CA_MAX		 (64 * KIB)
@@ -56,6 +59,45 @@ uint64_t
 gateway_ca_hash(void)
 {
 	return (XXH3_64bits(ca.data, ca.len));
+}
+
+struct policy *
+gateway_policy(json_t *groups)
+{
+	char **names = xcalloc(json_array_size(groups) + 1, sizeof(*names));
+	struct policy *policy;
+	size_t i, n = 0;
+	json_t *name;
+
+	json_array_foreach(groups, i, name)
+		if (json_is_string(name))
+			names[n++] = (char *)json_string_value(name);
+	policy = policy_new(config->egress, names, n);
+	free(names);
+	return (policy);
+}
+
+void
+gateway_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
+{
+	const struct attrs set = { own->data, own->len };
+	const struct credential *c;
+	struct policy *policy;
+	char *variable;
+
+	if (json_array_size(groups) == 0)
+		return;
+	policy = gateway_policy(groups);
+	for (size_t i = 0; i < config->egress->ncredentials; i++) {
+		c = &config->egress->credentials[i];
+		if (c->env_name == NULL || !policy_uses(policy, c))
+			continue;
+		variable = xasprintf("%s=%s", c->env_name, c->placeholder);
+		if (!env_sets(&set, variable))
+			attr_add_string(env, A_ENV, variable);
+		free(variable);
+	}
+	policy_free(policy);
 }
 
 static int
@@ -154,7 +196,8 @@ on_namespace(void *arg, struct reply *reply)
 	struct cell *cell = arg;
 
 	if (reply->error != NULL)
-		cell_end(cell, "cannot start its gateway: %s", reply->error);
+		cell_end(
+		    cell, "cannot start its gateway: %s", reply->error->text);
 	else {
 		cell_tell_netd(cell, NETD_LISTEN, reply->fd);
 		reply->fd = -1;

@@ -14,6 +14,13 @@ void gateway_use_keyd(int channel, void (*committed)(void));
 const struct buf *gateway_ca(void);
 uint64_t gateway_ca_hash(void);
 
+/* What an array of groups comes to, for policy_free(). */
+struct policy *gateway_policy(json_t *groups);
+
+/* Add the placeholders of their credentials to env, unless own sets them. */
+void gateway_add_placeholders(
+    struct buf *env, json_t *groups, const struct buf *own);
+
 /* Name the cell's owner for the audit log, once and before any grant. */
 void gateway_claim(
     struct cell *cell, const char *sandbox, const char *client, uid_t uid);

@@ -50,7 +50,9 @@ on_trusted(void *arg, struct reply *reply)
 
 	if (reply->error == NULL)
 		t->cell->ca = t->ca;
-	if (t->claim.len > 0 && (reply->late || t->cell->state != CELL_READY)) {
+	if (t->claim.len > 0 &&
+	    (error_is(reply->error, ERROR_TIMEOUT) ||
+		t->cell->state != CELL_READY)) {
 		if (t->fn != NULL)
 			t->fn(t->arg, reply);
 	} else if (t->claim.len > 0) {
@@ -141,7 +143,7 @@ stepping_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
 }
 
 static void
-finish(struct stepping *s, const char *error)
+finish(struct stepping *s, const struct error *error)
 {
 	s->fn(s->arg,
 	    &(struct reply){ error, .fd = -1, .status = s->has_synced });
@@ -152,7 +154,8 @@ finish(struct stepping *s, const char *error)
 static int
 is_fatal(const struct stepping *s, const struct reply *reply)
 {
-	return (reply->lost || s->cell->state >= CELL_ENDING);
+	return (error_is(reply->error, ERROR_HELPER) ||
+	    s->cell->state >= CELL_ENDING);
 }
 
 static void
@@ -191,6 +194,7 @@ on_frozen(void *arg, struct reply *reply)
 void
 guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg)
 {
+	cell->pauses++;
 	call_agent(cell, AGENT_FREEZE, NULL, FREEZE_WAIT, on_frozen,
 	    stepping_new(cell, flags, fn, arg));
 }
@@ -217,43 +221,57 @@ on_thawed(void *arg, struct reply *reply)
 {
 	struct stepping *s = arg;
 
-	if (reply->lost) {
+	if (error_is(reply->error, ERROR_HELPER)) {
 		thaw(s->cell, FREEZE_WAIT, on_thawed, s);
 		return;
 	}
 
 	/* An agent that is only slow must not leave the workload frozen. */
-	if (reply->late)
+	if (error_is(reply->error, ERROR_TIMEOUT))
 		thaw(s->cell, -1, NULL, NULL);
 	s->cell->frozen = 0;
 	finish(s, is_fatal(s, reply) ? reply->error : NULL);
 }
 
+static void on_driven(void *, struct reply *);
+
+/* Have the VMM run the VM, or pause it if it is held. */
 static void
-on_resumed(void *arg, struct reply *reply)
+drive(struct stepping *s)
+{
+	call_monitor(s->cell, s->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME,
+	    NULL, 0, DRIVE_WAIT, on_driven, s);
+}
+
+static void
+on_driven(void *arg, struct reply *reply)
 {
 	struct stepping *s = arg;
 
-	if (reply->lost)
-		call_monitor(s->cell,
-		    s->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME, NULL, 0,
-		    DRIVE_WAIT, on_resumed, s);
+	if (error_is(reply->error, ERROR_HELPER))
+		drive(s);
 	else if (reply->error != NULL) {
-		cell_end(s->cell, "cannot drive its VMM: %s", reply->error);
+		cell_end(
+		    s->cell, "cannot drive its VMM: %s", reply->error->text);
 		finish(s, reply->error);
-	} else if (s->cell->is_held)
+	} else if ((s->cell->paused = s->cell->is_held))
 		finish(s, NULL);
-	else {
-		s->cell->paused = 0;
+	else
 		thaw(s->cell, FREEZE_WAIT, on_thawed, s);
-	}
 }
 
 void
 guest_resume(struct cell *cell, reply_fn *fn, void *arg)
 {
-	on_resumed(
-	    stepping_new(cell, 0, fn, arg), &(struct reply){ .lost = 1 });
+	drive(stepping_new(cell, 0, fn, arg));
+}
+
+void
+guest_hold(struct cell *cell, reply_fn *fn, void *arg)
+{
+	cell->is_held = 1;
+	cell->pauses++;
+	drive(stepping_new(cell, 0, fn, arg));
 }
 
 void

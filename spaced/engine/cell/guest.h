@@ -31,6 +31,12 @@ void guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg);
 void guest_resume(struct cell *cell, reply_fn *fn, void *arg);
 
 /*
+ * Pause the VM without asking its agent, which could stall while it wrote on,
+ * and hold it so until is_held is cleared.  One that will not pause is ended.
+ */
+void guest_hold(struct cell *cell, reply_fn *fn, void *arg);
+
+/*
  * Have it write out what it has cached, even if it is paused; then pause it.
  * After this or GUEST_SYNC, the reply's status is 1 if the guest did so.
  */

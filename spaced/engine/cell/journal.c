@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "core/db.h"
+#include "core/vmmd.h"
 #include "cell/call.h"
 #include "cell/journal.h"
 
@@ -16,7 +17,7 @@ static struct event *look;
 static int is_due;
 
 static void
-on_synced(void *arg UNUSED, const char *error UNUSED)
+on_synced(void *arg UNUSED, const struct error *error UNUSED)
 {
 	if (savers_are_at_work()) {
 		loop_add(look, LOOK_EVERY);
@@ -32,7 +33,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	if (savers_are_at_work())
 		loop_add(look, LOOK_EVERY);
 	else
-		cells_sync_database(on_synced, NULL);
+		vmmd_sync_database(on_synced, NULL);
 }
 
 static void

@@ -10,11 +10,10 @@
 #include "ipc/loop.h"
 #include "proto/monitor.h"
 #include "core/hostdisk.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "cell/guest.h"
 #include "cell/pool.h"
-#include "sandbox/quota.h"
-#include "ops/metrics.h"
 
 /* A refill would compete with the first command in the cell that was taken. */
 #define REFILL_DELAY	   150 /* milliseconds */
@@ -53,8 +52,10 @@ struct pool {
 static TAILQ_HEAD(pools, pool) pools = TAILQ_HEAD_INITIALIZER(pools);
 static struct event *review;
 static unsigned int starting;
-static int stopped;
+static struct room (*budget)(void);
 static void (*on_broken)(struct snapshot *, const char *);
+
+json_int_t pool_misses, pool_hits;
 
 static void balance(int, short, void *);
 
@@ -72,12 +73,16 @@ pools_on_broken(void (*fn)(struct snapshot *, const char *))
 	on_broken = fn;
 }
 
+void pools_set_budget(struct room (*fn)(void))
+{
+	budget = fn;
+}
+
 void
 pools_stop(void)
 {
 	struct pool *pool;
 
-	stopped = 1;
 	TAILQ_FOREACH(pool, &pools, entry)
 		pool->target = 0;
 	pools_review();
@@ -113,7 +118,7 @@ pool_of(struct snapshot *snapshot)
 void
 pool_set_target(struct snapshot *snapshot, unsigned int target)
 {
-	pool_of(snapshot)->target = stopped ? 0 : target;
+	pool_of(snapshot)->target = this_node.is_stopping ? 0 : target;
 }
 
 void
@@ -123,7 +128,10 @@ pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg)
 	struct waiter *w = xcalloc(1, sizeof(*w));
 
 	*w = (struct waiter){ .fn = fn, arg };
-	metrics_count_start(pool_standbys(snapshot) > pool->nwaiters);
+	if (pool_standbys(snapshot) > pool->nwaiters)
+		pool_hits++;
+	else
+		pool_misses++;
 	TAILQ_INSERT_TAIL(&pool->waiters, w, entry);
 	pool->nwaiters++;
 }
@@ -166,7 +174,7 @@ pool_standbys(const struct snapshot *snapshot)
 }
 
 static void
-serve(struct pool *pool, struct cell *cell, const char *error)
+serve(struct pool *pool, struct cell *cell, const struct error *error)
 {
 	struct waiter *w = TAILQ_FIRST(&pool->waiters);
 
@@ -221,7 +229,7 @@ on_paused(void *arg, struct reply *reply)
 	struct cell *cell = arg;
 
 	if (reply->error != NULL)
-		cell_end(cell, "cannot pause the VM: %s", reply->error);
+		cell_end(cell, "cannot pause the VM: %s", reply->error->text);
 	else
 		become_ready(cell->arg);
 }
@@ -235,8 +243,8 @@ on_command_rehearsed(void *arg, struct reply *reply)
 	struct cell *cell = arg;
 	struct standby *s = cell->arg;
 
-	if (reply->late)
-		cell_end(cell, "%s", reply->error);
+	if (error_is(reply->error, ERROR_TIMEOUT))
+		cell_end(cell, "%s", reply->error->text);
 	if (cell->state != CELL_READY)
 		return;
 
@@ -259,7 +267,7 @@ on_claim_rehearsed(void *arg, struct reply *reply)
 	struct cell *cell = arg;
 
 	if (reply->error != NULL)
-		cell_end(cell, "cannot start the VM: %s", reply->error);
+		cell_end(cell, "cannot start the VM: %s", reply->error->text);
 	else
 		guest_run(cell, (const char *[]){ "true", NULL },
 		    GUEST_REHEARSE, CALL_WAIT, on_command_rehearsed, cell);
@@ -303,7 +311,7 @@ on_standby_ended(void *arg, struct cell *cell)
 					   pool->snapshot->id,
 		    cell->reason);
 	if (awaited)
-		serve(pool, NULL, cell->reason);
+		serve(pool, NULL, error_new(ERROR_VM, "%s", cell->reason));
 	if (broken && is_of_template(pool))
 		on_broken(pool->snapshot, cell->reason);
 	else if (broken)
@@ -351,8 +359,8 @@ hand_out(struct pool *pool)
 {
 	int64_t now = monotonic_ms();
 	struct standby *s, *next;
+	const struct error *error;
 	unsigned int awaited = 0;
-	const char *why;
 
 	TAILQ_FOREACH_SAFE(s, &pool->standbys, entry, next) {
 		if (pool->nwaiters == 0 || !is_usable(s))
@@ -371,18 +379,15 @@ hand_out(struct pool *pool)
 
 	/* More at once would only make each of them later. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
-		if ((why = hostdisk_lacks_rescue(disk_cost(pool))) != NULL)
-			serve(pool, NULL, why);
+		if ((error = hostdisk_lacks_rescue(disk_cost(pool))) != NULL)
+			serve(pool, NULL, error);
 		else if (add_standby(pool, 0) == -1)
-			serve(pool, NULL, "spaced can start no more VMs");
+			serve(pool, NULL,
+			    error_new(
+				ERROR_NO_ROOM, "spaced can start no more VMs"));
 	while (pool->size > pool->target + pool->nwaiters)
 		drop_standby(pool);
 }
-
-/* What the limits have left, which can be less than nothing. */
-struct room {
-	int64_t memory, disk;
-};
 
 /* A template's disk is the administrator's, and not counted. */
 static void
@@ -403,9 +408,7 @@ is_overdrawn(struct room room, const struct pool *pool)
 static struct room
 spare_room(void)
 {
-	struct usage used = quota_used();
-	struct room spare = { config->limits.memory - used.memory,
-		config->limits.disk - used.disk };
+	struct room spare = budget();
 	const struct pool *pool;
 
 	TAILQ_FOREACH(pool, &pools, entry)

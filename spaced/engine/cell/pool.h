@@ -6,7 +6,7 @@
 #include "cell/cell.h"
 
 /* Runs later, once, with a cell that has no owner yet or with the reason. */
-typedef void pool_fn(void *arg, struct cell *cell, const char *error);
+typedef void pool_fn(void *arg, struct cell *cell, const struct error *error);
 
 void pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg);
 
@@ -16,6 +16,15 @@ int pool_withdraw(struct snapshot *snapshot, const void *arg);
 /* Keep that many standbys, as far as the limits allow. */
 void pool_set_target(struct snapshot *snapshot, unsigned int target);
 unsigned int pool_standbys(const struct snapshot *snapshot);
+
+/* What the limits leave for standbys, which can be less than nothing. */
+struct room {
+	int64_t memory, disk;
+};
+void pools_set_budget(struct room (*fn)(void));
+
+/* How many were wanted when no standby was ready, and when one was. */
+extern json_int_t pool_misses, pool_hits;
 
 /* Runs when cell after cell has failed to start from one snapshot. */
 void pools_on_broken(void (*fn)(struct snapshot *snapshot, const char *why));

@@ -71,9 +71,6 @@ postmortem(const char *how, const struct buf *console)
 {
 	char *quote, *reason;
 
-	if (strstr(how, "signal") != NULL || strstr(how, "memory") != NULL ||
-	    strstr(how, "Bad system call") != NULL)
-		return (xstrdup(how));
 	if ((quote = after_last(console, AGENT)) != NULL)
 		reason = xasprintf("the guest's agent gave up: %s", quote);
 	else if ((quote = after_last(console, PANIC)) != NULL)

@@ -2,11 +2,13 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/units.h"
 #include "base/util.h"
 #include "core/audit.h"
 #include "core/mask.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "snapshot/accel.h"
@@ -16,13 +18,13 @@
 #include "cell/pool.h"
 #include "cell/postmortem.h"
 #include "cell/template.h"
-#include "ops/groups.h"
 
-#define QUOTE_MAX 200 /* of a setup command, in a reason */
+#define QUOTE_MAX    200   /* of a setup command, in a reason */
+#define KVM_PATIENCE 10000 /* milliseconds; a guest boots in about one */
 
 static TAILQ_HEAD(, template) templates = TAILQ_HEAD_INITIALIZER(templates);
 static void (*on_settled)(void);
-static int probed, stopped;
+static int is_probing, probed;
 
 static struct template *
 find(const char *name)
@@ -103,7 +105,7 @@ on_captured(void *arg, struct reply *reply)
 
 	if (reply->error != NULL || !cell->snapshot->frozen) {
 		cell_end(cell, "cannot save its snapshot: %s",
-		    reply->error != NULL ? reply->error :
+		    reply->error != NULL ? reply->error->text :
 					   "its agent would not freeze it");
 		return;
 	}
@@ -150,12 +152,12 @@ run_setup(void *arg, struct reply *reply)
 		return;
 	tc = config_of(t);
 	last = t->commands_run > 0 ? tc->setup.v[t->commands_run - 1] : NULL;
-	if (last != NULL && reply->late)
+	if (last != NULL && error_is(reply->error, ERROR_TIMEOUT))
 		cell_end(cell, "setup \"%.*s\" ran past setup_timeout, %s",
 		    quoted_len(last), last,
 		    units_format_duration(limit, tc->setup_timeout));
 	else if (reply->error != NULL)
-		cell_end(cell, "setup: %s", reply->error);
+		cell_end(cell, "setup: %s", reply->error->text);
 	else if (reply->status != 0)
 		cell_end(cell, "setup \"%.*s\" exited with status %u",
 		    quoted_len(last), last != NULL ? last : "", reply->status);
@@ -179,7 +181,7 @@ on_builder_ready(void *arg, struct cell *cell)
 	/* Without a setup, the snapshot does not depend on it. */
 	if (config_of(t)->setup.n > 0)
 		env_merge_strings(&env, &config_of(t)->env);
-	groups_add_placeholders(&placeholders, groups, &env);
+	gateway_add_placeholders(&placeholders, groups, &env);
 	env_merge(&env, &(struct attrs){ placeholders.data, placeholders.len });
 	buf_free(&placeholders);
 	gateway_claim(cell, t->snapshot->id, NULL, NO_UID);
@@ -280,13 +282,44 @@ build(struct template *t, struct snapshot *planned)
 	log_info("building template %s", t->name);
 }
 
+/* A guest that said why it gave up did run, so its template is to blame. */
 static void
-on_probed(void)
+on_probed(void *arg UNUSED, struct cell *cell)
 {
+	if (cell->state == CELL_READY)
+		accel_note_success();
+	else if (!cell->vmm_exited ||
+	    !postmortem_has_last_words(&cell->console))
+		accel_note_failure(cell->reason);
+	cell_give(cell, NULL, NULL);
+	cell_end(cell, "it has shown that it boots");
+	is_probing = 0;
 	probed = 1;
-	if (!stopped)
+	if (!this_node.is_stopping)
 		templates_apply(on_settled);
 	probed = 0;
+}
+
+static void
+probe_kvm(struct machine machine)
+{
+	static const struct cell_owner owner = { on_probed, on_probed };
+	struct snapshot *blank;
+	struct cell *cell;
+
+	if (is_probing)
+		return;
+	is_probing = 1;
+	accel_note_failure(NULL);
+	log_info("trying whether KVM boots a guest");
+	machine.accel = ACCEL_KVM;
+	machine.nvolumes = 0;
+	blank = snapshot_new("", &machine, NULL);
+	if ((cell = cell_start(blank, CELL_FRESH, 0)) != NULL) {
+		cell_give(cell, &owner, NULL);
+		cell->patience = KVM_PATIENCE;
+	}
+	snapshot_release(blank);
 }
 
 static void
@@ -302,11 +335,11 @@ update(struct template *t, const struct template_config *tc, int may_reuse)
 	}
 	if (m.accel == ACCEL_AUTO && !probed && host.has_kvm) {
 		reset(t);
-		accel_probe(&m, on_probed);
+		probe_kvm(m);
 		return;
 	}
-	if ((why = accel_trouble()) != NULL) {
-		fail(t, why);
+	if (accel_trouble() != NULL) {
+		fail(t, accel_trouble()->text);
 		return;
 	}
 	m.accel = accel_wanted();
@@ -378,7 +411,6 @@ templates_stop(void)
 {
 	struct template *t;
 
-	stopped = 1;
 	TAILQ_FOREACH(t, &templates, entry)
 		reset(t);
 }

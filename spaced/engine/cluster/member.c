@@ -4,9 +4,8 @@
  * so it does not matter what has become of cluster, etcd or the network.
  */
 
-#include <string.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <xxhash.h>
 
@@ -16,16 +15,16 @@
 #include "proto/cluster.h"
 #include "core/audit.h"
 #include "core/db.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "cell/gateway.h"
-#include "cell/pool.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
 #include "cluster/member.h"
 #include "cluster/registry.h"
 #include "cluster/remote.h"
-#include "ops/shutdown.h"
 
 #define REPORT_EVERY 250 /* milliseconds, if anything has changed */
 
@@ -41,15 +40,8 @@ static TAILQ_HEAD(, question) questions = TAILQ_HEAD_INITIALIZER(questions);
 static struct event *expiry, *reporting;
 static json_t *reported;
 static char instance[ID_SIZE];
-static char trouble[1024] = "it has not reached etcd yet";
-static int64_t until;
-static int is_fenced = 1, is_draining;
 
-int
-member_is_active(void)
-{
-	return (cluster != NULL);
-}
+static int64_t until;
 
 struct peer *
 member_peer(void)
@@ -57,50 +49,31 @@ member_peer(void)
 	return (cluster);
 }
 
-const char *
-member_trouble(void)
-{
-	static char text[sizeof(trouble) + 2 * NAME_SIZE];
-
-	if (cluster == NULL || (!is_fenced && trouble[0] == '\0'))
-		return (NULL);
-	snprintf(text, sizeof(text), "node %s cannot renew its lease: %s",
-	    host.node,
-	    trouble[0] != '\0' ? trouble : "etcd does not answer in time");
-	return (text);
-}
-
-int
-member_fences(const struct sandbox *sb)
-{
-	return (cluster != NULL && (is_fenced || sb->is_disputed));
-}
-
 void
 member_review(struct sandbox *sb)
 {
 	if (sb->cell != NULL)
-		gateway_fence(sb->cell, member_fences(sb));
+		gateway_fence(sb->cell, sandbox_is_fenced(sb));
 	if (sb->incoming != NULL)
-		gateway_fence(sb->incoming, member_fences(sb));
+		gateway_fence(sb->incoming, sandbox_is_fenced(sb));
 }
 
 static void
 set_fenced(int fenced)
 {
-	int was_fenced = is_fenced;
+	int was_fenced = this_node.is_fenced;
 	struct sandbox *sb;
 
 	/* Also to pass a new deadline on. */
-	is_fenced = fenced;
+	this_node.is_fenced = fenced;
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		member_review(sb);
 	if (fenced == was_fenced)
 		return;
 	audit_write(fenced ? "fence" : "unfence", NULL, NULL, NO_UID,
-	    fenced ? member_trouble() : NULL, NULL);
+	    fenced ? node_trouble()->text : NULL, NULL);
 	if (fenced)
-		log_warnx("egress is cut: %s", member_trouble());
+		log_warnx("egress is cut: %s", node_trouble()->text);
 }
 
 void
@@ -137,7 +110,8 @@ take_lease(const json_t *lease)
 {
 	int64_t left = (until = record_number(lease, "until")) - monotonic_ms();
 
-	record_copy(trouble, sizeof(trouble), lease, "why");
+	record_copy(
+	    this_node.lease_error, sizeof(this_node.lease_error), lease, "why");
 	gateway_set_deadline(record_number(lease, "deadline"));
 	loop_add(expiry, left > 0 ? left : 0);
 	set_fenced(left <= 0);
@@ -146,6 +120,7 @@ take_lease(const json_t *lease)
 static int
 take_answer(uint32_t id, json_t *answer)
 {
+	const struct error *error = NULL;
 	struct question *q;
 
 	TAILQ_FOREACH(q, &questions, entry)
@@ -154,8 +129,10 @@ take_answer(uint32_t id, json_t *answer)
 	if (q == NULL)
 		return (-1);
 	TAILQ_REMOVE(&questions, q, entry);
-	q->fn(q->arg, answer,
-	    json_string_value(json_object_get(answer, "error")));
+	if (json_object_get(answer, "error") != NULL)
+		error = error_new(record_number(answer, "code"), "%s",
+		    record_text(answer, "error"));
+	q->fn(q->arg, answer, error);
 	free(q);
 	return (0);
 }
@@ -190,6 +167,7 @@ member_use_cluster(int channel)
 
 	memcpy(handlers + 3, remote_handlers, sizeof(remote_handlers));
 	cluster = peer_new(channel, &ops, NULL);
+	this_node.is_clustered = 1;
 }
 
 static json_t *
@@ -213,7 +191,7 @@ load_json(void)
 	    "sandboxes", (json_int_t)config->limits.sandboxes, "memory",
 	    (json_int_t)config->limits.memory, "disk",
 	    (json_int_t)config->limits.disk, "templates", templates, "draining",
-	    is_draining, "gateway",
+	    this_node.is_draining, "gateway",
 	    json_hex(
 		XXH3_64bits_withSeed(pool, sizeof(*pool), gateway_ca_hash()))));
 }
@@ -232,7 +210,7 @@ report(member_fn *fn, void *arg)
 static void
 on_reporting(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-	if (!shutdown_has_begun()) {
+	if (!this_node.is_stopping) {
 		report(NULL, NULL);
 		loop_add(reporting, REPORT_EVERY);
 	}
@@ -243,10 +221,10 @@ recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
     const struct buf *data UNUSED)
 {
 	record_copy(instance, sizeof(instance), record, "instance");
-	is_draining = record_flag(record, "draining");
+	this_node.is_draining = record_flag(record, "draining");
 }
 
-static const char *
+static const struct error *
 remember(int draining)
 {
 	return (db_put(FACTS, "member",
@@ -255,10 +233,10 @@ remember(int draining)
 }
 
 static void
-on_instance_kept(void *arg UNUSED, const char *error)
+on_instance_kept(void *arg UNUSED, const struct error *error)
 {
 	if (error != NULL)
-		fatalx("cannot sync the database: %s", error);
+		fatalx("cannot sync the database: %s", error->text);
 	member_ask(
 	    CLUSTER_START, json_pack("{ss}", "instance", instance), NULL, NULL);
 }
@@ -266,58 +244,55 @@ on_instance_kept(void *arg UNUSED, const char *error)
 void
 member_start(void)
 {
-	const char *why;
+	const struct error *error;
 
 	if (cluster == NULL)
 		return;
 	db_read(FACTS, "member", recall, NULL);
 	if (instance[0] == '\0') {
 		id_make(instance);
-		if ((why = remember(0)) != NULL)
-			fatalx("%s", why);
+		if ((error = remember(0)) != NULL)
+			fatalx("%s", error->text);
 	}
 	expiry = loop_timer(on_expiry, NULL);
 	reporting = loop_timer(on_reporting, NULL);
 	on_reporting(-1, 0, NULL);
 	registry_start();
-	cells_sync_database(on_instance_kept, NULL);
+	vmmd_sync_database(on_instance_kept, NULL);
 }
 
-int
-member_is_draining(void)
-{
-	return (is_draining);
-}
-
-const char *
+const struct error *
 member_set_draining(int draining, member_fn *fn, void *arg)
 {
-	const char *why;
+	const struct error *error;
 
-	if ((why = remember(draining)) != NULL)
-		return (why);
-	cells_sync_database(NULL, NULL);
-	is_draining = draining;
+	if ((error = remember(draining)) != NULL)
+		return (error);
+	vmmd_sync_database(NULL, NULL);
+	this_node.is_draining = draining;
 	report(fn, arg);
 	return (NULL);
 }
 
-const char *
+const struct error *
 member_lacks_room(uint64_t count, uint64_t memory)
 {
-	static char text[512];
-	const char *why;
+	const struct error *error;
+	const char *cause;
 
-	if (member_trouble() != NULL)
-		return (member_trouble());
-	if (is_draining)
-		why = "it is draining; see spacectl drain --cancel";
+	if ((error = node_trouble()) != NULL)
+		return (error);
+	if (this_node.is_draining)
+		cause = "it is draining; see spacectl drain --cancel";
 	else if (quota_used().sandboxes + count > config->limits.sandboxes)
-		why = "limits.sandboxes would be passed; destroy a sandbox or "
-		      "raise it";
-	else if ((why = quota_lacks_memory(count * memory)) == NULL &&
-	    (why = quota_lacks_disk()) == NULL)
+		cause =
+		    "limits.sandboxes would be passed; destroy a sandbox or "
+		    "raise it";
+	else if ((error = quota_lacks_memory(count * memory)) != NULL ||
+	    (error = quota_lacks_disk()) != NULL)
+		cause = error->text;
+	else
 		return (NULL);
-	snprintf(text, sizeof(text), "node %s has no room: %s", host.node, why);
-	return (text);
+	return (error_new(
+	    ERROR_LIMIT, "node %s has no room: %s", host.node, cause));
 }

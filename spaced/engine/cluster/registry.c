@@ -3,16 +3,23 @@
 #include <bsd/string.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/cluster.h"
 #include "core/audit.h"
 #include "core/db.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "store/fetch.h"
-#include "store/upload.h"
+#include "sandbox/history.h"
+#include "sandbox/lifecycle.h"
+#include "sandbox/op.h"
+#include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "sandbox/salvage.h"
 #include "cluster/registry.h"
 
@@ -52,7 +59,7 @@ registry_offer(const char *id)
 int
 registry_is_clean(void)
 {
-	return (member_trouble() == NULL && writings == 0 &&
+	return (node_trouble() == NULL && writings == 0 &&
 	    json_object_size(changed) + json_object_size(failed) == 0);
 }
 
@@ -61,6 +68,8 @@ static json_t *
 describe(const struct sandbox *sb)
 {
 	json_t *shown = sandbox_json(sb), *kept = sandbox_record(sb);
+	const struct op *set = op_running(sb, OP_SET);
+	const char *name;
 
 	json_object_del(kept, "labels");
 	json_object_del(kept, "groups");
@@ -70,8 +79,10 @@ describe(const struct sandbox *sb)
 	json_object_del(shown, "fenced");
 	json_object_update_new(shown,
 	    json_pack("{si sn so}", "disk_used", 0, "cell", "kept", kept));
-	if (sb->next_name != NULL)
-		json_object_set_new(shown, "name", json_string(sb->next_name));
+	/* A rename claims its name here before it takes effect. */
+	if (set != NULL && set->request != NULL &&
+	    (name = attrs_string(&set->request->args, A_NAME)) != NULL)
+		json_object_set_new(shown, "name", json_string(name));
 	if (sb->created == 0)
 		json_object_set_new(shown, "created", json_time(wall_ms()));
 	return (shown);
@@ -123,7 +134,7 @@ confirm(const char *id, struct snapshot *s)
 }
 
 static void
-on_written(void *arg, json_t *answer, const char *error)
+on_written(void *arg, json_t *answer, const struct error *error)
 {
 	struct writing *w = arg;
 	struct sandbox *sb = sandbox_find(w->id);
@@ -178,16 +189,14 @@ registry_write(const char *id, json_t *more, member_fn *fn, void *arg)
 
 /* A write that fails here may lead to another, which syncs again. */
 static void
-on_synced(void *arg UNUSED, const char *error)
+on_synced(void *arg UNUSED, const struct error *error)
 {
 	struct writing *w;
-	char why[256];
 
 	if (error != NULL)
-		snprintf(
-		    why, sizeof(why), "cannot sync the database: %s", error);
+		error = error_wrap(error, "cannot sync the database");
 	if (error != NULL && !sync_failed)
-		log_warnx("%s", why);
+		log_warnx("%s", error->text);
 	sync_failed = error != NULL;
 	syncs--;
 	while (syncs == 0 && (w = STAILQ_FIRST(&delayed)) != NULL) {
@@ -196,7 +205,7 @@ on_synced(void *arg UNUSED, const char *error)
 			member_ask(CLUSTER_ENTRY, w->message, on_written, w);
 		else {
 			json_decref(w->message);
-			on_written(w, NULL, why);
+			on_written(w, NULL, error);
 		}
 	}
 }
@@ -205,7 +214,7 @@ void
 registry_wait_for_sync(void)
 {
 	syncs++;
-	cells_sync_database(on_synced, NULL);
+	vmmd_sync_database(on_synced, NULL);
 }
 
 void
@@ -233,10 +242,24 @@ write_all_of(int fd UNUSED, short what UNUSED, void *ids)
 }
 
 static void
-on_stored(struct snapshot *s)
+on_snapshot_changed(const struct snapshot *s)
 {
 	registry_mark_dirty(s->sandbox);
 }
+
+static void
+on_snapshot_sent(const char *id)
+{
+	const struct sandbox *sb = sandbox_find(id);
+
+	if (sb != NULL) {
+		history_trim(sb, SNAPSHOT_SAVED, 1);
+		history_trim_disks(sb);
+	}
+}
+
+const struct store_observer registry_store_observer = { on_snapshot_changed,
+	on_snapshot_sent, registry_is_clean, quota_lacks_disk };
 
 void
 registry_start(void)
@@ -246,8 +269,7 @@ registry_start(void)
 
 	flush = loop_timer(write_all_of, changed = json_object());
 	retry = loop_timer(write_all_of, failed = json_object());
-	uploads_on_stored(on_stored);
-	uploads_may_remove(registry_is_clean);
+
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		if (sb->state != SANDBOX_ENDED)
 			registry_mark_dirty(sb->id);

@@ -7,9 +7,11 @@
  * from.
  */
 
+#include "store/upload.h"
 #include "cluster/member.h"
 
 void registry_start(void);
+extern const struct store_observer registry_store_observer;
 
 /* It has changed.  This only takes note, and is nothing without a cluster. */
 void registry_mark_dirty(const char *id);

@@ -5,19 +5,19 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/name.h"
 #include "base/util.h"
 #include "proto/cluster.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
-#include "core/audit.h"
+#include "proto/ctl_error.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
-#include "cluster/registry.h"
+#include "sandbox/op.h"
 #include "cluster/remote.h"
-#include "ops/catalog.h"
-#include "ops/move.h"
-#include "ops/set.h"
 
 struct session {
 	LIST_ENTRY(session) entry;
@@ -71,7 +71,7 @@ session_free(struct session *s)
 {
 	peer_send(member_peer(), CONTROL_CLOSED, s->number, -1, NULL, 0);
 	if (s->request != NULL)
-		request_fail(s->request, "its client has gone");
+		request_failf(s->request, ERROR_FAILED, "its client has gone");
 	LIST_REMOVE(s, entry);
 	free(s);
 }
@@ -99,7 +99,7 @@ remote_review(void)
 		if (s->is_own || conn_may_act_as(s->conn, s->client))
 			continue;
 		if (s->request != NULL)
-			request_refuse(s->request, ACCESS_ENDED);
+			request_failf(s->request, ERROR_DENIED, ACCESS_ENDED);
 		s->request = NULL;
 		session_free(s);
 	}
@@ -122,7 +122,8 @@ forward(struct request *r)
 	struct session *s;
 
 	if (peer_queued(member_peer()) > PEER_QUEUE_MAX / 2) {
-		request_fail(r, "spaced is too busy; try again");
+		request_failf(
+		    r, ERROR_UNAVAILABLE, "spaced is too busy; try again");
 		return;
 	}
 	LIST_FOREACH(s, &sessions, entry)
@@ -150,24 +151,43 @@ remote_ask(struct request *r, const char *node, uint32_t type, struct buf *body,
 	buf_free(body);
 }
 
+/* A refusal is in the other node's audit log, and is a mere failure here. */
+static const struct error *
+read_error(const struct msg *msg)
+{
+	uint32_t code = ctl_error_code(msg);
+	char *raw = ctl_error_text(msg);
+	char *text = printable(raw, strlen(raw), PEER_TEXT_MAX);
+	const struct error *error = error_new(code == ERROR_LIMIT ?
+		ERROR_NO_ROOM :
+		code == ERROR_DENIED ? ERROR_FAILED :
+				       code,
+	    "%s", text);
+
+	free(raw);
+	free(text);
+	return (error);
+}
+
 static void
 conclude(struct session *s, const struct msg *msg)
 {
 	member_fn *fn = s->fn;
 	void *arg = s->arg;
 	json_t *value = NULL;
-	char *error = NULL;
+	const struct error *error = NULL;
 
 	s->fn = NULL;
 	if (s->conn == NULL || msg->type != CTL_OK)
 		session_free(s);
-	if (msg->type != CTL_OK)
-		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
-	else if ((value = json_loadb(msg->data, msg->len, 0, NULL)) == NULL)
-		error = xstrdup("the other node's answer makes no sense");
+	if (msg->type == CTL_ERROR)
+		error = read_error(msg);
+	else if (msg->type != CTL_OK ||
+	    (value = json_loadb(msg->data, msg->len, 0, NULL)) == NULL)
+		error = error_new(
+		    ERROR_FAILED, "the other node's answer makes no sense");
 	fn(arg, value, error);
 	json_decref(value);
-	free(error);
 }
 
 static int
@@ -185,10 +205,7 @@ on_answer(void *arg UNUSED, struct msg *msg)
 		    &(struct buf){ (void *)msg->data, msg->len });
 	else if ((r = s->request) != NULL) {
 		s->request = NULL;
-		request_send(r,
-		    msg->type == API_REFUSED && !s->conn->by_key ? CTL_ERROR :
-								   msg->type,
-		    msg->fd, msg->data, msg->len);
+		request_send(r, msg->type, msg->fd, msg->data, msg->len);
 		msg->fd = -1;
 	}
 	return (0);
@@ -196,8 +213,7 @@ on_answer(void *arg UNUSED, struct msg *msg)
 
 const struct peer_handler remote_handlers[REMOTE_HANDLERS] = {
 	{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
-	{ CTL_ERROR, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
-	{ API_REFUSED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_answer },
+	{ CTL_ERROR, BODY_ERROR, NO_FD, on_answer },
 	{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, on_answer },
 	{ CTL_STREAM_END, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
 };
@@ -241,7 +257,7 @@ is_ours(const struct request *r)
 	if (node != NULL)
 		return (strcmp(node, host.node) == 0);
 	if (r->type == CTL_REWIND_END)
-		return (r->conn->trial != NULL);
+		return (r->conn->rewind_sandbox[0] != '\0');
 	return (r->type != CTL_CREATE && r->type != CTL_LIST &&
 	    r->type != CTL_SNAPSHOTS && r->type != CTL_NODES);
 }
@@ -249,7 +265,7 @@ is_ours(const struct request *r)
 int
 remote_route(struct request *r)
 {
-	if (r->conn->is_visitor || is_ours(r))
+	if (!this_node.is_clustered || r->conn->is_visitor || is_ours(r))
 		return (0);
 	forward(r);
 	return (1);
@@ -268,174 +284,13 @@ remote_is_final(const struct request *r)
 }
 
 void
-remote_decline(struct request *r, const char *why)
+remote_decline(struct request *r, const struct error *error)
 {
 	if (r->conn != NULL && r->conn->is_visitor)
-		request_send(r, CLUSTER_DECLINED, -1, why, strlen(why));
+		request_send(
+		    r, CLUSTER_DECLINED, -1, error->text, strlen(error->text));
 	else
-		request_refuse(r, "%s", why);
-}
-
-/* The node that lists a snapshot may send its creates on, and so takes them. */
-static int
-declines_create(struct request *r)
-{
-	const char *name = attrs_string(&r->args, A_TEMPLATE);
-	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT), *why;
-	const struct template_config *t = config_template(
-	    config, name != NULL ? name : "default");
-
-	if (snapshot == NULL)
-		why = member_lacks_room(1, t != NULL ? t->memory : 0);
-	else if (!remote_is_final(r))
-		why = member_trouble();
-	else
-		why = member_lacks_room(1, 0);
-	if (why != NULL)
-		remote_decline(r, why);
-	return (why != NULL);
-}
-
-static void
-on_name_claimed(void *arg, json_t *answer UNUSED, const char *error)
-{
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
-
-	sb->next_name = NULL;
-	registry_mark_dirty(sb->id);
-	if (error != NULL)
-		request_fail(r, "%s", error);
-	else
-		set_request(r);
-	sandbox_finish(sb);
-}
-
-static int
-claims_name(struct request *r)
-{
-	const char *name = attrs_string(&r->args, A_NAME);
-	struct sandbox *sb = r->sandbox;
-
-	if (name == NULL || strcmp(name, sb->name) == 0 ||
-	    sb->state == SANDBOX_ENDED)
-		return (0);
-	if (member_trouble() != NULL)
-		request_fail(r, "%s", member_trouble());
-	else {
-		sandbox_begin(sb);
-		sb->next_name = name;
-		registry_claim(sb, on_name_claimed, r);
-	}
-	return (1);
-}
-
-static void
-on_namesakes(void *arg, json_t *found, const char *error)
-{
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
-	json_t *s, *other = NULL;
-	size_t i;
-
-	json_array_foreach(found, i, s)
-		if (strcmp(record_text(s, "name"), sb->snapshot_name) == 0 &&
-		    strcmp(record_text(s, "client"), sb->client) == 0 &&
-		    strcmp(record_text(s, "node"), host.node) != 0)
-			other = s;
-	if (error != NULL)
-		request_fail(r, "%s", error);
-	else if (other != NULL)
-		request_fail(r,
-		    "the name %s is taken by snapshot %s; forget that one "
-		    "first",
-		    sb->snapshot_name, record_text(other, "id"));
-	else if (sb->state >= SANDBOX_FAILED ||
-	    (sb->cell != NULL && sb->cell->state != CELL_READY))
-		TAILQ_INSERT_HEAD(&sb->parked, r, entry);
-	else
-		catalog_snapshot(r);
-	sb->snapshot_name = NULL;
-	sandbox_finish(sb);
-}
-
-/*
- * A node shows the name while it asks the others, so of two that race at least
- * one sees the other.  Without etcd, taking the snapshot matters more.
- */
-static int
-checks_snapshot_name(struct request *r)
-{
-	const char *name = attrs_string(&r->args, A_NAME);
-	struct buf body = { 0 };
-
-	if (name == NULL || member_trouble() != NULL)
-		return (0);
-	sandbox_begin(r->sandbox);
-	r->sandbox->snapshot_name = name;
-	attr_add_string(&body, A_SNAPSHOT, name);
-	attr_add_number(&body, A_ALL, 1);
-	remote_ask(r, NULL, CLUSTER_FIND, &body, on_namesakes, r);
-	return (1);
-}
-
-static void
-on_name_freed(void *arg, json_t *answer UNUSED, const char *error UNUSED)
-{
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
-
-	destroy_request(r);
-	sandbox_finish(sb);
-}
-
-/* So that its name, and its place under a limit, can be had again at once. */
-static int
-frees_name(struct request *r)
-{
-	if (member_trouble() != NULL || r->sandbox->state == SANDBOX_ENDED)
-		return (0);
-	sandbox_begin(r->sandbox);
-	sandbox_destroy(r->sandbox, r->uid, "destroyed");
-	registry_write(r->sandbox->id, NULL, on_name_freed, r);
-	return (1);
-}
-
-int
-remote_intercept(struct request *r)
-{
-	/* Even those that wait for nothing, or the other node would miss it. */
-	if ((r->type == CTL_DESTROY || r->type == CTL_GROUPS) &&
-	    r->sandbox->is_moving) {
-		request_park(r, &r->sandbox->parked);
-		return (1);
-	}
-	switch (r->type) {
-	case CTL_CREATE:
-		return (declines_create(r));
-	case CTL_BRANCH:
-		if (member_trouble() == NULL)
-			return (0);
-		request_fail(r, "%s", member_trouble());
-		return (1);
-	case CTL_SET:
-		return (claims_name(r));
-	case CTL_SNAPSHOT:
-		return (checks_snapshot_name(r));
-	case CTL_DESTROY:
-		return (frees_name(r));
-	case CTL_RESUME:
-		return (move_to_resume(r));
-	default:
-		return (0);
-	}
-}
-
-static int
-may_mean(const char *word, const char *id, const char *name)
-{
-	return (word != NULL &&
-	    (strcmp(name, word) == 0 || strncmp(id, word, strlen(word)) == 0));
+		request_failf(r, ERROR_LIMIT, "%s", error->text);
 }
 
 static json_t *
@@ -453,22 +308,27 @@ remote_find(struct request *r)
 	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT);
 	int all = attrs_number(&r->args, A_ALL, 0) != 0;
 	json_t *list = json_array();
+	const struct op *op;
+	const char *name;
 	const struct sandbox *sb;
 	const struct snapshot *s;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->created == 0 || !request_may_see(r, sb->client))
 			continue;
-		if (may_mean(sandbox, sb->id, sb->name))
+		if (sandbox != NULL &&
+		    name_rank(sandbox, sb->id, sb->name, 0, 0) > 0)
 			json_array_append_new(list, sandbox_json(sb));
-		if (all && sb->snapshot_name != NULL)
+		if (all && (op = op_running(sb, OP_SNAPSHOT)) != NULL &&
+		    (name = attrs_string(&op->request->args, A_NAME)) != NULL)
 			json_array_append_new(list,
-			    match_json("(being taken)", sb->snapshot_name,
-				sb->client, sb->id));
+			    match_json(
+				"(being taken)", name, sb->client, sb->id));
 	}
 	TAILQ_FOREACH(s, &snapshots, entry)
 		if ((s->listed || all) && request_may_see(r, s->client) &&
-		    may_mean(snapshot, s->id, s->name))
+		    snapshot != NULL &&
+		    name_rank(snapshot, s->id, s->name, 0, 0) > 0)
 			json_array_append_new(list,
 			    match_json(s->id, s->name, s->client, s->sandbox));
 	request_reply(r, list);
@@ -477,6 +337,6 @@ remote_find(struct request *r)
 void
 remote_fail_alone(struct request *r)
 {
-	request_fail(
-	    r, "this spaced is in no cluster; see cluster in spaced.yaml(5)");
+	request_failf(r, ERROR_INVALID,
+	    "this spaced is in no cluster; see cluster in spaced.yaml(5)");
 }

@@ -5,15 +5,11 @@
 
 #include "cluster/member.h"
 
-#define REMOTE_HANDLERS 5
+#define REMOTE_HANDLERS 4
 extern const struct peer_handler remote_handlers[REMOTE_HANDLERS];
 
-/*
- * For request.c, in a cluster.  Each returns 1 if it has taken the request: the
- * first before its sandbox is looked for, the second just before it is done.
- */
+/* Send a request on, and return 1, unless it is surely for this node. */
 int remote_route(struct request *request);
-int remote_intercept(struct request *request);
 
 /* For a connection that has sessions. */
 void remote_release(struct conn *conn, const struct msg *msg);
@@ -43,6 +39,6 @@ void remote_ask(struct request *request, const char *node, uint32_t type,
 int remote_is_final(const struct request *request);
 
 /* Refuse it, in a way that has another node tried if there is one. */
-void remote_decline(struct request *request, const char *why);
+void remote_decline(struct request *request, const struct error *error);
 
 #endif

@@ -8,11 +8,9 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "ipc/peer.h"
 #include "core/audit.h"
 #include "core/mask.h"
 #include "core/value.h"
-#include "ops/metrics.h"
 
 struct unwritten {
 	json_t *basics; /* the members that are the daemon's own */
@@ -27,7 +25,9 @@ struct unread {
 
 static struct peer *audit;
 static char *trouble;
+static json_t *counts;
 static void (*on_finished)(void);
+static void (*on_counted)(const struct audit_verdicts *);
 static int is_finishing; /* the last event has left the queue */
 
 static int
@@ -44,7 +44,9 @@ on_verdicts(void *arg UNUSED, struct msg *msg)
 	struct audit_verdicts verdicts;
 
 	memcpy(&verdicts, msg->data, sizeof(verdicts));
-	metrics_answer(&verdicts);
+	if (on_counted == NULL)
+		return (-1);
+	on_counted(&verdicts);
 	return (0);
 }
 
@@ -66,6 +68,15 @@ void
 audit_init(int channel)
 {
 	audit = peer_new(channel, &ops, NULL);
+	/* A rate of these needs a first sample of 0. */
+	counts = json_pack("{si si si si si si si}", "create", 0, "destroy", 0,
+	    "fail", 0, "refuse", 0, "rewind", 0, "rollback", 0, "snapshot", 0);
+}
+
+json_t *
+audit_event_counts(void)
+{
+	return (json_incref(counts));
 }
 
 json_t *
@@ -157,7 +168,8 @@ audit_write_then(const char *event, json_t *subject, json_t *details,
 {
 	struct unwritten *u = xcalloc(1, sizeof(*u));
 
-	metrics_count_event(event);
+	json_object_set_new(
+	    counts, event, json_integer(record_number(counts, event) + 1));
 	*u = (struct unwritten){ json_pack("{ss}", "event", event), fn, arg };
 	json_object_update_new(u->basics, subject);
 	json_object_update_missing_new(details, json_pack("{sn}", "reason"));
@@ -202,8 +214,9 @@ audit_abandon_masking(void)
 }
 
 void
-audit_ask_verdicts(void)
+audit_ask_verdicts(void (*fn)(const struct audit_verdicts *))
 {
+	on_counted = fn;
 	peer_send(audit, AUDIT_COUNT, 0, -1, NULL, 0);
 }
 

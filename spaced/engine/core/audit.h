@@ -40,8 +40,11 @@ void audit_add_uplink(const json_t *subject, int sock);
 /* Have audit answer on sock, which it then owns. */
 void audit_read(const struct audit_read *query, int sock);
 
-/* The answer goes to metrics_answer(). */
-void audit_ask_verdicts(void);
+/* Ask for the counts of the gateway's decisions; fn gets the answer. */
+void audit_ask_verdicts(void (*fn)(const struct audit_verdicts *));
+
+/* How many events of each name this engine has written, as an object. */
+json_t *audit_event_counts(void);
 
 /* Why the log cannot be written, or NULL. */
 const char *audit_trouble(void);

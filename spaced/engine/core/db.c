@@ -164,14 +164,13 @@ db_close(void)
 	sqlite3_close(db);
 }
 
-static const char *
+static const struct error *
 write_error(void)
 {
-	static char error[256];
+	const struct error *error = error_new(
+	    ERROR_FAILED, "cannot write to state.db: %s", sqlite3_errmsg(db));
 
-	snprintf(error, sizeof(error), "cannot write to state.db: %s",
-	    sqlite3_errmsg(db));
-	log_warnx("%s", error);
+	log_warnx("%s", error->text);
 	return (error);
 }
 
@@ -181,32 +180,32 @@ db_begin(void)
 	run("BEGIN");
 }
 
-const char *
+const struct error *
 db_end(int commit)
 {
-	const char *why = NULL;
+	const struct error *error = NULL;
 
 	if (commit && sqlite3_exec(db, "COMMIT", NULL, NULL, NULL) != SQLITE_OK)
-		why = write_error();
+		error = write_error();
 	if (!sqlite3_get_autocommit(db))
 		run("ROLLBACK");
-	return (why);
+	return (error);
 }
 
-static const char *
+static const struct error *
 change(sqlite3_stmt *s, const char *id)
 {
-	const char *why = NULL;
+	const struct error *error = NULL;
 
 	sqlite3_bind_text(s, 1, id, -1, SQLITE_STATIC);
 	if (sqlite3_step(s) != SQLITE_DONE)
-		why = write_error();
+		error = write_error();
 	sqlite3_reset(s);
 	sqlite3_clear_bindings(s);
-	return (why);
+	return (error);
 }
 
-const char *
+const struct error *
 db_put(enum table table, const char *id, json_t *record, const struct buf *data)
 {
 	sqlite3_stmt *s = statements[table].put;
@@ -218,7 +217,7 @@ db_put(enum table table, const char *id, json_t *record, const struct buf *data)
 	return (change(s, id));
 }
 
-const char *
+const struct error *
 db_delete(enum table table, const char *id)
 {
 	return (change(statements[table].delete, id));

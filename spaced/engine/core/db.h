@@ -9,6 +9,7 @@
 #include <jansson.h>
 
 #include "base/buf.h"
+#include "core/error.h"
 
 enum table { SANDBOXES, SNAPSHOTS, CONSOLES, FACTS, TABLES };
 
@@ -18,14 +19,14 @@ typedef void db_row_fn(
 void db_open(void);
 void db_close(void);
 
-/* Each returns NULL or why it failed.  record is used up; data is optional. */
-const char *db_put(
+/* db_put() uses up record.  Its data is optional. */
+const struct error *db_put(
     enum table table, const char *id, json_t *record, const struct buf *data);
-const char *db_delete(enum table table, const char *id);
+const struct error *db_delete(enum table table, const char *id);
 
 /* All the writes between these two or, if commit is 0 or fails, none. */
 void db_begin(void);
-const char *db_end(int commit);
+const struct error *db_end(int commit);
 
 /* Syncing this file makes all that has been written outlive the host too. */
 #define DB_JOURNAL "/state.db-wal"

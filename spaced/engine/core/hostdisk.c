@@ -1,7 +1,6 @@
 /* The host's disk.  The engine's root is on it. */
 
 #include <fcntl.h>
-#include <stdio.h>
 
 #include "base/units.h"
 #include "base/util.h"
@@ -23,10 +22,10 @@ hostdisk_measure(void)
 	return (space);
 }
 
-static const char *
+static const struct error *
 lacks(uint64_t bytes, int in_reserve)
 {
-	static char why[256];
+
 	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
 	struct space space = hostdisk_measure();
 
@@ -34,24 +33,22 @@ lacks(uint64_t bytes, int in_reserve)
 		space.reserve /= 2;
 	if (space.free >= space.reserve + bytes)
 		return (NULL);
-	snprintf(why, sizeof(why),
+	return (error_new(ERROR_LIMIT,
 	    "the host's disk is full: %s is free, and this needs %s, of which "
 	    "%s is the reserve for running sandboxes; destroy a sandbox, "
-	    "forget "
-	    "a snapshot or free space for state_dir",
+	    "forget a snapshot or free space for state_dir",
 	    units_format_size(a, space.free),
 	    units_format_size(b, space.reserve + bytes),
-	    units_format_size(c, space.reserve));
-	return (why);
+	    units_format_size(c, space.reserve)));
 }
 
-const char *
+const struct error *
 hostdisk_lacks(uint64_t bytes)
 {
 	return (lacks(bytes, 0));
 }
 
-const char *
+const struct error *
 hostdisk_lacks_rescue(uint64_t bytes)
 {
 	return (lacks(bytes, 1));

@@ -9,10 +9,11 @@
 
 #include <jansson.h>
 
-#include "base/log.h"
 #include "base/text.h"
 #include "config/config.h"
 #include "ipc/attr.h"
+#include "proto/machine.h"
+#include "core/error.h"
 
 #define ACCESS_ENDED "permission denied: a reload has ended your access"
 
@@ -30,18 +31,20 @@ struct conn {
 	LIST_HEAD(, stream) streams;
 	size_t nstreams;
 	int has_tied;
-	struct trial *trial;
+	/* Between CTL_REWIND_BEGIN and END: the ids of what it may rewind. */
+	char rewind_sandbox[ID_SIZE], rewind_checkpoint[ID_SIZE];
 };
 
 /* It lives until it is answered, even if its sender does not wait for that. */
 struct request {
 	TAILQ_ENTRY(request) entry;
-	struct requests *parked; /* the list, if it has not been begun */
+	struct requests *parked; /* the list, while it is parked */
+	struct op *queued;	 /* its operation, until that starts */
 	struct conn *conn;	 /* NULL once the sender has gone */
 	uint32_t type;
 	struct buf body;
 	struct attrs args;
-	int64_t arrived; /* wall time */
+
 	uid_t uid;
 	char client[NAME_SIZE];
 	int is_admin;		 /* root, and not acting as a client */
@@ -50,23 +53,15 @@ struct request {
 
 TAILQ_HEAD(requests, request);
 
-void requests_use_control(int channel);
-void requests_use_api(int channel);
-void requests_use_cluster(int channel);
-void requests_start(void);
-
-/* Refuse whatever comes from now on. */
-void requests_stop(void);
-
-/*
- * Put it off, with nothing done; it is dropped if its sender goes.  And try
- * each of them afresh, at the next turn of the loop.
- */
+/* Put it off, with nothing done.  It is dropped if its sender goes. */
 void request_park(struct request *request, struct requests *parked);
-void requests_retry(struct requests *parked);
 
-/* Whether any are about to be tried afresh. */
-int requests_are_due(void);
+/* Hand it to the dispatcher again, at the next turn of the loop. */
+void request_retry(struct request *request);
+extern void (*request_dispatcher)(struct request *request);
+
+/* Work out its client and is_admin from the config in force. */
+const struct error *request_identify(struct request *request);
 
 /* Whether the config in force lets whoever holds conn act as that client. */
 int conn_may_act_as(const struct conn *conn, const char *client);
@@ -80,12 +75,14 @@ int request_may_see(const struct request *request, const char *owner);
 void request_reply(struct request *request, json_t *value);
 void request_send(struct request *request, uint32_t type, int fd,
     const void *data, size_t len);
-void request_fail(struct request *request, const char *fmt, ...)
-    PRINTF_LIKE(2, 3);
+/* ERROR_DENIED and ERROR_LIMIT are audited, as refusals. */
+void request_fail(struct request *request, const struct error *error);
+#define request_failf(request, ...) \
+	request_fail(request, error_new(__VA_ARGS__))
 
-/* As request_fail(), for what a rule or a limit forbids: it is audited. */
-void request_refuse(struct request *request, const char *fmt, ...)
-    PRINTF_LIKE(2, 3);
+/* Past a rate, refusals are only counted.  The count is logged each second. */
+void refusal_audit(const char *client, uid_t uid, const char *text);
+void refusals_flush(void);
 
 void conn_send(const struct conn *conn, uint32_t type, const struct buf *body);
 

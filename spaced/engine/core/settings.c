@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/buf.h"
 #include "base/util.h"
 #include "core/hostdisk.h"
 #include "core/settings.h"

@@ -97,6 +97,12 @@ json_text(const char *s)
 }
 
 json_t *
+json_error(const struct error *error)
+{
+	return (json_text(error != NULL ? error->text : NULL));
+}
+
+json_t *
 json_time(int64_t ms)
 {
 	char text[TIME_SIZE];
@@ -121,45 +127,6 @@ json_t *
 json_hex(uint64_t n)
 {
 	return (json_sprintf(PIN_FORMAT, n));
-}
-
-const char *
-record_text(const json_t *record, const char *key)
-{
-	const char *text = json_string_value(json_object_get(record, key));
-
-	return (text != NULL ? text : "");
-}
-
-/* Cut between characters: JSON would not take half of one back. */
-void
-record_copy(char *dst, size_t size, const json_t *record, const char *key)
-{
-	const char *text = record_text(record, key);
-	size_t len = strnlen(text, size - 1);
-
-	while (len > 0 && (text[len] & 0xc0) == 0x80)
-		len--;
-	memcpy(dst, text, len);
-	dst[len] = '\0';
-}
-
-int64_t
-record_number(const json_t *record, const char *key)
-{
-	return (json_integer_value(json_object_get(record, key)));
-}
-
-uint64_t
-record_hex(const json_t *record, const char *key)
-{
-	return (id_number(record_text(record, key)));
-}
-
-int
-record_flag(const json_t *record, const char *key)
-{
-	return (json_is_true(json_object_get(record, key)));
 }
 
 size_t

@@ -5,7 +5,9 @@
 
 #include <jansson.h>
 
+#include "base/record.h"
 #include "ipc/attr.h"
+#include "proto/error.h"
 #include "proto/machine.h"
 
 /* Twelve hex digits, of which the first is a decimal one, as no name's is. */
@@ -28,19 +30,13 @@ char *printable(const void *bytes, size_t len, size_t max);
 
 /* Each is null for NULL, "" or 0. */
 json_t *json_text(const char *s);
+json_t *json_error(const struct error *error);
 json_t *json_time(int64_t ms);
 
 json_t *json_strings(const struct strings *strings);
 
 /* In full, as JSON's numbers would not hold it. */
 json_t *json_hex(uint64_t n);
-
-/* A member of a stored record; "" or 0 if it has none of that type. */
-const char *record_text(const json_t *record, const char *key);
-void record_copy(char *dst, size_t size, const json_t *record, const char *key);
-int64_t record_number(const json_t *record, const char *key);
-uint64_t record_hex(const json_t *record, const char *key);
-int record_flag(const json_t *record, const char *key);
 
 /* n if it is none of them. */
 size_t index_of(const char *name, const char *const names[], size_t n);

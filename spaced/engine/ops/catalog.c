@@ -2,21 +2,32 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/name.h"
 #include "base/util.h"
+#include "proto/cluster.h"
 #include "core/audit.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
-#include "cell/pool.h"
+#include "core/vmmd.h"
 #include "store/upload.h"
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
 #include "sandbox/restore.h"
+#include "cluster/remote.h"
 #include "ops/catalog.h"
-#include "ops/rewind.h"
 #include "ops/supervisor.h"
 
 #define SNAPSHOTS_PER_CLIENT 4096
+
+/* A saved sandbox's snapshot as it was before it was made a manual one. */
+struct promotion {
+	struct op *op;
+	enum snapshot_kind kind;
+	char name[NAME_SIZE];
+};
 
 static json_t *
 snapshot_json(const struct snapshot *s)
@@ -32,82 +43,74 @@ snapshot_json(const struct snapshot *s)
 	return (upload_report(value, s));
 }
 
-static void
-audit(const struct snapshot *s, const char *event, uid_t uid)
+static json_t *
+audit_details(const struct snapshot *s)
 {
-	audit_write(event, s->sandbox, s->client, uid, NULL,
-	    json_pack(
-		"{ss so}", "snapshot", s->id, "name", json_text(s->name)));
+	return (json_pack(
+	    "{ss so}", "snapshot", s->id, "name", json_text(s->name)));
 }
 
-/* How well s answers to word: one's own first. */
-static int
-rank(const struct snapshot *s, const struct request *r, const char *word)
+static const struct error *
+lookup(const struct request *r, struct snapshot **found)
 {
 	const char *own = r->sandbox != NULL ? r->sandbox->client : r->client;
-
-	if (!s->listed || !request_may_see(r, s->client))
-		return (0);
-	if (strcmp(s->name, word) == 0)
-		return (1 + (strcmp(s->client, own) == 0));
-	return (strncmp(s->id, word, strlen(word)) == 0);
-}
-
-static struct snapshot *
-snapshot_named(struct request *r)
-{
 	const char *word = attrs_string(&r->args, A_SNAPSHOT);
-	struct snapshot *s, *found = NULL;
-	int best = 0, score, clash = 0;
+	int best_rank = 1, rank, clash = 0;
+	struct snapshot *s;
 
+	*found = NULL;
 	TAILQ_FOREACH(s, &snapshots, entry) {
-		if ((score = rank(s, r, word)) == 0 || score < best)
+		if (!s->listed || !request_may_see(r, s->client) ||
+		    (rank = name_rank(word, s->id, s->name,
+			 strcmp(s->client, own) == 0, 0)) < best_rank)
 			continue;
-		clash = score == best;
-		best = score;
-		found = s;
+		clash = *found != NULL && rank == best_rank;
+		best_rank = rank;
+		*found = s;
 	}
-	if (found == NULL)
-		request_fail(
-		    r, "no such snapshot: %s; see spacectl snapshots", word);
-	else if (clash)
-		request_fail(r,
+	if (*found == NULL)
+		return (error_new(ERROR_NOT_FOUND,
+		    "no such snapshot: %s; see spacectl snapshots", word));
+	if (clash)
+		return (error_new(ERROR_AMBIGUOUS,
 		    "%s is ambiguous: more than one snapshot matches; give the "
 		    "whole id",
-		    word);
-	return (clash ? NULL : found);
+		    word));
+	return (NULL);
 }
 
-int
-catalog_may_load(struct request *r, const struct snapshot *s)
+const struct error *
+catalog_may_load(const struct request *r, const struct snapshot *s)
 {
 	if (request_may_use(r, s->template) ||
 	    (r->sandbox != NULL && strcmp(s->sandbox, r->sandbox->id) == 0))
-		return (1);
-	request_refuse(r,
+		return (NULL);
+	return (error_new(ERROR_DENIED,
 	    "client %s is not granted the template %s, which snapshot %s is of",
-	    r->client, s->template, snapshot_title(s));
-	return (0);
+	    r->client, s->template, snapshot_title(s)));
 }
 
-struct snapshot *
-catalog_loadable(struct request *r)
+const struct error *
+catalog_loadable(const struct request *r, struct snapshot **found)
 {
-	struct snapshot *s = snapshot_named(r);
+	const struct error *error = lookup(r, found);
 
-	return (s != NULL && catalog_may_load(r, s) ? s : NULL);
+	return (error != NULL ? error : catalog_may_load(r, *found));
 }
 
 void
 catalog_list(struct request *r)
 {
-	const struct sandbox *sb = NULL;
+	const struct error *error;
 	const struct snapshot *s;
+	struct sandbox *sb = NULL;
 	json_t *list;
 
 	if (attrs_count(&r->args, A_SANDBOX) > 0 &&
-	    (sb = sandbox_named(r)) == NULL)
+	    (error = sandbox_lookup(r, &sb)) != NULL) {
+		request_fail(r, error);
 		return;
+	}
 	list = json_array();
 	TAILQ_FOREACH(s, &snapshots, entry)
 		if (s->listed && request_may_see(r, s->client) &&
@@ -127,197 +130,203 @@ means_template(const char *owner, const char *name)
 		strings_contain(&client->templates, name)));
 }
 
-/* Returns 0 with the request answered.  A name is taken from the outset. */
-static int
-may_add(struct request *r, const char *name)
+static const struct error *
+name_in_use(const char *name, const char *id)
+{
+	return (error_new(ERROR_CONFLICT,
+	    "the name %s is taken by snapshot %s; forget that one first", name,
+	    id));
+}
+
+/* A snapshot has its name from the moment that it is begun. */
+static const struct error *
+cannot_add(const struct sandbox *sb, const char *name)
 {
 	const struct snapshot *s;
 	size_t count = 0;
 
-	if (name != NULL && means_template(r->sandbox->client, name)) {
-		request_fail(r,
+	if (name != NULL && means_template(sb->client, name))
+		return (error_new(ERROR_CONFLICT,
 		    "the name %s is taken by a template, which the API would "
 		    "create from instead; choose another",
-		    name);
-		return (0);
-	}
+		    name));
 	TAILQ_FOREACH(s, &snapshots, entry) {
-		if (strcmp(s->client, r->sandbox->client) != 0)
+		if (strcmp(s->client, sb->client) != 0)
 			continue;
 		count += s->listed && s->kind == SNAPSHOT_MANUAL;
-		if (name == NULL || strcmp(s->name, name) != 0)
-			continue;
-		request_fail(r,
-		    "the name %s is taken by snapshot %s; forget that one "
-		    "first",
-		    name, s->id);
-		return (0);
+		if (name != NULL && strcmp(s->name, name) == 0)
+			return (name_in_use(name, s->id));
 	}
 	if (count >= SNAPSHOTS_PER_CLIENT)
-		request_refuse(r,
+		return (error_new(ERROR_LIMIT,
 		    "a client has %d snapshots at most; forget some",
-		    SNAPSHOTS_PER_CLIENT);
-	return (count < SNAPSHOTS_PER_CLIENT);
+		    SNAPSHOTS_PER_CLIENT));
+	if (sb->state != SANDBOX_SAVED)
+		return (quota_lacks_disk());
+	if (name != NULL && sb->saved->name[0] != '\0')
+		return (error_new(ERROR_CONFLICT,
+		    "sandbox %s has not run since snapshot %s",
+		    sandbox_title(sb), sb->saved->name));
+	return (NULL);
 }
 
 static void
-on_kept(void *arg, struct snapshot *s, const char *error)
+on_kept(void *arg, struct snapshot *s, const struct error *error)
 {
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
+	struct op *op = arg;
 
-	if (error != NULL) {
-		sandbox_conclude(r, "snapshot", error);
-		return;
+	if (error == NULL) {
+		op->details = audit_details(s);
+		op->answer = snapshot_json(s);
 	}
-	audit(s, "snapshot", r->uid);
-	request_reply(r, snapshot_json(s));
-	sandbox_finish(sb);
+	op_done(op, error);
 }
 
 static void
-on_taken(void *arg, struct snapshot *s, const char *error)
+on_taken(void *arg, struct snapshot *s, const struct error *error)
 {
-	struct request *r = arg;
+	struct op *op = arg;
 
 	if (error != NULL)
-		on_kept(r, NULL, error);
+		op_done(op, error);
 	else
-		history_keep(r->sandbox, s, on_kept, r);
+		history_keep(op->sandbox, s, on_kept, op);
 }
 
-struct promotion {
-	struct request *request;
-	struct snapshot *snapshot;
-	enum snapshot_kind kind; /* as it was, like the name */
-	char name[NAME_SIZE];
-};
-
 static void
-on_promoted(void *arg, const char *error)
+on_promoted(void *arg, const struct error *error)
 {
 	struct promotion *p = arg;
-	struct snapshot *s = p->snapshot;
+	struct snapshot *s = p->op->snapshot;
 
 	if (!s->listed)
-		error = "the sandbox was destroyed meanwhile";
+		error = error_new(
+		    ERROR_WRONG_STATE, "the sandbox was destroyed meanwhile");
 	else if (error != NULL) {
 		s->kind = p->kind;
 		strlcpy(s->name, p->name, sizeof(s->name));
 		snapshot_publish(s);
 	}
-	on_kept(p->request, s, error);
-	snapshot_release(s);
+	on_kept(p->op, s, error);
 	free(p);
 }
 
 /* A saved sandbox is a snapshot already, which need only be kept for good. */
 static void
-promote(struct request *r, const char *name)
+promote(struct op *op, const char *name)
 {
-	struct snapshot *s = r->sandbox->saved;
-	struct promotion *p;
-	const char *why;
+	struct snapshot *s = op->snapshot = snapshot_hold(op->sandbox->saved);
+	struct promotion *p = xcalloc(1, sizeof(*p));
+	const struct error *error;
 
-	if (name != NULL && s->name[0] != '\0') {
-		request_fail(r, "sandbox %s has not run since snapshot %s",
-		    sandbox_title(r->sandbox), s->name);
-		return;
-	}
-	sandbox_begin(r->sandbox);
-	p = xcalloc(1, sizeof(*p));
-	*p = (struct promotion){ r, snapshot_hold(s), s->kind };
+	*p = (struct promotion){ op, s->kind };
 	strlcpy(p->name, s->name, sizeof(p->name));
 	s->kind = SNAPSHOT_MANUAL;
 	if (name != NULL)
 		strlcpy(s->name, name, sizeof(s->name));
-	if ((why = snapshot_publish(s)) != NULL)
-		on_promoted(p, why);
+	if ((error = snapshot_publish(s)) != NULL)
+		on_promoted(p, error);
 	else
-		cells_sync_database(on_promoted, p);
+		vmmd_sync_database(on_promoted, p);
 }
 
-void
-catalog_snapshot(struct request *r)
+/* namesakes is what the other nodes have of that name, or NULL. */
+static void
+take(void *arg, json_t *namesakes, const struct error *error)
 {
-	const char *name = attrs_string(&r->args, A_NAME), *why;
-	struct sandbox *sb = r->sandbox;
+	struct op *op = arg;
+	const char *name = attrs_string(&op->request->args, A_NAME);
+	struct sandbox *sb = op->sandbox;
 	struct snapshot *s;
+	json_t *other;
+	size_t i;
 
-	if (!may_add(r, name))
-		return;
-	if (sb->state == SANDBOX_SAVED)
-		promote(r, name);
-	else if ((why = quota_lacks_disk()) != NULL)
-		request_refuse(r, "%s", why);
+	json_array_foreach(namesakes, i, other)
+		if (strcmp(record_text(other, "name"), name) == 0 &&
+		    strcmp(record_text(other, "client"), sb->client) == 0 &&
+		    strcmp(record_text(other, "node"), host.node) != 0)
+			error = name_in_use(name, record_text(other, "id"));
+	/* Its VM may have ended while they were asked. */
+	if (error == NULL &&
+	    (sb->state >= SANDBOX_FAILED ||
+		(sb->cell != NULL && sb->cell->state != CELL_READY)))
+		op_requeue(op);
+	else if (error != NULL || (error = cannot_add(sb, name)) != NULL)
+		op_refuse(op, error);
+	else if (sb->state == SANDBOX_SAVED)
+		promote(op, name);
 	else {
-		sandbox_begin(sb);
-		s = history_take(sb, SNAPSHOT_MANUAL, on_taken, r);
+		s = history_take(sb, SNAPSHOT_MANUAL, on_taken, op);
 		strlcpy(s->name, name != NULL ? name : "", sizeof(s->name));
 	}
+}
+
+/*
+ * A node shows the name while it asks the others, so of two that race at least
+ * one sees the other.  Without etcd, taking the snapshot matters more.
+ */
+void
+snapshot_start(struct op *op)
+{
+	const char *name = attrs_string(&op->request->args, A_NAME);
+	struct buf body = { 0 };
+
+	if (!this_node.is_clustered || name == NULL || node_trouble() != NULL) {
+		take(op, NULL, NULL);
+		return;
+	}
+	attr_add_string(&body, A_SNAPSHOT, name);
+	attr_add_number(&body, A_ALL, 1);
+	remote_ask(op->request, NULL, CLUSTER_FIND, &body, take, op);
 }
 
 void
 catalog_forget(struct request *r)
 {
-	struct snapshot *s = snapshot_named(r);
+	const struct error *error;
 	const struct sandbox *sb;
+	struct snapshot *s;
 	json_t *forgotten;
-	const char *why;
 
-	if (s == NULL)
-		return;
-	if ((sb = sandbox_find(s->sandbox)) != NULL && sb->saved == s) {
-		request_fail(r,
+	if ((error = lookup(r, &s)) == NULL &&
+	    (sb = sandbox_find(s->sandbox)) != NULL && sb->saved == s)
+		error = error_new(ERROR_CONFLICT,
 		    "sandbox %s is saved as snapshot %s; resume or destroy it "
 		    "first",
 		    sandbox_title(sb), snapshot_title(s));
+	if (error != NULL) {
+		request_fail(r, error);
 		return;
 	}
 	forgotten = snapshot_json(s);
-	audit(s, "forget", r->uid);
-	if ((why = history_unlist(s)) == NULL)
+	audit_write(
+	    "forget", s->sandbox, s->client, r->uid, NULL, audit_details(s));
+	if ((error = history_unlist(s)) == NULL)
 		request_reply(r, json_incref(forgotten));
 	else
-		request_fail(
-		    r, "it is forgotten only until a restart: %s", why);
+		request_fail(r,
+		    error_wrap(error, "it is forgotten only until a restart"));
 	json_decref(forgotten);
 }
 
-static void
-on_rolled_back(void *arg, const char *error)
-{
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
-
-	if (error == NULL) {
-		sandbox_audit(sb, "rollback", r->uid, NULL,
-		    json_pack("{ss sb}", "snapshot", sb->cell->snapshot->id,
-			"cold", sb->cell->mode == CELL_COLD));
-		rewind_cancel(sb, "it was rolled back meanwhile");
-		supervisor_start_over(sb);
-	}
-	sandbox_conclude(r, "roll back", error);
-}
-
 void
-catalog_rollback(struct request *r)
+rollback_start(struct op *op)
 {
-	struct sandbox *sb = r->sandbox;
-	struct snapshot *s = NULL;
+	const struct attrs *args = &op->request->args;
+	const struct error *error = NULL;
+	struct snapshot *s;
 
-	if (sb->state == SANDBOX_ENDED)
-		sandbox_fail_request(sb, r);
-	else if (attrs_count(&r->args, A_SNAPSHOT) > 0)
-		s = catalog_loadable(r);
-	else if ((s = history_latest(sb, SNAPSHOT_MANUAL, NULL)) == NULL)
-		request_fail(r,
+	if (attrs_count(args, A_SNAPSHOT) > 0)
+		error = catalog_loadable(op->request, &s);
+	else if ((s = history_latest(op->sandbox, SNAPSHOT_MANUAL, NULL)) ==
+	    NULL)
+		error = error_new(ERROR_CONFLICT,
 		    "sandbox %s has no snapshot to roll back to; make one with "
 		    "spacectl snapshot, or name one of spacectl snapshots",
-		    sandbox_title(sb));
-	if (s == NULL)
-		return;
-	sandbox_begin(sb);
-	restore(sb, s, attrs_number(&r->args, A_COLD, 0) != 0,
-	    "it was rolled back", on_rolled_back, r);
+		    sandbox_title(op->sandbox));
+	if (error != NULL)
+		op_refuse(op, error);
+	else
+		restore_audited(op, s, attrs_number(args, A_COLD, 0) != 0,
+		    "it was rolled back", supervisor_restored);
 }

@@ -1,19 +1,19 @@
 #ifndef CATALOG_H
 #define CATALOG_H
 
-/* Clients' requests about snapshots.  Each answers its request, in time. */
+/* Clients' requests about snapshots. */
 
-#include "sandbox/sandbox.h"
+#include "sandbox/op.h"
 
-void catalog_snapshot(struct request *request);
+void snapshot_start(struct op *op);
+void rollback_start(struct op *op);
 void catalog_list(struct request *request);
 void catalog_forget(struct request *request);
-void catalog_rollback(struct request *request);
 
-/* The one that it names and may load, or NULL with the request answered. */
-struct snapshot *catalog_loadable(struct request *request);
-
-/* Whether it is granted that one's template.  If not, it has been refused. */
-int catalog_may_load(struct request *request, const struct snapshot *snapshot);
+/* The one that the request names, if its client may load that. */
+const struct error *catalog_loadable(
+    const struct request *request, struct snapshot **found);
+const struct error *catalog_may_load(
+    const struct request *request, const struct snapshot *snapshot);
 
 #endif

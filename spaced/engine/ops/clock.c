@@ -22,7 +22,7 @@ static int64_t skew; /* of the host's wall clock from its monotonic one */
 static void
 tell(struct sandbox *sb)
 {
-	if (sb->state == SANDBOX_RUNNING && !sb->busy &&
+	if (sb->state == SANDBOX_RUNNING && TAILQ_EMPTY(&sb->running) &&
 	    sb->cell->state == CELL_READY)
 		guest_tell_time(sb->cell);
 }

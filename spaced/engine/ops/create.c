@@ -10,14 +10,18 @@
 #include "proto/ctl.h"
 #include "core/audit.h"
 #include "core/db.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "cell/template.h"
+#include "store/courier.h"
 #include "sandbox/grants.h"
 #include "sandbox/history.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
 #include "sandbox/restore.h"
 #include "cluster/registry.h"
+#include "cluster/remote.h"
 #include "ops/catalog.h"
 #include "ops/create.h"
 #include "ops/groups.h"
@@ -29,10 +33,10 @@ struct batch {
 	struct request *request;
 	char source[ID_SIZE];	/* of branches; or else empty */
 	char snapshot[ID_SIZE]; /* unless it is a template's */
-	char *error;		/* the first */
-	int is_over_limit;
+	struct error *error;	/* the first */
+	struct op *branch;	/* until its source is snapshotted */
 	size_t count, awaited;
-	struct sandbox *members[];
+	struct op *members[]; /* the OP_CREATE of each */
 };
 
 static struct requests awaiting_template = TAILQ_HEAD_INITIALIZER(
@@ -46,15 +50,14 @@ static struct batch *
 batch_new(struct request *r, size_t count, const char *client,
     const struct snapshot *shape, json_t *labels, json_t *groups)
 {
-	struct batch *b = xcalloc(
-	    1, sizeof(*b) + count * sizeof(struct sandbox *));
+	struct batch *b = xcalloc(1, sizeof(*b) + count * sizeof(struct op *));
 	enum tie tie = attrs_number(&r->args, A_TIED, TIE_NONE);
 	struct sandbox *sb;
 
 	b->request = r;
 	b->count = count;
 	for (size_t i = 0; i < count; i++) {
-		sb = b->members[i] = sandbox_new();
+		sb = sandbox_new();
 		id_make(sb->id);
 		strlcpy(sb->client, client, sizeof(sb->client));
 		sandbox_take_shape(sb, shape);
@@ -73,57 +76,59 @@ batch_new(struct request *r, size_t count, const char *client,
 			sb->tie_is_renewable = tie == TIE_RENEWABLE;
 			r->conn->has_tied = 1;
 		}
-		sandbox_begin(sb);
+		b->members[i] = op_begin(sb, OP_CREATE, r->uid, NULL);
+		b->members[i]->arg = b;
 	}
 	return (b);
 }
 
 static void
-abandon(struct batch *b, const char *why)
+abandon(struct batch *b)
 {
 	struct request *r = b->request;
+	struct sandbox *sb = b->members[0]->sandbox;
 
-	if (b->is_over_limit)
-		request_refuse(r, "%s", why);
+	if (b->error->code == ERROR_LIMIT)
+		request_fail(r, b->error);
 	else {
-		audit_write("refuse", b->source, b->members[0]->client, r->uid,
-		    why, NULL);
-		request_fail(r, "cannot %s a sandbox: %s",
-		    r->type == CTL_BRANCH ? "branch" : "create", why);
+		audit_write("refuse", b->source, sb->client, r->uid,
+		    b->error->text, NULL);
+		request_fail(r,
+		    error_wrap(b->error, "cannot %s a sandbox",
+			r->type == CTL_BRANCH ? "branch" : "create"));
 	}
 	for (size_t i = 0; i < b->count; i++) {
-		b->members[i]->created = 0;
-		sandbox_destroy(
-		    b->members[i], NO_UID, "it could not be created");
+		(sb = b->members[i]->sandbox)->created = 0;
+		sandbox_destroy(sb, NO_UID, "it could not be created");
+		op_done(b->members[i], b->error);
 	}
 }
 
-static const char *
+static const struct error *
 record(struct batch *b)
 {
 	uint64_t ttl = attrs_number(&b->request->args, A_TTL, 0);
-	const char *why = NULL;
-	struct sandbox *sb;
+	const struct error *error = NULL;
+	struct sandbox *sb, next;
 
 	/* Nobody would ever learn their ids. */
 	if (b->request->conn == NULL)
-		return ("its client has gone");
+		return (error_new(ERROR_FAILED, "its client has gone"));
 	for (size_t i = 0; i < b->count; i++)
-		if ((sb = b->members[i])->state != SANDBOX_STARTING ||
+		if ((sb = b->members[i]->sandbox)->state != SANDBOX_STARTING ||
 		    sb->cell == NULL)
-			return (sb->reason != NULL ? sb->reason :
-						     "its VM has ended");
+			return (sandbox_interruption(sb));
 	db_begin();
-	for (size_t i = 0; i < b->count && why == NULL; i++) {
-		sb = b->members[i];
-		sb->created = wall_ms();
-		sandbox_set_expiry(sb, ttl != 0 ? sb->created + ttl : 0);
-		why = sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
+	for (size_t i = 0; i < b->count && error == NULL; i++) {
+		next = *b->members[i]->sandbox;
+		next.created = wall_ms();
+		next.expires = ttl != 0 ? next.created + ttl : 0;
+		error = op_commit(b->members[i], &next);
 	}
-	if (why == NULL)
+	if (error == NULL)
 		return (db_end(1));
 	db_end(0);
-	return (why);
+	return (error);
 }
 
 static void
@@ -131,23 +136,23 @@ announce(struct batch *b)
 {
 	struct request *r = b->request;
 	json_t *list = json_array(), *ids = json_array();
+	const char *client = b->members[0]->sandbox->client;
 	struct sandbox *sb;
 
 	for (size_t i = 0; i < b->count; i++) {
-		sb = b->members[i];
-		sandbox_audit(sb, "create", r->uid, NULL,
-		    json_pack("{so ss sO so so}", "name", json_text(sb->name),
-			"template", sb->template, "groups", sb->groups,
-			"snapshot", json_text(b->snapshot), "source",
-			json_text(b->source)));
+		sb = b->members[i]->sandbox;
+		b->members[i]->details = json_pack("{so ss sO so so}", "name",
+		    json_text(sb->name), "template", sb->template, "groups",
+		    sb->groups, "snapshot", json_text(b->snapshot), "source",
+		    json_text(b->source));
 		json_array_append_new(list, sandbox_json(sb));
 		json_array_append_new(ids, json_string(sb->id));
 		sandbox_persist(sb, NULL, NULL);
-		supervisor_start_over(sb);
+		supervisor_restored(b->members[i], NULL);
 	}
 	if (r->type == CTL_BRANCH)
-		audit_write("branch", b->source, b->members[0]->client, r->uid,
-		    NULL, json_pack("{sO}", "branches", ids));
+		audit_write("branch", b->source, client, r->uid, NULL,
+		    json_pack("{sO}", "branches", ids));
 	request_reply(r,
 	    json_incref(
 		r->type == CTL_BRANCH ? list : json_array_get(list, 0)));
@@ -156,33 +161,30 @@ announce(struct batch *b)
 }
 
 static void
-on_member(void *arg, const char *error)
+part_done(void *arg, json_t *answer UNUSED, const struct error *error)
 {
 	struct batch *b = arg;
 
-	if (b->error == NULL && error != NULL)
-		b->error = xstrdup(error);
+	error_keep(&b->error, error);
 	if (--b->awaited > 0)
 		return;
-	if (b->error == NULL && (error = record(b)) != NULL)
-		b->error = xstrdup(error);
+	if (b->error == NULL)
+		error_keep(&b->error, record(b));
 	if (b->error != NULL)
-		abandon(b, b->error);
+		abandon(b);
 	else
 		announce(b);
-	for (size_t i = 0; i < b->count; i++)
-		sandbox_finish(b->members[i]);
 	free(b->error);
 	free(b);
 }
 
+/* Only the cluster's limit still refuses a create that has begun. */
 static void
-on_claimed(void *arg, json_t *answer, const char *error)
+on_restored(void *op, const struct error *error)
 {
-	struct batch *b = arg;
-
-	b->is_over_limit |= b->error == NULL && record_flag(answer, "refused");
-	on_member(b, error);
+	if (error_is(error, ERROR_LIMIT))
+		error = error_new(ERROR_NO_ROOM, "%s", error->text);
+	part_done(((struct op *)op)->arg, NULL, error);
 }
 
 /* In a cluster, etcd is asked while the guests are. */
@@ -193,88 +195,30 @@ start_members(struct batch *b, struct snapshot *s)
 
 	if (snapshot_is_public(s))
 		strlcpy(b->snapshot, s->id, sizeof(b->snapshot));
-	b->awaited = b->count;
-	for (size_t i = 0; i < b->count && member_is_active(); i++) {
-		b->awaited++;
-		registry_claim(b->members[i], on_claimed, b);
-	}
+	b->awaited = b->count * (1 + this_node.is_clustered);
+	for (size_t i = 0; i < b->count && this_node.is_clustered; i++)
+		registry_claim(b->members[i]->sandbox, part_done, b);
 	for (size_t i = 0; i < b->count; i++)
-		restore(b->members[i], s, cold, "", on_member, b);
-}
-
-/* The ready template, or NULL with the request answered or parked. */
-static const struct template *
-choose_template(struct request *r)
-{
-	const char *name = attrs_string(&r->args, A_TEMPLATE);
-	const struct template *t;
-
-	if (name == NULL)
-		name = "default";
-	if ((t = template_find(name)) == NULL && r->is_admin)
-		request_fail(r,
-		    "no such template: %s; spacectl status lists them", name);
-	else if (t == NULL || !request_may_use(r, name))
-		request_refuse(r,
-		    "client %s is not granted a template named %s; spacectl "
-		    "status lists those that it is",
-		    r->client, name);
-	else if (t->state == TEMPLATE_FAILED)
-		request_fail(r,
-		    "template %s failed: %s; once that is mended, run "
-		    "spacectl reload",
-		    name, t->reason);
-	else if (t->state == TEMPLATE_BUILDING)
-		request_park(r, &awaiting_template);
-	else
-		return (t);
-	return (NULL);
-}
-
-void
-create_retry(void)
-{
-	requests_retry(&awaiting_template);
-}
-
-/* Returns 0 with the request answered. */
-static int
-can_be_audited(struct request *r)
-{
-	if (audit_trouble() == NULL)
-		return (1);
-	request_fail(r, "the audit log cannot be written: %s", audit_trouble());
-	return (0);
-}
-
-static struct snapshot *
-choose_snapshot(struct request *r)
-{
-	const struct template *t;
-
-	if (attrs_count(&r->args, A_SNAPSHOT) == 0)
-		return ((t = choose_template(r)) != NULL ? t->snapshot : NULL);
-	if (attrs_count(&r->args, A_TEMPLATE) == 0)
-		return (catalog_loadable(r));
-	request_fail(r, "start from a template or from a snapshot, not both");
-	return (NULL);
+		restore(b->members[i], s, cold, "", on_restored);
 }
 
 void
 create_from(struct request *r, struct snapshot *s)
 {
 	const char *name = attrs_string(&r->args, A_NAME);
-	json_t *labels, *groups;
+	json_t *labels = NULL, *groups = NULL;
+	const struct error *error;
 	struct sandbox *sb;
 	struct batch *b;
 
-	if (name_is_taken(r, r->client, name) ||
-	    !quota_admit(r, 1, s->machine.memory) ||
-	    (labels = labels_apply(NULL, r, 0)) == NULL)
-		return;
-	if ((groups = groups_requested(r)) != NULL) {
+	if ((error = name_is_taken(r->client, name, NULL)) != NULL ||
+	    (error = quota_admit(r, 1, s->machine.memory)) != NULL ||
+	    (error = labels_edit(&labels, r, 0)) != NULL ||
+	    (error = groups_requested(r, &groups)) != NULL)
+		request_fail(r, error);
+	else {
 		b = batch_new(r, 1, r->client, s, labels, groups);
-		sb = b->members[0];
+		sb = b->members[0]->sandbox;
 		strlcpy(sb->name, name != NULL ? name : "", sizeof(sb->name));
 		buf_add(&sb->env, s->env.data, s->env.len);
 		if (s->kind == SNAPSHOT_TEMPLATE)
@@ -287,68 +231,139 @@ create_from(struct request *r, struct snapshot *s)
 	json_decref(groups);
 }
 
-void
-create_sandbox(struct request *r)
+static void
+create_from_template(struct request *r, const char *name)
 {
+	const struct template *t = template_find(name);
+
+	if (t == NULL && r->is_admin)
+		request_failf(r, ERROR_NOT_FOUND,
+		    "no such template: %s; spacectl status lists them", name);
+	else if (t == NULL || !request_may_use(r, name))
+		request_failf(r, ERROR_DENIED,
+		    "client %s is not granted a template named %s; spacectl "
+		    "status lists those that it is",
+		    r->client, name);
+	else if (t->state == TEMPLATE_FAILED)
+		request_failf(r, ERROR_FAILED,
+		    "template %s failed: %s; once that is mended, run "
+		    "spacectl reload",
+		    name, t->reason);
+	else if (t->state == TEMPLATE_BUILDING)
+		request_park(r, &awaiting_template);
+	else
+		create_from(r, t->snapshot);
+}
+
+void
+create_retry(void)
+{
+	while (!TAILQ_EMPTY(&awaiting_template))
+		request_retry(TAILQ_FIRST(&awaiting_template));
+}
+
+static const struct error *
+cannot_audit(void)
+{
+	if (audit_trouble() == NULL)
+		return (NULL);
+	return (error_new(ERROR_UNAVAILABLE,
+	    "the audit log cannot be written: %s", audit_trouble()));
+}
+
+/* The node that lists a snapshot may send its creates on, and so takes them. */
+static const struct error *
+cannot_place(const struct request *r, const char *template)
+{
+	const struct template_config *t = config_template(config, template);
+
+	if (attrs_count(&r->args, A_SNAPSHOT) == 0)
+		return (member_lacks_room(1, t != NULL ? t->memory : 0));
+	return (remote_is_final(r) ? member_lacks_room(1, 0) : node_trouble());
+}
+
+void
+create_request(struct request *r)
+{
+	const char *given = attrs_string(&r->args, A_TEMPLATE);
+	const char *template = given != NULL ? given : "default";
+	const struct error *error;
 	struct snapshot *s;
 
-	if (can_be_audited(r) && !spread_create(r) &&
-	    (s = choose_snapshot(r)) != NULL)
+	if (this_node.is_clustered &&
+	    (error = cannot_place(r, template)) != NULL)
+		remote_decline(r, error);
+	else if ((error = cannot_audit()) != NULL)
+		request_fail(r, error);
+	else if (attrs_count(&r->args, A_SNAPSHOT) == 0)
+		create_from_template(r, template);
+	else if (given != NULL)
+		request_failf(r, ERROR_INVALID,
+		    "start from a template or from a snapshot, not both");
+	else if (store_is_configured())
+		spread_create(r);
+	else if ((error = catalog_loadable(r, &s)) != NULL)
+		request_fail(r, error);
+	else
 		create_from(r, s);
 }
 
 static void
-on_source_taken(void *arg, struct snapshot *s, const char *error)
+on_source_taken(void *arg, struct snapshot *s, const struct error *error)
 {
 	struct batch *b = arg;
-	struct sandbox *source = b->request->sandbox;
-
-	sandbox_finish(source);
-	if (error != NULL) {
-		b->awaited = 1;
-		on_member(b, error);
-		return;
-	}
+	struct sandbox *sb;
 
 	/* A group may have been taken away while the snapshot was made. */
 	for (size_t i = 0; i < b->count; i++) {
-		json_decref(b->members[i]->given);
-		b->members[i]->given = json_incref(source->given);
-		grants_review(b->members[i]);
+		json_decref((sb = b->members[i]->sandbox)->given);
+		sb->given = json_incref(b->branch->sandbox->given);
+		grants_review(sb);
 	}
-	start_members(b, s);
+	op_done(b->branch, NULL);
+	b->awaited = 1;
+	if (error != NULL)
+		on_restored(b->members[0], error);
+	else
+		start_members(b, s);
 }
 
+/* The source is occupied only until it has been snapshotted. */
 void
-create_branches(struct request *r)
+branch_start(struct op *op)
 {
+	struct request *r = op->request;
 	size_t count = attrs_number(&r->args, A_COUNT, 1);
-	struct sandbox *source = r->sandbox;
+	struct sandbox *source = op->sandbox;
+	const struct error *error = node_trouble();
+	json_t *labels = source->labels;
 	struct batch *b;
-	json_t *labels;
 
-	if (!request_may_use(r, source->template)) {
-		request_refuse(r,
+	if (error == NULL && !request_may_use(r, source->template))
+		error = error_new(ERROR_DENIED,
 		    "client %s is not granted the template %s, which sandbox "
 		    "%s is of",
 		    r->client, source->template, sandbox_title(source));
+	if (error == NULL && (error = cannot_audit()) == NULL &&
+	    spread_branches(op))
+		return;
+	if (error != NULL ||
+	    (error = quota_admit(r, count, source->memory)) != NULL ||
+	    (error = labels_edit(&labels, r, 0)) != NULL) {
+		op_refuse(op, error);
 		return;
 	}
-	if (!can_be_audited(r) || spread_branches(r) ||
-	    !quota_admit(r, count, source->memory) ||
-	    (labels = labels_apply(source->labels, r, 0)) == NULL)
-		return;
-	b = batch_new(r, count, source->client,
+	b = batch_new(op_take_request(op), count, source->client,
 	    source->cell != NULL ? source->cell->snapshot : source->saved,
 	    labels, NULL);
 	json_decref(labels);
+	b->branch = op;
 	strlcpy(b->source, source->id, sizeof(b->source));
 	for (size_t i = 0; i < count; i++)
-		buf_add(&b->members[i]->env, source->env.data, source->env.len);
-	if (source->cell == NULL) {
-		start_members(b, source->saved);
-		return;
-	}
-	sandbox_begin(source);
-	history_take(source, SNAPSHOT_TEMPORARY, on_source_taken, b);
+		buf_add(&b->members[i]->sandbox->env, source->env.data,
+		    source->env.len);
+	if (source->cell == NULL)
+		on_source_taken(b, source->saved, NULL);
+	else
+		history_take(source, SNAPSHOT_TEMPORARY, on_source_taken, b);
 }

@@ -14,12 +14,12 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "core/hostdisk.h"
+#include "core/node.h"
 #include "core/settings.h"
-#include "cell/pool.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
 #include "ops/diskwatch.h"
 #include "ops/pause.h"
-#include "ops/shutdown.h"
 
 /* The nearer the reserve is, the sooner the next look. */
 #define LOOK_MIN       20 /* milliseconds */
@@ -44,7 +44,7 @@ is_at_floor(uint64_t left)
 	return (left < space.reserve / FLOOR_SHARE);
 }
 
-const char *
+const struct error *
 diskwatch_forbids_running(void)
 {
 	return (
@@ -56,24 +56,18 @@ static void
 halt(struct sandbox *sb, char *reason)
 {
 	log_warnx("pausing sandbox %s: %s", sb->id, reason);
-	pause_halt(sb, WAKE_ON_ROOM, reason);
+	sandbox_halt(sb, WAKE_ON_ROOM, reason);
 	free(reason);
 }
 
-static void
-halt_for_host(struct sandbox *sb)
+void
+diskwatch_stalled(struct sandbox *sb)
 {
 	char left[UNITS_SIZE];
 
 	halt(sb,
 	    xasprintf("the host's disk is full (%s is free); " UNTIL_ROOM,
 		units_format_size(left, hostdisk_measure().free)));
-}
-
-void
-diskwatch_stalled(struct sandbox *sb)
-{
-	halt_for_host(sb);
 }
 
 static void
@@ -102,7 +96,7 @@ cause_to_pause(const struct sandbox *sb, int is_over_limit, int is_largest)
 		return (HOST_IS_FULL);
 
 	/* At a stop, guests must be able to flush what they have. */
-	if (shutdown_has_begun())
+	if (this_node.is_stopping)
 		return (NO_CAUSE);
 	if (space.free < space.reserve && growth > space.free / GROWTH_SHARE)
 		return (HOST_IS_FULL);
@@ -118,15 +112,15 @@ pause_or_resume(struct sandbox *sb, enum cause cause)
 	if (sb->state != SANDBOX_STARTING && !sb->cell->paused &&
 	    !sb->cell->is_held) {
 		if (cause == HOST_IS_FULL)
-			halt_for_host(sb);
+			diskwatch_stalled(sb);
 		else if (cause == USES_THE_MOST)
 			halt_for_limit(sb, "uses the most");
 		else if (cause == IS_GROWING)
 			halt_for_limit(sb, "is still growing");
 	} else if (sb->state == SANDBOX_PAUSED && sb->wake == WAKE_ON_ROOM &&
-	    cause == NO_CAUSE && !is_at_floor(space.free / 2) && !sb->busy &&
-	    !shutdown_has_begun())
-		pause_release(sb);
+	    cause == NO_CAUSE && !is_at_floor(space.free / 2) &&
+	    sandbox_is_quiet(sb) && !this_node.is_stopping)
+		op_submit(sb, OP_RESUME, "there is room again", unpause_start);
 }
 
 static void

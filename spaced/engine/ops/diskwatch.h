@@ -10,7 +10,7 @@ void diskwatch_start(void);
 /* Its VMM has stopped a sandbox's VM, since a write found no space. */
 void diskwatch_stalled(struct sandbox *sandbox);
 
-/* Why no VM can safely run at all, or NULL.  It lasts until the next call. */
-const char *diskwatch_forbids_running(void);
+/* Why no VM can safely run at all, or NULL.   */
+const struct error *diskwatch_forbids_running(void);
 
 #endif

@@ -1,67 +1,83 @@
-/* The end of a ttl.  It destroys, unless the API was asked to pause instead. */
+/*
+ * The end of a ttl, which destroys unless the API was asked to save instead.
+ * It joins the queue, so requests that came in time go first.
+ */
 
+#include <sys/param.h>
+
+#include "base/util.h"
 #include "ipc/loop.h"
 #include "core/audit.h"
+#include "core/node.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "ops/expiry.h"
 #include "ops/pause.h"
-#include "ops/shutdown.h"
 
-#define BUSY_RETRY 100 /* milliseconds */
-#define REASON	   "its ttl ran out"
+#define REASON "its ttl ran out"
 
-const char *const expiry_action_names[EXPIRY_SLEEP + 1] = { "destroy", "save",
-	"sleep" };
+static int
+is_due(const struct sandbox *sb)
+{
+	return (sb->expires != 0 && sb->expires <= wall_ms());
+}
 
 /* Until here the ttl stands, so that after a crash it runs out again. */
 static void
-on_saved(void *arg, const char *error)
+on_saved(void *arg, const struct error *error)
 {
 	struct sandbox *sb = arg;
 
+	if (sb->state == SANDBOX_ENDED)
+		return;
 	if (error != NULL)
-		log_warnx("cannot save sandbox %s: %s", sb->id, error);
-	if (sb->state != SANDBOX_ENDED) {
-		sandbox_set_expiry(sb, 0);
+		log_warnx("cannot save sandbox %s: %s", sb->id, error->text);
+	sb->wake = WAKE_NEVER;
+	sb->expires = 0;
+	if (sb->state != SANDBOX_RUNNING ||
+	    !sandbox_halt(sb, WAKE_NEVER, REASON ", and it could not be saved"))
 		sandbox_write(sb);
-	}
-	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY)
-		pause_halt(
-		    sb, WAKE_NEVER, REASON ", and it could not be saved");
-	sandbox_finish(sb);
 }
 
-/* What was accepted finishes first.  A rewind would undo a save. */
-static int
-must_wait(const struct sandbox *sb)
+static void
+expire(struct op *op)
 {
-	return (sb->busy ||
-	    (sb->cell != NULL && sb->cell->state != CELL_READY) ||
-	    (sb->expiry_action != EXPIRY_DESTROY && sb->trial != NULL));
+	struct sandbox *sb = op->sandbox;
+
+	if (!is_due(sb))
+		op_done(op, NULL);
+	else if (op->kind == OP_EXPIRE ||
+	    (sb->state == SANDBOX_FAILED && sb->saved == NULL))
+		op_done(op, sandbox_destroy(sb, NO_UID, REASON));
+	else if (sb->cell == NULL || quota_lacks_disk() != NULL)
+		op_done(op_then(op, on_saved, sb),
+		    sb->cell != NULL ? quota_lacks_disk() : NULL);
+	else
+		save_start(op_then(op, on_saved, sb));
+}
+
+static void
+on_timer(int fd UNUSED, short what UNUSED, void *sb)
+{
+	expiry_review(sb);
 }
 
 void
-expiry_run(struct sandbox *sb)
+expiry_review(struct sandbox *sb)
 {
-	if (sb->state == SANDBOX_ENDED)
+	enum op_kind kind = sb->expiry_action == EXPIRY_DESTROY ?
+	    OP_EXPIRE :
+	    OP_EXPIRE_SAVE;
+
+	if (sb->expires == 0 || sb->state == SANDBOX_ENDED ||
+	    op_find(sb, kind) != NULL ||
+	    (kind == OP_EXPIRE_SAVE && this_node.is_stopping))
 		return;
-	if (must_wait(sb)) {
-		loop_add(sb->expiry, BUSY_RETRY);
-		return;
-	}
-	if (sb->expiry_action == EXPIRY_DESTROY ||
-	    (sb->state == SANDBOX_FAILED && sb->saved == NULL)) {
-		sandbox_destroy(sb, NO_UID, REASON);
-		return;
-	}
-	if (shutdown_has_begun())
-		return;
-	sandbox_begin(sb);
-	sb->wake = WAKE_NEVER;
-	if (sb->cell == NULL)
-		on_saved(sb, NULL);
-	else if (quota_lacks_disk() != NULL)
-		on_saved(sb, quota_lacks_disk());
+	if (sb->expiry == NULL)
+		sb->expiry = loop_timer(on_timer, sb);
+	if (is_due(sb))
+		op_submit(sb, kind, REASON, expire);
 	else
-		pause_save(sb, WAKE_NEVER, NO_UID, REASON, on_saved, sb);
+		loop_add(sb->expiry, MAX(sb->expires - wall_ms(), 0));
 }

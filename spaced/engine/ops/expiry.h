@@ -5,9 +5,7 @@
 
 #include "sandbox/sandbox.h"
 
-extern const char *const expiry_action_names[EXPIRY_SLEEP + 1];
-
-/* Its ttl has run out.  If it is busy, this is tried again later. */
-void expiry_run(struct sandbox *sandbox);
+/* Set its timer or, if the time has come, queue its expiry. */
+void expiry_review(struct sandbox *sandbox);
 
 #endif

@@ -5,27 +5,15 @@
 
 #include "base/util.h"
 #include "policy/policy.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/url.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "cell/gateway.h"
 #include "sandbox/grants.h"
-#include "sandbox/sandbox.h"
 #include "cluster/registry.h"
 #include "ops/groups.h"
-
-/* A change of groups, which is answered once it is in force and durable. */
-struct change {
-	struct request *request;
-	size_t awaited;
-	char *error;
-};
-
-/* A cell's part in it. */
-struct granting {
-	struct change *change;
-	struct cell *cell;
-};
 
 static void
 add_once(json_t *groups, const char *name)
@@ -39,195 +27,95 @@ add_once(json_t *groups, const char *name)
 	json_array_append_new(groups, json_string(name));
 }
 
-/* Returns 0 with the request answered. */
-static int
-may_have(struct request *r, const char *name)
-{
-	if (!grants_include(r->client, name))
-		request_refuse(r, "client %s is not granted a group named %s",
-		    r->client, name);
-	else if (egress_group(config->egress, name) == NULL)
-		request_fail(
-		    r, "no such group: %s; see groups in spaced.yaml(5)", name);
-	else
-		return (1);
-	return (0);
-}
-
-json_t *
-groups_requested(struct request *r)
+const struct error *
+groups_requested(const struct request *r, json_t **groups)
 {
 	const struct client_config *client = request_client(r);
 	int none = attrs_number(&r->args, A_NO_GROUPS, 0) != 0;
 	size_t named = attrs_count(&r->args, A_GROUP);
-	json_t *groups;
+	const char *name;
 
-	if (none && named > 0) {
-		request_fail(r, "ask for groups or for none, not both");
-		return (NULL);
+	if (none && named > 0)
+		return (error_new(
+		    ERROR_INVALID, "ask for groups or for none, not both"));
+	ATTR_FOREACH(a, &r->args, A_GROUP) {
+		if (!grants_include(r->client, name = a.value))
+			return (error_new(ERROR_DENIED,
+			    "client %s is not granted a group named %s",
+			    r->client, name));
+		if (egress_group(config->egress, name) == NULL)
+			return (error_new(ERROR_NOT_FOUND,
+			    "no such group: %s; see groups in spaced.yaml(5)",
+			    name));
 	}
+	*groups = !none && named == 0 && client != NULL ?
+	    json_strings(&client->default_groups) :
+	    json_array();
 	ATTR_FOREACH(a, &r->args, A_GROUP)
-		if (!may_have(r, a.value))
-			return (NULL);
-	if (!none && named == 0 && client != NULL)
-		return (json_strings(&client->default_groups));
-	groups = json_array();
-	ATTR_FOREACH(a, &r->args, A_GROUP)
-		add_once(groups, a.value);
-	return (groups);
-}
-
-static struct policy *
-policy_of(json_t *groups)
-{
-	char **names = xcalloc(json_array_size(groups) + 1, sizeof(*names));
-	struct policy *policy;
-	size_t i, n = 0;
-	json_t *name;
-
-	json_array_foreach(groups, i, name)
-		if (json_is_string(name))
-			names[n++] = (char *)json_string_value(name);
-	policy = policy_new(config->egress, names, n);
-	free(names);
-	return (policy);
-}
-
-void
-groups_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
-{
-	const struct attrs set = { own->data, own->len };
-	const struct credential *c;
-	struct policy *policy;
-	char *variable;
-
-	if (json_array_size(groups) == 0)
-		return;
-	policy = policy_of(groups);
-	for (size_t i = 0; i < config->egress->ncredentials; i++) {
-		c = &config->egress->credentials[i];
-		if (c->env_name == NULL || !policy_uses(policy, c))
-			continue;
-		variable = xasprintf("%s=%s", c->env_name, c->placeholder);
-		if (!env_sets(&set, variable))
-			attr_add_string(env, A_ENV, variable);
-		free(variable);
-	}
-	policy_free(policy);
+		add_once(*groups, a.value);
+	return (NULL);
 }
 
 static void
-step_done(void *arg, const char *error)
+part_done(void *arg, const struct error *error)
 {
-	struct change *c = arg;
-	struct sandbox *sb = c->request->sandbox;
+	struct op *op = arg;
 
-	if (c->error == NULL && error != NULL)
-		c->error = xstrdup(error);
-	if (--c->awaited > 0)
+	if (error != NULL)
+		error_keep(&op->error,
+		    error_new(ERROR_FAILED,
+			"sandbox %s has its new groups, but would get the "
+			"former "
+			"back if this host failed: %s; repeat the command",
+			sandbox_title(op->sandbox), error->text));
+	if (--op->awaited == 0)
+		op_done(op, NULL);
+}
+
+static void
+on_registered(void *op, json_t *answer UNUSED, const struct error *error)
+{
+	part_done(op, error);
+}
+
+static void
+on_in_force(void *op, struct reply *reply UNUSED)
+{
+	part_done(op, NULL);
+}
+
+/* The answer waits until the change is in force and durable. */
+void
+groups_start(struct op *op)
+{
+	struct sandbox *sb = op->sandbox, next = *sb;
+	const struct error *error;
+
+	if ((error = groups_requested(op->request, &next.groups)) != NULL) {
+		op_refuse(op, error);
 		return;
-	if (c->error != NULL)
-		request_fail(c->request,
-		    "sandbox %s has its new groups, but would get the former "
-		    "back if this host failed: %s; repeat the command",
-		    sandbox_title(sb), c->error);
+	}
+	op->details = json_pack("{so}", "groups", next.groups);
+	next.given = grants_give(
+	    sb->client, next.groups, op->request->is_admin);
+	if (json_array_size(next.groups) > 0 && !grants_have_client(sb->client))
+		error = error_new(ERROR_FAILED,
+		    "the config no longer has its client; put that back first");
 	else
-		request_reply(c->request, sandbox_json(sb));
-	sandbox_finish(sb);
-	free(c->error);
-	free(c);
-}
-
-static void
-on_shared(void *change, json_t *answer UNUSED, const char *error)
-{
-	step_done(change, error);
-}
-
-static void
-on_in_force(void *arg, struct reply *reply)
-{
-	struct granting *g = arg;
-
-	if (reply->late)
-		gateway_restart(g->cell);
-	step_done(g->change, NULL);
-	free(g);
-}
-
-static void
-grant(struct change *c, struct cell *cell)
-{
-	struct granting *g;
-
-	if (cell == NULL)
-		return;
-	g = xcalloc(1, sizeof(*g));
-	*g = (struct granting){ c, cell };
-	c->awaited++;
-	gateway_grant(cell, c->request->sandbox->groups, on_in_force, g);
-}
-
-/* Takes groups.  Returns NULL, or why nothing has changed. */
-static const char *
-replace_groups(struct sandbox *sb, json_t *groups, int by_root)
-{
-	json_t *former = sb->groups, *former_given = sb->given;
-	const char *why;
-
-	sb->groups = groups;
-	sb->given = grants_give(sb->client, groups, by_root);
-	why = sandbox_write(sb);
-	json_decref(why != NULL ? sb->groups : former);
-	json_decref(why != NULL ? sb->given : former_given);
-	if (why != NULL) {
-		sb->groups = former;
-		sb->given = former_given;
-	}
-	return (why);
-}
-
-/* It waits for no other business: taking a group away cannot be put off. */
-void
-groups_set(struct request *r)
-{
-	struct sandbox *sb = r->sandbox;
-	struct change *c;
-	const char *why;
-	json_t *groups;
-
-	if (sb->state == SANDBOX_ENDED) {
-		sandbox_fail_request(sb, r);
+		error = op_commit(op, &next);
+	json_decref(next.given);
+	if (error != NULL) {
+		op_done(op,
+		    error_wrap(error, "cannot change the groups of sandbox %s",
+			sandbox_title(sb)));
 		return;
 	}
-	if ((groups = groups_requested(r)) == NULL)
-		return;
-	if (json_array_size(groups) > 0 && !grants_have_client(sb->client)) {
-		json_decref(groups);
-		why =
-		    "the config no longer has its client; put that back first";
-	} else
-		why = replace_groups(sb, groups, r->is_admin);
-	if (why != NULL) {
-		request_fail(r, "cannot change the groups of sandbox %s: %s",
-		    sandbox_title(sb), why);
-		return;
-	}
-	sandbox_audit(
-	    sb, "groups", r->uid, NULL, json_pack("{sO}", "groups", groups));
-
-	c = xcalloc(1, sizeof(*c));
-	*c = (struct change){ r, 1 + member_is_active() };
-	sandbox_begin(sb);
-
+	op->awaited = 1 + this_node.is_clustered +
+	    grants_send(sb, on_in_force, op);
 	/* Another node would take a lost sandbox with the groups in etcd. */
-	if (member_is_active())
-		registry_write(sb->id, NULL, on_shared, c);
-	cells_sync_database(step_done, c);
-
-	/* During a rollback it has two cells, and both have egress. */
-	grant(c, sb->incoming);
-	grant(c, sb->cell);
+	if (this_node.is_clustered)
+		registry_write(sb->id, NULL, on_registered, op);
+	vmmd_sync_database(part_done, op);
 }
 
 /* As uplink would, if the name resolved to address, which may be NULL. */
@@ -258,29 +146,28 @@ void
 groups_policy(struct request *r)
 {
 	const char *given = attrs_string(&r->args, A_ADDRESS), *why;
+	const struct error *error;
 	struct address address;
 	struct policy *policy;
 	struct sandbox *sb;
 	struct verdict v;
 	struct url url;
-	json_t *groups;
+	json_t *groups = NULL;
 
-	if ((why = url_parse(&url, attrs_string(&r->args, A_URL))) != NULL) {
-		request_fail(r, "bad URL: %s", why);
+	if ((why = url_parse(&url, attrs_string(&r->args, A_URL))) != NULL)
+		error = error_new(ERROR_INVALID, "bad URL: %s", why);
+	else if (given != NULL && address_parse(&address, given) == -1)
+		error = error_new(
+		    ERROR_INVALID, "%s is not an IPv4 or IPv6 address", given);
+	else if (attrs_count(&r->args, A_SANDBOX) == 0)
+		error = groups_requested(r, &groups);
+	else if ((error = sandbox_lookup(r, &sb)) == NULL)
+		groups = json_incref(sb->groups);
+	if (error != NULL) {
+		request_fail(r, error);
 		return;
 	}
-	if (given != NULL && address_parse(&address, given) == -1) {
-		request_fail(r, "%s is not an IPv4 or IPv6 address", given);
-		return;
-	}
-	if (attrs_count(&r->args, A_SANDBOX) == 0)
-		groups = groups_requested(r);
-	else
-		groups = (sb = sandbox_named(r)) ? json_incref(sb->groups) :
-						   NULL;
-	if (groups == NULL)
-		return;
-	policy = policy_of(groups);
+	policy = gateway_policy(groups);
 	judge(policy, attrs_string(&r->args, A_METHOD), &url,
 	    given != NULL ? &address : NULL, &v);
 	request_reply(r,

@@ -3,19 +3,14 @@
 
 /* Security groups: who may have which, and what they come to. */
 
-#include "core/request.h"
+#include "sandbox/op.h"
 
-void groups_set(struct request *request);
+void groups_start(struct op *op);
 void groups_policy(struct request *request);
 
-/*
- * An array of those that the request names, or else of its client's defaults.
- * NULL if they are not to be had, with the request answered.
+/* An array of those that the request names, or else of its client's defaults.
  */
-json_t *groups_requested(struct request *request);
-
-/* Add the placeholders of their credentials to env, unless own sets them. */
-void groups_add_placeholders(
-    struct buf *env, json_t *groups, const struct buf *own);
+const struct error *groups_requested(
+    const struct request *request, json_t **groups);
 
 #endif

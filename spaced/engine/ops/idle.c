@@ -1,6 +1,7 @@
 /*
  * --idle.  Streams are seen from here, but only the agent knows of a detached
- * command, so it is asked until it reports none.  To lie costs it its own time.
+ * command, so it is asked until it reports none.  A guest that lies only gets
+ * itself saved early or kept awake.
  */
 
 #include <stdlib.h>
@@ -8,12 +9,11 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/agent.h"
-#include "core/audit.h"
+#include "core/node.h"
 #include "sandbox/quota.h"
 #include "sandbox/stream.h"
 #include "ops/idle.h"
 #include "ops/pause.h"
-#include "ops/shutdown.h"
 #include "ops/supervisor.h"
 
 #define LOOKS_PER_IDLE 8
@@ -24,7 +24,8 @@ struct idler {
 	struct event *timer;
 	int64_t quiet_since; /* 0 while a command may be running */
 	int asking;
-	uint64_t uses; /* as they were when the agent was asked */
+	uint64_t uses, idle; /* the sandbox's, when it was last reviewed */
+	uint64_t uses_asked; /* and when the agent was asked */
 };
 
 static void
@@ -39,14 +40,14 @@ look_later(struct sandbox *sb)
 }
 
 static void
-on_saved(void *arg, const char *error)
+on_saved(void *arg, const struct error *error)
 {
 	struct sandbox *sb = arg;
 
 	if (error != NULL)
-		log_warnx("cannot save idle sandbox %s: %s", sb->id, error);
+		log_warnx(
+		    "cannot save idle sandbox %s: %s", sb->id, error->text);
 	sb->idler->quiet_since = 0;
-	sandbox_finish(sb);
 }
 
 static void
@@ -56,8 +57,9 @@ on_listed(void *arg, struct reply *reply)
 	struct idler *i = sb->idler;
 
 	i->asking = 0;
-	if (!reply->lost && (reply->error != NULL || reply->status == 0) &&
-	    sb->uses == i->uses && sb->cell != NULL)
+	if (!error_is(reply->error, ERROR_HELPER) &&
+	    (reply->error != NULL || reply->status == 0) &&
+	    sb->uses == i->uses_asked && sb->cell != NULL)
 		i->quiet_since = monotonic_ms();
 	idle_review(sb);
 }
@@ -69,34 +71,22 @@ on_look(int fd UNUSED, short what UNUSED, void *arg)
 	struct idler *i = sb->idler;
 
 	if (sb->idle == 0 || sb->state != SANDBOX_RUNNING ||
-	    shutdown_has_begun())
+	    this_node.is_stopping)
 		return;
-	if (sb->busy || sb->trial != NULL || stream_is_in_use(sb) ||
-	    supervisor_is_checking(sb) || sb->cell->state != CELL_READY)
+	if (!sandbox_is_quiet(sb) || sb->checkpoint != NULL ||
+	    stream_is_in_use(sb) || supervisor_is_checking(sb))
 		look_later(sb);
 	else if (i->quiet_since == 0) {
 		i->asking = 1;
-		i->uses = sb->uses;
+		i->uses_asked = sb->uses;
 		call_agent(sb->cell, AGENT_PS, NULL, CALL_WAIT, on_listed, sb);
 	} else if (monotonic_ms() - i->quiet_since < (int64_t)sb->idle)
 		loop_add(i->timer, i->quiet_since + sb->idle - monotonic_ms());
 	else if (quota_lacks_disk() != NULL)
 		loop_add(i->timer, sb->idle);
-	else {
-		sandbox_begin(sb);
-		pause_save(
-		    sb, WAKE_ON_USE, NO_UID, "it was idle", on_saved, sb);
-	}
-}
-
-void
-idle_note_use(struct sandbox *sb)
-{
-	if (sb->idler == NULL)
-		return;
-	sb->idler->quiet_since = 0;
-	event_del(sb->idler->timer);
-	idle_review(sb);
+	else
+		save_submit(
+		    sb, OP_AUTOSAVE, WAKE_ON_USE, "it was idle", on_saved);
 }
 
 void
@@ -109,6 +99,12 @@ idle_review(struct sandbox *sb)
 	if (sb->idler == NULL) {
 		sb->idler = xcalloc(1, sizeof(*sb->idler));
 		sb->idler->timer = loop_timer(on_look, sb);
+	}
+	if (sb->idler->uses != sb->uses || sb->idler->idle != sb->idle) {
+		sb->idler->uses = sb->uses;
+		sb->idler->idle = sb->idle;
+		sb->idler->quiet_since = 0;
+		event_del(sb->idler->timer);
 	}
 	if (!sb->idler->asking &&
 	    !event_pending(sb->idler->timer, EV_TIMEOUT, NULL))

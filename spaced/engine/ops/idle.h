@@ -5,7 +5,6 @@
 
 #include "sandbox/sandbox.h"
 
-void idle_note_use(struct sandbox *sandbox);
 void idle_review(struct sandbox *sandbox);
 void idle_free(struct sandbox *sandbox);
 

@@ -1,39 +1,20 @@
 /* Metrics, in the form of prometheus.h.  They tell of every client's work. */
 
+#include "base/record.h"
 #include "core/audit.h"
 #include "core/settings.h"
-#include "cell/pool.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
 #include "sandbox/sandbox.h"
 #include "ops/metrics.h"
 
 static struct requests waiting = TAILQ_HEAD_INITIALIZER(waiting);
-static json_t *events;
-static json_int_t starts[2];
 
 static void
 increment(json_t *counts, const char *key)
 {
-	json_object_set_new(counts, key,
-	    json_integer(json_integer_value(json_object_get(counts, key)) + 1));
-}
-
-void
-metrics_count_event(const char *event)
-{
-	/* A rate needs a first sample of 0. */
-	if (events == NULL)
-		events = json_pack("{si si si si si si si}", "create", 0,
-		    "destroy", 0, "fail", 0, "refuse", 0, "rewind", 0,
-		    "rollback", 0, "snapshot", 0);
-	increment(events, event);
-}
-
-void
-metrics_count_start(int from_standby)
-{
-	starts[from_standby]++;
+	json_object_set_new(
+	    counts, key, json_integer(record_number(counts, key) + 1));
 }
 
 static json_t *
@@ -95,10 +76,11 @@ collect(const struct audit_verdicts *verdicts)
 
 	add(all, "spaced_starts_total", "counter",
 	    "VMs wanted from a snapshot, by whether a standby was ready.",
-	    "pool", json_pack("{sI sI}", "hit", starts[1], "miss", starts[0]));
+	    "pool",
+	    json_pack("{sI sI}", "hit", pool_hits, "miss", pool_misses));
 	add(all, "spaced_events_total", "counter",
 	    "Events of the audit log, other than egress.", "event",
-	    json_incref(events));
+	    audit_event_counts());
 	add(all, "spaced_egress_total", "counter", "The gateway's decisions.",
 	    "verdict",
 	    json_pack("{sI sI}", "allow", (json_int_t)verdicts->allowed, "deny",
@@ -125,22 +107,8 @@ collect(const struct audit_verdicts *verdicts)
 	return (all);
 }
 
-void
-metrics_request(struct request *r)
-{
-	if (!r->is_admin && !request_client(r)->metrics) {
-		request_refuse(r,
-		    "permission denied: client %s lacks \"metrics: true\"",
-		    r->client);
-		return;
-	}
-	if (TAILQ_EMPTY(&waiting))
-		audit_ask_verdicts();
-	TAILQ_INSERT_TAIL(&waiting, r, entry);
-}
-
-void
-metrics_answer(const struct audit_verdicts *verdicts)
+static void
+on_verdicts(const struct audit_verdicts *verdicts)
 {
 	struct request *r;
 
@@ -148,4 +116,19 @@ metrics_answer(const struct audit_verdicts *verdicts)
 		TAILQ_REMOVE(&waiting, r, entry);
 		request_reply(r, collect(verdicts));
 	}
+}
+
+/* A request waits for the audit process, which counts the verdicts. */
+void
+metrics_request(struct request *r)
+{
+	if (!r->is_admin && !request_client(r)->metrics) {
+		request_failf(r, ERROR_DENIED,
+		    "permission denied: client %s lacks \"metrics: true\"",
+		    r->client);
+		return;
+	}
+	if (TAILQ_EMPTY(&waiting))
+		audit_ask_verdicts(on_verdicts);
+	TAILQ_INSERT_TAIL(&waiting, r, entry);
 }

@@ -1,373 +1,223 @@
 /* Between running, paused and saved. */
 
-#include <stdlib.h>
-
 #include "base/util.h"
-#include "proto/monitor.h"
-#include "core/audit.h"
+#include "core/node.h"
 #include "cell/guest.h"
-#include "cell/pool.h"
 #include "sandbox/history.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "sandbox/restore.h"
 #include "ops/diskwatch.h"
+#include "ops/move.h"
 #include "ops/pause.h"
-#include "ops/restart.h"
 #include "ops/supervisor.h"
 
-struct saving {
-	struct sandbox *sandbox;
-	enum sandbox_wake wake;
-	uid_t uid;
-	const char *reason;
-	char *error;
-	done_fn *fn;
-	void *arg;
-	int ends_ttl;
-	int64_t ended_ttl; /* when it would have run out */
-};
-
-static void
-on_save_over(void *arg, struct reply *reply UNUSED)
-{
-	struct saving *s = arg;
-
-	s->fn(s->arg, s->error);
-	free(s->error);
-	free(s);
-}
-
-static void
-on_kept(void *arg, struct snapshot *snapshot, const char *error)
-{
-	struct saving *s = arg;
-	struct sandbox *sb = s->sandbox;
-
-	if (error != NULL) {
-		s->error = xstrdup(error);
-		snapshot_replace(&sb->saved, NULL);
-		if (sb->wake != WAKE_ON_ROOM)
-			sb->wake = WAKE_NEVER;
-		if (s->ended_ttl != 0)
-			sandbox_set_expiry(sb, s->ended_ttl);
-		sandbox_write(sb);
-		if (sb->state == SANDBOX_RUNNING && sb->cell->paused &&
-		    sb->cell->state == CELL_READY)
-			guest_resume(sb->cell, on_save_over, s);
-		else
-			on_save_over(s, NULL);
-		return;
-	}
-	sandbox_drop_cell(sb, s->reason ? s->reason : "it was saved to disk");
-	sandbox_set_state(sb, SANDBOX_SAVED, s->reason);
-	sandbox_audit(sb, "pause", s->uid, s->reason,
-	    json_pack("{sb ss}", "disk", 1, "snapshot", snapshot->id));
-	history_trim(sb, SNAPSHOT_SAVED, 1);
-	pools_review();
-	on_save_over(s, NULL);
-}
-
-static void
-on_taken(void *arg, struct snapshot *snapshot, const char *error)
-{
-	struct saving *s = arg;
-
-	if (error != NULL) {
-		on_kept(s, NULL, error);
-		return;
-	}
-	snapshot_replace(&s->sandbox->saved, snapshot);
-	s->sandbox->wake = s->wake;
-	if (s->ends_ttl) {
-		s->ended_ttl = s->sandbox->expires;
-		sandbox_set_expiry(s->sandbox, 0);
-	}
-	history_keep(s->sandbox, snapshot, on_kept, s);
-}
-
-static void
-save(struct saving how)
-{
-	struct saving *s = xcalloc(1, sizeof(*s));
-
-	*s = how;
-	history_take(s->sandbox, SNAPSHOT_SAVED, on_taken, s);
-}
-
+/* The gateway's CA may have changed while the guest could not be told. */
 void
-pause_save(struct sandbox *sb, enum sandbox_wake wake, uid_t uid,
-    const char *reason, done_fn *fn, void *arg)
+pause_settle(void *arg, struct reply *reply UNUSED)
 {
-	save((struct saving){ sb, wake, uid, reason, NULL, fn, arg });
-}
-
-static void
-on_saved(void *arg, const char *error)
-{
-	sandbox_conclude(arg, "save", error);
-}
-
-static void
-on_settled(void *arg, struct reply *reply UNUSED)
-{
-	struct sandbox *sb = arg;
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
 
 	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY)
 		guest_trust(sb->cell);
-	sandbox_finish(sb);
+	op_done(op, NULL);
+}
+
+/* A pause or a save has failed, perhaps with the guest standing still. */
+static void
+run_on(struct op *op, const struct error *error)
+{
+	struct sandbox *sb = op->sandbox;
+
+	error_keep(&op->error, error);
+	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY &&
+	    (sb->cell->paused || op->kind == OP_PAUSE))
+		guest_resume(sb->cell, pause_settle, op);
+	else
+		op_done(op, NULL);
+}
+
+/*
+ * A save has two writes.  The first names its snapshot, and once that is synced
+ * the save is decided: after a crash, recover.c finishes it.
+ */
+static void
+on_save_synced(void *arg, struct snapshot *snapshot, const struct error *error)
+{
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox, next = *sb;
+	struct cell *cell = sb->cell;
+
+	if (error != NULL) {
+		next.saved = NULL;
+		if (sb->wake != WAKE_ON_ROOM)
+			next.wake = WAKE_NEVER;
+		if (op->expires != 0)
+			next.expires = op->expires;
+		sandbox_apply(sb, &next);
+		sandbox_write(sb);
+		run_on(op, error);
+		return;
+	}
+	next.cell = NULL;
+	next.reason = op->reason;
+	op->details = json_pack("{sb ss}", "disk", 1, "snapshot", snapshot->id);
+	op_commit(op, &next);
+	sandbox_end_cell(
+	    sb, cell, op->reason != NULL ? op->reason : "it was saved to disk");
+	history_trim(sb, SNAPSHOT_SAVED, 1);
+	pools_review();
+	op_done(op, NULL);
+}
+
+static int
+ends_ttl(const struct op *op)
+{
+	return (
+	    op->kind == OP_SAVE && attrs_count(&op->request->args, A_TTL) > 0);
+}
+
+static void
+on_captured(void *arg, struct snapshot *snapshot, const struct error *error)
+{
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
+
+	if (error != NULL) {
+		run_on(op, error);
+		return;
+	}
+	snapshot_replace(&sb->saved, snapshot);
+	sb->wake = op->wake;
+	if (ends_ttl(op)) {
+		op->expires = sb->expires;
+		sb->expires = 0;
+	}
+	history_keep(sb, snapshot, on_save_synced, op);
+}
+
+void
+save_start(struct op *op)
+{
+	history_take(op->sandbox, SNAPSHOT_SAVED, on_captured, op);
+}
+
+void
+save_submit(struct sandbox *sb, enum op_kind kind, enum sandbox_wake wake,
+    const char *reason, done_fn *fn)
+{
+	op_then(op_submit(sb, kind, reason, save_start), fn, sb)->wake = wake;
 }
 
 static void
 on_paused(void *arg, struct reply *reply)
 {
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
+	const struct error *error = reply->error;
+	struct op *op = arg;
+	struct sandbox next = *op->sandbox;
 
-	if (reply->error == NULL) {
-		sb->wake = WAKE_NEVER;
-		sandbox_set_state(sb, SANDBOX_PAUSED, NULL);
-		sandbox_audit(sb, "pause", r->uid, NULL, NULL);
-	} else if (sb->cell->state == CELL_READY) {
-		sandbox_begin(sb);
-		guest_resume(sb->cell, on_settled, sb);
+	next.wake = WAKE_NEVER;
+	next.reason = NULL;
+	op->details = json_object();
+	if (error == NULL && (error = op_commit(op, &next)) == NULL)
+		op_done(op, NULL);
+	else
+		run_on(op, error);
+}
+
+/* One that stands still already is only kept from being resumed unasked. */
+static void
+pause_start(struct op *op)
+{
+	struct sandbox *sb = op->sandbox, next = *sb;
+
+	if (op->kind == OP_SAVE && sb->cell != NULL &&
+	    quota_lacks_disk() != NULL)
+		op_refuse(op, quota_lacks_disk());
+	else if (op->kind == OP_SAVE && sb->cell != NULL)
+		save_start(op);
+	else if (sb->state == SANDBOX_RUNNING)
+		guest_pause(sb->cell, GUEST_SYNC, on_paused, op);
+	else {
+		next.wake = WAKE_NEVER;
+		if (sb->state == SANDBOX_SAVED)
+			next.reason = NULL;
+		if (ends_ttl(op))
+			next.expires = 0;
+		op_done(op, sandbox_commit(sb, &next));
 	}
-	sandbox_conclude(r, "pause", reply->error);
 }
 
 void
 pause_request(struct request *r)
 {
-	int to_disk = attrs_number(&r->args, A_DISK, 0) != 0;
-	int ends_ttl = to_disk && attrs_count(&r->args, A_TTL) > 0;
-	struct sandbox *sb = r->sandbox;
-	const char *why;
-
-	if (to_disk && sb->cell != NULL && (why = quota_lacks_disk()) != NULL) {
-		request_refuse(r, "%s", why);
-		return;
-	}
-	sandbox_begin(sb);
-	if (sb->state == SANDBOX_SAVED) {
-		sb->wake = WAKE_NEVER;
-		if (ends_ttl)
-			sandbox_set_expiry(sb, 0);
-		on_saved(r, sandbox_set_state(sb, SANDBOX_SAVED, NULL));
-	} else if (to_disk)
-		save((struct saving){
-		    sb, WAKE_NEVER, r->uid, .fn = on_saved, r, ends_ttl });
-	else if (sb->state == SANDBOX_RUNNING)
-		guest_pause(sb->cell, GUEST_SYNC, on_paused, r);
-	else {
-		sb->wake = WAKE_NEVER;
-		sandbox_conclude(r, "pause", sandbox_write(sb));
-	}
-}
-
-/* A VMM that will not obey must not go on running. */
-static void
-on_held(void *arg, struct reply *reply)
-{
-	struct cell *cell = arg;
-
-	if (reply->lost) {
-		call_monitor(
-		    cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_held, cell);
-		return;
-	}
-	if (reply->error != NULL)
-		cell_end(cell, "cannot drive its VMM: %s", reply->error);
-	cell->paused = 1;
-	sandbox_finish(cell->arg);
-}
-
-/* Its agent is not asked, since a hostile one would stall while it wrote on. */
-void
-pause_halt(struct sandbox *sb, enum sandbox_wake wake, const char *reason)
-{
-	sb->wake = wake;
-	sandbox_set_state(sb, SANDBOX_PAUSED, reason);
-	sandbox_audit(sb, "pause", NO_UID, reason, NULL);
-	sync_vm_state(sb);
-}
-
-void
-sync_vm_state(struct sandbox *sb)
-{
-	sandbox_begin(sb);
-	if ((sb->cell->is_held = sb->state == SANDBOX_PAUSED))
-		on_held(sb->cell, &(struct reply){ .lost = 1 });
-	else
-		guest_resume(sb->cell, on_settled, sb);
-}
-
-static void
-on_renamed(void *arg, struct reply *reply UNUSED)
-{
-	sandbox_conclude(arg, "resume", NULL);
-}
-
-static void
-unpause(struct sandbox *sb, reply_fn *fn, void *arg)
-{
-	sb->cell->is_held = 0;
-	guest_resume(sb->cell, fn, arg);
-}
-
-/* Asked to run while space is short, it may grow a little more, to clean up. */
-static void
-renew_grace(struct sandbox *sb)
-{
-	sb->cell->disk_mark = 0;
-	sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
-}
-
-/* Returns why the VM does not run after all, or NULL. */
-static const char *
-note_unpaused(struct sandbox *sb, const struct reply *reply, uid_t uid,
-    const char *reason)
-{
-	if (reply->error != NULL)
-		return (reply->error);
-	if (sb->cell->is_held)
-		return (sb->reason);
-	sb->wake = WAKE_NEVER;
-	sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
-	sandbox_audit(sb, "resume", uid, reason, NULL);
-	return (NULL);
+	op_request(r, attrs_number(&r->args, A_DISK, 0) ? OP_SAVE : OP_PAUSE,
+	    pause_start);
 }
 
 /* The guest is claimed again, since its name or the CA may have changed. */
 static void
-on_resumed(void *arg, struct reply *reply)
+on_unpaused(void *arg, struct reply *reply)
 {
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
-	const char *why;
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
 
-	if ((why = note_unpaused(sb, reply, r->uid, NULL)) != NULL)
-		sandbox_conclude(r, "resume", why);
+	if (reply->error != NULL)
+		op_done(op, reply->error);
+	else if (sb->cell->is_held)
+		op_done(op, sandbox_interruption(sb));
 	else
-		sandbox_claim_guest(sb, sb->cell, on_renamed, r);
+		sandbox_claim_guest(sb, sb->cell, op_done_anyway, op);
 }
 
-static void
-on_released(void *arg, struct reply *reply)
+/* The record comes first, so that a VM never runs that is recorded as paused.
+ */
+void
+unpause_start(struct op *op)
 {
-	struct sandbox *sb = arg;
+	struct sandbox *sb = op->sandbox, next = *sb;
+	const struct error *error;
 
-	if (note_unpaused(sb, reply, NO_UID, "there is room again") != NULL)
-		sandbox_finish(sb);
-	else
-		sandbox_claim_guest(sb, sb->cell, on_settled, sb);
+	next.wake = WAKE_NEVER;
+	next.reason = NULL;
+	op->details = json_object();
+	if (sb->state != SANDBOX_PAUSED)
+		op_refuse(op, sandbox_wrong_state(sb));
+	else if ((error = op_commit(op, &next)) != NULL)
+		op_done(op, error);
+	else {
+		sb->cell->is_held = 0;
+		guest_resume(sb->cell, on_unpaused, op);
+	}
 }
 
 void
-pause_release(struct sandbox *sb)
+resume_start(struct op *op)
 {
-	sandbox_begin(sb);
-	unpause(sb, on_released, sb);
-}
+	int cold = attrs_number(&op->request->args, A_COLD, 0) != 0;
+	struct sandbox *sb = op->sandbox;
+	const struct error *error = NULL;
 
-static void
-audit_resume(const struct sandbox *sb, uid_t uid, const char *reason)
-{
-	sandbox_audit(sb, "resume", uid, reason,
-	    json_pack("{ss sb}", "snapshot", sb->cell->snapshot->id, "cold",
-		sb->cell->mode == CELL_COLD));
-}
-
-static void
-on_restored(void *arg, const char *error)
-{
-	struct request *r = arg;
-
-	if (error == NULL)
-		audit_resume(r->sandbox, r->uid, NULL);
-	sandbox_conclude(r, "resume", error);
-}
-
-static void
-on_revived(void *arg, const char *error)
-{
-	struct request *r = arg;
-
-	if (error == NULL)
-		supervisor_start_over(r->sandbox);
-	on_restored(r, error);
-}
-
-void
-pause_resume(struct request *r)
-{
-	int cold = attrs_number(&r->args, A_COLD, 0) != 0;
-	struct sandbox *sb = r->sandbox;
-	const char *why = NULL;
-
-	sandbox_begin(sb);
-	if (sb->state == SANDBOX_SAVED)
-		restore(sb, sb->saved, cold, "", on_restored, r);
-	else if (sb->state == SANDBOX_FAILED)
-		restore(sb, sb->saved, 1, "", on_revived, r);
-	else if (cold)
-		sandbox_conclude(r, "resume",
-		    "--cold boots a saved sandbox; see spacectl restart");
-	else if (sb->state == SANDBOX_PAUSED &&
-	    (why = diskwatch_forbids_running()) == NULL) {
-		renew_grace(sb);
-		unpause(sb, on_resumed, r);
-	} else
-		sandbox_conclude(r, "resume", why);
-}
-
-static void
-on_woken(void *arg, const char *error)
-{
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
-
-	if (error != NULL) {
-		sandbox_conclude(r, "resume", error);
+	if (this_node.is_clustered && move_to_resume(op))
 		return;
-	}
-	audit_resume(sb, r->uid, "it is used again");
-	TAILQ_INSERT_HEAD(&sb->parked, r, entry);
-	sandbox_finish(sb);
-}
-
-void
-pause_wake(struct request *r)
-{
-	sandbox_begin(r->sandbox);
-	restore(r->sandbox, r->sandbox->saved, 0, "", on_woken, r);
-}
-
-static void
-on_woken_at_start(void *arg, const char *error)
-{
-	struct sandbox *sb = arg;
-
-	if (error == NULL)
-		audit_resume(sb, NO_UID, "spaced has started");
-	else if (sb->state == SANDBOX_SAVED) {
-		log_warnx("cannot resume sandbox %s: %s", sb->id, error);
-		sandbox_set_state(sb, SANDBOX_SAVED, error);
-	}
-	sandbox_finish(sb);
-}
-
-void
-pause_wake_all(void)
-{
-	struct sandbox *sb;
-
-	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->wake != WAKE_AT_START || sb->cell != NULL ||
-		    sb->restoring != NULL)
-			continue;
-		if (sb->state == SANDBOX_SAVED) {
-			sandbox_begin(sb);
-			restore(sb, sb->saved, 0, "", on_woken_at_start, sb);
-		} else
-			restart_recover(sb);
+	if (sb->state == SANDBOX_SAVED)
+		restore_audited(op, sb->saved, cold, "", op_done);
+	else if (sb->state == SANDBOX_FAILED)
+		restore_audited(op, sb->saved, 1, "", supervisor_restored);
+	else if (cold)
+		op_done(op,
+		    error_new(ERROR_WRONG_STATE,
+			"--cold boots a saved sandbox; see spacectl restart"));
+	else if (sb->state == SANDBOX_RUNNING ||
+	    (error = diskwatch_forbids_running()) != NULL)
+		op_done(op, error);
+	else {
+		/* While space is short it may grow a little more, to clean up.
+		 */
+		sb->cell->disk_mark = 0;
+		sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
+		unpause_start(op);
 	}
 }

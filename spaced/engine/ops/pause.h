@@ -3,30 +3,23 @@
 
 /* Pausing sandboxes, in memory or to disk, and resuming them. */
 
-#include "sandbox/sandbox.h"
+#include "sandbox/op.h"
 
-/* Each answers its request, in time. */
 void pause_request(struct request *request);
-void pause_resume(struct request *request);
+void resume_start(struct op *op);
 
-/* Resume the saved sandbox that a request needs, and then try that again. */
-void pause_wake(struct request *request);
+/* Save the sandbox's cell, for op->wake to resume.  Failure leaves it as it
+ * was. */
+void save_start(struct op *op);
 
-/* Resume those that were saved when the daemon stopped. */
-void pause_wake_all(void);
+/* Queue such a save, of the daemon's own.  fn is given the sandbox. */
+void save_submit(struct sandbox *sandbox, enum op_kind kind,
+    enum sandbox_wake wake, const char *reason, done_fn *fn);
 
-/* Save a busy sandbox that has a cell.  On failure it goes on as it was. */
-void pause_save(struct sandbox *sandbox, enum sandbox_wake wake, uid_t uid,
-    const char *reason, done_fn *fn, void *arg);
+/* Let a VM that was paused in memory run again. */
+void unpause_start(struct op *op);
 
-/* Pause a running sandbox unasked, even if it is busy. */
-void pause_halt(
-    struct sandbox *sandbox, enum sandbox_wake wake, const char *reason);
-
-/* Resume a sandbox that waited for room, and is not busy. */
-void pause_release(struct sandbox *sandbox);
-
-/* Bring an adopted VM into line with its sandbox's record. */
-void sync_vm_state(struct sandbox *sandbox);
+/* A callback (call.h) that ends an operation, which has resumed the guest. */
+void pause_settle(void *op, struct reply *reply);
 
 #endif

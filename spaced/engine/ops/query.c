@@ -5,6 +5,7 @@
 #include <bsd/string.h>
 #include <ctype.h>
 #include <errno.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "proto/ctl.h"
@@ -12,17 +13,14 @@
 #include "core/audit.h"
 #include "core/db.h"
 #include "core/hostdisk.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "snapshot/accel.h"
-#include "cell/call.h"
-#include "cell/pool.h"
 #include "cell/template.h"
+#include "sandbox/op.h"
 #include "sandbox/quota.h"
-#include "sandbox/sandbox.h"
-#include "cluster/member.h"
 #include "ops/query.h"
-#include "ops/rewind.h"
 
 static int
 has_labels(const struct sandbox *sb, const struct attrs *args)
@@ -78,7 +76,8 @@ on_console(void *arg, struct reply *reply)
 		request_send(
 		    r, CTL_OK, -1, cell->console.data, cell->console.len);
 	else if (reply->error != NULL)
-		request_fail(r, "cannot read the console: %s", reply->error);
+		request_fail(
+		    r, error_wrap(reply->error, "cannot read the console"));
 	else
 		request_send(r, CTL_OK, -1, reply->data, reply->len);
 }
@@ -130,8 +129,8 @@ any_is_waking(void)
 	const struct sandbox *sb;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if ((sb->wake == WAKE_AT_START && sb->busy) ||
-		    rewind_is_recovering(sb))
+		if ((sb->wake == WAKE_AT_START && !sandbox_is_quiet(sb)) ||
+		    op_find(sb, OP_REWIND) != NULL)
 			return (1);
 	return (0);
 }
@@ -145,7 +144,7 @@ query_status(struct request *r)
 		config->limits.disk };
 	json_t *list = json_array();
 	const struct template *t;
-	int ready = member_trouble() == NULL;
+	int ready = node_trouble() == NULL;
 	json_t *status;
 
 	for (size_t i = 0; i < config->ntemplates; i++) {
@@ -167,14 +166,14 @@ query_status(struct request *r)
 	    usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
 	    "templates", list, "audit_error", json_text(audit_trouble()),
 	    "reflinks", host.has_clones);
-	json_object_set_new(status, "accel_error", json_text(accel_trouble()));
+	json_object_set_new(status, "accel_error", json_error(accel_trouble()));
 	if (r->is_admin && cells_last_kill() != NULL)
 		json_object_set_new(
 		    status, "seccomp_error", json_text(cells_last_kill()));
 	json_object_set_new(status, "space", space_json(hostdisk_measure()));
-	if (member_is_active())
+	if (this_node.is_clustered)
 		json_object_set_new(
-		    status, "cluster_error", json_text(member_trouble()));
+		    status, "cluster_error", json_error(node_trouble()));
 	request_reply(r, status);
 }
 
@@ -185,26 +184,31 @@ query_audit(struct request *r)
 	struct audit_read query = { attrs_number(&r->args, A_AFTER, 0),
 		attrs_number(&r->args, A_FOLLOW, 0),
 		attrs_number(&r->args, A_VERIFY, 0) };
-	const struct sandbox *sb;
+	const struct error *error;
+	struct sandbox *sb;
 	struct buf body = { 0 };
 	int pair[2];
 
 	if (query.verify && !r->is_admin) {
-		request_refuse(r, "only root may verify the audit log");
+		request_failf(
+		    r, ERROR_DENIED, "only root may verify the audit log");
 		return;
 	}
 
 	/* The log remembers ids for longer than the engine does. */
 	if (word != NULL && !isdigit((unsigned char)word[0])) {
-		if ((sb = sandbox_named(r)) == NULL)
+		if ((error = sandbox_lookup(r, &sb)) != NULL) {
+			request_fail(r, error);
 			return;
+		}
 		word = sb->id;
 	}
 	strlcpy(query.sandbox, word != NULL ? word : "", sizeof(query.sandbox));
 	strlcpy(
 	    query.client, r->is_admin ? "" : r->client, sizeof(query.client));
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
-		request_fail(r, "socketpair: %s", strerror(errno));
+		request_failf(
+		    r, ERROR_FAILED, "socketpair: %s", strerror(errno));
 		return;
 	}
 	audit_read(&query, pair[0]);

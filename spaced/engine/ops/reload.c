@@ -6,7 +6,6 @@
 #include "snapshot/folder.h"
 #include "cell/gateway.h"
 #include "sandbox/grants.h"
-#include "sandbox/sandbox.h"
 #include "sandbox/stream.h"
 #include "cluster/remote.h"
 #include "ops/reload.h"
@@ -41,7 +40,7 @@ void
 reload_request(struct request *r)
 {
 	if (r->uid != 0) {
-		request_refuse(r, "only root may reload");
+		request_failf(r, ERROR_DENIED, "only root may reload");
 		return;
 	}
 	TAILQ_INSERT_TAIL(&queued, r, entry);
@@ -74,7 +73,7 @@ finish(const char *error)
 	audit_write("reload", NULL, NULL, current ? current->uid : NO_UID,
 	    error, json_pack("{sb}", "ok", error == NULL));
 	if (current != NULL && error != NULL)
-		request_fail(current, "%s", error);
+		request_failf(current, ERROR_INVALID, "%s", error);
 	else if (current != NULL)
 		request_reply(
 		    current, json_pack("{so}", "withheld", list_withheld()));
@@ -86,21 +85,10 @@ finish(const char *error)
 }
 
 static void
-on_in_force(void *cell, struct reply *reply)
+on_in_force(void *arg UNUSED, struct reply *reply UNUSED)
 {
-	if (reply->late)
-		gateway_restart(cell);
 	if (--awaited == 0)
 		finish(NULL);
-}
-
-static void
-grant_again(const struct sandbox *sb, struct cell *cell)
-{
-	if (cell == NULL)
-		return;
-	gateway_grant(cell, sb->groups, on_in_force, cell);
-	awaited++;
 }
 
 void
@@ -116,8 +104,7 @@ reload_done(const char *error)
 	remote_review();
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		stream_review(sb);
-		grant_again(sb, sb->cell);
-		grant_again(sb, sb->incoming);
+		awaited += grants_send(sb, on_in_force, NULL);
 	}
 	gateway_proceed();
 	if (awaited == 0)

@@ -3,20 +3,11 @@
 
 /* Booting a sandbox afresh from its present disk. */
 
-#include "sandbox/sandbox.h"
+#include "sandbox/op.h"
 
-/* Answers its request, in time. */
-void restart_request(struct request *request);
+void restart_start(struct op *op);
 
-/* Whether a sandbox is to boot again, now that this cell of its has ended. */
-int restart_is_wanted(struct sandbox *sandbox, const struct cell *cell);
-
-/* Whether it is between two VMs.  Its state is failed, but it is not shown so.
- */
-int restart_is_under_way(const struct sandbox *sandbox);
-
-/* Go on with any restart: once the old VM has gone, and at start. */
-void restart_continue(struct sandbox *sandbox);
-void restart_recover(struct sandbox *sandbox);
+/* Boot one whose guest has rebooted, or whose restart a crash cut short. */
+void restart_review(struct sandbox *sandbox);
 
 #endif

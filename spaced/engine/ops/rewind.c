@@ -1,99 +1,35 @@
-/* Trials.  A sandbox has one at a time, so that none undoes another's work. */
+/*
+ * Rewinds.  One is open while its sandbox's record names the checkpoint, and a
+ * sandbox has one at a time, so that none undoes another's work.  Its client
+ * ends it, unless a rollback or a destroy has closed it already.
+ */
 
-#include <stdlib.h>
+#include <bsd/string.h>
 #include <string.h>
 
-#include "base/util.h"
-#include "ipc/loop.h"
 #include "core/audit.h"
-#include "core/value.h"
+#include "core/node.h"
 #include "cell/capture.h"
 #include "sandbox/history.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "sandbox/restore.h"
-#include "ops/pause.h"
 #include "ops/rewind.h"
-#include "ops/shutdown.h"
 
-#define LOOK_EVERY 10 /* milliseconds, while its sandbox is busy */
-#define REWOUND	   "it was rewound"
+#define REWOUND "it was rewound"
 
-struct trial {
-	struct sandbox *sandbox; /* NULL once it is cancelled */
-	char *cancelled;	 /* why it was */
-	struct snapshot *checkpoint;
-	uid_t uid;
-
-	struct conn *conn;	 /* until the verdict */
-	struct request *request; /* that gave it, if any did */
-	char *failure;
-	struct event *rewind;
-	int rewinding;
-	int is_recovering, is_cold; /* after a crash */
-};
-
+/* Close it, and end op once no crash could rewind the command's work. */
 static void
-answer(void *arg, const char *error)
+close_rewind(struct op *op, const struct error *error)
 {
-	struct trial *t = arg;
+	struct sandbox *sb = op->sandbox, next = *sb;
+	struct op *keep = op_begin(sb, OP_KEEP, op->uid, NULL);
 
-	if (t->request != NULL && error != NULL)
-		request_fail(t->request, "%s", error);
-	else if (t->request != NULL)
-		request_reply(
-		    t->request, json_pack("{sb}", "rewound", t->rewinding));
-	loop_free(&t->rewind);
-	free(t->cancelled);
-	free(t->failure);
-	free(t);
-}
-
-/* Returns why its record may still name the checkpoint, or NULL. */
-static const char *
-forget_checkpoint(struct sandbox *sb)
-{
-	struct snapshot *checkpoint = sb->checkpoint;
-	const char *why;
-
-	sb->checkpoint = NULL;
-	why = sandbox_write(sb);
-	snapshot_release(checkpoint);
-	return (why);
-}
-
-static const char *
-leave_sandbox(struct trial *t)
-{
-	struct sandbox *sb = t->sandbox;
-
-	t->sandbox = NULL;
-	sb->trial = NULL;
-	requests_retry(&sb->parked);
-	snapshot_replace(&t->checkpoint, NULL);
-	return (forget_checkpoint(sb));
-}
-
-/* The client hears of success once no crash could rewind its work. */
-static void
-finish(struct trial *t, const char *error)
-{
-	struct sandbox *sb = t->sandbox;
-	const char *why = sb != NULL ? leave_sandbox(t) : NULL;
-
-	if (sb != NULL && error == NULL && why == NULL)
-		sandbox_persist(sb, answer, t);
-	else
-		answer(t, error != NULL ? error : why);
-}
-
-void
-rewind_cancel(struct sandbox *sb, const char *reason)
-{
-	if (sb->trial == NULL || sb->trial->rewinding)
-		return;
-	sb->trial->cancelled = xstrdup(reason);
-	leave_sandbox(sb->trial);
-	sandbox_persist(sb, NULL, NULL);
+	error_keep(&op->error, error);
+	error_keep(&op->error, op_commit(keep, &next));
+	op_done(keep, NULL);
+	sandbox_persist(sb, op_done, op);
 }
 
 /*
@@ -101,203 +37,217 @@ rewind_cancel(struct sandbox *sb, const char *reason)
  * The sandbox is paused, so that nobody takes its half-done state for sound.
  */
 static void
-give_up(struct trial *t, const char *error)
+give_up(struct op *op, const struct error *cause)
 {
-	struct sandbox *sb = t->sandbox;
-	char *why = xasprintf("it could not be rewound: %s; to try again, roll "
-			      "it back to snapshot %s",
-	    error, t->checkpoint->id);
+	const struct error *error = error_new(ERROR_FAILED,
+	    "it could not be rewound: %s; to try again, roll it back to "
+	    "snapshot %s",
+	    cause->text, op->snapshot->id);
+	struct sandbox *sb = op->sandbox;
 
-	log_warnx("sandbox %s: %s", sb->id, why);
-	t->checkpoint->kind = SNAPSHOT_CHECKPOINT;
-	history_list(t->checkpoint);
+	log_warnx("sandbox %s: %s", sb->id, error->text);
+	op_audit_failure(op, cause);
+	op->snapshot->kind = SNAPSHOT_CHECKPOINT;
+	history_list(op->snapshot);
 	sb->wake = WAKE_NEVER;
-	if (sb->state == SANDBOX_RUNNING && sb->cell->state == CELL_READY)
-		pause_halt(sb, WAKE_NEVER, why);
+	if (sb->state != SANDBOX_RUNNING ||
+	    !sandbox_halt(sb, WAKE_NEVER, error->text))
+		sandbox_set_reason(sb, error->text);
+	close_rewind(op, error);
+}
+
+/* At a stop the record goes on naming the checkpoint, for the next start. */
+static void
+on_rewound(void *arg, const struct error *error)
+{
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
+	struct snapshot *disk = history_latest(sb, SNAPSHOT_DISK, NULL);
+
+	if (error == NULL) {
+		/* If the command killed the guest, nobody wants its disk. */
+		if (disk != NULL && disk->created >= op->snapshot->created)
+			history_unlist(disk);
+		sandbox_persist(sb, op_done, op);
+	} else if (sb->state == SANDBOX_ENDED || this_node.is_stopping) {
+		op_audit_failure(op, error);
+		op_done(op, error);
+	} else
+		give_up(op, error);
+}
+
+/* A power cut damages the checkpoint's memory, but not its disk. */
+static void
+on_recovered(void *arg, const struct error *error)
+{
+	struct op *op = arg;
+
+	if (error != NULL && op->sandbox->state != SANDBOX_ENDED)
+		restore(op, op->snapshot, 1, REWOUND, on_rewound);
 	else
-		sandbox_set_state(sb, sb->state, why);
-	finish(t, why);
-	free(why);
+		on_rewound(op, error);
 }
 
-/* The record goes on naming the checkpoint, so the next start tries again. */
-static void
-put_off(struct trial *t, const char *error)
+static const struct error *
+closed_early(const struct sandbox *sb)
 {
-	t->sandbox->trial = NULL;
-	snapshot_release(t->checkpoint);
-	answer(t, error);
-}
-
-/* If the command killed the guest, nobody wants the disk that it left. */
-static void
-drop_disk(const struct trial *t)
-{
-	struct snapshot *s = history_latest(t->sandbox, SNAPSHOT_DISK, NULL);
-
-	if (s != NULL && s->created >= t->checkpoint->created)
-		history_unlist(s);
+	if (sb != NULL && sb->state == SANDBOX_ENDED)
+		return (sandbox_interruption(sb));
+	return (error_new(ERROR_WRONG_STATE, "%s",
+	    sb == NULL ? "destroyed" : "it was rolled back meanwhile"));
 }
 
 static void
-on_rewound(void *arg, const char *error)
+go_back(struct op *op, done_fn *fn)
 {
-	struct trial *t = arg;
-	struct sandbox *sb = t->sandbox;
-
-	/* A power cut damages the checkpoint's memory, but not its disk. */
-	if (error != NULL && t->is_recovering && !t->is_cold &&
-	    sb->state != SANDBOX_ENDED) {
-		t->is_cold = 1;
-		restore(sb, t->checkpoint, 1, REWOUND, on_rewound, t);
+	if (op->sandbox->checkpoint != op->snapshot) {
+		op_refuse(op, closed_early(op->sandbox));
 		return;
 	}
-	sandbox_audit(sb, "rewind", t->uid, t->failure,
-	    json_pack("{ss sb so}", "snapshot", t->checkpoint->id, "ok",
-		error == NULL, "error", json_text(error)));
-	if (error == NULL)
-		drop_disk(t);
-	if (error == NULL || sb->state == SANDBOX_ENDED)
-		finish(t, error);
-	else if (shutdown_has_begun())
-		put_off(t, error);
-	else
-		give_up(t, error);
-	sandbox_finish(sb);
+	op->answer = json_pack("{sb}", "rewound", 1);
+	op->details = json_pack(
+	    "{ss sb sn}", "snapshot", op->snapshot->id, "ok", 1, "error");
+	restore(op, op->snapshot, 0, REWOUND, fn);
 }
 
 static void
-on_rewind(int fd UNUSED, short what UNUSED, void *arg)
+rewind_start(struct op *op)
 {
-	struct trial *t = arg;
-
-	if (t->sandbox == NULL)
-		finish(t, t->cancelled);
-	else if (t->sandbox->busy)
-		loop_add(t->rewind, LOOK_EVERY);
-	else {
-		t->rewinding = 1;
-		sandbox_begin(t->sandbox);
-		restore(t->sandbox, t->checkpoint, 0, REWOUND, on_rewound, t);
-	}
+	go_back(op, on_rewound);
 }
 
 static void
-pass_verdict(struct trial *t, struct request *r, const char *failure)
+recover_start(struct op *op)
 {
-	t->conn->trial = NULL;
-	t->conn = NULL;
-	t->request = r;
-	if (failure == NULL) {
-		finish(t, NULL);
-		return;
-	}
-	t->failure = xstrdup(failure);
-	t->rewind = loop_timer(on_rewind, t);
-	on_rewind(-1, 0, t);
+	go_back(op, on_recovered);
 }
 
-void
-rewind_end(struct request *r)
+static struct op *
+submit(struct sandbox *sb, const char *reason, op_fn *start)
 {
-	if (r->conn->trial == NULL)
-		request_fail(r, "this connection has begun no trial");
-	else
-		pass_verdict(r->conn->trial, r, attrs_string(&r->args, A_TEXT));
-}
+	struct op *op = op_submit(sb, OP_REWIND, reason, start);
 
-void
-rewind_abandon(struct conn *conn)
-{
-	if (conn->trial != NULL)
-		pass_verdict(conn->trial, NULL, "its client has gone");
+	op->uid = start == rewind_start ? sb->rewinder : NO_UID;
+	op->snapshot = snapshot_hold(sb->checkpoint);
+	return (op);
 }
 
 void
 rewind_interrupt(struct sandbox *sb, const char *reason)
 {
-	if (sb->trial != NULL && sb->trial->conn != NULL)
-		pass_verdict(sb->trial, NULL, reason);
-}
-
-static struct trial *
-rewind_new(struct sandbox *sb, uid_t uid, struct conn *conn)
-{
-	struct trial *t = sb->trial = xcalloc(1, sizeof(*t));
-
-	*t = (struct trial){ sb, NULL, snapshot_hold(sb->checkpoint), uid,
-		conn };
-	return (t);
+	if (sb->checkpoint != NULL && op_find(sb, OP_REWIND) == NULL)
+		submit(sb, reason, rewind_start);
 }
 
 void
 rewind_recover(struct sandbox *sb)
 {
-	struct trial *t = rewind_new(sb, NO_UID, NULL);
-
-	t->is_recovering = 1;
-	t->failure = xstrdup("spaced ended during the command");
-	t->rewind = loop_timer(on_rewind, t);
-	on_rewind(-1, 0, t);
+	if (sb->checkpoint != NULL)
+		submit(sb, "spaced ended during the command", recover_start);
 }
 
-int
-rewind_is_recovering(const struct sandbox *sb)
+/* End the connection's rewind.  Returns whether that was still open on *sb. */
+static int
+take_rewind(struct conn *conn, struct sandbox **sb)
 {
-	return (sb->trial != NULL && sb->trial->is_recovering);
+	*sb = conn->rewind_sandbox[0] != '\0' ?
+	    sandbox_find(conn->rewind_sandbox) :
+	    NULL;
+	conn->rewind_sandbox[0] = '\0';
+	return (*sb != NULL && (*sb)->checkpoint != NULL &&
+	    strcmp((*sb)->checkpoint->id, conn->rewind_checkpoint) == 0);
 }
 
-static void
-on_recorded(struct request *r, const char *error)
+void
+rewind_abandon(struct conn *conn)
 {
-	if (error == NULL && r->conn != NULL && !shutdown_has_begun())
-		r->conn->trial = rewind_new(r->sandbox, r->uid, r->conn);
-	else if (r->sandbox->checkpoint != NULL) {
-		forget_checkpoint(r->sandbox);
-		sandbox_persist(r->sandbox, NULL, NULL);
+	struct sandbox *sb;
+
+	if (take_rewind(conn, &sb) && !this_node.is_stopping)
+		submit(sb, "its client has gone", rewind_start);
+}
+
+void
+rewind_end(struct request *r)
+{
+	const char *failure = attrs_string(&r->args, A_TEXT);
+	struct sandbox *sb;
+	struct op *op;
+
+	if (r->conn->rewind_sandbox[0] == '\0')
+		request_failf(
+		    r, ERROR_INVALID, "this connection has begun no trial");
+	else if (!take_rewind(r->conn, &sb)) {
+		if (failure != NULL)
+			request_fail(r, closed_early(sb));
+		else
+			request_reply(r, json_pack("{sb}", "rewound", 0));
+	} else if (failure != NULL)
+		submit(sb, failure, rewind_start)->request = r;
+	else {
+		op = op_begin(sb, OP_KEEP, r->uid, NULL);
+		op->request = r;
+		op->answer = json_pack("{sb}", "rewound", 0);
+		close_rewind(op, NULL);
 	}
-	sandbox_conclude(r, "checkpoint", error);
 }
 
 static void
-on_committed(void *arg, struct reply *reply)
+on_recorded(struct op *op, const struct error *error)
 {
-	struct request *r = arg;
+	struct conn *conn = op->request->conn;
+	struct sandbox *sb = op->sandbox;
 
-	saver_dismiss(r->sandbox->cell);
-	on_recorded(r, reply->error);
+	if (error == NULL && conn != NULL && !this_node.is_stopping) {
+		strlcpy(conn->rewind_sandbox, sb->id, ID_SIZE);
+		strlcpy(conn->rewind_checkpoint, sb->checkpoint->id, ID_SIZE);
+	} else if (sb->checkpoint != NULL) {
+		close_rewind(op, error);
+		return;
+	}
+	op_done(op, error);
+}
+
+static void
+on_synced(void *arg, struct reply *reply)
+{
+	struct op *op = arg;
+
+	saver_dismiss(op->sandbox->cell);
+	on_recorded(op, reply->error);
 }
 
 /* The record names the checkpoint before the command may begin. */
 static void
-on_taken(void *arg, struct snapshot *checkpoint, const char *error)
+on_taken(void *arg, struct snapshot *checkpoint, const struct error *error)
 {
-	struct request *r = arg;
-	struct sandbox *sb = r->sandbox;
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox, next = *sb;
 
-	if (error == NULL) {
-		snapshot_replace(&sb->checkpoint, checkpoint);
-		error = sandbox_write(sb);
-	}
-	if (error == NULL && sandbox_is_durable(sb))
-		capture_commit_disk(sb->cell, checkpoint, on_committed, r);
+	next.checkpoint = checkpoint;
+	sb->rewinder = op->uid;
+	if (error == NULL && (error = sandbox_commit(sb, &next)) == NULL &&
+	    sandbox_is_durable(sb))
+		capture_commit_disk(sb->cell, checkpoint, on_synced, op);
 	else
-		on_recorded(r, error);
+		on_recorded(op, error);
+}
+
+static void
+checkpoint_start(struct op *op)
+{
+	if (quota_lacks_disk() != NULL)
+		op_refuse(op, quota_lacks_disk());
+	else
+		history_take(op->sandbox, SNAPSHOT_TEMPORARY, on_taken, op);
 }
 
 void
 rewind_begin(struct request *r)
 {
-	const char *why;
-
-	if (r->conn->trial != NULL)
-		request_fail(r, "this connection has a trial to judge first");
-	else if (r->sandbox->trial != NULL)
-		request_park(r, &r->sandbox->parked);
-	else if ((why = quota_lacks_disk()) != NULL)
-		request_refuse(r, "%s", why);
-	else {
-		sandbox_begin(r->sandbox);
-		history_take(r->sandbox, SNAPSHOT_TEMPORARY, on_taken, r);
-	}
+	if (r->conn->rewind_sandbox[0] != '\0')
+		request_failf(r, ERROR_INVALID,
+		    "this connection has a trial to judge first");
+	else
+		op_request(r, OP_CHECKPOINT, checkpoint_start);
 }

@@ -1,25 +1,18 @@
 #ifndef REWIND_H
 #define REWIND_H
 
-/* exec --rewind: a checkpoint, and a client's verdict on what came after it. */
+/* exec --rewind: a checkpoint, and then keeping or undoing what came after. */
 
 #include "sandbox/sandbox.h"
 
-/* Each answers its request, in time. */
 void rewind_begin(struct request *request);
 void rewind_end(struct request *request);
 
-/* The connection is closing, so its trial has failed. */
+/* The connection is closing, so its command has failed. */
 void rewind_abandon(struct conn *conn);
 
-/* The verdict will never come, so return to the checkpoint. */
+/* Return to the checkpoint, if any, since spaced is stopping or has crashed. */
 void rewind_interrupt(struct sandbox *sandbox, const char *reason);
-
-/* At start: return to the checkpoint of a trial that a crash cut short. */
 void rewind_recover(struct sandbox *sandbox);
-int rewind_is_recovering(const struct sandbox *sandbox);
-
-/* There is no going back to that checkpoint any more. */
-void rewind_cancel(struct sandbox *sandbox, const char *reason);
 
 #endif

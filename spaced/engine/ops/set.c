@@ -1,21 +1,21 @@
-/*
- * Changing and destroying.  A sandbox can be destroyed in the middle of
- * anything else, whose calls then fail with that reason.
- */
+/* The requests to change a sandbox and to destroy one. */
 
 #include <bsd/string.h>
+#include <string.h>
 
 #include "base/util.h"
+#include "core/node.h"
 #include "core/value.h"
-#include "ops/idle.h"
+#include "sandbox/lifecycle.h"
+#include "cluster/registry.h"
 #include "ops/set.h"
 
 #define LABELS_MAX 64
 
-json_t *
-labels_apply(json_t *labels, struct request *r, int empty_removes)
+const struct error *
+labels_edit(json_t **labels, const struct request *r, int empty_removes)
 {
-	json_t *changed = labels != NULL ? json_copy(labels) : json_object();
+	json_t *edited = *labels != NULL ? json_copy(*labels) : json_object();
 	const char *value;
 	size_t len;
 
@@ -23,91 +23,110 @@ labels_apply(json_t *labels, struct request *r, int empty_removes)
 		len = strcspn(a.value, "=");
 		value = len + 1 < a.len ? (const char *)a.value + len + 1 : "";
 		if (*value == '\0' && empty_removes)
-			json_object_deln(changed, a.value, len);
+			json_object_deln(edited, a.value, len);
 		else
 			json_object_setn_new(
-			    changed, a.value, len, json_string(value));
+			    edited, a.value, len, json_string(value));
 	}
-	if (json_object_size(changed) <= LABELS_MAX)
-		return (changed);
-	request_fail(r, "a sandbox has %d labels at most", LABELS_MAX);
-	json_decref(changed);
-	return (NULL);
+	if (json_object_size(edited) <= LABELS_MAX) {
+		*labels = edited;
+		return (NULL);
+	}
+	json_decref(edited);
+	return (error_new(
+	    ERROR_INVALID, "a sandbox has %d labels at most", LABELS_MAX));
 }
 
-int
-name_is_taken(struct request *r, const char *client, const char *name)
+const struct error *
+name_is_taken(const char *client, const char *name, const struct sandbox *own)
 {
 	const struct sandbox *holder;
 
 	if (name == NULL || (holder = sandbox_by_name(client, name)) == NULL ||
-	    holder == r->sandbox)
-		return (0);
-	request_fail(r,
+	    holder == own)
+		return (NULL);
+	return (error_new(ERROR_CONFLICT,
 	    "the name %s is taken by sandbox %s; destroy or rename that one",
-	    name, holder->id);
-	return (1);
+	    name, holder->id));
 }
 
-/* The change stands even if the guest is in no state to hear of it. */
+/* The change stands even if the guest is in no state to hear of its name. */
 static void
-on_guest_told(void *arg, struct reply *reply UNUSED)
+change(void *arg, json_t *answer UNUSED, const struct error *error)
 {
-	sandbox_conclude(arg, "change", NULL);
-}
+	struct op *op = arg;
+	const struct attrs *args = &op->request->args;
+	const char *name = attrs_string(args, A_NAME);
+	uint64_t ttl = attrs_number(args, A_TTL, 0);
+	struct sandbox *sb = op->sandbox, next = *sb;
 
-void
-set_request(struct request *r)
-{
-	struct sandbox *sb = r->sandbox, before = *sb;
-	const char *name = attrs_string(&r->args, A_NAME), *why;
-	uint64_t ttl = attrs_number(&r->args, A_TTL, 0);
-	json_t *labels;
-
-	if (sb->state == SANDBOX_ENDED) {
-		sandbox_fail_request(sb, r);
+	/* If the rename fails, etcd must not go on showing the new name. */
+	registry_mark_dirty(sb->id);
+	if (error == NULL && sb->state == SANDBOX_ENDED)
+		error = sandbox_wrong_state(sb);
+	if (error != NULL ||
+	    (error = name_is_taken(sb->client, name, sb)) != NULL ||
+	    (error = labels_edit(&next.labels, op->request, 1)) != NULL) {
+		op_refuse(op, error);
 		return;
 	}
-	if (name_is_taken(r, sb->client, name) ||
-	    (labels = labels_apply(sb->labels, r, 1)) == NULL)
-		return;
-	sb->labels = labels;
 	if (name != NULL)
-		strlcpy(sb->name, name, sizeof(sb->name));
-	if (attrs_count(&r->args, A_TTL) > 0)
-		sb->expires = ttl != 0 ? wall_ms() + ttl : 0;
-	sb->idle = attrs_number(&r->args, A_IDLE, sb->idle);
-	if ((why = sandbox_write(sb)) != NULL) {
-		*sb = before;
-		json_decref(labels);
-		request_fail(
-		    r, "cannot change sandbox %s: %s", sandbox_title(sb), why);
-		return;
-	}
-	json_decref(before.labels);
-	sandbox_set_expiry(sb, sb->expires);
-	sandbox_audit(sb, "set", r->uid, NULL,
-	    json_pack("{so so sI sO}", "name", json_text(sb->name), "expires",
-		json_time(sb->expires), "idle", (json_int_t)sb->idle, "labels",
-		sb->labels));
-
-	sandbox_begin(sb);
-	if (sb->idle != before.idle)
-		idle_note_use(sb);
-	if (name != NULL && sb->state == SANDBOX_RUNNING)
-		sandbox_claim_guest(sb, sb->cell, on_guest_told, r);
+		strlcpy(next.name, name, sizeof(next.name));
+	if (attrs_count(args, A_TTL) > 0)
+		next.expires = ttl != 0 ? wall_ms() + ttl : 0;
+	next.idle = attrs_number(args, A_IDLE, sb->idle);
+	op->details = json_pack("{so so sI so}", "name", json_text(next.name),
+	    "expires", json_time(next.expires), "idle", (json_int_t)next.idle,
+	    "labels", next.labels);
+	if ((error = op_commit(op, &next)) == NULL && name != NULL &&
+	    sb->state == SANDBOX_RUNNING)
+		sandbox_claim_guest(sb, sb->cell, op_done_anyway, op);
 	else
-		sandbox_conclude(r, "change", NULL);
+		op_done(op, error);
 }
 
 void
-destroy_request(struct request *r)
+set_start(struct op *op)
 {
-	struct sandbox *sb = r->sandbox;
+	const char *name = attrs_string(&op->request->args, A_NAME);
 
-	sandbox_destroy(sb, r->uid, "destroyed");
-	if (sb->ncells > 0)
-		TAILQ_INSERT_TAIL(&sb->destroy_waiters, r, entry);
+	if (!this_node.is_clustered || name == NULL ||
+	    strcmp(name, op->sandbox->name) == 0)
+		change(op, NULL, NULL);
+	else if (node_trouble() != NULL)
+		op_refuse(op, node_trouble());
 	else
-		request_reply(r, sandbox_json(sb));
+		registry_claim(op->sandbox, change, op);
+}
+
+static void
+on_cells_gone(struct op *op)
+{
+	op_done(op, NULL);
+}
+
+static void
+on_unregistered(
+    void *op, json_t *answer UNUSED, const struct error *error UNUSED)
+{
+	op_await_cells(op, on_cells_gone);
+}
+
+/* The answer waits until its name and its share of the limits are free. */
+void
+destroy_start(struct op *op)
+{
+	struct sandbox *sb = op->sandbox;
+	int is_registered = this_node.is_clustered && node_trouble() == NULL &&
+	    sb->state != SANDBOX_ENDED;
+	const struct error *error = sandbox_destroy(sb, op->uid, "destroyed");
+
+	if (error != NULL)
+		error_keep(&op->error,
+		    error_wrap(
+			error, "it has ended, but that is not recorded yet"));
+	if (is_registered)
+		registry_write(sb->id, NULL, on_unregistered, op);
+	else
+		op_await_cells(op, on_cells_gone);
 }

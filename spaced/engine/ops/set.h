@@ -1,19 +1,19 @@
 #ifndef SET_H
 #define SET_H
 
-/* Changing and destroying a sandbox.  Each answers its request, in time. */
+/* A sandbox's name, labels and timers; and its end. */
 
-#include "sandbox/sandbox.h"
+#include "sandbox/op.h"
 
-void set_request(struct request *request);
-void destroy_request(struct request *request);
+void set_start(struct op *op);
+void destroy_start(struct op *op);
 
-/* A copy of labels with the request's applied, or NULL with it answered. */
-json_t *labels_apply(
-    json_t *labels, struct request *request, int empty_removes);
+/* Replace *labels, which is lent and may be NULL, with an edited copy. */
+const struct error *labels_edit(
+    json_t **labels, const struct request *request, int empty_removes);
 
-/* Returns 1 with the request answered.  name may be NULL. */
-int name_is_taken(
-    struct request *request, const char *client, const char *name);
+/* Whether a sandbox of that client's other than own has name, if not NULL. */
+const struct error *name_is_taken(
+    const char *client, const char *name, const struct sandbox *own);
 
 #endif

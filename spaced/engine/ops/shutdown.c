@@ -1,89 +1,47 @@
-/* Stopping in good order. */
-
-#include <stdlib.h>
+/* A stop: what is under way finishes, and then each sandbox is saved. */
 
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "core/audit.h"
 #include "core/hostdisk.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "cell/guest.h"
 #include "cell/pool.h"
 #include "cell/template.h"
+#include "sandbox/lifecycle.h"
 #include "ops/create.h"
 #include "ops/pause.h"
 #include "ops/rewind.h"
 #include "ops/shutdown.h"
 
-#define STOPPED	   "spaced was stopped"
-#define LOOK_EVERY 5 /* milliseconds */
+#define STOPPED "spaced was stopped"
 
 static struct event *look;
 static void (*on_done)(void);
-static unsigned int saving, unsaved;
-
-int
-shutdown_has_begun(void)
-{
-	return (on_done != NULL);
-}
-
-void
-shutdown_note_failure(const struct sandbox *sb, const char *reason)
-{
-	if (!shutdown_has_begun())
-		return;
-	log_warnx("sandbox %s was not saved, so only its disk is kept, for "
-		  "spacectl resume to boot: %s",
-	    sb->id, reason);
-	unsaved++;
-}
-
-unsigned int
-shutdown_unsaved(void)
-{
-	return (unsaved);
-}
-
-/* A sandbox that could not be saved, while its guest flushes its disk. */
-struct flushing {
-	struct sandbox *sandbox;
-	char *error;
-};
+static unsigned int saving;
 
 /* The end of its cell keeps the disk, which needs no space. */
 static void
 on_flushed(void *arg, struct reply *reply)
 {
-	struct flushing *f = arg;
+	struct op *op = arg;
 
-	cell_end(f->sandbox->cell, STOPPED " and could not save it%s: %s",
-	    reply != NULL && reply->status == 1 ?
-		"" :
-		", nor flush its guest's last writes",
-	    f->error);
-	sandbox_finish(f->sandbox);
-	free(f->error);
-	free(f);
+	cell_end(op->sandbox->cell, STOPPED " and could not save it%s: %s",
+	    reply->status == 1 ? "" : ", nor flush its guest's last writes",
+	    op->reason);
+	op_done(op, NULL);
 }
 
 static void
-on_saved(void *arg, const char *error)
+on_saved(void *arg, const struct error *error)
 {
 	struct sandbox *sb = arg;
-	struct flushing *f;
 
 	saving--;
-	if (error == NULL || sb->state == SANDBOX_ENDED) {
-		sandbox_finish(sb);
-		return;
-	}
-	f = xcalloc(1, sizeof(*f));
-	*f = (struct flushing){ sb, xstrdup(error) };
-	if (sb->cell->state == CELL_READY)
-		guest_flush(sb->cell, on_flushed, f);
-	else
-		on_flushed(f, NULL);
+	if (error != NULL && sb->cell != NULL)
+		guest_flush(sb->cell, on_flushed,
+		    op_begin(sb, OP_SYNC, NO_UID, error->text));
 }
 
 /* Each save frees its cell's disk, so with little room they take turns. */
@@ -103,22 +61,28 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	int remaining = 0;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		remaining |= sb->busy || sb->trial != NULL || sb->cell != NULL;
-		if (sb->busy || sb->trial != NULL || sb->cell == NULL ||
-		    sb->cell->state != CELL_READY || must_take_turns(sb))
+		remaining |= !sandbox_is_quiet(sb) || sb->cell != NULL;
+		if (!sandbox_is_quiet(sb) || sb->cell == NULL ||
+		    must_take_turns(sb))
 			continue;
 		saving++;
-		sandbox_begin(sb);
-		pause_save(sb,
+		save_submit(sb, OP_STOP_SAVE,
 		    sb->state == SANDBOX_RUNNING || sb->wake == WAKE_ON_ROOM ?
 			WAKE_AT_START :
 			WAKE_NEVER,
-		    NO_UID, STOPPED, on_saved, sb);
+		    STOPPED, on_saved);
 	}
-	if (remaining)
-		loop_add(look, LOOK_EVERY);
-	else
+	if (!remaining) {
+		loop_free(&look);
 		cells_finish(on_done);
+	}
+}
+
+void
+shutdown_review(void)
+{
+	if (look != NULL)
+		loop_add(look, 0);
 }
 
 void
@@ -127,17 +91,18 @@ shutdown_begin(void (*done)(void))
 	struct sandbox *sb;
 
 	on_done = done;
-	requests_stop();
+	this_node.is_stopping = 1;
+	refusals_flush();
 	create_retry();
-	snapshots_keep();
 	templates_stop();
 	pools_stop();
+	look = loop_timer(on_look, NULL);
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if ((sb->tie != NULL && !sb->tie_is_renewable) ||
 		    sb->state == SANDBOX_STARTING)
 			sandbox_destroy(sb, NO_UID, STOPPED);
 		rewind_interrupt(sb, STOPPED);
+		sandbox_review(sb);
 	}
-	look = loop_timer(on_look, NULL);
-	loop_add(look, 0);
+	shutdown_review();
 }

@@ -6,20 +6,22 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "core/audit.h"
+#include "core/node.h"
 #include "core/settings.h"
-#include "core/value.h"
 #include "store/courier.h"
 #include "store/fetch.h"
 #include "store/upload.h"
+#include "sandbox/history.h"
 #include "cluster/remote.h"
 #include "ops/catalog.h"
 #include "ops/create.h"
 #include "ops/set.h"
-#include "ops/shutdown.h"
 #include "ops/spread.h"
 
 struct spreading {
@@ -29,7 +31,8 @@ struct spreading {
 	char source[ID_SIZE];	   /* of branches */
 	size_t count, awaited;
 	json_t *made;
-	char *error; /* the first */
+	struct error *error; /* the first */
+	struct op *branch;   /* until its source is snapshotted */
 };
 
 static int
@@ -59,9 +62,10 @@ finish(struct spreading *s)
 	size_t i;
 
 	if (s->error != NULL && r->type == CTL_BRANCH)
-		request_fail(r, "cannot branch a sandbox: %s", s->error);
+		request_fail(
+		    r, error_wrap(s->error, "cannot branch a sandbox"));
 	else if (s->error != NULL)
-		request_fail(r, "%s", s->error);
+		request_fail(r, s->error);
 	else if (r->type != CTL_BRANCH)
 		request_reply(r, json_incref(json_array_get(s->made, 0)));
 	else {
@@ -80,18 +84,19 @@ finish(struct spreading *s)
 }
 
 static void
-on_undone(void *arg, json_t *answer UNUSED, const char *error)
+on_undone(void *arg, json_t *answer UNUSED, const struct error *error)
 {
 	struct spreading *s = arg;
 
 	if (error != NULL)
-		log_warnx("a branch of %s is left over: %s", s->source, error);
+		log_warnx(
+		    "a branch of %s is left over: %s", s->source, error->text);
 	if (--s->awaited == 0)
 		finish(s);
 }
 
 static void
-on_made(void *arg, json_t *sandbox, const char *error)
+on_made(void *arg, json_t *sandbox, const struct error *error)
 {
 	struct spreading *s = arg;
 	struct buf body = { 0 };
@@ -100,7 +105,7 @@ on_made(void *arg, json_t *sandbox, const char *error)
 	if (error == NULL)
 		json_array_append(s->made, sandbox);
 	else if (s->error == NULL) {
-		s->error = xstrdup(error);
+		error_keep(&s->error, error);
 		upload_doubt(s->snapshot); /* its fetch may have failed */
 	}
 	if (--s->awaited > 0)
@@ -117,14 +122,15 @@ on_made(void *arg, json_t *sandbox, const char *error)
 }
 
 static void
-on_stored(void *arg, const char *error)
+on_stored(void *arg, const struct error *error)
 {
 	struct spreading *s = arg;
 	struct buf body = { 0 };
 
 	if (error != NULL) {
-		s->error = xasprintf("cannot store snapshot %s: %s",
-		    snapshot_title(s->snapshot), error);
+		error_keep(&s->error,
+		    error_wrap(error, "cannot store snapshot %s",
+			snapshot_title(s->snapshot)));
 		finish(s);
 		return;
 	}
@@ -145,54 +151,52 @@ send_on(struct spreading *s, struct snapshot *snapshot)
 }
 
 static void
-on_fetched(void *arg, struct snapshot *s, const char *error)
+on_fetched(void *arg, struct snapshot *s, const struct error *error)
 {
 	struct request *r = arg;
 
 	if (error != NULL)
-		request_fail(r, "%s", error);
-	else if (r->conn == NULL || shutdown_has_begun())
-		request_fail(r, "spaced is stopping");
+		request_fail(r, error);
+	else if (r->conn == NULL || this_node.is_stopping)
+		request_failf(r, ERROR_UNAVAILABLE, "spaced is stopping");
 	else if (s->kind == SNAPSHOT_TEMPLATE || !request_may_see(r, s->client))
-		request_fail(
-		    r, "no such snapshot: %s; see spacectl snapshots", s->id);
-	else if (catalog_may_load(r, s))
+		request_failf(r, ERROR_NOT_FOUND,
+		    "no such snapshot: %s; see spacectl snapshots", s->id);
+	else if ((error = catalog_may_load(r, s)) != NULL)
+		request_fail(r, error);
+	else
 		create_from(r, s);
 }
 
-int
+void
 spread_create(struct request *r)
 {
 	const char *word = attrs_string(&r->args, A_SNAPSHOT);
+	const struct error *error;
 	struct spreading *spreading;
 	struct snapshot *s;
 
-	if (!store_is_configured() || word == NULL ||
-	    attrs_count(&r->args, A_TEMPLATE) > 0)
-		return (0);
-	if (remote_is_final(r) && fetch_is_id(word)) {
+	if (remote_is_final(r) && fetch_is_id(word))
 		fetch_snapshot(word, on_fetched, r);
-		return (1);
-	}
-	if ((s = catalog_loadable(r)) == NULL)
-		return (1);
-	if (!belongs_elsewhere(r, 1, s->machine.memory)) {
+	else if ((error = catalog_loadable(r, &s)) != NULL)
+		request_fail(r, error);
+	else if (!belongs_elsewhere(r, 1, s->machine.memory))
 		fetch_snapshot(s->id, on_fetched, r);
-		return (1);
+	else {
+		spreading = spreading_new(r, 1);
+		ATTR_FOREACH(a, &r->args, 0)
+			if (a.key != A_SNAPSHOT && a.key != A_NODE)
+				attr_add(
+				    &spreading->body, a.key, a.value, a.len);
+		send_on(spreading, s);
 	}
-	spreading = spreading_new(r, 1);
-	ATTR_FOREACH(a, &r->args, 0)
-		if (a.key != A_SNAPSHOT && a.key != A_NODE)
-			attr_add(&spreading->body, a.key, a.value, a.len);
-	send_on(spreading, s);
-	return (1);
 }
 
 static void
-on_source_taken(void *arg, struct snapshot *snapshot, const char *error)
+on_source_taken(void *arg, struct snapshot *snapshot, const struct error *error)
 {
 	struct spreading *s = arg;
-	struct sandbox *source = s->request->sandbox;
+	struct sandbox *source = s->branch->sandbox;
 	json_t *group;
 	size_t i;
 
@@ -200,14 +204,13 @@ on_source_taken(void *arg, struct snapshot *snapshot, const char *error)
 		attr_add_string(&s->body, A_GROUP, json_string_value(group));
 	if (json_array_size(source->groups) == 0)
 		attr_add_number(&s->body, A_NO_GROUPS, 1);
-	s->request->sandbox = NULL;
+	op_done(s->branch, NULL);
 	if (error == NULL)
 		send_on(s, snapshot);
 	else {
-		s->error = xstrdup(error);
+		error_keep(&s->error, error);
 		finish(s);
 	}
-	sandbox_finish(source);
 }
 
 static void
@@ -232,27 +235,32 @@ describe_branches(struct spreading *s, json_t *labels)
 }
 
 int
-spread_branches(struct request *r)
+spread_branches(struct op *op)
 {
+	struct request *r = op->request;
 	size_t count = attrs_number(&r->args, A_COUNT, 1);
 	struct sandbox *source = r->sandbox;
+	json_t *labels = source->labels;
+	const struct error *error;
 	struct spreading *s;
-	json_t *labels;
 
 	if (!store_is_configured() ||
 	    !belongs_elsewhere(r, count, source->memory))
 		return (0);
-	if ((labels = labels_apply(source->labels, r, 0)) == NULL)
+	if ((error = labels_edit(&labels, r, 0)) != NULL) {
+		op_refuse(op, error);
 		return (1);
+	}
 
 	/* They are the source's client's, also if root asks. */
 	r->is_admin &= strcmp(source->client, ROOT_CLIENT) == 0;
 	strlcpy(r->client, source->client, sizeof(r->client));
-	s = spreading_new(r, count);
+	s = spreading_new(op_take_request(op), count);
+	s->branch = op;
 	strlcpy(s->source, source->id, sizeof(s->source));
 	describe_branches(s, labels);
 	json_decref(labels);
-	sandbox_begin(source);
+
 	if (source->cell == NULL)
 		on_source_taken(s, source->saved, NULL);
 	else

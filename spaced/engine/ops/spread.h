@@ -1,14 +1,15 @@
 #ifndef SPREAD_H
 #define SPREAD_H
 
-/*
- * Making sandboxes from a snapshot that is on another node than they will be.
- * Each returns whether it has taken the request, and will answer it.
+/* Making sandboxes from a snapshot that is on another node than they will be.
  */
 
-#include "core/request.h"
+#include "sandbox/op.h"
 
-int spread_create(struct request *request);
-int spread_branches(struct request *request);
+/* Serves every create from a snapshot, where there is a store. */
+void spread_create(struct request *request);
+
+/* Returns whether it has taken an OP_BRANCH on, and will end it. */
+int spread_branches(struct op *op);
 
 #endif

@@ -12,16 +12,16 @@
 #include "ipc/loop.h"
 #include "proto/agent.h"
 #include "core/audit.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "cell/guest.h"
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "sandbox/restore.h"
-#include "ops/shutdown.h"
 #include "ops/supervisor.h"
 
-#define LOOK_EVERY	   100	/* milliseconds, while its sandbox is busy */
-#define BACK_OFF	   1000 /* doubles with each rewind in a row */
+#define BACK_OFF	   1000 /* milliseconds; doubles with each rewind */
 #define RETURNS_PER_TARGET 2
 #define RETURNS_MAX	   5
 #define CHECKS_TO_BE_WELL  10
@@ -34,10 +34,12 @@ struct supervisor {
 	/* The health check under way. */
 	void (*then)(struct sandbox *, const char *ailment);
 	struct cell *cell;
-	uint64_t token, timeout, operations;
+	struct op *first; /* that holds commands back, for a first check */
+	uint64_t token, timeout;
+	unsigned int pauses;
 
-	struct snapshot *candidate;	      /* to keep, or to return to */
-	char *ailment;			      /* that is being rewound from */
+	struct snapshot *candidate; /* kept if the next check passes */
+
 	unsigned int returns, healthy_checks; /* since the last of them */
 	int64_t rewound;
 	uint64_t uses;
@@ -73,21 +75,23 @@ on_checked(void *arg, struct reply *reply)
 	char limit[UNITS_SIZE], *ailment = NULL;
 
 	s->then = NULL;
-	if (reply->late && s->token != 0)
+	if (error_is(reply->error, ERROR_TIMEOUT) && s->token != 0)
 		guest_kill(s->cell, s->token);
 
-	/* Any other operation may have frozen the guest under the check. */
-	if (reply->lost || s->cell->state != CELL_READY ||
-	    sb->operations != s->operations || shutdown_has_begun()) {
+	/* An operation may have frozen the guest under the check. */
+	if (error_is(reply->error, ERROR_HELPER) ||
+	    s->cell->state != CELL_READY || s->cell->pauses != s->pauses ||
+	    (s->first == NULL && !sandbox_is_quiet(sb)) ||
+	    this_node.is_stopping) {
 		then(sb, unknown);
 		return;
 	}
-	if (reply->late)
+	if (error_is(reply->error, ERROR_TIMEOUT))
 		ailment = xasprintf("its health check timed out after %s",
 		    units_format_duration(limit, s->timeout));
 	else if (reply->error != NULL)
 		ailment = xasprintf(
-		    "its health check failed: %s", reply->error);
+		    "its health check failed: %s", reply->error->text);
 	else if (reply->status != 0)
 		ailment = xasprintf(
 		    "its health check exited with status %u", reply->status);
@@ -105,7 +109,7 @@ check(struct sandbox *sb, const struct template_config *tc,
 	s->then = then;
 	s->cell = sb->cell;
 	s->timeout = tc->supervise.timeout;
-	s->operations = sb->operations;
+	s->pauses = sb->cell->pauses;
 	s->token = 0;
 	if (tc->supervise.health == NULL)
 		call_agent(
@@ -118,22 +122,35 @@ check(struct sandbox *sb, const struct template_config *tc,
 }
 
 static void
-on_rewound(void *arg, const char *error)
+rest_after(void *sb, const struct error *error UNUSED)
 {
-	struct sandbox *sb = arg;
+	rest(sb);
+}
+
+static void
+on_rewound(void *arg, const struct error *error)
+{
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
 	struct supervisor *s = sb->supervisor;
 
 	log_info("sandbox %s %s: %s", sb->id,
 	    error == NULL ? "was rewound" : "could not be rewound",
-	    error == NULL ? s->ailment : error);
-	sandbox_audit(sb, "rewind", NO_UID, s->ailment,
-	    json_pack("{ss sb ss?}", "snapshot", s->candidate->id, "ok",
-		error == NULL, "error", error));
+	    error == NULL ? op->reason : error->text);
+	if (error != NULL)
+		op_audit_failure(op, error);
 	s->rewound = s->checkpointed = monotonic_ms();
 	s->uses = sb->uses;
 	s->healthy_checks = 0;
-	rest(sb);
-	sandbox_finish(sb);
+	op_done(op, error);
+}
+
+static void
+rescue_start(struct op *op)
+{
+	op->details = json_pack(
+	    "{ss sb sn}", "snapshot", op->snapshot->id, "ok", 1, "error");
+	restore(op, op->snapshot, 0, "the supervisor rewound it", on_rewound);
 }
 
 static struct snapshot *
@@ -160,7 +177,7 @@ give_up(struct sandbox *sb, const char *ailment)
 	sb->supervisor->has_given_up = 1;
 	log_warnx("sandbox %s: %s", sb->id, why);
 	sandbox_audit(sb, "unsupervise", NO_UID, why, NULL);
-	sandbox_set_state(sb, sb->state, why);
+	sandbox_set_reason(sb, why);
 	free(why);
 }
 
@@ -186,26 +203,23 @@ rescue(struct sandbox *sb, const char *ailment)
 		rest(sb);
 		return;
 	}
-	free(s->ailment);
-	s->ailment = xstrdup(ailment);
+
 	s->returns++;
 	s->working = 1;
-	snapshot_replace(&s->candidate, target);
-	sandbox_begin(sb);
-	restore(sb, target, 0, "the supervisor rewound it", on_rewound, sb);
+	op_then(op_submit(sb, OP_RESCUE, ailment, rescue_start), rest_after, sb)
+	    ->snapshot = snapshot_hold(target);
 }
 
 static void
-on_kept(void *arg, struct snapshot *checkpoint, const char *error)
+on_checkpointed(void *arg, const struct error *error)
 {
 	struct sandbox *sb = arg;
 	const struct template_config *tc = settings_of(sb);
 
 	if (error != NULL)
-		log_warnx("cannot checkpoint sandbox %s: %s", sb->id, error);
+		log_warnx(
+		    "cannot checkpoint sandbox %s: %s", sb->id, error->text);
 	else {
-		sandbox_audit(sb, "checkpoint", NO_UID, NULL,
-		    json_pack("{ss}", "snapshot", checkpoint->id));
 		snapshot_replace(&sb->fallback, NULL);
 		sandbox_write(sb);
 	}
@@ -213,7 +227,21 @@ on_kept(void *arg, struct snapshot *checkpoint, const char *error)
 		history_trim(sb, SNAPSHOT_CHECKPOINT, tc->supervise.keep);
 	sb->supervisor->checkpointed = monotonic_ms();
 	rest(sb);
-	sandbox_finish(sb);
+}
+
+static void
+on_kept(void *op, struct snapshot *s UNUSED, const struct error *error)
+{
+	op_done(op, error);
+}
+
+static void
+keep_start(struct op *op)
+{
+	struct snapshot *candidate = op->sandbox->supervisor->candidate;
+
+	op->details = json_pack("{ss}", "snapshot", candidate->id);
+	history_keep(op->sandbox, candidate, on_kept, op);
 }
 
 static void
@@ -223,25 +251,32 @@ after_checkpoint(struct sandbox *sb, const char *ailment)
 		rest(sb);
 	else if (ailment != NULL)
 		rescue(sb, ailment);
-	else {
-		sandbox_begin(sb);
-		history_keep(sb, sb->supervisor->candidate, on_kept, sb);
+	else
+		op_then(op_submit(sb, OP_AUTOSNAPSHOT, NULL, keep_start),
+		    on_checkpointed, sb);
+}
+
+/* Commands may run again while the guest is checked a second time. */
+static void
+on_taken(void *arg, struct snapshot *checkpoint, const struct error *error)
+{
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
+
+	if (error == NULL && settings_of(sb) == NULL)
+		error = error_new(ERROR_FAILED, "it is unsupervised");
+	if (error == NULL) {
+		snapshot_replace(&sb->supervisor->candidate, checkpoint);
+		check(sb, settings_of(sb), after_checkpoint);
+		op->fn = NULL;
 	}
+	op_done(op, error);
 }
 
 static void
-on_taken(void *arg, struct snapshot *checkpoint, const char *error)
+take_start(struct op *op)
 {
-	struct sandbox *sb = arg;
-	const struct template_config *tc = settings_of(sb);
-
-	if (error != NULL || tc == NULL) {
-		on_kept(sb, NULL, error != NULL ? error : "it is unsupervised");
-		return;
-	}
-	snapshot_replace(&sb->supervisor->candidate, checkpoint);
-	check(sb, tc, after_checkpoint);
-	sandbox_finish(sb);
+	history_take(op->sandbox, SNAPSHOT_CHECKPOINT, on_taken, op);
 }
 
 static void
@@ -270,24 +305,30 @@ after_routine_check(struct sandbox *sb, const char *ailment)
 		rest(sb);
 		return;
 	}
-	sandbox_begin(sb);
-	history_take(sb, SNAPSHOT_CHECKPOINT, on_taken, sb);
+	op_then(op_submit(sb, OP_AUTOSNAPSHOT, NULL, take_start),
+	    on_checkpointed, sb);
 }
 
 static void
-on_timer(int fd UNUSED, short what UNUSED, void *arg)
+check_start(struct op *op)
 {
-	struct sandbox *sb = arg;
+	struct sandbox *sb = op->sandbox;
 	const struct template_config *tc = settings_of(sb);
 
-	if (tc == NULL || sb->supervisor->working || shutdown_has_begun())
-		return;
-	if (sb->busy || sb->trial != NULL)
-		loop_add(sb->supervisor->timer, LOOK_EVERY);
-	else if (sb->state == SANDBOX_RUNNING)
-		check(sb, tc, after_routine_check);
-	else if (sb->state == SANDBOX_FAILED)
-		rescue(sb, sb->reason);
+	if (tc != NULL && !sb->supervisor->working) {
+		if (sb->state == SANDBOX_RUNNING)
+			check(sb, tc, after_routine_check);
+		else
+			rescue(sb, sb->reason);
+	}
+	op_done(op, NULL);
+}
+
+static void
+on_timer(int fd UNUSED, short what UNUSED, void *sb)
+{
+	if (!this_node.is_stopping && op_find(sb, OP_CHECK) == NULL)
+		op_submit(sb, OP_CHECK, NULL, check_start);
 }
 
 static struct supervisor *
@@ -307,7 +348,8 @@ supervisor_review(struct sandbox *sb)
 	const struct template_config *tc = settings_of(sb);
 	struct supervisor *s;
 
-	if (tc == NULL || (s = supervisor_of(sb))->working || s->has_given_up)
+	if (tc == NULL || (s = supervisor_of(sb))->working || s->has_given_up ||
+	    op_find(sb, OP_CHECK) != NULL)
 		return;
 	if (sb->state == SANDBOX_FAILED && choose_target(sb) != NULL)
 		loop_add(s->timer, back_off_left(s));
@@ -326,15 +368,16 @@ after_first_check(struct sandbox *sb, const char *ailment)
 		log_warnx(
 		    "sandbox %s is unwell from the start: %s", sb->id, ailment);
 	rest(sb);
-	sandbox_finish(sb);
+	op_done(sb->supervisor->first, NULL);
+	sb->supervisor->first = NULL;
 }
 
 /*
  * Commands wait for the first check, so that there is something to return to
  * whatever the first of them does.
  */
-void
-supervisor_start_over(struct sandbox *sb)
+static void
+start_over(struct sandbox *sb)
 {
 	const struct template_config *tc = settings_of(sb);
 	struct supervisor *s;
@@ -352,8 +395,16 @@ supervisor_start_over(struct sandbox *sb)
 	s->checkpointed = monotonic_ms();
 	if (s->working || sb->cell->mode != CELL_RESTORE)
 		return;
-	sandbox_begin(sb);
+	s->first = op_begin(sb, OP_CHECK, NO_UID, NULL);
 	check(sb, tc, after_first_check);
+}
+
+void
+supervisor_restored(void *op, const struct error *error)
+{
+	if (error == NULL)
+		start_over(((struct op *)op)->sandbox);
+	op_done(op, error);
 }
 
 int
@@ -368,6 +419,6 @@ supervisor_free(struct sandbox *sb)
 	if (sb->supervisor == NULL)
 		return;
 	loop_free(&sb->supervisor->timer);
-	free(sb->supervisor->ailment);
+
 	free(sb->supervisor);
 }

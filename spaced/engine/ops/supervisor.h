@@ -3,13 +3,13 @@
 
 /* A template's "supervise": health checks, checkpoints and rewinds. */
 
-#include "sandbox/sandbox.h"
+#include "sandbox/op.h"
 
 /*
- * Its user has just chosen its state, by making it or rolling it back, so the
- * checkpoints that it has are of another past.
+ * End an operation by which a client has chosen the sandbox's state, such as a
+ * create or a rollback.  The checkpoints that it has are then of another past.
  */
-void supervisor_start_over(struct sandbox *sandbox);
+void supervisor_restored(void *op, const struct error *error);
 
 void supervisor_review(struct sandbox *sandbox);
 int supervisor_is_checking(const struct sandbox *sandbox);

@@ -4,20 +4,20 @@
  * told, so that a crash leaves it with one node or the other.
  */
 
-#include <bsd/string.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
-#include "ipc/loop.h"
 #include "policy/egress.h"
 #include "proto/cluster.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "snapshot/folder.h"
 #include "store/fetch.h"
 #include "sandbox/grants.h"
 #include "sandbox/history.h"
+#include "sandbox/record.h"
 #include "sandbox/restore.h"
 #include "cluster/registry.h"
 #include "cluster/remote.h"
@@ -27,54 +27,48 @@ struct takeover {
 	struct request *request;
 	const char *id;
 	json_t *found, *holding, *shown; /* the last is NULL if it has ended */
-	struct sandbox *sandbox;
+	struct op *op;			 /* once it has a sandbox here */
 };
 
 static void
-finish(void *arg, const char *error)
+finish(void *arg, const struct error *error)
 {
 	struct takeover *a = arg;
 
 	if (error != NULL)
 		request_fail(a->request,
-		    "node %s cannot take sandbox %s over: %s", host.node, a->id,
-		    error);
+		    error_wrap(error, "node %s cannot take sandbox %s over",
+			host.node, a->id));
 	else if (a->request != NULL)
 		request_reply(a->request, json_pack("{ss}", "node", host.node));
-	if (a->sandbox != NULL)
-		sandbox_finish(a->sandbox);
+	if (a->op != NULL)
+		op_done(a->op, NULL);
 	json_decref(a->found);
 	free(a);
 }
 
 static void
-decline(struct takeover *a, const char *why)
+fail(struct takeover *a, const char *why)
 {
-	remote_decline(a->request, why);
+	finish(a, error_new(ERROR_FAILED, "%s", why));
+}
+
+static void
+decline(struct takeover *a, const struct error *error)
+{
+	remote_decline(a->request, error);
 	a->request = NULL;
 	finish(a, NULL);
 }
 
 static void
-on_resumed(void *arg, const char *error)
+on_taken(void *arg, json_t *answer UNUSED, const struct error *error)
 {
 	struct takeover *a = arg;
-
-	if (error == NULL)
-		sandbox_audit(a->sandbox, "resume", a->request->uid,
-		    "it has moved here", NULL);
-	finish(a, error);
-}
-
-static void
-on_taken(void *arg, json_t *answer UNUSED, const char *error)
-{
-	struct takeover *a = arg;
-	struct sandbox *sb = a->sandbox;
+	struct sandbox *sb = a->op != NULL ? a->op->sandbox : NULL;
 
 	if (sb != NULL) {
-		sb->is_moving = 0;
-		sandbox_set_expiry(sb, sb->expires);
+		a->op->is_exclusive = 0;
 		grants_review(sb);
 	}
 	if (error == NULL && sb != NULL)
@@ -85,7 +79,8 @@ on_taken(void *arg, json_t *answer UNUSED, const char *error)
 			sb->groups, "snapshot",
 			json_text(sb->saved ? sb->saved->id : NULL)));
 	if (error == NULL && sb != NULL && sb->wake == WAKE_AT_START)
-		restore(sb, sb->saved, 0, "", on_resumed, a);
+		restore_wake(
+		    sb, a->request->uid, "it has moved here", finish, a);
 	else
 		finish(a, error);
 }
@@ -120,33 +115,34 @@ make_sandbox(struct takeover *a, const struct snapshot *s)
 		sb->epoch = history_now(sb);
 		snapshot_replace(&sb->fallback, NULL);
 	}
-	event_del(sb->expiry);
-	sb->is_moving = sb->is_disputed = 1;
-	sandbox_begin(sb);
+	a->op = op_begin(sb, OP_TAKEOVER, a->request->uid, NULL);
+	a->op->is_exclusive = sb->is_disputed = 1;
 	return (sb);
 }
 
-static const char *
+static const struct error *
 settle_in(struct takeover *a, const struct snapshot *s)
 {
-	const char *why;
+	const struct error *error;
+	struct sandbox *sb = NULL;
 	json_t *described;
 	size_t i;
 
 	json_array_foreach(
 	    json_object_get(a->holding, "snapshots"), i, described)
 		if (fetch_inherit(described) == NULL)
-			return ("one of its snapshots cannot be recorded");
-	if (a->shown != NULL && (a->sandbox = make_sandbox(a, s)) == NULL)
-		return ("its record is damaged");
-	if (a->sandbox != NULL && (why = sandbox_write(a->sandbox)) != NULL)
-		return (why);
+			return (error_new(ERROR_FAILED,
+			    "one of its snapshots cannot be recorded"));
+	if (a->shown != NULL && (sb = make_sandbox(a, s)) == NULL)
+		return (error_new(ERROR_DAMAGED, "its record is damaged"));
+	if (sb != NULL && (error = sandbox_write(sb)) != NULL)
+		return (error);
 	registry_wait_for_sync();
 	return (NULL);
 }
 
 static void
-on_fetched(void *arg, struct snapshot *s, const char *error)
+on_fetched(void *arg, struct snapshot *s, const struct error *error)
 {
 	struct takeover *a = arg;
 	json_t *from;
@@ -163,7 +159,7 @@ on_fetched(void *arg, struct snapshot *s, const char *error)
 		return;
 	}
 	if ((error = settle_in(a, s)) != NULL) {
-		error = strdupa(error);
+
 		from = json_pack("{ss ss}", "id", a->id, "node",
 		    record_text(a->found, "node"));
 		registry_lost(from);
@@ -214,10 +210,10 @@ passes_over_disk(const struct takeover *a, const char *id)
  * Returns why this node's config does not let its owner run it, or NULL.  A
  * lost one has nowhere to stay, so it comes even if its groups are withheld.
  */
-static const char *
+static const struct error *
 check_grants(const struct takeover *a)
 {
-	static char why[256];
+
 	const char *owner = record_text(a->holding, "client");
 	const char *name = record_text(a->shown, "template");
 	const struct client_config *c = config_client(config, owner);
@@ -225,11 +221,9 @@ check_grants(const struct takeover *a)
 	int ok = c == NULL || strings_contain(&c->templates, name);
 	json_t *groups = NULL, *group;
 
-	if (c == NULL && strcmp(owner, ROOT_CLIENT) != 0) {
-		snprintf(why, sizeof(why), "node %s has no client named %.64s",
-		    host.node, owner);
-		return (why);
-	}
+	if (c == NULL && strcmp(owner, ROOT_CLIENT) != 0)
+		return (error_new(ERROR_DENIED,
+		    "node %s has no client named %.64s", host.node, owner));
 	if (record_flag(a->found, "offered"))
 		groups = json_object_get(a->shown, "groups");
 	for (size_t i = 0; ok && (group = json_array_get(groups, i)); i++) {
@@ -238,14 +232,15 @@ check_grants(const struct takeover *a)
 		ok = egress_group(config->egress, name) != NULL &&
 		    grants_include(owner, name);
 	}
-	snprintf(why, sizeof(why),
+	if (ok)
+		return (NULL);
+	return (error_new(ERROR_DENIED,
 	    "node %s does not grant client %.64s a %s named %.64s", host.node,
-	    owner, kind, name);
-	return (ok ? NULL : why);
+	    owner, kind, name));
 }
 
 static void
-on_read(void *arg, json_t *found, const char *error)
+on_read(void *arg, json_t *found, const struct error *error)
 {
 	struct takeover *a = arg;
 	const struct request *r = a->request;
@@ -258,23 +253,23 @@ on_read(void *arg, json_t *found, const char *error)
 	if (error != NULL || sandbox_find(a->id) != NULL)
 		finish(a, error);
 	else if (!request_may_see(r, record_text(a->holding, "client")))
-		finish(a, "it is not this client's");
+		fail(a, "it is not this client's");
 	else if (!record_flag(found, "offered") &&
 	    *record_text(found, "lost") == '\0')
-		finish(a, "another node has it; try again");
+		fail(a, "another node has it; try again");
 	else if (attrs_count(&r->args, A_SIZE) == 0 || a->shown == NULL)
 		on_fetched(a, NULL, NULL);
 	else if ((error = check_grants(a)) != NULL)
 		decline(a, error);
 	else if ((id = choose_snapshot(a)) == NULL)
-		finish(a,
+		fail(a,
 		    "none of its snapshots is in the store; wait for its own "
 		    "node, or destroy it");
 	else if (passes_over_disk(a, id))
-		finish(a,
+		fail(a,
 		    "the disk that its VM left is not in the store; wait for "
-		    "its "
-		    "own node, or name an older snapshot to spacectl rollback");
+		    "its own node, or name an older snapshot to spacectl "
+		    "rollback");
 	else
 		fetch_snapshot(id, on_fetched, a);
 }
@@ -283,15 +278,15 @@ void
 takeover_request(struct request *r)
 {
 	struct takeover *a = xcalloc(1, sizeof(*a));
-	const char *why = member_trouble();
+	const struct error *error = node_trouble();
 
 	*a = (struct takeover){ r, attrs_string(&r->args, A_SANDBOX) };
 	if (attrs_count(&r->args, A_SIZE) > 0)
-		why = member_lacks_room(1, attrs_number(&r->args, A_SIZE, 0));
-	if (why != NULL)
-		decline(a, why);
+		error = member_lacks_room(1, attrs_number(&r->args, A_SIZE, 0));
+	if (error != NULL)
+		decline(a, error);
 	else if (!fetch_is_id(a->id))
-		finish(a, "that is not an id");
+		fail(a, "that is not an id");
 	else
 		member_ask(
 		    CLUSTER_READ, json_pack("{ss}", "id", a->id), on_read, a);

@@ -8,8 +8,8 @@
 #include "ipc/loop.h"
 #include "proto/ctl.h"
 #include "core/audit.h"
-#include "sandbox/sandbox.h"
-#include "ops/shutdown.h"
+#include "core/node.h"
+#include "sandbox/lifecycle.h"
 #include "ops/tie.h"
 
 #define CHECK_EVERY 1000 /* milliseconds */
@@ -24,7 +24,7 @@ on_check(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	struct sandbox *sb;
 
 	/* No tie can be renewed during a stop; the next start waits anew. */
-	if (shutdown_has_begun())
+	if (this_node.is_stopping)
 		return;
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->tie != &awaited)
@@ -69,8 +69,8 @@ tie_renew(struct request *r)
 	struct sandbox *sb = r->sandbox;
 
 	if (sb->tie == NULL || !sb->tie_is_renewable) {
-		request_fail(
-		    r, "sandbox %s has no tie to renew", sandbox_title(sb));
+		request_failf(r, ERROR_WRONG_STATE,
+		    "sandbox %s has no tie to renew", sandbox_title(sb));
 		return;
 	}
 	sb->tie = r->conn;

@@ -15,13 +15,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "policy/egress.h"
 #include "core/audit.h"
 #include "core/settings.h"
-#include "core/value.h"
+#include "core/vmmd.h"
 #include "cell/gateway.h"
 #include "sandbox/grants.h"
+#include "sandbox/record.h"
 
 int
 grants_have_client(const char *client)
@@ -179,6 +181,16 @@ announce(const struct sandbox *sb)
 	free(reason);
 }
 
+size_t
+grants_send(struct sandbox *sb, reply_fn *fn, void *arg)
+{
+	if (sb->incoming != NULL)
+		gateway_grant(sb->incoming, sb->groups, fn, arg);
+	if (sb->cell != NULL)
+		gateway_grant(sb->cell, sb->groups, fn, arg);
+	return ((sb->incoming != NULL) + (sb->cell != NULL));
+}
+
 /* If its record cannot be written, the next start works the same out again. */
 void
 grants_review(struct sandbox *sb)
@@ -198,10 +210,8 @@ grants_review(struct sandbox *sb)
 	has_new_terms = replace(&sb->given, given);
 	has_new_groups = replace(&sb->groups, groups_in_force(sb));
 
-	if (has_new_groups && sb->cell != NULL)
-		gateway_grant(sb->cell, sb->groups, NULL, NULL);
-	if (has_new_groups && sb->incoming != NULL)
-		gateway_grant(sb->incoming, sb->groups, NULL, NULL);
+	if (has_new_groups)
+		grants_send(sb, NULL, NULL);
 	if (sb->created != 0 && (has_new_terms || has_new_groups))
 		sandbox_write(sb);
 	if (sb->created != 0 && has_new_groups)
@@ -215,5 +225,5 @@ grants_review_all(void)
 
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		grants_review(sb);
-	cells_sync_database(NULL, NULL);
+	vmmd_sync_database(NULL, NULL);
 }

@@ -20,6 +20,12 @@ int grants_include(const char *client, const char *group);
 void grants_review(struct sandbox *sandbox);
 void grants_review_all(void);
 
+/*
+ * Send its groups to its gateways, of which it has two during a rollback.  fn
+ * is optional, and runs as each has them in force.  Returns how many there are.
+ */
+size_t grants_send(struct sandbox *sandbox, reply_fn *fn, void *arg);
+
 /* What is withheld from it, why, and the remedy; or null. */
 json_t *grants_explain(const struct sandbox *sandbox);
 

@@ -2,26 +2,28 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
+#include "core/node.h"
 #include "cell/capture.h"
 #include "cell/pool.h"
 #include "store/upload.h"
 #include "sandbox/history.h"
-#include "cluster/member.h"
+#include "sandbox/record.h"
 
 #define DISKS_KEPT 8
 
 struct taking {
 	struct cell *cell;
 	struct snapshot *snapshot;
-	taken_fn *fn;
+	snapshot_fn *fn;
 	void *arg;
-	char *error;
+	struct error *error;
 };
 
 static struct taking *
-taking_new(struct cell *cell, struct snapshot *held, taken_fn *fn, void *arg)
+taking_new(struct cell *cell, struct snapshot *held, snapshot_fn *fn, void *arg)
 {
 	struct taking *t = xcalloc(1, sizeof(*t));
 
@@ -33,12 +35,12 @@ static void
 on_taken(void *arg, struct reply *reply)
 {
 	struct taking *t = arg;
-	const char *why = t->error != NULL ? t->error : reply->error;
+	const struct error *error = t->error != NULL ? t->error : reply->error;
 
 	saver_dismiss(t->cell);
-	if (why != NULL)
+	if (error != NULL)
 		history_unlist(t->snapshot);
-	t->fn(t->arg, why == NULL ? t->snapshot : NULL, why);
+	t->fn(t->arg, error == NULL ? t->snapshot : NULL, error);
 	snapshot_release(t->snapshot);
 	free(t->error);
 	free(t);
@@ -50,7 +52,7 @@ history_now(const struct sandbox *sb)
 	const struct snapshot *s;
 	int64_t now = wall_ms();
 
-	if (!member_is_active())
+	if (!this_node.is_clustered)
 		return (now);
 	TAILQ_FOREACH(s, &snapshots, entry)
 		if (s->created >= now && strcmp(s->sandbox, sb->id) == 0)
@@ -80,7 +82,7 @@ history_describe(const struct sandbox *sb, enum snapshot_kind kind,
 
 struct snapshot *
 history_take(
-    struct sandbox *sb, enum snapshot_kind kind, taken_fn *fn, void *arg)
+    struct sandbox *sb, enum snapshot_kind kind, snapshot_fn *fn, void *arg)
 {
 	struct cell *cell = sb->cell;
 	struct snapshot *s = history_describe(
@@ -91,7 +93,7 @@ history_take(
 	return (s);
 }
 
-const char *
+const struct error *
 history_list(struct snapshot *s)
 {
 	if (!s->listed)
@@ -100,15 +102,15 @@ history_list(struct snapshot *s)
 }
 
 void
-history_keep(struct sandbox *sb, struct snapshot *s, taken_fn *fn, void *arg)
+history_keep(struct sandbox *sb, struct snapshot *s, snapshot_fn *fn, void *arg)
 {
 	struct taking *t = taking_new(sb->cell, snapshot_hold(s), fn, arg);
-	const char *why;
+	const struct error *error;
 
 	strlcpy(sb->head, s->id, sizeof(sb->head));
-	if ((why = history_list(s)) != NULL ||
-	    (why = sandbox_write(sb)) != NULL)
-		t->error = xstrdup(why);
+	if ((error = history_list(s)) != NULL ||
+	    (error = sandbox_write(sb)) != NULL)
+		error_keep(&t->error, error);
 	capture_commit(sb->cell, on_taken, t);
 }
 
@@ -135,19 +137,19 @@ pass_over(const struct snapshot *gone)
 	}
 }
 
-const char *
+const struct error *
 history_unlist(struct snapshot *s)
 {
-	const char *why;
+	const struct error *error;
 
 	s->name[0] = '\0';
 	if (!s->listed)
 		return (NULL);
 	s->listed = 0;
-	why = snapshot_publish(s);
+	error = snapshot_publish(s);
 	pass_over(s);
 	snapshot_release(s);
-	return (why);
+	return (error);
 }
 
 static int

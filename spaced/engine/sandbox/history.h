@@ -5,9 +5,6 @@
 
 #include "sandbox/sandbox.h"
 
-/* The snapshot is NULL on error, and goes afterwards unless it is held. */
-typedef void taken_fn(void *arg, struct snapshot *snapshot, const char *error);
-
 /* Now, but in a cluster after all its past, which other clocks have dated. */
 int64_t history_now(const struct sandbox *sandbox);
 
@@ -16,21 +13,20 @@ struct snapshot *history_describe(const struct sandbox *sandbox,
     enum snapshot_kind kind, const struct snapshot *base, json_t *origin);
 
 /*
- * Of a busy sandbox that has a cell.  After SNAPSHOT_SAVED that cell is paused.
- * The snapshot that is returned can be given a name meanwhile.
+ * For an operation on a sandbox with a cell.  After SNAPSHOT_SAVED that cell is
+ * paused. The snapshot that is returned can be given a name meanwhile.
  */
-struct snapshot *history_take(
-    struct sandbox *sandbox, enum snapshot_kind kind, taken_fn *fn, void *arg);
+struct snapshot *history_take(struct sandbox *sandbox, enum snapshot_kind kind,
+    snapshot_fn *fn, void *arg);
 
-/* Returns NULL, or why its record could not be written. */
-const char *history_list(struct snapshot *snapshot);
+const struct error *history_list(struct snapshot *snapshot);
 
 /* List it, and run fn once that and the sandbox's record are durable. */
 void history_keep(struct sandbox *sandbox, struct snapshot *snapshot,
-    taken_fn *fn, void *arg);
+    snapshot_fn *fn, void *arg);
 
 /* Those that went on from it go on from its parent. */
-const char *history_unlist(struct snapshot *snapshot);
+const struct error *history_unlist(struct snapshot *snapshot);
 
 /* Unlist all but the newest of a kind; and, at its end, all without a name. */
 void history_trim(

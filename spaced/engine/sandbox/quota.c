@@ -1,16 +1,12 @@
 /* Limits.  Memory counts as configured, disk as used. */
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/units.h"
-#include "base/util.h"
 #include "core/hostdisk.h"
 #include "core/settings.h"
 #include "sandbox/quota.h"
 #include "sandbox/sandbox.h"
-
-static char lack[256];
 
 struct usage
 quota_used_by(const char *client)
@@ -41,7 +37,7 @@ quota_used(void)
 	return (quota_used_by(NULL));
 }
 
-const char *
+const struct error *
 quota_lacks_memory(uint64_t more)
 {
 	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
@@ -49,50 +45,54 @@ quota_lacks_memory(uint64_t more)
 
 	if (used + more <= config->limits.memory)
 		return (NULL);
-	snprintf(lack, sizeof(lack),
+	return (error_new(ERROR_LIMIT,
 	    "limits.memory (%s) has no room for %s, with %s in use; "
 	    "destroy a sandbox or raise it",
 	    units_format_size(a, config->limits.memory),
-	    units_format_size(b, more), units_format_size(c, used));
-	return (lack);
+	    units_format_size(b, more), units_format_size(c, used)));
 }
 
-const char *
+const struct error *
 quota_lacks_disk(void)
 {
 	char limit[UNITS_SIZE];
 
 	if (quota_used().disk < config->limits.disk)
 		return (NULL);
-	snprintf(lack, sizeof(lack),
+	return (error_new(ERROR_LIMIT,
 	    "limits.disk (%s) is reached; destroy a sandbox, forget a snapshot "
 	    "or raise it",
-	    units_format_size(limit, config->limits.disk));
-	return (lack);
+	    units_format_size(limit, config->limits.disk)));
 }
 
-int
-quota_admit(struct request *r, uint64_t count, uint64_t memory)
+const struct error *
+quota_admit(const struct request *r, uint64_t count, uint64_t memory)
 {
 	const struct client_config *client = request_client(r);
-	const char *why;
+	const struct error *error;
 
 	if (client != NULL &&
 	    quota_used_by(client->name).sandboxes + count > client->sandboxes)
-		request_refuse(r,
+		return (error_new(ERROR_LIMIT,
 		    "client %s would pass its limit of %u sandboxes; destroy "
 		    "one",
-		    client->name, client->sandboxes);
-	else if (quota_used().sandboxes + count > config->limits.sandboxes)
-		request_refuse(r,
+		    client->name, client->sandboxes));
+	if (quota_used().sandboxes + count > config->limits.sandboxes)
+		return (error_new(ERROR_LIMIT,
 		    "limits.sandboxes (%u) would be passed; destroy a sandbox "
 		    "or raise it",
-		    config->limits.sandboxes);
-	else if ((why = quota_lacks_memory(count * memory)) != NULL ||
-	    (why = quota_lacks_disk()) != NULL ||
-	    (why = hostdisk_lacks(0)) != NULL)
-		request_refuse(r, "%s", why);
-	else
-		return (1);
-	return (0);
+		    config->limits.sandboxes));
+	if ((error = quota_lacks_memory(count * memory)) != NULL ||
+	    (error = quota_lacks_disk()) != NULL)
+		return (error);
+	return (hostdisk_lacks(0));
+}
+
+struct room
+quota_room(void)
+{
+	struct usage used = quota_used();
+
+	return ((struct room){ config->limits.memory - used.memory,
+	    config->limits.disk - used.disk });
 }

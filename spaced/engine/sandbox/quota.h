@@ -4,6 +4,7 @@
 /* The config's limits. */
 
 #include "core/request.h"
+#include "cell/pool.h"
 
 /* What a sandbox may add once limits.disk is reached, as to clean up. */
 #define DISK_GRACE ((uint64_t)16 << 20)
@@ -16,11 +17,13 @@ struct usage {
 struct usage quota_used_by(const char *client);
 struct usage quota_used(void);
 
-/* Whether more sandboxes fit.  If not, the request has been refused. */
-int quota_admit(struct request *request, uint64_t count, uint64_t memory_each);
+/* Each returns an ERROR_LIMIT, or NULL if there is room. */
+const struct error *quota_admit(
+    const struct request *request, uint64_t count, uint64_t memory_each);
+const struct error *quota_lacks_memory(uint64_t more);
+const struct error *quota_lacks_disk(void);
 
-/* NULL if there is room, or else a reason that lasts until the next call. */
-const char *quota_lacks_memory(uint64_t more);
-const char *quota_lacks_disk(void);
+/* What is left for pools' standbys. */
+struct room quota_room(void);
 
 #endif

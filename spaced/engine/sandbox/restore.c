@@ -9,26 +9,27 @@
 #include "core/hostdisk.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "snapshot/folder.h"
-#include "cell/pool.h"
 #include "store/fetch.h"
 #include "sandbox/history.h"
+#include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "sandbox/restore.h"
 #include "sandbox/salvage.h"
-#include "ops/idle.h"
 
 struct restoring {
+	struct op *op;
 	struct sandbox *sandbox;
 	struct snapshot *snapshot;
-	char *farewell;
+	const char *farewell;
 	int cold, takes_disk;
 	int retries; /* a standby can die just as it is claimed */
 	struct cell *booting;
-	char *refusal;
+	struct error *refusal;
 	struct event *refusing;
 	done_fn *fn;
-	void *arg;
 };
 
 /* Once its disk is a cell's, a snapshot only describes the machine. */
@@ -41,55 +42,48 @@ settle_taken_disk(struct sandbox *sb, struct snapshot *s)
 	}
 	s->size = s->disk_size = 0;
 	snapshot_publish(s);
-	cells_discard_snapshot(id_number(s->id));
+	vmmd_discard_snapshot(id_number(s->id));
 }
 
 static void
-finish(struct restoring *r, const char *error)
+finish(struct restoring *r, const struct error *error)
 {
 	if (r->takes_disk)
 		settle_taken_disk(r->sandbox, r->snapshot);
 	r->sandbox->restoring = NULL;
 	r->sandbox->incoming = NULL;
 	r->sandbox->incoming_memory = 0;
-	r->fn(r->arg, error);
+	r->fn(r->op, error);
 	snapshot_release(r->snapshot);
 	loop_free(&r->refusing);
-	free(r->farewell);
+
 	free(r->refusal);
 	free(r);
 }
 
-static void on_cell(void *, struct cell *, const char *);
+static void on_cell(void *, struct cell *, const struct error *);
 
-static void
-take_place(struct sandbox *sb, const struct snapshot *s)
+/* A new sandbox is committed later, together with the rest of its batch. */
+static const struct error *
+commit(struct restoring *r)
 {
-	sb->cell = sb->incoming;
-	sb->wake = WAKE_NEVER;
-	sandbox_take_shape(sb, s);
-	strlcpy(sb->head, snapshot_is_public(s) ? s->id : s->parent,
-	    sizeof(sb->head));
-}
+	struct sandbox *sb = r->sandbox, next = *sb;
+	struct snapshot *s = r->snapshot;
+	const struct error *error;
 
-/* Write the record that it is about to have, while it can still stay as it is.
- */
-static const char *
-record_ahead(const struct sandbox *sb, struct snapshot *s)
-{
-	struct sandbox next = *sb;
-	const char *why;
-
-	/* A cell is adopted by way of its snapshot, which a salvage may not
-	 * have recorded. */
-	if (!s->published && (why = snapshot_publish(s)) != NULL)
-		return (why);
-	take_place(&next, s);
-	next.state = SANDBOX_RUNNING;
+	/* Adoption needs the snapshot's record, which a salvage may lack. */
+	if (!s->published && (error = snapshot_publish(s)) != NULL)
+		return (error);
+	next.cell = sb->incoming;
+	next.wake = WAKE_NEVER;
 	next.reason = NULL;
-	next.ended = 0;
 	next.saved = NULL;
-	return (sandbox_write(&next));
+	sandbox_take_shape(&next, s);
+	strlcpy(next.head, snapshot_is_public(s) ? s->id : s->parent,
+	    sizeof(next.head));
+
+	return (r->op->kind == OP_CREATE ? sandbox_commit(sb, &next) :
+					   op_commit(r->op, &next));
 }
 
 static void
@@ -97,12 +91,13 @@ on_claimed(void *arg, struct reply *reply)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
-	struct snapshot *s = r->snapshot;
-	const char *why;
-	int died;
+	struct cell *old = sb->cell;
+	const struct error *error;
+	int died, was_saved = sb->saved != NULL;
 
 	if (reply->error != NULL) {
-		died = reply->lost || sb->incoming->state != CELL_READY;
+		died = error_is(reply->error, ERROR_HELPER) ||
+		    sb->incoming->state != CELL_READY;
 		cell_end(sb->incoming, "it could not be claimed");
 		sb->incoming = NULL;
 		if (died && sb->state != SANDBOX_ENDED && r->retries-- > 0)
@@ -111,28 +106,22 @@ on_claimed(void *arg, struct reply *reply)
 			finish(r, reply->error);
 		return;
 	}
-	if ((why = record_ahead(sb, s)) != NULL) {
+	if ((error = commit(r)) != NULL) {
 		cell_end(sb->incoming, "it could not be recorded");
-		finish(r, why);
+		finish(r, error);
 		return;
 	}
-	sandbox_drop_cell(sb, r->farewell);
-	take_place(sb, s);
-	sb->disk_allowed = sb->saved ? sb->cell->disk_used + DISK_GRACE : 0;
-	snapshot_replace(&sb->saved, NULL);
-
+	sandbox_end_cell(sb, old, r->farewell);
+	sb->disk_allowed = was_saved ? sb->cell->disk_used + DISK_GRACE : 0;
 	/* Commands may run in this cell that did not in the last. */
 	sb->uses++;
-	idle_note_use(sb);
-	if (sb->created != 0) {
-		sandbox_set_state(sb, SANDBOX_RUNNING, NULL);
+	if (sb->created != 0)
 		sandbox_persist(sb, NULL, NULL);
-	}
 	finish(r, NULL);
 }
 
 static void
-on_cell(void *arg, struct cell *cell, const char *error)
+on_cell(void *arg, struct cell *cell, const struct error *error)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
@@ -161,16 +150,17 @@ on_booted(void *arg, struct cell *cell)
 	if (cell->state == CELL_READY)
 		on_cell(r, cell, NULL);
 	else
-		on_cell(r, NULL, cell->reason);
+		on_cell(r, NULL, error_new(ERROR_VM, "%s", cell->reason));
 }
 
-static const char *
+static const struct error *
 boot(struct restoring *r)
 {
 	static const struct cell_owner owner = { on_booted, on_booted };
 
 	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
-		return ("spaced can start no more VMs");
+		return (
+		    error_new(ERROR_NO_ROOM, "spaced can start no more VMs"));
 	cell_give(r->booting, &owner, r);
 	if ((r->booting->takes_disk = r->takes_disk))
 		history_unlist(r->snapshot);
@@ -186,9 +176,9 @@ on_refusal(int fd UNUSED, short what UNUSED, void *arg)
 }
 
 static void
-refuse(struct restoring *r, const char *why)
+refuse(struct restoring *r, const struct error *error)
 {
-	r->refusal = xstrdup(why);
+	error_keep(&r->refusal, error);
 	r->refusing = loop_timer(on_refusal, r);
 	loop_add(r->refusing, 0);
 }
@@ -209,7 +199,7 @@ must_take_disk(const struct sandbox *sb, const struct snapshot *s)
 }
 
 /* The pool minds the room for a new standby. */
-static const char *
+static const struct error *
 lacks_space(const struct restoring *r)
 {
 	const struct snapshot *s = r->snapshot;
@@ -222,32 +212,32 @@ lacks_space(const struct restoring *r)
 }
 
 static void
-begin(void *arg, struct snapshot *s, const char *why)
+begin(void *arg, struct snapshot *s, const struct error *error)
 {
 	struct restoring *r = arg;
 	struct sandbox *sb = r->sandbox;
 
 	if (sb->state == SANDBOX_ENDED)
-		why = sb->reason;
+		error = sandbox_interruption(sb);
 	r->cold |= r->snapshot->is_disk_only;
 	r->retries = !r->cold;
-	if (why == NULL && s->machine.memory > sandbox_memory(sb))
-		why = quota_lacks_memory(
+	if (error == NULL && s->machine.memory > sandbox_memory(sb))
+		error = quota_lacks_memory(
 		    s->machine.memory - sandbox_memory(sb));
 
 	/* Its files may have changed since its standby was made. */
-	if (why == NULL && s->kind != SNAPSHOT_TEMPLATE)
-		why = folder_inspect(s, r->cold);
-	if (why == NULL) {
+	if (error == NULL && s->kind != SNAPSHOT_TEMPLATE)
+		error = folder_inspect(s, r->cold);
+	if (error == NULL) {
 		r->takes_disk = must_take_disk(sb, s);
-		why = lacks_space(r);
+		error = lacks_space(r);
 	}
-	if (why == NULL && r->cold)
-		why = boot(r);
-	else if (why == NULL)
+	if (error == NULL && r->cold)
+		error = boot(r);
+	else if (error == NULL)
 		pool_take(s, on_cell, r);
-	if (why != NULL) {
-		refuse(r, why);
+	if (error != NULL) {
+		refuse(r, error);
 		return;
 	}
 	sb->incoming_memory = s->machine.memory;
@@ -255,18 +245,34 @@ begin(void *arg, struct snapshot *s, const char *why)
 }
 
 void
-restore(struct sandbox *sb, struct snapshot *s, int cold, const char *farewell,
-    done_fn *fn, void *arg)
+restore(struct op *op, struct snapshot *s, int cold, const char *farewell,
+    done_fn *fn)
 {
-	struct restoring *r = xcalloc(1, sizeof(*r));
+	struct restoring *r = op->sandbox->restoring = xcalloc(1, sizeof(*r));
 
-	*r = (struct restoring){ sb, snapshot_hold(s), xstrdup(farewell), cold,
-		.fn = fn, arg };
-	sb->restoring = r;
+	*r = (struct restoring){ op, op->sandbox, snapshot_hold(s), farewell,
+		cold, .fn = fn };
 	if (s->absent)
 		fetch_snapshot(s->id, begin, r);
 	else
 		begin(r, s, NULL);
+}
+
+void
+restore_audited(struct op *op, struct snapshot *s, int cold,
+    const char *farewell, done_fn *fn)
+{
+	op->details = json_pack(
+	    "{ss sb}", "snapshot", s->id, "cold", cold || s->is_disk_only);
+	restore(op, s, cold, farewell, fn);
+}
+
+void
+restore_wake(
+    struct sandbox *sb, uid_t uid, const char *reason, done_fn *fn, void *arg)
+{
+	restore_audited(op_then(op_begin(sb, OP_RESUME, uid, reason), fn, arg),
+	    sb->saved, 0, "", op_done);
 }
 
 void
@@ -281,5 +287,5 @@ restore_cancel(struct sandbox *sb, const char *reason)
 	else if (r->booting != NULL)
 		cell_end(r->booting, "%s", reason);
 	else if (pool_withdraw(r->snapshot, r))
-		refuse(r, reason);
+		refuse(r, error_new(ERROR_WRONG_STATE, "%s", reason));
 }

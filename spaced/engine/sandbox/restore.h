@@ -1,16 +1,26 @@
 #ifndef RESTORE_H
 #define RESTORE_H
 
-#include "sandbox/sandbox.h"
+/* Giving a sandbox a new cell, made from a snapshot. */
+
+#include "sandbox/op.h"
 
 /*
- * Make a cell from a snapshot, and give it to a busy sandbox, which is then
- * running.  With cold, or if the snapshot has no memory, its disk is booted.
- * The cell that the sandbox had ends, for the reason farewell, once the new one
- * has answered and is recorded: on failure nothing has changed.
+ * With cold, or if the snapshot has no memory, its disk is booted.  Once the
+ * new cell has answered, op is committed, and the cell that the sandbox had
+ * ends for the reason farewell.  On failure nothing has changed.  fn is given
+ * op, later.
  */
-void restore(struct sandbox *sandbox, struct snapshot *snapshot, int cold,
-    const char *farewell, done_fn *fn, void *arg);
+void restore(struct op *op, struct snapshot *snapshot, int cold,
+    const char *farewell, done_fn *fn);
+
+/* The same, for an operation that is audited with its snapshot and "cold". */
+void restore_audited(struct op *op, struct snapshot *snapshot, int cold,
+    const char *farewell, done_fn *fn);
+
+/* Resume a saved sandbox, as a step of the operation that is running. */
+void restore_wake(struct sandbox *sandbox, uid_t uid, const char *reason,
+    done_fn *fn, void *arg);
 
 /* Its sandbox has ended, so any restore of it is to fail without delay. */
 void restore_cancel(struct sandbox *sandbox, const char *reason);

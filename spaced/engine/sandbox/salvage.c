@@ -8,10 +8,11 @@
 #include <bsd/string.h>
 #include <stdio.h>
 
-#include "base/util.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "sandbox/history.h"
+#include "sandbox/record.h"
 #include "sandbox/salvage.h"
 
 static struct snapshot *
@@ -81,7 +82,6 @@ salvage_begin(struct sandbox *sb, struct cell *cell)
 {
 	cell->keep_as = id_from(cell->serial);
 	sb->dead_cell = cell;
-	sandbox_begin(sb);
 }
 
 struct snapshot *
@@ -104,14 +104,14 @@ static void
 list_set_aside(struct sandbox *sb)
 {
 	struct snapshot *s = sb->set_aside;
-	const char *why;
+	const struct error *error;
 
 	s->has_folder = 1;
-	if ((why = folder_measure(s)) != NULL ||
-	    (why = history_list(s)) != NULL)
-		log_warnx("cannot keep snapshot %s: %s", s->name, why);
+	if ((error = folder_measure(s)) != NULL ||
+	    (error = history_list(s)) != NULL)
+		log_warnx("cannot keep snapshot %s: %s", s->name, error->text);
 	snapshot_replace(&sb->set_aside, NULL);
-	cells_sync_database(NULL, NULL);
+	vmmd_sync_database(NULL, NULL);
 }
 
 void
@@ -125,14 +125,13 @@ salvage_finish(struct sandbox *sb, struct cell *cell)
 	    id_number(sb->set_aside->id) == cell->keep_as)
 		list_set_aside(sb);
 	else if (sb->state == SANDBOX_ENDED)
-		cells_discard_snapshot(cell->keep_as);
+		vmmd_discard_snapshot(cell->keep_as);
 	else {
 		salvage_recover(sb, record = cell_record(cell));
 		json_decref(record);
 
 		/* A rewind is about to take this one away again. */
-		if (sandbox_write(sb) == NULL && sb->trial == NULL)
+		if (sandbox_write(sb) == NULL && sb->checkpoint == NULL)
 			history_trim_disks(sb);
 	}
-	sandbox_finish(sb);
 }

@@ -17,10 +17,9 @@
 #include "core/mask.h"
 #include "core/value.h"
 #include "cell/bridge.h"
+#include "cell/gateway.h"
 #include "cell/guest.h"
 #include "sandbox/stream.h"
-#include "ops/groups.h"
-#include "ops/idle.h"
 
 #define STREAMS_PER_CONN 1024
 #define LAST_OUTPUT_WAIT 2000 /* milliseconds */
@@ -182,7 +181,7 @@ stream_warn_all(struct sandbox *sb, const char *why)
 
 	attr_add_string(&body, A_TEXT, text);
 	LIST_FOREACH(s, &sb->streams, of_sandbox) {
-		if (s->conn == NULL || s->conn->by_key)
+		if (s->conn == NULL)
 			continue;
 		conn_send(s->conn, CTL_STREAM_END, &body);
 		peer_flush(s->conn->relay);
@@ -222,13 +221,14 @@ on_dialled(void *arg, struct reply *reply)
 	s->request = NULL;
 	if (reply->error == NULL && r->conn != NULL &&
 	    !conn_may_act_as(r->conn, r->sandbox->client)) {
-		request_refuse(r, ACCESS_ENDED);
+		request_failf(r, ERROR_DENIED, ACCESS_ENDED);
 		release(s);
 		return;
 	}
 	if (reply->error != NULL) {
-		request_fail(r, "sandbox %s: %s", sandbox_title(r->sandbox),
-		    reply->error);
+		request_fail(r,
+		    error_wrap(
+			reply->error, "sandbox %s", sandbox_title(r->sandbox)));
 		stream_free(s);
 		return;
 	}
@@ -248,7 +248,7 @@ on_dialled(void *arg, struct reply *reply)
 		reply->fd = -1;
 	}
 	if (fd == -1)
-		request_fail(r, API_TOO_MANY);
+		request_failf(r, ERROR_BUSY, API_TOO_MANY);
 	else
 		request_send(r, CTL_STREAM, fd, body.data, body.len);
 	buf_free(&body);
@@ -316,14 +316,14 @@ dial(void *arg, json_t *event UNUSED)
 	struct buf body = { 0 };
 
 	if (s->sandbox == NULL) {
-		request_fail(r, "%s", s->ended);
+		request_failf(r, ERROR_WRONG_STATE, "%s", s->ended);
 		stream_free(s);
 		return;
 	}
 
 	/* Its groups, or their credentials, may be newer than its claim. */
 	if (r->type == CTL_EXEC || r->type == CTL_INTERPRET)
-		groups_add_placeholders(
+		gateway_add_placeholders(
 		    &body, s->sandbox->groups, &s->sandbox->env);
 	ATTR_FOREACH(a, &r->args, 0)
 		if (a.key != A_SANDBOX && a.key != A_CLIENT)
@@ -345,7 +345,8 @@ stream_open(struct request *r)
 	struct stream *s;
 
 	if (r->conn->nstreams >= STREAMS_PER_CONN) {
-		request_fail(r, "a connection has %d open streams at most",
+		request_failf(r, ERROR_NO_ROOM,
+		    "a connection has %d open streams at most",
 		    STREAMS_PER_CONN);
 		return;
 	}
@@ -356,7 +357,7 @@ stream_open(struct request *r)
 	s->sandbox = r->sandbox;
 	LIST_INSERT_HEAD(&s->sandbox->streams, s, of_sandbox);
 	s->token = token_make();
-	idle_note_use(s->sandbox);
+
 	s->sandbox->uses++;
 	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
 

@@ -18,7 +18,7 @@ void stream_review(struct sandbox *sandbox);
 /* Whether a client holds any of the sandbox's streams, or is about to. */
 int stream_is_in_use(const struct sandbox *sandbox);
 
-/* Tell spacectl's users of something that may make their commands fail. */
+/* Tell its clients of something that may make their commands fail. */
 void stream_warn_all(struct sandbox *sandbox, const char *why);
 
 /* The sandbox's cell is going: tell the clients why. */

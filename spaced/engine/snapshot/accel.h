@@ -3,7 +3,11 @@
 
 /* KVM, unless the config asks for emulation. */
 
-#include "sandbox/sandbox.h"
+#include "snapshot/snapshot.h"
+
+#define ACCEL_REMEDY                                                           \
+	"to emulate, which is no security boundary, set vmm.accel to emulate " \
+	"and restart spaced"
 
 /* What every new VM is started with: never ACCEL_AUTO. */
 enum vmm_accel accel_wanted(void);
@@ -11,16 +15,12 @@ enum vmm_accel accel_wanted(void);
 /* The same, but ACCEL_AUTO while "auto" has yet to see KVM boot a guest. */
 enum vmm_accel accel_get(void);
 
-/* Find out by booting this machine, unless that is under way; then run done. */
-void accel_probe(const struct machine *machine, void (*done)(void));
+/* Note that KVM has booted a guest; or why it has not, or NULL to forget. */
+void accel_note_success(void);
+void accel_note_failure(const char *why);
 
-/* Why "auto" can start no VM on this host, and the remedy; or NULL. */
-const char *accel_trouble(void);
-
-/* Why no VM may start from that snapshot, and the remedy; or NULL. */
-const char *accel_refusal(const struct snapshot *snapshot, int cold);
-
-/* Save a sandbox that an earlier run left emulated, unless this one may. */
-void accel_review(struct sandbox *sandbox);
+/* Why no VM can start on this host, or none from that snapshot; or NULL. */
+const struct error *accel_trouble(void);
+const struct error *accel_refusal(const struct snapshot *snapshot, int cold);
 
 #endif

@@ -22,7 +22,6 @@
 
 #define COLD_HINT "; --cold boots its disk alone"
 
-static char reason[1024];
 static int sparing_pins;
 
 int
@@ -40,13 +39,13 @@ folder_open(struct snapshot *s, const char *file, int flags)
 	return (open(path, flags | O_CLOEXEC, 0444));
 }
 
-const char *
+const struct error *
 folder_damage(const struct snapshot *s, enum part part, const char *how)
 {
-	snprintf(reason, sizeof(reason), "snapshot %s is damaged: %s: %s%s",
+	return (error_new(ERROR_DAMAGED, "snapshot %s is damaged: %s: %s%s",
 	    snapshot_title(s), part_name(part), how,
-	    part != PART_DISK && s->kind != SNAPSHOT_TEMPLATE ? COLD_HINT : "");
-	return (reason);
+	    part != PART_DISK && s->kind != SNAPSHOT_TEMPLATE ? COLD_HINT :
+								""));
 }
 
 static int
@@ -58,7 +57,7 @@ examine(const struct snapshot *s, const char *file, struct stat *st)
 	return (stat(path, st));
 }
 
-static const char *
+static const struct error *
 measure_part(const struct snapshot *s, enum part part, uint64_t *occupied)
 {
 	uint64_t size = part == PART_DISK ? s->machine.disk : s->machine.memory;
@@ -74,7 +73,7 @@ measure_part(const struct snapshot *s, enum part part, uint64_t *occupied)
 	return (NULL);
 }
 
-static const char *
+static const struct error *
 hash_state(struct snapshot *s, uint64_t *hash)
 {
 	int fd = folder_open(s, part_name(PART_STATE), O_RDONLY);
@@ -98,16 +97,17 @@ hash_state(struct snapshot *s, uint64_t *hash)
 	return (how != NULL ? folder_damage(s, PART_STATE, how) : NULL);
 }
 
-const char *
+const struct error *
 folder_measure(struct snapshot *s)
 {
+	const struct error *error;
 	uint64_t memory = 0;
 
-	if (measure_part(s, PART_DISK, &s->disk_size) != NULL ||
+	if ((error = measure_part(s, PART_DISK, &s->disk_size)) != NULL ||
 	    (!s->is_disk_only &&
-		(measure_part(s, PART_MEMORY, &memory) != NULL ||
-		    hash_state(s, &s->state_hash) != NULL)))
-		return (reason);
+		((error = measure_part(s, PART_MEMORY, &memory)) != NULL ||
+		    (error = hash_state(s, &s->state_hash)) != NULL)))
+		return (error);
 	s->size = s->disk_size + memory;
 	return (NULL);
 }
@@ -119,7 +119,7 @@ text_of(json_t *value)
 }
 
 /* A host may have gained features since, but must have lost none. */
-static const char *
+static const struct error *
 compare_features(const struct snapshot *s)
 {
 	json_t *words = json_object_get(s->origin, "features");
@@ -131,52 +131,46 @@ compare_features(const struct snapshot *s)
 	if (!cpu_features_lack(
 		&host.features, &needed, missing, sizeof(missing)))
 		return (NULL);
-	snprintf(reason, sizeof(reason),
+	return (error_new(ERROR_FAILED,
 	    "snapshot %s needs a feature of the processor that this host does "
 	    "not offer (%s), as after an update of its microcode or kernel%s",
-	    snapshot_title(s), missing, COLD_HINT);
-	return (reason);
+	    snapshot_title(s), missing, COLD_HINT));
 }
 
-static const char *
+static const struct error *
 compare_origin(const struct snapshot *s)
 {
 	json_t *now = snapshot_origin(accel_wanted()), *value;
-	const char *key, *why = NULL;
+	const struct error *error = NULL;
+	const char *key;
 
 	json_object_del(now, "features");
-	json_object_foreach(now, key, value) {
-		if (why != NULL ||
-		    json_equal(value, json_object_get(s->origin, key)))
-			continue;
-		snprintf(reason, sizeof(reason),
-		    "snapshot %s needs the VMM %s %s, and this host has %s%s",
-		    snapshot_title(s), key,
-		    text_of(json_object_get(s->origin, key)), text_of(value),
-		    COLD_HINT);
-		why = reason;
-	}
+	json_object_foreach(now, key, value)
+		if (error == NULL &&
+		    !json_equal(value, json_object_get(s->origin, key)))
+			error = error_new(ERROR_FAILED,
+			    "snapshot %s needs the VMM %s %s, and this host "
+			    "has %s%s",
+			    snapshot_title(s), key,
+			    text_of(json_object_get(s->origin, key)),
+			    text_of(value), COLD_HINT);
 	json_decref(now);
-	return (why != NULL ? why : compare_features(s));
+	return (error != NULL ? error : compare_features(s));
 }
 
-const char *
+const struct error *
 folder_inspect(struct snapshot *s, int cold)
 {
 	uint64_t occupied, hash = 0;
-	const char *why;
+	const struct error *error;
 
 	cold |= s->is_disk_only;
-	if ((why = accel_refusal(s, cold)) != NULL)
-		return (why);
-	if (measure_part(s, PART_DISK, &occupied) != NULL)
-		return (reason);
-	if (cold)
-		return (NULL);
-	if (compare_origin(s) != NULL ||
-	    measure_part(s, PART_MEMORY, &occupied) != NULL ||
-	    hash_state(s, &hash) != NULL)
-		return (reason);
+	if ((error = accel_refusal(s, cold)) != NULL ||
+	    (error = measure_part(s, PART_DISK, &occupied)) != NULL || cold ||
+	    (error = compare_origin(s)) != NULL ||
+	    (error = measure_part(s, PART_MEMORY, &occupied)) != NULL ||
+	    (error = hash_state(s, &hash)) != NULL)
+		return (error);
 	if (hash != s->state_hash)
 		return (
 		    folder_damage(s, PART_STATE, "its contents have changed"));

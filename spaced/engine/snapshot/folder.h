@@ -10,14 +10,12 @@
 /* Open a file in its folder, which O_CREAT makes; "." is the folder itself. */
 int folder_open(struct snapshot *snapshot, const char *file, int flags);
 
-/* These return NULL, or a reason that lasts until the next call. */
-
 /* Note the sizes and the hash that its record is to hold. */
-const char *folder_measure(struct snapshot *snapshot);
+const struct error *folder_measure(struct snapshot *snapshot);
 
 /* Whether this host can load it, or with cold boot it, as a glance shows. */
-const char *folder_inspect(struct snapshot *snapshot, int cold);
-const char *folder_damage(
+const struct error *folder_inspect(struct snapshot *snapshot, int cold);
+const struct error *folder_damage(
     const struct snapshot *snapshot, enum part part, const char *how);
 
 /* Remove the folders that no record names. */

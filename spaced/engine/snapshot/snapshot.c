@@ -2,18 +2,19 @@
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "core/db.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "snapshot/snapshot.h"
-#include "cell/cell.h"
-#include "store/upload.h"
 
 struct snapshots snapshots = TAILQ_HEAD_INITIALIZER(snapshots);
-static int keeping;
+struct snapshot_observer snapshot_observer;
 
 static struct snapshot *
 allocate(void)
@@ -83,12 +84,6 @@ snapshot_hold(struct snapshot *s)
 	return (s);
 }
 
-void
-snapshots_keep(void)
-{
-	keeping = 1;
-}
-
 static void
 discard(struct snapshot *s)
 {
@@ -106,15 +101,17 @@ snapshot_release(struct snapshot *s)
 {
 	int is_gone;
 
+	/* At a stop a template's snapshot stays, for the next start. */
 	if (s == NULL || --s->holds > 0 ||
-	    (keeping && s->published && s->kind == SNAPSHOT_TEMPLATE))
+	    (this_node.is_stopping && s->published &&
+		s->kind == SNAPSHOT_TEMPLATE))
 		return;
-	upload_retract(s);
+	snapshot_observer.released(s);
 
 	/* Never a record without files; the next start tries again. */
 	is_gone = !s->published || db_delete(SNAPSHOTS, s->id) == NULL;
 	if (is_gone && s->has_folder)
-		cells_discard_snapshot(id_number(s->id));
+		vmmd_discard_snapshot(id_number(s->id));
 	discard(s);
 	if (is_gone)
 		folder_sweep_pins();
@@ -129,21 +126,21 @@ snapshot_replace(struct snapshot **holder, struct snapshot *s)
 	snapshot_release(old);
 }
 
-const char *
+const struct error *
 snapshot_publish(struct snapshot *s)
 {
 	json_t *record = snapshot_record(s);
-	const char *why;
+	const struct error *error;
 
 	if (s->sent)
 		json_object_set_new(record, "store",
 		    json_pack("{sb sb sb sb sb}", "stored", s->stored,
 			"recorded", s->recorded, "borrowed", s->borrowed,
 			"absent", s->absent, "damaged", s->damaged));
-	why = db_put(SNAPSHOTS, s->id, record, &s->env);
-	s->published |= why == NULL;
-	upload_note(s);
-	return (why);
+	error = db_put(SNAPSHOTS, s->id, record, &s->env);
+	s->published |= error == NULL;
+	snapshot_observer.published(s);
+	return (error);
 }
 
 struct snapshot *

@@ -13,6 +13,7 @@
 #include "base/buf.h"
 #include "base/text.h"
 #include "proto/machine.h"
+#include "core/error.h"
 
 enum snapshot_kind {
 	SNAPSHOT_TEMPLATE,
@@ -69,15 +70,22 @@ struct snapshot {
 TAILQ_HEAD(snapshots, snapshot);
 extern struct snapshots snapshots; /* oldest first */
 
+/* For the store.  These are called as a record is written, and as it goes. */
+extern struct snapshot_observer {
+	void (*published)(struct snapshot *snapshot);
+	void (*released)(const struct snapshot *snapshot);
+} snapshot_observer;
+
+/* How work that yields a snapshot ends.  Hold it, or it may go afterwards. */
+typedef void snapshot_fn(
+    void *arg, struct snapshot *snapshot, const struct error *error);
+
 /*
  * Each is held once, until snapshots_settle() lets go.  That also removes the
  * folders that have no record by then.
  */
 void snapshots_load(void);
 void snapshots_settle(void);
-
-/* Keep those of templates, held or not: the daemon is stopping. */
-void snapshots_keep(void);
 
 /* Held once, by the caller. */
 struct snapshot *snapshot_new(
@@ -89,8 +97,8 @@ void snapshot_release(struct snapshot *snapshot);
 /* Hold snapshot, which may be NULL, in place of *holder. */
 void snapshot_replace(struct snapshot **holder, struct snapshot *snapshot);
 
-/* Write its record.  Returns NULL, or why that failed. */
-const char *snapshot_publish(struct snapshot *snapshot);
+/* Write its record. */
+const struct error *snapshot_publish(struct snapshot *snapshot);
 
 /* Its record, and the two halves of reading one.  Those return 0 or -1. */
 json_t *snapshot_record(const struct snapshot *snapshot);

@@ -21,16 +21,22 @@ on_answer(void *arg, struct msg *msg)
 {
 	struct channel *c = arg;
 	outcome_fn *fn = c->fn;
-	char *error = NULL;
+	struct outcome outcome = { NULL, msg->data, msg->len };
+	char *text;
 
 	if (fn == NULL)
 		return (-1);
 	c->fn = NULL;
-	if (msg->type != COURIER_DONE)
-		error = printable(msg->data, msg->len, PEER_TEXT_MAX);
-	fn(&(struct outcome){ error, msg->type == COURIER_OUTAGE,
-	    msg->type == COURIER_DAMAGED, msg->data, msg->len });
-	free(error);
+	if (msg->type != COURIER_DONE) {
+		text = printable(msg->data, msg->len, PEER_TEXT_MAX);
+		outcome.error = error_new(msg->type == COURIER_OUTAGE ?
+			ERROR_UNAVAILABLE :
+			msg->type == COURIER_DAMAGED ? ERROR_DAMAGED :
+						       ERROR_FAILED,
+		    "%s", text);
+		free(text);
+	}
+	fn(&outcome);
 	return (0);
 }
 

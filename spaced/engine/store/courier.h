@@ -9,9 +9,8 @@
 enum courier { SENDER, FETCHER, COURIERS };
 
 struct outcome {
-	const char *error; /* printable, or NULL */
-	int is_outage;	   /* so any other job would have failed too */
-	int is_damage;
+	/* After ERROR_UNAVAILABLE any other job would have failed too. */
+	const struct error *error;
 	const void *data;
 	size_t len;
 };

@@ -9,16 +9,17 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "core/value.h"
+#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "store/courier.h"
 #include "store/fetch.h"
 #include "store/upload.h"
-#include "sandbox/quota.h"
 
 #define DISCARD_POLL 50 /* milliseconds */
 #define DISCARD_WAIT 60000
@@ -26,9 +27,9 @@
 struct fetch {
 	TAILQ_ENTRY(fetch) entry;
 	struct snapshot *snapshot;
-	char *error;
+	struct error *error;
 	int64_t deadline; /* for an earlier folder of it to go */
-	taken_fn *fn;
+	snapshot_fn *fn;
 	void *arg;
 };
 
@@ -46,18 +47,19 @@ fetch_is_id(const char *word)
 }
 
 static void
-conclude(const char *why)
+conclude(const struct error *error)
 {
 	struct snapshot *s = fetching;
 	struct fetch *f;
 
 	TAILQ_FOREACH(f, &fetches, entry)
-		if (why != NULL && f->snapshot == s && f->error == NULL)
-			f->error = xasprintf("cannot fetch snapshot %s: %s",
-			    snapshot_title(s), why);
-	if (why != NULL) {
+		if (error != NULL && f->snapshot == s)
+			error_keep(&f->error,
+			    error_wrap(error, "cannot fetch snapshot %s",
+				snapshot_title(s)));
+	if (error != NULL) {
 		if (s->has_folder)
-			cells_discard_snapshot(id_number(s->id));
+			vmmd_discard_snapshot(id_number(s->id));
 		snapshot_set_absent(s);
 		folder_sweep_pins();
 		upload_doubt(s);
@@ -69,13 +71,9 @@ conclude(const char *why)
 static void
 on_received(const struct outcome *o)
 {
-	const char *why = o->error;
-
-	if (why == NULL) {
+	if (o->error == NULL)
 		fetching->absent = 0;
-		why = snapshot_publish(fetching);
-	}
-	conclude(why);
+	conclude(o->error != NULL ? o->error : snapshot_publish(fetching));
 }
 
 static int
@@ -96,7 +94,7 @@ start_job(enum courier_msg type, outcome_fn *fn)
 	courier_start(FETCHER, type, &job, NULL, fn);
 }
 
-static const char *
+static const struct error *
 receive(struct snapshot *s, struct courier_found *found)
 {
 	static const char *const folders[] = { ".", "..", "../../pins" };
@@ -110,7 +108,7 @@ receive(struct snapshot *s, struct courier_found *found)
 	}
 	if (courier_give_files(
 		FETCHER, s, O_WRONLY | O_CREAT | O_EXCL, found) == -1)
-		return (strerror(errno));
+		return (error_new(ERROR_FAILED, "%s", strerror(errno)));
 	for (size_t i = 0; i < nitems(folders); i++)
 		courier_give(FETCHER, COURIER_FOLDER,
 		    folder_open(s, folders[i], O_RDONLY), 0);
@@ -143,21 +141,23 @@ static void
 on_described(const struct outcome *o)
 {
 	struct courier_found found;
-	const char *why = o->error;
+	const struct error *error = o->error;
 
-	if (why == NULL &&
+	if (error == NULL &&
 	    (o->len < sizeof(found) ||
 		read_record(fetching, (const char *)o->data + sizeof(found),
 		    o->len - sizeof(found)) == -1))
-		why = "its record is invalid, or of a later spaced";
-	if (why == NULL && fetching->kind == SNAPSHOT_TEMPLATE) {
+		error = error_new(ERROR_DAMAGED,
+		    "its record is invalid, or of a later spaced");
+	if (error == NULL && fetching->kind == SNAPSHOT_TEMPLATE) {
 		fetching->kind = SNAPSHOT_TEMPORARY;
-		why = "it is a template's";
+		error = error_new(ERROR_INVALID, "it is a template's");
 	}
-	if (why == NULL)
-		why = receive(fetching, memcpy(&found, o->data, sizeof(found)));
-	if (why != NULL)
-		conclude(why);
+	if (error == NULL)
+		error = receive(
+		    fetching, memcpy(&found, o->data, sizeof(found)));
+	if (error != NULL)
+		conclude(error);
 }
 
 /* One that cannot be offered is merely fetched again. */
@@ -181,7 +181,7 @@ static void
 begin(struct fetch *f)
 {
 	int old = folder_open(f->snapshot, ".", O_RDONLY);
-	const char *why;
+	const struct error *error;
 
 	if (f->deadline == 0)
 		f->deadline = monotonic_ms() + DISCARD_WAIT;
@@ -194,11 +194,12 @@ begin(struct fetch *f)
 	}
 	fetching = f->snapshot;
 	if (old != -1)
-		conclude("an earlier copy of it cannot be removed");
+		conclude(error_new(
+		    ERROR_FAILED, "an earlier copy of it cannot be removed"));
 	else if (!store_is_configured())
-		conclude("the cluster has no store");
-	else if ((why = quota_lacks_disk()) != NULL)
-		conclude(why);
+		conclude(error_new(ERROR_FAILED, "the cluster has no store"));
+	else if ((error = store_observer->lacks_disk()) != NULL)
+		conclude(error);
 	else {
 		offer_pins();
 		start_job(COURIER_DESCRIBE, on_described);
@@ -226,14 +227,16 @@ review(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 }
 
 void
-fetch_snapshot(const char *id, taken_fn *fn, void *arg)
+fetch_snapshot(const char *id, snapshot_fn *fn, void *arg)
 {
 	struct fetch *f = xcalloc(1, sizeof(*f));
 
 	*f =
 	    (struct fetch){ .snapshot = snapshot_elsewhere(id), .fn = fn, arg };
 	if (!fetch_is_id(id))
-		f->error = xstrdup("that is not the id of a snapshot");
+		error_keep(&f->error,
+		    error_new(
+			ERROR_INVALID, "that is not the id of a snapshot"));
 	TAILQ_INSERT_TAIL(&fetches, f, entry);
 	if (timer == NULL)
 		timer = loop_timer(review, NULL);

@@ -3,14 +3,14 @@
 
 /* Snapshots that other nodes have stored. */
 
-#include "sandbox/history.h"
+#include "snapshot/snapshot.h"
 
 /*
  * Have the snapshot of that whole id here, with its pins.  fn runs later.  One
  * that was unknown here is unlisted, nameless and borrowed, and whether anyone
  * may use it is the caller's to decide.
  */
-void fetch_snapshot(const char *id, taken_fn *fn, void *arg);
+void fetch_snapshot(const char *id, snapshot_fn *fn, void *arg);
 
 int fetch_is_id(const char *word);
 

@@ -7,16 +7,16 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "core/db.h"
+#include "core/node.h"
 #include "core/value.h"
 #include "cell/template.h"
 #include "store/courier.h"
 #include "store/upload.h"
-#include "sandbox/history.h"
-#include "cluster/member.h"
 
 #define REMOVAL_PREFIX "remove-" /* of its row among the facts */
 
@@ -34,7 +34,7 @@
 struct waiter {
 	TAILQ_ENTRY(waiter) entry;
 	struct snapshot *snapshot;
-	char *error;
+	struct error *error;
 	done_fn *fn;
 	void *arg;
 };
@@ -50,8 +50,6 @@ static TAILQ_HEAD(, removal) removals = TAILQ_HEAD_INITIALIZER(removals);
 static struct snapshot *sending, *checking;
 static struct removal *removing;
 static struct event *timer;
-static void (*on_stored)(struct snapshot *);
-static int (*may_remove)(void);
 
 static char *outage; /* why the store failed the last job */
 static int64_t outage_delay, not_before;
@@ -60,23 +58,13 @@ static int64_t survey_at, recheck_at;
 static uint64_t reading_round = 1;
 static int is_reading; /* the check that is under way reads every chunk */
 
+const struct store_observer *store_observer;
+
 static void
 review_soon(void)
 {
 	if (timer != NULL)
 		loop_add(timer, 0);
-}
-
-void
-uploads_on_stored(void (*fn)(struct snapshot *))
-{
-	on_stored = fn;
-}
-
-void
-uploads_may_remove(int (*fn)(void))
-{
-	may_remove = fn;
 }
 
 static int
@@ -132,12 +120,11 @@ upload_is_sending(const struct snapshot *s)
 	return (s == sending);
 }
 
-void
-upload_note(struct snapshot *s)
+static void
+on_published(struct snapshot *s)
 {
-	if (s->stored && !s->borrowed && s->kind != SNAPSHOT_TEMPLATE &&
-	    on_stored != NULL)
-		on_stored(s);
+	if (s->stored && !s->borrowed && s->kind != SNAPSHOT_TEMPLATE)
+		store_observer->changed(s);
 	review_soon();
 }
 
@@ -153,8 +140,8 @@ upload_report(json_t *value, const struct snapshot *s)
 	else if (s != NULL && s->damaged)
 		why = s->store_error != NULL ? s->store_error :
 					       "it is damaged in the store";
-	else if (s != NULL && !s->recorded)
-		why = member_trouble();
+	else if (s != NULL && !s->recorded && node_trouble() != NULL)
+		why = node_trouble()->text;
 	json_object_set_new(value, "stored",
 	    json_boolean(s != NULL && s->recorded && !s->damaged));
 	json_object_set_new(value, "store_error", json_text(why));
@@ -186,8 +173,8 @@ drop_removal(struct removal *r)
 	free(r);
 }
 
-void
-upload_retract(const struct snapshot *s)
+static void
+on_released(const struct snapshot *s)
 {
 	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
 
@@ -220,23 +207,24 @@ upload_spare(const char *id)
 static int
 note_outcome(const struct outcome *o)
 {
+	int is_outage = error_is(o->error, ERROR_UNAVAILABLE);
 	struct waiter *w;
 
-	if (o->is_outage && outage == NULL)
-		log_warnx("%s", o->error);
-	else if (!o->is_outage && outage != NULL)
+	if (is_outage && outage == NULL)
+		log_warnx("%s", o->error->text);
+	else if (!is_outage && outage != NULL)
 		log_info("the store answers again");
 	free(outage);
-	outage = o->is_outage ? xstrdup(o->error) : NULL;
-	outage_delay = o->is_outage ?
+	outage = is_outage ? xstrdup(o->error->text) : NULL;
+	outage_delay = is_outage ?
 	    MIN(OUTAGE_DELAY + 2 * outage_delay, OUTAGE_DELAY_MAX) :
 	    0;
 	not_before = monotonic_ms() + outage_delay;
 	TAILQ_FOREACH(w, &waiters, entry)
-		if (o->is_outage && w->error == NULL)
-			w->error = xstrdup(o->error);
+		if (is_outage)
+			error_keep(&w->error, o->error);
 	review_soon();
-	return (o->is_outage);
+	return (is_outage);
 }
 
 static void
@@ -250,8 +238,9 @@ fail_snapshot(struct snapshot *s, const char *why)
 	s->store_error = xstrdup(why);
 	s->store_after = monotonic_ms() + RETRY_DELAY;
 	TAILQ_FOREACH(w, &waiters, entry)
-		if (w->snapshot == s && w->error == NULL)
-			w->error = xstrdup(why);
+		if (w->snapshot == s)
+			error_keep(
+			    &w->error, error_new(ERROR_FAILED, "%s", why));
 	review_soon();
 }
 
@@ -284,17 +273,17 @@ set_damaged(struct snapshot *s, const char *why)
 static void
 on_sent(const struct outcome *o)
 {
-	const struct sandbox *sb = sandbox_find(sending->sandbox);
+	char sandbox[ID_SIZE];
+
+	strlcpy(sandbox, sending->sandbox, sizeof(sandbox));
 
 	if (!note_outcome(o) && o->error != NULL)
-		fail_snapshot(sending, o->error);
+		fail_snapshot(sending, o->error->text);
 	else if (o->error == NULL)
 		set_stored(sending);
 	snapshot_replace(&sending, NULL);
-	if (o->error == NULL && sb != NULL) {
-		history_trim(sb, SNAPSHOT_SAVED, 1);
-		history_trim_disks(sb);
-	}
+	if (o->error == NULL)
+		store_observer->sent(sandbox);
 }
 
 /* Its template's goes first, to be what every sandbox of it has in common. */
@@ -342,8 +331,8 @@ send_snapshot(struct snapshot *s)
 	const struct snapshot *template = template_of(s);
 	json_t *description = snapshot_record(s);
 	char *text = json_dumps(description, JSON_COMPACT);
+	const struct error *error;
 	struct buf record = { 0 };
-	const char *why;
 
 	strlcpy(job.id, s->id, sizeof(job.id));
 	add_base(&job, predecessor(s));
@@ -354,8 +343,8 @@ send_snapshot(struct snapshot *s)
 	s->sent = 1;
 	if (record.len > COURIER_RECORD_MAX)
 		fail_snapshot(s, "its environment is too large");
-	else if ((why = snapshot_publish(s)) != NULL)
-		fail_snapshot(s, why);
+	else if ((error = snapshot_publish(s)) != NULL)
+		fail_snapshot(s, error->text);
 	else if (courier_give_files(SENDER, s, O_RDONLY, NULL) == -1)
 		fail_snapshot(s, strerror(errno));
 	else {
@@ -377,7 +366,7 @@ on_removed(const struct outcome *o)
 	if (o->error != NULL) {
 		if (removing->not_before == 0)
 			log_warnx("cannot remove stored snapshot %s: %s",
-			    removing->id, o->error);
+			    removing->id, o->error->text);
 		removing->not_before = now + RETRY_DELAY;
 		return;
 	}
@@ -396,7 +385,7 @@ on_swept(const struct outcome *o)
 		return;
 	}
 	if (o->error != NULL)
-		log_warnx("cannot clean up the store: %s", o->error);
+		log_warnx("cannot clean up the store: %s", o->error->text);
 	else if (o->len == sizeof(claims)) {
 		memcpy(&claims, o->data, sizeof(claims));
 		rest = MIN(claims * SWEEP_REST, SWEEP_INTERVAL);
@@ -434,7 +423,7 @@ start_survey(int64_t now)
 	if (now < survey_at || now < not_before)
 		return (0);
 	survey_at = now + SURVEY_INTERVAL;
-	if (member_trouble() != NULL)
+	if (node_trouble() != NULL)
 		return (0);
 	courier_start(SENDER, COURIER_SURVEY, &(struct courier_job){ 0 }, NULL,
 	    on_surveyed);
@@ -448,15 +437,15 @@ on_checked(const struct outcome *o)
 
 	if (note_outcome(o))
 		s->doubted = 1;
-	else if (o->is_damage) {
-		set_damaged(s, o->error);
+	else if (error_is(o->error, ERROR_DAMAGED)) {
+		set_damaged(s, o->error->text);
 
 		/* Sending it again has not helped. */
 		if (is_reading && s->unread++ > 1)
-			fail_snapshot(s, o->error);
+			fail_snapshot(s, o->error->text);
 	} else if (o->error != NULL) {
 		s->doubted = 1;
-		fail_snapshot(s, o->error);
+		fail_snapshot(s, o->error->text);
 	} else if (s->damaged)
 		set_stored(s);
 	else if (is_reading)
@@ -500,7 +489,7 @@ start_cleaning(int64_t now)
 		courier_start(SENDER, COURIER_SWEEP, &job, NULL, on_swept);
 		return (1);
 	}
-	if (TAILQ_EMPTY(&removals) || (may_remove != NULL && !may_remove()))
+	if (TAILQ_EMPTY(&removals) || !store_observer->may_remove())
 		return (0);
 	TAILQ_FOREACH(removing, &removals, entry) {
 		if (removing->not_before > now || !is_spare(removing))
@@ -616,7 +605,8 @@ upload_await(struct snapshot *s, done_fn *fn, void *arg)
 
 	*w = (struct waiter){ .snapshot = snapshot_hold(s), NULL, fn, arg };
 	if (!store_is_configured())
-		w->error = xstrdup("the cluster has no store");
+		error_keep(&w->error,
+		    error_new(ERROR_FAILED, "the cluster has no store"));
 	TAILQ_INSERT_TAIL(&waiters, w, entry);
 	if (timer == NULL)
 		timer = loop_timer(review, NULL);
@@ -634,8 +624,11 @@ load(void *arg UNUSED, const char *row, json_t *record,
 }
 
 void
-uploads_start(void)
+uploads_start(const struct store_observer *observer)
 {
+	store_observer = observer;
+	snapshot_observer = (struct snapshot_observer){ on_published,
+		on_released };
 	if (!store_is_configured())
 		return;
 	timer = loop_timer(review, NULL);

@@ -8,10 +8,20 @@
  * and if it proves damaged is sent again, as long as its files are here.
  */
 
-#include "sandbox/sandbox.h"
+#include "snapshot/snapshot.h"
 
-/* After snapshots_load(). */
-void uploads_start(void);
+/* What the store needs of the layers above it. */
+extern const struct store_observer {
+	/* A stored snapshot's record has changed.  This may only note it. */
+	void (*changed)(const struct snapshot *snapshot);
+	/* A snapshot of that sandbox is stored, so older ones may be spare. */
+	void (*sent)(const char *sandbox);
+	int (*may_remove)(void); /* anything from the store, just now */
+	const struct error *(*lacks_disk)(void); /* for a fetch */
+} * store_observer;
+
+/* After snapshots_load(), also without a store. */
+void uploads_start(const struct store_observer *observer);
 
 /*
  * Send it, listed or not.  fn runs later: once it is stored and nothing is
@@ -34,20 +44,10 @@ void uploads_distrust(void);
 
 int upload_is_sending(const struct snapshot *snapshot);
 
-/* fn is told of each change to a stored one's record, and may only note it. */
-void uploads_on_stored(void (*fn)(struct snapshot *));
-
-/* Nothing is removed from the store while fn returns 0. */
-void uploads_may_remove(int (*fn)(void));
-
 /* That snapshot, or all of that sandbox's, are now another node's to remove. */
 void upload_spare(const char *id);
 
 /* Add "stored" and "store_error", if there is a store; snapshot may be NULL. */
 json_t *upload_report(json_t *value, const struct snapshot *snapshot);
-
-/* For snapshot.c: its record has been written, or is about to go. */
-void upload_note(struct snapshot *snapshot);
-void upload_retract(const struct snapshot *snapshot);
 
 #endif

@@ -1,24 +1,21 @@
-/* Sandboxes' records, and taking up where an earlier run left off. */
+/* Sandboxes' records in the database, which are a stored format. */
 
 #include <bsd/string.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
+#include "ipc/loop.h"
 #include "core/audit.h"
 #include "core/db.h"
 #include "core/value.h"
-#include "sandbox/history.h"
-#include "sandbox/salvage.h"
-#include "cluster/registry.h"
-#include "ops/expiry.h"
-#include "ops/pause.h"
-#include "ops/rewind.h"
-#include "ops/tie.h"
+#include "sandbox/record.h"
+
+#define RETRY_AFTER 1000 /* milliseconds */
 
 static const char *const wakes[] = { "never", "use", "start", "room" };
 
-/* Stands for the connections of an earlier run, which have all closed. */
-static const struct conn lost_conn = { .ids = (uint32_t[]){ NO_UID } };
+const struct conn lost_conn = { .ids = (uint32_t[]){ NO_UID } };
 
 static const char *
 id_of(const struct snapshot *s)
@@ -59,57 +56,87 @@ sandbox_record(const struct sandbox *sb)
 	return (record);
 }
 
-const char *
-sandbox_write(const struct sandbox *sb)
+static const struct error *
+put(const struct sandbox *sb)
 {
-	const char *why;
+	const struct error *error;
 
-	registry_mark_dirty(sb->id);
+	sandbox_observer->written(sb->id);
 	if (sb->created == 0)
 		return (NULL);
-
 	/* Until a salvaged disk has a record, only the old one leads to it. */
 	if (sb->saved != NULL && !sb->saved->published &&
-	    (why = snapshot_publish(sb->saved)) != NULL)
-		return (why);
+	    (error = snapshot_publish(sb->saved)) != NULL)
+		return (error);
 	return (db_put(SANDBOXES, sb->id, sandbox_record(sb), &sb->env));
 }
 
-int
-sandbox_is_durable(const struct sandbox *sb)
+static void
+on_retry(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-	return ((sb->tie == NULL || sb->tie_is_renewable) &&
-	    (sb->cell == NULL || !sb->cell->machine.drops_flushes));
+	struct sandbox *sb;
+
+	TAILQ_FOREACH(sb, &sandboxes, entry)
+		if (sb->is_unwritten && sandbox_write(sb) != NULL)
+			break;
 }
 
-struct persisting {
-	struct sandbox *sandbox;
-	done_fn *fn;
-	void *arg;
-};
+const struct error *
+sandbox_write(struct sandbox *sb)
+{
+	static struct event *retry;
+	const struct error *error = put(sb);
+
+	if (retry == NULL)
+		retry = loop_timer(on_retry, NULL);
+	if ((sb->is_unwritten = error != NULL))
+		loop_add(retry, RETRY_AFTER);
+	return (error);
+}
 
 static void
-on_persisted(void *arg, const char *error)
+replace(json_t **holder, json_t *value)
 {
-	struct persisting *p = arg;
+	json_incref(value);
+	json_decref(*holder);
+	*holder = value;
+}
 
-	if (p->fn != NULL)
-		p->fn(p->arg, error);
-	sandbox_finish(p->sandbox);
-	free(p);
+/* The copy's members become the sandbox's, with holds of their own. */
+void
+sandbox_apply(struct sandbox *sb, const struct sandbox *next)
+{
+	struct sandbox old = *sb;
+
+	memcpy(sb, next, offsetof(struct sandbox, entry));
+	sb->reason = next->reason != NULL ? xstrdup(next->reason) : NULL;
+	free(old.reason);
+	replace(&old.labels, sb->labels);
+	replace(&old.given, sb->given);
+	replace(&old.groups, sb->groups);
+	snapshot_replace(&old.saved, sb->saved);
+	snapshot_replace(&old.fallback, sb->fallback);
+	snapshot_replace(&old.checkpoint, sb->checkpoint);
+}
+
+const struct error *
+sandbox_commit(struct sandbox *sb, const struct sandbox *next)
+{
+	const struct error *error;
+
+	if ((error = put(next)) != NULL)
+		return (error);
+	sandbox_apply(sb, next);
+	sb->is_unwritten = 0;
+	return (NULL);
 }
 
 void
-sandbox_persist(struct sandbox *sb, done_fn *fn, void *arg)
+sandbox_set_reason(struct sandbox *sb, const char *reason)
 {
-	struct persisting *p = xcalloc(1, sizeof(*p));
-
-	*p = (struct persisting){ sb, fn, arg };
-	sandbox_begin(sb);
-	if (sandbox_is_durable(sb))
-		cells_sync_database(on_persisted, p);
-	else
-		on_persisted(p, NULL);
+	free(sb->reason);
+	sb->reason = printable(reason, strlen(reason), REASON_MAX);
+	sandbox_write(sb);
 }
 
 struct sandbox *
@@ -148,7 +175,7 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 		sb->given = json_incref(json_object_get(record, "given"));
 	buf_add(&sb->env, env->data, env->len);
 	sb->created = record_number(record, "created");
-	sandbox_set_expiry(sb, record_number(record, "expires"));
+	sb->expires = record_number(record, "expires");
 	sb->ended = record_number(record, "ended");
 	sb->idle = record_number(record, "idle");
 	sb->expiry_action = lapse < nitems(expiry_action_names) ?
@@ -167,75 +194,4 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	sb->tie = record_flag(record, "tied") ? &lost_conn : NULL;
 	sb->tie_is_renewable = record_flag(record, "renewable");
 	return (sb);
-}
-
-static void
-load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
-{
-	json_t *cell = json_object_get(record, "cell");
-	struct sandbox *sb;
-
-	if ((sb = sandbox_import(id, record, env)) == NULL ||
-	    sb->state == SANDBOX_ENDED)
-		return;
-	snapshot_replace(
-	    &sb->checkpoint, snapshot_find(record_text(record, "rewind")));
-	if (sb->saved != NULL || sb->state == SANDBOX_SAVED ||
-	    !json_is_object(cell))
-		return;
-	if ((sb->cell = cell_adopt(cell)) == NULL) {
-		salvage_recover(sb, cell);
-		return;
-	}
-	sandbox_own_cell(sb, sb->cell);
-	if (sb->state == SANDBOX_FAILED)
-		cell_end(sb->cell, "%s", sb->reason);
-}
-
-/*
- * A save records its synced snapshot, then changes the state.  After a crash
- * between the two, this finishes the save.
- */
-static void
-recover(struct sandbox *sb)
-{
-	const char *why = sb->state == SANDBOX_SAVED ?
-	    "the record of its snapshot is damaged" :
-	    "its VM ended while spaced was not running";
-
-	if (sb->checkpoint != NULL)
-		rewind_recover(sb);
-	if (sb->cell != NULL) {
-		if (sb->cell->state != CELL_READY)
-			return;
-		sandbox_claim_gateway(sb, sb->cell);
-		sync_vm_state(sb);
-	} else if (sb->state == SANDBOX_FAILED)
-		salvage_relist(sb);
-	else if (sb->saved != NULL && !sb->saved->is_disk_only &&
-	    sb->state != SANDBOX_SAVED) {
-		sandbox_set_state(sb, SANDBOX_SAVED, NULL);
-		sandbox_audit(sb, "pause", NO_UID,
-		    "it was being saved when spaced ended",
-		    json_pack("{sb ss}", "disk", 1, "snapshot", sb->saved->id));
-	} else if (sb->saved == NULL || sb->state != SANDBOX_SAVED) {
-		sb->wake = WAKE_NEVER;
-		sandbox_set_state(sb, SANDBOX_FAILED, why);
-		sandbox_audit(sb, "end", NO_UID, why, NULL);
-	}
-	sandbox_review(sb);
-}
-
-void
-sandboxes_load(void)
-{
-	struct sandbox *sb;
-
-	db_read(SANDBOXES, NULL, load, NULL);
-	ties_end(&lost_conn);
-	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if (sb->state == SANDBOX_ENDED)
-			history_drop(sb);
-		else
-			recover(sb);
 }

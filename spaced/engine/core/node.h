@@ -1,0 +1,22 @@
+#ifndef NODE_H
+#define NODE_H
+
+/* What every layer may need to know of this daemon as a whole. */
+
+#include "core/error.h"
+
+extern struct node {
+	int is_stopping;      /* so no new work begins */
+	unsigned int unsaved; /* sandboxes of which the stop kept only disks */
+
+	/* cluster/member.c keeps these. */
+	int is_clustered;
+	int is_fenced; /* its lease is over, so no sandbox has egress */
+	int is_draining;
+	char lease_error[1024]; /* why the last renewal failed, or empty */
+} this_node;
+
+/* Why this node of a cluster can make or move no sandbox now, or NULL. */
+const struct error *node_trouble(void);
+
+#endif

@@ -1,0 +1,19 @@
+#ifndef ENGINE_VMMD_H
+#define ENGINE_VMMD_H
+
+/* Work that waits for the disk, which vmmd does so that the engine need not. */
+
+#include "ipc/peer.h"
+#include "core/error.h"
+
+/* Remove a snapshot's files. */
+void vmmd_discard_snapshot(uint64_t snapshot);
+
+/* Make all that is in the database outlast a power cut.  fn may be NULL. */
+void vmmd_sync_database(done_fn *fn, void *arg);
+
+/* For cell.c, which owns the channel: that, and VMMD_SYNCED's handler. */
+void vmmd_use(struct peer *peer);
+int vmmd_sync_answered(void *arg, struct msg *msg);
+
+#endif

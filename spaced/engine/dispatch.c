@@ -1,0 +1,109 @@
+/* From a well-formed request to the code that serves it. */
+
+#include "base/util.h"
+#include "proto/cluster.h"
+#include "proto/ctl.h"
+#include "core/node.h"
+#include "sandbox/stream.h"
+#include "cluster/remote.h"
+#include "ops/catalog.h"
+#include "ops/create.h"
+#include "ops/drain.h"
+#include "ops/expiry.h"
+#include "ops/groups.h"
+#include "ops/metrics.h"
+#include "ops/pause.h"
+#include "ops/query.h"
+#include "ops/reload.h"
+#include "ops/restart.h"
+#include "ops/rewind.h"
+#include "ops/set.h"
+#include "ops/takeover.h"
+#include "ops/tie.h"
+#include "dispatch.h"
+
+#define NAMED(serve)	(serve), 1
+#define OP(kind, start) NULL, 1, (kind), (start)
+
+/* A stream does not occupy its sandbox, so its operation ends at once. */
+static void
+stream_start(struct op *op)
+{
+	stream_open(op_take_request(op));
+	op_done(op, NULL);
+}
+
+const struct route routes[] = {
+	{ CTL_CREATE, create_request },
+	{ CTL_LIST, query_list },
+	{ CTL_SHOW, NAMED(query_show) },
+	{ CTL_SET, OP(OP_SET, set_start) },
+	{ CTL_PAUSE, NAMED(pause_request) },
+	{ CTL_RESUME, OP(OP_RESUME, resume_start) },
+	{ CTL_RESTART, OP(OP_RESTART, restart_start) },
+	{ CTL_DESTROY, OP(OP_DESTROY, destroy_start) },
+	{ CTL_TIE, NAMED(tie_renew) },
+	{ CTL_CONSOLE, NAMED(query_console) },
+	{ CTL_STATUS, query_status },
+	{ CTL_METRICS, metrics_request },
+	{ CTL_RELOAD, reload_request },
+	{ CTL_AUDIT, query_audit },
+	{ CTL_SNAPSHOT, OP(OP_SNAPSHOT, snapshot_start) },
+	{ CTL_SNAPSHOTS, catalog_list },
+	{ CTL_FORGET, catalog_forget },
+	{ CTL_ROLLBACK, OP(OP_ROLLBACK, rollback_start) },
+	{ CTL_BRANCH, OP(OP_BRANCH, branch_start) },
+	{ CTL_REWIND_BEGIN, NAMED(rewind_begin) },
+	{ CTL_REWIND_END, rewind_end },
+	{ CTL_GROUPS, OP(OP_GROUPS, groups_start) },
+	{ CTL_POLICY, groups_policy },
+	{ CTL_NODES, remote_fail_alone },
+	{ CTL_DRAIN, drain_request },
+	{ CLUSTER_FIND, remote_find },
+	{ CLUSTER_TAKE_OVER, takeover_request },
+	{ CTL_EXEC, OP(OP_STREAM, stream_start) },
+	{ CTL_ATTACH, OP(OP_STREAM, stream_start) },
+	{ CTL_WAIT, OP(OP_STREAM, stream_start) },
+	{ CTL_KILL, OP(OP_STREAM, stream_start) },
+	{ CTL_PS, OP(OP_STREAM, stream_start) },
+	{ CTL_PUT, OP(OP_STREAM, stream_start) },
+	{ CTL_GET, OP(OP_STREAM, stream_start) },
+	{ CTL_CONNECT, OP(OP_STREAM, stream_start) },
+	{ CTL_FEED, OP(OP_STREAM, stream_start) },
+	{ CTL_FILES, OP(OP_STREAM, stream_start) },
+	{ CTL_WATCHER, OP(OP_STREAM, stream_start) },
+	{ CTL_GAUGE, OP(OP_STREAM, stream_start) },
+	{ CTL_INTERPRET, OP(OP_STREAM, stream_start) },
+};
+const size_t nroutes = nitems(routes);
+
+void
+dispatch(struct request *r)
+{
+	const struct route *route = routes;
+	const struct error *error;
+
+	while (route->type != r->type)
+		route++;
+	r->sandbox = NULL;
+	if (r->conn == NULL || this_node.is_stopping) {
+		request_failf(r, ERROR_UNAVAILABLE, "spaced is stopping");
+		return;
+	}
+	if ((error = request_identify(r)) == NULL && remote_route(r))
+		return;
+	if (error == NULL && route->names_sandbox)
+		error = sandbox_lookup(r, &r->sandbox);
+	/* An expiry that is due goes first, even if its timer is late. */
+	if (r->sandbox != NULL)
+		expiry_review(r->sandbox);
+
+	if (error != NULL)
+		request_fail(r, error);
+	else if (!this_node.is_clustered && attrs_count(&r->args, A_NODE) > 0)
+		remote_fail_alone(r);
+	else if (route->serve != NULL)
+		route->serve(r);
+	else
+		op_request(r, route->kind, route->start);
+}

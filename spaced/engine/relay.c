@@ -1,0 +1,250 @@
+/*
+ * Clients' connections.  A relay is believed about who the sender is, and about
+ * nothing else: the form of each request is checked again here.
+ */
+
+#include <bsd/string.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "proto/cluster.h"
+#include "proto/control.h"
+#include "proto/ctl.h"
+#include "proto/schema.h"
+#include "core/audit.h"
+#include "core/value.h"
+#include "sandbox/stream.h"
+#include "cluster/remote.h"
+#include "ops/rewind.h"
+#include "ops/tie.h"
+#include "dispatch.h"
+#include "relay.h"
+
+#define UNSENT_PAUSE (PEER_QUEUE_MAX / 4) /* bytes of answers not yet taken */
+
+static struct peer *control, *api, *cluster;
+static LIST_HEAD(, conn) conns;
+static int started;
+
+static struct conn *
+find_conn(struct peer *const *relay, uint32_t number)
+{
+	struct conn *conn;
+
+	LIST_FOREACH(conn, &conns, entry)
+		if (conn->relay == *relay && conn->number == number)
+			break;
+	return (conn);
+}
+
+static int
+on_request(void *arg, struct msg *msg)
+{
+	struct peer **relay = arg;
+	struct conn *conn = find_conn(relay, msg->id);
+	struct request *r;
+	enum error_code code;
+	struct attrs args;
+	const char *why;
+
+	if (conn == NULL || attrs_parse(&args, msg->data, msg->len) == -1)
+		return (-1);
+	if (msg->type == CTL_RELEASE) {
+		stream_release(conn, attrs_number(&args, A_TOKEN, 0));
+		if (conn->has_sessions)
+			remote_release(conn, msg);
+		return (0);
+	}
+	if (conn->request != NULL ||
+	    (msg->type >= CLUSTER_FIND && !conn->is_visitor))
+		return (-1);
+	r = conn->request = xcalloc(1, sizeof(*r));
+	r->conn = conn;
+	r->type = msg->type;
+
+	r->uid = conn->ids[0];
+	buf_add(&r->body, msg->data, msg->len);
+	r->args = (struct attrs){ r->body.data, r->body.len };
+	if (r->type < CLUSTER_FIND &&
+	    (why = schema_check(r->type, msg->data, msg->len, &code)) != NULL)
+		request_failf(r, code, "%s", why);
+	else
+		dispatch(r);
+	if (peer_queued(*relay) > UNSENT_PAUSE)
+		peer_pause(*relay);
+	return (0);
+}
+
+static void
+on_drained(void *arg)
+{
+	struct peer **relay = arg;
+
+	if (started)
+		peer_resume(*relay);
+}
+
+static struct conn *
+conn_new(struct peer *relay, uint32_t number, const void *ids, size_t size)
+{
+	struct conn *conn = xcalloc(1, sizeof(*conn));
+
+	conn->relay = relay;
+	conn->number = number;
+	conn->nids = size / sizeof(*conn->ids);
+	conn->ids = memcpy(xcalloc(1, size), ids, size);
+	LIST_INSERT_HEAD(&conns, conn, entry);
+	return (conn);
+}
+
+static int
+on_opened(void *arg UNUSED, struct msg *msg)
+{
+	conn_new(control, msg->id, msg->data, msg->len);
+	return (0);
+}
+
+/* A request that has not begun is dropped with its connection. */
+static void
+orphan(struct request *r)
+{
+	r->conn = NULL;
+	if (r->queued != NULL)
+		op_withdraw(r->queued);
+	else if (r->parked != NULL)
+		request_retry(r);
+}
+
+static int
+on_closed(void *arg, struct msg *msg)
+{
+	struct conn *conn = find_conn(arg, msg->id);
+
+	if (conn == NULL)
+		return (-1);
+	if (conn->request != NULL)
+		orphan(conn->request);
+	stream_release_all(conn);
+	if (conn->has_tied)
+		ties_end(conn);
+	rewind_abandon(conn);
+	if (conn->has_sessions)
+		remote_close(conn);
+	LIST_REMOVE(conn, entry);
+	free(conn->ids);
+	free(conn);
+	return (0);
+}
+
+static int
+on_api_opened(void *arg UNUSED, struct msg *msg)
+{
+	struct conn *conn;
+
+	if (memchr(msg->data, '\0', msg->len) == NULL ||
+	    !text_is_name(msg->data))
+		return (-1);
+	conn = conn_new(api, msg->id, &(uint32_t){ NO_UID }, sizeof(uint32_t));
+	strlcpy(conn->client, msg->data, sizeof(conn->client));
+	conn->by_key = 1;
+	return (0);
+}
+
+static int
+on_visitor_opened(void *arg UNUSED, struct msg *msg)
+{
+	struct caller caller;
+	struct conn *conn;
+
+	memcpy(&caller, msg->data, sizeof(caller));
+	if (memchr(caller.client, '\0', NAME_SIZE) == NULL ||
+	    !text_is_name(caller.client))
+		return (-1);
+	conn = conn_new(cluster, msg->id, &caller.uid, sizeof(caller.uid));
+	strlcpy(conn->client, caller.client, sizeof(conn->client));
+	conn->by_key = caller.by_key != 0;
+	conn->is_relayed = caller.is_relayed != 0;
+	conn->is_visitor = 1;
+	return (0);
+}
+
+static int
+on_denied(void *arg UNUSED, struct msg *msg)
+{
+	char *text = printable(msg->data, msg->len, PEER_TEXT_MAX);
+
+	refusal_audit(NULL, NO_UID, text);
+	free(text);
+	return (0);
+}
+
+/* The relay's own three messages come first, and then every request. */
+static void
+use_relay(struct peer **relay, int channel, const char *name,
+    const struct peer_handler own[3])
+{
+	struct peer_handler *table = xcalloc(3 + nroutes + 1, sizeof(*table));
+	struct peer_ops *ops = xcalloc(1, sizeof(*ops));
+
+	memcpy(table, own, 3 * sizeof(*table));
+	for (size_t i = 0; i < nroutes; i++)
+		table[3 + i] = (struct peer_handler){ routes[i].type,
+			BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request };
+	*ops = (struct peer_ops){ name, table, NULL, on_drained };
+	*relay = peer_new(channel, ops, relay);
+	if (!started)
+		peer_pause(*relay);
+}
+
+void
+relay_use_control(int channel)
+{
+	static const struct peer_handler own[] = {
+		{ CONTROL_OPENED,
+		    BODY_AFTER(
+			uint32_t[2], CONTROL_GROUPS_MAX * sizeof(uint32_t)),
+		    NO_FD, on_opened },
+		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
+	};
+
+	use_relay(&control, channel, "control", own);
+}
+
+void
+relay_use_api(int channel)
+{
+	static const struct peer_handler own[] = {
+		{ API_OPENED, BODY_IS(char[NAME_SIZE]), NO_FD, on_api_opened },
+		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+		{ API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied },
+	};
+
+	use_relay(&api, channel, "api", own);
+}
+
+void
+relay_use_cluster(int channel)
+{
+	static const struct peer_handler own[] = {
+		{ CLUSTER_OPENED, BODY_IS(struct caller), NO_FD,
+		    on_visitor_opened },
+		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
+	};
+
+	use_relay(&cluster, channel, "cluster", own);
+}
+
+void
+relays_start(void)
+{
+	started = 1;
+	if (control != NULL)
+		peer_resume(control);
+	if (api != NULL)
+		peer_resume(api);
+	if (cluster != NULL)
+		peer_resume(cluster);
+}

@@ -1,0 +1,77 @@
+#ifndef STATES_H
+#define STATES_H
+
+/* The table of what each operation does in each of a sandbox's states. */
+
+#include "sandbox/sandbox.h"
+
+enum op_kind {
+	/* What clients ask for. */
+	OP_CREATE,
+	OP_BRANCH,
+	OP_STREAM,
+	OP_SET,
+	OP_GROUPS,
+	OP_PAUSE,
+	OP_SAVE,
+	OP_RESUME,
+	OP_RESTART,
+	OP_SNAPSHOT,
+	OP_ROLLBACK,
+	OP_DESTROY,
+	/* exec --rewind: its checkpoint; and keeping or undoing what followed.
+	 */
+	OP_CHECKPOINT,
+	OP_KEEP,
+	OP_REWIND,
+	/* The daemon's own. */
+	OP_EXPIRE,
+	OP_EXPIRE_SAVE,
+	OP_AUTOSAVE, /* of one that is idle or emulated, or is to move */
+	OP_STOP_SAVE,
+	OP_REBOOT,
+	OP_HALT, /* a pause that does not ask the guest */
+	OP_FAIL,
+	OP_SYNC, /* of its record, or of an adopted VM with that */
+	/* The supervisor's. */
+	OP_CHECK,
+	OP_AUTOSNAPSHOT,
+	OP_RESCUE,
+	/* A cluster's. */
+	OP_MOVE,
+	OP_TAKEOVER,
+	OP_KINDS
+};
+
+/* An entry of the table.  Those up to TO_ENDED are numbered as the states. */
+enum op_target {
+	TO_REFUSE, /* since nothing leads to SANDBOX_STARTING */
+	TO_RUNNING,
+	TO_PAUSED,
+	TO_SAVED,
+	TO_FAILED,
+	TO_ENDED,
+	TO_WAKE_FIRST, /* if it wakes when it is used */
+	TO_BOOT,       /* to running, if it has kept its disk */
+};
+
+#define URGENT 0x01 /* starts beside others, unless one is exclusive */
+#define FIRST  0x02 /* joins the queue at its head */
+#define WAITS  0x04 /* is passed over while a rewind is open */
+#define CLOSES 0x08 /* closes an open rewind */
+#define OWED   0x10 /* runs although its client has gone, or spaced stops */
+#define FORCED 0x20 /* takes effect even if the record cannot be written */
+
+struct op_rule {
+	const char
+	    *verb; /* for "cannot VERB sandbox"; or NULL, for the cause alone */
+	const char *event; /* in the audit log */
+	enum op_target to[SANDBOX_STATES];
+	int flags;
+};
+extern const struct op_rule op_rules[OP_KINDS];
+
+/* The entry for its present state, with the conditions of the last two met. */
+enum op_target op_target(enum op_kind kind, const struct sandbox *sandbox);
+
+#endif
