@@ -3,11 +3,9 @@
 #include <string.h>
 
 #include "ipc/loop.h"
-#include "core/value.h"
 #include "snapshot/snapshot.h"
 #include "sandbox/record.h"
-#include "sandbox/op.h"
-#include "ops/expiry.h"
+#include "ops/ops.h"
 #include "common.h"
 
 /* Two bytes each, so that the room for a name ends within one. */

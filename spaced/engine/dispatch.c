@@ -1,25 +1,10 @@
 /* From a well-formed request to the code that serves it. */
 
-#include "base/util.h"
 #include "proto/cluster.h"
 #include "proto/ctl.h"
-#include "core/node.h"
 #include "sandbox/stream.h"
 #include "cluster/remote.h"
-#include "ops/catalog.h"
-#include "ops/create.h"
-#include "ops/drain.h"
-#include "ops/expiry.h"
-#include "ops/groups.h"
-#include "ops/metrics.h"
-#include "ops/pause.h"
-#include "ops/query.h"
-#include "ops/reload.h"
-#include "ops/restart.h"
-#include "ops/rewind.h"
-#include "ops/set.h"
-#include "ops/takeover.h"
-#include "ops/tie.h"
+#include "ops/ops.h"
 #include "dispatch.h"
 
 #define NAMED(serve)	(serve), 1
@@ -35,28 +20,28 @@ stream_start(struct op *op)
 
 const struct route routes[] = {
 	{ CTL_CREATE, create_request },
-	{ CTL_LIST, query_list },
-	{ CTL_SHOW, NAMED(query_show) },
+	{ CTL_LIST, list_request },
+	{ CTL_SHOW, NAMED(show_request) },
 	{ CTL_SET, OP(OP_SET, set_start) },
 	{ CTL_PAUSE, NAMED(pause_request) },
 	{ CTL_RESUME, OP(OP_RESUME, resume_start) },
 	{ CTL_RESTART, OP(OP_RESTART, restart_start) },
 	{ CTL_DESTROY, OP(OP_DESTROY, destroy_start) },
-	{ CTL_TIE, NAMED(tie_renew) },
-	{ CTL_CONSOLE, NAMED(query_console) },
-	{ CTL_STATUS, query_status },
+	{ CTL_TIE, NAMED(tie_request) },
+	{ CTL_CONSOLE, NAMED(console_request) },
+	{ CTL_STATUS, status_request },
 	{ CTL_METRICS, metrics_request },
 	{ CTL_RELOAD, reload_request },
-	{ CTL_AUDIT, query_audit },
+	{ CTL_AUDIT, audit_request },
 	{ CTL_SNAPSHOT, OP(OP_SNAPSHOT, snapshot_start) },
-	{ CTL_SNAPSHOTS, catalog_list },
-	{ CTL_FORGET, catalog_forget },
+	{ CTL_SNAPSHOTS, snapshots_request },
+	{ CTL_FORGET, forget_request },
 	{ CTL_ROLLBACK, OP(OP_ROLLBACK, rollback_start) },
 	{ CTL_BRANCH, OP(OP_BRANCH, branch_start) },
-	{ CTL_REWIND_BEGIN, NAMED(rewind_begin) },
-	{ CTL_REWIND_END, rewind_end },
+	{ CTL_REWIND_BEGIN, NAMED(rewind_begin_request) },
+	{ CTL_REWIND_END, rewind_end_request },
 	{ CTL_GROUPS, OP(OP_GROUPS, groups_start) },
-	{ CTL_POLICY, groups_policy },
+	{ CTL_POLICY, verdict_request },
 	{ CTL_NODES, remote_fail_alone },
 	{ CTL_DRAIN, drain_request },
 	{ CLUSTER_FIND, remote_find },

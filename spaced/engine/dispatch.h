@@ -8,7 +8,7 @@
 struct route {
 	uint32_t type;
 	/* Either this serves it, or it is queued as that operation. */
-	void (*serve)(struct request *request);
+	request_fn *serve;
 	int names_sandbox; /* which must exist; an operation always does */
 	enum op_kind kind;
 	op_fn *start;

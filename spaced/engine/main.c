@@ -1,6 +1,6 @@
 /*
- * The engine.  It decides everything and can do nothing: its root is its part
- * of the state folder, and the rest is asked of the other processes.
+ * The engine.  It makes every decision and has no privilege: its root is its
+ * part of the state folder, and it asks other processes for everything else.
  */
 
 #include <sys/socket.h>
@@ -9,15 +9,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/util.h"
 #include "confine/confine.h"
 #include "ipc/loop.h"
 #include "ipc/role.h"
-#include "core/audit.h"
 #include "core/db.h"
-#include "core/node.h"
-#include "core/settings.h"
-#include "core/value.h"
 #include "cell/gateway.h"
 #include "cell/guest.h"
 #include "cell/journal.h"
@@ -27,16 +22,7 @@
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
 #include "cluster/registry.h"
-#include "ops/clock.h"
-#include "ops/create.h"
-#include "ops/diskwatch.h"
-#include "ops/expiry.h"
-#include "ops/idle.h"
-#include "ops/recover.h"
-#include "ops/reload.h"
-#include "ops/restart.h"
-#include "ops/shutdown.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 #include "dispatch.h"
 #include "relay.h"
 
@@ -61,7 +47,7 @@ static const struct syscall_rule engine_syscalls[] = {
 static struct peer *parent;
 static int scanned, started, stopping;
 
-/* A config takes effect here once it has in keyd as well. */
+/* A config takes effect here only once it has in keyd. */
 static struct buf next_config;
 static int config_is_due, keyd_is_ready;
 
@@ -186,9 +172,9 @@ on_channel(void *arg UNUSED, struct msg *msg)
 	if (msg->type == ENGINE_AUDIT)
 		audit_init(msg->fd);
 	else if (msg->type == ENGINE_CONTROL)
-		relay_use_control(msg->fd);
+		relay_use(RELAY_CONTROL, msg->fd);
 	else if (msg->type == ENGINE_API)
-		relay_use_api(msg->fd);
+		relay_use(RELAY_API, msg->fd);
 	else if (msg->type == ENGINE_SENDER)
 		courier_use(SENDER, msg->fd);
 	else if (msg->type == ENGINE_FETCHER)
@@ -196,7 +182,7 @@ on_channel(void *arg UNUSED, struct msg *msg)
 	else if (msg->type == ENGINE_CLUSTER)
 		member_use_cluster(msg->fd);
 	else if (msg->type == ENGINE_VISITORS)
-		relay_use_cluster(msg->fd);
+		relay_use(RELAY_CLUSTER, msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
 	else if (msg->type == ENGINE_KEYD)
@@ -264,7 +250,7 @@ main(int argc, char *argv[])
 {
 	uid_t uid = role_init(argc, argv);
 
-	/* Or jansson would open /dev/urandom for a seed. */
+	/* Without a seed, jansson would open /dev/urandom. */
 	json_object_seed(arc4random() | 1);
 	loop_base();
 

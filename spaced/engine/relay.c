@@ -7,23 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "proto/cluster.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
 #include "proto/schema.h"
-#include "core/audit.h"
-#include "core/value.h"
 #include "sandbox/stream.h"
 #include "cluster/remote.h"
-#include "ops/rewind.h"
-#include "ops/tie.h"
+#include "ops/ops.h"
 #include "dispatch.h"
 #include "relay.h"
 
 #define UNSENT_PAUSE (PEER_QUEUE_MAX / 4) /* bytes of answers not yet taken */
 
-static struct peer *control, *api, *cluster;
+static struct peer *relays[RELAYS];
 static LIST_HEAD(, conn) conns;
 static int started;
 
@@ -62,7 +58,6 @@ on_request(void *arg, struct msg *msg)
 	r = conn->request = xcalloc(1, sizeof(*r));
 	r->conn = conn;
 	r->type = msg->type;
-
 	r->uid = conn->ids[0];
 	buf_add(&r->body, msg->data, msg->len);
 	r->args = (struct attrs){ r->body.data, r->body.len };
@@ -83,26 +78,6 @@ on_drained(void *arg)
 
 	if (started)
 		peer_resume(*relay);
-}
-
-static struct conn *
-conn_new(struct peer *relay, uint32_t number, const void *ids, size_t size)
-{
-	struct conn *conn = xcalloc(1, sizeof(*conn));
-
-	conn->relay = relay;
-	conn->number = number;
-	conn->nids = size / sizeof(*conn->ids);
-	conn->ids = memcpy(xcalloc(1, size), ids, size);
-	LIST_INSERT_HEAD(&conns, conn, entry);
-	return (conn);
-}
-
-static int
-on_opened(void *arg UNUSED, struct msg *msg)
-{
-	conn_new(control, msg->id, msg->data, msg->len);
-	return (0);
 }
 
 /* A request that has not begun is dropped with its connection. */
@@ -137,35 +112,34 @@ on_closed(void *arg, struct msg *msg)
 	return (0);
 }
 
+/* api and cluster name a client, and control gives a uid and its groups. */
 static int
-on_api_opened(void *arg UNUSED, struct msg *msg)
+on_opened(void *arg, struct msg *msg)
 {
+	struct caller caller = { NO_UID, .by_key = msg->type == API_OPENED };
+	int has_ids = msg->type == CONTROL_OPENED;
+	size_t size = has_ids ? msg->len : sizeof(caller.uid);
 	struct conn *conn;
 
-	if (memchr(msg->data, '\0', msg->len) == NULL ||
-	    !text_is_name(msg->data))
+	if (msg->type == API_OPENED)
+		memcpy(caller.client, msg->data, NAME_SIZE);
+	else if (msg->type == CLUSTER_OPENED)
+		memcpy(&caller, msg->data, sizeof(caller));
+	if (!has_ids &&
+	    (memchr(caller.client, '\0', NAME_SIZE) == NULL ||
+		!text_is_name(caller.client)))
 		return (-1);
-	conn = conn_new(api, msg->id, &(uint32_t){ NO_UID }, sizeof(uint32_t));
-	strlcpy(conn->client, msg->data, sizeof(conn->client));
-	conn->by_key = 1;
-	return (0);
-}
-
-static int
-on_visitor_opened(void *arg UNUSED, struct msg *msg)
-{
-	struct caller caller;
-	struct conn *conn;
-
-	memcpy(&caller, msg->data, sizeof(caller));
-	if (memchr(caller.client, '\0', NAME_SIZE) == NULL ||
-	    !text_is_name(caller.client))
-		return (-1);
-	conn = conn_new(cluster, msg->id, &caller.uid, sizeof(caller.uid));
+	conn = xcalloc(1, sizeof(*conn));
+	conn->relay = *(struct peer **)arg;
+	conn->number = msg->id;
+	conn->nids = size / sizeof(*conn->ids);
+	conn->ids = memcpy(
+	    xcalloc(1, size), has_ids ? msg->data : &caller.uid, size);
 	strlcpy(conn->client, caller.client, sizeof(conn->client));
 	conn->by_key = caller.by_key != 0;
 	conn->is_relayed = caller.is_relayed != 0;
-	conn->is_visitor = 1;
+	conn->is_visitor = msg->type == CLUSTER_OPENED;
+	LIST_INSERT_HEAD(&conns, conn, entry);
 	return (0);
 }
 
@@ -179,72 +153,50 @@ on_denied(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-/* The relay's own three messages come first, and then every request. */
-static void
-use_relay(struct peer **relay, int channel, const char *name,
-    const struct peer_handler own[3])
-{
-	struct peer_handler *table = xcalloc(3 + nroutes + 1, sizeof(*table));
-	struct peer_ops *ops = xcalloc(1, sizeof(*ops));
+/* clang-format off */
+static const struct {
+	const char *name;
+	struct peer_handler own[3]; /* its messages besides requests */
+} kinds[RELAYS] = {
+	{ "control", {
+	    { CONTROL_OPENED, BODY_AFTER(uint32_t[2],
+		CONTROL_GROUPS_MAX * sizeof(uint32_t)), NO_FD, on_opened },
+	    { CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+	    { CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request } } },
+	{ "api", {
+	    { API_OPENED, BODY_IS(char[NAME_SIZE]), NO_FD, on_opened },
+	    { CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+	    { API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied } } },
+	{ "cluster", {
+	    { CLUSTER_OPENED, BODY_IS(struct caller), NO_FD, on_opened },
+	    { CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
+	    { CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request } } },
+};
+/* clang-format on */
 
-	memcpy(table, own, 3 * sizeof(*table));
+void
+relay_use(enum relay which, int channel)
+{
+	static struct peer_ops ops[RELAYS];
+	size_t n = nitems(kinds[which].own);
+	struct peer_handler *table = xcalloc(n + nroutes + 1, sizeof(*table));
+
+	memcpy(table, kinds[which].own, sizeof(kinds[which].own));
 	for (size_t i = 0; i < nroutes; i++)
-		table[3 + i] = (struct peer_handler){ routes[i].type,
+		table[n + i] = (struct peer_handler){ routes[i].type,
 			BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request };
-	*ops = (struct peer_ops){ name, table, NULL, on_drained };
-	*relay = peer_new(channel, ops, relay);
+	ops[which] = (struct peer_ops){ kinds[which].name, table, NULL,
+		on_drained };
+	relays[which] = peer_new(channel, &ops[which], &relays[which]);
 	if (!started)
-		peer_pause(*relay);
-}
-
-void
-relay_use_control(int channel)
-{
-	static const struct peer_handler own[] = {
-		{ CONTROL_OPENED,
-		    BODY_AFTER(
-			uint32_t[2], CONTROL_GROUPS_MAX * sizeof(uint32_t)),
-		    NO_FD, on_opened },
-		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
-		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
-	};
-
-	use_relay(&control, channel, "control", own);
-}
-
-void
-relay_use_api(int channel)
-{
-	static const struct peer_handler own[] = {
-		{ API_OPENED, BODY_IS(char[NAME_SIZE]), NO_FD, on_api_opened },
-		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
-		{ API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied },
-	};
-
-	use_relay(&api, channel, "api", own);
-}
-
-void
-relay_use_cluster(int channel)
-{
-	static const struct peer_handler own[] = {
-		{ CLUSTER_OPENED, BODY_IS(struct caller), NO_FD,
-		    on_visitor_opened },
-		{ CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
-		{ CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request },
-	};
-
-	use_relay(&cluster, channel, "cluster", own);
+		peer_pause(relays[which]);
 }
 
 void
 relays_start(void)
 {
 	started = 1;
-	if (control != NULL)
-		peer_resume(control);
-	if (api != NULL)
-		peer_resume(api);
-	if (cluster != NULL)
-		peer_resume(cluster);
+	for (enum relay which = 0; which < RELAYS; which++)
+		if (relays[which] != NULL)
+			peer_resume(relays[which]);
 }

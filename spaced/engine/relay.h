@@ -3,9 +3,9 @@
 
 /* The channels on which requests come: from control, api and cluster. */
 
-void relay_use_control(int channel);
-void relay_use_api(int channel);
-void relay_use_cluster(int channel);
+enum relay { RELAY_CONTROL, RELAY_API, RELAY_CLUSTER, RELAYS };
+
+void relay_use(enum relay which, int channel);
 
 /* No request is read before this. */
 void relays_start(void);

@@ -17,7 +17,7 @@
 /* Bytes of answers that a relay has yet to take.  To overflow is fatal. */
 #define UNSENT_MAX (PEER_QUEUE_MAX / 4 * 3)
 
-void (*request_dispatcher)(struct request *);
+request_fn *request_dispatcher;
 
 static struct requests due = TAILQ_HEAD_INITIALIZER(due);
 static int refusals; /* in this second */

@@ -53,12 +53,14 @@ struct request {
 
 TAILQ_HEAD(requests, request);
 
+typedef void request_fn(struct request *request);
+
 /* Put it off, with nothing done.  It is dropped if its sender goes. */
 void request_park(struct request *request, struct requests *parked);
 
 /* Hand it to the dispatcher again, at the next turn of the loop. */
 void request_retry(struct request *request);
-extern void (*request_dispatcher)(struct request *request);
+extern request_fn *request_dispatcher;
 
 /* Work out its client and is_admin from the config in force. */
 const struct error *request_identify(struct request *request);

@@ -5,20 +5,14 @@
 #include <string.h>
 
 #include "base/name.h"
-#include "base/util.h"
 #include "proto/cluster.h"
-#include "core/audit.h"
-#include "core/node.h"
-#include "core/settings.h"
-#include "core/value.h"
 #include "core/vmmd.h"
 #include "store/upload.h"
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
 #include "sandbox/restore.h"
 #include "cluster/remote.h"
-#include "ops/catalog.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 
 #define SNAPSHOTS_PER_CLIENT 4096
 
@@ -99,7 +93,7 @@ catalog_loadable(const struct request *r, struct snapshot **found)
 }
 
 void
-catalog_list(struct request *r)
+snapshots_request(struct request *r)
 {
 	const struct error *error;
 	const struct snapshot *s;
@@ -281,7 +275,7 @@ snapshot_start(struct op *op)
 }
 
 void
-catalog_forget(struct request *r)
+forget_request(struct request *r)
 {
 	const struct error *error;
 	const struct sandbox *sb;

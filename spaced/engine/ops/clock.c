@@ -6,11 +6,9 @@
 
 #include <stdlib.h>
 
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "cell/guest.h"
-#include "sandbox/sandbox.h"
-#include "ops/clock.h"
+#include "ops/ops.h"
 
 #define TICK  1000 /* milliseconds */
 #define TURNS 60   /* guests take turns, so that they do not all wake at once */

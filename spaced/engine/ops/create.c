@@ -6,13 +6,8 @@
 #include <bsd/string.h>
 #include <stdlib.h>
 
-#include "base/util.h"
 #include "proto/ctl.h"
-#include "core/audit.h"
 #include "core/db.h"
-#include "core/node.h"
-#include "core/settings.h"
-#include "core/value.h"
 #include "cell/template.h"
 #include "store/courier.h"
 #include "sandbox/grants.h"
@@ -22,12 +17,7 @@
 #include "sandbox/restore.h"
 #include "cluster/registry.h"
 #include "cluster/remote.h"
-#include "ops/catalog.h"
-#include "ops/create.h"
-#include "ops/groups.h"
-#include "ops/set.h"
-#include "ops/spread.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 
 struct batch {
 	struct request *request;
@@ -301,7 +291,7 @@ create_request(struct request *r)
 		request_failf(r, ERROR_INVALID,
 		    "start from a template or from a snapshot, not both");
 	else if (store_is_configured())
-		spread_create(r);
+		create_anywhere(r);
 	else if ((error = catalog_loadable(r, &s)) != NULL)
 		request_fail(r, error);
 	else
@@ -345,7 +335,7 @@ branch_start(struct op *op)
 		    "%s is of",
 		    r->client, source->template, sandbox_title(source));
 	if (error == NULL && (error = cannot_audit()) == NULL &&
-	    spread_branches(op))
+	    branch_elsewhere(op))
 		return;
 	if (error != NULL ||
 	    (error = quota_admit(r, count, source->memory)) != NULL ||

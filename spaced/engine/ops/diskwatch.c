@@ -11,15 +11,11 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "core/hostdisk.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
-#include "ops/diskwatch.h"
-#include "ops/pause.h"
+#include "ops/ops.h"
 
 /* The nearer the reserve is, the sooner the next look. */
 #define LOOK_MIN       20 /* milliseconds */
@@ -90,8 +86,7 @@ cause_to_pause(const struct sandbox *sb, int is_over_limit, int is_largest)
 	const struct cell *cell = sb->cell;
 	uint64_t growth = cell->disk_used - cell->disk_mark;
 
-	/* QEMU stops a VM whose write finds no space; Firecracker fails the
-	 * write. */
+	/* QEMU stops a VM whose write finds no space; Firecracker does not. */
 	if (is_at_floor(space.free) && cell->driver != DRIVER_QEMU)
 		return (HOST_IS_FULL);
 
@@ -159,7 +154,7 @@ on_measured(void)
 	look_again();
 }
 
-/* Measuring every cell is dear, so it is hurried only while space runs out. */
+/* Measuring every cell is slow, so it is hurried only while space runs out. */
 static void
 on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {

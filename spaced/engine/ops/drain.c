@@ -1,21 +1,15 @@
-/* A drain moves each sandbox, and then the snapshots that have outlived theirs.
- */
+/* A drain moves each sandbox, and then the snapshots that outlived theirs. */
 
 #include <bsd/string.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/cluster.h"
-#include "core/audit.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "store/courier.h"
 #include "cluster/registry.h"
 #include "cluster/remote.h"
-#include "ops/drain.h"
-#include "ops/move.h"
+#include "ops/ops.h"
 
 #define LOOK_EVERY 50 /* milliseconds, while etcd has changes to take */
 
@@ -26,7 +20,7 @@ static struct {
 	struct error *error; /* the first of those */
 	struct event *look;
 	char orphans[ID_SIZE]; /* whose snapshots are on offer */
-	struct error *refusal; /* of those */
+	struct error *refusal; /* why no node took them */
 } drain;
 
 static void
@@ -134,7 +128,7 @@ on_orphans_offered(
 	    on_orphans_taken, NULL);
 }
 
-/* Only a node lists them, so they would go with this one if it were retired. */
+/* Such snapshots would be lost if this node were retired. */
 static void
 move_orphans(const char *id)
 {
@@ -143,7 +137,7 @@ move_orphans(const char *id)
 	registry_write(id, NULL, on_orphans_offered, NULL);
 }
 
-/* Whether anything of it would be lost with this node. */
+/* Whether anything of a sandbox would be lost with this node. */
 static int
 has_state(const struct sandbox *sb)
 {
@@ -172,7 +166,7 @@ on_move_over(void *arg UNUSED, const struct error *error UNUSED)
 	loop_add(drain.look, 0);
 }
 
-/* One at a time, so that each is away for no longer than it must be. */
+/* Sandboxes move one at a time, so that none stands still for long. */
 static void
 on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
@@ -189,7 +183,6 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 		if (!has_state(sb) ||
 		    json_object_get(drain.tried, sb->id) != NULL)
 			continue;
-
 		json_object_set(drain.tried, sb->id, json_true());
 		op_then(op_submit(sb, OP_MOVE, NULL, move_start), on_move_over,
 		    NULL);

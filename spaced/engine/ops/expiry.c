@@ -5,15 +5,11 @@
 
 #include <sys/param.h>
 
-#include "base/util.h"
 #include "ipc/loop.h"
-#include "core/audit.h"
-#include "core/node.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
 #include "sandbox/record.h"
-#include "ops/expiry.h"
-#include "ops/pause.h"
+#include "ops/ops.h"
 
 #define REASON "its ttl ran out"
 

@@ -3,17 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "policy/policy.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "core/url.h"
-#include "core/value.h"
 #include "core/vmmd.h"
 #include "cell/gateway.h"
 #include "sandbox/grants.h"
 #include "cluster/registry.h"
-#include "ops/groups.h"
+#include "ops/ops.h"
 
 static void
 add_once(json_t *groups, const char *name)
@@ -143,7 +139,7 @@ judge(const struct policy *policy, const char *method, const struct url *url,
 }
 
 void
-groups_policy(struct request *r)
+verdict_request(struct request *r)
 {
 	const char *given = attrs_string(&r->args, A_ADDRESS), *why;
 	const struct error *error;

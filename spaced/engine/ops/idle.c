@@ -6,15 +6,11 @@
 
 #include <stdlib.h>
 
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/agent.h"
-#include "core/node.h"
 #include "sandbox/quota.h"
 #include "sandbox/stream.h"
-#include "ops/idle.h"
-#include "ops/pause.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 
 #define LOOKS_PER_IDLE 8
 #define LOOK_MIN       100 /* milliseconds */

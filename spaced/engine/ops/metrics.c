@@ -1,12 +1,9 @@
 /* Metrics, in the form of prometheus.h.  They tell of every client's work. */
 
 #include "base/record.h"
-#include "core/audit.h"
-#include "core/settings.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
-#include "sandbox/sandbox.h"
-#include "ops/metrics.h"
+#include "ops/ops.h"
 
 static struct requests waiting = TAILQ_HEAD_INITIALIZER(waiting);
 

@@ -9,18 +9,14 @@
 #include <string.h>
 
 #include "base/record.h"
-#include "base/util.h"
 #include "proto/cluster.h"
 #include "proto/ctl.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "store/courier.h"
 #include "sandbox/quota.h"
 #include "sandbox/restore.h"
 #include "cluster/registry.h"
 #include "cluster/remote.h"
-#include "ops/move.h"
-#include "ops/pause.h"
+#include "ops/ops.h"
 
 struct move {
 	struct op *op;
@@ -137,7 +133,7 @@ on_offered(void *arg, json_t *answer UNUSED, const struct error *error)
 	    CLUSTER_TAKE_OVER, &body, withdraw, m);
 }
 
-/* Its earlier snapshots go first, while it still runs. */
+/* The sandbox's earlier snapshots are stored first, while it still runs. */
 static void
 advance(void *arg, const struct error *error)
 {
@@ -232,7 +228,7 @@ on_moved(struct request *r, const char *id, const char *node,
 	remote_ask(r, node, CTL_RESUME, &body, on_resumed, r);
 }
 
-/* Unless a node is named, it moves only if it cannot stay. */
+/* Unless a node is named, a sandbox moves only if it cannot stay. */
 int
 move_to_resume(struct op *op)
 {

@@ -1,17 +1,12 @@
 /* Between running, paused and saved. */
 
-#include "base/util.h"
-#include "core/node.h"
 #include "cell/guest.h"
 #include "sandbox/history.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
-#include "ops/diskwatch.h"
-#include "ops/move.h"
-#include "ops/pause.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 
 /* The gateway's CA may have changed while the guest could not be told. */
 void
@@ -127,7 +122,7 @@ on_paused(void *arg, struct reply *reply)
 		run_on(op, error);
 }
 
-/* One that stands still already is only kept from being resumed unasked. */
+/* A sandbox that stands still already is only kept from waking by itself. */
 static void
 pause_start(struct op *op)
 {
@@ -172,8 +167,7 @@ on_unpaused(void *arg, struct reply *reply)
 		sandbox_claim_guest(sb, sb->cell, op_done_anyway, op);
 }
 
-/* The record comes first, so that a VM never runs that is recorded as paused.
- */
+/* The record comes first, so that no VM runs that is recorded as paused. */
 void
 unpause_start(struct op *op)
 {
@@ -214,8 +208,7 @@ resume_start(struct op *op)
 	    (error = diskwatch_forbids_running()) != NULL)
 		op_done(op, error);
 	else {
-		/* While space is short it may grow a little more, to clean up.
-		 */
+		/* While space is short the disk may grow a little more. */
 		sb->cell->disk_mark = 0;
 		sb->disk_allowed = sb->cell->disk_used + DISK_GRACE;
 		unpause_start(op);

@@ -7,20 +7,14 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "proto/ctl.h"
 #include "proto/monitor.h"
-#include "core/audit.h"
 #include "core/db.h"
 #include "core/hostdisk.h"
-#include "core/node.h"
-#include "core/settings.h"
-#include "core/value.h"
 #include "snapshot/accel.h"
 #include "cell/template.h"
-#include "sandbox/op.h"
 #include "sandbox/quota.h"
-#include "ops/query.h"
+#include "ops/ops.h"
 
 static int
 has_labels(const struct sandbox *sb, const struct attrs *args)
@@ -40,7 +34,7 @@ has_labels(const struct sandbox *sb, const struct attrs *args)
 }
 
 void
-query_list(struct request *r)
+list_request(struct request *r)
 {
 	int all = attrs_number(&r->args, A_ALL, 0) != 0;
 	json_t *list = json_array();
@@ -54,7 +48,7 @@ query_list(struct request *r)
 }
 
 void
-query_show(struct request *r)
+show_request(struct request *r)
 {
 	request_reply(r, sandbox_json(r->sandbox));
 }
@@ -83,7 +77,7 @@ on_console(void *arg, struct reply *reply)
 }
 
 void
-query_console(struct request *r)
+console_request(struct request *r)
 {
 	struct buf kept = { 0 };
 
@@ -136,7 +130,7 @@ any_is_waking(void)
 }
 
 void
-query_status(struct request *r)
+status_request(struct request *r)
 {
 	static const char *const accels[] = { NULL, "kvm", "emulate" };
 	const struct client_config *client = request_client(r);
@@ -178,7 +172,7 @@ query_status(struct request *r)
 }
 
 void
-query_audit(struct request *r)
+audit_request(struct request *r)
 {
 	const char *word = attrs_string(&r->args, A_SANDBOX);
 	struct audit_read query = { attrs_number(&r->args, A_AFTER, 0),

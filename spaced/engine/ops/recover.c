@@ -1,10 +1,7 @@
 /* Bringing sandboxes, their records and their VMs into line at a start. */
 
 #include "base/record.h"
-#include "base/util.h"
-#include "core/audit.h"
 #include "core/db.h"
-#include "core/node.h"
 #include "snapshot/accel.h"
 #include "cell/guest.h"
 #include "sandbox/history.h"
@@ -12,10 +9,7 @@
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
 #include "sandbox/salvage.h"
-#include "ops/pause.h"
-#include "ops/recover.h"
-#include "ops/rewind.h"
-#include "ops/tie.h"
+#include "ops/ops.h"
 
 #define LEFT_EMULATED \
 	"its VM is emulated, which the config forbids; " ACCEL_REMEDY
@@ -149,7 +143,7 @@ on_saved(void *arg, const struct error *error)
 	}
 }
 
-/* One that could not be saved stays halted, until somebody resumes it. */
+/* A sandbox that could not be saved stays halted, until it is resumed. */
 void
 recover_review(struct sandbox *sb)
 {

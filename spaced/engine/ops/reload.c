@@ -1,14 +1,12 @@
-/* Reloads.  One that is asked for during another gets a reading of its own. */
+/* Reloads, one at a time.  Each has the parent read the config afresh. */
 
-#include "base/util.h"
 #include "proto/parent.h"
-#include "core/audit.h"
 #include "snapshot/folder.h"
 #include "cell/gateway.h"
 #include "sandbox/grants.h"
 #include "sandbox/stream.h"
 #include "cluster/remote.h"
-#include "ops/reload.h"
+#include "ops/ops.h"
 
 static struct peer *parent;
 static struct requests queued = TAILQ_HEAD_INITIALIZER(queued);
@@ -54,7 +52,7 @@ reload_hangup(void)
 	start_next();
 }
 
-/* Why, by the id of each sandbox that lacks a group. */
+/* Why groups are withheld, by the id of each sandbox that lacks any. */
 static json_t *
 list_withheld(void)
 {

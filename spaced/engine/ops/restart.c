@@ -4,15 +4,12 @@
  * and to be woken at start, so that a crash only delays the boot.
  */
 
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "core/hostdisk.h"
-#include "core/node.h"
 #include "cell/guest.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/restore.h"
-#include "ops/restart.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 
 static void
 on_booted(void *arg, const struct error *error)
@@ -31,9 +28,10 @@ on_booted(void *arg, const struct error *error)
 }
 
 static void
-boot(struct op *op)
+boot(void *arg, const struct error *error UNUSED)
 {
-	struct sandbox *sb = op->sandbox;
+struct op *op = arg;
+struct sandbox *sb = op->sandbox;
 
 	if (sb->state == SANDBOX_ENDED)
 		on_booted(op, sandbox_interruption(sb));
@@ -54,7 +52,7 @@ await_leftovers(int fd UNUSED, short what UNUSED, void *op)
 	static const struct timeval look = { 0, 20000 };
 
 	if (!cells_are_left_over())
-		boot(op);
+		boot(op, NULL);
 	else if (event_base_once(loop_base(), -1, EV_TIMEOUT, await_leftovers,
 		     op, &look) == -1)
 		fatalx("cannot make a timer");
@@ -98,5 +96,5 @@ restart_start(struct op *op)
 	else if (op->sandbox->cell != NULL)
 		guest_flush(op->sandbox->cell, on_flushed, op);
 	else
-		boot(op);
+		boot(op, NULL);
 }

@@ -7,15 +7,13 @@
 #include <bsd/string.h>
 #include <string.h>
 
-#include "core/audit.h"
-#include "core/node.h"
 #include "cell/capture.h"
 #include "sandbox/history.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
-#include "ops/rewind.h"
+#include "ops/ops.h"
 
 #define REWOUND "it was rewound"
 
@@ -168,7 +166,7 @@ rewind_abandon(struct conn *conn)
 }
 
 void
-rewind_end(struct request *r)
+rewind_end_request(struct request *r)
 {
 	const char *failure = attrs_string(&r->args, A_TEXT);
 	struct sandbox *sb;
@@ -243,7 +241,7 @@ checkpoint_start(struct op *op)
 }
 
 void
-rewind_begin(struct request *r)
+rewind_begin_request(struct request *r)
 {
 	if (r->conn->rewind_sandbox[0] != '\0')
 		request_failf(r, ERROR_INVALID,

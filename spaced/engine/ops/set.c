@@ -3,12 +3,9 @@
 #include <bsd/string.h>
 #include <string.h>
 
-#include "base/util.h"
-#include "core/node.h"
-#include "core/value.h"
 #include "sandbox/lifecycle.h"
 #include "cluster/registry.h"
-#include "ops/set.h"
+#include "ops/ops.h"
 
 #define LABELS_MAX 64
 
@@ -100,19 +97,13 @@ set_start(struct op *op)
 }
 
 static void
-on_cells_gone(struct op *op)
-{
-	op_done(op, NULL);
-}
-
-static void
 on_unregistered(
     void *op, json_t *answer UNUSED, const struct error *error UNUSED)
 {
-	op_await_cells(op, on_cells_gone);
+	op_await_cells(op, op_done);
 }
 
-/* The answer waits until its name and its share of the limits are free. */
+/* The answer waits until the sandbox's name, memory and disk are free. */
 void
 destroy_start(struct op *op)
 {
@@ -128,5 +119,5 @@ destroy_start(struct op *op)
 	if (is_registered)
 		registry_write(sb->id, NULL, on_unregistered, op);
 	else
-		op_await_cells(op, on_cells_gone);
+		op_await_cells(op, op_done);
 }

@@ -1,19 +1,12 @@
 /* A stop: what is under way finishes, and then each sandbox is saved. */
 
-#include "base/util.h"
 #include "ipc/loop.h"
-#include "core/audit.h"
 #include "core/hostdisk.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "cell/guest.h"
 #include "cell/pool.h"
 #include "cell/template.h"
 #include "sandbox/lifecycle.h"
-#include "ops/create.h"
-#include "ops/pause.h"
-#include "ops/rewind.h"
-#include "ops/shutdown.h"
+#include "ops/ops.h"
 
 #define STOPPED "spaced was stopped"
 
@@ -21,7 +14,7 @@ static struct event *look;
 static void (*on_done)(void);
 static unsigned int saving;
 
-/* The end of its cell keeps the disk, which needs no space. */
+/* Ending the cell salvages its disk, which needs no space. */
 static void
 on_flushed(void *arg, struct reply *reply)
 {
@@ -44,7 +37,7 @@ on_saved(void *arg, const struct error *error)
 		    op_begin(sb, OP_SYNC, NO_UID, error->text));
 }
 
-/* Each save frees its cell's disk, so with little room they take turns. */
+/* Each save frees its cell's disk, so with little room saves take turns. */
 static int
 must_take_turns(const struct sandbox *sb)
 {

@@ -1,52 +1,47 @@
 /*
  * The supervisor.  A checkpoint counts only if the guest was healthy both
- * before and after it was taken.  A state can still hold the seed of its own
- * failure, so rewinds come ever later, reach ever further back, and in the end
+ * before and after it was taken.  Even that state may be bound to fail again,
+ * so rewinds in a row come ever later, reach ever further back, and in the end
  * stop.
  */
 
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/agent.h"
-#include "core/audit.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "cell/guest.h"
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
-#include "ops/supervisor.h"
+#include "ops/ops.h"
 
 #define BACK_OFF	   1000 /* milliseconds; doubles with each rewind */
-#define RETURNS_PER_TARGET 2
-#define RETURNS_MAX	   5
+#define REWINDS_PER_TARGET 2
+#define REWINDS_MAX	   5
 #define CHECKS_TO_BE_WELL  10
 
 struct supervisor {
 	struct event *timer;
-	int working; /* on anything that will call back */
+	int is_busy; /* a check or an operation will call back */
 	int64_t checkpointed;
 
 	/* The health check under way. */
-	void (*then)(struct sandbox *, const char *ailment);
+	void (*then)(struct sandbox *, const char *fault);
 	struct cell *cell;
 	struct op *first; /* that holds commands back, for a first check */
 	uint64_t token, timeout;
 	unsigned int pauses;
 
 	struct snapshot *candidate; /* kept if the next check passes */
-
-	unsigned int returns, healthy_checks; /* since the last of them */
+	unsigned int rewinds, healthy_checks; /* since the last rewind */
 	int64_t rewound;
 	uint64_t uses;
 	int has_given_up;
 };
 
-/* What a check passes on if it says nothing of the guest's health. */
+/* A check's result when it says nothing of the guest's health. */
 static const char unknown[] = "unknown";
 
 static const struct template_config *
@@ -61,7 +56,7 @@ settings_of(const struct sandbox *sb)
 static void
 rest(struct sandbox *sb)
 {
-	sb->supervisor->working = 0;
+	sb->supervisor->is_busy = 0;
 	snapshot_replace(&sb->supervisor->candidate, NULL);
 	supervisor_review(sb);
 }
@@ -72,7 +67,7 @@ on_checked(void *arg, struct reply *reply)
 	struct sandbox *sb = arg;
 	struct supervisor *s = sb->supervisor;
 	void (*then)(struct sandbox *, const char *) = s->then;
-	char limit[UNITS_SIZE], *ailment = NULL;
+	char limit[UNITS_SIZE], *fault = NULL;
 
 	s->then = NULL;
 	if (error_is(reply->error, ERROR_TIMEOUT) && s->token != 0)
@@ -87,16 +82,16 @@ on_checked(void *arg, struct reply *reply)
 		return;
 	}
 	if (error_is(reply->error, ERROR_TIMEOUT))
-		ailment = xasprintf("its health check timed out after %s",
+		fault = xasprintf("its health check timed out after %s",
 		    units_format_duration(limit, s->timeout));
 	else if (reply->error != NULL)
-		ailment = xasprintf(
+		fault = xasprintf(
 		    "its health check failed: %s", reply->error->text);
 	else if (reply->status != 0)
-		ailment = xasprintf(
+		fault = xasprintf(
 		    "its health check exited with status %u", reply->status);
-	then(sb, ailment);
-	free(ailment);
+	then(sb, fault);
+	free(fault);
 }
 
 static void
@@ -105,7 +100,7 @@ check(struct sandbox *sb, const struct template_config *tc,
 {
 	struct supervisor *s = sb->supervisor;
 
-	s->working = 1;
+	s->is_busy = 1;
 	s->then = then;
 	s->cell = sb->cell;
 	s->timeout = tc->supervise.timeout;
@@ -156,7 +151,7 @@ rescue_start(struct op *op)
 static struct snapshot *
 choose_target(const struct sandbox *sb)
 {
-	unsigned int back = sb->supervisor->returns / RETURNS_PER_TARGET;
+	unsigned int back = sb->supervisor->rewinds / REWINDS_PER_TARGET;
 	struct snapshot *target = NULL, *older;
 
 	do {
@@ -169,10 +164,10 @@ choose_target(const struct sandbox *sb)
 }
 
 static void
-give_up(struct sandbox *sb, const char *ailment)
+give_up(struct sandbox *sb, const char *fault)
 {
 	char *why = xasprintf("%s; the supervisor gave up after %d rewinds",
-	    ailment, RETURNS_MAX);
+	    fault, REWINDS_MAX);
 
 	sb->supervisor->has_given_up = 1;
 	log_warnx("sandbox %s: %s", sb->id, why);
@@ -184,29 +179,28 @@ give_up(struct sandbox *sb, const char *ailment)
 static int64_t
 back_off_left(const struct supervisor *s)
 {
-	int64_t left = s->rewound + (BACK_OFF << s->returns) / 2 -
+	int64_t left = s->rewound + (BACK_OFF << s->rewinds) / 2 -
 	    monotonic_ms();
 
-	return (s->returns > 0 && left > 0 ? left : 0);
+	return (s->rewinds > 0 && left > 0 ? left : 0);
 }
 
 /* With no healthy state to return to, there is nothing to do but watch. */
 static void
-rescue(struct sandbox *sb, const char *ailment)
+rescue(struct sandbox *sb, const char *fault)
 {
 	struct supervisor *s = sb->supervisor;
 	struct snapshot *target = choose_target(sb);
 
-	if (target != NULL && s->returns == RETURNS_MAX)
-		give_up(sb, ailment);
+	if (target != NULL && s->rewinds == REWINDS_MAX)
+		give_up(sb, fault);
 	if (target == NULL || s->has_given_up || back_off_left(s) > 0) {
 		rest(sb);
 		return;
 	}
-
-	s->returns++;
-	s->working = 1;
-	op_then(op_submit(sb, OP_RESCUE, ailment, rescue_start), rest_after, sb)
+	s->rewinds++;
+	s->is_busy = 1;
+	op_then(op_submit(sb, OP_RESCUE, fault, rescue_start), rest_after, sb)
 	    ->snapshot = snapshot_hold(target);
 }
 
@@ -245,12 +239,12 @@ keep_start(struct op *op)
 }
 
 static void
-after_checkpoint(struct sandbox *sb, const char *ailment)
+after_checkpoint(struct sandbox *sb, const char *fault)
 {
-	if (ailment == unknown)
+	if (fault == unknown)
 		rest(sb);
-	else if (ailment != NULL)
-		rescue(sb, ailment);
+	else if (fault != NULL)
+		rescue(sb, fault);
 	else
 		op_then(op_submit(sb, OP_AUTOSNAPSHOT, NULL, keep_start),
 		    on_checkpointed, sb);
@@ -280,28 +274,28 @@ take_start(struct op *op)
 }
 
 static void
-after_routine_check(struct sandbox *sb, const char *ailment)
+after_routine_check(struct sandbox *sb, const char *fault)
 {
 	const struct template_config *tc = settings_of(sb);
 	struct supervisor *s = sb->supervisor;
 	int is_due;
 
-	if (ailment == unknown || tc == NULL) {
+	if (fault == unknown || tc == NULL) {
 		rest(sb);
 		return;
 	}
-	if (ailment != NULL) {
-		rescue(sb, ailment);
+	if (fault != NULL) {
+		rescue(sb, fault);
 		return;
 	}
 
-	/* What fails after this is likely to have a cause of its own. */
+	/* After new use or many good checks, a failure has a new cause. */
 	if (sb->uses != s->uses || ++s->healthy_checks >= CHECKS_TO_BE_WELL)
-		s->returns = 0;
+		s->rewinds = 0;
 	is_due = choose_target(sb) == NULL ||
 	    monotonic_ms() - s->checkpointed >=
 		(int64_t)tc->supervise.checkpoint;
-	if (!is_due || s->returns > 0 || quota_lacks_disk() != NULL) {
+	if (!is_due || s->rewinds > 0 || quota_lacks_disk() != NULL) {
 		rest(sb);
 		return;
 	}
@@ -315,7 +309,7 @@ check_start(struct op *op)
 	struct sandbox *sb = op->sandbox;
 	const struct template_config *tc = settings_of(sb);
 
-	if (tc != NULL && !sb->supervisor->working) {
+	if (tc != NULL && !sb->supervisor->is_busy) {
 		if (sb->state == SANDBOX_RUNNING)
 			check(sb, tc, after_routine_check);
 		else
@@ -348,7 +342,7 @@ supervisor_review(struct sandbox *sb)
 	const struct template_config *tc = settings_of(sb);
 	struct supervisor *s;
 
-	if (tc == NULL || (s = supervisor_of(sb))->working || s->has_given_up ||
+	if (tc == NULL || (s = supervisor_of(sb))->is_busy || s->has_given_up ||
 	    op_find(sb, OP_CHECK) != NULL)
 		return;
 	if (sb->state == SANDBOX_FAILED && choose_target(sb) != NULL)
@@ -359,14 +353,14 @@ supervisor_review(struct sandbox *sb)
 }
 
 static void
-after_first_check(struct sandbox *sb, const char *ailment)
+after_first_check(struct sandbox *sb, const char *fault)
 {
-	if (ailment == NULL) {
+	if (fault == NULL) {
 		snapshot_replace(&sb->fallback, sb->cell->snapshot);
 		sandbox_write(sb);
-	} else if (ailment != unknown)
+	} else if (fault != unknown)
 		log_warnx(
-		    "sandbox %s is unwell from the start: %s", sb->id, ailment);
+		    "sandbox %s is unwell from the start: %s", sb->id, fault);
 	rest(sb);
 	op_done(sb->supervisor->first, NULL);
 	sb->supervisor->first = NULL;
@@ -391,9 +385,9 @@ start_over(struct sandbox *sb)
 	if (tc == NULL)
 		return;
 	s = supervisor_of(sb);
-	s->returns = s->has_given_up = 0;
+	s->rewinds = s->has_given_up = 0;
 	s->checkpointed = monotonic_ms();
-	if (s->working || sb->cell->mode != CELL_RESTORE)
+	if (s->is_busy || sb->cell->mode != CELL_RESTORE)
 		return;
 	s->first = op_begin(sb, OP_CHECK, NO_UID, NULL);
 	check(sb, tc, after_first_check);
@@ -410,7 +404,7 @@ supervisor_restored(void *op, const struct error *error)
 int
 supervisor_is_checking(const struct sandbox *sb)
 {
-	return (sb->supervisor != NULL && sb->supervisor->working);
+	return (sb->supervisor != NULL && sb->supervisor->is_busy);
 }
 
 void
@@ -419,6 +413,5 @@ supervisor_free(struct sandbox *sb)
 	if (sb->supervisor == NULL)
 		return;
 	loop_free(&sb->supervisor->timer);
-
 	free(sb->supervisor);
 }

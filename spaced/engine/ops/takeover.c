@@ -1,18 +1,15 @@
 /*
- * Taking over another node's holding.  What can fail comes first: this node's
- * config, and the fetch.  Then it is made durable here, and only then etcd is
- * told, so that a crash leaves it with one node or the other.
+ * Taking over another node's sandbox and its stored snapshots.  What can fail
+ * comes first: this node's config, and the fetch.  Then they are made durable
+ * here, and only then is etcd told, so a crash leaves them with exactly one
+ * node.
  */
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "policy/egress.h"
 #include "proto/cluster.h"
-#include "core/node.h"
-#include "core/settings.h"
-#include "core/value.h"
 #include "snapshot/folder.h"
 #include "store/fetch.h"
 #include "sandbox/grants.h"
@@ -21,12 +18,12 @@
 #include "sandbox/restore.h"
 #include "cluster/registry.h"
 #include "cluster/remote.h"
-#include "ops/takeover.h"
+#include "ops/ops.h"
 
 struct takeover {
 	struct request *request;
 	const char *id;
-	json_t *found, *holding, *shown; /* the last is NULL if it has ended */
+	json_t *found, *entry, *sandbox; /* the last is its sandbox, if any */
 	struct op *op;			 /* once it has a sandbox here */
 };
 
@@ -88,13 +85,13 @@ on_taken(void *arg, json_t *answer UNUSED, const struct error *error)
 static struct sandbox *
 make_sandbox(struct takeover *a, const struct snapshot *s)
 {
-	json_t *record = json_copy(json_object_get(a->shown, "kept"));
+	json_t *record = json_copy(json_object_get(a->sandbox, "kept"));
 	struct sandbox *sb;
 
 	json_object_update_new(record,
 	    json_pack("{sO? sO? ss ss sb sn}", "labels",
-		json_object_get(a->shown, "labels"), "groups",
-		json_object_get(a->shown, "groups"), "state",
+		json_object_get(a->sandbox, "labels"), "groups",
+		json_object_get(a->sandbox, "groups"), "state",
 		s != NULL && !s->is_disk_only ? "saved" : "failed", "saved",
 		s != NULL ? s->id : "", "tied", 0, "cell"));
 
@@ -110,7 +107,9 @@ make_sandbox(struct takeover *a, const struct snapshot *s)
 	if (sb->created == 0)
 		sb->created = wall_ms();
 
-	/* Or a supervisor here would put a checkpoint in that disk's place. */
+	/*
+	 * The supervisor must not replace that disk with an older checkpoint.
+	 */
 	if (s != NULL && s->is_disk_only) {
 		sb->epoch = history_now(sb);
 		snapshot_replace(&sb->fallback, NULL);
@@ -121,7 +120,7 @@ make_sandbox(struct takeover *a, const struct snapshot *s)
 }
 
 static const struct error *
-settle_in(struct takeover *a, const struct snapshot *s)
+record_here(struct takeover *a, const struct snapshot *s)
 {
 	const struct error *error;
 	struct sandbox *sb = NULL;
@@ -129,11 +128,11 @@ settle_in(struct takeover *a, const struct snapshot *s)
 	size_t i;
 
 	json_array_foreach(
-	    json_object_get(a->holding, "snapshots"), i, described)
+	    json_object_get(a->entry, "snapshots"), i, described)
 		if (fetch_inherit(described) == NULL)
 			return (error_new(ERROR_FAILED,
 			    "one of its snapshots cannot be recorded"));
-	if (a->shown != NULL && (sb = make_sandbox(a, s)) == NULL)
+	if (a->sandbox != NULL && (sb = make_sandbox(a, s)) == NULL)
 		return (error_new(ERROR_DAMAGED, "its record is damaged"));
 	if (sb != NULL && (error = sandbox_write(sb)) != NULL)
 		return (error);
@@ -147,7 +146,7 @@ on_fetched(void *arg, struct snapshot *s, const struct error *error)
 	struct takeover *a = arg;
 	json_t *from;
 
-	/* Another request may have brought it meanwhile. */
+	/* Another request may have taken the sandbox over meanwhile. */
 	if (error != NULL || sandbox_find(a->id) != NULL) {
 		finish(a, error);
 		return;
@@ -158,8 +157,7 @@ on_fetched(void *arg, struct snapshot *s, const struct error *error)
 		decline(a, error);
 		return;
 	}
-	if ((error = settle_in(a, s)) != NULL) {
-
+	if ((error = record_here(a, s)) != NULL) {
 		from = json_pack("{ss ss}", "id", a->id, "node",
 		    record_text(a->found, "node"));
 		registry_lost(from);
@@ -171,7 +169,9 @@ on_fetched(void *arg, struct snapshot *s, const struct error *error)
 	registry_write(a->id, json_pack("{so}", "from", from), on_taken, a);
 }
 
-/* The one that was asked for, or that it is saved as, or the newest stored. */
+/*
+ * The snapshot that was asked for, or else the saved one, or else the newest.
+ */
 static const char *
 choose_snapshot(const struct takeover *a)
 {
@@ -181,8 +181,8 @@ choose_snapshot(const struct takeover *a)
 	size_t i;
 
 	if (word == NULL)
-		word = record_text(json_object_get(a->shown, "kept"), "saved");
-	json_array_foreach(json_object_get(a->holding, "snapshots"), i, s) {
+		word = record_text(json_object_get(a->sandbox, "kept"), "saved");
+	json_array_foreach(json_object_get(a->entry, "snapshots"), i, s) {
 		id = record_text(s, "id");
 		if (*word != '\0' &&
 		    (strncmp(id, word, strlen(word)) == 0 ||
@@ -194,11 +194,11 @@ choose_snapshot(const struct takeover *a)
 	return (chosen);
 }
 
-/* Whether its VM died, and id is older than the disk that it left. */
+/* Whether the sandbox's VM died, and id is older than the disk that it left. */
 static int
 passes_over_disk(const struct takeover *a, const char *id)
 {
-	const json_t *kept = json_object_get(a->shown, "kept");
+	const json_t *kept = json_object_get(a->sandbox, "kept");
 	const char *disk = record_text(kept, "saved");
 
 	return (attrs_count(&a->request->args, A_SNAPSHOT) == 0 &&
@@ -207,15 +207,14 @@ passes_over_disk(const struct takeover *a, const char *id)
 }
 
 /*
- * Returns why this node's config does not let its owner run it, or NULL.  A
- * lost one has nowhere to stay, so it comes even if its groups are withheld.
+ * Whether this node's config lets the owner run the sandbox.  A lost sandbox
+ * has nowhere else to stay, so it is taken even if its groups will be withheld.
  */
 static const struct error *
 check_grants(const struct takeover *a)
 {
-
-	const char *owner = record_text(a->holding, "client");
-	const char *name = record_text(a->shown, "template");
+	const char *owner = record_text(a->entry, "client");
+	const char *name = record_text(a->sandbox, "template");
 	const struct client_config *c = config_client(config, owner);
 	const char *kind = "template";
 	int ok = c == NULL || strings_contain(&c->templates, name);
@@ -225,7 +224,7 @@ check_grants(const struct takeover *a)
 		return (error_new(ERROR_DENIED,
 		    "node %s has no client named %.64s", host.node, owner));
 	if (record_flag(a->found, "offered"))
-		groups = json_object_get(a->shown, "groups");
+		groups = json_object_get(a->sandbox, "groups");
 	for (size_t i = 0; ok && (group = json_array_get(groups, i)); i++) {
 		kind = "group";
 		name = json_is_string(group) ? json_string_value(group) : "";
@@ -247,17 +246,17 @@ on_read(void *arg, json_t *found, const struct error *error)
 	const char *id;
 
 	a->found = json_incref(found);
-	a->holding = json_object_get(found, "holding");
-	if (json_is_object(json_object_get(a->holding, "sandbox")))
-		a->shown = json_object_get(a->holding, "sandbox");
+	a->entry = json_object_get(found, "holding");
+	if (json_is_object(json_object_get(a->entry, "sandbox")))
+		a->sandbox = json_object_get(a->entry, "sandbox");
 	if (error != NULL || sandbox_find(a->id) != NULL)
 		finish(a, error);
-	else if (!request_may_see(r, record_text(a->holding, "client")))
+	else if (!request_may_see(r, record_text(a->entry, "client")))
 		fail(a, "it is not this client's");
 	else if (!record_flag(found, "offered") &&
 	    *record_text(found, "lost") == '\0')
 		fail(a, "another node has it; try again");
-	else if (attrs_count(&r->args, A_SIZE) == 0 || a->shown == NULL)
+	else if (attrs_count(&r->args, A_SIZE) == 0 || a->sandbox == NULL)
 		on_fetched(a, NULL, NULL);
 	else if ((error = check_grants(a)) != NULL)
 		decline(a, error);

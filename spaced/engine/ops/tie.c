@@ -4,13 +4,10 @@
  * loss of another node's link, a renewable tie waits for its client to return.
  */
 
-#include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/ctl.h"
-#include "core/audit.h"
-#include "core/node.h"
 #include "sandbox/lifecycle.h"
-#include "ops/tie.h"
+#include "ops/ops.h"
 
 #define CHECK_EVERY 1000 /* milliseconds */
 
@@ -64,7 +61,7 @@ ties_end(const struct conn *conn)
 }
 
 void
-tie_renew(struct request *r)
+tie_request(struct request *r)
 {
 	struct sandbox *sb = r->sandbox;
 

@@ -59,7 +59,9 @@ group_restricts(const struct egress_group *group)
 	return (0);
 }
 
-/* A denial that a group gains after it was withheld is not this sandbox's. */
+/*
+ * A denial that a group gains while it is withheld does not bind the sandbox.
+ */
 static json_t *
 update_terms(const char *client, const char *name, const json_t *terms)
 {
@@ -191,7 +193,6 @@ grants_send(struct sandbox *sb, reply_fn *fn, void *arg)
 	return ((sb->incoming != NULL) + (sb->cell != NULL));
 }
 
-/* If its record cannot be written, the next start works the same out again. */
 void
 grants_review(struct sandbox *sb)
 {
@@ -209,7 +210,6 @@ grants_review(struct sandbox *sb)
 		    given, name, update_terms(sb->client, name, terms));
 	has_new_terms = replace(&sb->given, given);
 	has_new_groups = replace(&sb->groups, groups_in_force(sb));
-
 	if (has_new_groups)
 		grants_send(sb, NULL, NULL);
 	if (sb->created != 0 && (has_new_terms || has_new_groups))

@@ -8,8 +8,7 @@
 /* The value for sandbox->given, for an array of groups. */
 json_t *grants_give(const char *client, json_t *groups, int by_root);
 
-/* Whether the config has that client, and grants it that group.  Root is one.
- */
+/* Whether the config has that client (or it is root), and grants that group. */
 int grants_have_client(const char *client);
 int grants_include(const char *client, const char *group);
 
@@ -21,12 +20,12 @@ void grants_review(struct sandbox *sandbox);
 void grants_review_all(void);
 
 /*
- * Send its groups to its gateways, of which it has two during a rollback.  fn
- * is optional, and runs as each has them in force.  Returns how many there are.
+ * Send a sandbox's groups to its gateways; it has two during a rollback.  fn,
+ * if any, runs as each has them in force.  Returns how many there are.
  */
 size_t grants_send(struct sandbox *sandbox, reply_fn *fn, void *arg);
 
-/* What is withheld from it, why, and the remedy; or null. */
+/* What is withheld from the sandbox, why, and the remedy; or null. */
 json_t *grants_explain(const struct sandbox *sandbox);
 
 #endif

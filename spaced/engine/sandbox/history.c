@@ -1,4 +1,6 @@
-/* Sandboxes' snapshots.  Their parents are only for people to follow. */
+/*
+ * Sandboxes' snapshots.  A snapshot's parent is only shown, and never needed.
+ */
 
 #include <bsd/string.h>
 #include <stdlib.h>
@@ -171,7 +173,7 @@ history_latest(
 	return (s);
 }
 
-/* It is what another node would go on from, if this one died. */
+/* If this node died, another would resume the sandbox from this snapshot. */
 static int
 is_last_stored(const struct sandbox *sb, const struct snapshot *s)
 {
@@ -224,7 +226,7 @@ history_drop(const struct sandbox *sb)
 			history_unlist(s);
 }
 
-/* A standby runs for a moment, which only a frozen workload does not notice. */
+/* A standby runs for a moment, so its snapshot's workload must be frozen. */
 void
 history_review(struct sandbox *sb)
 {

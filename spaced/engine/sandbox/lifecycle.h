@@ -5,10 +5,10 @@
 
 #include "sandbox/sandbox.h"
 
-/* Answer for a cell, until it has gone. */
+/* Make the sandbox a cell's owner, until that has gone. */
 void sandbox_own_cell(struct sandbox *sandbox, struct cell *cell);
 
-/* End its streams, and the cell that they were to, which may be NULL. */
+/* End the sandbox's streams, and the cell that they were to, if not NULL. */
 void sandbox_end_cell(
     struct sandbox *sandbox, struct cell *cell, const char *reason);
 
@@ -17,11 +17,11 @@ void sandbox_claim_gateway(const struct sandbox *sandbox, struct cell *cell);
 void sandbox_claim_guest(
     const struct sandbox *sandbox, struct cell *cell, reply_fn *fn, void *arg);
 
-/* Pause its VM, if it has one that is not ending.  Returns whether it has. */
+/* Pause the sandbox's VM.  Returns 0 if it has none, or that is ending. */
 int sandbox_halt(
     struct sandbox *sandbox, enum sandbox_wake wake, const char *reason);
 
-/* It has no VM, and is to get none unasked. */
+/* Mark a sandbox that has no VM as failed. */
 void sandbox_fail(struct sandbox *sandbox, const char *reason);
 
 /*

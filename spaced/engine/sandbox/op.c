@@ -57,7 +57,7 @@ op_find(const struct sandbox *sb, enum op_kind kind)
 	return (op != NULL ? op : first_of(&sb->queue, kind));
 }
 
-/* What becomes of a sandbox whose VM ends is not known until that has gone. */
+/* While a VM ends, it is not yet known what will be left of its sandbox. */
 static int
 is_occupied(const struct sandbox *sb)
 {
@@ -83,7 +83,7 @@ may_start(const struct op *op)
 				return (0);
 		return (1);
 	}
-	/* One that is going to be refused need not wait for a rewind. */
+	/* An operation that will be refused need not wait for a rewind. */
 	return (!is_occupied(sb) &&
 	    (!has_flag(op, WAITS) || sb->checkpoint == NULL ||
 		this_node.is_stopping || op_target(op->kind, sb) == TO_REFUSE));
@@ -147,13 +147,13 @@ static int
 step(struct sandbox *sb)
 {
 	struct op *op;
-	op_fn *fn;
+done_fn *fn;
 
 	TAILQ_FOREACH(op, &sb->running, entry)
 		if ((fn = op->after_cells) != NULL && sb->ncells == 0) {
 			op->after_cells = NULL;
-			fn(op);
-			return (1);
+			fn(op, NULL);
+return (1);
 		}
 	TAILQ_FOREACH(op, &sb->queue, entry)
 		if (may_start(op)) {
@@ -246,7 +246,7 @@ op_withdraw(struct op *op)
 }
 
 void
-op_await_cells(struct op *op, op_fn *fn)
+op_await_cells(struct op *op, done_fn *fn)
 {
 	op->after_cells = fn;
 	advance_soon(op->sandbox);
@@ -266,8 +266,7 @@ audit(struct op *op)
 {
 	if (op->details == NULL)
 		return;
-
-	sandbox_audit(op->sandbox, op_rules[op->kind].event, op->uid,
+sandbox_audit(op->sandbox, op_rules[op->kind].event, op->uid,
 	    op->reason, op->details);
 	op->details = NULL;
 }

@@ -12,7 +12,7 @@
 struct op;
 typedef void op_fn(struct op *op);
 
-/* It owns what it points to, but for the sandbox and arg. */
+/* An operation owns what it points to, but for the sandbox and arg. */
 struct op {
 	TAILQ_ENTRY(op) entry;
 	enum op_kind kind;
@@ -34,37 +34,37 @@ struct op {
 	enum sandbox_wake wake;	   /* a save's: what is to resume the sandbox */
 	int64_t expires;	   /* and the ttl that it has ended */
 	int is_exclusive;	   /* so that even urgent operations wait */
-	op_fn *after_cells;
+	done_fn *after_cells;
 };
 
-/* Queue one for request->sandbox.  It may start before this returns. */
+/* Queue a request on request->sandbox.  It may start before this returns. */
 void op_request(struct request *request, enum op_kind kind, op_fn *start);
 
-/* Queue one of the daemon's own.  It starts at a later turn of the loop. */
+/* Queue an operation of the daemon's, to start at a later turn of the loop. */
 struct op *op_submit(struct sandbox *sandbox, enum op_kind kind,
     const char *reason, op_fn *start);
 
 /*
- * Make one that is running at once, beside any other.  This is for an event
- * that cannot wait, and for a step of the operation whose turn it is.
+ * Make an operation that is running at once, beside any other.  This is for an
+ * event that cannot wait, and for a step of the operation whose turn it is.
  */
 struct op *op_begin(
     struct sandbox *sandbox, enum op_kind kind, uid_t uid, const char *reason);
 
-/* Have fn told of its end.  Returns op. */
+/* Set op's fn and arg, and return op. */
 struct op *op_then(struct op *op, done_fn *fn, void *arg);
 
 /*
- * Make the change that the table has for it, with those in next (see
- * sandbox_commit()), write the record and audit it.  After an error nothing has
- * changed, unless the operation is FORCED and only the write failed.
+ * Give the sandbox the state that the table has for op, and the members of next
+ * (see sandbox_commit()); write its record; and audit op.  After an error
+ * nothing has changed, unless op is FORCED and only the write failed.
  */
 const struct error *op_commit(struct op *op, struct sandbox *next);
 
-/* For one that is audited if it fails too, with "ok" and "error". */
+/* For an operation that is audited if it fails too, with "ok" and "error". */
 void op_audit_failure(struct op *op, const struct error *error);
 
-/* Each ends it, and answers its request.  The first two are callbacks too. */
+/* Each ends op, and answers its request.  The first two serve as callbacks. */
 void op_done(void *op, const struct error *error);
 void op_done_anyway(void *op, struct reply *ignored);
 void op_refuse(struct op *op, const struct error *error); /* before any work */
@@ -72,27 +72,27 @@ void op_refuse(struct op *op, const struct error *error); /* before any work */
 /* Leave the request to the caller to answer. */
 struct request *op_take_request(struct op *op);
 
-/* Put a running one back at the head of the queue; or drop a queued one. */
+/* Put a running operation back at the head of the queue; drop a queued one. */
 void op_requeue(struct op *op);
 void op_withdraw(struct op *op);
 
-/* Go on with fn once every cell of its sandbox has gone. */
-void op_await_cells(struct op *op, op_fn *fn);
+/* Go on with fn once every cell of the sandbox has gone. */
+void op_await_cells(struct op *op, done_fn *fn);
 
-/* One of that kind that is running; and one that is running or queued. */
+/* An operation of that kind that is running; or that is running or queued. */
 struct op *op_running(const struct sandbox *sandbox, enum op_kind kind);
 struct op *op_find(const struct sandbox *sandbox, enum op_kind kind);
 
-/* Whether no operation is running or queued, and no VM of its is going. */
+/* Whether the sandbox has no operation, and no VM that is ending. */
 int sandbox_is_quiet(const struct sandbox *sandbox);
 
 /*
- * Hold its queue up until its record would outlast a power cut, if it is
- * durable.  fn is optional, and may run before this returns.
+ * Hold a durable sandbox's queue up until its record would outlast a power cut.
+ * fn is optional, and may run before this returns.
  */
 void sandbox_persist(struct sandbox *sandbox, done_fn *fn, void *arg);
 
-/* Something of it has changed: tell the observer, and look at its queue. */
+/* The sandbox has changed: tell the observer, and look at its queue again. */
 void sandbox_review(struct sandbox *sandbox);
 
 #endif

@@ -6,14 +6,14 @@
 #include "core/request.h"
 #include "cell/pool.h"
 
-/* What a sandbox may add once limits.disk is reached, as to clean up. */
+/* What a sandbox may still write once limits.disk is reached, to clean up. */
 #define DISK_GRACE ((uint64_t)16 << 20)
 
 struct usage {
 	uint64_t sandboxes, memory, disk;
 };
 
-/* By one client's sandboxes, or with NULL by all. */
+/* What one client's sandboxes use, or with NULL all. */
 struct usage quota_used_by(const char *client);
 struct usage quota_used(void);
 

@@ -32,7 +32,7 @@ struct restoring {
 	done_fn *fn;
 };
 
-/* Once its disk is a cell's, a snapshot only describes the machine. */
+/* A snapshot whose disk a cell has taken only describes the machine. */
 static void
 settle_taken_disk(struct sandbox *sb, struct snapshot *s)
 {
@@ -56,7 +56,6 @@ finish(struct restoring *r, const struct error *error)
 	r->fn(r->op, error);
 	snapshot_release(r->snapshot);
 	loop_free(&r->refusing);
-
 	free(r->refusal);
 	free(r);
 }
@@ -133,7 +132,7 @@ on_cell(void *arg, struct cell *cell, const struct error *error)
 	sandbox_own_cell(sb, sb->incoming = cell);
 	sandbox_claim_gateway(sb, cell);
 
-	/* The monitor takes these in turn. */
+	/* The monitor keeps the order, so the claim need not wait for this. */
 	if (cell->paused)
 		call_monitor(cell, MONITOR_RESUME, NULL, 0, -1, NULL, NULL);
 	cell->paused = 0;
@@ -198,7 +197,7 @@ must_take_disk(const struct sandbox *sb, const struct snapshot *s)
 		hostdisk_lacks(hostdisk_copy_size(s->size))));
 }
 
-/* The pool minds the room for a new standby. */
+/* The pool itself checks that a new standby has room. */
 static const struct error *
 lacks_space(const struct restoring *r)
 {
@@ -225,7 +224,7 @@ begin(void *arg, struct snapshot *s, const struct error *error)
 		error = quota_lacks_memory(
 		    s->machine.memory - sandbox_memory(sb));
 
-	/* Its files may have changed since its standby was made. */
+	/* A snapshot's files may have changed since its standby was made. */
 	if (error == NULL && s->kind != SNAPSHOT_TEMPLATE)
 		error = folder_inspect(s, r->cold);
 	if (error == NULL) {

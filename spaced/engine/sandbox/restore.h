@@ -22,7 +22,7 @@ void restore_audited(struct op *op, struct snapshot *snapshot, int cold,
 void restore_wake(struct sandbox *sandbox, uid_t uid, const char *reason,
     done_fn *fn, void *arg);
 
-/* Its sandbox has ended, so any restore of it is to fail without delay. */
+/* The sandbox has ended, so have its restore, if any, fail without delay. */
 void restore_cancel(struct sandbox *sandbox, const char *reason);
 
 #endif

@@ -26,7 +26,7 @@ describe_disk(const struct sandbox *sb, const char *id,
 	return (s);
 }
 
-/* The caller holds what this returns.  NULL if there is no such disk. */
+/* The disk of that cell's record, held for the caller; or NULL. */
 static struct snapshot *
 find_disk(const struct sandbox *sb, json_t *cell)
 {
@@ -58,7 +58,7 @@ salvage_recover(struct sandbox *sb, json_t *cell)
 	}
 	history_list(s);
 
-	/* A rollback that was under way may have revived it already. */
+	/* A rollback may have given the sandbox a new cell already. */
 	if (sb->cell == NULL) {
 		snapshot_replace(&sb->saved, s);
 		strlcpy(sb->head, s->id, sizeof(sb->head));
@@ -130,7 +130,7 @@ salvage_finish(struct sandbox *sb, struct cell *cell)
 		salvage_recover(sb, record = cell_record(cell));
 		json_decref(record);
 
-		/* A rewind is about to take this one away again. */
+		/* An open rewind is about to unlist this disk again. */
 		if (sandbox_write(sb) == NULL && sb->checkpoint == NULL)
 			history_trim_disks(sb);
 	}

@@ -8,7 +8,7 @@
 
 #include "sandbox/sandbox.h"
 
-/* When the sandbox's own cell has ended, and when that cell has gone. */
+/* Call these when the sandbox's cell has ended, and when it has gone. */
 void salvage_begin(struct sandbox *sandbox, struct cell *cell);
 void salvage_finish(struct sandbox *sandbox, struct cell *cell);
 
@@ -19,11 +19,10 @@ void salvage_finish(struct sandbox *sandbox, struct cell *cell);
  */
 struct snapshot *salvage_set_aside(struct sandbox *sandbox);
 
-/* List a failed sandbox's disk again, after a boot that took it came to
- * nothing. */
+/* List a failed sandbox's disk again, after a failed boot has unlisted it. */
 void salvage_relist(struct sandbox *sandbox);
 
-/* At start: finish one that a crash cut short, from the cell's record. */
+/* At start: finish a salvage that a crash cut short, from the cell's record. */
 void salvage_recover(struct sandbox *sandbox, json_t *cell);
 
 #endif

@@ -108,7 +108,7 @@ forget(struct sandbox *sb)
 	sandbox_free(sb);
 }
 
-/* Free those that nobody was told of, and those that ended longest ago. */
+/* Free the ended sandboxes that no client knows of, and the oldest others. */
 static void
 prune(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {

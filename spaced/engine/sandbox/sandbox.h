@@ -18,7 +18,7 @@ enum sandbox_state {
 	SANDBOX_STATES
 };
 
-/* What resumes a sandbox, besides a request to. */
+/* What resumes a sandbox without being asked to. */
 enum sandbox_wake {
 	WAKE_NEVER,
 	WAKE_ON_USE,   /* a saved one */
@@ -27,7 +27,7 @@ enum sandbox_wake {
 };
 
 struct sandbox {
-	/* Those up to entry are in its record. */
+	/* The members up to entry are in its record. */
 	char id[ID_SIZE];
 	char name[NAME_SIZE]; /* or empty */
 	char client[NAME_SIZE];
@@ -51,7 +51,7 @@ struct sandbox {
 	char head[ID_SIZE]; /* the listed snapshot that it goes on from */
 	struct snapshot *checkpoint; /* of the exec --rewind that is open */
 	int64_t epoch; /* the supervisor ignores checkpoints from before this */
-	struct snapshot *fallback; /* healthy, for while it has none */
+	struct snapshot *fallback; /* the supervisor's, until it has one */
 	const struct conn *tie;	   /* it ends with this connection */
 	int tie_is_renewable;
 	TAILQ_ENTRY(sandbox) entry;
@@ -65,7 +65,7 @@ struct sandbox {
 	struct restoring *restoring;
 	struct cell *incoming;	    /* that a restore is claiming */
 	uint64_t incoming_memory;   /* from when the restore asks for it */
-	struct snapshot *standby;   /* that has one for its sake */
+	struct snapshot *standby;   /* whose pool keeps it a standby */
 	struct snapshot *set_aside; /* see salvage.h */
 	uint64_t disk_allowed; /* over limits.disk, what it was resumed with */
 	LIST_HEAD(, stream) streams;
@@ -95,15 +95,15 @@ extern const struct sandbox_observer {
 	void (*freed)(struct sandbox *sandbox);
 } * sandbox_observer;
 
-/* All zeros, and in the list. */
+/* A sandbox that is all zeros, and in the list. */
 struct sandbox *sandbox_new(void);
 void sandbox_free(struct sandbox *sandbox);
 void sandbox_take_shape(struct sandbox *sandbox, const struct snapshot *from);
 
-/* Soon, free the ended ones that need not be shown any longer. */
+/* Soon, free the ended sandboxes that need not be shown any longer. */
 void sandboxes_prune(void);
 
-/* The one that the request names. */
+/* The sandbox that the request names. */
 const struct error *sandbox_lookup(
     const struct request *request, struct sandbox **found);
 struct sandbox *sandbox_find(const char *id);
@@ -114,19 +114,19 @@ struct sandbox *sandbox_by_name(const char *client, const char *name);
 const char *sandbox_title(const struct sandbox *sandbox);
 json_t *sandbox_json(const struct sandbox *sandbox);
 
-/* What it has of limits.memory. */
+/* A sandbox's share of limits.memory. */
 uint64_t sandbox_memory(const struct sandbox *sandbox);
 
-/* Whether it is between two VMs.  It is failed, but is shown as starting. */
+/* A sandbox between two VMs is failed, but is shown as starting. */
 int sandbox_is_restarting(const struct sandbox *sandbox);
 
-/* Whether it must have no egress, since it may be running on another node. */
+/* A fenced sandbox has no egress, since it may be running on another node. */
 int sandbox_is_fenced(const struct sandbox *sandbox);
 
-/* Whether it is meant to outlast a power cut. */
+/* A durable sandbox is meant to outlast a power cut. */
 int sandbox_is_durable(const struct sandbox *sandbox);
 
-/* For a request that its state refuses, and for one that it has cut short. */
+/* The errors of a request that the state refuses, or has cut short. */
 const struct error *sandbox_wrong_state(const struct sandbox *sandbox);
 const struct error *sandbox_interruption(const struct sandbox *sandbox);
 

@@ -19,15 +19,13 @@ enum op_kind {
 	OP_SNAPSHOT,
 	OP_ROLLBACK,
 	OP_DESTROY,
-	/* exec --rewind: its checkpoint; and keeping or undoing what followed.
-	 */
-	OP_CHECKPOINT,
-	OP_KEEP,
-	OP_REWIND,
+	OP_CHECKPOINT, /* opens an exec --rewind */
+	OP_KEEP,       /* closes that, and keeps what the command did */
+	OP_REWIND,     /* or undoes it */
 	/* The daemon's own. */
 	OP_EXPIRE,
 	OP_EXPIRE_SAVE,
-	OP_AUTOSAVE, /* of one that is idle or emulated, or is to move */
+	OP_AUTOSAVE, /* of a sandbox that is idle, emulated or moving */
 	OP_STOP_SAVE,
 	OP_REBOOT,
 	OP_HALT, /* a pause that does not ask the guest */
@@ -63,15 +61,16 @@ enum op_target {
 #define FORCED 0x20 /* takes effect even if the record cannot be written */
 
 struct op_rule {
-	const char
-	    *verb; /* for "cannot VERB sandbox"; or NULL, for the cause alone */
+	const char *verb;  /* for "cannot VERB sandbox", unless it is NULL */
 	const char *event; /* in the audit log */
 	enum op_target to[SANDBOX_STATES];
 	int flags;
 };
 extern const struct op_rule op_rules[OP_KINDS];
 
-/* The entry for its present state, with the conditions of the last two met. */
+/*
+ * The entry for the sandbox's state, with the conditions of the last two met.
+ */
 enum op_target op_target(enum op_kind kind, const struct sandbox *sandbox);
 
 #endif

@@ -1,7 +1,8 @@
 /*
- * Streams.  The engine writes what opens one, so that the audit log says what
- * was asked, and never reads from it.  Timeouts are kept here, since a
- * guest may lie.  Its agent keeps them too, for after a save or a restart.
+ * Streams.  The engine writes the request that opens a stream, so that the
+ * audit log says what was asked, and never reads from it.  Timeouts are kept
+ * here, since a guest may lie; the agent keeps them too, for after a save or
+ * restart.
  */
 
 #include <signal.h>
@@ -160,7 +161,7 @@ stream_review(struct sandbox *sb)
 	}
 }
 
-/* One that is kept only for its timeout has most likely ended long ago. */
+/* A stream that is kept only for its timeout does not count. */
 int
 stream_is_in_use(const struct sandbox *sb)
 {
@@ -200,7 +201,10 @@ stream_end_all(struct sandbox *sb, const char *reason)
 		LIST_REMOVE(s, of_sandbox);
 		s->sandbox = NULL;
 
-		/* One that is being logged or dialled goes after that. */
+		/*
+		 * A stream that is being audited or dialled is freed
+		 * afterwards.
+		 */
 		if (s->request == NULL) {
 			tell_why(s, text, 0);
 			stream_free(s);
@@ -256,14 +260,14 @@ on_dialled(void *arg, struct reply *reply)
 		release(s);
 }
 
-/* Not the environment, which is where users put what they think secret. */
+/* The audit log gets no environment, since users put secrets there. */
 static json_t *
 describe(const struct request *r)
 {
 	json_t *details = json_object(), *argv = json_array();
 	size_t total = 0;
 
-	/* The last one goes whole: cut, it could hide a secret from masking. */
+	/* The last argument goes whole, since a cut secret is not masked. */
 	ATTR_FOREACH(a, &r->args, A_ARG) {
 		json_array_append_new(argv, mask_string(a.value));
 		if ((total += a.len + 2) >= AUDIT_ARGV_MAX) {
@@ -321,7 +325,7 @@ dial(void *arg, json_t *event UNUSED)
 		return;
 	}
 
-	/* Its groups, or their credentials, may be newer than its claim. */
+	/* The sandbox's groups may have changed since its guest was claimed. */
 	if (r->type == CTL_EXEC || r->type == CTL_INTERPRET)
 		gateway_add_placeholders(
 		    &body, s->sandbox->groups, &s->sandbox->env);
@@ -357,10 +361,8 @@ stream_open(struct request *r)
 	s->sandbox = r->sandbox;
 	LIST_INSERT_HEAD(&s->sandbox->streams, s, of_sandbox);
 	s->token = token_make();
-
 	s->sandbox->uses++;
 	s->timeout = attrs_number(&r->args, A_TIMEOUT, 0);
-
 	s->operation = kind->operation;
 	if (kind->event == NULL)
 		dial(s, NULL);

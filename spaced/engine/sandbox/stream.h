@@ -7,18 +7,17 @@
 
 void stream_open(struct request *request);
 
-/* The client has done with it.  A command's timeout still runs. */
+/* The client has closed a stream.  A command's timeout still runs. */
 void stream_release(struct conn *conn, uint64_t token);
 void stream_release_all(struct conn *conn);
 
-/* After a reload: end those whose holders are no longer the sandbox's client.
- */
+/* After a reload: end the streams of those who have lost their access. */
 void stream_review(struct sandbox *sandbox);
 
 /* Whether a client holds any of the sandbox's streams, or is about to. */
 int stream_is_in_use(const struct sandbox *sandbox);
 
-/* Tell its clients of something that may make their commands fail. */
+/* Tell the streams' clients of something that may make their commands fail. */
 void stream_warn_all(struct sandbox *sandbox, const char *why);
 
 /* The sandbox's cell is going: tell the clients why. */

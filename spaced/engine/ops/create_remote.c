@@ -9,22 +9,15 @@
 #include <string.h>
 
 #include "base/record.h"
-#include "base/util.h"
 #include "proto/ctl.h"
-#include "core/audit.h"
-#include "core/node.h"
-#include "core/settings.h"
 #include "store/courier.h"
 #include "store/fetch.h"
 #include "store/upload.h"
 #include "sandbox/history.h"
 #include "cluster/remote.h"
-#include "ops/catalog.h"
-#include "ops/create.h"
-#include "ops/set.h"
-#include "ops/spread.h"
+#include "ops/ops.h"
 
-struct spreading {
+struct remote_batch {
 	struct request *request;
 	struct snapshot *snapshot; /* held, and so kept in the store */
 	struct buf body;	   /* of each create, but for the snapshot */
@@ -45,17 +38,17 @@ belongs_elsewhere(struct request *r, size_t count, uint64_t memory)
 	return (member_lacks_room(count, memory) != NULL);
 }
 
-static struct spreading *
-spreading_new(struct request *r, size_t count)
+static struct remote_batch *
+batch_new(struct request *r, size_t count)
 {
-	struct spreading *s = xcalloc(1, sizeof(*s));
+	struct remote_batch *s = xcalloc(1, sizeof(*s));
 
-	*s = (struct spreading){ r, .count = count, .made = json_array() };
+	*s = (struct remote_batch){ r, .count = count, .made = json_array() };
 	return (s);
 }
 
 static void
-finish(struct spreading *s)
+finish(struct remote_batch *s)
 {
 	struct request *r = s->request;
 	json_t *ids, *sandbox;
@@ -86,7 +79,7 @@ finish(struct spreading *s)
 static void
 on_undone(void *arg, json_t *answer UNUSED, const struct error *error)
 {
-	struct spreading *s = arg;
+	struct remote_batch *s = arg;
 
 	if (error != NULL)
 		log_warnx(
@@ -98,7 +91,7 @@ on_undone(void *arg, json_t *answer UNUSED, const struct error *error)
 static void
 on_made(void *arg, json_t *sandbox, const struct error *error)
 {
-	struct spreading *s = arg;
+	struct remote_batch *s = arg;
 	struct buf body = { 0 };
 	size_t i;
 
@@ -106,7 +99,7 @@ on_made(void *arg, json_t *sandbox, const struct error *error)
 		json_array_append(s->made, sandbox);
 	else if (s->error == NULL) {
 		error_keep(&s->error, error);
-		upload_doubt(s->snapshot); /* its fetch may have failed */
+		upload_doubt(s->snapshot); /* a fetch may have failed */
 	}
 	if (--s->awaited > 0)
 		return;
@@ -124,7 +117,7 @@ on_made(void *arg, json_t *sandbox, const struct error *error)
 static void
 on_stored(void *arg, const struct error *error)
 {
-	struct spreading *s = arg;
+	struct remote_batch *s = arg;
 	struct buf body = { 0 };
 
 	if (error != NULL) {
@@ -144,7 +137,7 @@ on_stored(void *arg, const struct error *error)
 }
 
 static void
-send_on(struct spreading *s, struct snapshot *snapshot)
+send_on(struct remote_batch *s, struct snapshot *snapshot)
 {
 	s->snapshot = snapshot_hold(snapshot);
 	upload_await(snapshot, on_stored, s);
@@ -169,11 +162,11 @@ on_fetched(void *arg, struct snapshot *s, const struct error *error)
 }
 
 void
-spread_create(struct request *r)
+create_anywhere(struct request *r)
 {
 	const char *word = attrs_string(&r->args, A_SNAPSHOT);
 	const struct error *error;
-	struct spreading *spreading;
+	struct remote_batch *batch;
 	struct snapshot *s;
 
 	if (remote_is_final(r) && fetch_is_id(word))
@@ -183,19 +176,19 @@ spread_create(struct request *r)
 	else if (!belongs_elsewhere(r, 1, s->machine.memory))
 		fetch_snapshot(s->id, on_fetched, r);
 	else {
-		spreading = spreading_new(r, 1);
+		batch = batch_new(r, 1);
 		ATTR_FOREACH(a, &r->args, 0)
 			if (a.key != A_SNAPSHOT && a.key != A_NODE)
 				attr_add(
-				    &spreading->body, a.key, a.value, a.len);
-		send_on(spreading, s);
+				    &batch->body, a.key, a.value, a.len);
+		send_on(batch, s);
 	}
 }
 
 static void
 on_source_taken(void *arg, struct snapshot *snapshot, const struct error *error)
 {
-	struct spreading *s = arg;
+	struct remote_batch *s = arg;
 	struct sandbox *source = s->branch->sandbox;
 	json_t *group;
 	size_t i;
@@ -214,7 +207,7 @@ on_source_taken(void *arg, struct snapshot *snapshot, const struct error *error)
 }
 
 static void
-describe_branches(struct spreading *s, json_t *labels)
+describe_branches(struct remote_batch *s, json_t *labels)
 {
 	struct request *r = s->request;
 	const char *key;
@@ -235,14 +228,14 @@ describe_branches(struct spreading *s, json_t *labels)
 }
 
 int
-spread_branches(struct op *op)
+branch_elsewhere(struct op *op)
 {
 	struct request *r = op->request;
 	size_t count = attrs_number(&r->args, A_COUNT, 1);
 	struct sandbox *source = r->sandbox;
 	json_t *labels = source->labels;
 	const struct error *error;
-	struct spreading *s;
+	struct remote_batch *s;
 
 	if (!store_is_configured() ||
 	    !belongs_elsewhere(r, count, source->memory))
@@ -252,15 +245,14 @@ spread_branches(struct op *op)
 		return (1);
 	}
 
-	/* They are the source's client's, also if root asks. */
+	/* Branches belong to the source's client, even if root asks. */
 	r->is_admin &= strcmp(source->client, ROOT_CLIENT) == 0;
 	strlcpy(r->client, source->client, sizeof(r->client));
-	s = spreading_new(op_take_request(op), count);
+	s = batch_new(op_take_request(op), count);
 	s->branch = op;
 	strlcpy(s->source, source->id, sizeof(s->source));
 	describe_branches(s, labels);
 	json_decref(labels);
-
 	if (source->cell == NULL)
 		on_source_taken(s, source->saved, NULL);
 	else

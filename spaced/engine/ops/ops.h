@@ -1,0 +1,140 @@
+#ifndef OPS_H
+#define OPS_H
+
+/*
+ * What the engine does for clients and of its own accord, by source file.
+ * Functions of three kinds recur.  NAME_request() serves a request and answers
+ * it, in time.  NAME_start() is called when an operation's turn comes, and
+ * leads to op_done().  NAME_review() is called whenever a sandbox has changed,
+ * and only sets timers and submits operations.
+ */
+
+#include "base/util.h"
+#include "core/audit.h"
+#include "core/node.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "sandbox/op.h"
+
+/* catalog.c.  catalog_loadable() finds the snapshot that a request names. */
+op_fn snapshot_start, rollback_start;
+request_fn snapshots_request, forget_request;
+const struct error *catalog_loadable(
+    const struct request *request, struct snapshot **found);
+const struct error *catalog_may_load(
+    const struct request *request, const struct snapshot *snapshot);
+
+/* clock.c */
+void clocks_start(void);
+void clocks_set(void); /* every running guest's, now */
+
+/* create.c */
+request_fn create_request;
+op_fn branch_start;
+void create_from(struct request *request, struct snapshot *snapshot);
+void create_retry(void); /* the creates that wait for a template */
+
+/* create_remote.c.  With a store, it serves every create from a snapshot. */
+request_fn create_anywhere;
+int branch_elsewhere(struct op *op); /* returns whether it has taken op on */
+
+/* diskwatch.c */
+void diskwatch_start(void);
+void diskwatch_stalled(struct sandbox *sandbox); /* a write found no space */
+const struct error *diskwatch_forbids_running(void); /* of any VM at all */
+
+/* drain.c */
+request_fn drain_request;
+
+/* expiry.c */
+void expiry_review(struct sandbox *sandbox);
+
+/* groups.c.  A request that names no groups gets its client's defaults. */
+op_fn groups_start;
+request_fn verdict_request;
+const struct error *groups_requested(
+    const struct request *request, json_t **groups);
+
+/* idle.c */
+void idle_review(struct sandbox *sandbox);
+void idle_free(struct sandbox *sandbox);
+
+/* metrics.c */
+request_fn metrics_request;
+
+/*
+ * move.c.  move() gives op's sandbox to node, or with NULL to any.  Then it
+ * runs fn, perhaps at once, with the node that has the sandbox, and ends op.
+ */
+typedef void moved_fn(struct request *request, const char *id, const char *node,
+    const struct error *error);
+void move(
+    struct op *op, struct request *request, const char *node, moved_fn *fn);
+int move_to_resume(struct op *op); /* returns whether it has taken op on */
+/* Both are about the listed snapshots of that sandbox, or with NULL of all. */
+struct snapshot *move_first_pending(const char *id);
+void move_check_snapshots(const char *id, void (*check)(struct snapshot *));
+
+/* pause.c.  save_submit() queues the daemon's own save; fn gets the sandbox. */
+request_fn pause_request;
+op_fn resume_start, unpause_start, save_start;
+reply_fn pause_settle; /* ends an operation that has resumed the guest */
+void save_submit(struct sandbox *sandbox, enum op_kind kind,
+    enum sandbox_wake wake, const char *reason, done_fn *fn);
+
+/* query.c */
+request_fn list_request, show_request, console_request, status_request,
+    audit_request;
+
+/* recover.c */
+void recover_sandboxes(void); /* read their records, and adopt their cells */
+void recover_wake_all(void);  /* resume those that the last stop saved */
+void recover_review(struct sandbox *sandbox);
+
+/* reload.c.  No reload begins before reload_start(). */
+request_fn reload_request;
+void reload_start(struct peer *parent);
+void reload_hangup(void);
+void reload_done(const char *error); /* NULL if the new config is in force */
+
+/* restart.c */
+op_fn restart_start;
+void restart_review(struct sandbox *sandbox);
+
+/* rewind.c.  The last three return to the checkpoint, if there is one. */
+request_fn rewind_begin_request, rewind_end_request;
+void rewind_abandon(struct conn *closing);
+void rewind_interrupt(struct sandbox *sandbox, const char *reason);
+void rewind_recover(struct sandbox *sandbox);
+
+/* set.c.  labels_edit() replaces *labels, which is lent, with a new copy. */
+op_fn set_start, destroy_start;
+const struct error *labels_edit(
+    json_t **labels, const struct request *request, int empty_removes);
+const struct error *name_is_taken(
+    const char *client, const char *name, const struct sandbox *own);
+
+/* shutdown.c */
+void shutdown_begin(void (*done)(void));
+void shutdown_review(void);
+
+
+
+/*
+ * supervisor.c.  supervisor_restored() ends an operation by which a client
+ * chose the sandbox's state, so that its earlier checkpoints are of another
+ * past.
+ */
+done_fn supervisor_restored;
+void supervisor_review(struct sandbox *sandbox);
+int supervisor_is_checking(const struct sandbox *sandbox);
+void supervisor_free(struct sandbox *sandbox);
+
+/* takeover.c */
+request_fn takeover_request;
+
+/* tie.c */
+request_fn tie_request;
+void ties_end(const struct conn *closed);
+
+#endif
