@@ -179,8 +179,7 @@ create_anywhere(struct request *r)
 		batch = batch_new(r, 1);
 		ATTR_FOREACH(a, &r->args, 0)
 			if (a.key != A_SNAPSHOT && a.key != A_NODE)
-				attr_add(
-				    &batch->body, a.key, a.value, a.len);
+				attr_add(&batch->body, a.key, a.value, a.len);
 		send_on(batch, s);
 	}
 }

@@ -118,8 +118,6 @@ const struct error *name_is_taken(
 void shutdown_begin(void (*done)(void));
 void shutdown_review(void);
 
-
-
 /*
  * supervisor.c.  supervisor_restored() ends an operation by which a client
  * chose the sandbox's state, so that its earlier checkpoints are of another

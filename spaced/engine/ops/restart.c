@@ -30,8 +30,8 @@ on_booted(void *arg, const struct error *error)
 static void
 boot(void *arg, const struct error *error UNUSED)
 {
-struct op *op = arg;
-struct sandbox *sb = op->sandbox;
+	struct op *op = arg;
+	struct sandbox *sb = op->sandbox;
 
 	if (sb->state == SANDBOX_ENDED)
 		on_booted(op, sandbox_interruption(sb));

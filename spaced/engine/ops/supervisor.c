@@ -166,8 +166,8 @@ choose_target(const struct sandbox *sb)
 static void
 give_up(struct sandbox *sb, const char *fault)
 {
-	char *why = xasprintf("%s; the supervisor gave up after %d rewinds",
-	    fault, REWINDS_MAX);
+	char *why = xasprintf(
+	    "%s; the supervisor gave up after %d rewinds", fault, REWINDS_MAX);
 
 	sb->supervisor->has_given_up = 1;
 	log_warnx("sandbox %s: %s", sb->id, why);

@@ -127,8 +127,7 @@ record_here(struct takeover *a, const struct snapshot *s)
 	json_t *described;
 	size_t i;
 
-	json_array_foreach(
-	    json_object_get(a->entry, "snapshots"), i, described)
+	json_array_foreach(json_object_get(a->entry, "snapshots"), i, described)
 		if (fetch_inherit(described) == NULL)
 			return (error_new(ERROR_FAILED,
 			    "one of its snapshots cannot be recorded"));
@@ -181,7 +180,8 @@ choose_snapshot(const struct takeover *a)
 	size_t i;
 
 	if (word == NULL)
-		word = record_text(json_object_get(a->sandbox, "kept"), "saved");
+		word = record_text(
+		    json_object_get(a->sandbox, "kept"), "saved");
 	json_array_foreach(json_object_get(a->entry, "snapshots"), i, s) {
 		id = record_text(s, "id");
 		if (*word != '\0' &&

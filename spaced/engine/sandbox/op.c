@@ -147,13 +147,13 @@ static int
 step(struct sandbox *sb)
 {
 	struct op *op;
-done_fn *fn;
+	done_fn *fn;
 
 	TAILQ_FOREACH(op, &sb->running, entry)
 		if ((fn = op->after_cells) != NULL && sb->ncells == 0) {
 			op->after_cells = NULL;
 			fn(op, NULL);
-return (1);
+			return (1);
 		}
 	TAILQ_FOREACH(op, &sb->queue, entry)
 		if (may_start(op)) {
@@ -266,7 +266,7 @@ audit(struct op *op)
 {
 	if (op->details == NULL)
 		return;
-sandbox_audit(op->sandbox, op_rules[op->kind].event, op->uid,
+	sandbox_audit(op->sandbox, op_rules[op->kind].event, op->uid,
 	    op->reason, op->details);
 	op->details = NULL;
 }
