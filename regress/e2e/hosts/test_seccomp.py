@@ -1,14 +1,18 @@
 """A process that lacks a system call is named, with the call, wherever a user looks."""
 
+import contextlib
 import json
 import shutil
+import signal
 import struct
 
 import pytest
 
+import confinement
 import harness
-from api_fixtures import Api
-from harness import BUILD, DRIVER, run, wait_for
+from api_fixtures import Answer, Api, frame
+from harness import BUILD, DRIVER, Sandbox, run, wait_for
+from ptrace import traced
 from twin import number
 
 pytestmark = pytest.mark.once
@@ -131,12 +135,20 @@ def test_a_running_sandboxs_user_is_told(take_out, new_daemon, tmp_path):
 
 @pytest.mark.slow
 def test_a_client_of_the_api_is_told(take_out, new_daemon):
-    take_out("bridge", "recvmsg")
-    guest = Api(new_daemon(start=False)).create()
+    api = Api(daemon := new_daemon(start=False))
+    guest = api.create()
 
-    def start():
-        (last,) = guest.stream("/process.Process/Start", {"process": {"cmd": "true"}})
-        assert last["error"]["code"] == "unavailable"
+    def run_until_killed():
+        """Here the stream breaks off before vmmd knows why."""
+        with contextlib.closing(api.connect()) as connection:
+            request = frame({"process": {"cmd": "sleep", "args": ["inf"]}})
+            headers = guest.headers | {"Content-Type": "application/connect+json"}
+            connection.request("POST", "/process.Process/Start", request, headers)
+            response = connection.getresponse()
+            with traced(Sandbox(daemon, guest.id).process("bridge")) as tracee:
+                assert tracee.attempt(*confinement.SYS_TCP_SOCKET) is signal.SIGSYS
+            started, last = Answer(response.status, response.headers, response.read()).frames
+        assert "start" in started["event"] and last["error"]["code"] == "unavailable"
         return last["error"]["message"]
 
     def stat():
@@ -144,6 +156,9 @@ def test_a_client_of_the_api_is_told(take_out, new_daemon):
         assert answer.status == 502
         return answer.json["message"]
 
-    for attempt in start, stat:
-        text = says("bridge", "recvmsg", attempt)
-        assert text.startswith("the connection to the sandbox was lost; ")
+    lost = "the connection to the sandbox was lost; "
+    assert says("bridge", "socket", run_until_killed).startswith(lost)
+
+    # Each bridge is started anew from its file.
+    take_out("bridge", "recvmsg")
+    assert says("bridge", "recvmsg", stat).startswith(lost)
