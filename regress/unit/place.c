@@ -9,7 +9,7 @@
 
 struct nodes nodes = TAILQ_HEAD_INITIALIZER(nodes);
 static struct node table[3];
-static const struct wish small = { "small" };
+static const struct place_needs small = { "small" };
 
 int
 node_is_up(const struct node *node)
@@ -18,7 +18,7 @@ node_is_up(const struct node *node)
 }
 
 int64_t
-nodes_pause(void)
+nodes_interval(void)
 {
 	return (3600000);
 }
@@ -72,7 +72,7 @@ forgets_what_was_never_made(void **state UNUSED)
 	assert_non_null(place(&small));
 	assert_null(place(&small));
 	assert_int_equal(record_number(part(2, "used"), "sandboxes"), 0);
-	table[2].placed.until -= 3 * nodes_pause();
+	table[2].placed.until -= 3 * nodes_interval();
 	assert_non_null(place(&small));
 }
 
@@ -92,24 +92,24 @@ prefers_standbys_and_nodes_that_answer(void **state UNUSED)
 	assert_ptr_equal(place(&small), &table[2]);
 	assert_ptr_equal(place(&small), &table[2]);
 	assert_ptr_not_equal(place(&small), &table[2]);
-	table[0].shunned_until = table[1].shunned_until = INT64_MAX;
+	table[0].avoid_until = table[1].avoid_until = INT64_MAX;
 	assert_ptr_equal(place(&small), &table[2]);
 }
 
 static void
 leaves_out_the_unfit(void **state UNUSED)
 {
-	json_t *passed = json_pack("{sb}", "c", 1);
+	json_t *excluded = json_pack("{sb}", "c", 1);
 
 	table[0].instance[0] = '\0';
 	json_object_set(table[1].report, "draining", json_true());
 	assert_ptr_equal(place(&small), &table[2]);
-	assert_null(place(&(struct wish){ "small", 0, passed }));
-	assert_null(place(&(struct wish){ "large" }));
-	assert_null(place(&(struct wish){ NULL, 1000 }));
+	assert_null(place(&(struct place_needs){ "small", 0, excluded }));
+	assert_null(place(&(struct place_needs){ "large" }));
+	assert_null(place(&(struct place_needs){ NULL, 1000 }));
 	set(part(2, "used"), "disk", 1);
 	assert_null(place(&small));
-	json_decref(passed);
+	json_decref(excluded);
 }
 
 int

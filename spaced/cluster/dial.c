@@ -16,7 +16,7 @@
 #include "tls.h"
 
 #define QUIET_SECONDS 3
-#define LINK_PATIENCE 10000 /* milliseconds without an acknowledgement */
+#define LINK_TIMEOUT  10000 /* milliseconds without an acknowledgement */
 
 static void
 set_option(int sock, int level, int option, int value)
@@ -26,14 +26,14 @@ set_option(int sock, int level, int option, int value)
 
 /* A stream may rightly go unread for long, and ends with its link anyway. */
 void
-dial_keep_watch(int sock, int is_link)
+dial_set_keepalive(int sock, int is_link)
 {
 	set_option(sock, SOL_SOCKET, SO_KEEPALIVE, 1);
 	if (!is_link)
 		return;
 	set_option(sock, IPPROTO_TCP, TCP_KEEPIDLE, QUIET_SECONDS);
 	set_option(sock, IPPROTO_TCP, TCP_KEEPINTVL, QUIET_SECONDS);
-	set_option(sock, IPPROTO_TCP, TCP_USER_TIMEOUT, LINK_PATIENCE);
+	set_option(sock, IPPROTO_TCP, TCP_USER_TIMEOUT, LINK_TIMEOUT);
 }
 
 struct wire *
@@ -58,7 +58,7 @@ dial(const struct node *node, uint64_t ticket, void (*run)(void *), void *arg)
 		fd_close(&sock);
 		return (NULL);
 	}
-	dial_keep_watch(sock, ticket == 0);
+	dial_set_keepalive(sock, ticket == 0);
 	wire = wire_new(sock, 1, run, arg);
 	wire_start_tls(wire, tls_new(node->name));
 	attr_add_number(&hello, A_VERSION, LINK_VERSION);
@@ -72,10 +72,10 @@ dial(const struct node *node, uint64_t ticket, void (*run)(void *), void *arg)
 }
 
 const char *
-dial_trouble(const struct wire *wire)
+dial_strerror(const struct wire *wire)
 {
 	if (wire->error == EPROTO)
-		return (tls_trouble(wire->ssl, wire->tls_error));
+		return (tls_strerror(wire->ssl, wire->tls_error));
 	return (wire->error != 0 ? strerror(wire->error) :
 				   "it closed the connection");
 }

@@ -14,9 +14,9 @@ struct wire *dial(
     const struct node *node, uint64_t ticket, void (*run)(void *), void *arg);
 
 /* Have the kernel notice that the far end has vanished. */
-void dial_keep_watch(int sock, int is_link);
+void dial_set_keepalive(int sock, int is_link);
 
 /* Why a wire has ended.  The text lasts until the next call. */
-const char *dial_trouble(const struct wire *wire);
+const char *dial_strerror(const struct wire *wire);
 
 #endif

@@ -9,8 +9,8 @@
 #include "base/record.h"
 #include "base/util.h"
 #include "etcd.h"
+#include "http_client.h"
 #include "self.h"
-#include "web.h"
 
 #define FORMAT	 1
 #define KEY_SIZE 512
@@ -36,7 +36,7 @@ struct call {
 };
 
 static json_t *urls;
-static size_t favourite;
+static size_t preferred;
 
 void
 etcd_use(const struct attrs *setup)
@@ -72,8 +72,8 @@ on_reply(void *arg, const char *error, long status, const struct buf *body)
 		    json_object_get(reply, "error") != NULL)
 			error = "its answer is not that of a working etcd";
 	}
-	if (error != NULL && favourite == call->member)
-		favourite++;
+	if (error != NULL && preferred == call->member)
+		preferred++;
 
 	/* One more than there are, since the first may have been electing. */
 	if (error != NULL && call->tries <= json_array_size(urls)) {
@@ -97,7 +97,7 @@ try_member(struct call *call)
 	char *url = xasprintf("%s/v3/%s", url_of(call->member), call->path);
 
 	call->tries++;
-	web_post(url, call->body, TRY_WAIT, on_reply, call);
+	http_client_post(url, call->body, TRY_WAIT, on_reply, call);
 	free(url);
 }
 
@@ -107,7 +107,7 @@ etcd_call(const char *path, json_t *request, etcd_fn *fn, void *arg)
 	struct call *call = xcalloc(1, sizeof(*call));
 
 	*call = (struct call){ path, json_dumps(request, JSON_COMPACT),
-		favourite, 0, fn, arg };
+		preferred, 0, fn, arg };
 	if (call->body == NULL)
 		fatalx("cannot write JSON");
 	json_decref(request);

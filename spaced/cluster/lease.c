@@ -20,45 +20,47 @@
 #include "ipc/loop.h"
 #include "ipc/watchdog.h"
 #include "proto/cluster.h"
+#include "engine.h"
 #include "etcd.h"
+#include "etcd_reply.h"
 #include "lease.h"
-#include "ledger.h"
 #include "nodes.h"
-#include "reply.h"
+#include "registry.h"
 #include "self.h"
 
 /* Why the lease is not held. */
 enum cause { ETCD_FAILED = 1, NOT_GRANTED, RAN_OUT, NAME_TAKEN };
 
 static char lease[NAME_SIZE]; /* or empty */
-static char trouble[512] = "it has not reached etcd yet";
+static char last_error[512] = "it has not reached etcd yet";
 static int is_joined, is_reporting, report_is_due = 1;
 static int64_t asked_at, until;
 static int64_t asked_since_boot, deadline; /* by watchdog_now() */
-static struct event *beat, *complaint, *warning;
+static struct event *renew_timer, *log_timer, *warn_timer;
 
 const char *
-lease_trouble(void)
+lease_error(void)
 {
-	return (trouble[0] != '\0' ? trouble : NULL);
+	return (last_error[0] != '\0' ? last_error : NULL);
 }
 
 const char *
-lease_lapse(void)
+lease_fence_reason(void)
 {
 	if (monotonic_ms() < until)
 		return (NULL);
-	return (trouble[0] != '\0' ? trouble : "etcd does not answer in time");
+	return (last_error[0] != '\0' ? last_error :
+					"etcd does not answer in time");
 }
 
 static void
-promise(int64_t time)
+tell_engine(int64_t time)
 {
-	char why[sizeof(trouble)];
+	char why[sizeof(last_error)];
 
 	until = time;
-	text_escape(why, sizeof(why), trouble, strlen(trouble), 0);
-	self_tell(CLUSTER_LEASE, 0,
+	text_escape(why, sizeof(why), last_error, strlen(last_error), 0);
+	engine_send_json(CLUSTER_LEASE, 0,
 	    json_pack("{sI sI ss}", "until", (json_int_t)until, "deadline",
 		(json_int_t)deadline, "why", why));
 }
@@ -70,7 +72,7 @@ lease_init(void)
 }
 
 static void
-on_warning(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+on_warn_timer(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	log_warnx(
 	    "the lease is running out, and the engine has not cut egress");
@@ -82,21 +84,21 @@ lease_fenced(int64_t time)
 	if (time != until)
 		return;
 	watchdog_set(0);
-	event_del(warning);
+	event_del(warn_timer);
 }
 
 static int64_t
 interval(void)
 {
-	return (MIN(nodes_pause(), self.lease / 5));
+	return (MIN(nodes_interval(), self.lease / 5));
 }
 
 /* The log may block, so this waits until the engine has been told. */
 static void
-on_complaint(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+on_log_timer(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
-	if (trouble[0] != '\0')
-		log_warnx("cannot hold this node's lease: %s", trouble);
+	if (last_error[0] != '\0')
+		log_warnx("cannot hold this node's lease: %s", last_error);
 }
 
 /* The first failure is logged, and while the node is fenced each new cause. */
@@ -105,13 +107,13 @@ fail(enum cause cause, const char *why)
 {
 	static enum cause last;
 
-	if (trouble[0] == '\0' || (until == 0 && cause != last))
-		loop_add(complaint, 1);
+	if (last_error[0] == '\0' || (until == 0 && cause != last))
+		loop_add(log_timer, 1);
 	last = cause;
-	strlcpy(trouble, why, sizeof(trouble));
+	strlcpy(last_error, why, sizeof(last_error));
 	report_is_due = 1;
-	promise(is_joined ? until : 0);
-	loop_add(beat, interval() / 2);
+	tell_engine(is_joined ? until : 0);
+	loop_add(renew_timer, interval() / 2);
 }
 
 static json_t *
@@ -119,7 +121,8 @@ put_report(void)
 {
 	json_t *report = node_self()->report;
 
-	json_object_set(report, "orphans", json_boolean(ledger_has_orphans()));
+	json_object_set(
+	    report, "orphans", json_boolean(registry_has_orphans()));
 	return (etcd_put_json(json_incref(report), "nodes/%s", self.node));
 }
 
@@ -146,47 +149,47 @@ succeed(void)
 {
 	int64_t left = asked_at + self.lease * 2 / 3 - monotonic_ms();
 
-	if (trouble[0] != '\0')
+	if (last_error[0] != '\0')
 		log_info("node %s holds its lease", self.node);
-	trouble[0] = '\0';
+	last_error[0] = '\0';
 	if (left > 0) {
 		watchdog_set(asked_since_boot + self.lease * 5 / 6);
 
 		/* Not at each renewal, since it wakes every uplink. */
 		if (deadline < asked_since_boot + self.lease * 3 / 4)
 			deadline = asked_since_boot + self.lease * 11 / 12;
-		promise(asked_at + self.lease * 2 / 3);
-		loop_add(warning, left + self.lease / 12);
+		tell_engine(asked_at + self.lease * 2 / 3);
+		loop_add(warn_timer, left + self.lease / 12);
 	}
 	send_report();
-	loop_add(beat, interval());
+	loop_add(renew_timer, interval());
 }
 
 static void
-lose(void)
+on_ran_out(void)
 {
 	lease[0] = '\0';
 	is_joined = 0;
-	ledger_suspend();
+	registry_suspend();
 	fail(RAN_OUT, "it ran out in etcd");
-	loop_add(beat, 0);
+	loop_add(renew_timer, 0);
 }
 
 static void
 on_read(void *arg UNUSED, json_t *reply, const char *error)
 {
-	struct found alive;
+	struct etcd_kv alive;
 
 	if (error != NULL) {
 		fail(ETCD_FAILED, error);
 		return;
 	}
-	reply_found(reply, 0, 0, &alive);
+	etcd_reply_kv(reply, 0, 0, &alive);
 	json_decref(alive.object);
 	if (strcmp(alive.lease, lease) == 0)
 		succeed();
 	else
-		lose();
+		on_ran_out();
 }
 
 static void
@@ -207,15 +210,15 @@ on_nodes_read(void *arg UNUSED, const char *error)
 	if (error != NULL)
 		fail(ETCD_FAILED, error);
 	else
-		ledger_reconcile(on_reconciled);
+		registry_reconcile(on_reconciled);
 }
 
 static void
-on_entered(void *arg UNUSED, json_t *reply, const char *error)
+on_joined(void *arg UNUSED, json_t *reply, const char *error)
 {
 	if (error != NULL)
 		fail(ETCD_FAILED, error);
-	else if (reply_succeeded(reply))
+	else if (etcd_reply_succeeded(reply))
 		fail(NAME_TAKEN,
 		    "a spaced with another state_dir has this node's name; "
 		    "rename one, or wait for that one's lease to run out");
@@ -225,7 +228,7 @@ on_entered(void *arg UNUSED, json_t *reply, const char *error)
 
 /* From then on nothing is taken, so what the ledger reads next is final. */
 static void
-enter(void)
+join(void)
 {
 	json_t *operations = json_pack("[oo]",
 	    etcd_leased(etcd_put(self.instance, "alive/%s", self.node), lease),
@@ -235,7 +238,7 @@ enter(void)
 	    etcd_if(json_pack("[o]",
 			etcd_differs(self.instance, "alive/%s", self.node)),
 		NULL, operations),
-	    on_entered, NULL);
+	    on_joined, NULL);
 }
 
 /* A member that has lost its quorum might renew it, but could not read. */
@@ -244,10 +247,11 @@ on_renewed(void *arg UNUSED, json_t *reply, const char *error)
 {
 	if (error != NULL)
 		fail(ETCD_FAILED, error);
-	else if (reply_number(json_object_get(reply, "result"), "TTL") == 0)
-		lose();
+	else if (etcd_reply_number(json_object_get(reply, "result"), "TTL") ==
+	    0)
+		on_ran_out();
 	else if (!is_joined)
-		enter();
+		join();
 	else
 		etcd_do(json_pack("[o]", etcd_get("alive/%s", self.node)),
 		    on_read, NULL);
@@ -258,16 +262,16 @@ on_granted(void *arg UNUSED, json_t *reply, const char *error)
 {
 	if (error != NULL)
 		fail(ETCD_FAILED, error);
-	else if (reply_number(reply, "ID") == 0)
+	else if (etcd_reply_number(reply, "ID") == 0)
 		fail(NOT_GRANTED, "etcd grants none");
 	else {
 		strlcpy(lease, record_text(reply, "ID"), sizeof(lease));
-		enter();
+		join();
 	}
 }
 
 static void
-on_beat(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+on_renew_timer(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	asked_at = monotonic_ms();
 	asked_since_boot = watchdog_now();
@@ -283,16 +287,16 @@ on_beat(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 void
 lease_start(void)
 {
-	beat = loop_timer(on_beat, NULL);
-	complaint = loop_timer(on_complaint, NULL);
-	warning = loop_timer(on_warning, NULL);
-	loop_add(beat, 0);
+	renew_timer = loop_timer(on_renew_timer, NULL);
+	log_timer = loop_timer(on_log_timer, NULL);
+	warn_timer = loop_timer(on_warn_timer, NULL);
+	loop_add(renew_timer, 0);
 }
 
 static void
 on_reported(void *arg, json_t *reply UNUSED, const char *error)
 {
-	self_answer(*(uint32_t *)arg, ERROR_UNAVAILABLE, error);
+	engine_send_done(*(uint32_t *)arg, ERROR_UNAVAILABLE, error);
 	free(arg);
 }
 
@@ -304,10 +308,10 @@ lease_report(uint32_t id, json_t *load)
 	node_set_report(node_self(), load);
 	json_object_set_new(load, "address", json_string(self.address));
 	json_object_set_new(
-	    load, "orphans", json_boolean(ledger_has_orphans()));
+	    load, "orphans", json_boolean(registry_has_orphans()));
 	report_is_due = 1;
 	if (id != 0 && !is_joined)
-		self_answer(id, ERROR_UNAVAILABLE, trouble);
+		engine_send_done(id, ERROR_UNAVAILABLE, last_error);
 	else if (id != 0) {
 		*(asker = xcalloc(1, sizeof(*asker))) = id;
 		etcd_do(json_pack("[o]", put_report()), on_reported, asker);

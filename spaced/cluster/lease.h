@@ -18,9 +18,9 @@ void lease_report(uint32_t id, json_t *load);
 void lease_fenced(int64_t until);
 
 /* Why the last renewal failed, or NULL. */
-const char *lease_trouble(void);
+const char *lease_error(void);
 
 /* Why the node is fenced, or NULL. */
-const char *lease_lapse(void);
+const char *lease_fence_reason(void);
 
 #endif

@@ -12,71 +12,71 @@
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "etcd.h"
-#include "gather.h"
+#include "etcd_reply.h"
+#include "fanout.h"
 #include "lease.h"
 #include "locate.h"
-#include "lost.h"
-#include "reply.h"
+#include "registry_read.h"
 #include "route.h"
 
 #define ROUNDS_MAX 4 /* of following a sandbox that moves */
 
-static void examine(void *, const char *);
+static void read_entry(void *, const char *);
 
 static void
-on_adopted(struct errand *e, struct msg *answer)
+on_taken_over(struct routed_request *r, struct msg *answer)
 {
 	if (answer->type == CTL_OK)
-		errand_send(e, e->tried);
+		routed_send(r, r->tried);
 	else
-		errand_pass(e, answer);
+		routed_pass(r, answer);
 }
 
 /* Have some node take the holding over; then the request is as any other. */
 static void
-adopt(struct errand *e, const json_t *found)
+take_over(struct routed_request *r, const json_t *found)
 {
 	const json_t *sandbox = json_object_get(
 	    json_object_get(found, "holding"), "sandbox");
-	int runs = e->type == CTL_RESUME || e->type == CTL_ROLLBACK;
+	int runs = r->type == CTL_RESUME || r->type == CTL_ROLLBACK;
 	struct buf body = { 0 };
 
 	attr_add_string(&body, A_SANDBOX, record_text(found, "id"));
 	if (runs)
 		attr_add_number(
 		    &body, A_SIZE, record_number(sandbox, "memory"));
-	ATTR_FOREACH(a, &e->args, 0)
+	ATTR_FOREACH(a, &r->args, 0)
 		if (runs && (a.key == A_SNAPSHOT || a.key == A_COLD))
 			attr_add(&body, a.key, a.value, a.len);
 	if (runs)
-		route_place(e, CLUSTER_TAKE_OVER, &body, on_adopted);
+		route_place(r, CLUSTER_TAKE_OVER, &body, on_taken_over);
 	else
-		errand_ask(
-		    e, node_self(), CLUSTER_TAKE_OVER, &body, on_adopted);
+		routed_ask(
+		    r, node_self(), CLUSTER_TAKE_OVER, &body, on_taken_over);
 	buf_free(&body);
 }
 
 static void
-serve_lost(struct errand *e, const json_t *found)
+serve_lost(struct routed_request *r, const json_t *found)
 {
-	const json_t *holding = json_object_get(found, "holding");
+	const json_t *entry = json_object_get(found, "holding");
 	const char *node = record_text(found, "node"),
 		   *why = record_text(found, "lost");
-	json_t *sandbox = lost_sandbox(holding, node, why);
+	json_t *sandbox = registry_lost_sandbox(entry, node, why);
 
-	if ((sandbox == NULL && e->type != CTL_FORGET) ||
-	    e->type == CTL_AUDIT ||
-	    !errand_may_see(e, record_text(holding, "client")))
-		errand_send(e, node_self());
-	else if (e->type == CTL_SHOW)
-		errand_reply(e, json_incref(sandbox));
-	else if (e->type == CTL_SNAPSHOTS)
-		errand_reply(e, lost_snapshots(holding, node));
-	else if (e->type == CTL_RESUME || e->type == CTL_ROLLBACK ||
-	    e->type == CTL_DESTROY || sandbox == NULL)
-		adopt(e, found);
+	if ((sandbox == NULL && r->type != CTL_FORGET) ||
+	    r->type == CTL_AUDIT ||
+	    !routed_may_see(r, record_text(entry, "client")))
+		routed_send(r, node_self());
+	else if (r->type == CTL_SHOW)
+		routed_reply(r, json_incref(sandbox));
+	else if (r->type == CTL_SNAPSHOTS)
+		routed_reply(r, registry_lost_snapshots(entry, node));
+	else if (r->type == CTL_RESUME || r->type == CTL_ROLLBACK ||
+	    r->type == CTL_DESTROY || sandbox == NULL)
+		take_over(r, found);
 	else
-		errand_fail(e, ERROR_WRONG_STATE,
+		routed_fail(r, ERROR_WRONG_STATE,
 		    "sandbox %s is lost: %s; wait for that node, or have "
 		    "spacectl resume start it from its last stored snapshot",
 		    record_text(found, "id"), why);
@@ -84,83 +84,83 @@ serve_lost(struct errand *e, const json_t *found)
 }
 
 static void
-on_answer(struct errand *e, struct msg *answer)
+on_answer(struct routed_request *r, struct msg *answer)
 {
-	if (answer->type != LEG_UNSENT &&
-	    leg_error_code(answer) != ERROR_NO_SANDBOX) {
-		errand_pass(e, answer);
+	if (answer->type != NODE_CONN_UNSENT &&
+	    node_conn_error_code(answer) != ERROR_NO_SANDBOX) {
+		routed_pass(r, answer);
 		return;
 	}
-	errand_note(e, answer);
-	if (lease_trouble() != NULL || ++e->rounds > ROUNDS_MAX)
-		errand_pass(e, answer);
+	routed_keep_error(r, answer);
+	if (lease_error() != NULL || ++r->rounds > ROUNDS_MAX)
+		routed_pass(r, answer);
 	else
-		nodes_read(examine, e);
+		nodes_read(read_entry, r);
 }
 
 static void
-on_examined(void *arg, json_t *found, const char *error)
+on_entry_read(void *arg, json_t *found, const char *error)
 {
-	struct errand *e = arg;
+	struct routed_request *r = arg;
 	struct node *node = node_find(record_text(found, "node"));
 
 	if (*record_text(found, "lost") != '\0')
-		serve_lost(e, found);
-	else if (node != NULL && node != e->tried)
-		errand_ask(e, node, e->type, &e->body, on_answer);
-	else if (e->trouble != NULL)
-		errand_fail(e, e->trouble_code, "%s", e->trouble);
+		serve_lost(r, found);
+	else if (node != NULL && node != r->tried)
+		routed_ask(r, node, r->type, &r->body, on_answer);
+	else if (r->last_error != NULL)
+		routed_fail(r, r->last_error_code, "%s", r->last_error);
 	else if (error != NULL)
-		errand_fail(e, ERROR_UNAVAILABLE, "%s", error);
+		routed_fail(r, ERROR_UNAVAILABLE, "%s", error);
 	else
-		errand_send(e, node_self());
+		routed_send(r, node_self());
 }
 
 static void
-examine(void *arg, const char *error)
+read_entry(void *arg, const char *error)
 {
-	struct errand *e = arg;
+	struct routed_request *r = arg;
 
 	if (error != NULL)
-		on_examined(e, NULL, error);
+		on_entry_read(r, NULL, error);
 	else
-		lost_read(e->subject, on_examined, e);
+		registry_read(r->sandbox_id, on_entry_read, r);
 }
 
 static void
-go_to(struct errand *e, const char *id, const char *name)
+send_to_owner(struct routed_request *r, const char *id, const char *name)
 {
 	struct node *node = node_find(name);
 	char *copy = xstrdup(id);
 
-	free(e->subject);
-	e->subject = copy;
+	free(r->sandbox_id);
+	r->sandbox_id = copy;
 	if (node_is_up(node))
-		errand_ask(e, node, e->type, &e->body, on_answer);
+		routed_ask(r, node, r->type, &r->body, on_answer);
 	else
-		nodes_read(examine, e);
+		nodes_read(read_entry, r);
 }
 
 static int
-rank(const struct errand *e, const json_t *item, const char *word)
+rank(const struct routed_request *r, const json_t *item, const char *word)
 {
 	return (
 	    name_rank(word, record_text(item, "id"), record_text(item, "name"),
-		record_is(item, "client", e->caller.client),
+		record_is(item, "client", r->caller.client),
 		!record_is(item, "state", "ended")));
 }
 
 /* NULL, with the errand answered, unless exactly one is meant. */
 static const json_t *
-choose(struct errand *e, uint32_t key, json_t *items, const char *error)
+choose(struct routed_request *r, uint32_t key, json_t *items, const char *error)
 {
-	const char *word = attrs_string(&e->args, key);
+	const char *word = attrs_string(&r->args, key);
 	const json_t *item, *found = NULL;
 	int best = 0, score, clash = 0;
 	size_t i;
 
 	json_array_foreach(items, i, item) {
-		if ((score = rank(e, item, word)) == 0 || score < best)
+		if ((score = rank(r, item, word)) == 0 || score < best)
 			continue;
 		if (score > best) {
 			best = score;
@@ -176,115 +176,116 @@ choose(struct errand *e, uint32_t key, json_t *items, const char *error)
 			    item, "id", record_text(found, "id"));
 	}
 	if (clash)
-		errand_fail(e, ERROR_AMBIGUOUS,
+		routed_fail(r, ERROR_AMBIGUOUS,
 		    "%s is ambiguous: more than one %s matches; give the whole "
 		    "id",
 		    word, key == A_SANDBOX ? "sandbox" : "snapshot");
 	else if (found == NULL && error != NULL)
-		errand_fail(e, ERROR_UNAVAILABLE, "cannot look for %s: %s",
+		routed_fail(r, ERROR_UNAVAILABLE, "cannot look for %s: %s",
 		    word, error);
 	else if (found == NULL && key == A_SNAPSHOT)
-		errand_fail(e, ERROR_NOT_FOUND,
+		routed_fail(r, ERROR_NOT_FOUND,
 		    "no such snapshot: %s; see spacectl snapshots", word);
 	else if (found == NULL)
-		errand_send(e, node_self());
+		routed_send(r, node_self());
 	return (clash ? NULL : found);
 }
 
 static void
-on_sandboxes(
-    struct errand *e, json_t *items, json_t *lost UNUSED, const char *error)
+on_sandboxes(struct routed_request *r, json_t *items, json_t *lost UNUSED,
+    const char *error)
 {
 	const json_t *found;
 
-	if ((found = choose(e, A_SANDBOX, items, error)) == NULL)
+	if ((found = choose(r, A_SANDBOX, items, error)) == NULL)
 		return;
-	errand_replace(e, A_SANDBOX, record_text(found, "id"));
-	go_to(e, record_text(found, "id"), record_text(found, "node"));
+	routed_set_arg(r, A_SANDBOX, record_text(found, "id"));
+	send_to_owner(r, record_text(found, "id"), record_text(found, "node"));
 }
 
 static void
-find(struct errand *e, uint32_t key, gather_fn *fn)
+find(struct routed_request *r, uint32_t key, fanout_fn *fn)
 {
 	struct buf body = { 0 };
 
-	attr_add_string(&body, key, attrs_string(&e->args, key));
-	gather(e, CLUSTER_FIND, &body, fn);
+	attr_add_string(&body, key, attrs_string(&r->args, key));
+	fanout(r, CLUSTER_FIND, &body, fn);
 	buf_free(&body);
 }
 
 static void
-search(struct errand *e)
+search(struct routed_request *r)
 {
-	find(e, A_SANDBOX, on_sandboxes);
+	find(r, A_SANDBOX, on_sandboxes);
 }
 
 static void
-on_looked_up(void *arg, json_t *reply, const char *error UNUSED)
+on_owner_read(void *arg, json_t *reply, const char *error UNUSED)
 {
-	struct errand *e = arg;
-	struct found f;
+	struct routed_request *r = arg;
+	struct etcd_kv kv;
 
-	reply_found(reply, 0, 0, &f);
-	json_decref(f.object);
-	if (f.text[0] == '\0')
-		search(e);
+	etcd_reply_kv(reply, 0, 0, &kv);
+	json_decref(kv.object);
+	if (kv.text[0] == '\0')
+		search(r);
 	else
-		go_to(e, f.name, f.text);
+		send_to_owner(r, kv.name, kv.text);
 }
 
 static void
-on_named(void *arg, json_t *reply, const char *error UNUSED)
+on_name_read(void *arg, json_t *reply, const char *error UNUSED)
 {
-	struct errand *e = arg;
-	struct found f;
+	struct routed_request *r = arg;
+	struct etcd_kv kv;
 
-	reply_found(reply, 0, 0, &f);
-	json_decref(f.object);
-	if (f.text[0] == '\0')
-		search(e);
+	etcd_reply_kv(reply, 0, 0, &kv);
+	json_decref(kv.object);
+	if (kv.text[0] == '\0')
+		search(r);
 	else
-		etcd_do(json_pack("[o]", etcd_get("sandboxes/%s", f.text)),
-		    on_looked_up, e);
+		etcd_do(json_pack("[o]", etcd_get("sandboxes/%s", kv.text)),
+		    on_owner_read, r);
 }
 
 void
-locate_sandbox(struct errand *e)
+locate_sandbox(struct routed_request *r)
 {
-	const char *word = attrs_string(&e->args, A_SANDBOX);
+	const char *word = attrs_string(&r->args, A_SANDBOX);
 
-	if (lease_trouble() != NULL)
-		search(e);
+	if (lease_error() != NULL)
+		search(r);
 	else if (isdigit((unsigned char)word[0]))
 		etcd_do(json_pack("[o]", etcd_get("sandboxes/%s", word)),
-		    on_looked_up, e);
+		    on_owner_read, r);
 	else
 		etcd_do(json_pack("[o]",
-			    etcd_get("names/%s/%s", e->caller.client, word)),
-		    on_named, e);
+			    etcd_get("names/%s/%s", r->caller.client, word)),
+		    on_name_read, r);
 }
 
 static void
-on_snapshots(struct errand *e, json_t *items, json_t *lost, const char *error)
+on_snapshots(
+    struct routed_request *r, json_t *items, json_t *lost, const char *error)
 {
 	const json_t *found;
 	struct node *node;
 
-	if ((found = choose(e, A_SNAPSHOT, items, error)) == NULL)
+	if ((found = choose(r, A_SNAPSHOT, items, error)) == NULL)
 		return;
-	errand_replace(e, A_SNAPSHOT, record_text(found, "id"));
+	routed_set_arg(r, A_SNAPSHOT, record_text(found, "id"));
 	if (json_object_get(lost, record_text(found, "sandbox")) == NULL &&
 	    (node = node_find(record_text(found, "node"))) != NULL)
-		errand_send(e, node);
-	else if (e->type == CTL_CREATE)
-		route_place(e, e->type, &e->body, errand_pass);
+		routed_send(r, node);
+	else if (r->type == CTL_CREATE)
+		route_place(r, r->type, &r->body, routed_pass);
 	else
-		go_to(e, record_text(found, "sandbox"),
+		send_to_owner(r, record_text(found, "sandbox"),
 		    record_text(found, "node"));
 }
 
 void
-locate_snapshot(struct errand *e)
+locate_snapshot(struct routed_request *r)
 {
-	find(e, A_SNAPSHOT, on_snapshots);
+	find(r, A_SNAPSHOT, on_snapshots);
 }

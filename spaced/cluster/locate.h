@@ -5,9 +5,9 @@
 
 #include "session.h"
 
-void locate_sandbox(struct errand *errand);
+void locate_sandbox(struct routed_request *request);
 
 /* Of CTL_CREATE and CTL_FORGET. */
-void locate_snapshot(struct errand *errand);
+void locate_snapshot(struct routed_request *request);
 
 #endif

@@ -21,16 +21,18 @@
 #include "ipc/wire.h"
 #include "proto/cluster.h"
 #include "etcd.h"
+#include "http_client.h"
+#include "inbound.h"
 #include "lease.h"
-#include "ledger.h"
-#include "lost.h"
+#include "registry.h"
+#include "registry_read.h"
 #include "self.h"
 #include "session.h"
 #include "tls.h"
-#include "visitor.h"
-#include "web.h"
 
 #define TRIAL_WAIT 5000 /* milliseconds */
+
+struct self self;
 
 /* clang-format off */
 static const struct syscall_rule cluster_syscalls[] = {
@@ -86,26 +88,26 @@ on_setup(void *arg UNUSED, struct msg *msg)
 }
 
 static int
-on_news(void *arg UNUSED, struct msg *msg)
+on_engine_json(void *arg UNUSED, struct msg *msg)
 {
-	json_t *news = json_loadb(msg->data, msg->len, 0, NULL);
+	json_t *json = json_loadb(msg->data, msg->len, 0, NULL);
 	int rv = 0;
 
-	if (!json_is_object(news))
+	if (!json_is_object(json))
 		rv = -1;
 	else if (msg->type == CLUSTER_START) {
 		strlcpy(
-		    self.instance, record_text(news, "instance"), NAME_SIZE);
+		    self.instance, record_text(json, "instance"), NAME_SIZE);
 		lease_start();
 	} else if (msg->type == CLUSTER_LOAD)
-		lease_report(msg->id, news);
+		lease_report(msg->id, json);
 	else if (msg->type == CLUSTER_ENTRY)
-		rv = ledger_set(msg->id, news);
+		rv = registry_set(msg->id, json);
 	else if (msg->type == CLUSTER_READ)
-		lost_describe(msg->id, record_text(news, "id"));
+		registry_answer_read(msg->id, record_text(json, "id"));
 	else
-		lease_fenced(record_number(news, "until"));
-	json_decref(news);
+		lease_fenced(record_number(json, "until"));
+	json_decref(json);
 	return (rv);
 }
 
@@ -113,11 +115,11 @@ static void
 use_engine(int channel)
 {
 	static struct peer_handler handlers[SESSION_HANDLERS + 6] = {
-		{ CLUSTER_START, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_LOAD, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_ENTRY, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_READ, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_FENCED, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_START, BODY_UPTO(MSG_MAX), NO_FD, on_engine_json },
+		{ CLUSTER_LOAD, BODY_UPTO(MSG_MAX), NO_FD, on_engine_json },
+		{ CLUSTER_ENTRY, BODY_UPTO(MSG_MAX), NO_FD, on_engine_json },
+		{ CLUSTER_READ, BODY_UPTO(MSG_MAX), NO_FD, on_engine_json },
+		{ CLUSTER_FENCED, BODY_UPTO(MSG_MAX), NO_FD, on_engine_json },
 	};
 	static const struct peer_ops ops = { "engine", handlers };
 
@@ -131,9 +133,9 @@ on_descriptor(void *arg UNUSED, struct msg *msg)
 	if (msg->type == CLUSTER_ENGINE)
 		use_engine(msg->fd);
 	else if (msg->type == CLUSTER_VISITORS)
-		visitors_use_engine(msg->fd);
+		inbound_use_engine(msg->fd);
 	else
-		visitors_listen(msg->fd);
+		inbound_listen(msg->fd);
 	msg->fd = -1;
 	return (0);
 }
@@ -163,7 +165,7 @@ main(int argc, char *argv[])
 	json_object_seed(arc4random() | 1);
 	/* And OpenSSL its configuration. */
 	SSL_CTX_free(wire_tls_context(TLS_method()));
-	web_init();
+	http_client_init();
 	lease_init();
 
 	wire_init();
@@ -174,7 +176,7 @@ main(int argc, char *argv[])
 	    syscalls_base, syscalls_loop, cluster_syscalls, NULL });
 
 	if (role_is_on_trial()) {
-		web_post(
+		http_client_post(
 		    "https://" TRIAL_HOST, "{}", TRIAL_WAIT, on_tried, NULL);
 		event_base_dispatch(loop_base());
 	}

@@ -11,15 +11,15 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "etcd.h"
-#include "leg.h"
+#include "etcd_reply.h"
+#include "node_conn.h"
 #include "nodes.h"
-#include "reply.h"
 #include "self.h"
 
-#define PAUSE_MIN      1000 /* milliseconds */
-#define PAUSE_PER_NODE 50
+#define INTERVAL_MIN	  1000 /* milliseconds */
+#define INTERVAL_PER_NODE 50
 
-enum folder { REPORTS, ALIVE, FOLDERS };
+enum prefix { REPORTS, ALIVE, PREFIXES };
 
 struct reader {
 	STAILQ_ENTRY(reader) entry;
@@ -33,16 +33,16 @@ struct nodes nodes = TAILQ_HEAD_INITIALIZER(nodes);
 
 /* Those of the reading that is under way, and those that came after it began.
  */
-static struct readers riding = STAILQ_HEAD_INITIALIZER(riding);
+static struct readers in_flight = STAILQ_HEAD_INITIALIZER(in_flight);
 static struct readers waiting = STAILQ_HEAD_INITIALIZER(waiting);
 static int is_reading;
 static struct event *again;
-static int64_t revision;      /* of the table; with 0, all is read anew */
-static int64_t keys[FOLDERS]; /* how many each had then */
+static int64_t revision;       /* of the table; with 0, all is read anew */
+static int64_t keys[PREFIXES]; /* how many each had then */
 
 /* Searches on from after, since etcd lists in the same order. */
 static struct node *
-obtain(const char *name, struct node *after)
+find_or_add(const char *name, struct node *after)
 {
 	struct node *next, *node;
 
@@ -68,7 +68,7 @@ node_self(void)
 	static struct node *node;
 
 	if (node == NULL) {
-		node = obtain(self.node, NULL);
+		node = find_or_add(self.node, NULL);
 		node->report = json_pack("{ss}", "address", self.address);
 	}
 	return (node);
@@ -118,66 +118,68 @@ observe(struct node *node, int64_t alive, int64_t report)
 int64_t
 node_unchanged_for(const char *name, int64_t alive, int64_t report)
 {
-	return (observe(obtain(name, NULL), alive, report));
+	return (observe(find_or_add(name, NULL), alive, report));
 }
 
 int64_t
-nodes_pause(void)
+nodes_interval(void)
 {
-	int64_t pause = keys[ALIVE] < INT32_MAX ? keys[ALIVE] * PAUSE_PER_NODE :
-						  0;
+	int64_t interval = keys[ALIVE] < INT32_MAX ?
+	    keys[ALIVE] * INTERVAL_PER_NODE :
+	    0;
 
-	return (pause > PAUSE_MIN ? pause : PAUSE_MIN);
+	return (interval > INTERVAL_MIN ? interval : INTERVAL_MIN);
 }
 
 static void
-note_key(struct node *node, enum folder folder, const struct found *f)
+note_key(struct node *node, enum prefix prefix, const struct etcd_kv *kv)
 {
 	node->is_listed = 1;
-	if (folder == ALIVE) {
-		strlcpy(node->instance, f->text, sizeof(node->instance));
-		node->alive = f->revision;
-	} else if (node != node_self() && node->revision != f->revision) {
-		node_set_report(node, f->object);
-		node->revision = f->revision;
+	if (prefix == ALIVE) {
+		strlcpy(node->instance, kv->text, sizeof(node->instance));
+		node->alive = kv->revision;
+	} else if (node != node_self() && node->revision != kv->revision) {
+		node_set_report(node, kv->object);
+		node->revision = kv->revision;
 	}
 }
 
 static void
-note_no_key(struct node *node, enum folder folder)
+note_no_key(struct node *node, enum prefix prefix)
 {
-	if (folder == REPORTS) {
+	if (prefix == REPORTS) {
 		node_set_report(node, NULL);
 		node->revision = 0;
 	} else if (node->instance[0] != '\0') {
 		log_info("node %s is down", node->name);
 		node->instance[0] = '\0';
 		node->alive = 0;
-		legs_cut(node, "its lease has run out");
+		node_conns_cut(node, "its lease has run out");
 	}
 }
 
 /* Returns whether a key has gone, which only a whole reading can name. */
 static int
-update(const json_t *reply, enum folder folder)
+update(const json_t *reply, enum prefix prefix)
 {
-	int64_t before = keys[folder], added = 0;
+	int64_t before = keys[prefix], added = 0;
 	struct node *node = NULL;
-	struct found f;
+	struct etcd_kv kv;
 
-	for (size_t i = 0; reply_found(reply, folder, i, &f); i++) {
-		added += f.created > revision;
-		if (f.name[0] != '\0')
-			note_key(node = obtain(f.name, node), folder, &f);
-		json_decref(f.object);
+	for (size_t i = 0; etcd_reply_kv(reply, prefix, i, &kv); i++) {
+		added += kv.created > revision;
+		if (kv.name[0] != '\0')
+			note_key(
+			    node = find_or_add(kv.name, node), prefix, &kv);
+		json_decref(kv.object);
 	}
 	TAILQ_FOREACH(node, &nodes, entry) {
 		if (revision == 0 && !node->is_listed && node != node_self())
-			note_no_key(node, folder);
+			note_no_key(node, prefix);
 		node->is_listed = 0;
 	}
-	keys[folder] = reply_count(reply, folder);
-	return (keys[folder] - added != before);
+	keys[prefix] = etcd_reply_count(reply, prefix);
+	return (keys[prefix] - added != before);
 }
 
 static void ask(void);
@@ -187,35 +189,36 @@ on_read(void *arg UNUSED, json_t *reply, const char *error)
 {
 	struct reader *r;
 	struct node *node;
-	int is_short = reply_revision(reply) < revision; /* a new etcd */
+	int is_incomplete = etcd_reply_revision(reply) <
+	    revision; /* a new etcd */
 
-	for (enum folder i = 0; error == NULL && i < FOLDERS; i++)
-		is_short |= update(reply, i);
-	if (error == NULL && revision != 0 && is_short) {
+	for (enum prefix i = 0; error == NULL && i < PREFIXES; i++)
+		is_incomplete |= update(reply, i);
+	if (error == NULL && revision != 0 && is_incomplete) {
 		revision = 0;
 		ask();
 		return;
 	}
-	revision = reply_revision(reply);
+	revision = etcd_reply_revision(reply);
 	if (error != NULL)
-		STAILQ_CONCAT(&riding, &waiting);
+		STAILQ_CONCAT(&in_flight, &waiting);
 	else
 		TAILQ_FOREACH(node, &nodes, entry)
 			observe(node, node->alive, node->revision);
-	while ((r = STAILQ_FIRST(&riding)) != NULL) {
-		STAILQ_REMOVE_HEAD(&riding, entry);
+	while ((r = STAILQ_FIRST(&in_flight)) != NULL) {
+		STAILQ_REMOVE_HEAD(&in_flight, entry);
 		r->fn(r->arg, error);
 		free(r);
 	}
 	is_reading = 0;
-	loop_add(again, STAILQ_EMPTY(&waiting) ? nodes_pause() : 0);
+	loop_add(again, STAILQ_EMPTY(&waiting) ? nodes_interval() : 0);
 }
 
 static void
 ask(void)
 {
 	is_reading = 1;
-	STAILQ_CONCAT(&riding, &waiting);
+	STAILQ_CONCAT(&in_flight, &waiting);
 	etcd_do(json_pack("[oo]", etcd_since(revision, "nodes/"),
 		    etcd_since(revision, "alive/")),
 	    on_read, NULL);
@@ -241,7 +244,7 @@ nodes_read(nodes_fn *fn, void *arg)
 }
 
 static json_t *
-node_json(const struct node *node, const char *trouble)
+node_json(const struct node *node, const char *fence_reason)
 {
 	const json_t *report = node->report;
 	const char *state = record_flag(report, "draining") ? "draining" : "up";
@@ -249,13 +252,13 @@ node_json(const struct node *node, const char *trouble)
 		   *why = NULL;
 	json_t *templates = json_object_get(report, "templates");
 
-	if (node == node_self() && trouble != NULL) {
+	if (node == node_self() && fence_reason != NULL) {
 		state = "fenced";
-		why = trouble;
+		why = fence_reason;
 	} else if (!node_is_up(node)) {
 		state = "down";
 		why = "it has not renewed its lease";
-	} else if (trouble != NULL) {
+	} else if (fence_reason != NULL) {
 		state = "unknown";
 		why = "this node is fenced";
 	} else if (!record_is(report, "gateway", own))
@@ -269,17 +272,18 @@ node_json(const struct node *node, const char *trouble)
 }
 
 json_t *
-nodes_json(const char *trouble)
+nodes_json(const char *fence_reason)
 {
 	json_t *list = json_array();
 	const struct node *node;
 	char text[1024];
 
-	if (trouble != NULL)
-		text_escape(text, sizeof(text), trouble, strlen(trouble), 0);
+	if (fence_reason != NULL)
+		text_escape(
+		    text, sizeof(text), fence_reason, strlen(fence_reason), 0);
 	TAILQ_FOREACH(node, &nodes, entry)
 		if (node->report != NULL)
 			json_array_append_new(
-			    list, node_json(node, trouble ? text : NULL));
+			    list, node_json(node, fence_reason ? text : NULL));
 	return (list);
 }

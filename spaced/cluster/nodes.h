@@ -19,9 +19,9 @@ struct node {
 	int64_t alive;		  /* the revision of that key, or 0 */
 	struct {
 		int64_t alive, report, since;
-	} seen;		       /* node_unchanged_for()'s */
-	struct link *link;     /* leg.c's */
-	int64_t shunned_until; /* it did not answer */
+	} seen;		     /* node_unchanged_for()'s */
+	struct link *link;   /* leg.c's */
+	int64_t avoid_until; /* it did not answer */
 	struct {
 		int64_t sandboxes, until;
 		double memory;
@@ -54,9 +54,9 @@ typedef void nodes_fn(void *arg, const char *error);
 void nodes_read(nodes_fn *fn, void *arg);
 
 /* Milliseconds between a node's chores, if all nodes do 20 a second. */
-int64_t nodes_pause(void);
+int64_t nodes_interval(void);
 
 /* For spacectl.  trouble is why this node is fenced, or NULL. */
-json_t *nodes_json(const char *trouble);
+json_t *nodes_json(const char *fence_reason);
 
 #endif

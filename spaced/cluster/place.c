@@ -15,24 +15,24 @@
 #define PLACED_FOR 3
 
 static json_t *
-template_of(const struct node *node, const struct wish *wish)
+template_of(const struct node *node, const struct place_needs *needs)
 {
-	if (wish->template == NULL)
+	if (needs->template == NULL)
 		return (NULL);
 	return (json_object_get(
-	    json_object_get(node->report, "templates"), wish->template));
+	    json_object_get(node->report, "templates"), needs->template));
 }
 
 static int64_t
-memory_of(const struct node *node, const struct wish *wish)
+memory_of(const struct node *node, const struct place_needs *needs)
 {
-	return (wish->template != NULL ?
-		record_number(template_of(node, wish), "memory") :
-		wish->memory);
+	return (needs->template != NULL ?
+		record_number(template_of(node, needs), "memory") :
+		needs->memory);
 }
 
 static double
-share(const struct node *node, const char *key, double more)
+fraction_used(const struct node *node, const char *key, double more)
 {
 	double used = record_number(json_object_get(node->report, "used"), key);
 	double limit = record_number(
@@ -43,34 +43,35 @@ share(const struct node *node, const char *key, double more)
 
 /* Of its tighter limit, with the sandbox. */
 static double
-fullness(const struct node *node, const struct wish *wish)
+fullness(const struct node *node, const struct place_needs *needs)
 {
-	double a = share(node, "sandboxes", (double)node->placed.sandboxes + 1);
-	double b = share(node, "memory",
-	    node->placed.memory + (double)memory_of(node, wish));
+	double a = fraction_used(
+	    node, "sandboxes", (double)node->placed.sandboxes + 1);
+	double b = fraction_used(node, "memory",
+	    node->placed.memory + (double)memory_of(node, needs));
 
 	return (a > b ? a : b);
 }
 
 /* 0 if it will not do; more if it answers, and more with a standby. */
 static int
-merit(const struct node *node, const struct wish *wish, int64_t now)
+score(const struct node *node, const struct place_needs *needs, int64_t now)
 {
 	if (!node_is_up(node) || record_flag(node->report, "draining") ||
-	    json_object_get(wish->passed, node->name) != NULL ||
-	    (wish->template != NULL && template_of(node, wish) == NULL) ||
-	    fullness(node, wish) > 1 || share(node, "disk", 0) >= 1)
+	    json_object_get(needs->excluded, node->name) != NULL ||
+	    (needs->template != NULL && template_of(node, needs) == NULL) ||
+	    fullness(node, needs) > 1 || fraction_used(node, "disk", 0) >= 1)
 		return (0);
-	if (node->shunned_until > now)
+	if (node->avoid_until > now)
 		return (1);
 	return (2 +
-	    (record_number(template_of(node, wish), "standbys") >
+	    (record_number(template_of(node, needs), "standbys") >
 		node->placed.sandboxes));
 }
 
 /* Returns how many are the best, and lists them in fit. */
 static uint32_t
-select_best(const struct wish *wish, int64_t now, struct node **fit)
+select_best(const struct place_needs *needs, int64_t now, struct node **fit)
 {
 	struct node *node;
 	uint32_t n = 0;
@@ -79,7 +80,7 @@ select_best(const struct wish *wish, int64_t now, struct node **fit)
 	TAILQ_FOREACH(node, &nodes, entry) {
 		if (node->placed.until <= now)
 			memset(&node->placed, 0, sizeof(node->placed));
-		if ((m = merit(node, wish, now)) < best)
+		if ((m = score(node, needs, now)) < best)
 			continue;
 		if (m > best)
 			n = 0;
@@ -90,7 +91,7 @@ select_best(const struct wish *wish, int64_t now, struct node **fit)
 }
 
 struct node *
-place(const struct wish *wish)
+place(const struct place_needs *needs)
 {
 	struct node *node, *other, **fit;
 	int64_t now = monotonic_ms();
@@ -99,14 +100,15 @@ place(const struct wish *wish)
 	TAILQ_FOREACH(node, &nodes, entry)
 		n++;
 	fit = xcalloc(n, sizeof(struct node *));
-	if ((n = select_best(wish, now, fit)) > 0) {
+	if ((n = select_best(needs, now, fit)) > 0) {
 		node = fit[first = arc4random_uniform(n)];
 		other = fit[(first + 1 + arc4random_uniform(n - 1)) % n];
-		if (fullness(other, wish) < fullness(node, wish))
+		if (fullness(other, needs) < fullness(node, needs))
 			node = other;
 		if (node->placed.sandboxes++ == 0)
-			node->placed.until = now + PLACED_FOR * nodes_pause();
-		node->placed.memory += (double)memory_of(node, wish);
+			node->placed.until = now +
+			    PLACED_FOR * nodes_interval();
+		node->placed.memory += (double)memory_of(node, needs);
 	}
 	free(fit);
 	return (node);

@@ -5,16 +5,17 @@
 
 #include "nodes.h"
 
-struct wish {
+struct place_needs {
 	const char *template; /* to be started from, or NULL for a snapshot */
 	int64_t memory;	      /* of a snapshot, if that is known */
-	const json_t *passed; /* an object, whose keys are nodes to leave out */
+	const json_t
+	    *excluded; /* an object, whose keys are nodes to leave out */
 };
 
 /*
  * NULL if none has room.  The sandbox counts until that node's next report, or
  * until one is overdue.
  */
-struct node *place(const struct wish *wish);
+struct node *place(const struct place_needs *needs);
 
 #endif

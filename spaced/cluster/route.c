@@ -7,7 +7,7 @@
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "etcd.h"
-#include "gather.h"
+#include "fanout.h"
 #include "lease.h"
 #include "locate.h"
 #include "place.h"
@@ -17,111 +17,113 @@
 
 /* Where the client or the engine wants it to go, or NULL. */
 static const char *
-destination(const struct errand *e)
+destination(const struct routed_request *r)
 {
-	return (e->caller.node[0] != '\0' ? e->caller.node :
-					    attrs_string(&e->args, A_NODE));
+	return (r->caller.node[0] != '\0' ? r->caller.node :
+					    attrs_string(&r->args, A_NODE));
 }
 
 static void
-ask_placed(struct errand *e, struct node *node, errand_fn *next)
+ask_placed(struct routed_request *r, struct node *node, routed_fn *next)
 {
-	errand_ask(e, node, e->placing.type, &e->placing.body, next);
+	routed_ask(r, node, r->placing.type, &r->placing.body, next);
 }
 
 static void
 on_nodes_read(void *arg, const char *error)
 {
-	struct errand *e = arg;
+	struct routed_request *r = arg;
 	struct node *node;
 
-	if (node_is_up(node = node_find(destination(e))))
-		ask_placed(e, node, e->placing.next);
+	if (node_is_up(node = node_find(destination(r))))
+		ask_placed(r, node, r->placing.next);
 	else if (error != NULL)
-		errand_fail(e, ERROR_UNAVAILABLE, "%s", error);
+		routed_fail(r, ERROR_UNAVAILABLE, "%s", error);
 	else if (node != NULL)
-		errand_fail(
-		    e, ERROR_UNAVAILABLE, "node %s is down", node->name);
+		routed_fail(
+		    r, ERROR_UNAVAILABLE, "node %s is down", node->name);
 	else
-		errand_fail(e, ERROR_NOT_FOUND,
-		    "no node is named %s; see spacectl nodes", destination(e));
+		routed_fail(r, ERROR_NOT_FOUND,
+		    "no node is named %s; see spacectl nodes", destination(r));
 }
 
-static void try_next(struct errand *);
+static void try_next(struct routed_request *);
 
 static void
-on_placed(struct errand *e, struct msg *answer)
+on_placed(struct routed_request *r, struct msg *answer)
 {
-	if ((answer->type != CLUSTER_DECLINED && answer->type != LEG_UNSENT) ||
-	    json_object_size(e->passed) >= DECLINES_MAX) {
-		e->placing.next(e, answer);
+	if ((answer->type != CLUSTER_DECLINED &&
+		answer->type != NODE_CONN_UNSENT) ||
+	    json_object_size(r->excluded) >= DECLINES_MAX) {
+		r->placing.next(r, answer);
 		return;
 	}
-	if (answer->type == CLUSTER_DECLINED || e->trouble == NULL)
-		errand_note(e, answer);
-	json_object_set(e->passed, e->tried->name, json_true());
-	try_next(e);
+	if (answer->type == CLUSTER_DECLINED || r->last_error == NULL)
+		routed_keep_error(r, answer);
+	json_object_set(r->excluded, r->tried->name, json_true());
+	try_next(r);
 }
 
 /* Reports may be out of date, and a node says best why it has no room. */
 static struct node *
-any_other(const struct errand *e)
+any_other(const struct routed_request *r)
 {
 	struct node *node;
 
-	if (json_object_get(e->passed, node_self()->name) == NULL &&
+	if (json_object_get(r->excluded, node_self()->name) == NULL &&
 	    !record_flag(node_self()->report, "draining"))
 		return (node_self());
 	TAILQ_FOREACH(node, &nodes, entry)
 		if (node_is_up(node) &&
-		    json_object_get(e->passed, node->name) == NULL)
+		    json_object_get(r->excluded, node->name) == NULL)
 			break;
 	return (node);
 }
 
 static void
-try_next(struct errand *e)
+try_next(struct routed_request *r)
 {
-	const struct attrs args = { e->placing.body.data, e->placing.body.len };
-	struct wish wish = { NULL, attrs_number(&args, A_SIZE, 0), e->passed };
+	const struct attrs args = { r->placing.body.data, r->placing.body.len };
+	struct place_needs needs = { NULL, attrs_number(&args, A_SIZE, 0),
+		r->excluded };
 	const char *why = "no other node is up; see spacectl nodes";
 	struct node *node;
 
-	if (e->placing.type == CTL_CREATE &&
+	if (r->placing.type == CTL_CREATE &&
 	    attrs_count(&args, A_SNAPSHOT) == 0 &&
-	    (wish.template = attrs_string(&args, A_TEMPLATE)) == NULL)
-		wish.template = "default";
-	if ((node = place(&wish)) != NULL || (node = any_other(e)) != NULL) {
-		ask_placed(e, node, on_placed);
+	    (needs.template = attrs_string(&args, A_TEMPLATE)) == NULL)
+		needs.template = "default";
+	if ((node = place(&needs)) != NULL || (node = any_other(r)) != NULL) {
+		ask_placed(r, node, on_placed);
 		return;
 	}
-	if (e->trouble != NULL)
-		why = e->trouble;
-	e->placing.next(
-	    e, &(struct msg){ CLUSTER_DECLINED, 0, why, strlen(why), -1 });
+	if (r->last_error != NULL)
+		why = r->last_error;
+	r->placing.next(
+	    r, &(struct msg){ CLUSTER_DECLINED, 0, why, strlen(why), -1 });
 }
 
 void
-route_place(
-    struct errand *e, uint32_t type, const struct buf *body, errand_fn *next)
+route_place(struct routed_request *r, uint32_t type, const struct buf *body,
+    routed_fn *next)
 {
 	struct node *node;
 
-	e->placing.type = type;
-	buf_free(&e->placing.body);
-	buf_add(&e->placing.body, body->data, body->len);
-	e->placing.next = next;
-	if (destination(e) == NULL) {
-		json_decref(e->passed);
-		e->passed = json_object();
-		if (e->caller.is_relayed)
+	r->placing.type = type;
+	buf_free(&r->placing.body);
+	buf_add(&r->placing.body, body->data, body->len);
+	r->placing.next = next;
+	if (destination(r) == NULL) {
+		json_decref(r->excluded);
+		r->excluded = json_object();
+		if (r->caller.is_relayed)
 			json_object_set(
-			    e->passed, node_self()->name, json_true());
-		try_next(e);
-	} else if (node_is_up(node = node_find(destination(e))))
-		ask_placed(e, node, next);
+			    r->excluded, node_self()->name, json_true());
+		try_next(r);
+	} else if (node_is_up(node = node_find(destination(r))))
+		ask_placed(r, node, next);
 	else
-		nodes_read(on_nodes_read, e);
+		nodes_read(on_nodes_read, r);
 }
 
 static int
@@ -138,15 +140,15 @@ by_age(const void *a, const void *b)
 
 /* One that is on the move may be seen twice. */
 static void
-on_listed(
-    struct errand *e, json_t *items, json_t *lost UNUSED, const char *error)
+on_listed(struct routed_request *r, json_t *items, json_t *lost UNUSED,
+    const char *error)
 {
 	size_t n = json_array_size(items);
 	json_t **sorted, *list;
 
 	if (error != NULL) {
-		errand_fail(e, ERROR_UNAVAILABLE, "%s%s", error,
-		    e->type == CTL_LIST ? "; list --node asks a single node" :
+		routed_fail(r, ERROR_UNAVAILABLE, "%s%s", error,
+		    r->type == CTL_LIST ? "; list --node asks a single node" :
 					  "");
 		return;
 	}
@@ -159,35 +161,36 @@ on_listed(
 		if (i == 0 || by_age(&sorted[i - 1], &sorted[i]) != 0)
 			json_array_append(list, sorted[i]);
 	free(sorted);
-	errand_reply(e, list);
+	routed_reply(r, list);
 }
 
 static void
 on_nodes_listed(void *arg, const char *error UNUSED)
 {
 	node_self();
-	errand_reply(arg, nodes_json(lease_lapse()));
+	routed_reply(arg, nodes_json(lease_fence_reason()));
 }
 
 void
-route(struct errand *e)
+route(struct routed_request *r)
 {
-	int is_clients = !e->caller.is_relayed; /* and not the engine's own */
-	struct node *trial = errand_trial(e);
+	int is_from_client =
+	    !r->caller.is_relayed; /* and not the engine's own */
+	struct node *rewind_node = routed_rewind_node(r);
 
-	if (e->type == CTL_NODES && lease_trouble() != NULL)
-		on_nodes_listed(e, lease_trouble());
-	else if (e->type == CTL_NODES)
-		nodes_read(on_nodes_listed, e);
-	else if (e->type == CTL_REWIND_END)
-		errand_send(e, trial != NULL ? trial : node_self());
-	else if (is_clients && attrs_count(&e->args, A_SANDBOX) > 0)
-		locate_sandbox(e);
-	else if (is_clients && attrs_count(&e->args, A_SNAPSHOT) > 0)
-		locate_snapshot(e);
-	else if (e->type == CTL_CREATE || e->type == CLUSTER_TAKE_OVER ||
-	    destination(e) != NULL)
-		route_place(e, e->type, &e->body, errand_pass);
+	if (r->type == CTL_NODES && lease_error() != NULL)
+		on_nodes_listed(r, lease_error());
+	else if (r->type == CTL_NODES)
+		nodes_read(on_nodes_listed, r);
+	else if (r->type == CTL_REWIND_END)
+		routed_send(r, rewind_node != NULL ? rewind_node : node_self());
+	else if (is_from_client && attrs_count(&r->args, A_SANDBOX) > 0)
+		locate_sandbox(r);
+	else if (is_from_client && attrs_count(&r->args, A_SNAPSHOT) > 0)
+		locate_snapshot(r);
+	else if (r->type == CTL_CREATE || r->type == CLUSTER_TAKE_OVER ||
+	    destination(r) != NULL)
+		route_place(r, r->type, &r->body, routed_pass);
 	else
-		gather(e, e->type, &e->body, on_listed);
+		fanout(r, r->type, &r->body, on_listed);
 }

@@ -10,6 +10,7 @@
 #include "proto/control.h"
 #include "proto/ctl.h"
 #include "proto/schema.h"
+#include "engine.h"
 #include "route.h"
 #include "self.h"
 #include "session.h"
@@ -18,11 +19,11 @@ struct session {
 	LIST_ENTRY(session) entry;
 	uint32_t number;
 	struct caller caller;
-	struct errand *errand;
+	struct routed_request *request;
 	int is_asking; /* so only a leg would answer the errand */
-	struct leg **legs;
-	size_t nlegs;
-	struct node *trial;
+	struct node_conn **conns;
+	size_t nconns;
+	struct node *rewind_node;
 };
 
 static LIST_HEAD(, session) sessions;
@@ -39,49 +40,50 @@ find(uint32_t number)
 }
 
 static void
-errand_free(struct errand *e)
+routed_free(struct routed_request *r)
 {
-	if (e->session != NULL)
-		e->session->errand = NULL;
-	buf_free(&e->body);
-	json_decref(e->passed);
-	buf_free(&e->placing.body);
-	free(e->subject);
-	free(e->trouble);
-	free(e);
+	if (r->session != NULL)
+		r->session->request = NULL;
+	buf_free(&r->body);
+	json_decref(r->excluded);
+	buf_free(&r->placing.body);
+	free(r->sandbox_id);
+	free(r->last_error);
+	free(r);
 }
 
 void
-errand_pass(struct errand *e, struct msg *answer)
+routed_pass(struct routed_request *r, struct msg *answer)
 {
-	enum error_code code = leg_error_code(answer);
+	enum error_code code = node_conn_error_code(answer);
 	char *text;
 
 	if (code != 0) {
-		errand_fail(e, code, "%s", text = leg_error_text(answer));
+		routed_fail(r, code, "%s", text = node_conn_error_text(answer));
 		free(text);
 		return;
 	}
-	if (e->session != NULL) {
-		peer_send(self.engine, answer->type, e->session->number,
+	if (r->session != NULL) {
+		peer_send(self.engine, answer->type, r->session->number,
 		    answer->fd, answer->data, answer->len);
 		answer->fd = -1;
 	}
-	errand_free(e);
+	routed_free(r);
 }
 
 void
-errand_reply(struct errand *e, json_t *value)
+routed_reply(struct routed_request *r, json_t *value)
 {
-	if (e->session != NULL)
-		self_tell(CTL_OK, e->session->number, value);
+	if (r->session != NULL)
+		engine_send_json(CTL_OK, r->session->number, value);
 	else
 		json_decref(value);
-	errand_free(e);
+	routed_free(r);
 }
 
 void
-errand_fail(struct errand *e, enum error_code code, const char *fmt, ...)
+routed_fail(
+    struct routed_request *r, enum error_code code, const char *fmt, ...)
 {
 	char text[PEER_TEXT_MAX + 1];
 	va_list ap;
@@ -89,45 +91,45 @@ errand_fail(struct errand *e, enum error_code code, const char *fmt, ...)
 	va_start(ap, fmt);
 	vsnprintf(text, sizeof(text), fmt, ap);
 	va_end(ap);
-	if (e->session != NULL)
-		peer_send_error(self.engine, CTL_ERROR, e->session->number,
+	if (r->session != NULL)
+		peer_send_error(self.engine, CTL_ERROR, r->session->number,
 		    code, "%s", text);
-	errand_free(e);
+	routed_free(r);
 }
 
 void
-errand_note(struct errand *e, const struct msg *trouble)
+routed_keep_error(struct routed_request *r, const struct msg *answer)
 {
-	free(e->trouble);
-	e->trouble = leg_error_text(trouble);
-	e->trouble_code = leg_error_code(trouble);
+	free(r->last_error);
+	r->last_error = node_conn_error_text(answer);
+	r->last_error_code = node_conn_error_code(answer);
 }
 
 void
-errand_replace(struct errand *e, uint32_t key, const char *value)
+routed_set_arg(struct routed_request *r, uint32_t key, const char *value)
 {
 	struct buf body = { 0 };
 
-	ATTR_FOREACH(a, &e->args, 0)
+	ATTR_FOREACH(a, &r->args, 0)
 		if (a.key != key)
 			attr_add(&body, a.key, a.value, a.len);
 	attr_add_string(&body, key, value);
-	buf_free(&e->body);
-	e->body = body;
-	e->args = (struct attrs){ body.data, body.len };
+	buf_free(&r->body);
+	r->body = body;
+	r->args = (struct attrs){ body.data, body.len };
 }
 
 int
-errand_may_see(const struct errand *e, const char *client)
+routed_may_see(const struct routed_request *r, const char *client)
 {
-	return (strcmp(e->caller.client, ROOT_CLIENT) == 0 ||
-	    strcmp(e->caller.client, client) == 0);
+	return (strcmp(r->caller.client, ROOT_CLIENT) == 0 ||
+	    strcmp(r->caller.client, client) == 0);
 }
 
 struct node *
-errand_trial(const struct errand *e)
+routed_rewind_node(const struct routed_request *r)
 {
-	return (e->session != NULL ? e->session->trial : NULL);
+	return (r->session != NULL ? r->session->rewind_node : NULL);
 }
 
 static void
@@ -138,52 +140,53 @@ on_stream_end(void *arg, struct msg *msg)
 	peer_send(self.engine, msg->type, s->number, -1, msg->data, msg->len);
 }
 
-static struct leg *
-leg_to(struct session *s, struct node *node)
+static struct node_conn *
+conn_to(struct session *s, struct node *node)
 {
 	size_t i = 0;
 
-	while (i < s->nlegs && leg_node(s->legs[i]) != node)
+	while (i < s->nconns && node_conn_node(s->conns[i]) != node)
 		i++;
-	if (i == s->nlegs)
-		s->legs = xreallocarray(
-		    s->legs, ++s->nlegs, sizeof(struct leg *));
-	else if (leg_is_broken(s->legs[i]))
-		leg_close(s->legs[i]);
+	if (i == s->nconns)
+		s->conns = xreallocarray(
+		    s->conns, ++s->nconns, sizeof(struct node_conn *));
+	else if (node_conn_is_broken(s->conns[i]))
+		node_conn_close(s->conns[i]);
 	else
-		return (s->legs[i]);
-	return (s->legs[i] = leg_open(node, &s->caller, on_stream_end, s));
+		return (s->conns[i]);
+	return (
+	    s->conns[i] = node_conn_open(node, &s->caller, on_stream_end, s));
 }
 
 static void
 on_answer(void *arg, struct msg *msg)
 {
-	struct errand *e = arg;
+	struct routed_request *r = arg;
 
-	e->session->is_asking = 0;
-	if (e->type == CTL_REWIND_BEGIN && msg->type == CTL_OK)
-		e->session->trial = e->tried;
-	e->next(e, msg);
+	r->session->is_asking = 0;
+	if (r->type == CTL_REWIND_BEGIN && msg->type == CTL_OK)
+		r->session->rewind_node = r->tried;
+	r->next(r, msg);
 }
 
 void
-errand_ask(struct errand *e, struct node *node, uint32_t type,
-    const struct buf *body, errand_fn *next)
+routed_ask(struct routed_request *r, struct node *node, uint32_t type,
+    const struct buf *body, routed_fn *next)
 {
-	if (e->session == NULL) {
-		errand_free(e);
+	if (r->session == NULL) {
+		routed_free(r);
 		return;
 	}
-	e->session->is_asking = 1;
-	e->tried = node;
-	e->next = next;
-	leg_ask(leg_to(e->session, node), type, body, on_answer, e);
+	r->session->is_asking = 1;
+	r->tried = node;
+	r->next = next;
+	node_conn_ask(conn_to(r->session, node), type, body, on_answer, r);
 }
 
 void
-errand_send(struct errand *e, struct node *node)
+routed_send(struct routed_request *r, struct node *node)
 {
-	errand_ask(e, node, e->type, &e->body, errand_pass);
+	routed_ask(r, node, r->type, &r->body, routed_pass);
 }
 
 static int
@@ -205,13 +208,13 @@ on_closed(void *arg UNUSED, struct msg *msg)
 	if (s == NULL)
 		return (-1);
 	if (s->is_asking)
-		errand_free(s->errand);
-	else if (s->errand != NULL)
-		s->errand->session = NULL;
-	while (s->nlegs > 0)
-		leg_close(s->legs[--s->nlegs]);
+		routed_free(s->request);
+	else if (s->request != NULL)
+		s->request->session = NULL;
+	while (s->nconns > 0)
+		node_conn_close(s->conns[--s->nconns]);
 	LIST_REMOVE(s, entry);
-	free(s->legs);
+	free(s->conns);
 	free(s);
 	return (0);
 }
@@ -220,24 +223,24 @@ static int
 on_request(void *arg UNUSED, struct msg *msg)
 {
 	struct session *s = find(msg->id);
-	struct errand *e;
+	struct routed_request *r;
 	struct attrs args;
 
 	if (s == NULL || attrs_parse(&args, msg->data, msg->len) == -1)
 		return (-1);
 	if (msg->type == CTL_RELEASE) {
-		for (size_t i = 0; i < s->nlegs; i++)
-			leg_release(
-			    s->legs[i], attrs_number(&args, A_TOKEN, 0));
+		for (size_t i = 0; i < s->nconns; i++)
+			node_conn_release(
+			    s->conns[i], attrs_number(&args, A_TOKEN, 0));
 		return (0);
 	}
-	if (s->errand != NULL)
+	if (s->request != NULL)
 		return (-1);
-	e = s->errand = xcalloc(1, sizeof(*e));
-	*e = (struct errand){ s, s->caller, msg->type };
-	buf_add(&e->body, msg->data, msg->len);
-	e->args = (struct attrs){ e->body.data, e->body.len };
-	route(e);
+	r = s->request = xcalloc(1, sizeof(*r));
+	*r = (struct routed_request){ s, s->caller, msg->type };
+	buf_add(&r->body, msg->data, msg->len);
+	r->args = (struct attrs){ r->body.data, r->body.len };
+	route(r);
 	return (0);
 }
 

@@ -8,16 +8,16 @@
 
 #include "ipc/attr.h"
 #include "ipc/peer.h"
-#include "leg.h"
+#include "node_conn.h"
 
 #define SESSION_HANDLERS 64
 
-struct errand;
+struct routed_request;
 
-typedef void errand_fn(struct errand *errand, struct msg *answer);
+typedef void routed_fn(struct routed_request *request, struct msg *answer);
 
 /* It lives until it is answered, even if its session does not. */
-struct errand {
+struct routed_request {
 	struct session *session; /* NULL once that has closed */
 	struct caller caller;
 	uint32_t type;
@@ -25,18 +25,18 @@ struct errand {
 	struct attrs args;
 
 	/* What it has found out so far.  Each may be NULL. */
-	json_t *passed; /* nodes, by name, that would not take it */
-	char *trouble;	/* the latest reason for that */
-	enum error_code trouble_code;
-	char *subject; /* the id of its sandbox */
+	json_t *excluded; /* nodes, by name, that would not take it */
+	char *last_error; /* the latest reason for that */
+	enum error_code last_error_code;
+	char *sandbox_id; /* the id of its sandbox */
 	struct node *tried;
 	unsigned int rounds;
 
-	errand_fn *next;
+	routed_fn *next;
 	struct {
 		uint32_t type;
 		struct buf body;
-		errand_fn *next;
+		routed_fn *next;
 	} placing;
 };
 
@@ -47,23 +47,25 @@ void sessions_add_handlers(struct peer_handler *table);
  * Ask on the session's leg to that node, and run next with the answer.  Once
  * the session has closed, the errand ends instead.
  */
-void errand_ask(struct errand *errand, struct node *node, uint32_t type,
-    const struct buf *body, errand_fn *next);
+void routed_ask(struct routed_request *request, struct node *node,
+    uint32_t type, const struct buf *body, routed_fn *next);
 
 /* The errand's own request, whose answer is the client's. */
-void errand_send(struct errand *errand, struct node *node);
+void routed_send(struct routed_request *request, struct node *node);
 
 /* Where its session has begun a trial, or NULL. */
-struct node *errand_trial(const struct errand *errand);
+struct node *routed_rewind_node(const struct routed_request *request);
 
-void errand_note(struct errand *errand, const struct msg *trouble);
-void errand_replace(struct errand *errand, uint32_t key, const char *value);
-int errand_may_see(const struct errand *errand, const char *client);
+void routed_keep_error(
+    struct routed_request *request, const struct msg *answer);
+void routed_set_arg(
+    struct routed_request *request, uint32_t key, const char *value);
+int routed_may_see(const struct routed_request *request, const char *client);
 
 /* Each answers the errand and frees it.  value is used up. */
-void errand_pass(struct errand *errand, struct msg *answer);
-void errand_reply(struct errand *errand, json_t *value);
-void errand_fail(struct errand *errand, enum error_code code, const char *fmt,
-    ...) PRINTF_LIKE(3, 4);
+void routed_pass(struct routed_request *request, struct msg *answer);
+void routed_reply(struct routed_request *request, json_t *value);
+void routed_fail(struct routed_request *request, enum error_code code,
+    const char *fmt, ...) PRINTF_LIKE(3, 4);
 
 #endif

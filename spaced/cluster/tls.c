@@ -139,7 +139,7 @@ tls_is_node(SSL *ssl, const char *node)
 }
 
 const char *
-tls_trouble(SSL *ssl, unsigned long error)
+tls_strerror(SSL *ssl, unsigned long error)
 {
 	long verdict = SSL_get_verify_result(ssl);
 	int alert = ERR_GET_REASON(error) - SSL_AD_REASON_OFFSET;
@@ -156,7 +156,7 @@ tls_trouble(SSL *ssl, unsigned long error)
 }
 
 int
-tls_equip(SSL_CTX *ctx)
+tls_copy_to(SSL_CTX *ctx)
 {
 	STACK_OF(X509) * chain;
 

@@ -17,9 +17,9 @@ SSL *tls_new(const char *node);
 int tls_is_node(SSL *ssl, const char *node);
 
 /* Why its handshake failed.  The text lasts until the next call. */
-const char *tls_trouble(SSL *ssl, unsigned long error);
+const char *tls_strerror(SSL *ssl, unsigned long error);
 
 /* Give the same certificate and CA to a context of libcurl's. */
-int tls_equip(SSL_CTX *ctx);
+int tls_copy_to(SSL_CTX *ctx);
 
 #endif

@@ -1,5 +1,5 @@
-#ifndef GATHER_H
-#define GATHER_H
+#ifndef FANOUT_H
+#define FANOUT_H
 
 /* Asking every node for an array. */
 
@@ -9,11 +9,11 @@
  * items has what the nodes said, and then what etcd has of the others.  lost
  * has those holdings, by id.  With an error, both are short of something.
  */
-typedef void gather_fn(
-    struct errand *errand, json_t *items, json_t *lost, const char *error);
+typedef void fanout_fn(struct routed_request *request, json_t *items,
+    json_t *lost, const char *error);
 
 /* Of CTL_LIST, CTL_SNAPSHOTS or CLUSTER_FIND.  fn runs later, once. */
-void gather(struct errand *errand, uint32_t type, const struct buf *body,
-    gather_fn *fn);
+void fanout(struct routed_request *request, uint32_t type,
+    const struct buf *body, fanout_fn *fn);
 
 #endif

@@ -1,5 +1,5 @@
-#ifndef LEDGER_H
-#define LEDGER_H
+#ifndef REGISTRY_H
+#define REGISTRY_H
 
 /*
  * This node's holdings in etcd.  A holding is all that moves between nodes
@@ -22,15 +22,15 @@
 #include <jansson.h>
 
 /* A CLUSTER_ENTRY.  The answer comes once etcd has that, or a later one. */
-int ledger_set(uint32_t id, json_t *message);
+int registry_set(uint32_t id, json_t *message);
 
 /* Read what etcd has, and bring it and the engine into line. */
-void ledger_reconcile(void (*done)(const char *error));
+void registry_reconcile(void (*done)(const char *error));
 
 /* Whether that found holdings of an earlier state folder of this node. */
-int ledger_has_orphans(void);
+int registry_has_orphans(void);
 
 /* Write nothing until that has been done again. */
-void ledger_suspend(void);
+void registry_suspend(void);
 
 #endif

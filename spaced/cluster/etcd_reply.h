@@ -1,5 +1,5 @@
-#ifndef REPLY_H
-#define REPLY_H
+#ifndef ETCD_REPLY_H
+#define ETCD_REPLY_H
 
 /* etcd's reply to a transaction, in which operations count from 0. */
 
@@ -10,7 +10,7 @@
 #include "base/text.h"
 
 /* A key that was found. */
-struct found {
+struct etcd_kv {
 	char name[NAME_SIZE]; /* its last part */
 	char text[NAME_SIZE]; /* its value, if that is a name */
 	json_t *object;	      /* or if it is an object; the caller's to free */
@@ -18,16 +18,16 @@ struct found {
 	char lease[NAME_SIZE];
 };
 
-int reply_succeeded(const json_t *reply);
-int64_t reply_revision(const json_t *reply);
-int64_t reply_count(const json_t *reply, size_t operation);
-const json_t *reply_nested(const json_t *reply, size_t operation);
+int etcd_reply_succeeded(const json_t *reply);
+int64_t etcd_reply_revision(const json_t *reply);
+int64_t etcd_reply_count(const json_t *reply, size_t operation);
+const json_t *etcd_reply_nested(const json_t *reply, size_t operation);
 
 /* Returns 0, with found all zeros, if the operation found no more keys. */
-int reply_found(
-    const json_t *reply, size_t operation, size_t index, struct found *found);
+int etcd_reply_kv(
+    const json_t *reply, size_t operation, size_t index, struct etcd_kv *kv);
 
 /* etcd writes its numbers as strings. */
-int64_t reply_number(const json_t *object, const char *key);
+int64_t etcd_reply_number(const json_t *object, const char *key);
 
 #endif

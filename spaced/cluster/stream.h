@@ -1,5 +1,5 @@
-#ifndef SPLICE_H
-#define SPLICE_H
+#ifndef STREAM_H
+#define STREAM_H
 
 /* A stream between another node and a socket of this one. */
 
@@ -7,16 +7,16 @@
 #include "nodes.h"
 
 /* Fetch the stream with that ticket.  Returns the client's end, or -1. */
-int splice_fetch(const struct node *node, uint64_t ticket);
+int stream_fetch(const struct node *node, uint64_t ticket);
 
 /* End all that were fetched from that node. */
-void splices_cut(const struct node *node);
+void streams_cut(const struct node *node);
 
 /*
  * Serve one, on a wire that has shown its ticket.  The splice owns far and
  * sock.  delivered runs later, once nothing more will be written to sock.
  */
-void splice_serve(
-    struct wire *far, int sock, void (*delivered)(void *), void *arg);
+void stream_serve(
+    struct wire *remote, int sock, void (*delivered)(void *), void *arg);
 
 #endif

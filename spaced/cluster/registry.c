@@ -13,10 +13,11 @@
 #include "base/record.h"
 #include "base/util.h"
 #include "proto/cluster.h"
+#include "engine.h"
 #include "etcd.h"
+#include "etcd_reply.h"
 #include "lease.h"
-#include "ledger.h"
-#include "reply.h"
+#include "registry.h"
 #include "self.h"
 
 #define WRITES_MAX 16 /* at once */
@@ -27,16 +28,16 @@ struct entry {
 	char id[NAME_SIZE];
 	json_t *wanted, *writing, *held; /* each may be NULL */
 	int64_t revision;		 /* of held */
-	json_t *from;		    /* as lost.h has it, less the holding */
-	int64_t limit;		    /* of its client's sandboxes, or -1 */
-	struct buf waiting, riding; /* ids to answer: next time, and this */
+	json_t *from;		       /* as lost.h has it, less the holding */
+	int64_t limit;		       /* of its client's sandboxes, or -1 */
+	struct buf waiting, in_flight; /* ids to answer: next time, and this */
 	int is_queued, is_busy, tests_name;
-	int is_unsure;	 /* an earlier write may yet land */
-	int is_lost;	 /* and the engine has not let go */
-	int is_claim;	 /* the engine can still go back on its name */
-	int is_nameless; /* another sandbox had that name first */
-	int is_ours;	 /* by sandboxes/ID, though it is not held */
-	int is_adopted;	 /* so it is not new, and may have ended elsewhere */
+	int is_unsure;	   /* an earlier write may yet land */
+	int is_lost;	   /* and the engine has not let go */
+	int is_claim;	   /* the engine can still go back on its name */
+	int lacks_name;	   /* another sandbox had that name first */
+	int is_ours;	   /* by sandboxes/ID, though it is not held */
+	int is_taken_over; /* so it is not new, and may have ended elsewhere */
 };
 
 static LIST_HEAD(, entry) entries;
@@ -46,7 +47,7 @@ static int is_open, has_orphans;
 static void (*on_reconciled)(const char *);
 static char failure[512]; /* of a write, while reconciling */
 
-static void pump(void);
+static void start_writes(void);
 
 static void
 replace(json_t **holder, json_t *value)
@@ -64,17 +65,17 @@ is_same(const json_t *a, const json_t *b)
 }
 
 static const json_t *
-sandbox_of(const json_t *holding)
+sandbox_of(const json_t *value)
 {
-	const json_t *sandbox = json_object_get(holding, "sandbox");
+	const json_t *sandbox = json_object_get(value, "sandbox");
 
 	return (json_is_object(sandbox) ? sandbox : NULL);
 }
 
 static const char *
-name_of(const json_t *holding)
+name_of(const json_t *value)
 {
-	return (record_text(sandbox_of(holding), "name"));
+	return (record_text(sandbox_of(value), "name"));
 }
 
 static struct entry *
@@ -89,7 +90,7 @@ find(const char *id)
 }
 
 static struct entry *
-obtain(const char *id)
+find_or_add(const char *id)
 {
 	struct entry *e;
 
@@ -103,26 +104,26 @@ obtain(const char *id)
 }
 
 static void
-answer(struct buf *ids, enum error_code code, const char *error)
+answer_all(struct buf *ids, enum error_code code, const char *error)
 {
 	uint32_t id;
 
 	for (; ids->len > 0; buf_drop(ids, sizeof(id))) {
 		memcpy(&id, ids->data, sizeof(id));
-		self_answer(id, code, error);
+		engine_send_done(id, code, error);
 	}
 	buf_free(ids);
 }
 
 /* Not before the ledger is open, when the instance is known. */
 static json_t *
-stamp(json_t *holding)
+add_instance(json_t *value)
 {
-	if (holding != NULL && json_object_get(holding, "instance") == NULL)
-		json_object_update_new(holding,
+	if (value != NULL && json_object_get(value, "instance") == NULL)
+		json_object_update_new(value,
 		    json_pack("{ss sI}", "instance", self.instance, "lease",
 			(json_int_t)self.lease));
-	return (holding);
+	return (value);
 }
 
 /* Have it written, or answer for it and perhaps free it. */
@@ -132,15 +133,16 @@ review(struct entry *e)
 	if (e->is_busy || e->is_queued)
 		return;
 	if (e->is_lost)
-		answer(&e->waiting, ERROR_WRONG_STATE, "another node has it");
+		answer_all(
+		    &e->waiting, ERROR_WRONG_STATE, "another node has it");
 	else if (!is_open)
-		answer(&e->waiting, ERROR_UNAVAILABLE,
-		    lease_trouble() ? lease_trouble() : "etcd is being read");
-	else if (e->is_unsure || !is_same(stamp(e->wanted), e->held)) {
+		answer_all(&e->waiting, ERROR_UNAVAILABLE,
+		    lease_error() ? lease_error() : "etcd is being read");
+	else if (e->is_unsure || !is_same(add_instance(e->wanted), e->held)) {
 		TAILQ_INSERT_TAIL(&queue, e, queue);
 		e->is_queued = 1;
 	} else {
-		answer(&e->waiting, 0, NULL);
+		answer_all(&e->waiting, 0, NULL);
 		if (e->wanted != NULL)
 			return;
 		LIST_REMOVE(e, all);
@@ -151,34 +153,34 @@ review(struct entry *e)
 
 /* The engine hears even if it has nothing left, to spare its snapshots. */
 static void
-lose(struct entry *e, const char *node, const json_t *receipt)
+report_taken(struct entry *e, const char *node, const json_t *receipt)
 {
-	self_tell(CLUSTER_LOST, 0,
+	engine_send_json(CLUSTER_LOST, 0,
 	    json_pack("{ss ss sO* sb}", "id", e->id, "node", node, "snapshots",
 		json_object_get(receipt, "snapshots"), "revived",
 		record_flag(receipt, "revived")));
 	e->is_lost = e->wanted != NULL;
 	replace(&e->from, NULL);
-	answer(&e->riding, ERROR_WRONG_STATE, "another node has it");
+	answer_all(&e->in_flight, ERROR_WRONG_STATE, "another node has it");
 }
 
 static void
-note_held(struct entry *e, const struct found *f)
+note_held(struct entry *e, const struct etcd_kv *kv)
 {
-	replace(&e->held, f->object);
-	e->revision = f->revision;
+	replace(&e->held, kv->object);
+	e->revision = kv->revision;
 	if (*record_text(e->held, "taken_by") != '\0' && e->from == NULL)
-		lose(e, record_text(e->held, "taken_by"), e->held);
+		report_taken(e, record_text(e->held, "taken_by"), e->held);
 }
 
 static json_t *
-make_receipt(const json_t *holding, const json_t *from)
+make_receipt(const json_t *value, const json_t *from)
 {
-	const json_t *kept = json_object_get(sandbox_of(holding), "kept");
+	const json_t *kept = json_object_get(sandbox_of(value), "kept");
 	json_t *ids = json_object(), *snapshot;
 	size_t i;
 
-	json_array_foreach(json_object_get(holding, "snapshots"), i, snapshot)
+	json_array_foreach(json_object_get(value, "snapshots"), i, snapshot)
 		json_object_set(ids, record_text(snapshot, "id"), json_true());
 	return (json_pack("{ss so sb}", "taken_by", self.node, "snapshots", ids,
 	    "revived",
@@ -236,7 +238,7 @@ conditions(const struct entry *e)
 
 	if (e->from == NULL && e->held == NULL && !e->is_ours)
 		json_array_append_new(list,
-		    e->is_adopted ?
+		    e->is_taken_over ?
 			etcd_equals(self.node, "sandboxes/%s", e->id) :
 			etcd_is_at(0, "sandboxes/%s", e->id));
 	if (e->from == NULL)
@@ -270,9 +272,9 @@ succeed(struct entry *e, int64_t revision, int64_t count)
 	    "client %s would pass its limit of %lld sandboxes; destroy one",
 	    record_text(e->held, "client"), (long long)e->limit);
 	if (e->limit != -1 && count > e->limit)
-		answer(&e->riding, ERROR_LIMIT, why);
+		answer_all(&e->in_flight, ERROR_LIMIT, why);
 	else
-		answer(&e->riding, 0, NULL);
+		answer_all(&e->in_flight, 0, NULL);
 	if (count > 0)
 		e->limit = -1;
 	if (e->tests_name && e->wanted == e->held)
@@ -280,56 +282,56 @@ succeed(struct entry *e, int64_t revision, int64_t count)
 }
 
 static void
-ride_again(struct entry *e)
+requeue_in_flight(struct entry *e)
 {
-	buf_add(&e->waiting, e->riding.data, e->riding.len);
-	buf_free(&e->riding);
+	buf_add(&e->waiting, e->in_flight.data, e->in_flight.len);
+	buf_free(&e->in_flight);
 }
 
 /* Without a claim, it is one that had the name before its node joined. */
 static void
-clash(struct entry *e, const json_t *reply)
+on_name_taken(struct entry *e, const json_t *reply)
 {
-	struct found holder;
+	struct etcd_kv holder;
 	char why[256];
 
-	reply_found(reply, 0, 0, &holder);
+	etcd_reply_kv(reply, 0, 0, &holder);
 	json_decref(holder.object);
 	snprintf(why, sizeof(why),
 	    "the name %s is taken by sandbox %s; destroy or rename that one",
 	    name_of(e->writing), holder.text);
-	ride_again(e);
+	requeue_in_flight(e);
 	if (strcmp(name_of(e->wanted), name_of(e->writing)) != 0)
 		return;
 	if (e->is_claim) {
 		replace(&e->wanted, e->held);
-		answer(&e->waiting, ERROR_CONFLICT, why);
+		answer_all(&e->waiting, ERROR_CONFLICT, why);
 	} else
 		log_warnx("sandbox %s: its name is taken by sandbox %s; "
 			  "destroy or rename that one",
 		    e->id, holder.text);
-	e->is_nameless = !e->is_claim;
+	e->lacks_name = !e->is_claim;
 }
 
 /* etcd has something else than was thought; perhaps this very write. */
 static void
 catch_up(struct entry *e, const json_t *reply)
 {
-	struct found held, owner;
+	struct etcd_kv held, owner;
 
-	reply_found(reply, 0, 0, &held);
-	reply_found(reply, 1, 0, &owner);
+	etcd_reply_kv(reply, 0, 0, &held);
+	etcd_reply_kv(reply, 1, 0, &owner);
 	if (is_same(held.object, e->writing))
-		succeed(e, held.revision, reply_count(reply, 2));
+		succeed(e, held.revision, etcd_reply_count(reply, 2));
 	else if (held.revision != e->revision) {
 		if (json_object_get(held.object, "client") != NULL)
 			replace(&e->from, NULL);
 		note_held(e, &held);
 	} else if (e->from == NULL && strcmp(owner.text, self.node) == 0)
 		e->is_ours = 1;
-	else if (e->from != NULL || owner.revision != 0 || e->is_adopted)
-		lose(e, owner.text, NULL);
-	ride_again(e);
+	else if (e->from != NULL || owner.revision != 0 || e->is_taken_over)
+		report_taken(e, owner.text, NULL);
+	requeue_in_flight(e);
 	json_decref(held.object);
 	json_decref(owner.object);
 }
@@ -345,18 +347,20 @@ on_written(void *arg, json_t *reply, const char *error)
 	if (error != NULL) {
 		/* The engine asks again. */
 		strlcpy(failure, error, sizeof(failure));
-		answer(&e->riding, ERROR_UNAVAILABLE, error);
-		answer(&e->waiting, ERROR_UNAVAILABLE, error);
-	} else if (!reply_succeeded(reply))
+		answer_all(&e->in_flight, ERROR_UNAVAILABLE, error);
+		answer_all(&e->waiting, ERROR_UNAVAILABLE, error);
+	} else if (!etcd_reply_succeeded(reply))
 		catch_up(e, reply);
-	else if (reply_succeeded(reply_nested(reply, 0)) && e->tests_name)
-		clash(e, reply_nested(reply, 0));
+	else if (etcd_reply_succeeded(etcd_reply_nested(reply, 0)) &&
+	    e->tests_name)
+		on_name_taken(e, etcd_reply_nested(reply, 0));
 	else
-		succeed(e, reply_revision(reply), reply_count(reply, 1));
+		succeed(
+		    e, etcd_reply_revision(reply), etcd_reply_count(reply, 1));
 	replace(&e->writing, NULL);
 	if (error == NULL)
 		review(e);
-	pump();
+	start_writes();
 }
 
 static void
@@ -366,12 +370,12 @@ write_entry(struct entry *e)
 	const char *name = name_of(e->wanted);
 	json_t *then, *otherwise, *count;
 
-	replace(&e->writing, stamp(e->wanted));
-	e->riding = e->waiting;
+	replace(&e->writing, add_instance(e->wanted));
+	e->in_flight = e->waiting;
 	e->waiting = (struct buf){ 0 };
 	e->is_busy = 1;
 	writes++;
-	e->tests_name = *name != '\0' && !e->is_nameless;
+	e->tests_name = *name != '\0' && !e->lacks_name;
 	if (e->tests_name)
 		then = json_pack("[o]",
 		    etcd_nest(etcd_if(
@@ -393,7 +397,7 @@ write_entry(struct entry *e)
 }
 
 static void
-pump(void)
+start_writes(void)
 {
 	void (*done)(const char *) = on_reconciled;
 	struct entry *e;
@@ -413,20 +417,20 @@ pump(void)
 }
 
 int
-ledger_set(uint32_t id, json_t *message)
+registry_set(uint32_t id, json_t *message)
 {
-	json_t *holding = json_object_get(message, "holding");
+	json_t *value = json_object_get(message, "holding");
 	json_t *from = json_object_get(message, "from");
 	struct entry *e;
 
 	if (!text_is_name(record_text(message, "id")))
 		return (-1);
-	e = obtain(record_text(message, "id"));
-	if (strcmp(name_of(holding), name_of(e->wanted)) != 0)
-		e->is_nameless = e->is_claim = 0;
+	e = find_or_add(record_text(message, "id"));
+	if (strcmp(name_of(value), name_of(e->wanted)) != 0)
+		e->lacks_name = e->is_claim = 0;
 	e->is_claim |= record_flag(message, "claim");
-	e->is_adopted = record_flag(message, "adopted");
-	replace(&e->wanted, holding);
+	e->is_taken_over = record_flag(message, "adopted");
+	replace(&e->wanted, value);
 	if (e->wanted == NULL)
 		e->is_lost = 0;
 	if (json_is_integer(json_object_get(message, "limit")))
@@ -439,7 +443,7 @@ ledger_set(uint32_t id, json_t *message)
 		replace(&e->from, NULL);
 	buf_add(&e->waiting, &id, sizeof(id));
 	review(e);
-	pump();
+	start_writes();
 	return (0);
 }
 
@@ -448,7 +452,7 @@ on_listed(void *arg UNUSED, json_t *reply, const char *error)
 {
 	void (*done)(const char *) = on_reconciled;
 	struct entry *e, *next;
-	struct found f = { 0 };
+	struct etcd_kv kv = { 0 };
 
 	if (error != NULL || writes > 0) {
 		on_reconciled = NULL;
@@ -456,25 +460,25 @@ on_listed(void *arg UNUSED, json_t *reply, const char *error)
 		return;
 	}
 	LIST_FOREACH(e, &entries, all)
-		note_held(e, &f);
-	for (size_t i = 0; reply_found(reply, 0, i, &f); i++) {
-		if (record_is(f.object, "instance", self.instance) ||
-		    json_object_get(f.object, "taken_by") != NULL ||
-		    find(f.name) != NULL)
-			note_held(obtain(f.name), &f);
+		note_held(e, &kv);
+	for (size_t i = 0; etcd_reply_kv(reply, 0, i, &kv); i++) {
+		if (record_is(kv.object, "instance", self.instance) ||
+		    json_object_get(kv.object, "taken_by") != NULL ||
+		    find(kv.name) != NULL)
+			note_held(find_or_add(kv.name), &kv);
 		else
 			has_orphans = 1;
-		json_decref(f.object);
+		json_decref(kv.object);
 	}
 	is_open = 1;
 	failure[0] = '\0';
 	LIST_FOREACH_SAFE(e, &entries, all, next)
 		review(e);
-	pump();
+	start_writes();
 }
 
 void
-ledger_reconcile(void (*done)(const char *error))
+registry_reconcile(void (*done)(const char *error))
 {
 	is_open = 0;
 	on_reconciled = done;
@@ -483,13 +487,13 @@ ledger_reconcile(void (*done)(const char *error))
 }
 
 int
-ledger_has_orphans(void)
+registry_has_orphans(void)
 {
 	return (has_orphans);
 }
 
 void
-ledger_suspend(void)
+registry_suspend(void)
 {
 	is_open = 0;
 }

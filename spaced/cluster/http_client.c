@@ -6,8 +6,8 @@
 
 #include "base/util.h"
 #include "ipc/loop.h"
+#include "http_client.h"
 #include "tls.h"
-#include "web.h"
 
 #if LIBCURL_VERSION_NUM < 0x075700
 #error "libcurl 7.87 or later is needed; see docs/hosts.md"
@@ -19,7 +19,7 @@
 struct transfer {
 	struct buf body;
 	char error[CURL_ERROR_SIZE];
-	web_fn *fn;
+	http_client_fn *fn;
 	void *arg;
 };
 
@@ -104,11 +104,11 @@ on_bytes(char *data, size_t one UNUSED, size_t len, void *arg)
 static CURLcode
 on_context(CURL *easy UNUSED, void *ctx, void *arg UNUSED)
 {
-	return (tls_equip(ctx) == 0 ? CURLE_OK : CURLE_SSL_CERTPROBLEM);
+	return (tls_copy_to(ctx) == 0 ? CURLE_OK : CURLE_SSL_CERTPROBLEM);
 }
 
 void
-web_init(void)
+http_client_init(void)
 {
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK ||
 	    (multi = curl_multi_init()) == NULL ||
@@ -122,7 +122,8 @@ web_init(void)
 }
 
 void
-web_post(const char *url, const char *body, long wait_ms, web_fn *fn, void *arg)
+http_client_post(const char *url, const char *body, long wait_ms,
+    http_client_fn *fn, void *arg)
 {
 	struct transfer *t = xcalloc(1, sizeof(*t));
 	CURL *easy = curl_easy_init();

@@ -7,20 +7,20 @@
 
 #include "base/util.h"
 #include "dial.h"
-#include "splice.h"
+#include "stream.h"
 
-struct splice {
-	LIST_ENTRY(splice) entry;
+struct stream {
+	LIST_ENTRY(stream) entry;
 	const struct node *source; /* unless it is served from here */
-	struct wire *far, *near;
+	struct wire *remote, *local;
 	void (*delivered)(void *);
 	void *arg;
 };
 
-static LIST_HEAD(, splice) splices;
+static LIST_HEAD(, stream) streams;
 
 static void
-note_delivered(struct splice *s)
+note_delivered(struct stream *s)
 {
 	if (s->delivered != NULL)
 		s->delivered(s->arg);
@@ -28,11 +28,11 @@ note_delivered(struct splice *s)
 }
 
 static void
-splice_free(struct splice *s)
+stream_free(struct stream *s)
 {
 	LIST_REMOVE(s, entry);
-	wire_free(s->far);
-	wire_free(s->near);
+	wire_free(s->remote);
+	wire_free(s->local);
 	note_delivered(s);
 	free(s);
 }
@@ -57,60 +57,62 @@ pump(struct wire *from, struct wire *to)
 static void
 run(void *arg)
 {
-	struct splice *s = arg;
-	int inward = pump(s->far, s->near), outward = pump(s->near, s->far);
+	struct stream *s = arg;
+	int inward = pump(s->remote, s->local),
+	    outward = pump(s->local, s->remote);
 
 	if (inward)
 		note_delivered(s);
-	if (inward && (outward || s->far->error != 0))
-		splice_free(s);
+	if (inward && (outward || s->remote->error != 0))
+		stream_free(s);
 }
 
-static struct splice *
-splice_new(struct wire *far, int sock)
+static struct stream *
+stream_new(struct wire *remote, int sock)
 {
-	struct splice *s = xcalloc(1, sizeof(*s));
+	struct stream *s = xcalloc(1, sizeof(*s));
 
-	LIST_INSERT_HEAD(&splices, s, entry);
+	LIST_INSERT_HEAD(&streams, s, entry);
 	fd_nonblock(sock);
-	s->near = wire_new(sock, 0, run, s);
-	s->far = far;
-	far->run = run;
-	far->arg = s;
-	wire_kick(far);
+	s->local = wire_new(sock, 0, run, s);
+	s->remote = remote;
+	remote->run = run;
+	remote->arg = s;
+	wire_kick(remote);
 	return (s);
 }
 
 int
-splice_fetch(const struct node *node, uint64_t ticket)
+stream_fetch(const struct node *node, uint64_t ticket)
 {
-	struct wire *far;
+	struct wire *remote;
 	int pair[2];
 
-	if ((far = dial(node, ticket, run, NULL)) == NULL)
+	if ((remote = dial(node, ticket, run, NULL)) == NULL)
 		return (-1);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
-		wire_free(far);
+		wire_free(remote);
 		return (-1);
 	}
-	splice_new(far, pair[0])->source = node;
+	stream_new(remote, pair[0])->source = node;
 	return (pair[1]);
 }
 
 void
-splices_cut(const struct node *node)
+streams_cut(const struct node *node)
 {
-	struct splice *s, *next;
+	struct stream *s, *next;
 
-	LIST_FOREACH_SAFE(s, &splices, entry, next)
+	LIST_FOREACH_SAFE(s, &streams, entry, next)
 		if (s->source == node)
-			splice_free(s);
+			stream_free(s);
 }
 
 void
-splice_serve(struct wire *far, int sock, void (*delivered)(void *), void *arg)
+stream_serve(
+    struct wire *remote, int sock, void (*delivered)(void *), void *arg)
 {
-	struct splice *s = splice_new(far, sock);
+	struct stream *s = stream_new(remote, sock);
 
 	s->delivered = delivered;
 	s->arg = arg;

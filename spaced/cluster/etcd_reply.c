@@ -5,10 +5,10 @@
 #include "base/base64.h"
 #include "base/record.h"
 #include "base/units.h"
-#include "reply.h"
+#include "etcd_reply.h"
 
 int64_t
-reply_number(const json_t *object, const char *key)
+etcd_reply_number(const json_t *object, const char *key)
 {
 	uint64_t n;
 
@@ -19,15 +19,16 @@ reply_number(const json_t *object, const char *key)
 }
 
 int
-reply_succeeded(const json_t *reply)
+etcd_reply_succeeded(const json_t *reply)
 {
 	return (record_flag(reply, "succeeded"));
 }
 
 int64_t
-reply_revision(const json_t *reply)
+etcd_reply_revision(const json_t *reply)
 {
-	return (reply_number(json_object_get(reply, "header"), "revision"));
+	return (
+	    etcd_reply_number(json_object_get(reply, "header"), "revision"));
 }
 
 static const json_t *
@@ -39,14 +40,14 @@ response(const json_t *reply, size_t operation, const char *kind)
 }
 
 int64_t
-reply_count(const json_t *reply, size_t operation)
+etcd_reply_count(const json_t *reply, size_t operation)
 {
-	return (reply_number(
+	return (etcd_reply_number(
 	    response(reply, operation, "response_range"), "count"));
 }
 
 const json_t *
-reply_nested(const json_t *reply, size_t operation)
+etcd_reply_nested(const json_t *reply, size_t operation)
 {
 	return (response(reply, operation, "response_txn"));
 }
@@ -62,8 +63,8 @@ decode(struct buf *out, const json_t *pair, const char *key)
 }
 
 int
-reply_found(
-    const json_t *reply, size_t operation, size_t index, struct found *found)
+etcd_reply_kv(
+    const json_t *reply, size_t operation, size_t index, struct etcd_kv *kv)
 {
 	const json_t *pair = json_array_get(
 	    json_object_get(
@@ -72,19 +73,19 @@ reply_found(
 	struct buf bytes = { 0 };
 	const char *s;
 
-	memset(found, 0, sizeof(*found));
+	memset(kv, 0, sizeof(*kv));
 	if (pair == NULL)
 		return (0);
 	if ((s = strrchr(decode(&bytes, pair, "key"), '/')) != NULL &&
 	    text_is_name(s + 1))
-		strlcpy(found->name, s + 1, sizeof(found->name));
+		strlcpy(kv->name, s + 1, sizeof(kv->name));
 	if (*(s = decode(&bytes, pair, "value")) == '{')
-		found->object = json_loads(s, 0, NULL);
+		kv->object = json_loads(s, 0, NULL);
 	else if (text_is_name(s))
-		strlcpy(found->text, s, sizeof(found->text));
-	found->revision = reply_number(pair, "mod_revision");
-	found->created = reply_number(pair, "create_revision");
-	strlcpy(found->lease, record_text(pair, "lease"), sizeof(found->lease));
+		strlcpy(kv->text, s, sizeof(kv->text));
+	kv->revision = etcd_reply_number(pair, "mod_revision");
+	kv->created = etcd_reply_number(pair, "create_revision");
+	strlcpy(kv->lease, record_text(pair, "lease"), sizeof(kv->lease));
 	buf_free(&bytes);
 	return (1);
 }

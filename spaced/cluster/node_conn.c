@@ -14,11 +14,11 @@
 #include "proto/ctl_error.h"
 #include "dial.h"
 #include "frame.h"
-#include "leg.h"
-#include "splice.h"
+#include "node_conn.h"
+#include "stream.h"
 
 #define WELCOME_WAIT 5000 /* milliseconds */
-#define SHUN_FOR     5000
+#define AVOID_FOR    5000
 
 struct link {
 	struct node *node;
@@ -27,50 +27,50 @@ struct link {
 	int is_welcome;
 	struct event *deadline;
 	char why[256]; /* for when that comes */
-	LIST_HEAD(, leg) legs;
+	LIST_HEAD(, node_conn) conns;
 };
 
-struct leg {
-	LIST_ENTRY(leg) entry;
+struct node_conn {
+	LIST_ENTRY(node_conn) entry;
 	struct node *node;
 	struct link *link; /* NULL once it is broken */
 	uint32_t id;
-	leg_fn *answered, *ended;
+	node_conn_fn *answered, *ended;
 	void *asker, *owner;
 	uint64_t *tokens; /* of its streams */
 	size_t ntokens;
 };
 
 static void
-send_frame(struct leg *leg, uint32_t type, const void *data, size_t len)
+send_frame(struct node_conn *conn, uint32_t type, const void *data, size_t len)
 {
-	struct link *link = leg->link;
+	struct link *link = conn->link;
 
 	if (link == NULL)
 		return;
 	frame_add(link->is_welcome ? &link->wire->out : &link->held_back, type,
-	    leg->id, data, len);
+	    conn->id, data, len);
 	if (link->is_welcome)
 		wire_kick(link->wire);
 }
 
 static void
-answer(struct leg *leg, struct msg *msg)
+answer(struct node_conn *conn, struct msg *msg)
 {
-	leg_fn *fn = leg->answered;
+	node_conn_fn *fn = conn->answered;
 
-	leg->answered = NULL;
+	conn->answered = NULL;
 	if (fn != NULL)
-		fn(leg->asker, msg);
+		fn(conn->asker, msg);
 	fd_close(&msg->fd);
 }
 
 static int
-forget_token(struct leg *leg, uint64_t token)
+forget_token(struct node_conn *conn, uint64_t token)
 {
-	for (size_t i = 0; i < leg->ntokens; i++) {
-		if (leg->tokens[i] == token) {
-			leg->tokens[i] = leg->tokens[--leg->ntokens];
+	for (size_t i = 0; i < conn->ntokens; i++) {
+		if (conn->tokens[i] == token) {
+			conn->tokens[i] = conn->tokens[--conn->ntokens];
 			return (1);
 		}
 	}
@@ -78,21 +78,21 @@ forget_token(struct leg *leg, uint64_t token)
 }
 
 static void
-break_leg(struct leg *leg, uint32_t type, const char *text)
+break_conn(struct node_conn *conn, uint32_t type, const char *text)
 {
 	struct buf body = { 0 };
 
-	LIST_REMOVE(leg, entry);
-	leg->link = NULL;
-	while (leg->ntokens > 0 && leg->ended != NULL) {
-		attr_add_number(&body, A_TOKEN, leg->tokens[--leg->ntokens]);
+	LIST_REMOVE(conn, entry);
+	conn->link = NULL;
+	while (conn->ntokens > 0 && conn->ended != NULL) {
+		attr_add_number(&body, A_TOKEN, conn->tokens[--conn->ntokens]);
 		attr_add_string(&body, A_TEXT, text);
-		leg->ended(leg->owner,
+		conn->ended(conn->owner,
 		    &(struct msg){
 			CTL_STREAM_END, 0, body.data, body.len, -1 });
 		buf_free(&body);
 	}
-	answer(leg, &(struct msg){ type, 0, text, strlen(text), -1 });
+	answer(conn, &(struct msg){ type, 0, text, strlen(text), -1 });
 }
 
 static void
@@ -105,12 +105,13 @@ break_link(struct link *link, const char *why)
 
 	log_debug("%s", text);
 	node->link = NULL;
-	node->shunned_until = monotonic_ms() + SHUN_FOR;
-	while (!LIST_EMPTY(&link->legs))
+	node->avoid_until = monotonic_ms() + AVOID_FOR;
+	while (!LIST_EMPTY(&link->conns))
 		/* NOLINTNEXTLINE(*.Malloc): it cannot follow LIST_REMOVE. */
-		break_leg(LIST_FIRST(&link->legs),
-		    link->is_welcome ? LEG_BROKEN : LEG_UNSENT, text);
-	splices_cut(node);
+		break_conn(LIST_FIRST(&link->conns),
+		    link->is_welcome ? NODE_CONN_BROKEN : NODE_CONN_UNSENT,
+		    text);
+	streams_cut(node);
 	wire_free(link->wire);
 	loop_free(&link->deadline);
 	buf_free(&link->in);
@@ -128,24 +129,24 @@ on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 }
 
 static void
-open_stream(struct leg *leg, struct msg *msg, const struct attrs *list)
+open_stream(struct node_conn *conn, struct msg *msg, const struct attrs *list)
 {
 	uint64_t token = attrs_number(list, A_TOKEN, 0);
 	struct buf error = { 0 };
 	char text[128];
 
-	leg->tokens = xreallocarray(
-	    leg->tokens, leg->ntokens + 1, sizeof(*leg->tokens));
-	leg->tokens[leg->ntokens++] = token;
-	if ((msg->fd = splice_fetch(
-		 leg->node, attrs_number(list, A_INDEX, 1))) == -1) {
+	conn->tokens = xreallocarray(
+	    conn->tokens, conn->ntokens + 1, sizeof(*conn->tokens));
+	conn->tokens[conn->ntokens++] = token;
+	if ((msg->fd = stream_fetch(
+		 conn->node, attrs_number(list, A_INDEX, 1))) == -1) {
 		snprintf(text, sizeof(text), "cannot reach node %s: %s",
-		    leg->node->name, strerror(errno));
-		leg_release(leg, token);
+		    conn->node->name, strerror(errno));
+		node_conn_release(conn, token);
 		ctl_error_add(&error, ERROR_UNAVAILABLE, text);
 		*msg = (struct msg){ CTL_ERROR, 0, error.data, error.len, -1 };
 	}
-	answer(leg, msg);
+	answer(conn, msg);
 	buf_free(&error);
 }
 
@@ -154,28 +155,28 @@ static int
 receive(struct link *link, struct msg *msg)
 {
 	const struct attrs list = { msg->data, msg->len };
-	struct leg *leg;
+	struct node_conn *conn;
 
 	if (!frame_is_answer(msg))
 		return (-1);
-	LIST_FOREACH(leg, &link->legs, entry)
-		if (leg->id == msg->id)
+	LIST_FOREACH(conn, &link->conns, entry)
+		if (conn->id == msg->id)
 			break;
-	if (leg == NULL)
+	if (conn == NULL)
 		return (0);
 	if (msg->type == CTL_STREAM)
-		open_stream(leg, msg, &list);
+		open_stream(conn, msg, &list);
 	else if (msg->type != CTL_STREAM_END)
-		answer(leg, msg);
-	else if (leg->ended != NULL) {
-		forget_token(leg, attrs_number(&list, A_TOKEN, 0));
-		leg->ended(leg->owner, msg);
+		answer(conn, msg);
+	else if (conn->ended != NULL) {
+		forget_token(conn, attrs_number(&list, A_TOKEN, 0));
+		conn->ended(conn->owner, msg);
 	}
 	return (0);
 }
 
 static int
-greet(struct link *link, struct msg *msg)
+read_welcome(struct link *link, struct msg *msg)
 {
 	if (msg->type != LINK_WELCOME) {
 		text_escape(
@@ -183,7 +184,7 @@ greet(struct link *link, struct msg *msg)
 		return (-1);
 	}
 	link->is_welcome = 1;
-	link->node->shunned_until = 0;
+	link->node->avoid_until = 0;
 	event_del(link->deadline);
 	strlcpy(link->why, "it broke the protocol", sizeof(link->why));
 	buf_add(&link->wire->out, link->held_back.data, link->held_back.len);
@@ -203,7 +204,8 @@ run(void *arg)
 	buf_drop(&wire->in, wire->in.len);
 	while ((size = frame_peek(&link->in, MSG_MAX, &msg)) != 0) {
 		if (size == -1 ||
-		    (link->is_welcome ? receive : greet)(link, &msg) == -1) {
+		    (link->is_welcome ? receive : read_welcome)(link, &msg) ==
+			-1) {
 			break_link(link, link->why);
 			return;
 		}
@@ -212,7 +214,7 @@ run(void *arg)
 	if (link->in.len == 0)
 		buf_free(&link->in);
 	if (wire->eof)
-		break_link(link, dial_trouble(wire));
+		break_link(link, dial_strerror(wire));
 }
 
 static struct link *
@@ -233,50 +235,50 @@ link_to(struct node *node)
 	return (link);
 }
 
-struct leg *
-leg_open(
-    struct node *node, const struct caller *caller, leg_fn *ended, void *arg)
+struct node_conn *
+node_conn_open(struct node *node, const struct caller *caller,
+    node_conn_fn *ended, void *arg)
 {
 	static uint32_t last_id;
-	struct leg *leg = xcalloc(1, sizeof(*leg));
+	struct node_conn *conn = xcalloc(1, sizeof(*conn));
 
-	*leg = (struct leg){ .node = node,
+	*conn = (struct node_conn){ .node = node,
 		link_to(node),
 		++last_id,
 		.ended = ended,
 		.owner = arg };
-	LIST_INSERT_HEAD(&leg->link->legs, leg, entry);
-	send_frame(leg, CLUSTER_OPENED, caller, sizeof(*caller));
-	return (leg);
+	LIST_INSERT_HEAD(&conn->link->conns, conn, entry);
+	send_frame(conn, CLUSTER_OPENED, caller, sizeof(*caller));
+	return (conn);
 }
 
 void
-leg_ask(struct leg *leg, uint32_t type, const struct buf *body, leg_fn *fn,
-    void *arg)
+node_conn_ask(struct node_conn *conn, uint32_t type, const struct buf *body,
+    node_conn_fn *fn, void *arg)
 {
-	leg->answered = fn;
-	leg->asker = arg;
-	send_frame(leg, type, body->data, body->len);
+	conn->answered = fn;
+	conn->asker = arg;
+	send_frame(conn, type, body->data, body->len);
 }
 
 void
-leg_release(struct leg *leg, uint64_t token)
+node_conn_release(struct node_conn *conn, uint64_t token)
 {
 	struct buf body = { 0 };
 
-	if (!forget_token(leg, token))
+	if (!forget_token(conn, token))
 		return;
 	attr_add_number(&body, A_TOKEN, token);
-	send_frame(leg, CTL_RELEASE, body.data, body.len);
+	send_frame(conn, CTL_RELEASE, body.data, body.len);
 	buf_free(&body);
 }
 
 enum error_code
-leg_error_code(const struct msg *msg)
+node_conn_error_code(const struct msg *msg)
 {
 	switch (msg->type) {
-	case LEG_UNSENT:
-	case LEG_BROKEN:
+	case NODE_CONN_UNSENT:
+	case NODE_CONN_BROKEN:
 		return (ERROR_UNAVAILABLE);
 	case CLUSTER_DECLINED:
 		return (ERROR_LIMIT);
@@ -286,9 +288,9 @@ leg_error_code(const struct msg *msg)
 }
 
 char *
-leg_error_text(const struct msg *msg)
+node_conn_error_text(const struct msg *msg)
 {
-	if (leg_error_code(msg) == 0)
+	if (node_conn_error_code(msg) == 0)
 		return (xstrdup(""));
 	if (msg->type == CTL_ERROR)
 		return (ctl_error_text(msg));
@@ -296,31 +298,31 @@ leg_error_text(const struct msg *msg)
 }
 
 int
-leg_is_broken(const struct leg *leg)
+node_conn_is_broken(const struct node_conn *conn)
 {
-	return (leg->link == NULL);
+	return (conn->link == NULL);
 }
 
 struct node *
-leg_node(const struct leg *leg)
+node_conn_node(const struct node_conn *conn)
 {
-	return (leg->node);
+	return (conn->node);
 }
 
 void
-leg_close(struct leg *leg)
+node_conn_close(struct node_conn *conn)
 {
-	if (leg == NULL)
+	if (conn == NULL)
 		return;
-	send_frame(leg, CONTROL_CLOSED, NULL, 0);
-	if (leg->link != NULL)
-		LIST_REMOVE(leg, entry);
-	free(leg->tokens);
-	free(leg);
+	send_frame(conn, CONTROL_CLOSED, NULL, 0);
+	if (conn->link != NULL)
+		LIST_REMOVE(conn, entry);
+	free(conn->tokens);
+	free(conn);
 }
 
 void
-legs_cut(struct node *node, const char *why)
+node_conns_cut(struct node *node, const char *why)
 {
 	if (node->link == NULL)
 		return;

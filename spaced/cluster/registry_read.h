@@ -1,5 +1,5 @@
-#ifndef LOST_H
-#define LOST_H
+#ifndef REGISTRY_READ_H
+#define REGISTRY_READ_H
 
 /* Holdings (ledger.h) as etcd has them, for when their node cannot be asked. */
 
@@ -10,15 +10,16 @@
  * "revision", "alive" and "report": those of the node's keys, "offered",
  * "lost": why, if its node is gone}.
  */
-typedef void lost_fn(void *arg, json_t *found, const char *error);
+typedef void registry_read_fn(void *arg, json_t *found, const char *error);
 
-void lost_read(const char *id, lost_fn *fn, void *arg);
+void registry_read(const char *id, registry_read_fn *fn, void *arg);
 
 /* Answer a CLUSTER_READ: for a lost holding, once it is safe to take. */
-void lost_describe(uint32_t asker, const char *id);
+void registry_answer_read(uint32_t asker, const char *id);
 
 /* As they are shown.  The first is NULL if the sandbox has ended. */
-json_t *lost_sandbox(const json_t *holding, const char *node, const char *why);
-json_t *lost_snapshots(const json_t *holding, const char *node);
+json_t *registry_lost_sandbox(
+    const json_t *entry, const char *node, const char *why);
+json_t *registry_lost_snapshots(const json_t *entry, const char *node);
 
 #endif

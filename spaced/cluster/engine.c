@@ -5,12 +5,11 @@
 
 #include "proto/cluster.h"
 #include "proto/ctl.h"
+#include "engine.h"
 #include "self.h"
 
-struct self self;
-
 void
-self_tell(uint32_t type, uint32_t id, json_t *value)
+engine_send_json(uint32_t type, uint32_t id, json_t *value)
 {
 	char *text;
 
@@ -26,13 +25,13 @@ self_tell(uint32_t type, uint32_t id, json_t *value)
 }
 
 void
-self_answer(uint32_t id, enum error_code code, const char *error)
+engine_send_done(uint32_t id, enum error_code code, const char *error)
 {
 	char text[PEER_TEXT_MAX];
 
 	if (error != NULL)
 		text_escape(text, sizeof(text), error, strlen(error), 0);
-	self_tell(CLUSTER_DONE, id,
+	engine_send_json(CLUSTER_DONE, id,
 	    error != NULL ?
 		json_pack("{ss si}", "error", text, "code", (int)code) :
 		json_object());

@@ -17,10 +17,11 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/cluster.h"
+#include "engine.h"
 #include "etcd.h"
-#include "lost.h"
+#include "etcd_reply.h"
 #include "nodes.h"
-#include "reply.h"
+#include "registry_read.h"
 #include "self.h"
 
 #define MOVES_MAX 4 /* while it is being read */
@@ -28,12 +29,12 @@
 struct reading {
 	char id[NAME_SIZE], node[NAME_SIZE];
 	int moves;
-	lost_fn *fn;
+	registry_read_fn *fn;
 	void *arg;
 };
 
 /* A CLUSTER_READ. */
-struct question {
+struct engine_read {
 	uint32_t asker;
 	char id[NAME_SIZE];
 	struct event *again; /* once it has had to wait */
@@ -42,12 +43,12 @@ struct question {
 static json_t *
 describe(const struct reading *r, const json_t *reply)
 {
-	struct found held, alive, report;
+	struct etcd_kv held, alive, report;
 	json_t *why = NULL;
 
-	reply_found(reply, 1, 0, &held);
-	reply_found(reply, 2, 0, &alive);
-	reply_found(reply, 3, 0, &report);
+	etcd_reply_kv(reply, 1, 0, &held);
+	etcd_reply_kv(reply, 2, 0, &alive);
+	etcd_reply_kv(reply, 3, 0, &report);
 	json_decref(alive.object);
 	json_decref(report.object);
 	if (*record_text(held.object, "client") == '\0') {
@@ -72,9 +73,9 @@ on_read(void *arg, json_t *reply, const char *error)
 {
 	struct reading *r = arg;
 	json_t *found = NULL;
-	struct found owner;
+	struct etcd_kv owner;
 
-	reply_found(reply, 0, 0, &owner);
+	etcd_reply_kv(reply, 0, 0, &owner);
 	json_decref(owner.object);
 	if (owner.text[0] != '\0' && strcmp(owner.text, r->node) == 0)
 		found = describe(r, reply);
@@ -105,7 +106,7 @@ ask(struct reading *r)
 }
 
 void
-lost_read(const char *id, lost_fn *fn, void *arg)
+registry_read(const char *id, registry_read_fn *fn, void *arg)
 {
 	struct reading *r = xcalloc(1, sizeof(*r));
 
@@ -134,7 +135,7 @@ static void on_again(int, short, void *);
 static void
 on_described(void *arg, json_t *found, const char *error)
 {
-	struct question *q = arg;
+	struct engine_read *q = arg;
 	int64_t left = term_left(found);
 
 	if (left > 0) {
@@ -147,15 +148,15 @@ on_described(void *arg, json_t *found, const char *error)
 		}
 
 		/* Its node may be back sooner. */
-		loop_add(q->again, MIN(left, nodes_pause()));
+		loop_add(q->again, MIN(left, nodes_interval()));
 		return;
 	}
 	if (found != NULL)
-		self_tell(CLUSTER_DONE, q->asker, json_incref(found));
+		engine_send_json(CLUSTER_DONE, q->asker, json_incref(found));
 	else if (error != NULL)
-		self_answer(q->asker, ERROR_UNAVAILABLE, error);
+		engine_send_done(q->asker, ERROR_UNAVAILABLE, error);
 	else
-		self_answer(q->asker, ERROR_WRONG_STATE, "it has ended");
+		engine_send_done(q->asker, ERROR_WRONG_STATE, "it has ended");
 	loop_free(&q->again);
 	free(q);
 }
@@ -163,25 +164,25 @@ on_described(void *arg, json_t *found, const char *error)
 static void
 on_again(int fd UNUSED, short what UNUSED, void *arg)
 {
-	struct question *q = arg;
+	struct engine_read *q = arg;
 
-	lost_read(q->id, on_described, q);
+	registry_read(q->id, on_described, q);
 }
 
 void
-lost_describe(uint32_t asker, const char *id)
+registry_answer_read(uint32_t asker, const char *id)
 {
-	struct question *q = xcalloc(1, sizeof(*q));
+	struct engine_read *q = xcalloc(1, sizeof(*q));
 
 	q->asker = asker;
 	strlcpy(q->id, id, sizeof(q->id));
-	lost_read(id, on_described, q);
+	registry_read(id, on_described, q);
 }
 
 json_t *
-lost_sandbox(const json_t *holding, const char *node, const char *why)
+registry_lost_sandbox(const json_t *entry, const char *node, const char *why)
 {
-	json_t *sandbox = json_object_get(holding, "sandbox");
+	json_t *sandbox = json_object_get(entry, "sandbox");
 	char reason[1024];
 
 	if (!json_is_object(sandbox))
@@ -204,13 +205,13 @@ null_if_empty(json_t *object, const char *key)
 }
 
 json_t *
-lost_snapshots(const json_t *holding, const char *node)
+registry_lost_snapshots(const json_t *entry, const char *node)
 {
 	json_t *list = json_array(), *kept, *shown;
 	char created[TIME_SIZE];
 	size_t i;
 
-	json_array_foreach(json_object_get(holding, "snapshots"), i, kept) {
+	json_array_foreach(json_object_get(entry, "snapshots"), i, kept) {
 		text_time(created, record_number(kept, "created"));
 		shown = json_pack("{ss ss ss ss ss ss ss ss sI sb sn sb ss}",
 		    "id", record_text(kept, "id"), "name",
