@@ -2,8 +2,9 @@
 #define API_H
 
 /*
- * What api is told, and tells the engine.  Towards the engine it is a second
- * control (control.h), whose connections belong to a client, not to a uid.
+ * The api process's messages with the parent and the engine.  Towards the
+ * engine it acts as control does (control.h), but its connections belong to a
+ * client and not to a uid.
  */
 
 #define API_KEY_MIN 20
@@ -22,8 +23,9 @@ enum api_msg {
 	API_COMMIT,
 	API_LISTENER,
 	/*
-	 * As TLS, to an api that is started for nothing else.  It answers in
-	 * kind with what is wrong, if anything, and exits.
+	 * The same body as API_TLS, for an api that is started only to check
+	 * it.  That process answers with this type and what is wrong, if
+	 * anything, and exits.
 	 */
 	API_TRY_TLS,
 
@@ -33,12 +35,15 @@ enum api_msg {
 };
 
 /*
- * From the engine to a cell's bridge.  The CTL_STREAM that api gets, on this
- * node or another, is not the agent's socket but the channel of a job.
+ * From the engine to a cell's bridge.  The descriptor that api gets with a
+ * CTL_STREAM, on this node or another, is not the agent's socket but the
+ * channel of one of the bridge's jobs.
  */
 enum engine_bridge_msg {
-	BRIDGE_JOB = 2080, /* on the bridge's own channel: a job's */
-	BRIDGE_STREAM,	   /* first on that: the stream to the agent */
+	/* On the bridge's own channel, with a new job's channel. */
+	BRIDGE_JOB = 2080,
+	/* First on the job's channel, with the stream to the agent. */
+	BRIDGE_STREAM,
 };
 
 /* The text of an ERROR_BUSY. */
@@ -48,7 +53,7 @@ enum engine_bridge_msg {
 enum expiry_action {
 	EXPIRY_DESTROY,
 	EXPIRY_SAVE,
-	EXPIRY_SLEEP, /* as SAVE, and api resumes it when it is used */
+	EXPIRY_SLEEP, /* as SAVE, but api resumes it when it is used */
 };
 
 #endif

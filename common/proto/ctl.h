@@ -12,8 +12,9 @@
 #define CTL_REQUEST_MAX (1 << 20)
 
 /*
- * After the socket's path, a file that the parent writes whenever it ends its
- * children.  It is empty, or says which of them seccomp killed, and why.
+ * The socket's path with this suffix names a file that the parent writes
+ * whenever it ends its children.  The file is empty, or says which of them
+ * seccomp killed, and why.
  */
 #define CTL_KILLED_SUFFIX ".killed"
 
@@ -35,34 +36,52 @@ enum ctl_msg {
 	 */
 	CTL_CREATE = 1,
 	CTL_LIST, /* {ALL?, LABEL*, NODE?}: OK with an array of sandboxes */
-	CTL_SHOW, /* {SANDBOX}: OK with the sandbox, as the next three */
-	CTL_SET,  /* {SANDBOX, NAME?, TTL?, IDLE?, LABEL*}; 0 or KEY= removes */
-	CTL_PAUSE,   /* {SANDBOX, DISK?, TTL?}: a save with any TTL ends the ttl
-		      */
+	/* {SANDBOX}: OK with the sandbox.  The next three answer alike. */
+	CTL_SHOW,
+	/*
+	 * {SANDBOX, NAME?, TTL?, IDLE?, LABEL*}: a time of 0, or a label KEY=,
+	 * removes that setting.
+	 */
+	CTL_SET,
+	/*
+	 * {SANDBOX, DISK?, TTL?}: DISK saves it.  A save with any TTL also
+	 * clears the sandbox's ttl.
+	 */
+	CTL_PAUSE,
 	CTL_RESUME,  /* {SANDBOX, COLD?, NODE?} */
 	CTL_DESTROY, /* {SANDBOX}: OK with the sandbox, once its VM is gone */
 	CTL_CONSOLE, /* {SANDBOX}: OK with the guest's own bytes, not JSON */
 	CTL_STATUS,
 	CTL_RELOAD,
-	/* {SANDBOX?, AFTER?, FOLLOW?, VERIFY?}: STREAM, of audit.h's. */
+	/*
+	 * {SANDBOX?, AFTER?, FOLLOW?, VERIFY?}: STREAM, with audit.h's
+	 * messages.
+	 */
 	CTL_AUDIT,
 	CTL_SNAPSHOT,  /* {SANDBOX, NAME?}: OK with the snapshot */
 	CTL_SNAPSHOTS, /* {SANDBOX?}: OK with an array, oldest first */
 	CTL_FORGET,    /* {SNAPSHOT}: OK with the snapshot */
 	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?}: OK with the sandbox */
-	CTL_BRANCH, /* {SANDBOX, COUNT?, LABEL*, TTL?, TIED?}: OK with an array
-		     */
 	/*
-	 * {SANDBOX}: take a checkpoint and begin a trial, once any other on
-	 * that sandbox is over.  If the connection closes first, it is rewound.
+	 * {SANDBOX, COUNT?, LABEL*, TTL?, TIED?}: OK with an array of the new
+	 * sandboxes.
+	 */
+	CTL_BRANCH,
+	/*
+	 * {SANDBOX}: take a checkpoint and open a rewind, once any other rewind
+	 * of that sandbox has ended.  If the connection closes before
+	 * REWIND_END, the sandbox returns to the checkpoint.
 	 */
 	CTL_REWIND_BEGIN,
 	/*
-	 * {TEXT?}: end this connection's trial, and given a reason, return to
-	 * its checkpoint.  OK with {"rewound": whether it did}.
+	 * {TEXT?}: end this connection's rewind.  Given a reason in TEXT, the
+	 * sandbox returns to the checkpoint.  OK with {"rewound": whether it
+	 * did}.
 	 */
 	CTL_REWIND_END,
-	/* {SANDBOX, GROUP* or NO_GROUPS}: OK with the sandbox, once in force.
+	/*
+	 * {SANDBOX, GROUP* or NO_GROUPS}: OK with the sandbox, once the groups
+	 * are in force.
 	 */
 	CTL_GROUPS,
 	/*
@@ -74,13 +93,13 @@ enum ctl_msg {
 	CTL_NODES, /* OK with an array of the cluster's nodes */
 	/* {NODE, CANCEL?}: OK with {"node", "moved": [{"id", "node"}]} */
 	CTL_DRAIN,
-	CTL_METRICS, /* OK with what prometheus.h takes */
+	CTL_METRICS, /* OK with the JSON that prometheus.h reads */
 	CTL_TIE,     /* {SANDBOX}: move its renewable tie to this connection */
 	CTL_RESTART, /* {SANDBOX}: OK with the sandbox */
 
 	/*
-	 * Each is answered with a STREAM to the agent, on which the operation
-	 * of the same name (agent.h) has been opened.
+	 * Each request from here on is answered with a STREAM to the agent, on
+	 * which the operation of the same name (agent.h) has been opened.
 	 */
 	/*
 	 * {SANDBOX, ARG*, ENV*, USER?, CWD?, STDIN?, TTY?, ROWS?, COLS?,
@@ -94,7 +113,7 @@ enum ctl_msg {
 	CTL_PUT,     /* {SANDBOX, PATH} */
 	CTL_GET,     /* {SANDBOX, PATH} */
 	CTL_CONNECT, /* {SANDBOX, PORT} */
-	/* With SANDBOX, and what agent.h says. */
+	/* These take SANDBOX, and the attributes that agent.h lists. */
 	CTL_FEED = 48,
 	CTL_FILES,
 	CTL_WATCHER,
@@ -102,9 +121,9 @@ enum ctl_msg {
 	CTL_INTERPRET,
 
 	/*
-	 * {TOKEN}: the client has closed that stream, of which the daemon keeps
-	 * a duplicate.  Not a request: it has no answer and may come at any
-	 * time.  Closing the connection releases all its streams.
+	 * {TOKEN}: the client has closed that stream, so the daemon may close
+	 * its duplicate.  This is not a request: it has no answer and may come
+	 * at any time.  Closing the connection releases all its streams.
 	 */
 	CTL_RELEASE = 63,
 

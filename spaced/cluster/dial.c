@@ -24,7 +24,10 @@ set_option(int sock, int level, int option, int value)
 	setsockopt(sock, level, option, &value, sizeof(value));
 }
 
-/* A stream may rightly go unread for long, and ends with its link anyway. */
+/*
+ * Only a link gets a timeout.  A stream may rightly go unread for long, and it
+ * ends when its link does.
+ */
 void
 dial_set_keepalive(int sock, int is_link)
 {

@@ -1,4 +1,4 @@
-/* Speaking to the engine, which is trusted. */
+/* Messages to this node's engine, which is trusted. */
 
 #include <stdlib.h>
 #include <string.h>

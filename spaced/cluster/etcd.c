@@ -75,7 +75,10 @@ on_reply(void *arg, const char *error, long status, const struct buf *body)
 	if (error != NULL && preferred == call->member)
 		preferred++;
 
-	/* One more than there are, since the first may have been electing. */
+	/*
+	 * Try one time more than there are members, since the first try may
+	 * have met an election.
+	 */
 	if (error != NULL && call->tries <= json_array_size(urls)) {
 		json_decref(reply);
 		call->member++;

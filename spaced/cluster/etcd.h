@@ -7,12 +7,12 @@
  *
  *	nodes/NODE		its address and load
  *	alive/NODE		its instance, for as long as its lease lasts
- *	sandboxes/ID		the node that has the holding
- *	held/NODE/ID		the holding (ledger.h)
+ *	sandboxes/ID		the node that has its entry
+ *	held/NODE/ID		the registry entry (registry.h)
  *	names/CLIENT/NAME	the sandbox's id
- *	owned/CLIENT/ID		nothing; they are counted
+ *	owned/CLIENT/ID		empty; counted for the client's limit
  *
- * Every json_t that is passed in is used up, except a reply.
+ * Every json_t that is passed in is released, except a reply.
  */
 
 #include <jansson.h>
@@ -21,31 +21,38 @@
 #include "ipc/attr.h"
 
 /*
- * Runs later, once.  After an error the request may yet take effect, and
- * without one it may have been made twice.
+ * A request's callback runs once, from the event loop.  After an error the
+ * request may yet take effect, and without one it may have been made twice.
  */
 typedef void etcd_fn(void *arg, json_t *reply, const char *error);
 
-/* The URLs of a CLUSTER_SETUP. */
+/* Takes the members' URLs from a CLUSTER_SETUP. */
 void etcd_use(const struct attrs *setup);
 
 void etcd_call(const char *path, json_t *request, etcd_fn *fn, void *arg);
 
-/* Make a transaction of etcd_if()'s, or one of these operations. */
+/*
+ * etcd_run() runs a transaction that etcd_if() has built.  etcd_do() runs an
+ * array of operations as one transaction.
+ */
 void etcd_run(json_t *txn, etcd_fn *fn, void *arg);
 void etcd_do(json_t *operations, etcd_fn *fn, void *arg);
 
-/* Three arrays, of which any may be NULL. */
+/* Builds a transaction from three arrays, of which any may be NULL. */
 json_t *etcd_if(json_t *tests, json_t *then, json_t *otherwise);
 
-/* Tests.  An absent key's revision is 0, and it does not differ. */
+/*
+ * These build a transaction's tests.  An absent key has revision 0, and fails
+ * etcd_differs() as well as etcd_equals().
+ */
 json_t *etcd_is_at(int64_t revision, const char *key, ...) PRINTF_LIKE(2, 3);
 json_t *etcd_differs(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
 json_t *etcd_equals(const char *value, const char *key, ...) PRINTF_LIKE(2, 3);
 
 /*
- * Operations.  A key that ends with a slash stands for all beneath it.
- * etcd_since() gets those written after a revision, but counts them all.
+ * These build operations.  A key that ends with a slash stands for all keys
+ * beneath it.  etcd_since() gets only the keys that were written after a
+ * revision, but its count includes the others.
  */
 json_t *etcd_get(const char *key, ...) PRINTF_LIKE(1, 2);
 json_t *etcd_since(int64_t revision, const char *key, ...) PRINTF_LIKE(2, 3);

@@ -1,4 +1,4 @@
-/* Reading etcd's replies.  What is malformed reads as empty. */
+/* Reading etcd's replies.  A part that is malformed reads as empty. */
 
 #include <bsd/string.h>
 

@@ -1,4 +1,8 @@
-/* What all nodes have.  Each that answers has applied its own config. */
+/*
+ * Asking every node, and merging the answers.  A node that answers has applied
+ * its own config to the client.  For any other node, its registry entries in
+ * etcd stand in.
+ */
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,11 +26,12 @@ struct fanout {
 	fanout_fn *fn;
 };
 
+/* One node's part of a fanout. */
 struct fanout_part {
 	struct fanout *fanout;
 	struct node *node;
 	struct node_conn *conn;
-	char *why; /* etcd is asked about it */
+	char *why; /* why etcd is asked in the node's place */
 	int has_answered;
 };
 
@@ -141,7 +146,7 @@ on_answer(void *arg, struct msg *msg)
 	json_decref(items);
 }
 
-/* After an error, the nodes that were last known will do. */
+/* If etcd could not be read, this asks the nodes that were last known. */
 static void
 ask_all(void *arg, const char *error UNUSED)
 {
@@ -155,7 +160,7 @@ ask_all(void *arg, const char *error UNUSED)
 			continue;
 		part = xcalloc(1, sizeof(*part));
 		*part = (struct fanout_part){ f, node };
-		/* NOLINTNEXTLINE(*.Malloc): this function counts as one. */
+		/* NOLINTNEXTLINE(*.Malloc): awaited starts at 1. */
 		f->awaited++;
 		if (node_is_up(node)) {
 			part->conn = node_conn_open(

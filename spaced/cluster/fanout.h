@@ -1,18 +1,22 @@
 #ifndef FANOUT_H
 #define FANOUT_H
 
-/* Asking every node for an array. */
+/* Sending a request to every node, for an array from each. */
 
 #include "session.h"
 
 /*
- * items has what the nodes said, and then what etcd has of the others.  lost
- * has those holdings, by id.  With an error, both are short of something.
+ * items holds the nodes' answers, and what etcd has for nodes that gave none or
+ * have a new state folder.  lost holds the registry entries that were used for
+ * those, by id.  With an error, both are incomplete.
  */
 typedef void fanout_fn(struct routed_request *request, json_t *items,
     json_t *lost, const char *error);
 
-/* Of CTL_LIST, CTL_SNAPSHOTS or CLUSTER_FIND.  fn runs later, once. */
+/*
+ * type is CTL_LIST, CTL_SNAPSHOTS or CLUSTER_FIND.  fn runs once, from the
+ * event loop.
+ */
 void fanout(struct routed_request *request, uint32_t type,
     const struct buf *body, fanout_fn *fn);
 

@@ -1,4 +1,4 @@
-/* Other nodes' bytes, of which the engine gets only what is well-formed. */
+/* Parsing other nodes' bytes.  The engine gets only well-formed messages. */
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* libcurl on libevent.  It trusts the servers that the cluster's CA does. */
+/* libcurl on libevent.  It trusts servers that the cluster's CA has signed. */
 
 #include <stdlib.h>
 

@@ -5,11 +5,14 @@
 
 #include "base/buf.h"
 
-/* Runs later, once.  With an error there is no status and no body. */
+/*
+ * The callback runs once, from the event loop.  With an error there is no
+ * status and no body.
+ */
 typedef void http_client_fn(
     void *arg, const char *error, long status, const struct buf *body);
 
-/* Before the process is confined. */
+/* Call this before the process is confined. */
 void http_client_init(void);
 
 /* body is JSON, and must last until fn runs. */

@@ -1,6 +1,7 @@
 /*
- * The listening side.  A node that shows its certificate is believed about who
- * its client is.  What that client may do here is the engine's to decide.
+ * Links that other nodes have dialled to this one.  A node that shows its
+ * certificate is believed about who its client is.  The engine decides what
+ * that client may do here.
  */
 
 #include <sys/socket.h>
@@ -22,33 +23,38 @@
 #include "stream.h"
 #include "tls.h"
 
-#define PENDING_MAX 256	  /* connections that have not said hello */
+#define PENDING_MAX 256	  /* links that have not sent their HELLO */
 #define HELLO_MAX   1024  /* bytes */
-#define HELLO_WAIT  10000 /* milliseconds, as for a stream to be fetched */
+#define HELLO_WAIT  10000 /* milliseconds; also a ticket's lifetime */
 #define CONNS_MAX   65536
 
+/* A TLS connection from another node. */
 struct inbound_link {
-	TAILQ_ENTRY(inbound_link) entry; /* among the strangers */
+	TAILQ_ENTRY(inbound_link) entry; /* in the pending list */
 	struct wire *wire;
 	struct buf in;
-	char node[NAME_SIZE]; /* empty for a stranger */
+	char node[NAME_SIZE]; /* empty while the link is pending */
 	struct event *deadline;
 };
 
+/* One client's connection to the engine, carried by a link. */
 struct inbound_conn {
 	LIST_ENTRY(inbound_conn) entry;
 	struct inbound_link *link;
-	uint32_t id, number; /* at the door, and to the engine */
+	uint32_t id, number; /* its id on the link, and to the engine */
 	uint32_t asked;	     /* the outstanding request's type, or 0 */
 };
 
-/* A stream, until nothing more will be written to the agent. */
+/*
+ * A stream that was offered to another node.  The ticket lasts until nothing
+ * more will be written to the agent.
+ */
 struct ticket {
 	LIST_ENTRY(ticket) entry;
 	char node[NAME_SIZE];
 	uint64_t code, token;
-	uint32_t conn_number; /* its number */
-	int sock;	      /* until it is fetched */
+	uint32_t conn_number; /* of the connection that asked for it */
+	int sock;	      /* -1 once the node has fetched it */
 	int is_tunnel, is_released;
 	struct event *deadline;
 };
@@ -144,7 +150,10 @@ ticket_free(void *arg)
 	free(t);
 }
 
-/* It must not overtake what the client wrote last to a forwarded port. */
+/*
+ * A tunnel's release waits for its ticket to end.  Otherwise it could overtake
+ * the last bytes that the client wrote to the forwarded port.
+ */
 static void
 release(const struct inbound_conn *conn, uint64_t token)
 {
@@ -190,7 +199,7 @@ open_conn(struct inbound_link *link, const struct msg *msg)
 	return (0);
 }
 
-/* Returns -1 if the message does not belong here. */
+/* Returns -1 if the message breaks the protocol. */
 static int
 receive(struct inbound_link *link, const struct msg *msg)
 {
@@ -245,7 +254,7 @@ check_hello(
 	return (NULL);
 }
 
-/* The wire becomes that stream, if there is one. */
+/* Turns the link's wire into the ticket's stream, and frees the link. */
 static void
 redeem_ticket(struct inbound_link *link, uint64_t code)
 {
@@ -264,7 +273,7 @@ redeem_ticket(struct inbound_link *link, uint64_t code)
 	link_free(link);
 }
 
-/* Returns whether the door is a link from here on. */
+/* Returns 1 once the link is welcomed.  After 0 it may have been freed. */
 static int
 read_hello(struct inbound_link *link)
 {
@@ -323,7 +332,10 @@ on_hello_timeout(int fd UNUSED, short what UNUSED, void *arg)
 	link_free(arg);
 }
 
-/* The oldest stranger makes room, so that idlers cannot shut nodes out. */
+/*
+ * The oldest pending link makes room for a new one, so that idle connections
+ * cannot shut nodes out.
+ */
 static void
 on_connection(
     int sock, const struct sockaddr *from UNUSED, socklen_t len UNUSED)
@@ -346,7 +358,10 @@ inbound_listen(int listener)
 {
 	if (wire_prepare(listener) == -1)
 		fatal("setsockopt");
-	/* One a turn, or a flood would push out a node in mid-handshake. */
+	/*
+	 * Accept one connection in each turn of the loop, or a flood would push
+	 * out a node in mid-handshake.
+	 */
 	listener_start(listener, 1, on_connection);
 }
 

@@ -1,7 +1,7 @@
 #ifndef INBOUND_H
 #define INBOUND_H
 
-/* What other nodes ask of this one's engine. */
+/* Serving the requests that nodes send to this node's engine. */
 
 void inbound_use_engine(int channel);
 void inbound_listen(int listener);

@@ -1,11 +1,12 @@
 /*
- * Joining, and staying.  Other nodes take this one's holdings only a whole term
- * after its key has gone from etcd (lost.c), and each renewal confirms that the
- * key is there.  From when the last one was sent, egress ends in three ways:
+ * Joining the cluster, and renewing the lease.  Other nodes take this one's
+ * entries only a whole term after its key has gone from etcd (registry_read.c),
+ * and each renewal confirms that the key is there.  Counted from when the last
+ * renewal was sent, egress ends in three ways:
  *
  *	2/3 of a term	the engine cuts it
- *	5/6		unless it has said so, this process is killed, and the
- *			parent then starts all its children again
+ *	5/6		unless the engine has confirmed that, this process is
+ *			killed, and the parent restarts all its children
  *	3/4 to 11/12	each uplink that still has egress is killed
  */
 
@@ -31,7 +32,7 @@
 /* Why the lease is not held. */
 enum cause { ETCD_FAILED = 1, NOT_GRANTED, RAN_OUT, NAME_TAKEN };
 
-static char lease[NAME_SIZE]; /* or empty */
+static char lease[NAME_SIZE]; /* its id in etcd, or empty */
 static char last_error[512] = "it has not reached etcd yet";
 static int is_joined, is_reporting, report_is_due = 1;
 static int64_t asked_at, until;
@@ -93,7 +94,7 @@ interval(void)
 	return (MIN(nodes_interval(), self.lease / 5));
 }
 
-/* The log may block, so this waits until the engine has been told. */
+/* Logging may block, so a timer puts it off until the engine has been told. */
 static void
 on_log_timer(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
@@ -133,7 +134,10 @@ on_report_put(void *arg UNUSED, json_t *reply UNUSED, const char *error)
 	report_is_due |= error != NULL;
 }
 
-/* Apart from the renewal, which must go on when etcd takes no more writes. */
+/*
+ * The report is written apart from the renewal, because renewals must go on
+ * when etcd takes no more writes.
+ */
 static void
 send_report(void)
 {
@@ -155,7 +159,10 @@ succeed(void)
 	if (left > 0) {
 		watchdog_set(asked_since_boot + self.lease * 5 / 6);
 
-		/* Not at each renewal, since it wakes every uplink. */
+		/*
+		 * The deadline does not move at every renewal, because each
+		 * change wakes every uplink.
+		 */
 		if (deadline < asked_since_boot + self.lease * 3 / 4)
 			deadline = asked_since_boot + self.lease * 11 / 12;
 		tell_engine(asked_at + self.lease * 2 / 3);
@@ -226,7 +233,10 @@ on_joined(void *arg UNUSED, json_t *reply, const char *error)
 		nodes_read(on_nodes_read, NULL);
 }
 
-/* From then on nothing is taken, so what the ledger reads next is final. */
+/*
+ * Puts this node's key in etcd.  From then on no other node takes its entries
+ * as lost, so what registry_reconcile() reads next is final.
+ */
 static void
 join(void)
 {
@@ -241,7 +251,10 @@ join(void)
 	    on_joined, NULL);
 }
 
-/* A member that has lost its quorum might renew it, but could not read. */
+/*
+ * A renewal counts only once this node's key has been read as well.  A member
+ * of etcd that has lost its quorum might renew a lease, but could not read.
+ */
 static void
 on_renewed(void *arg UNUSED, json_t *reply, const char *error)
 {

@@ -5,22 +5,28 @@
 
 #include <jansson.h>
 
-/* Before the process is confined. */
+/* Call this before the process is confined. */
 void lease_init(void);
 
-/* Once self.instance is known. */
+/* Begins to join the cluster.  self.instance must be known. */
 void lease_start(void);
 
-/* A CLUSTER_LOAD.  It goes to etcd after a renewal or, with an id, now. */
+/*
+ * Takes a CLUSTER_LOAD.  It is written to etcd after the next renewal, or at
+ * once if its id asks for an answer.
+ */
 void lease_report(uint32_t id, json_t *load);
 
-/* The engine has acted on the end of the CLUSTER_LEASE with that time. */
+/*
+ * Takes a CLUSTER_FENCED: the engine has cut egress, since the CLUSTER_LEASE
+ * with that time is over.
+ */
 void lease_fenced(int64_t until);
 
-/* Why the last renewal failed, or NULL. */
+/* Returns why the last renewal failed, or NULL. */
 const char *lease_error(void);
 
-/* Why the node is fenced, or NULL. */
+/* Returns why the node is fenced, or NULL. */
 const char *lease_fence_reason(void);
 
 #endif

@@ -1,6 +1,7 @@
 /*
- * Finding what a request names.  etcd knows whole ids and clients' own names.
- * For the rest, and while etcd is away, every node is asked.
+ * Finding the node that has what a request names.  etcd is asked about whole
+ * ids and about the client's own names.  For any other word, and while etcd is
+ * down, every node is asked.
  */
 
 #include <ctype.h>
@@ -19,7 +20,7 @@
 #include "registry_read.h"
 #include "route.h"
 
-#define ROUNDS_MAX 4 /* of following a sandbox that moves */
+#define ROUNDS_MAX 4 /* times to follow a sandbox that moves */
 
 static void read_entry(void *, const char *);
 
@@ -32,7 +33,7 @@ on_taken_over(struct routed_request *r, struct msg *answer)
 		routed_pass(r, answer);
 }
 
-/* Have some node take the holding over; then the request is as any other. */
+/* Has some node take over a lost entry, and then sends the request there. */
 static void
 take_over(struct routed_request *r, const json_t *found)
 {
@@ -150,7 +151,10 @@ rank(const struct routed_request *r, const json_t *item, const char *word)
 		!record_is(item, "state", "ended")));
 }
 
-/* NULL, with the errand answered, unless exactly one is meant. */
+/*
+ * Returns the one item that the request's word means.  Otherwise it returns
+ * NULL, and has answered the request or sent it on.
+ */
 static const json_t *
 choose(struct routed_request *r, uint32_t key, json_t *items, const char *error)
 {

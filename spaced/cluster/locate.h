@@ -1,13 +1,13 @@
 #ifndef LOCATE_H
 #define LOCATE_H
 
-/* Errands about a sandbox or a snapshot, wherever that is. */
+/* Routing requests to the node that has their sandbox or snapshot. */
 
 #include "session.h"
 
 void locate_sandbox(struct routed_request *request);
 
-/* Of CTL_CREATE and CTL_FORGET. */
+/* The request is a CTL_CREATE or a CTL_FORGET. */
 void locate_snapshot(struct routed_request *request);
 
 #endif

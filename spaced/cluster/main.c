@@ -1,6 +1,7 @@
 /*
- * cluster.  It holds the node's TLS key and the host's network.  It trusts etcd
- * and the nodes that the cluster's CA vouches for, and reads no guest's bytes.
+ * The cluster process.  It holds the node's TLS key and the host's network.  It
+ * trusts etcd and the nodes that the cluster's CA vouches for, and reads no
+ * guest's bytes.
  */
 
 #include <sys/ioctl.h>
@@ -36,7 +37,7 @@ struct self self;
 
 /* clang-format off */
 static const struct syscall_rule cluster_syscalls[] = {
-	/* Other nodes and etcd, but no socket of this host's own. */
+	/* It dials other nodes and etcd, but no local socket. */
 	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
 	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
 	ALLOW(accept4), ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
@@ -161,9 +162,9 @@ main(int argc, char *argv[])
 	static const struct peer_ops ops = { "parent", handlers };
 	uid_t uid = role_init(argc, argv);
 
-	/* Or jansson would open /dev/urandom for a seed. */
+	/* Without a seed, jansson would open /dev/urandom once confined. */
 	json_object_seed(arc4random() | 1);
-	/* And OpenSSL its configuration. */
+	/* OpenSSL reads its configuration at first use, so use it now. */
 	SSL_CTX_free(wire_tls_context(TLS_method()));
 	http_client_init();
 	lease_init();

@@ -1,4 +1,4 @@
-/* The links that this node has dialled to others, and what they carry. */
+/* Links that this node has dialled, and the connections that they carry. */
 
 #include <bsd/string.h>
 #include <errno.h>
@@ -20,24 +20,25 @@
 #define WELCOME_WAIT 5000 /* milliseconds */
 #define AVOID_FOR    5000
 
+/* The TLS connection to one node, which all node_conns to it share. */
 struct link {
 	struct node *node;
 	struct wire *wire;
-	struct buf in, held_back; /* the latter until it is welcomed */
+	struct buf in, held_back; /* held_back waits for the WELCOME */
 	int is_welcome;
 	struct event *deadline;
-	char why[256]; /* for when that comes */
+	char why[256]; /* the error to give if the link breaks */
 	LIST_HEAD(, node_conn) conns;
 };
 
 struct node_conn {
 	LIST_ENTRY(node_conn) entry;
 	struct node *node;
-	struct link *link; /* NULL once it is broken */
+	struct link *link; /* NULL once the connection is broken */
 	uint32_t id;
 	node_conn_fn *answered, *ended;
 	void *asker, *owner;
-	uint64_t *tokens; /* of its streams */
+	uint64_t *tokens; /* one for each open stream */
 	size_t ntokens;
 };
 
@@ -150,7 +151,7 @@ open_stream(struct node_conn *conn, struct msg *msg, const struct attrs *list)
 	buf_free(&error);
 }
 
-/* Returns -1 if the message does not belong here. */
+/* Returns -1 if the message breaks the protocol. */
 static int
 receive(struct link *link, struct msg *msg)
 {

@@ -2,8 +2,9 @@
 #define NODE_CONN_H
 
 /*
- * A leg is a client's connection to the engine of some node, this one too.  It
- * has one request outstanding at a time.  No call here runs a callback.
+ * A node_conn is one client's connection to the engine of some node, which may
+ * be this one.  It has one request outstanding at a time.  No call here runs a
+ * callback.
  */
 
 #include "ipc/msg.h"
@@ -11,13 +12,19 @@
 #include "proto/error.h"
 #include "nodes.h"
 
-/* Types of answer beside the engine's.  Each has a text, and ends the leg. */
+/*
+ * A callback may get these types in place of the engine's answer.  Each has a
+ * text as its body, and means that the connection is broken.
+ */
 enum node_conn_failure {
-	NODE_CONN_UNSENT = 1, /* the node has not had the request */
+	NODE_CONN_UNSENT = 1, /* the node never got the request */
 	NODE_CONN_BROKEN,
 };
 
-/* It may keep msg->fd, by setting that to -1, and may close any leg. */
+/*
+ * A callback may keep msg->fd, by setting it to -1, and may close any
+ * node_conn.
+ */
 typedef void node_conn_fn(void *arg, struct msg *msg);
 
 /* ended, which may be NULL, gets each CTL_STREAM_END. */
@@ -30,16 +37,16 @@ int node_conn_is_broken(const struct node_conn *conn);
 struct node *node_conn_node(const struct node_conn *conn);
 
 /*
- * What a client is told of an answer that is any kind of failure: 0 and "" for
- * one that is not.  The caller frees the text.
+ * These give the error that a client gets for an answer, or 0 and "" if the
+ * answer is no failure.  The caller frees the text.
  */
 enum error_code node_conn_error_code(const struct msg *msg);
 char *node_conn_error_text(const struct msg *msg);
 
-/* Also for a broken one, and for NULL. */
+/* conn may be broken, or NULL. */
 void node_conn_close(struct node_conn *conn);
 
-/* Break all that lead to that node. */
+/* Breaks every connection to that node, in the loop's next turn. */
 void node_conns_cut(struct node *node, const char *why);
 
 #endif

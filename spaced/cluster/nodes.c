@@ -1,7 +1,8 @@
 /*
- * The table of nodes.  Each writes its own report, and is believed.  A reading
- * brings only what has changed, and the more nodes there are the less often
- * each reads, so etcd's load grows with their number and not with its square.
+ * The table of nodes.  Each node writes its own report to etcd, and is
+ * believed.  A read fetches only the keys that have changed, and the more nodes
+ * there are the less often each reads.  So etcd's load grows with their number,
+ * and not with its square.
  */
 
 #include <bsd/string.h>
@@ -31,16 +32,18 @@ STAILQ_HEAD(readers, reader);
 
 struct nodes nodes = TAILQ_HEAD_INITIALIZER(nodes);
 
-/* Those of the reading that is under way, and those that came after it began.
+/*
+ * in_flight has the callers that the read under way will serve.  Those in
+ * waiting came after it began, and so need the next.
  */
 static struct readers in_flight = STAILQ_HEAD_INITIALIZER(in_flight);
 static struct readers waiting = STAILQ_HEAD_INITIALIZER(waiting);
 static int is_reading;
 static struct event *again;
-static int64_t revision;       /* of the table; with 0, all is read anew */
-static int64_t keys[PREFIXES]; /* how many each had then */
+static int64_t revision;       /* of the last read; 0 reads all anew */
+static int64_t keys[PREFIXES]; /* how many each prefix had then */
 
-/* Searches on from after, since etcd lists in the same order. */
+/* The search starts at after, since etcd lists nodes in the table's order. */
 static struct node *
 find_or_add(const char *name, struct node *after)
 {
@@ -101,7 +104,10 @@ node_set_report(struct node *node, json_t *report)
 	node->placed.until = 0;
 }
 
-/* A node writes its report as it joins, so even a brief return shows. */
+/*
+ * Returns for how long the node's keys have been seen unchanged.  A node writes
+ * its report as it joins, so even a brief return shows.
+ */
 static int64_t
 observe(struct node *node, int64_t alive, int64_t report)
 {
@@ -158,7 +164,10 @@ note_no_key(struct node *node, enum prefix prefix)
 	}
 }
 
-/* Returns whether a key has gone, which only a whole reading can name. */
+/*
+ * Applies the changes under one prefix.  Returns whether a key was deleted,
+ * since only a read of all keys can tell which.
+ */
 static int
 update(const json_t *reply, enum prefix prefix)
 {
@@ -189,8 +198,8 @@ on_read(void *arg UNUSED, json_t *reply, const char *error)
 {
 	struct reader *r;
 	struct node *node;
-	int is_incomplete = etcd_reply_revision(reply) <
-	    revision; /* a new etcd */
+	/* A revision that has gone back means a new etcd. */
+	int is_incomplete = etcd_reply_revision(reply) < revision;
 
 	for (enum prefix i = 0; error == NULL && i < PREFIXES; i++)
 		is_incomplete |= update(reply, i);

@@ -9,30 +9,30 @@
 
 #include "base/text.h"
 
-/* Never freed. */
+/* A node is never freed, so pointers to it stay valid. */
 struct node {
 	TAILQ_ENTRY(node) entry;
 	char name[NAME_SIZE];
-	char instance[NAME_SIZE]; /* empty while it is down */
-	json_t *report;		  /* NULL once it has been removed from etcd */
-	int64_t revision;	  /* of the report */
-	int64_t alive;		  /* the revision of that key, or 0 */
+	char instance[NAME_SIZE]; /* empty while the node is down */
+	json_t *report;		  /* NULL once the node is removed from etcd */
+	int64_t revision;	  /* of its key nodes/NODE */
+	int64_t alive;		  /* revision of alive/NODE, or 0 */
 	struct {
 		int64_t alive, report, since;
-	} seen;		     /* node_unchanged_for()'s */
-	struct link *link;   /* leg.c's */
-	int64_t avoid_until; /* it did not answer */
+	} seen;		     /* for node_unchanged_for() */
+	struct link *link;   /* owned by node_conn.c */
+	int64_t avoid_until; /* set when it did not answer */
 	struct {
 		int64_t sandboxes, until;
 		double memory;
-	} placed; /* there from here, and not yet in its report */
+	} placed; /* what this node has placed there since its report */
 	int is_listed;
 };
 
 TAILQ_HEAD(nodes, node);
-extern struct nodes nodes; /* by name */
+extern struct nodes nodes; /* sorted by name */
 
-/* This one, which counts as up whatever etcd says. */
+/* Returns this node, which counts as up whatever etcd says. */
 struct node *node_self(void);
 struct node *node_find(const char *name);
 int node_is_up(const struct node *node);
@@ -41,22 +41,29 @@ int node_is_up(const struct node *node);
 void node_set_report(struct node *node, json_t *report);
 
 /*
- * Given the revisions of a node's two keys, as just read: for at least how many
- * milliseconds it has been down, or up under one lease.
+ * Returns for at least how many milliseconds a node has been down, or up under
+ * one lease.  alive and report are the revisions of its two keys, as just read.
  */
 int64_t node_unchanged_for(const char *name, int64_t alive, int64_t report);
 
 /*
- * Bring the table up to date.  fn runs later, once.  From the
- * first call on, this is also done after each nodes_pause().
+ * nodes_read() brings the table up to date, and then runs fn once, from the
+ * event loop.  From its first call on, the table is also read every
+ * nodes_interval().
  */
 typedef void nodes_fn(void *arg, const char *error);
 void nodes_read(nodes_fn *fn, void *arg);
 
-/* Milliseconds between a node's chores, if all nodes do 20 a second. */
+/*
+ * Returns the milliseconds between a node's periodic requests to etcd.  It
+ * grows with the cluster, so that all nodes together make 20 a second.
+ */
 int64_t nodes_interval(void);
 
-/* For spacectl.  trouble is why this node is fenced, or NULL. */
+/*
+ * Returns the answer to CTL_NODES.  fence_reason is NULL unless this node is
+ * fenced.
+ */
 json_t *nodes_json(const char *fence_reason);
 
 #endif

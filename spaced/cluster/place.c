@@ -1,7 +1,7 @@
 /*
- * Placement.  Every node does it for itself, by reports that are a little old.
- * So it takes the emptier of two at random, and not the emptiest, which all
- * would rush to.
+ * Choosing a node for a sandbox.  Every node chooses for itself, by reports
+ * that are a little old.  So it takes the emptier of two nodes picked at
+ * random, and not the emptiest of all, which every node would pick at once.
  */
 
 #include <stdlib.h>
@@ -11,7 +11,10 @@
 #include "base/util.h"
 #include "place.h"
 
-/* Pauses, after which a sandbox that no report has shown was never made. */
+/*
+ * A placed sandbox that no report shows within this many nodes_interval() is
+ * taken never to have been made.
+ */
 #define PLACED_FOR 3
 
 static json_t *
@@ -41,7 +44,10 @@ fraction_used(const struct node *node, const char *key, double more)
 	return (limit > 0 ? (used + more) / limit : 2);
 }
 
-/* Of its tighter limit, with the sandbox. */
+/*
+ * Returns the fraction of its tighter limit that the node would use with the
+ * new sandbox.
+ */
 static double
 fullness(const struct node *node, const struct place_needs *needs)
 {
@@ -53,7 +59,10 @@ fullness(const struct node *node, const struct place_needs *needs)
 	return (a > b ? a : b);
 }
 
-/* 0 if it will not do; more if it answers, and more with a standby. */
+/*
+ * Returns 0 if the node cannot take the sandbox, 1 if it has lately failed to
+ * answer, 3 if it has a standby ready, and otherwise 2.
+ */
 static int
 score(const struct node *node, const struct place_needs *needs, int64_t now)
 {
@@ -69,7 +78,7 @@ score(const struct node *node, const struct place_needs *needs, int64_t now)
 		node->placed.sandboxes));
 }
 
-/* Returns how many are the best, and lists them in fit. */
+/* Lists the nodes with the best score in fit, and returns their number. */
 static uint32_t
 select_best(const struct place_needs *needs, int64_t now, struct node **fit)
 {

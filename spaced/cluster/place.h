@@ -6,15 +6,14 @@
 #include "nodes.h"
 
 struct place_needs {
-	const char *template; /* to be started from, or NULL for a snapshot */
-	int64_t memory;	      /* of a snapshot, if that is known */
-	const json_t
-	    *excluded; /* an object, whose keys are nodes to leave out */
+	const char *template;	/* NULL for a start from a snapshot */
+	int64_t memory;		/* the snapshot's, or 0 if unknown */
+	const json_t *excluded; /* its keys are nodes to leave out */
 };
 
 /*
- * NULL if none has room.  The sandbox counts until that node's next report, or
- * until one is overdue.
+ * Returns NULL if no node has room.  The sandbox counts against the chosen node
+ * until that node's next report, or until the report is overdue.
  */
 struct node *place(const struct place_needs *needs);
 

@@ -1,8 +1,8 @@
 /*
- * Writing holdings.  Each write is one transaction, which holds only if the
- * holding is still at the revision that this node last saw.  So a write that is
- * late or repeated does no harm, and of two nodes that want a holding one gets
- * it.
+ * Writing this node's registry entries.  Each write is one transaction, which
+ * succeeds only if the entry is still at the revision that this node last saw.
+ * So a write that is late or repeated does no harm, and of two nodes that want
+ * an entry only one gets it.
  */
 
 #include <bsd/string.h>
@@ -20,24 +20,30 @@
 #include "registry.h"
 #include "self.h"
 
-#define WRITES_MAX 16 /* at once */
+#define WRITES_MAX 16 /* in flight at once */
 
 struct entry {
 	LIST_ENTRY(entry) all;
 	TAILQ_ENTRY(entry) queue;
 	char id[NAME_SIZE];
-	json_t *wanted, *writing, *held; /* each may be NULL */
-	int64_t revision;		 /* of held */
-	json_t *from;		       /* as lost.h has it, less the holding */
-	int64_t limit;		       /* of its client's sandboxes, or -1 */
-	struct buf waiting, in_flight; /* ids to answer: next time, and this */
+	/*
+	 * The entry as the engine wants it, as it is being written, and as etcd
+	 * has it.  Each may be NULL.
+	 */
+	json_t *wanted, *writing, *held;
+	int64_t revision; /* of held */
+	/* For a takeover: what registry_read() found, less the entry. */
+	json_t *from;
+	int64_t limit; /* on its client's sandboxes, or -1 */
+	/* The engine's ids to answer after the next write, and this one. */
+	struct buf waiting, in_flight;
 	int is_queued, is_busy, tests_name;
-	int is_unsure;	   /* an earlier write may yet land */
-	int is_lost;	   /* and the engine has not let go */
-	int is_claim;	   /* the engine can still go back on its name */
-	int lacks_name;	   /* another sandbox had that name first */
-	int is_ours;	   /* by sandboxes/ID, though it is not held */
-	int is_taken_over; /* so it is not new, and may have ended elsewhere */
+	int is_unsure;	   /* an earlier write may yet take effect */
+	int is_lost;	   /* another node took it; the engine still has it */
+	int is_claim;	   /* the engine can still give up the name */
+	int lacks_name;	   /* another sandbox had its name first */
+	int is_ours;	   /* sandboxes/ID names this node, without held/ */
+	int is_taken_over; /* it is not new, and may have ended elsewhere */
 };
 
 static LIST_HEAD(, entry) entries;
@@ -45,7 +51,7 @@ static TAILQ_HEAD(, entry) queue = TAILQ_HEAD_INITIALIZER(queue);
 static size_t writes;
 static int is_open, has_orphans;
 static void (*on_reconciled)(const char *);
-static char failure[512]; /* of a write, while reconciling */
+static char failure[512]; /* a write's error, while reconciling */
 
 static void start_writes(void);
 
@@ -115,7 +121,9 @@ answer_all(struct buf *ids, enum error_code code, const char *error)
 	buf_free(ids);
 }
 
-/* Not before the ledger is open, when the instance is known. */
+/*
+ * Call this only while the registry is open: only then is the instance known.
+ */
 static json_t *
 add_instance(json_t *value)
 {
@@ -126,7 +134,10 @@ add_instance(json_t *value)
 	return (value);
 }
 
-/* Have it written, or answer for it and perhaps free it. */
+/*
+ * Queues a write if etcd lacks what the engine wants.  Otherwise this answers
+ * the engine, and frees an entry that is no longer wanted.
+ */
 static void
 review(struct entry *e)
 {
@@ -151,7 +162,10 @@ review(struct entry *e)
 	}
 }
 
-/* The engine hears even if it has nothing left, to spare its snapshots. */
+/*
+ * Tells the engine that another node has taken the entry.  It is told even if
+ * it has nothing left of it, so that it spares those snapshots in the store.
+ */
 static void
 report_taken(struct entry *e, const char *node, const json_t *receipt)
 {
@@ -251,7 +265,10 @@ conditions(const struct entry *e)
 	json_array_append_new(list,
 	    etcd_is_at(record_number(e->from, "alive"), "alive/%s", node));
 
-	/* A node that has been back since then may have egress again. */
+	/*
+	 * The old node's report must be unchanged too: if it has been back
+	 * since the read, it may have egress again.
+	 */
 	if (record_number(e->from, "alive") == 0)
 		json_array_append_new(list,
 		    etcd_is_at(
@@ -259,7 +276,10 @@ conditions(const struct entry *e)
 	return (list);
 }
 
-/* Of two that race for a client's last sandbox, the later counts too many. */
+/*
+ * Notes a write that etcd has applied.  count is of the client's sandboxes
+ * after it, so of two nodes that race for the last one, the later is refused.
+ */
 static void
 succeed(struct entry *e, int64_t revision, int64_t count)
 {
@@ -288,7 +308,10 @@ requeue_in_flight(struct entry *e)
 	buf_free(&e->in_flight);
 }
 
-/* Without a claim, it is one that had the name before its node joined. */
+/*
+ * Another sandbox has the name.  A claim is refused.  A sandbox without one had
+ * the name before its node joined, and is written without it.
+ */
 static void
 on_name_taken(struct entry *e, const json_t *reply)
 {
@@ -313,7 +336,10 @@ on_name_taken(struct entry *e, const json_t *reply)
 	e->lacks_name = !e->is_claim;
 }
 
-/* etcd has something else than was thought; perhaps this very write. */
+/*
+ * The write's tests failed, so etcd does not have what this node thought.  It
+ * may have this very write, from an earlier try.
+ */
 static void
 catch_up(struct entry *e, const json_t *reply)
 {
@@ -345,7 +371,7 @@ on_written(void *arg, json_t *reply, const char *error)
 	e->is_busy = 0;
 	e->is_unsure = error != NULL;
 	if (error != NULL) {
-		/* The engine asks again. */
+		/* The engine repeats a write that fails. */
 		strlcpy(failure, error, sizeof(failure));
 		answer_all(&e->in_flight, ERROR_UNAVAILABLE, error);
 		answer_all(&e->waiting, ERROR_UNAVAILABLE, error);
@@ -436,7 +462,10 @@ registry_set(uint32_t id, json_t *message)
 	if (json_is_integer(json_object_get(message, "limit")))
 		e->limit = record_number(message, "limit");
 
-	/* One that an earlier state folder of this node had is simply there. */
+	/*
+	 * An entry from an earlier state folder of this node is already under
+	 * this node's key, so there is nothing to take over.
+	 */
 	if (from != NULL && !record_is(from, "node", self.node))
 		replace(&e->from, from);
 	else if (e->wanted == NULL)

@@ -1,10 +1,10 @@
 /*
- * Reading other nodes' holdings.
+ * Reading other nodes' registry entries.
  *
  * That a node's lease is gone does not show that its egress has ended: etcd
  * before 3.4.31 and 3.5.13 can revoke leases early after a change of leader,
  * and so can an administrator.  But a node prolongs its egress only after
- * reading its own key, and by less than a term.  So a lost holding is safe to
+ * reading its own key, and by less than a term.  So a lost entry is safe to
  * take once this node has known that key to be gone for a whole term.
  */
 
@@ -24,7 +24,7 @@
 #include "registry_read.h"
 #include "self.h"
 
-#define MOVES_MAX 4 /* while it is being read */
+#define MOVES_MAX 4 /* times an entry may move while it is read */
 
 struct reading {
 	char id[NAME_SIZE], node[NAME_SIZE];
@@ -33,11 +33,11 @@ struct reading {
 	void *arg;
 };
 
-/* A CLUSTER_READ. */
+/* A CLUSTER_READ that has not been answered yet. */
 struct engine_read {
 	uint32_t asker;
 	char id[NAME_SIZE];
-	struct event *again; /* once it has had to wait */
+	struct event *again; /* set once it has had to wait */
 };
 
 static json_t *
@@ -115,7 +115,10 @@ registry_read(const char *id, registry_read_fn *fn, void *arg)
 	ask(r);
 }
 
-/* Milliseconds for which a lost holding's node may still give it egress. */
+/*
+ * Returns for how many milliseconds a lost entry's node may still give its
+ * sandbox egress.
+ */
 static int64_t
 term_left(const json_t *found)
 {
@@ -147,7 +150,7 @@ on_described(void *arg, json_t *found, const char *error)
 			    record_text(found, "node"));
 		}
 
-		/* Its node may be back sooner. */
+		/* Read again before that, since the node may come back. */
 		loop_add(q->again, MIN(left, nodes_interval()));
 		return;
 	}

@@ -1,4 +1,4 @@
-/* Where each kind of request goes. */
+/* Deciding which nodes each kind of request goes to. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +15,7 @@
 
 #define DECLINES_MAX 16
 
-/* Where the client or the engine wants it to go, or NULL. */
+/* Returns the node that the client or the engine asked for, or NULL. */
 static const char *
 destination(const struct routed_request *r)
 {
@@ -64,7 +64,10 @@ on_placed(struct routed_request *r, struct msg *answer)
 	try_next(r);
 }
 
-/* Reports may be out of date, and a node says best why it has no room. */
+/*
+ * Returns a node to try when no report shows room.  Reports may be out of date,
+ * and a node that declines gives the exact reason.
+ */
 static struct node *
 any_other(const struct routed_request *r)
 {
@@ -138,7 +141,7 @@ by_age(const void *a, const void *b)
 		strcmp(record_text(x, "id"), record_text(y, "id")));
 }
 
-/* One that is on the move may be seen twice. */
+/* Sorts the merged list.  A sandbox that is moving may be in it twice. */
 static void
 on_listed(struct routed_request *r, json_t *items, json_t *lost UNUSED,
     const char *error)
@@ -175,7 +178,8 @@ void
 route(struct routed_request *r)
 {
 	int is_from_client =
-	    !r->caller.is_relayed; /* and not the engine's own */
+	    /* Any other request is the engine's own. */
+	    !r->caller.is_relayed;
 	struct node *rewind_node = routed_rewind_node(r);
 
 	if (r->type == CTL_NODES && lease_error() != NULL)

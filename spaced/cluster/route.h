@@ -3,12 +3,13 @@
 
 #include "session.h"
 
-/* See that the errand is answered, by whichever nodes it concerns. */
+/* Sends the request to the nodes that it concerns, and has it answered. */
 void route(struct routed_request *request);
 
 /*
- * Ask the node that the errand names, or else one node after another until one
- * does not decline.  next gets the last answer.
+ * Sends type and body to the node that the request names.  If it names none,
+ * this tries one node after another until one does not decline.  next gets the
+ * last answer.
  */
 void route_place(struct routed_request *request, uint32_t type,
     const struct buf *body, routed_fn *next);

@@ -1,7 +1,7 @@
 #ifndef SELF_H
 #define SELF_H
 
-/* This node, and the channel to its engine. */
+/* This node's identity and settings, and the channel to its engine. */
 
 #include "base/text.h"
 #include "ipc/peer.h"
@@ -9,7 +9,7 @@
 extern struct self {
 	char node[NAME_SIZE], cluster[NAME_SIZE], address[NAME_SIZE];
 	char instance[NAME_SIZE]; /* empty until the engine has started */
-	int64_t lease;		  /* milliseconds */
+	int64_t lease;		  /* the term, in milliseconds */
 	struct peer *engine;
 } self;
 

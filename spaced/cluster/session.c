@@ -1,4 +1,4 @@
-/* Sessions and their errands, which come from the engine and are trusted. */
+/* Sessions and their routed requests.  They come from the trusted engine. */
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -20,7 +20,7 @@ struct session {
 	uint32_t number;
 	struct caller caller;
 	struct routed_request *request;
-	int is_asking; /* so only a leg would answer the errand */
+	int is_asking; /* the request waits for a node_conn's answer */
 	struct node_conn **conns;
 	size_t nconns;
 	struct node *rewind_node;

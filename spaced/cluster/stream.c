@@ -1,4 +1,4 @@
-/* Relaying streams.  A guest writes these bytes, so they go unread. */
+/* Relaying streams between nodes.  Guests write them, so they go unread. */
 
 #include <sys/socket.h>
 
@@ -11,7 +11,7 @@
 
 struct stream {
 	LIST_ENTRY(stream) entry;
-	const struct node *source; /* unless it is served from here */
+	const struct node *source; /* NULL if this node serves it */
 	struct wire *remote, *local;
 	void (*delivered)(void *);
 	void *arg;
@@ -37,7 +37,7 @@ stream_free(struct stream *s)
 	free(s);
 }
 
-/* Returns whether that direction is over. */
+/* Copies bytes in one direction, and returns whether that direction is over. */
 static int
 pump(struct wire *from, struct wire *to)
 {

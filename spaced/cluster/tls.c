@@ -31,7 +31,10 @@ make_store(const struct attr *pem)
 	return (store);
 }
 
-/* As another node would, so that a mistake shows where it was made. */
+/*
+ * Checks this node's certificate as another node would, so that a mistake shows
+ * on the node where it was made.
+ */
 static const char *
 check_own(X509_STORE *store, X509 *cert, STACK_OF(X509) * chain,
     const char *node, int purpose)
@@ -43,7 +46,9 @@ check_own(X509_STORE *store, X509 *cert, STACK_OF(X509) * chain,
 	    !X509_STORE_CTX_set_purpose(ctx, purpose))
 		fatalx("out of memory");
 
-	/* One that expires must not keep the node's own sandboxes down. */
+	/*
+	 * An expired certificate must not keep the node's own sandboxes down.
+	 */
 	X509_STORE_CTX_set_flags(ctx, X509_V_FLAG_NO_CHECK_TIME);
 	if (!(ok = X509_verify_cert(ctx) == 1))
 		snprintf(why, sizeof(why),
