@@ -2,65 +2,54 @@
 
 #include <sys/socket.h>
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "confine/uids.h"
 #include "proto/api.h"
+#include "proto/vmmd.h"
 #include "cell/bridge.h"
-#include "cell/call.h"
 
 #define JOBS_UNTAKEN_MAX (16 * KIB) /* bytes, in its queue */
-
-struct bridge {
-	LIST_ENTRY(bridge) entry;
-	uint64_t cell; /* its serial */
-	struct peer *peer;
-};
-
-static LIST_HEAD(, bridge) bridges;
 
 static void
 on_closed(void *arg, const char *why UNUSED)
 {
-	struct bridge *b = arg;
+	struct cell *cell = arg;
 
-	LIST_REMOVE(b, entry);
-	peer_free(b->peer);
-	free(b);
+	peer_free(cell->bridge);
+	cell->bridge = NULL;
 }
 
-static struct bridge *
-bridge_of(struct cell *cell)
+/* Unlike call_start_helper(), a failure here does not end the cell. */
+static int
+start_bridge(struct cell *cell)
 {
 	static const struct peer_handler none[] = { { 0 } };
 	static const struct peer_ops ops = { "bridge", none, on_closed };
-	struct bridge *b;
+	const uint32_t who = UID_BRIDGE;
 	int pair[2];
 
-	LIST_FOREACH(b, &bridges, entry)
-		if (b->cell == cell->serial)
-			return (b);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
-		return (NULL);
-	call_start_bridge(cell, pair[1]);
-	b = xcalloc(1, sizeof(*b));
-	b->cell = cell->serial;
-	b->peer = peer_new(pair[0], &ops, b);
-	LIST_INSERT_HEAD(&bridges, b, entry);
-	return (b);
+		return (-1);
+	if (cell->state < CELL_ENDING)
+		cell_tell_vmmd(cell, VMMD_START, pair[1], &who, sizeof(who));
+	else
+		close(pair[1]);
+	cell->bridge = peer_new(pair[0], &ops, cell);
+	return (0);
 }
 
 int
 bridge_job(struct cell *cell, int sock)
 {
-	const struct bridge *b = bridge_of(cell);
 	int pair[2];
 
-	if (b == NULL || peer_queued(b->peer) > JOBS_UNTAKEN_MAX ||
+	if ((cell->bridge == NULL && start_bridge(cell) == -1) ||
+	    peer_queued(cell->bridge) > JOBS_UNTAKEN_MAX ||
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
 		return (-1);
-	peer_send(b->peer, BRIDGE_JOB, 0, pair[1], NULL, 0);
+	peer_send(cell->bridge, BRIDGE_JOB, 0, pair[1], NULL, 0);
 
 	/* The channel is new, so this does not wait. */
 	if (msg_write(pair[0], BRIDGE_STREAM, 0, sock, NULL, 0) == -1)

@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/util.h"
 #include "confine/uids.h"
@@ -116,14 +115,18 @@ cause(const struct cell *cell, const char *otherwise)
 		otherwise);
 }
 
-/* The oldest call on callee; with an id, only that one. */
+/*
+ * Find the oldest call on callee, or the call with that id.  Once a cell is
+ * ending, its calls are not found: calls_fail() gives them the final reason.
+ */
 static struct call *
 find(struct cell *cell, enum callee callee, const uint32_t *id)
 {
 	struct call *call;
 
 	TAILQ_FOREACH(call, &cell->calls, entry)
-		if (call->callee == callee && (id == NULL || call->id == *id))
+		if (call->callee == callee && (id == NULL || call->id == *id) &&
+		    (cell->state < CELL_ENDING || call->type == MONITOR_FINISH))
 			break;
 	return (call);
 }
@@ -149,14 +152,13 @@ deliver(struct call *call, struct msg *msg, int failed)
 	free(text);
 }
 
-/* An ending cell's other calls wait for its reason, which is not final yet. */
-static struct call *
-answerable(struct call *call)
+int
+call_socketpair(struct cell *cell, int pair[2])
 {
-	if (call != NULL && call->cell->state >= CELL_ENDING &&
-	    call->type != MONITOR_FINISH)
-		return (NULL);
-	return (call);
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0)
+		return (0);
+	cell_end(cell, "the engine is out of descriptors");
+	return (-1);
 }
 
 struct peer *
@@ -164,32 +166,16 @@ call_start_helper(struct cell *cell, uint32_t who, const struct peer_ops *ops)
 {
 	int pair[2];
 
-	if (cell->state >= CELL_ENDING)
+	if (cell->state >= CELL_ENDING || call_socketpair(cell, pair) == -1)
 		return (NULL);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
-		cell_end(cell, "the engine is out of descriptors");
-		return (NULL);
-	}
 	cell_tell_vmmd(cell, VMMD_START, pair[1], &who, sizeof(who));
 	return (peer_new(pair[0], ops, cell));
-}
-
-void
-call_start_bridge(struct cell *cell, int channel)
-{
-	const uint32_t who = UID_BRIDGE;
-
-	if (cell->state < CELL_ENDING)
-		cell_tell_vmmd(cell, VMMD_START, channel, &who, sizeof(who));
-	else
-		close(channel);
 }
 
 static int
 on_monitor_answer(void *arg, struct msg *msg)
 {
-	deliver(answerable(find(arg, MONITOR, &msg->id)), msg,
-	    msg->type == MONITOR_FAILED);
+	deliver(find(arg, MONITOR, &msg->id), msg, msg->type == MONITOR_FAILED);
 	return (0);
 }
 
@@ -319,27 +305,23 @@ call_open(
 {
 	struct vmmd_open what = { part, writable };
 
-	call_new(cell, VMMD, fn, arg);
-	if (cell->state < CELL_ENDING)
-		cell_tell_vmmd(cell, VMMD_OPEN, -1, &what, sizeof(what));
+	call_vmmd(cell, VMMD_OPEN, &what, sizeof(what), fn, arg);
 }
 
 void
 call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg)
 {
-	uint32_t which = view;
-
-	call_new(cell, VMMD, fn, arg);
-	if (cell->state < CELL_ENDING)
-		cell_tell_vmmd(cell, VMMD_PEEK, -1, &which, sizeof(which));
+	call_vmmd(
+	    cell, VMMD_PEEK, &(uint32_t){ view }, sizeof(uint32_t), fn, arg);
 }
 
 void
-call_network(struct cell *cell, reply_fn *fn, void *arg)
+call_vmmd(struct cell *cell, uint32_t type, const void *data, size_t len,
+    reply_fn *fn, void *arg)
 {
 	call_new(cell, VMMD, fn, arg);
 	if (cell->state < CELL_ENDING)
-		cell_tell_vmmd(cell, VMMD_NETWORK, -1, NULL, 0);
+		cell_tell_vmmd(cell, type, -1, data, len);
 }
 
 uint32_t
@@ -354,22 +336,20 @@ call_expect_keyd(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
 void
 calls_granted(struct cell *cell, uint32_t serial)
 {
-	while (answerable(find(cell, KEYD, &serial)) != NULL)
+	while (find(cell, KEYD, &serial) != NULL)
 		answer(find(cell, KEYD, NULL), &(struct reply){ .fd = -1 });
 }
 
 void
 calls_opened(struct cell *cell, struct msg *msg)
 {
-	deliver(
-	    answerable(find(cell, VMMD, NULL)), msg, msg->type == VMMD_FAILED);
+	deliver(find(cell, VMMD, NULL), msg, msg->type == VMMD_FAILED);
 }
 
 static int
 on_saver_answer(void *arg, struct msg *msg)
 {
-	deliver(
-	    answerable(find(arg, SAVER, NULL)), msg, msg->type == SAVER_FAILED);
+	deliver(find(arg, SAVER, NULL), msg, msg->type == SAVER_FAILED);
 	return (0);
 }
 

@@ -38,22 +38,21 @@ uint32_t call_dial(struct cell *cell, uint32_t operation, struct buf *body,
     int64_t wait, reply_fn *fn, void *arg);
 void call_release(struct cell *cell, uint32_t id);
 
-/* For bridge.c.  vmmd takes channel. */
-void call_start_bridge(struct cell *cell, int channel);
-
+/* Ask vmmd for a descriptor: by any message, of a file, or of a VMM's view. */
+void call_vmmd(struct cell *cell, uint32_t type, const void *data, size_t len,
+    reply_fn *fn, void *arg);
 void call_open(
     struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg);
-
 void call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg);
-
-/* The cell's network namespace, cleared of its edge and uplink. */
-void call_network(struct cell *cell, reply_fn *fn, void *arg);
 
 /* For gateway.c: a serial for keyd to confirm, its confirmation, and a helper.
  */
 uint32_t call_expect_keyd(
     struct cell *cell, int64_t wait, reply_fn *fn, void *arg);
 void calls_granted(struct cell *cell, uint32_t serial);
+
+/* These two end the cell if the engine is out of descriptors. */
+int call_socketpair(struct cell *cell, int pair[2]);
 struct peer *call_start_helper(
     struct cell *cell, uint32_t who, const struct peer_ops *ops);
 

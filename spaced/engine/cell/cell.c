@@ -14,6 +14,7 @@
 #include "proto/agent.h"
 #include "proto/monitor.h"
 #include "proto/netd.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "core/vmmd.h"
@@ -21,7 +22,6 @@
 #include "snapshot/folder.h"
 #include "cell/cell.h"
 #include "cell/gateway.h"
-#include "cell/helperlog.h"
 #include "cell/postmortem.h"
 
 #define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
@@ -31,7 +31,6 @@
 static struct cell *cells[CELLS_MAX];
 static size_t ncells;
 static char *last_kill;
-static struct peer *netd, *vmmd;
 
 static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
 
@@ -39,13 +38,7 @@ void
 cell_tell_vmmd(
     struct cell *cell, uint32_t type, int fd, const void *data, size_t len)
 {
-	peer_send(vmmd, type, cell->number, fd, data, len);
-}
-
-void
-cell_tell_netd(struct cell *cell, uint32_t type, int fd)
-{
-	peer_send(netd, type, cell->number, fd, NULL, 0);
+	peer_send(peers.vmmd, type, cell->number, fd, data, len);
 }
 
 struct cell *
@@ -73,6 +66,7 @@ forget(struct cell *cell)
 	if (cell->owner != NULL && cell->owner->gone != NULL)
 		cell->owner->gone(cell->arg, cell);
 	snapshot_release(cell->snapshot);
+	peer_free(cell->bridge);
 	json_decref(cell->origin);
 	buf_free(&cell->console);
 	free(cell->exit_text);
@@ -80,7 +74,7 @@ forget(struct cell *cell)
 	free(cell->reason);
 	free(cell);
 	if (--ncells == 0 && on_finished != NULL)
-		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
+		peer_send(peers.vmmd, VMMD_FINISH, 0, -1, NULL, 0);
 }
 
 void
@@ -457,7 +451,7 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->in_netd = 1;
 	cell->parts_awaited = 2 + must_persist(cell);
 	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
-	cell_tell_netd(cell, NETD_CREATE, -1);
+	peer_send(peers.netd, NETD_CREATE, cell->number, -1, NULL, 0);
 	return (cell);
 }
 
@@ -545,22 +539,14 @@ cells_finish(void (*done)(void))
 		if (cells[n] != NULL)
 			cell_end(cells[n], "spaced was stopped");
 	if (ncells == 0)
-		peer_send(vmmd, VMMD_FINISH, 0, -1, NULL, 0);
-}
-
-static int
-on_log(void *arg UNUSED, struct msg *msg)
-{
-	helperlog_relay(msg->fd);
-	msg->fd = -1;
-	return (0);
+		peer_send(peers.vmmd, VMMD_FINISH, 0, -1, NULL, 0);
 }
 
 void
 cells_measure(void (*done)(void))
 {
 	on_measured = done;
-	peer_send(vmmd, VMMD_MEASURE, 0, -1, NULL, 0);
+	peer_send(peers.vmmd, VMMD_MEASURE, 0, -1, NULL, 0);
 }
 
 static int
@@ -665,7 +651,7 @@ static const struct peer_handler vmmd_handlers[] = {
 	    on_usage },
 	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_milestone },
 	{ VMMD_SYNCED, BODY_NONE, NO_FD, vmmd_sync_answered },
-	{ VMMD_LOG, BODY_NONE, WITH_FD, on_log },
+	{ VMMD_LOG, BODY_NONE, WITH_FD, helperlog_relay },
 	{ 0 },
 };
 static const struct peer_ops vmmd_ops = { "vmmd", vmmd_handlers };
@@ -673,13 +659,12 @@ static const struct peer_ops vmmd_ops = { "vmmd", vmmd_handlers };
 void
 cells_use_netd(int channel)
 {
-	netd = peer_new(channel, &netd_ops, NULL);
+	peers.netd = peer_new(channel, &netd_ops, NULL);
 }
 
 void
 cells_use_vmmd(int channel, void (*scanned)(void))
 {
 	on_scanned = scanned;
-	vmmd = peer_new(channel, &vmmd_ops, NULL);
-	vmmd_use(vmmd);
+	peers.vmmd = peer_new(channel, &vmmd_ops, NULL);
 }

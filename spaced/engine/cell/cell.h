@@ -69,6 +69,7 @@ struct cell {
 	size_t mounted;
 	struct event *ending;
 
+	struct peer *bridge;	 /* private to bridge.c */
 	struct gateway *gateway; /* gateway.c's */
 	uint64_t ca;		 /* the hash of the one that its guest trusts */
 
@@ -115,8 +116,10 @@ struct cell *cell_numbered(unsigned int number);
 void cell_part_ready(struct cell *cell);
 void cell_stalled(struct cell *cell);
 void cell_seems_halted(struct cell *cell);
-void cell_tell_netd(struct cell *cell, uint32_t type, int fd);
 void cell_tell_vmmd(
     struct cell *cell, uint32_t type, int fd, const void *data, size_t len);
+
+/* The handler of VMMD_LOG: copy the helpers' stderr to the daemon's log. */
+int helperlog_relay(void *arg, struct msg *msg);
 
 #endif

@@ -3,12 +3,9 @@
  * trusted, and neither has anything to say here: only their going is noticed.
  */
 
-#include <sys/socket.h>
-
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <xxhash.h>
 
@@ -20,6 +17,7 @@
 #include "proto/netd.h"
 #include "core/audit.h"
 #include "core/mask.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "cell/gateway.h"
@@ -44,21 +42,13 @@ struct gateway {
 	int64_t deadline, told; /* that its uplink is to have, and has; or 0 */
 };
 
-static struct peer *keyd;
-static struct buf ca;
-static int64_t deadline;
+struct buf gateway_ca;
 static void (*on_committed)(void);
-
-const struct buf *
-gateway_ca(void)
-{
-	return (&ca);
-}
 
 uint64_t
 gateway_ca_hash(void)
 {
-	return (XXH3_64bits(ca.data, ca.len));
+	return (XXH3_64bits(gateway_ca.data, gateway_ca.len));
 }
 
 struct policy *
@@ -100,15 +90,6 @@ gateway_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
 	policy_free(policy);
 }
 
-static int
-make_pair(struct cell *cell, int pair[2])
-{
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0)
-		return (0);
-	cell_end(cell, "the engine is out of descriptors");
-	return (-1);
-}
-
 /* It is written at once, so that no grant overtakes it. */
 static void
 send_deadline(struct gateway *p)
@@ -124,13 +105,12 @@ send_deadline(struct gateway *p)
 static void
 send_grant(struct cell *cell, uint32_t serial)
 {
+	struct gateway *p = cell->gateway;
 	const struct iovec iov[2] = { { &serial, sizeof(serial) },
-		{ cell->gateway->groups.data,
-		    cell->gateway->is_fenced ? 0 :
-					       cell->gateway->groups.len } };
+		{ p->groups.data, p->is_fenced ? 0 : p->groups.len } };
 
-	send_deadline(cell->gateway);
-	peer_sendv(keyd, KEYD_GRANT, cell->number, -1, iov, 2);
+	send_deadline(p);
+	peer_sendv(peers.keyd, KEYD_GRANT, cell->number, -1, iov, 2);
 }
 
 static void
@@ -138,7 +118,7 @@ connect_audit(struct cell *cell)
 {
 	int pair[2];
 
-	if (make_pair(cell, pair) == -1)
+	if (call_socketpair(cell, pair) == -1)
 		return;
 	audit_add_uplink(cell->gateway->owner, pair[0]);
 	peer_send(cell->gateway->uplink, UPLINK_AUDIT, 0, pair[1], NULL, 0);
@@ -175,8 +155,8 @@ gateway_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg)
 void
 gateway_proceed(void)
 {
-	peer_send(keyd, KEYD_PROCEED, 0, -1, NULL, 0);
-	peer_flush(keyd); /* so that no later reload overtakes it */
+	peer_send(peers.keyd, KEYD_PROCEED, 0, -1, NULL, 0);
+	peer_flush(peers.keyd); /* so that no later reload overtakes it */
 }
 
 /* Each exits when its channel closes; one that does not is killed by vmmd. */
@@ -199,7 +179,8 @@ on_namespace(void *arg, struct reply *reply)
 		cell_end(
 		    cell, "cannot start its gateway: %s", reply->error->text);
 	else {
-		cell_tell_netd(cell, NETD_LISTEN, reply->fd);
+		peer_send(
+		    peers.netd, NETD_LISTEN, cell->number, reply->fd, NULL, 0);
 		reply->fd = -1;
 	}
 }
@@ -207,7 +188,7 @@ on_namespace(void *arg, struct reply *reply)
 static void
 on_restart(int fd UNUSED, short what UNUSED, void *arg)
 {
-	call_network(arg, on_namespace, arg);
+	call_vmmd(arg, VMMD_NETWORK, NULL, 0, on_namespace, arg);
 }
 
 /* A guest that can crash its edge must not keep the host busy that way. */
@@ -233,12 +214,6 @@ gateway_restart(struct cell *cell)
 	start_again(cell->gateway);
 }
 
-void
-gateway_set_deadline(int64_t time)
-{
-	deadline = time;
-}
-
 /* Its uplink is not asked to close what it has open, but ended. */
 void
 gateway_fence(struct cell *cell, int fenced)
@@ -250,7 +225,7 @@ gateway_fence(struct cell *cell, int fenced)
 		return;
 	changed = p->is_fenced != fenced;
 	p->is_fenced = fenced;
-	p->deadline = deadline;
+	p->deadline = this_node.egress_deadline;
 	send_deadline(p);
 	if (changed && p->groups.len > 0)
 		send_grant(cell, 0);
@@ -278,7 +253,7 @@ start_pair(struct cell *cell)
 
 	if ((p->edge = call_start_helper(cell, UID_EDGE, &ops)) == NULL ||
 	    (p->uplink = call_start_helper(cell, UID_UPLINK, &ops)) == NULL ||
-	    make_pair(cell, pair) == -1)
+	    call_socketpair(cell, pair) == -1)
 		return;
 	fd_close(&p->link);
 	p->link = fcntl(pair[1], F_DUPFD_CLOEXEC, 0);
@@ -288,9 +263,9 @@ start_pair(struct cell *cell)
 	if (p->owner != NULL)
 		connect_audit(cell);
 	peer_send(p->uplink, UPLINK_EDGE, 0, pair[1], NULL, 0);
-	if (make_pair(cell, pair) == -1)
+	if (call_socketpair(cell, pair) == -1)
 		return;
-	peer_send(keyd, KEYD_UPLINK, cell->number, pair[0], NULL, 0);
+	peer_send(peers.keyd, KEYD_UPLINK, cell->number, pair[0], NULL, 0);
 	peer_send(p->uplink, UPLINK_KEYD, 0, pair[1], NULL, 0);
 	if (p->owner != NULL)
 		send_grant(cell, 0);
@@ -332,7 +307,7 @@ gateway_start(struct cell *cell)
 	cell->gateway = xcalloc(1, sizeof(*cell->gateway));
 	cell->gateway->link = -1;
 	cell->gateway->restart = loop_timer(on_restart, cell);
-	call_network(cell, on_namespace, cell);
+	on_restart(-1, 0, cell);
 }
 
 void
@@ -353,8 +328,8 @@ gateway_stop(struct cell *cell)
 static int
 on_ca(void *arg UNUSED, struct msg *msg)
 {
-	buf_free(&ca);
-	buf_add(&ca, msg->data, msg->len);
+	buf_free(&gateway_ca);
+	buf_add(&gateway_ca, msg->data, msg->len);
 	on_committed();
 	return (0);
 }
@@ -391,6 +366,5 @@ gateway_use_keyd(int channel, void (*committed)(void))
 	static const struct peer_ops ops = { "keyd", handlers, on_keyd_closed };
 
 	on_committed = committed;
-	keyd = peer_new(channel, &ops, NULL);
-	mask_use_keyd(keyd);
+	peers.keyd = peer_new(channel, &ops, NULL);
 }

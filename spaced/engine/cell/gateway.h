@@ -11,7 +11,7 @@
 void gateway_use_keyd(int channel, void (*committed)(void));
 
 /* The certificate that guests must trust, and its hash. */
-const struct buf *gateway_ca(void);
+extern struct buf gateway_ca;
 uint64_t gateway_ca_hash(void);
 
 /* What an array of groups comes to, for policy_free(). */
@@ -43,7 +43,6 @@ void gateway_restart(struct cell *cell);
  * them, until the UPLINK_DEADLINE that was last set, if any was.
  */
 void gateway_fence(struct cell *cell, int fenced);
-void gateway_set_deadline(int64_t time);
 
 /* For cell.c.  gateway_start() leads to cell_part_ready(), or the cell's end.
  */

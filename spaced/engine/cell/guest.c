@@ -15,64 +15,66 @@
 #define TIME_WAIT   5000
 #define SYNC_WAIT   30000 /* only a cold boot would miss it */
 
-/* A pause or a resume under way. */
+/* A claim, pause or resume, each of which takes several calls in turn. */
 struct stepping {
 	struct cell *cell;
 	int flags;
 	reply_fn *fn;
 	void *arg;
 	int has_synced;
+	uint64_t ca;	  /* the hash of the CA that the guest is being given */
+	struct buf claim; /* to send after the CA; may be empty */
 };
 
-/* A claim that waits for the guest to trust the CA. */
-struct trusting {
-	struct cell *cell;
-	uint64_t ca;
-	struct buf claim; /* may be empty */
-	reply_fn *fn;
-	void *arg;
-};
+static struct stepping *
+stepping_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
+{
+	struct stepping *s = xcalloc(1, sizeof(*s));
 
+	*s = (struct stepping){ cell, flags, fn, arg };
+	return (s);
+}
+
+/* As call_agent(), with the host's time added for the guest's clock. */
 static void
-add_time(struct buf *body)
+call_with_time(struct cell *cell, uint32_t operation, struct buf *body,
+    int64_t wait, reply_fn *fn, void *arg)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_REALTIME, &now);
 	attr_add_number(body, A_TIME, now.tv_sec * 1000000000ULL + now.tv_nsec);
+	call_agent(cell, operation, body, wait, fn, arg);
 }
 
 /* A guest that has wrecked its trust store is claimed all the same. */
 static void
 on_trusted(void *arg, struct reply *reply)
 {
-	struct trusting *t = arg;
+	struct stepping *s = arg;
 
 	if (reply->error == NULL)
-		t->cell->ca = t->ca;
-	if (t->claim.len > 0 &&
-	    (error_is(reply->error, ERROR_TIMEOUT) ||
-		t->cell->state != CELL_READY)) {
-		if (t->fn != NULL)
-			t->fn(t->arg, reply);
-	} else if (t->claim.len > 0) {
-		add_time(&t->claim);
-		call_agent(
-		    t->cell, AGENT_CLAIM, &t->claim, CALL_WAIT, t->fn, t->arg);
-	}
-	buf_free(&t->claim);
-	free(t);
+		s->cell->ca = s->ca;
+	if (s->claim.len > 0 && s->cell->state == CELL_READY &&
+	    !error_is(reply->error, ERROR_TIMEOUT))
+		call_with_time(
+		    s->cell, AGENT_CLAIM, &s->claim, CALL_WAIT, s->fn, s->arg);
+	else if (s->fn != NULL)
+		s->fn(s->arg, reply);
+	buf_free(&s->claim);
+	free(s);
 }
 
 static void
 trust_then(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 {
-	struct trusting *t = xcalloc(1, sizeof(*t));
+	struct stepping *s = stepping_new(cell, 0, fn, arg);
 	struct buf body = { 0 };
 
-	*t = (struct trusting){ cell, gateway_ca_hash(), claim, fn, arg };
-	attr_add(&body, A_CERTIFICATE, gateway_ca()->data, gateway_ca()->len);
-	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, t);
+	s->ca = gateway_ca_hash();
+	s->claim = claim;
+	attr_add(&body, A_CERTIFICATE, gateway_ca.data, gateway_ca.len);
+	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, s);
 }
 
 void
@@ -100,21 +102,17 @@ guest_claim(struct cell *cell, const char *id, const char *name,
 		attr_add_number(&body, A_REHEARSE, 1);
 	else
 		cell->frozen = 0;
-	if (cell->ca != gateway_ca_hash()) {
+	if (cell->ca != gateway_ca_hash())
 		trust_then(cell, body, fn, arg);
-		return;
-	}
-	add_time(&body);
-	call_agent(cell, AGENT_CLAIM, &body, CALL_WAIT, fn, arg);
+	else
+		call_with_time(cell, AGENT_CLAIM, &body, CALL_WAIT, fn, arg);
 }
 
 void
 guest_tell_time(struct cell *cell)
 {
-	struct buf body = { 0 };
-
-	add_time(&body);
-	call_agent(cell, AGENT_CLAIM, &body, TIME_WAIT, NULL, NULL);
+	call_with_time(
+	    cell, AGENT_CLAIM, &(struct buf){ 0 }, TIME_WAIT, NULL, NULL);
 }
 
 uint64_t
@@ -131,15 +129,6 @@ guest_run(struct cell *cell, const char *const argv[], int flags, int64_t wait,
 		attr_add_number(&body, A_REHEARSE, 1);
 	call_agent(cell, AGENT_EXEC, &body, wait, fn, arg);
 	return (token);
-}
-
-static struct stepping *
-stepping_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
-{
-	struct stepping *s = xcalloc(1, sizeof(*s));
-
-	*s = (struct stepping){ cell, flags, fn, arg };
-	return (s);
 }
 
 static void
@@ -210,10 +199,7 @@ guest_flush(struct cell *cell, reply_fn *fn, void *arg)
 static void
 thaw(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
 {
-	struct buf body = { 0 };
-
-	add_time(&body);
-	call_agent(cell, AGENT_THAW, &body, wait, fn, arg);
+	call_with_time(cell, AGENT_THAW, &(struct buf){ 0 }, wait, fn, arg);
 }
 
 static void

@@ -10,11 +10,11 @@
 
 #include "base/util.h"
 #include "ipc/loop.h"
-#include "cell/helperlog.h"
+#include "cell/cell.h"
 
 #define LINES_PER_MINUTE 1000
 
-static struct event *readable, *minute;
+static struct event *minute;
 static uint64_t lines; /* in this minute */
 
 static void
@@ -28,14 +28,14 @@ on_minute_over(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 
 /* An honest line is one write, so only a full read can end within one. */
 static void
-on_readable(int fd, short what UNUSED, void *arg UNUSED)
+on_readable(int fd, short what UNUSED, void *event)
 {
 	static char text[64 * KIB + 1];
 	char *rest = text, *line;
 	ssize_t n;
 
 	if ((n = read(fd, text, sizeof(text) - 1)) <= 0) {
-		event_del(readable);
+		event_del(event);
 		return;
 	}
 	text[n] = '\0';
@@ -46,10 +46,13 @@ on_readable(int fd, short what UNUSED, void *arg UNUSED)
 			log_warnx("from a cell: %s", line);
 }
 
-void
-helperlog_relay(int fd)
+int
+helperlog_relay(void *arg UNUSED, struct msg *msg)
 {
 	minute = loop_timer(on_minute_over, NULL);
-	readable = loop_event(fd, EV_READ | EV_PERSIST, on_readable, NULL);
-	loop_add(readable, -1);
+	loop_add(loop_event(msg->fd, EV_READ | EV_PERSIST, on_readable,
+		     event_self_cbarg()),
+	    -1);
+	msg->fd = -1;
+	return (0);
 }

@@ -48,5 +48,5 @@ void
 journal_start(void)
 {
 	look = loop_timer(on_look, NULL);
-	db_on_long_journal(on_long_journal);
+	db_on_long_journal = on_long_journal;
 }

@@ -14,6 +14,7 @@
 #include "core/settings.h"
 #include "cell/guest.h"
 #include "cell/pool.h"
+#include "cell/template.h"
 
 /* A refill would compete with the first command in the cell that was taken. */
 #define REFILL_DELAY	   150 /* milliseconds */
@@ -53,7 +54,6 @@ static TAILQ_HEAD(pools, pool) pools = TAILQ_HEAD_INITIALIZER(pools);
 static struct event *review;
 static unsigned int starting;
 static struct room (*budget)(void);
-static void (*on_broken)(struct snapshot *, const char *);
 
 json_int_t pool_misses, pool_hits;
 
@@ -65,12 +65,6 @@ pools_review(void)
 	if (review == NULL)
 		review = loop_timer(balance, NULL);
 	event_active(review, EV_TIMEOUT, 0);
-}
-
-void
-pools_on_broken(void (*fn)(struct snapshot *, const char *))
-{
-	on_broken = fn;
 }
 
 void pools_set_budget(struct room (*fn)(void))
@@ -234,7 +228,7 @@ on_paused(void *arg, struct reply *reply)
 		become_ready(cell->arg);
 }
 
-static void rehearse(struct standby *);
+static void rehearse(void *, struct cell *);
 
 /* An image need not have the command; the agent has been through it anyway. */
 static void
@@ -249,7 +243,7 @@ on_command_rehearsed(void *arg, struct reply *reply)
 		return;
 
 	if (++s->rehearsals < REHEARSALS || s->pool->nwaiters > 0) {
-		rehearse(s);
+		rehearse(s, cell);
 		return;
 	}
 
@@ -275,21 +269,15 @@ on_claim_rehearsed(void *arg, struct reply *reply)
 
 /* A rehearsal takes the page faults, and translates the code, ahead of time. */
 static void
-rehearse(struct standby *s)
+rehearse(void *arg, struct cell *cell)
 {
-	struct cell *cell = s->cell;
+	struct standby *s = arg;
 
 	if (s->pool->nwaiters > 0)
 		become_ready(s);
 	else
 		guest_claim(cell, "0", "standby", NULL, GUEST_REHEARSE,
 		    on_claim_rehearsed, cell);
-}
-
-static void
-on_standby_ready(void *arg, struct cell *cell UNUSED)
-{
-	rehearse(arg);
 }
 
 static void
@@ -313,13 +301,13 @@ on_standby_ended(void *arg, struct cell *cell)
 	if (awaited)
 		serve(pool, NULL, error_new(ERROR_VM, "%s", cell->reason));
 	if (broken && is_of_template(pool))
-		on_broken(pool->snapshot, cell->reason);
+		template_pool_failed(pool->snapshot, cell->reason);
 	else if (broken)
 		pool->target = 0;
 	pools_review();
 }
 
-static const struct cell_owner owner = { on_standby_ready, on_standby_ended };
+static const struct cell_owner owner = { rehearse, on_standby_ended };
 
 static int
 add_standby(struct pool *pool, int background)

@@ -26,9 +26,6 @@ void pools_set_budget(struct room (*fn)(void));
 /* How many were wanted when no standby was ready, and when one was. */
 extern json_int_t pool_misses, pool_hits;
 
-/* Runs when cell after cell has failed to start from one snapshot. */
-void pools_on_broken(void (*fn)(struct snapshot *snapshot, const char *why));
-
 /* Keep none from now on. */
 void pools_stop(void);
 

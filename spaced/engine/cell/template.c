@@ -26,8 +26,8 @@ static TAILQ_HEAD(, template) templates = TAILQ_HEAD_INITIALIZER(templates);
 static void (*on_settled)(void);
 static int is_probing, probed;
 
-static struct template *
-find(const char *name)
+struct template *
+template_find(const char *name)
 {
 	struct template *t;
 
@@ -35,12 +35,6 @@ find(const char *name)
 		if (strcmp(t->name, name) == 0)
 			break;
 	return (t);
-}
-
-const struct template *
-template_find(const char *name)
-{
-	return (find(name));
 }
 
 static const struct template_config *
@@ -79,14 +73,24 @@ announce(const struct template *t)
 }
 
 static void
+log_masked(void *arg UNUSED, json_t *line)
+{
+	log_warnx("%s", json_string_value(line));
+	json_decref(line);
+}
+
+/* The reason may quote a setup command, so it is masked for the log. */
+static void
 fail(struct template *t, const char *why)
 {
 	char *reason = printable(why, strlen(why), 2048);
+	char *line = xasprintf("template %s: %s", t->name, reason);
 
 	reset(t);
 	t->state = TEMPLATE_FAILED;
 	t->reason = reason;
-	mask_warnx("template %s: %s", t->name, reason);
+	mask_json(mask_string(line), log_masked, NULL);
+	free(line);
 	announce(t);
 }
 
@@ -200,8 +204,6 @@ on_builder_ended(void *arg, struct cell *cell)
 	char *why = xasprintf(
 	    "%s%s%s", cell->reason, quote ? ": " : "", quote ? line : "");
 
-	t->builder = NULL;
-	cell_give(cell, NULL, NULL);
 	fail(t, why);
 	free(why);
 	free(line);
@@ -365,10 +367,10 @@ update(struct template *t, const struct template_config *tc, int may_reuse)
 }
 
 /* Its files may have been damaged, or its VMM replaced, since it was made. */
-static void
-on_broken(struct snapshot *s, const char *why)
+void
+template_pool_failed(struct snapshot *s, const char *why)
 {
-	struct template *t = find(s->template);
+	struct template *t = template_find(s->template);
 
 	if (t == NULL || t->snapshot != s)
 		return;
@@ -386,7 +388,6 @@ templates_apply(void (*settled)(void))
 	struct template *t, *next;
 
 	on_settled = settled;
-	pools_on_broken(on_broken);
 	TAILQ_FOREACH_SAFE(t, &templates, entry, next) {
 		if (config_of(t) != NULL)
 			continue;
@@ -395,7 +396,7 @@ templates_apply(void (*settled)(void))
 		free(t);
 	}
 	for (size_t i = 0; i < config->ntemplates; i++) {
-		if (find(config->templates[i].name) != NULL)
+		if (template_find(config->templates[i].name) != NULL)
 			continue;
 		t = xcalloc(1, sizeof(*t));
 		strlcpy(t->name, config->templates[i].name, sizeof(t->name));

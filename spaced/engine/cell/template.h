@@ -27,6 +27,9 @@ void templates_apply(void (*settled)(void));
 void templates_stop(void);
 
 /* There is one for each of the config's. */
-const struct template *template_find(const char *name);
+struct template *template_find(const char *name);
+
+/* For pool.c: cell after cell has failed to start from this snapshot. */
+void template_pool_failed(struct snapshot *snapshot, const char *why);
 
 #endif

@@ -13,6 +13,8 @@
 #include "ipc/loop.h"
 #include "policy/egress.h"
 #include "proto/cluster.h"
+#include "proto/ctl.h"
+#include "proto/ctl_error.h"
 #include "core/audit.h"
 #include "core/db.h"
 #include "core/node.h"
@@ -35,19 +37,11 @@ struct question {
 	void *arg;
 };
 
-static struct peer *cluster;
 static TAILQ_HEAD(, question) questions = TAILQ_HEAD_INITIALIZER(questions);
 static struct event *expiry, *reporting;
 static json_t *reported;
 static char instance[ID_SIZE];
-
 static int64_t until;
-
-struct peer *
-member_peer(void)
-{
-	return (cluster);
-}
 
 void
 member_review(struct sandbox *sb)
@@ -92,7 +86,8 @@ member_ask(uint32_t type, json_t *message, member_fn *fn, void *arg)
 	}
 	if ((text = json_dumps(message, JSON_COMPACT)) == NULL)
 		fatalx("cannot write JSON");
-	peer_send(cluster, type, q != NULL ? q->id : 0, -1, text, strlen(text));
+	peer_send(
+	    peers.cluster, type, q != NULL ? q->id : 0, -1, text, strlen(text));
 	json_decref(message);
 	free(text);
 }
@@ -112,7 +107,7 @@ take_lease(const json_t *lease)
 
 	record_copy(
 	    this_node.lease_error, sizeof(this_node.lease_error), lease, "why");
-	gateway_set_deadline(record_number(lease, "deadline"));
+	this_node.egress_deadline = record_number(lease, "deadline");
 	loop_add(expiry, left > 0 ? left : 0);
 	set_fenced(left <= 0);
 }
@@ -158,15 +153,19 @@ on_news(void *arg UNUSED, struct msg *msg)
 void
 member_use_cluster(int channel)
 {
-	static struct peer_handler handlers[3 + REMOTE_HANDLERS + 1] = {
+	static const struct peer_handler handlers[] = {
 		{ CLUSTER_DONE, BODY_UPTO(MSG_MAX), NO_FD, on_news },
 		{ CLUSTER_LEASE, BODY_UPTO(MSG_MAX), NO_FD, on_news },
 		{ CLUSTER_LOST, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, remote_reply },
+		{ CTL_ERROR, BODY_ERROR, NO_FD, remote_reply },
+		{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, remote_reply },
+		{ CTL_STREAM_END, BODY_UPTO(MSG_MAX), NO_FD, remote_reply },
+		{ 0 },
 	};
 	static const struct peer_ops ops = { "cluster", handlers };
 
-	memcpy(handlers + 3, remote_handlers, sizeof(remote_handlers));
-	cluster = peer_new(channel, &ops, NULL);
+	peers.cluster = peer_new(channel, &ops, NULL);
 	this_node.is_clustered = 1;
 }
 
@@ -246,7 +245,7 @@ member_start(void)
 {
 	const struct error *error;
 
-	if (cluster == NULL)
+	if (!this_node.is_clustered)
 		return;
 	db_read(FACTS, "member", recall, NULL);
 	if (instance[0] == '\0') {

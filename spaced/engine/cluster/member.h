@@ -16,8 +16,6 @@ void member_start(void);
 /* Cut its egress, or give that back, as sandbox_is_fenced() says. */
 void member_review(struct sandbox *sandbox);
 
-struct peer *member_peer(void);
-
 /* Uses up message.  fn is optional. */
 void member_ask(uint32_t type, json_t *message, member_fn *fn, void *arg);
 

@@ -242,12 +242,6 @@ write_all_of(int fd UNUSED, short what UNUSED, void *ids)
 }
 
 static void
-on_snapshot_changed(const struct snapshot *s)
-{
-	registry_mark_dirty(s->sandbox);
-}
-
-static void
 on_snapshot_sent(const char *id)
 {
 	const struct sandbox *sb = sandbox_find(id);
@@ -258,7 +252,7 @@ on_snapshot_sent(const char *id)
 	}
 }
 
-const struct store_observer registry_store_observer = { on_snapshot_changed,
+const struct store_observer registry_store_observer = { registry_mark_dirty,
 	on_snapshot_sent, registry_is_clean, quota_lacks_disk };
 
 void

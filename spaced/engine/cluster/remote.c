@@ -53,15 +53,14 @@ session_new(const struct request *r, int is_own, const char *node)
 
 	while (numbered(++last_number) != NULL)
 		continue;
-	*s = (struct session){ .number = last_number, r->conn };
-	s->is_own = is_own;
+	*s = (struct session){ .number = last_number, r->conn, "", is_own };
 	LIST_INSERT_HEAD(&sessions, s, entry);
 	if (r->conn != NULL)
 		r->conn->has_sessions = 1;
 	strlcpy(s->client, r->client, sizeof(s->client));
 	strlcpy(caller.client, r->client, sizeof(caller.client));
 	strlcpy(caller.node, node != NULL ? node : "", sizeof(caller.node));
-	peer_send(member_peer(), CLUSTER_OPENED, s->number, -1, &caller,
+	peer_send(peers.cluster, CLUSTER_OPENED, s->number, -1, &caller,
 	    sizeof(caller));
 	return (s);
 }
@@ -69,7 +68,7 @@ session_new(const struct request *r, int is_own, const char *node)
 static void
 session_free(struct session *s)
 {
-	peer_send(member_peer(), CONTROL_CLOSED, s->number, -1, NULL, 0);
+	peer_send(peers.cluster, CONTROL_CLOSED, s->number, -1, NULL, 0);
 	if (s->request != NULL)
 		request_failf(s->request, ERROR_FAILED, "its client has gone");
 	LIST_REMOVE(s, entry);
@@ -112,7 +111,7 @@ remote_release(struct conn *conn, const struct msg *msg)
 
 	LIST_FOREACH(s, &sessions, entry)
 		if (s->conn == conn && !s->is_own)
-			peer_send(member_peer(), CTL_RELEASE, s->number, -1,
+			peer_send(peers.cluster, CTL_RELEASE, s->number, -1,
 			    msg->data, msg->len);
 }
 
@@ -121,7 +120,7 @@ forward(struct request *r)
 {
 	struct session *s;
 
-	if (peer_queued(member_peer()) > PEER_QUEUE_MAX / 2) {
+	if (peer_queued(peers.cluster) > PEER_QUEUE_MAX / 2) {
 		request_failf(
 		    r, ERROR_UNAVAILABLE, "spaced is too busy; try again");
 		return;
@@ -134,7 +133,7 @@ forward(struct request *r)
 		s = session_new(r, 0, NULL);
 	s->request = r;
 	peer_send(
-	    member_peer(), r->type, s->number, -1, r->body.data, r->body.len);
+	    peers.cluster, r->type, s->number, -1, r->body.data, r->body.len);
 }
 
 void
@@ -147,7 +146,7 @@ remote_ask(struct request *r, const char *node, uint32_t type, struct buf *body,
 		s->conn = NULL;
 	s->fn = fn;
 	s->arg = arg;
-	peer_send(member_peer(), type, s->number, -1, body->data, body->len);
+	peer_send(peers.cluster, type, s->number, -1, body->data, body->len);
 	buf_free(body);
 }
 
@@ -190,8 +189,8 @@ conclude(struct session *s, const struct msg *msg)
 	json_decref(value);
 }
 
-static int
-on_answer(void *arg UNUSED, struct msg *msg)
+int
+remote_reply(void *arg UNUSED, struct msg *msg)
 {
 	struct session *s = numbered(msg->id);
 	struct request *r;
@@ -210,13 +209,6 @@ on_answer(void *arg UNUSED, struct msg *msg)
 	}
 	return (0);
 }
-
-const struct peer_handler remote_handlers[REMOTE_HANDLERS] = {
-	{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
-	{ CTL_ERROR, BODY_ERROR, NO_FD, on_answer },
-	{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, on_answer },
-	{ CTL_STREAM_END, BODY_UPTO(MSG_MAX), NO_FD, on_answer },
-};
 
 /* No other node can have a better match for a whole id, or one's own name. */
 static int

@@ -5,8 +5,8 @@
 
 #include "cluster/member.h"
 
-#define REMOTE_HANDLERS 4
-extern const struct peer_handler remote_handlers[REMOTE_HANDLERS];
+/* The handler of another node's reply, for the table in member.c. */
+int remote_reply(void *arg, struct msg *msg);
 
 /* Send a request on, and return 1, unless it is surely for this node. */
 int remote_route(struct request *request);

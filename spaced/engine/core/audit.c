@@ -124,13 +124,12 @@ shorten(json_t *details)
 {
 	const char *key;
 	json_t *value;
-	void *next;
 
 	shorten_argv(details);
-	json_object_foreach_safe(
-	    details, next, key, value) if (json_string_length(value) > 0)
-	    json_object_set_new(
-		details, key, json_text(json_string_value(value)));
+	json_object_foreach(details, key, value)
+		if (json_string_length(value) > 0)
+			json_object_set_new(
+			    details, key, json_text(json_string_value(value)));
 }
 
 static void

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <sqlite3.h>
 
@@ -21,8 +20,9 @@
 static const char *const names[TABLES] = { "sandboxes", "snapshots", "consoles",
 	"facts" };
 
+void (*db_on_long_journal)(void);
+
 static sqlite3 *db;
-static void (*on_long_journal)(void);
 static struct {
 	sqlite3_stmt *put, *delete, *all, *one;
 } statements[TABLES];
@@ -92,15 +92,9 @@ on_commit(
 {
 	if (pages >= JOURNAL_MAX)
 		sqlite3_wal_checkpoint(db, NULL);
-	else if (pages >= JOURNAL_LONG && on_long_journal != NULL)
-		on_long_journal();
+	else if (pages >= JOURNAL_LONG && db_on_long_journal != NULL)
+		db_on_long_journal();
 	return (SQLITE_OK);
-}
-
-void
-db_on_long_journal(void (*fn)(void))
-{
-	on_long_journal = fn;
 }
 
 /* The first write afterwards syncs too, so that is not left to a client's. */

@@ -35,7 +35,7 @@ const struct error *db_end(int commit);
  * Emptying it waits for the disk.  fn is told at each write when that is due,
  * and may only note it.  One that is left for too long is emptied by a write.
  */
-void db_on_long_journal(void (*fn)(void));
+extern void (*db_on_long_journal)(void);
 void db_empty_journal(void);
 
 /* Every row in the order of its first writing, or only that of id. */

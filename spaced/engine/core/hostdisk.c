@@ -25,7 +25,6 @@ hostdisk_measure(void)
 static const struct error *
 lacks(uint64_t bytes, int in_reserve)
 {
-
 	char a[UNITS_SIZE], b[UNITS_SIZE], c[UNITS_SIZE];
 	struct space space = hostdisk_measure();
 

@@ -6,8 +6,6 @@
 #include <sys/param.h>
 
 #include <bsd/sys/queue.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,6 +14,7 @@
 #include "proto/gateway.h"
 #include "core/mask.h"
 #include "core/mask_pattern.h"
+#include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
 
@@ -31,7 +30,7 @@ struct job {
 };
 
 static STAILQ_HEAD(, job) jobs = STAILQ_HEAD_INITIALIZER(jobs);
-static struct peer *keyd;
+static int is_keyd_lost;
 static int is_asking; /* about the first job */
 
 json_t *
@@ -175,12 +174,13 @@ advance(void)
 	while (!is_asking && (job = STAILQ_FIRST(&jobs)) != NULL) {
 		if (!may_hold_secret(job))
 			finish(job);
-		else if (keyd == NULL || job->text.len > SEARCH_MAX) {
+		else if (peers.keyd == NULL || is_keyd_lost ||
+		    job->text.len > SEARCH_MAX) {
 			hide_unsearched(job);
 			finish(job);
 		} else {
-			peer_send(keyd, KEYD_SEARCH, 0, -1, job->text.data,
-			    job->text.len);
+			peer_send(peers.keyd, KEYD_SEARCH, 0, -1,
+			    job->text.data, job->text.len);
 			is_asking = 1;
 		}
 	}
@@ -199,33 +199,6 @@ mask_json(json_t *value, mask_fn *fn, void *arg)
 	flatten(job, job->value, 0);
 	STAILQ_INSERT_TAIL(&jobs, job, entry);
 	advance();
-}
-
-static void
-on_line_masked(void *arg UNUSED, json_t *line)
-{
-	log_warnx("%s", json_string_value(line));
-	json_decref(line);
-}
-
-void
-mask_warnx(const char *fmt, ...)
-{
-	va_list ap;
-	char *line;
-
-	va_start(ap, fmt);
-	if (vasprintf(&line, fmt, ap) == -1)
-		fatalx("out of memory");
-	va_end(ap);
-	mask_json(mask_string(line), on_line_masked, NULL);
-	free(line);
-}
-
-void
-mask_use_keyd(struct peer *peer)
-{
-	keyd = peer;
 }
 
 int
@@ -247,7 +220,7 @@ mask_found(void *arg UNUSED, struct msg *msg)
 void
 mask_abandon(void)
 {
-	keyd = NULL;
+	is_keyd_lost = 1;
 	is_asking = 0;
 	advance();
 }

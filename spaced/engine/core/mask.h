@@ -26,11 +26,7 @@ void mask_json(json_t *value, mask_fn *fn, void *arg);
 /* Anybody's bytes as they are, for mask_json() alone.  null for NULL. */
 json_t *mask_string(const char *s);
 
-/* As log_warnx(), for a line that may quote a command.  It may come late. */
-void mask_warnx(const char *fmt, ...) PRINTF_LIKE(1, 2);
-
-/* For gateway.c: its channel, KEYD_FOUND's handler, and the channel's loss. */
-void mask_use_keyd(struct peer *keyd);
+/* The handler of KEYD_FOUND, and what to call if keyd has gone. */
 int mask_found(void *arg, struct msg *msg);
 void mask_abandon(void);
 

@@ -106,30 +106,25 @@ static const char *const shapes[] = {
 };
 /* clang-format on */
 
-static pcre2_code *
-compile(const char *pattern)
-{
-	pcre2_code *code;
-	PCRE2_SIZE offset;
-	int error;
-
-	if ((code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
-		 PCRE2_NEVER_UTF, &error, &offset, NULL)) == NULL)
-		fatalx("pattern %s: error %d at %zu", pattern, error, offset);
-	return (code);
-}
-
-/* Returns 1 with the offsets of the match and of group 1, 0 for none, or -1. */
+/*
+ * Returns 1 with the offsets of the match and of group 1, 0 for no match, or
+ * -1.  The pattern is compiled at its first use, and kept in *code.
+ */
 static int
-match(const pcre2_code *code, const char *text, size_t len, size_t from,
-    const size_t **offsets)
+match(pcre2_code **code, const char *pattern, const char *text, size_t len,
+    size_t from, const size_t **offsets)
 {
 	static pcre2_match_data *data;
+	PCRE2_SIZE at;
 	int rv;
 
+	if (*code == NULL &&
+	    (*code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+		 PCRE2_NEVER_UTF, &rv, &at, NULL)) == NULL)
+		fatalx("pattern %s: error %d at %zu", pattern, rv, at);
 	if (data == NULL && (data = pcre2_match_data_create(2, NULL)) == NULL)
 		fatalx("out of memory");
-	rv = pcre2_match(code, (PCRE2_SPTR)text, len, from, 0, data, NULL);
+	rv = pcre2_match(*code, (PCRE2_SPTR)text, len, from, 0, data, NULL);
 	*offsets = pcre2_get_ovector_pointer(data);
 	return (rv > 0 ? 1 : rv == PCRE2_ERROR_NOMATCH ? 0 : -1);
 }
@@ -142,9 +137,8 @@ is_script(const char *text, size_t opener)
 	size_t look = MIN(opener, SCRIPT_LOOK);
 	const size_t *found;
 
-	if (code == NULL)
-		code = compile(BEFORE_SCRIPT " *\\\\?\\z");
-	return (match(code, text + opener - look, look, 0, &found) == 1);
+	return (match(&code, BEFORE_SCRIPT " *\\\\?\\z", text + opener - look,
+		    look, 0, &found) == 1);
 }
 
 /* Where the quotation that text[opener] opened ends, looking from at. */
@@ -235,14 +229,14 @@ value_end(const char *text, size_t len, size_t word, size_t at)
 }
 
 static void
-mark_matches(const pcre2_code *code, int is_lead, const char *text,
-    unsigned char *marks, size_t len)
+mark_matches(pcre2_code **code, const char *pattern, int is_lead,
+    const char *text, unsigned char *marks, size_t len)
 {
 	const size_t *found;
 	size_t from = 0, start, end;
 	int rv;
 
-	while ((rv = match(code, text, len, from, &found)) == 1) {
+	while ((rv = match(code, pattern, text, len, from, &found)) == 1) {
 		start = is_lead ? found[1] : found[2];
 		end = is_lead ? value_end(text, len, found[2], start) :
 				found[3];
@@ -259,16 +253,10 @@ mask_pattern_mark(const char *text, unsigned char *marks, size_t whole)
 	static pcre2_code *lead[nitems(leads)], *shape[nitems(shapes)];
 	size_t len = MIN(whole, MASK_PATTERN_MAX);
 
-	for (size_t i = 0; i < nitems(leads); i++) {
-		if (lead[i] == NULL)
-			lead[i] = compile(leads[i]);
-		mark_matches(lead[i], 1, text, marks, len);
-	}
-	for (size_t i = 0; i < nitems(shapes); i++) {
-		if (shape[i] == NULL)
-			shape[i] = compile(shapes[i]);
-		mark_matches(shape[i], 0, text, marks, len);
-	}
+	for (size_t i = 0; i < nitems(leads); i++)
+		mark_matches(&lead[i], leads[i], 1, text, marks, len);
+	for (size_t i = 0; i < nitems(shapes); i++)
+		mark_matches(&shape[i], shapes[i], 0, text, marks, len);
 	memset(marks + len, 1, whole - len);
 }
 
@@ -278,7 +266,6 @@ mask_pattern_is_secret_name(const char *name)
 	static pcre2_code *code;
 	const size_t *found;
 
-	if (code == NULL)
-		code = compile(SECRET_NAME "\\z");
-	return (match(code, name, strlen(name), 0, &found) != 0);
+	return (match(&code, SECRET_NAME "\\z", name, strlen(name), 0,
+		    &found) != 0);
 }

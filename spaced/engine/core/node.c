@@ -5,6 +5,7 @@
 
 struct node this_node = { .is_fenced = 1,
 	.lease_error = "it has not reached etcd yet" };
+struct peers peers;
 
 const struct error *
 node_trouble(void)

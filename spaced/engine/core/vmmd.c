@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "proto/vmmd.h"
+#include "core/node.h"
 #include "core/vmmd.h"
 
 struct sync {
@@ -11,26 +12,19 @@ struct sync {
 	void *arg;
 };
 
-static struct peer *vmmd;
 static struct buf syncs; /* that vmmd has yet to answer, oldest first */
-
-void
-vmmd_use(struct peer *peer)
-{
-	vmmd = peer;
-}
 
 void
 vmmd_discard_snapshot(uint64_t snapshot)
 {
-	peer_send(vmmd, VMMD_DISCARD, 0, -1, &snapshot, sizeof(snapshot));
+	peer_send(peers.vmmd, VMMD_DISCARD, 0, -1, &snapshot, sizeof(snapshot));
 }
 
 void
 vmmd_sync_database(done_fn *fn, void *arg)
 {
 	buf_add(&syncs, &(struct sync){ fn, arg }, sizeof(struct sync));
-	peer_send(vmmd, VMMD_SYNC, 0, -1, NULL, 0);
+	peer_send(peers.vmmd, VMMD_SYNC, 0, -1, NULL, 0);
 }
 
 int

@@ -12,8 +12,7 @@ void vmmd_discard_snapshot(uint64_t snapshot);
 /* Make all that is in the database outlast a power cut.  fn may be NULL. */
 void vmmd_sync_database(done_fn *fn, void *arg);
 
-/* For cell.c, which owns the channel: that, and VMMD_SYNCED's handler. */
-void vmmd_use(struct peer *peer);
+/* The handler of VMMD_SYNCED, for the table in cell.c. */
 int vmmd_sync_answered(void *arg, struct msg *msg);
 
 #endif

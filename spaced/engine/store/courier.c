@@ -1,6 +1,5 @@
 /* The channels to the couriers, which speak to the store and may be misled. */
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

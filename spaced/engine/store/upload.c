@@ -124,7 +124,7 @@ static void
 on_published(struct snapshot *s)
 {
 	if (s->stored && !s->borrowed && s->kind != SNAPSHOT_TEMPLATE)
-		store_observer->changed(s);
+		store_observer->changed(s->sandbox);
 	review_soon();
 }
 
@@ -276,7 +276,6 @@ on_sent(const struct outcome *o)
 	char sandbox[ID_SIZE];
 
 	strlcpy(sandbox, sending->sandbox, sizeof(sandbox));
-
 	if (!note_outcome(o) && o->error != NULL)
 		fail_snapshot(sending, o->error->text);
 	else if (o->error == NULL)
@@ -608,8 +607,6 @@ upload_await(struct snapshot *s, done_fn *fn, void *arg)
 		error_keep(&w->error,
 		    error_new(ERROR_FAILED, "the cluster has no store"));
 	TAILQ_INSERT_TAIL(&waiters, w, entry);
-	if (timer == NULL)
-		timer = loop_timer(review, NULL);
 	review_soon();
 }
 
@@ -629,9 +626,9 @@ uploads_start(const struct store_observer *observer)
 	store_observer = observer;
 	snapshot_observer = (struct snapshot_observer){ on_published,
 		on_released };
+	timer = loop_timer(review, NULL);
 	if (!store_is_configured())
 		return;
-	timer = loop_timer(review, NULL);
 	sweep_at = monotonic_ms() + SWEEP_FIRST;
 	db_read(FACTS, NULL, load, NULL);
 	review_soon();

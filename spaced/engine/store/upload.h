@@ -13,7 +13,7 @@
 /* What the store needs of the layers above it. */
 extern const struct store_observer {
 	/* A stored snapshot's record has changed.  This may only note it. */
-	void (*changed)(const struct snapshot *snapshot);
+	void (*changed)(const char *sandbox);
 	/* A snapshot of that sandbox is stored, so older ones may be spare. */
 	void (*sent)(const char *sandbox);
 	int (*may_remove)(void); /* anything from the store, just now */
