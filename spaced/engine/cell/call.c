@@ -239,7 +239,7 @@ calls_start_monitor(struct cell *cell)
 		    sizeof(cell->driver));
 }
 
-static uint32_t
+static void
 ask_monitor(
     struct call *call, uint32_t type, const struct iovec iov[2], int64_t wait)
 {
@@ -250,7 +250,6 @@ ask_monitor(
 		refuse(call, "the command and environment are over 1M");
 	else if (call->cell->monitor != NULL)
 		peer_sendv(call->cell->monitor, type, call->id, -1, iov, 2);
-	return (call->id);
 }
 
 void
@@ -266,14 +265,13 @@ ask_agent(struct call *call, uint32_t type, uint32_t operation,
     struct buf *body, int64_t wait)
 {
 	struct iovec iov[2] = { { &operation, sizeof(operation) } };
-	uint32_t id;
 
 	if (body != NULL)
 		iov[1] = (struct iovec){ body->data, body->len };
-	id = ask_monitor(call, type, iov, wait);
+	ask_monitor(call, type, iov, wait);
 	if (body != NULL)
 		buf_free(body);
-	return (id);
+	return (call->id);
 }
 
 void

@@ -43,13 +43,9 @@ struct gateway {
 };
 
 struct buf gateway_ca;
-static void (*on_committed)(void);
+uint64_t gateway_ca_hash;
 
-uint64_t
-gateway_ca_hash(void)
-{
-	return (XXH3_64bits(gateway_ca.data, gateway_ca.len));
-}
+static void (*on_committed)(void);
 
 struct policy *
 gateway_policy(json_t *groups)
@@ -330,6 +326,7 @@ on_ca(void *arg UNUSED, struct msg *msg)
 {
 	buf_free(&gateway_ca);
 	buf_add(&gateway_ca, msg->data, msg->len);
+	gateway_ca_hash = XXH3_64bits(gateway_ca.data, gateway_ca.len);
 	on_committed();
 	return (0);
 }

@@ -12,7 +12,7 @@ void gateway_use_keyd(int channel, void (*committed)(void));
 
 /* The certificate that guests must trust, and its hash. */
 extern struct buf gateway_ca;
-uint64_t gateway_ca_hash(void);
+extern uint64_t gateway_ca_hash;
 
 /* What an array of groups comes to, for policy_free(). */
 struct policy *gateway_policy(json_t *groups);

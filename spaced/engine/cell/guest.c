@@ -71,7 +71,7 @@ trust_then(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 	struct stepping *s = stepping_new(cell, 0, fn, arg);
 	struct buf body = { 0 };
 
-	s->ca = gateway_ca_hash();
+	s->ca = gateway_ca_hash;
 	s->claim = claim;
 	attr_add(&body, A_CERTIFICATE, gateway_ca.data, gateway_ca.len);
 	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, s);
@@ -80,7 +80,7 @@ trust_then(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 void
 guest_trust(struct cell *cell)
 {
-	if (cell->ca != gateway_ca_hash())
+	if (cell->ca != gateway_ca_hash)
 		trust_then(cell, (struct buf){ 0 }, NULL, NULL);
 }
 
@@ -102,7 +102,7 @@ guest_claim(struct cell *cell, const char *id, const char *name,
 		attr_add_number(&body, A_REHEARSE, 1);
 	else
 		cell->frozen = 0;
-	if (cell->ca != gateway_ca_hash())
+	if (cell->ca != gateway_ca_hash)
 		trust_then(cell, body, fn, arg);
 	else
 		call_with_time(cell, AGENT_CLAIM, &body, CALL_WAIT, fn, arg);

@@ -249,7 +249,7 @@ plan(const struct template_config *tc, const struct machine *m)
 	s->recipe = json_pack("{so so so so ss}", "setup",
 	    json_strings(&tc->setup), "env",
 	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
-	    json_strings(&tc->setup_groups), "ca", json_hex(gateway_ca_hash()),
+	    json_strings(&tc->setup_groups), "ca", json_hex(gateway_ca_hash),
 	    "kernel_options", config->vmm.kernel_options);
 
 	/* Firecracker fixes at boot whether a drive is flushed. */

@@ -192,7 +192,7 @@ load_json(void)
 	    (json_int_t)config->limits.disk, "templates", templates, "draining",
 	    this_node.is_draining, "gateway",
 	    json_hex(
-		XXH3_64bits_withSeed(pool, sizeof(*pool), gateway_ca_hash()))));
+		XXH3_64bits_withSeed(pool, sizeof(*pool), gateway_ca_hash))));
 }
 
 static void

@@ -17,6 +17,9 @@
 #define JOURNAL_MAX  4000
 #define JOURNAL_ROOM (20 * MIB)
 
+#define QUOTE(n)       #n
+#define SET_VERSION(n) "PRAGMA user_version = " QUOTE(n)
+
 static const char *const names[TABLES] = { "sandboxes", "snapshots", "consoles",
 	"facts" };
 
@@ -46,15 +49,6 @@ prepare(const char *before, const char *table, const char *after)
 	return (s);
 }
 
-static int
-write_version(void)
-{
-	char sql[64];
-
-	snprintf(sql, sizeof(sql), "PRAGMA user_version = %d", DB_VERSION);
-	return (sqlite3_exec(db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : -1);
-}
-
 static void
 create_tables(void)
 {
@@ -68,8 +62,7 @@ create_tables(void)
 		    names[t]);
 		run(sql);
 	}
-	if (write_version() == -1)
-		fatalx("state.db: %s", sqlite3_errmsg(db));
+	run(SET_VERSION(DB_VERSION));
 	run("COMMIT");
 }
 
@@ -102,7 +95,7 @@ void
 db_empty_journal(void)
 {
 	if (sqlite3_wal_checkpoint(db, NULL) == SQLITE_OK)
-		write_version();
+		sqlite3_exec(db, SET_VERSION(DB_VERSION), NULL, NULL, NULL);
 }
 
 void

@@ -12,30 +12,30 @@
 
 static struct channel {
 	struct peer *peer;
-	outcome_fn *fn; /* while it has a job */
+	courier_fn *fn; /* while it has a job */
 } channels[COURIERS];
 
 static int
 on_answer(void *arg, struct msg *msg)
 {
 	struct channel *c = arg;
-	outcome_fn *fn = c->fn;
-	struct outcome outcome = { NULL, msg->data, msg->len };
+	courier_fn *fn = c->fn;
+	enum error_code code = ERROR_FAILED;
 	char *text;
 
 	if (fn == NULL)
 		return (-1);
 	c->fn = NULL;
-	if (msg->type != COURIER_DONE) {
-		text = printable(msg->data, msg->len, PEER_TEXT_MAX);
-		outcome.error = error_new(msg->type == COURIER_OUTAGE ?
-			ERROR_UNAVAILABLE :
-			msg->type == COURIER_DAMAGED ? ERROR_DAMAGED :
-						       ERROR_FAILED,
-		    "%s", text);
-		free(text);
+	if (msg->type == COURIER_DONE) {
+		fn(NULL, msg);
+		return (0);
 	}
-	fn(&outcome);
+	if (msg->type != COURIER_FAILED)
+		code = msg->type == COURIER_OUTAGE ? ERROR_UNAVAILABLE :
+						     ERROR_DAMAGED;
+	text = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	fn(error_new(code, "%s", text), msg);
+	free(text);
 	return (0);
 }
 
@@ -128,7 +128,7 @@ courier_give(enum courier who, enum courier_msg type, int fd, uint64_t number)
 
 void
 courier_start(enum courier who, enum courier_msg type,
-    const struct courier_job *job, const struct buf *record, outcome_fn *fn)
+    const struct courier_job *job, const struct buf *record, courier_fn *fn)
 {
 	struct iovec iov[2] = { { (void *)job, sizeof(*job) } };
 

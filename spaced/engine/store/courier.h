@@ -3,19 +3,14 @@
 
 /* Giving the couriers their jobs, each one at a time. */
 
+#include "ipc/msg.h"
 #include "proto/courier.h"
 #include "snapshot/snapshot.h"
 
 enum courier { SENDER, FETCHER, COURIERS };
 
-struct outcome {
-	/* After ERROR_UNAVAILABLE any other job would have failed too. */
-	const struct error *error;
-	const void *data;
-	size_t len;
-};
-
-typedef void outcome_fn(const struct outcome *outcome);
+/* After ERROR_UNAVAILABLE, any other job would have failed too. */
+typedef void courier_fn(const struct error *error, const struct msg *reply);
 
 void courier_use(enum courier who, int channel);
 
@@ -39,6 +34,6 @@ void courier_give(
 
 /* record is optional.  fn runs later, once. */
 void courier_start(enum courier who, enum courier_msg type,
-    const struct courier_job *job, const struct buf *record, outcome_fn *fn);
+    const struct courier_job *job, const struct buf *record, courier_fn *fn);
 
 #endif

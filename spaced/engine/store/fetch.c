@@ -69,11 +69,11 @@ conclude(const struct error *error)
 }
 
 static void
-on_received(const struct outcome *o)
+on_received(const struct error *error, const struct msg *reply UNUSED)
 {
-	if (o->error == NULL)
+	if (error == NULL)
 		fetching->absent = 0;
-	conclude(o->error != NULL ? o->error : snapshot_publish(fetching));
+	conclude(error != NULL ? error : snapshot_publish(fetching));
 }
 
 static int
@@ -86,7 +86,7 @@ has_pin(uint64_t number)
 }
 
 static void
-start_job(enum courier_msg type, outcome_fn *fn)
+start_job(enum courier_msg type, courier_fn *fn)
 {
 	struct courier_job job = { 0 };
 
@@ -138,15 +138,14 @@ read_record(struct snapshot *s, const char *data, size_t len)
 }
 
 static void
-on_described(const struct outcome *o)
+on_described(const struct error *error, const struct msg *reply)
 {
 	struct courier_found found;
-	const struct error *error = o->error;
 
 	if (error == NULL &&
-	    (o->len < sizeof(found) ||
-		read_record(fetching, (const char *)o->data + sizeof(found),
-		    o->len - sizeof(found)) == -1))
+	    (reply->len < sizeof(found) ||
+		read_record(fetching, (const char *)reply->data + sizeof(found),
+		    reply->len - sizeof(found)) == -1))
 		error = error_new(ERROR_DAMAGED,
 		    "its record is invalid, or of a later spaced");
 	if (error == NULL && fetching->kind == SNAPSHOT_TEMPLATE) {
@@ -155,7 +154,7 @@ on_described(const struct outcome *o)
 	}
 	if (error == NULL)
 		error = receive(
-		    fetching, memcpy(&found, o->data, sizeof(found)));
+		    fetching, memcpy(&found, reply->data, sizeof(found)));
 	if (error != NULL)
 		conclude(error);
 }

@@ -60,13 +60,6 @@ static int is_reading; /* the check that is under way reads every chunk */
 
 const struct store_observer *store_observer;
 
-static void
-review_soon(void)
-{
-	if (timer != NULL)
-		loop_add(timer, 0);
-}
-
 static int
 is_unsent(const struct snapshot *s)
 {
@@ -98,7 +91,7 @@ upload_doubt(struct snapshot *s)
 {
 	s->doubted = s->stored;
 	survey_at = 0;
-	review_soon();
+	loop_add(timer, 0);
 }
 
 void
@@ -125,7 +118,7 @@ on_published(struct snapshot *s)
 {
 	if (s->stored && !s->borrowed && s->kind != SNAPSHOT_TEMPLATE)
 		store_observer->changed(s->sandbox);
-	review_soon();
+	loop_add(timer, 0);
 }
 
 json_t *
@@ -157,7 +150,7 @@ add_removal(const char *id, const char *sandbox)
 	strlcpy(r->sandbox, sandbox, sizeof(r->sandbox));
 	r->since = wall_ms();
 	TAILQ_INSERT_TAIL(&removals, r, entry);
-	review_soon();
+	loop_add(timer, 0);
 }
 
 static void
@@ -205,25 +198,25 @@ upload_spare(const char *id)
 
 /* Returns whether the job's failure, if any, was not its own. */
 static int
-note_outcome(const struct outcome *o)
+note_outcome(const struct error *error)
 {
-	int is_outage = error_is(o->error, ERROR_UNAVAILABLE);
+	int is_outage = error_is(error, ERROR_UNAVAILABLE);
 	struct waiter *w;
 
 	if (is_outage && outage == NULL)
-		log_warnx("%s", o->error->text);
+		log_warnx("%s", error->text);
 	else if (!is_outage && outage != NULL)
 		log_info("the store answers again");
 	free(outage);
-	outage = is_outage ? xstrdup(o->error->text) : NULL;
+	outage = is_outage ? xstrdup(error->text) : NULL;
 	outage_delay = is_outage ?
 	    MIN(OUTAGE_DELAY + 2 * outage_delay, OUTAGE_DELAY_MAX) :
 	    0;
 	not_before = monotonic_ms() + outage_delay;
 	TAILQ_FOREACH(w, &waiters, entry)
 		if (is_outage)
-			error_keep(&w->error, o->error);
-	review_soon();
+			error_keep(&w->error, error);
+	loop_add(timer, 0);
 	return (is_outage);
 }
 
@@ -241,7 +234,7 @@ fail_snapshot(struct snapshot *s, const char *why)
 		if (w->snapshot == s)
 			error_keep(
 			    &w->error, error_new(ERROR_FAILED, "%s", why));
-	review_soon();
+	loop_add(timer, 0);
 }
 
 /* It is reported so once etcd has heard. */
@@ -271,17 +264,17 @@ set_damaged(struct snapshot *s, const char *why)
 }
 
 static void
-on_sent(const struct outcome *o)
+on_sent(const struct error *error, const struct msg *reply UNUSED)
 {
 	char sandbox[ID_SIZE];
 
 	strlcpy(sandbox, sending->sandbox, sizeof(sandbox));
-	if (!note_outcome(o) && o->error != NULL)
-		fail_snapshot(sending, o->error->text);
-	else if (o->error == NULL)
+	if (!note_outcome(error) && error != NULL)
+		fail_snapshot(sending, error->text);
+	else if (error == NULL)
 		set_stored(sending);
 	snapshot_replace(&sending, NULL);
-	if (o->error == NULL)
+	if (error == NULL)
 		store_observer->sent(sandbox);
 }
 
@@ -356,16 +349,16 @@ send_snapshot(struct snapshot *s)
 }
 
 static void
-on_removed(const struct outcome *o)
+on_removed(const struct error *error, const struct msg *reply UNUSED)
 {
 	int64_t now = monotonic_ms();
 
-	if (note_outcome(o) || removing == NULL)
+	if (note_outcome(error) || removing == NULL)
 		return;
-	if (o->error != NULL) {
+	if (error != NULL) {
 		if (removing->not_before == 0)
 			log_warnx("cannot remove stored snapshot %s: %s",
-			    removing->id, o->error->text);
+			    removing->id, error->text);
 		removing->not_before = now + RETRY_DELAY;
 		return;
 	}
@@ -374,19 +367,19 @@ on_removed(const struct outcome *o)
 }
 
 static void
-on_swept(const struct outcome *o)
+on_swept(const struct error *error, const struct msg *reply)
 {
 	int64_t now = monotonic_ms(), rest = RETRY_DELAY;
 	uint64_t claims;
 
-	if (note_outcome(o)) {
+	if (note_outcome(error)) {
 		sweep_at = now + RETRY_DELAY;
 		return;
 	}
-	if (o->error != NULL)
-		log_warnx("cannot clean up the store: %s", o->error->text);
-	else if (o->len == sizeof(claims)) {
-		memcpy(&claims, o->data, sizeof(claims));
+	if (error != NULL)
+		log_warnx("cannot clean up the store: %s", error->text);
+	else if (reply->len == sizeof(claims)) {
+		memcpy(&claims, reply->data, sizeof(claims));
 		rest = MIN(claims * SWEEP_REST, SWEEP_INTERVAL);
 	}
 	sweep_rested = now + rest;
@@ -394,7 +387,7 @@ on_swept(const struct outcome *o)
 }
 
 static void
-on_surveyed(const struct outcome *o)
+on_surveyed(const struct error *error, const struct msg *reply)
 {
 	static uint64_t last;
 	int64_t now = monotonic_ms();
@@ -402,9 +395,9 @@ on_surveyed(const struct outcome *o)
 	uint64_t marks;
 	int has_changed;
 
-	if (note_outcome(o) || o->error != NULL || o->len != sizeof(marks))
+	if (note_outcome(error) || error != NULL || reply->len != sizeof(marks))
 		return;
-	memcpy(&marks, o->data, sizeof(marks));
+	memcpy(&marks, reply->data, sizeof(marks));
 	has_changed = marks != last;
 	last = marks;
 	TAILQ_FOREACH(s, &snapshots, entry)
@@ -430,21 +423,21 @@ start_survey(int64_t now)
 }
 
 static void
-on_checked(const struct outcome *o)
+on_checked(const struct error *error, const struct msg *reply UNUSED)
 {
 	struct snapshot *s = checking;
 
-	if (note_outcome(o))
+	if (note_outcome(error))
 		s->doubted = 1;
-	else if (error_is(o->error, ERROR_DAMAGED)) {
-		set_damaged(s, o->error->text);
+	else if (error_is(error, ERROR_DAMAGED)) {
+		set_damaged(s, error->text);
 
 		/* Sending it again has not helped. */
 		if (is_reading && s->unread++ > 1)
-			fail_snapshot(s, o->error->text);
-	} else if (o->error != NULL) {
+			fail_snapshot(s, error->text);
+	} else if (error != NULL) {
 		s->doubted = 1;
-		fail_snapshot(s, o->error->text);
+		fail_snapshot(s, error->text);
 	} else if (s->damaged)
 		set_stored(s);
 	else if (is_reading)
@@ -607,17 +600,17 @@ upload_await(struct snapshot *s, done_fn *fn, void *arg)
 		error_keep(&w->error,
 		    error_new(ERROR_FAILED, "the cluster has no store"));
 	TAILQ_INSERT_TAIL(&waiters, w, entry);
-	review_soon();
+	loop_add(timer, 0);
 }
 
 static void
 load(void *arg UNUSED, const char *row, json_t *record,
     const struct buf *data UNUSED)
 {
-	const char *id = row + strlen(REMOVAL_PREFIX);
+	size_t len = strlen(REMOVAL_PREFIX);
 
-	if (strncmp(row, REMOVAL_PREFIX, strlen(REMOVAL_PREFIX)) == 0)
-		add_removal(id, record_text(record, "sandbox"));
+	if (strncmp(row, REMOVAL_PREFIX, len) == 0)
+		add_removal(row + len, record_text(record, "sandbox"));
 }
 
 void
@@ -631,5 +624,5 @@ uploads_start(const struct store_observer *observer)
 		return;
 	sweep_at = monotonic_ms() + SWEEP_FIRST;
 	db_read(FACTS, NULL, load, NULL);
-	review_soon();
+	loop_add(timer, 0);
 }
