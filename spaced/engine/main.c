@@ -15,7 +15,6 @@
 #include "core/db.h"
 #include "cell/gateway.h"
 #include "cell/guest.h"
-#include "cell/journal.h"
 #include "cell/template.h"
 #include "store/courier.h"
 #include "sandbox/grants.h"
@@ -263,7 +262,7 @@ main(int argc, char *argv[])
 
 	sandbox_observer = &observer;
 	request_dispatcher = dispatch;
-	pools_set_budget(quota_room);
+	pools_budget = quota_room;
 	db_open();
 	parent = peer_new(ROLE_FD, &parent_ops, NULL);
 	loop_run();

@@ -7,8 +7,7 @@
 #include "base/util.h"
 #include "confine/uids.h"
 #include "proto/api.h"
-#include "proto/vmmd.h"
-#include "cell/bridge.h"
+#include "cell/call.h"
 
 #define JOBS_UNTAKEN_MAX (16 * KIB) /* bytes, in its queue */
 

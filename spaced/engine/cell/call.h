@@ -67,6 +67,15 @@ void saver_report(struct cell *cell, reply_fn *fn, void *arg);
 void saver_dismiss(struct cell *cell);
 int savers_are_at_work(void);
 
+/* From now on, empty the database's journal while no saver is at work. */
+void journal_start(void);
+
+/*
+ * Pass a stream to the cell's bridge, starting the bridge if need be.  Returns
+ * the job's channel, or -1 if there are too many jobs.  The caller keeps sock.
+ */
+int bridge_job(struct cell *cell, int sock);
+
 /* For cell.c. */
 void calls_start_monitor(struct cell *cell);
 void calls_opened(struct cell *cell, struct msg *msg);

@@ -28,10 +28,10 @@
 #define FINISH_WAIT 2000
 #define HALT_WAIT   5000
 
+char *cells_last_kill;
+
 static struct cell *cells[CELLS_MAX];
 static size_t ncells;
-static char *last_kill;
-
 static void (*on_scanned)(void), (*on_measured)(void), (*on_finished)(void);
 
 void
@@ -570,26 +570,20 @@ on_milestone(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-const char *
-cells_last_kill(void)
-{
-	return (last_kill);
-}
-
 /* Before its guest has run, a kill is the host's fault, and would recur. */
 static void
 on_killed(struct cell *cell, const struct msg *msg)
 {
-	free(last_kill);
-	last_kill = printable(msg->data, msg->len, PEER_TEXT_MAX);
+	free(cells_last_kill);
+	cells_last_kill = printable(msg->data, msg->len, PEER_TEXT_MAX);
 	free(cell->killed);
-	cell->killed = xstrdup(last_kill);
+	cell->killed = xstrdup(cells_last_kill);
 	cell->killed_at = monotonic_ms();
 	if (cell->state == CELL_STARTING)
-		cell_end(cell, "cannot start the VM: %s", last_kill);
+		cell_end(cell, "cannot start the VM: %s", cells_last_kill);
 	else if (cell->state == CELL_READY && cell->owner != NULL &&
 	    cell->owner->lost_helper != NULL)
-		cell->owner->lost_helper(cell->arg, last_kill);
+		cell->owner->lost_helper(cell->arg, cells_last_kill);
 }
 
 static int

@@ -94,7 +94,7 @@ void cells_end_unowned(void);
 int cells_are_left_over(void); /* of those that it is ending */
 
 /* The last kill by seccomp in any cell, or NULL. */
-const char *cells_last_kill(void);
+extern char *cells_last_kill;
 
 /* Refresh each disk_used, and run done. */
 void cells_measure(void (*done)(void));

@@ -9,7 +9,6 @@
 #include "core/db.h"
 #include "core/vmmd.h"
 #include "cell/call.h"
-#include "cell/journal.h"
 
 #define LOOK_EVERY 100 /* milliseconds, while savers are at work */
 

@@ -53,8 +53,8 @@ struct pool {
 static TAILQ_HEAD(pools, pool) pools = TAILQ_HEAD_INITIALIZER(pools);
 static struct event *review;
 static unsigned int starting;
-static struct room (*budget)(void);
 
+struct room (*pools_budget)(void);
 json_int_t pool_misses, pool_hits;
 
 static void balance(int, short, void *);
@@ -65,21 +65,6 @@ pools_review(void)
 	if (review == NULL)
 		review = loop_timer(balance, NULL);
 	event_active(review, EV_TIMEOUT, 0);
-}
-
-void pools_set_budget(struct room (*fn)(void))
-{
-	budget = fn;
-}
-
-void
-pools_stop(void)
-{
-	struct pool *pool;
-
-	TAILQ_FOREACH(pool, &pools, entry)
-		pool->target = 0;
-	pools_review();
 }
 
 static int
@@ -396,7 +381,7 @@ is_overdrawn(struct room room, const struct pool *pool)
 static struct room
 spare_room(void)
 {
-	struct room spare = budget();
+	struct room spare = pools_budget();
 	const struct pool *pool;
 
 	TAILQ_FOREACH(pool, &pools, entry)
@@ -445,6 +430,8 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	struct pool *pool, *next;
 
 	TAILQ_FOREACH_SAFE(pool, &pools, entry, next) {
+		if (this_node.is_stopping)
+			pool->target = 0;
 		hand_out(pool);
 		if (pool->target > 0 || pool->nwaiters > 0)
 			continue;

@@ -21,13 +21,10 @@ unsigned int pool_standbys(const struct snapshot *snapshot);
 struct room {
 	int64_t memory, disk;
 };
-void pools_set_budget(struct room (*fn)(void));
+extern struct room (*pools_budget)(void);
 
 /* How many were wanted when no standby was ready, and when one was. */
 extern json_int_t pool_misses, pool_hits;
-
-/* Keep none from now on. */
-void pools_stop(void);
 
 /* Look at the limits again. */
 void pools_review(void);

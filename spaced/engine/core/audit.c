@@ -23,9 +23,10 @@ struct unread {
 	int sock;
 };
 
+char *audit_error;
+json_t *audit_counts;
+
 static struct peer *audit;
-static char *trouble;
-static json_t *counts;
 static void (*on_finished)(void);
 static void (*on_counted)(const struct audit_verdicts *);
 static int is_finishing; /* the last event has left the queue */
@@ -33,8 +34,9 @@ static int is_finishing; /* the last event has left the queue */
 static int
 on_health(void *arg UNUSED, struct msg *msg)
 {
-	free(trouble);
-	trouble = msg->len == 0 ? NULL : printable(msg->data, msg->len, 256);
+	free(audit_error);
+	audit_error = msg->len == 0 ? NULL :
+				      printable(msg->data, msg->len, 256);
 	return (0);
 }
 
@@ -69,14 +71,9 @@ audit_init(int channel)
 {
 	audit = peer_new(channel, &ops, NULL);
 	/* A rate of these needs a first sample of 0. */
-	counts = json_pack("{si si si si si si si}", "create", 0, "destroy", 0,
-	    "fail", 0, "refuse", 0, "rewind", 0, "rollback", 0, "snapshot", 0);
-}
-
-json_t *
-audit_event_counts(void)
-{
-	return (json_incref(counts));
+	audit_counts = json_pack("{si si si si si si si}", "create", 0,
+	    "destroy", 0, "fail", 0, "refuse", 0, "rewind", 0, "rollback", 0,
+	    "snapshot", 0);
 }
 
 json_t *
@@ -167,8 +164,8 @@ audit_write_then(const char *event, json_t *subject, json_t *details,
 {
 	struct unwritten *u = xcalloc(1, sizeof(*u));
 
-	json_object_set_new(
-	    counts, event, json_integer(record_number(counts, event) + 1));
+	json_object_set_new(audit_counts, event,
+	    json_integer(record_number(audit_counts, event) + 1));
 	*u = (struct unwritten){ json_pack("{ss}", "event", event), fn, arg };
 	json_object_update_new(u->basics, subject);
 	json_object_update_missing_new(details, json_pack("{sn}", "reason"));
@@ -217,12 +214,6 @@ audit_ask_verdicts(void (*fn)(const struct audit_verdicts *))
 {
 	on_counted = fn;
 	peer_send(audit, AUDIT_COUNT, 0, -1, NULL, 0);
-}
-
-const char *
-audit_trouble(void)
-{
-	return (trouble);
 }
 
 static void

@@ -44,10 +44,10 @@ void audit_read(const struct audit_read *query, int sock);
 void audit_ask_verdicts(void (*fn)(const struct audit_verdicts *));
 
 /* How many events of each name this engine has written, as an object. */
-json_t *audit_event_counts(void);
+extern json_t *audit_counts;
 
 /* Why the log cannot be written, or NULL. */
-const char *audit_trouble(void);
+extern char *audit_error;
 
 /* After a last audit_write(): done runs once audit has been sent everything. */
 void audit_finish(void (*done)(void));

@@ -255,10 +255,10 @@ create_retry(void)
 static const struct error *
 cannot_audit(void)
 {
-	if (audit_trouble() == NULL)
+	if (audit_error == NULL)
 		return (NULL);
 	return (error_new(ERROR_UNAVAILABLE,
-	    "the audit log cannot be written: %s", audit_trouble()));
+	    "the audit log cannot be written: %s", audit_error));
 }
 
 /* The node that lists a snapshot may send its creates on, and so takes them. */

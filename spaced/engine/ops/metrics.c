@@ -77,7 +77,7 @@ collect(const struct audit_verdicts *verdicts)
 	    json_pack("{sI sI}", "hit", pool_hits, "miss", pool_misses));
 	add(all, "spaced_events_total", "counter",
 	    "Events of the audit log, other than egress.", "event",
-	    audit_event_counts());
+	    json_incref(audit_counts));
 	add(all, "spaced_egress_total", "counter", "The gateway's decisions.",
 	    "verdict",
 	    json_pack("{sI sI}", "allow", (json_int_t)verdicts->allowed, "deny",
@@ -97,7 +97,7 @@ collect(const struct audit_verdicts *verdicts)
 	add_templates(all);
 	add_gauge(all, "spaced_audit_failing",
 	    "Whether the audit log cannot be written, which stops egress.",
-	    audit_trouble() != NULL);
+	    audit_error != NULL);
 	add_gauge(all, "spaced_audit_throttled",
 	    "Sandboxes that have used their share of the audit log's disk.",
 	    verdicts->throttled);

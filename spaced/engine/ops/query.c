@@ -158,12 +158,12 @@ status_request(struct request *r)
 	    accel_trouble() != NULL ? "none" : accels[accel_get()], "limits",
 	    usage_json(limits), "used",
 	    usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
-	    "templates", list, "audit_error", json_text(audit_trouble()),
+	    "templates", list, "audit_error", json_text(audit_error),
 	    "reflinks", host.has_clones);
 	json_object_set_new(status, "accel_error", json_error(accel_trouble()));
-	if (r->is_admin && cells_last_kill() != NULL)
+	if (r->is_admin && cells_last_kill != NULL)
 		json_object_set_new(
-		    status, "seccomp_error", json_text(cells_last_kill()));
+		    status, "seccomp_error", json_text(cells_last_kill));
 	json_object_set_new(status, "space", space_json(hostdisk_measure()));
 	if (this_node.is_clustered)
 		json_object_set_new(

@@ -88,7 +88,7 @@ shutdown_begin(void (*done)(void))
 	refusals_flush();
 	create_retry();
 	templates_stop();
-	pools_stop();
+	pools_review();
 	look = loop_timer(on_look, NULL);
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if ((sb->tie != NULL && !sb->tie_is_renewable) ||

@@ -17,7 +17,6 @@
 #include "core/audit.h"
 #include "core/mask.h"
 #include "core/value.h"
-#include "cell/bridge.h"
 #include "cell/gateway.h"
 #include "cell/guest.h"
 #include "sandbox/stream.h"
