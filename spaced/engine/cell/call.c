@@ -28,7 +28,7 @@ struct call {
 	struct cell *cell;
 	enum callee callee;
 	uint32_t id, type;
-	char *refusal; /* to fail with when the deadline comes */
+	char *failure; /* to fail with when the deadline comes */
 	struct event *deadline;
 	reply_fn *fn;
 	void *arg;
@@ -51,7 +51,7 @@ answer(struct call *call, struct reply *reply)
 		};
 	if (copy.fn != NULL)
 		copy.fn(copy.arg, reply);
-	free(copy.refusal);
+	free(copy.failure);
 }
 
 static void
@@ -66,8 +66,8 @@ on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 {
 	struct call *call = arg;
 
-	if (call->refusal != NULL) {
-		fail(call, call->refusal);
+	if (call->failure != NULL) {
+		fail(call, call->failure);
 		return;
 	}
 	/* An uplink that does not confirm its rules must not keep its old ones.
@@ -98,16 +98,16 @@ call_new(struct cell *cell, enum callee callee, reply_fn *fn, void *arg)
 }
 
 static void
-refuse(struct call *call, const char *why)
+fail_soon(struct call *call, const char *why)
 {
-	free(call->refusal);
-	call->refusal = xstrdup(why);
+	free(call->failure);
+	call->failure = xstrdup(why);
 	loop_add(call->deadline, 0);
 }
 
 /* vmmd reports a kill by seccomp just before the victim's channel closes. */
 static const char *
-cause(const struct cell *cell, const char *otherwise)
+death_reason(const struct cell *cell, const char *otherwise)
 {
 	return (cell->killed != NULL &&
 		    monotonic_ms() - cell->killed_at < KILL_RECENT ?
@@ -180,7 +180,7 @@ on_monitor_answer(void *arg, struct msg *msg)
 }
 
 static int
-on_monitor_news(void *arg, struct msg *msg)
+on_monitor_event(void *arg, struct msg *msg)
 {
 	if (msg->type == MONITOR_STALLED)
 		cell_stalled(arg);
@@ -200,8 +200,9 @@ on_monitor_closed(void *arg, const char *why)
 	cell->monitor = NULL;
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == MONITOR)
-			refuse(call,
-			    cause(cell, "the VM's monitor died; try again"));
+			fail_soon(call,
+			    death_reason(
+				cell, "the VM's monitor died; try again"));
 	cell->monitor_losses = now - cell->monitor_lost < 1000 ?
 	    cell->monitor_losses + 1 :
 	    1;
@@ -209,8 +210,8 @@ on_monitor_closed(void *arg, const char *why)
 	if (why != NULL)
 		cell_end(cell, "the VM's monitor broke the protocol: %s", why);
 	else if (cell->monitor_losses > MONITOR_LOSSES_MAX)
-		cell_end(
-		    cell, "%s", cause(cell, "the VM's monitor keeps dying"));
+		cell_end(cell, "%s",
+		    death_reason(cell, "the VM's monitor keeps dying"));
 	else
 		calls_start_monitor(cell);
 
@@ -223,8 +224,8 @@ static const struct peer_handler monitor_handlers[] = {
 	{ MONITOR_OK, BODY_UPTO(CONSOLE_SIZE), NO_FD, on_monitor_answer },
 	{ MONITOR_SOCKET, BODY_NONE, WITH_FD, on_monitor_answer },
 	{ MONITOR_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_monitor_answer },
-	{ MONITOR_STALLED, BODY_NONE, NO_FD, on_monitor_news },
-	{ MONITOR_HALTED, BODY_NONE, NO_FD, on_monitor_news },
+	{ MONITOR_STALLED, BODY_NONE, NO_FD, on_monitor_event },
+	{ MONITOR_HALTED, BODY_NONE, NO_FD, on_monitor_event },
 	{ 0 },
 };
 static const struct peer_ops monitor_ops = { "monitor", monitor_handlers,
@@ -247,7 +248,7 @@ ask_monitor(
 	if (wait != -1)
 		loop_add(call->deadline, wait);
 	if (iov[1].iov_len > AGENT_OPEN_MAX)
-		refuse(call, "the command and environment are over 1M");
+		fail_soon(call, "the command and environment are over 1M");
 	else if (call->cell->monitor != NULL)
 		peer_sendv(call->cell->monitor, type, call->id, -1, iov, 2);
 }
@@ -414,7 +415,8 @@ saver_dismiss(struct cell *cell)
 	cell->saver = NULL;
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == SAVER)
-			refuse(call, cause(cell, "the saver died; try again"));
+			fail_soon(call,
+			    death_reason(cell, "the saver died; try again"));
 }
 
 int

@@ -60,7 +60,7 @@ allocate(unsigned int number)
 }
 
 static void
-forget(struct cell *cell)
+free_cell(struct cell *cell)
 {
 	cells[cell->number] = NULL;
 	if (cell->owner != NULL && cell->owner->gone != NULL)
@@ -85,7 +85,7 @@ cell_give(struct cell *cell, const struct cell_owner *owner, void *arg)
 }
 
 void
-cell_hurry(struct cell *cell)
+cell_raise_priority(struct cell *cell)
 {
 	if (cell->background && cell->in_vmmd && cell->state != CELL_ENDED)
 		cell_tell_vmmd(cell, VMMD_HURRY, -1, NULL, 0);
@@ -93,7 +93,7 @@ cell_hurry(struct cell *cell)
 }
 
 static void
-on_last_words(void *arg, struct reply *reply)
+on_final_console(void *arg, struct reply *reply)
 {
 	struct cell *cell = arg;
 	char *reason;
@@ -111,7 +111,7 @@ on_last_words(void *arg, struct reply *reply)
 	calls_fail(cell);
 
 	/* Dying processes need their turn on a CPU as well. */
-	cell_hurry(cell);
+	cell_raise_priority(cell);
 	cell->state = CELL_ENDED;
 	if (cell->owner != NULL && cell->owner->ended != NULL)
 		cell->owner->ended(cell->arg, cell);
@@ -121,7 +121,7 @@ on_last_words(void *arg, struct reply *reply)
 	else if (cell->in_vmmd)
 		cell_tell_vmmd(cell, VMMD_DESTROY, -1, NULL, 0);
 	else if (!cell->in_netd)
-		forget(cell);
+		free_cell(cell);
 }
 
 static void
@@ -133,9 +133,9 @@ on_ending(int fd UNUSED, short what UNUSED, void *arg)
 	gateway_stop(cell);
 	if (cell->monitor != NULL)
 		call_monitor(cell, MONITOR_FINISH, NULL, 0, FINISH_WAIT,
-		    on_last_words, cell);
+		    on_final_console, cell);
 	else
-		on_last_words(cell, &(struct reply){ 0 });
+		on_final_console(cell, &(struct reply){ 0 });
 }
 
 void
@@ -199,9 +199,9 @@ failed(struct cell *cell, const struct reply *reply, const char *what)
 }
 
 void
-cell_part_ready(struct cell *cell)
+cell_step_done(struct cell *cell)
 {
-	if (cell->state != CELL_STARTING || --cell->parts_awaited > 0)
+	if (cell->state != CELL_STARTING || --cell->steps_left > 0)
 		return;
 	cell->state = CELL_READY;
 	if (cell->owner != NULL && cell->owner->ready != NULL)
@@ -226,7 +226,7 @@ on_agent_up(void *arg, struct reply *reply)
 		    cell, AGENT_MOUNT, &mount, CALL_WAIT, on_agent_up, cell);
 		return;
 	}
-	cell_part_ready(cell);
+	cell_step_done(cell);
 }
 
 /* A VMM that cannot be driven is exiting, and its own words say more. */
@@ -237,11 +237,11 @@ on_running(void *arg, struct reply *reply)
 
 	if (cell->state != CELL_STARTING)
 		return;
-	if ((cell->undriven = failed(cell, reply, "start the VM")))
+	if ((cell->awaits_vmm_exit = failed(cell, reply, "start the VM")))
 		loop_add(cell->ending, FINISH_WAIT);
 	else
-		call_agent(
-		    cell, AGENT_PING, NULL, cell->patience, on_agent_up, cell);
+		call_agent(cell, AGENT_PING, NULL, cell->agent_wait,
+		    on_agent_up, cell);
 }
 
 /*
@@ -308,7 +308,7 @@ on_vmm_exit(struct cell *cell)
 {
 	if (cell->state < CELL_ENDING)
 		cell_end(cell, "its VMM has gone");
-	else if (cell->ending == NULL || !cell->undriven)
+	else if (cell->ending == NULL || !cell->awaits_vmm_exit)
 		return;
 	free(cell->reason);
 	cell->reason = xstrdup(cell->exit_text);
@@ -374,7 +374,7 @@ on_namespace(struct cell *cell, struct msg *msg)
 		cell_end(cell, "%s", error->text);
 	if (cell->state != CELL_STARTING) {
 		if (cell->state == CELL_ENDED)
-			forget(cell);
+			free_cell(cell);
 		return;
 	}
 
@@ -447,9 +447,9 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->frozen = mode == CELL_RESTORE && snapshot->frozen;
 	cell->disk_used = snapshot->disk_size;
 	cell->background = background;
-	cell->patience = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
+	cell->agent_wait = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
 	cell->in_netd = 1;
-	cell->parts_awaited = 2 + must_persist(cell);
+	cell->steps_left = 2 + must_persist(cell);
 	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
 	peer_send(peers.netd, NETD_CREATE, cell->number, -1, NULL, 0);
 	return (cell);
@@ -564,7 +564,7 @@ on_usage(void *arg UNUSED, struct msg *msg)
 }
 
 static int
-on_milestone(void *arg UNUSED, struct msg *msg)
+on_vmmd_done(void *arg UNUSED, struct msg *msg)
 {
 	(msg->type == VMMD_SCANNED ? on_scanned : on_finished)();
 	return (0);
@@ -587,7 +587,7 @@ on_killed(struct cell *cell, const struct msg *msg)
 }
 
 static int
-on_cell_news(void *arg UNUSED, struct msg *msg)
+on_cell_message(void *arg UNUSED, struct msg *msg)
 {
 	struct cell *cell = cell_numbered(msg->id);
 
@@ -608,12 +608,12 @@ on_cell_news(void *arg UNUSED, struct msg *msg)
 		on_killed(cell, msg);
 		return (0);
 	case VMMD_PERSISTED:
-		cell_part_ready(cell);
+		cell_step_done(cell);
 		return (0);
 	case VMMD_GONE:
 		if (cell->state != CELL_ENDED)
 			return (-1);
-		forget(cell);
+		free_cell(cell);
 		return (0);
 	default:
 		calls_opened(cell, msg);
@@ -633,17 +633,17 @@ static const struct peer_ops netd_ops = { "netd", netd_handlers };
 
 static const struct peer_handler vmmd_handlers[] = {
 	{ VMMD_FOUND, BODY_IS(struct vmmd_found), NO_FD, on_found },
-	{ VMMD_SCANNED, BODY_NONE, NO_FD, on_milestone },
-	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_news },
-	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
-	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
-	{ VMMD_VMM_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
-	{ VMMD_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_news },
-	{ VMMD_PERSISTED, BODY_NONE, NO_FD, on_cell_news },
-	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_news },
+	{ VMMD_SCANNED, BODY_NONE, NO_FD, on_vmmd_done },
+	{ VMMD_FILE, BODY_NONE, WITH_FD, on_cell_message },
+	{ VMMD_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_message },
+	{ VMMD_EXITED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_message },
+	{ VMMD_VMM_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_message },
+	{ VMMD_KILLED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_cell_message },
+	{ VMMD_PERSISTED, BODY_NONE, NO_FD, on_cell_message },
+	{ VMMD_GONE, BODY_NONE, NO_FD, on_cell_message },
 	{ VMMD_USAGE, BODY_UPTO(CELLS_MAX * sizeof(struct vmmd_usage)), NO_FD,
 	    on_usage },
-	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_milestone },
+	{ VMMD_FINISHED, BODY_NONE, NO_FD, on_vmmd_done },
 	{ VMMD_SYNCED, BODY_NONE, NO_FD, vmmd_sync_answered },
 	{ VMMD_LOG, BODY_NONE, WITH_FD, helperlog_relay },
 	{ 0 },

@@ -47,7 +47,7 @@ struct cell {
 	int background;
 	unsigned int pauses; /* counted, to tell whether there was any */
 	int save_in_doubt;   /* its VMM may have forgotten what has changed */
-	int64_t patience;    /* milliseconds for the agent's first answer */
+	int64_t agent_wait;  /* milliseconds for the agent's first answer */
 	uint64_t disk_used;
 	uint64_t disk_mark; /* what it used before space grew short; or 0 */
 	char *reason;
@@ -60,9 +60,9 @@ struct cell {
 	void *arg;
 
 	/* cell.c's */
-	int in_netd, in_vmmd, undriven, vmm_exited;
-	int is_pinged;	   /* to tell whether it has halted */
-	int parts_awaited; /* of its agent, its gateway and its sync */
+	int in_netd, in_vmmd, awaits_vmm_exit, vmm_exited;
+	int is_pinged;	/* to tell whether it has halted */
+	int steps_left; /* of its agent, its gateway and its sync */
 	enum part verifying;
 	int vmm_was_killed; /* by a signal, so its console explains nothing */
 	char *exit_text;    /* its VMM's, held back while verifying */
@@ -106,14 +106,14 @@ void cells_finish(void (*done)(void));
 struct cell *cell_start(
     struct snapshot *snapshot, enum cell_mode mode, int background);
 void cell_give(struct cell *cell, const struct cell_owner *owner, void *arg);
-void cell_hurry(struct cell *cell);
+void cell_raise_priority(struct cell *cell);
 
 /* The first reason stands. */
 void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
 /* For call.c and gateway.c. */
 struct cell *cell_numbered(unsigned int number);
-void cell_part_ready(struct cell *cell);
+void cell_step_done(struct cell *cell);
 void cell_stalled(struct cell *cell);
 void cell_seems_halted(struct cell *cell);
 void cell_tell_vmmd(

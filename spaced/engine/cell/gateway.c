@@ -26,7 +26,7 @@
 #define GRANT_WAIT	 2000 /* milliseconds */
 #define RESTART_STEP	 20   /* doubles with each loss in a row */
 #define RESTART_DOUBLING 8
-#define CALM_AFTER	 10000
+#define LOSSES_RESET	 10000
 
 struct gateway {
 	struct peer *edge, *uplink;
@@ -38,8 +38,9 @@ struct gateway {
 	int64_t lost; /* when a pair last was */
 	unsigned int losses;
 	int has_been_up;
-	int is_fenced;		/* its groups are withheld */
-	int64_t deadline, told; /* that its uplink is to have, and has; or 0 */
+	int is_fenced; /* its groups are withheld */
+	int64_t deadline,
+	    deadline_sent; /* that its uplink is to have, and has; or 0 */
 };
 
 struct buf gateway_ca;
@@ -90,11 +91,13 @@ gateway_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
 static void
 send_deadline(struct gateway *p)
 {
-	if (p->uplink == NULL || p->is_fenced || p->told == p->deadline ||
-	    (p->groups.len == 0 && p->told == 0))
+	if (p->uplink == NULL || p->is_fenced ||
+	    p->deadline_sent == p->deadline ||
+	    (p->groups.len == 0 && p->deadline_sent == 0))
 		return;
-	p->told = p->deadline;
-	peer_send(p->uplink, UPLINK_DEADLINE, 0, -1, &p->told, sizeof(p->told));
+	p->deadline_sent = p->deadline;
+	peer_send(p->uplink, UPLINK_DEADLINE, 0, -1, &p->deadline_sent,
+	    sizeof(p->deadline_sent));
 	peer_flush(p->uplink);
 }
 
@@ -157,13 +160,13 @@ gateway_proceed(void)
 
 /* Each exits when its channel closes; one that does not is killed by vmmd. */
 static void
-hang_up(struct gateway *p)
+close_pair(struct gateway *p)
 {
 	peer_free(p->edge);
 	peer_free(p->uplink);
 	p->edge = p->uplink = NULL;
 	fd_close(&p->link);
-	p->told = 0;
+	p->deadline_sent = 0;
 }
 
 static void
@@ -189,12 +192,12 @@ on_restart(int fd UNUSED, short what UNUSED, void *arg)
 
 /* A guest that can crash its edge must not keep the host busy that way. */
 static void
-start_again(struct gateway *p)
+restart_later(struct gateway *p)
 {
 	int64_t now = monotonic_ms();
 
-	hang_up(p);
-	if (now - p->lost > CALM_AFTER)
+	close_pair(p);
+	if (now - p->lost > LOSSES_RESET)
 		p->losses = 0;
 	p->lost = now;
 	loop_add(p->restart, p->losses == 0 ? 0 : RESTART_STEP << p->losses);
@@ -207,7 +210,7 @@ gateway_restart(struct cell *cell)
 	if (cell->gateway == NULL || cell->gateway->edge == NULL)
 		return;
 	cell->gateway->losses = 0;
-	start_again(cell->gateway);
+	restart_later(cell->gateway);
 }
 
 /* Its uplink is not asked to close what it has open, but ended. */
@@ -225,7 +228,7 @@ gateway_fence(struct cell *cell, int fenced)
 	send_deadline(p);
 	if (changed && p->groups.len > 0)
 		send_grant(cell, 0);
-	if (changed && fenced && (p->groups.len > 0 || p->told != 0))
+	if (changed && fenced && (p->groups.len > 0 || p->deadline_sent != 0))
 		gateway_restart(cell);
 }
 
@@ -236,14 +239,14 @@ on_closed(void *arg, const char *why UNUSED)
 
 	log_warnx(
 	    "cell %u: its gateway has gone; starting another", cell->number);
-	start_again(cell->gateway);
+	restart_later(cell->gateway);
 }
 
 static void
 start_pair(struct cell *cell)
 {
-	static const struct peer_handler silence[] = { { 0 } };
-	static const struct peer_ops ops = { "gateway", silence, on_closed };
+	static const struct peer_handler none[] = { { 0 } };
+	static const struct peer_ops ops = { "gateway", none, on_closed };
 	struct gateway *p = cell->gateway;
 	int pair[2];
 
@@ -277,7 +280,7 @@ gateway_from_netd(struct cell *cell, struct msg *msg)
 
 	/* The last edge may not be quite dead, and still hold its ports. */
 	if (msg->type == NETD_FAILED && cell->state == CELL_READY)
-		start_again(p);
+		restart_later(p);
 	else if (msg->type == NETD_FAILED)
 		cell_end(cell, "cannot start its gateway: %.*s", (int)msg->len,
 		    (const char *)msg->data);
@@ -293,7 +296,7 @@ gateway_from_netd(struct cell *cell, struct msg *msg)
 	msg->fd = -1;
 	if (msg->type == NETD_NFLOG && !p->has_been_up) {
 		p->has_been_up = 1;
-		cell_part_ready(cell);
+		cell_step_done(cell);
 	}
 }
 
@@ -313,7 +316,7 @@ gateway_stop(struct cell *cell)
 
 	if (p == NULL)
 		return;
-	hang_up(p);
+	close_pair(p);
 	loop_free(&p->restart);
 	json_decref(p->owner);
 	buf_free(&p->groups);

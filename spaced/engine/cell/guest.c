@@ -16,7 +16,7 @@
 #define SYNC_WAIT   30000 /* only a cold boot would miss it */
 
 /* A claim, pause or resume, each of which takes several calls in turn. */
-struct stepping {
+struct guest_op {
 	struct cell *cell;
 	int flags;
 	reply_fn *fn;
@@ -26,13 +26,13 @@ struct stepping {
 	struct buf claim; /* to send after the CA; may be empty */
 };
 
-static struct stepping *
-stepping_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
+static struct guest_op *
+guest_op_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
 {
-	struct stepping *s = xcalloc(1, sizeof(*s));
+	struct guest_op *op = xcalloc(1, sizeof(*op));
 
-	*s = (struct stepping){ cell, flags, fn, arg };
-	return (s);
+	*op = (struct guest_op){ cell, flags, fn, arg };
+	return (op);
 }
 
 /* As call_agent(), with the host's time added for the guest's clock. */
@@ -51,37 +51,37 @@ call_with_time(struct cell *cell, uint32_t operation, struct buf *body,
 static void
 on_trusted(void *arg, struct reply *reply)
 {
-	struct stepping *s = arg;
+	struct guest_op *op = arg;
 
 	if (reply->error == NULL)
-		s->cell->ca = s->ca;
-	if (s->claim.len > 0 && s->cell->state == CELL_READY &&
+		op->cell->ca = op->ca;
+	if (op->claim.len > 0 && op->cell->state == CELL_READY &&
 	    !error_is(reply->error, ERROR_TIMEOUT))
-		call_with_time(
-		    s->cell, AGENT_CLAIM, &s->claim, CALL_WAIT, s->fn, s->arg);
-	else if (s->fn != NULL)
-		s->fn(s->arg, reply);
-	buf_free(&s->claim);
-	free(s);
+		call_with_time(op->cell, AGENT_CLAIM, &op->claim, CALL_WAIT,
+		    op->fn, op->arg);
+	else if (op->fn != NULL)
+		op->fn(op->arg, reply);
+	buf_free(&op->claim);
+	free(op);
 }
 
 static void
-trust_then(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
+send_ca(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 {
-	struct stepping *s = stepping_new(cell, 0, fn, arg);
+	struct guest_op *op = guest_op_new(cell, 0, fn, arg);
 	struct buf body = { 0 };
 
-	s->ca = gateway_ca_hash;
-	s->claim = claim;
+	op->ca = gateway_ca_hash;
+	op->claim = claim;
 	attr_add(&body, A_CERTIFICATE, gateway_ca.data, gateway_ca.len);
-	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, s);
+	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, op);
 }
 
 void
 guest_trust(struct cell *cell)
 {
 	if (cell->ca != gateway_ca_hash)
-		trust_then(cell, (struct buf){ 0 }, NULL, NULL);
+		send_ca(cell, (struct buf){ 0 }, NULL, NULL);
 }
 
 void
@@ -103,7 +103,7 @@ guest_claim(struct cell *cell, const char *id, const char *name,
 	else
 		cell->frozen = 0;
 	if (cell->ca != gateway_ca_hash)
-		trust_then(cell, body, fn, arg);
+		send_ca(cell, body, fn, arg);
 	else
 		call_with_time(cell, AGENT_CLAIM, &body, CALL_WAIT, fn, arg);
 }
@@ -132,52 +132,54 @@ guest_run(struct cell *cell, const char *const argv[], int flags, int64_t wait,
 }
 
 static void
-finish(struct stepping *s, const struct error *error)
+finish(struct guest_op *op, const struct error *error)
 {
-	s->fn(s->arg,
-	    &(struct reply){ error, .fd = -1, .status = s->has_synced });
-	free(s);
+	op->fn(op->arg,
+	    &(struct reply){ error, .fd = -1, .status = op->has_synced });
+	free(op);
 }
 
 /* Whether an error is the host's, and not just an agent that fails us. */
 static int
-is_fatal(const struct stepping *s, const struct reply *reply)
+is_fatal(const struct guest_op *op, const struct reply *reply)
 {
 	return (error_is(reply->error, ERROR_HELPER) ||
-	    s->cell->state >= CELL_ENDING);
+	    op->cell->state >= CELL_ENDING);
 }
 
 static void
 on_paused(void *arg, struct reply *reply)
 {
-	struct stepping *s = arg;
+	struct guest_op *op = arg;
 
-	s->cell->paused = reply->error == NULL;
-	finish(s, reply->error);
+	op->cell->paused = reply->error == NULL;
+	finish(op, reply->error);
 }
 
 static void
 on_synced(void *arg, struct reply *reply)
 {
-	struct stepping *s = arg;
+	struct guest_op *op = arg;
 
-	s->has_synced = (s->flags & GUEST_SYNC) && reply->error == NULL;
-	if (is_fatal(s, reply))
-		finish(s, reply->error);
+	op->has_synced = (op->flags & GUEST_SYNC) && reply->error == NULL;
+	if (is_fatal(op, reply))
+		finish(op, reply->error);
 	else
-		call_monitor(
-		    s->cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_paused, s);
+		call_monitor(op->cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT,
+		    on_paused, op);
 }
 
 static void
 on_frozen(void *arg, struct reply *reply)
 {
-	struct stepping *s = arg;
+	struct guest_op *op = arg;
 
-	if ((s->cell->frozen = reply->error == NULL) && (s->flags & GUEST_SYNC))
-		call_agent(s->cell, AGENT_SYNC, NULL, SYNC_WAIT, on_synced, s);
+	if ((op->cell->frozen = reply->error == NULL) &&
+	    (op->flags & GUEST_SYNC))
+		call_agent(
+		    op->cell, AGENT_SYNC, NULL, SYNC_WAIT, on_synced, op);
 	else
-		on_synced(s, reply);
+		on_synced(op, reply);
 }
 
 void
@@ -185,7 +187,7 @@ guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg)
 {
 	cell->pauses++;
 	call_agent(cell, AGENT_FREEZE, NULL, FREEZE_WAIT, on_frozen,
-	    stepping_new(cell, flags, fn, arg));
+	    guest_op_new(cell, flags, fn, arg));
 }
 
 void
@@ -205,51 +207,52 @@ thaw(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
 static void
 on_thawed(void *arg, struct reply *reply)
 {
-	struct stepping *s = arg;
+	struct guest_op *op = arg;
 
 	if (error_is(reply->error, ERROR_HELPER)) {
-		thaw(s->cell, FREEZE_WAIT, on_thawed, s);
+		thaw(op->cell, FREEZE_WAIT, on_thawed, op);
 		return;
 	}
 
 	/* An agent that is only slow must not leave the workload frozen. */
 	if (error_is(reply->error, ERROR_TIMEOUT))
-		thaw(s->cell, -1, NULL, NULL);
-	s->cell->frozen = 0;
-	finish(s, is_fatal(s, reply) ? reply->error : NULL);
+		thaw(op->cell, -1, NULL, NULL);
+	op->cell->frozen = 0;
+	finish(op, is_fatal(op, reply) ? reply->error : NULL);
 }
 
-static void on_driven(void *, struct reply *);
+static void on_vm_state(void *, struct reply *);
 
 /* Have the VMM run the VM, or pause it if it is held. */
 static void
-drive(struct stepping *s)
+set_vm_state(struct guest_op *op)
 {
-	call_monitor(s->cell, s->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME,
-	    NULL, 0, DRIVE_WAIT, on_driven, s);
+	call_monitor(op->cell,
+	    op->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME, NULL, 0,
+	    DRIVE_WAIT, on_vm_state, op);
 }
 
 static void
-on_driven(void *arg, struct reply *reply)
+on_vm_state(void *arg, struct reply *reply)
 {
-	struct stepping *s = arg;
+	struct guest_op *op = arg;
 
 	if (error_is(reply->error, ERROR_HELPER))
-		drive(s);
+		set_vm_state(op);
 	else if (reply->error != NULL) {
 		cell_end(
-		    s->cell, "cannot drive its VMM: %s", reply->error->text);
-		finish(s, reply->error);
-	} else if ((s->cell->paused = s->cell->is_held))
-		finish(s, NULL);
+		    op->cell, "cannot drive its VMM: %s", reply->error->text);
+		finish(op, reply->error);
+	} else if ((op->cell->paused = op->cell->is_held))
+		finish(op, NULL);
 	else
-		thaw(s->cell, FREEZE_WAIT, on_thawed, s);
+		thaw(op->cell, FREEZE_WAIT, on_thawed, op);
 }
 
 void
 guest_resume(struct cell *cell, reply_fn *fn, void *arg)
 {
-	drive(stepping_new(cell, 0, fn, arg));
+	set_vm_state(guest_op_new(cell, 0, fn, arg));
 }
 
 void
@@ -257,7 +260,7 @@ guest_hold(struct cell *cell, reply_fn *fn, void *arg)
 {
 	cell->is_held = 1;
 	cell->pauses++;
-	drive(stepping_new(cell, 0, fn, arg));
+	set_vm_state(guest_op_new(cell, 0, fn, arg));
 }
 
 void

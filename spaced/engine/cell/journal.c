@@ -10,16 +10,16 @@
 #include "core/vmmd.h"
 #include "cell/call.h"
 
-#define LOOK_EVERY 100 /* milliseconds, while savers are at work */
+#define POLL_INTERVAL 100 /* milliseconds, while savers are at work */
 
-static struct event *look;
+static struct event *timer;
 static int is_due;
 
 static void
 on_synced(void *arg UNUSED, const struct error *error UNUSED)
 {
 	if (savers_are_at_work()) {
-		loop_add(look, LOOK_EVERY);
+		loop_add(timer, POLL_INTERVAL);
 		return;
 	}
 	db_empty_journal();
@@ -27,10 +27,10 @@ on_synced(void *arg UNUSED, const struct error *error UNUSED)
 }
 
 static void
-on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+on_timer(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	if (savers_are_at_work())
-		loop_add(look, LOOK_EVERY);
+		loop_add(timer, POLL_INTERVAL);
 	else
 		vmmd_sync_database(on_synced, NULL);
 }
@@ -39,13 +39,13 @@ static void
 on_long_journal(void)
 {
 	if (!is_due)
-		loop_add(look, 0);
+		loop_add(timer, 0);
 	is_due = 1;
 }
 
 void
 journal_start(void)
 {
-	look = loop_timer(on_look, NULL);
+	timer = loop_timer(on_timer, NULL);
 	db_on_long_journal = on_long_journal;
 }

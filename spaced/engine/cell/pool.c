@@ -21,7 +21,7 @@
 #define REFILL_DELAY_EMPTY 30
 #define RETRY_DELAY	   500 /* times the failures in a row */
 #define RETRY_DELAY_MAX	   60000
-#define TURN		   10000
+#define START_SLOT_TIME	   10000
 #define REHEARSALS	   3
 #define BROKEN_AFTER	   3
 
@@ -29,9 +29,10 @@ struct standby {
 	TAILQ_ENTRY(standby) entry;
 	struct pool *pool;
 	struct cell *cell;
-	struct event *turn; /* while it counts among those that are starting */
+	struct event
+	    *start_slot; /* while it counts among those that are starting */
 	int ready, rehearsals;
-	int spare; /* started for nobody, so its failure is nobody's */
+	int is_refill; /* started for nobody, so its failure is nobody's */
 };
 
 struct waiter {
@@ -164,17 +165,17 @@ serve(struct pool *pool, struct cell *cell, const struct error *error)
 }
 
 static void
-end_turn(struct standby *s)
+free_start_slot(struct standby *s)
 {
-	starting -= s->turn != NULL;
-	loop_free(&s->turn);
+	starting -= s->start_slot != NULL;
+	loop_free(&s->start_slot);
 }
 
 /* A guest can stall its own start, and must not stall everyone's that way. */
 static void
-on_turn_over(int fd UNUSED, short what UNUSED, void *arg)
+on_start_slot_over(int fd UNUSED, short what UNUSED, void *arg)
 {
-	end_turn(arg);
+	free_start_slot(arg);
 	pools_review();
 }
 
@@ -184,7 +185,7 @@ detach(struct standby *s)
 {
 	struct cell *cell = s->cell;
 
-	end_turn(s);
+	free_start_slot(s);
 	s->pool->size--;
 	TAILQ_REMOVE(&s->pool->standbys, s, entry);
 	free(s);
@@ -197,8 +198,8 @@ become_ready(struct standby *s)
 {
 	s->ready = 1;
 	s->pool->failures = 0;
-	end_turn(s);
-	cell_hurry(s->cell);
+	free_start_slot(s);
+	cell_raise_priority(s->cell);
 	pools_review();
 }
 
@@ -270,7 +271,8 @@ on_standby_ended(void *arg, struct cell *cell)
 {
 	struct standby *s = arg;
 	struct pool *pool = s->pool;
-	int awaited = !s->ready && !s->spare && pool->nwaiters >= pool->size;
+	int awaited = !s->ready && !s->is_refill &&
+	    pool->nwaiters >= pool->size;
 	int broken = !s->ready && ++pool->failures == BROKEN_AFTER;
 	int64_t delay = ((int64_t)pool->failures + s->ready) * RETRY_DELAY;
 
@@ -304,11 +306,11 @@ add_standby(struct pool *pool, int background)
 	    NULL)
 		return (-1);
 	s = xcalloc(1, sizeof(*s));
-	*s = (struct standby){ .pool = pool, cell, .spare = background };
+	*s = (struct standby){ .pool = pool, cell, .is_refill = background };
 	TAILQ_INSERT_TAIL(&pool->standbys, s, entry);
 	pool->size++;
-	s->turn = loop_timer(on_turn_over, s);
-	loop_add(s->turn, TURN);
+	s->start_slot = loop_timer(on_start_slot_over, s);
+	loop_add(s->start_slot, START_SLOT_TIME);
 	starting++;
 	cell_give(cell, &owner, s);
 	return (0);
@@ -348,7 +350,7 @@ hand_out(struct pool *pool)
 	TAILQ_FOREACH(s, &pool->standbys, entry)
 		if (awaited++ < pool->nwaiters)
 			/* NOLINTNEXTLINE(*.Malloc): as in drop_standby(). */
-			cell_hurry(s->cell);
+			cell_raise_priority(s->cell);
 
 	/* More at once would only make each of them later. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
@@ -364,7 +366,7 @@ hand_out(struct pool *pool)
 
 /* A template's disk is the administrator's, and not counted. */
 static void
-occupy(struct room *room, const struct pool *pool, int64_t standbys)
+take_room(struct room *room, const struct pool *pool, int64_t standbys)
 {
 	room->memory -= standbys * (int64_t)pool->snapshot->machine.memory;
 	if (!is_of_template(pool))
@@ -372,7 +374,7 @@ occupy(struct room *room, const struct pool *pool, int64_t standbys)
 }
 
 static int
-is_overdrawn(struct room room, const struct pool *pool)
+is_over_budget(struct room room, const struct pool *pool)
 {
 	return (room.memory < 0 || (room.disk < 0 && !is_of_template(pool)));
 }
@@ -386,15 +388,15 @@ spare_room(void)
 
 	TAILQ_FOREACH(pool, &pools, entry)
 		if (pool->size > pool->nwaiters)
-			occupy(&spare, pool, pool->size - pool->nwaiters);
+			take_room(&spare, pool, pool->size - pool->nwaiters);
 	return (spare);
 }
 
 static int
 wants_more(const struct pool *pool, struct room spare)
 {
-	occupy(&spare, pool, 1);
-	return (pool->size < pool->target && !is_overdrawn(spare, pool) &&
+	take_room(&spare, pool, 1);
+	return (pool->size < pool->target && !is_over_budget(spare, pool) &&
 	    hostdisk_lacks(disk_cost(pool)) == NULL);
 }
 
@@ -406,14 +408,15 @@ refill(void)
 	struct pool *pool;
 
 	TAILQ_FOREACH_REVERSE(pool, &pools, pools, entry) {
-		for (; is_overdrawn(spare, pool) && pool->size > pool->nwaiters;
-		     occupy(&spare, pool, -1))
+		for (;
+		     is_over_budget(spare, pool) && pool->size > pool->nwaiters;
+		     take_room(&spare, pool, -1))
 			drop_standby(pool);
 	}
 	TAILQ_FOREACH(pool, &pools, entry) {
 		while (wants_more(pool, spare) && pool->not_before <= now &&
 		    starting < (host.cpus + 1) / 2 && add_standby(pool, 1) == 0)
-			occupy(&spare, pool, 1);
+			take_room(&spare, pool, 1);
 		if (wants_more(pool, spare) && pool->not_before > now &&
 		    (next == -1 || pool->not_before < next))
 			next = pool->not_before;

@@ -38,7 +38,7 @@ says(const struct buf *console, const char *mark)
 }
 
 int
-postmortem_has_last_words(const struct buf *console)
+postmortem_guest_gave_up(const struct buf *console)
 {
 	return (says(console, AGENT) || says(console, PANIC));
 }

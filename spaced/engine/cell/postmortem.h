@@ -4,7 +4,7 @@
 #include "base/buf.h"
 
 /* Whether the guest's kernel or agent said why it gave up. */
-int postmortem_has_last_words(const struct buf *console);
+int postmortem_guest_gave_up(const struct buf *console);
 
 /* Whether a VM ended because its guest asked to boot again. */
 int postmortem_is_reboot(const char *how, const struct buf *console);

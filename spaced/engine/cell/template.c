@@ -19,8 +19,8 @@
 #include "cell/postmortem.h"
 #include "cell/template.h"
 
-#define QUOTE_MAX    200   /* of a setup command, in a reason */
-#define KVM_PATIENCE 10000 /* milliseconds; a guest boots in about one */
+#define QUOTE_MAX      200   /* of a setup command, in a reason */
+#define KVM_AGENT_WAIT 10000 /* milliseconds; a guest boots in about one */
 
 static TAILQ_HEAD(, template) templates = TAILQ_HEAD_INITIALIZER(templates);
 static void (*on_settled)(void);
@@ -290,8 +290,7 @@ on_probed(void *arg UNUSED, struct cell *cell)
 {
 	if (cell->state == CELL_READY)
 		accel_note_success();
-	else if (!cell->vmm_exited ||
-	    !postmortem_has_last_words(&cell->console))
+	else if (!cell->vmm_exited || !postmortem_guest_gave_up(&cell->console))
 		accel_note_failure(cell->reason);
 	cell_give(cell, NULL, NULL);
 	cell_end(cell, "it has shown that it boots");
@@ -319,7 +318,7 @@ probe_kvm(struct machine machine)
 	blank = snapshot_new("", &machine, NULL);
 	if ((cell = cell_start(blank, CELL_FRESH, 0)) != NULL) {
 		cell_give(cell, &owner, NULL);
-		cell->patience = KVM_PATIENCE;
+		cell->agent_wait = KVM_AGENT_WAIT;
 	}
 	snapshot_release(blank);
 }

@@ -30,14 +30,14 @@
 
 #define REPORT_EVERY 250 /* milliseconds, if anything has changed */
 
-struct question {
-	TAILQ_ENTRY(question) entry;
+struct pending {
+	TAILQ_ENTRY(pending) entry;
 	uint32_t id;
 	member_fn *fn;
 	void *arg;
 };
 
-static TAILQ_HEAD(, question) questions = TAILQ_HEAD_INITIALIZER(questions);
+static TAILQ_HEAD(, pending) unanswered = TAILQ_HEAD_INITIALIZER(unanswered);
 static struct event *expiry, *reporting;
 static json_t *reported;
 static char instance[ID_SIZE];
@@ -74,15 +74,15 @@ void
 member_ask(uint32_t type, json_t *message, member_fn *fn, void *arg)
 {
 	static uint32_t last_id;
-	struct question *q = NULL;
+	struct pending *q = NULL;
 	char *text;
 
 	if (fn != NULL) {
 		q = xcalloc(1, sizeof(*q));
-		*q = (struct question){
+		*q = (struct pending){
 			.id = last_id = last_id % UINT32_MAX + 1, fn, arg
 		};
-		TAILQ_INSERT_TAIL(&questions, q, entry);
+		TAILQ_INSERT_TAIL(&unanswered, q, entry);
 	}
 	if ((text = json_dumps(message, JSON_COMPACT)) == NULL)
 		fatalx("cannot write JSON");
@@ -116,14 +116,14 @@ static int
 take_answer(uint32_t id, json_t *answer)
 {
 	const struct error *error = NULL;
-	struct question *q;
+	struct pending *q;
 
-	TAILQ_FOREACH(q, &questions, entry)
+	TAILQ_FOREACH(q, &unanswered, entry)
 		if (q->id == id)
 			break;
 	if (q == NULL)
 		return (-1);
-	TAILQ_REMOVE(&questions, q, entry);
+	TAILQ_REMOVE(&unanswered, q, entry);
 	if (json_object_get(answer, "error") != NULL)
 		error = error_new(record_number(answer, "code"), "%s",
 		    record_text(answer, "error"));
@@ -133,20 +133,20 @@ take_answer(uint32_t id, json_t *answer)
 }
 
 static int
-on_news(void *arg UNUSED, struct msg *msg)
+on_message(void *arg UNUSED, struct msg *msg)
 {
-	json_t *news = json_loadb(msg->data, msg->len, 0, NULL);
+	json_t *body = json_loadb(msg->data, msg->len, 0, NULL);
 	int rv = 0;
 
-	if (news == NULL || expiry == NULL)
+	if (body == NULL || expiry == NULL)
 		rv = -1;
 	else if (msg->type == CLUSTER_DONE)
-		rv = take_answer(msg->id, news);
+		rv = take_answer(msg->id, body);
 	else if (msg->type == CLUSTER_LEASE)
-		take_lease(news);
+		take_lease(body);
 	else
-		rv = registry_lost(news);
-	json_decref(news);
+		rv = registry_lost(body);
+	json_decref(body);
 	return (rv);
 }
 
@@ -154,9 +154,9 @@ void
 member_use_cluster(int channel)
 {
 	static const struct peer_handler handlers[] = {
-		{ CLUSTER_DONE, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_LEASE, BODY_UPTO(MSG_MAX), NO_FD, on_news },
-		{ CLUSTER_LOST, BODY_UPTO(MSG_MAX), NO_FD, on_news },
+		{ CLUSTER_DONE, BODY_UPTO(MSG_MAX), NO_FD, on_message },
+		{ CLUSTER_LEASE, BODY_UPTO(MSG_MAX), NO_FD, on_message },
+		{ CLUSTER_LOST, BODY_UPTO(MSG_MAX), NO_FD, on_message },
 		{ CTL_OK, BODY_UPTO(MSG_MAX), NO_FD, remote_reply },
 		{ CTL_ERROR, BODY_ERROR, NO_FD, remote_reply },
 		{ CTL_STREAM, BODY_UPTO(MSG_MAX), WITH_FD, remote_reply },
@@ -216,7 +216,7 @@ on_reporting(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 }
 
 static void
-recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
+load_member(void *arg UNUSED, const char *id UNUSED, json_t *record,
     const struct buf *data UNUSED)
 {
 	record_copy(instance, sizeof(instance), record, "instance");
@@ -224,7 +224,7 @@ recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
 }
 
 static const struct error *
-remember(int draining)
+save_member(int draining)
 {
 	return (db_put(FACTS, "member",
 	    json_pack("{ss sb}", "instance", instance, "draining", draining),
@@ -232,7 +232,7 @@ remember(int draining)
 }
 
 static void
-on_instance_kept(void *arg UNUSED, const struct error *error)
+on_instance_synced(void *arg UNUSED, const struct error *error)
 {
 	if (error != NULL)
 		fatalx("cannot sync the database: %s", error->text);
@@ -247,17 +247,17 @@ member_start(void)
 
 	if (!this_node.is_clustered)
 		return;
-	db_read(FACTS, "member", recall, NULL);
+	db_read(FACTS, "member", load_member, NULL);
 	if (instance[0] == '\0') {
 		id_make(instance);
-		if ((error = remember(0)) != NULL)
+		if ((error = save_member(0)) != NULL)
 			fatalx("%s", error->text);
 	}
 	expiry = loop_timer(on_expiry, NULL);
 	reporting = loop_timer(on_reporting, NULL);
 	on_reporting(-1, 0, NULL);
 	registry_start();
-	vmmd_sync_database(on_instance_kept, NULL);
+	vmmd_sync_database(on_instance_synced, NULL);
 }
 
 const struct error *
@@ -265,7 +265,7 @@ member_set_draining(int draining, member_fn *fn, void *arg)
 {
 	const struct error *error;
 
-	if ((error = remember(draining)) != NULL)
+	if ((error = save_member(draining)) != NULL)
 		return (error);
 	vmmd_sync_database(NULL, NULL);
 	this_node.is_draining = draining;

@@ -25,8 +25,8 @@
 
 #define RETRY_AFTER 500 /* milliseconds */
 
-struct writing {
-	STAILQ_ENTRY(writing) entry;
+struct entry_write {
+	STAILQ_ENTRY(entry_write) entry;
 	char id[ID_SIZE];
 	json_t *message, *snapshots;
 	int withdraws; /* any offer of its sandbox */
@@ -36,10 +36,10 @@ struct writing {
 
 static json_t *changed, *failed; /* objects, whose keys are ids */
 static struct event *flush, *retry;
-static size_t writings, syncs;
+static size_t nwrites, syncs;
 static int sync_failed;
 static char offered[ID_SIZE];
-static STAILQ_HEAD(, writing) delayed = STAILQ_HEAD_INITIALIZER(delayed);
+static STAILQ_HEAD(, entry_write) delayed = STAILQ_HEAD_INITIALIZER(delayed);
 
 void
 registry_mark_dirty(const char *id)
@@ -59,13 +59,13 @@ registry_offer(const char *id)
 int
 registry_is_clean(void)
 {
-	return (node_trouble() == NULL && writings == 0 &&
+	return (node_trouble() == NULL && nwrites == 0 &&
 	    json_object_size(changed) + json_object_size(failed) == 0);
 }
 
 /* As it is shown, less what changes by itself, and with the rest as "kept". */
 static json_t *
-describe(const struct sandbox *sb)
+sandbox_entry(const struct sandbox *sb)
 {
 	json_t *shown = sandbox_json(sb), *kept = sandbox_record(sb);
 	const struct op *set = op_running(sb, OP_SET);
@@ -103,13 +103,13 @@ entry_json(const char *id, const struct sandbox *sb, json_t *list)
 	if (client == NULL)
 		return (json_null());
 	return (json_pack("{ss so? sO sb}", "client", client, "sandbox",
-	    sb != NULL ? describe(sb) : NULL, "snapshots", list, "offered",
+	    sb != NULL ? sandbox_entry(sb) : NULL, "snapshots", list, "offered",
 	    sb != NULL ? sb->is_offered : strcmp(id, offered) == 0));
 }
 
 /* Whether it came with an adoption that etcd has yet to agree to. */
 static int
-is_adopted(const char *id)
+is_taking_over(const char *id)
 {
 	const struct snapshot *s;
 
@@ -136,12 +136,12 @@ confirm(const char *id, struct snapshot *s)
 static void
 on_written(void *arg, json_t *answer, const struct error *error)
 {
-	struct writing *w = arg;
+	struct entry_write *w = arg;
 	struct sandbox *sb = sandbox_find(w->id);
 	json_t *described;
 	size_t i;
 
-	writings--;
+	nwrites--;
 	if (error != NULL) {
 		json_object_set(failed, w->id, json_true());
 		if (!event_pending(retry, EV_TIMEOUT, NULL))
@@ -163,22 +163,22 @@ on_written(void *arg, json_t *answer, const struct error *error)
 void
 registry_write(const char *id, json_t *more, member_fn *fn, void *arg)
 {
-	struct writing *w = xcalloc(1, sizeof(*w));
+	struct entry_write *w = xcalloc(1, sizeof(*w));
 	const struct sandbox *sb = sandbox_find(id);
 
 	if (sb != NULL && sb->state == SANDBOX_ENDED)
 		sb = NULL;
-	*w = (struct writing){ .snapshots = json_array(),
+	*w = (struct entry_write){ .snapshots = json_array(),
 		sb != NULL && sb->is_disputed && !sb->is_offered,
 		fn,
 		arg };
 	strlcpy(w->id, id, sizeof(w->id));
 	w->message = json_pack("{ss so sb}", "id", id, "holding",
-	    entry_json(id, sb, w->snapshots), "adopted", is_adopted(id));
+	    entry_json(id, sb, w->snapshots), "adopted", is_taking_over(id));
 	json_object_update_new(w->message, more);
 	json_object_del(changed, w->id);
 	json_object_del(failed, w->id);
-	writings++;
+	nwrites++;
 	if (sync_failed && syncs == 0)
 		registry_wait_for_sync();
 	if (syncs > 0)
@@ -191,7 +191,7 @@ registry_write(const char *id, json_t *more, member_fn *fn, void *arg)
 static void
 on_synced(void *arg UNUSED, const struct error *error)
 {
-	struct writing *w;
+	struct entry_write *w;
 
 	if (error != NULL)
 		error = error_wrap(error, "cannot sync the database");
@@ -274,7 +274,7 @@ registry_start(void)
 }
 
 static int
-went_along(const struct snapshot *s, const json_t *taken)
+was_taken(const struct snapshot *s, const json_t *taken)
 {
 	if (s->borrowed)
 		return (1);
@@ -292,17 +292,17 @@ drop_snapshots(const char *id, json_t *taken)
 
 	TAILQ_FOREACH(s, &snapshots, entry) {
 		if (s->listed && strcmp(s->sandbox, id) == 0 &&
-		    s->name[0] != '\0' && !went_along(s, taken)) {
+		    s->name[0] != '\0' && !was_taken(s, taken)) {
 			id_make(s->sandbox);
 			s->recorded = 0;
 			snapshot_publish(s);
 		}
 	}
 	if (taken == NULL)
-		upload_spare(id);
+		upload_disown(id);
 	json_object_foreach(taken, key, value)
 		if (fetch_is_id(key))
-			upload_spare(key);
+			upload_disown(key);
 	TAILQ_FOREACH_SAFE(s, &snapshots, entry, next)
 		if (s->listed && strcmp(s->sandbox, id) == 0)
 			history_unlist(s);
@@ -314,7 +314,7 @@ keep_last_state(struct sandbox *sb, const json_t *taken)
 {
 	struct snapshot *s = salvage_set_aside(sb);
 
-	if (s == NULL && ((s = sb->saved) == NULL || went_along(s, taken)))
+	if (s == NULL && ((s = sb->saved) == NULL || was_taken(s, taken)))
 		return;
 	if (s->name[0] == '\0')
 		snprintf(s->name, sizeof(s->name), "lost-%s", sb->id);
@@ -342,17 +342,17 @@ drop_sandbox(struct sandbox *sb, const char *node)
 }
 
 int
-registry_lost(const json_t *news)
+registry_lost(const json_t *lost)
 {
-	const char *id = record_text(news, "id");
-	const char *node = record_text(news, "node");
-	json_t *taken = json_object_get(news, "snapshots");
+	const char *id = record_text(lost, "id");
+	const char *node = record_text(lost, "node");
+	json_t *taken = json_object_get(lost, "snapshots");
 	struct sandbox *sb = sandbox_find(id);
 
 	if (!fetch_is_id(id) || (*node != '\0' && !text_is_name(node)))
 		return (-1);
 	if (sb != NULL && sb->state != SANDBOX_ENDED &&
-	    record_flag(news, "revived"))
+	    record_flag(lost, "revived"))
 		keep_last_state(sb, taken);
 	drop_snapshots(id, taken);
 	if (sb != NULL)

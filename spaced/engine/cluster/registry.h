@@ -35,6 +35,6 @@ void registry_wait_for_sync(void);
 int registry_is_clean(void);
 
 /* A CLUSTER_LOST: drop all that another node has taken. */
-int registry_lost(const json_t *news);
+int registry_lost(const json_t *lost);
 
 #endif

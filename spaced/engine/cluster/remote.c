@@ -33,7 +33,7 @@ struct session {
 static LIST_HEAD(, session) sessions;
 
 static struct session *
-numbered(uint32_t number)
+session_find(uint32_t number)
 {
 	struct session *s;
 
@@ -51,7 +51,7 @@ session_new(const struct request *r, int is_own, const char *node)
 	struct caller caller = { r->uid, r->conn != NULL && r->conn->by_key,
 		is_own };
 
-	while (numbered(++last_number) != NULL)
+	while (session_find(++last_number) != NULL)
 		continue;
 	*s = (struct session){ .number = last_number, r->conn, "", is_own };
 	LIST_INSERT_HEAD(&sessions, s, entry);
@@ -169,7 +169,7 @@ read_error(const struct msg *msg)
 }
 
 static void
-conclude(struct session *s, const struct msg *msg)
+finish_ask(struct session *s, const struct msg *msg)
 {
 	member_fn *fn = s->fn;
 	void *arg = s->arg;
@@ -192,13 +192,13 @@ conclude(struct session *s, const struct msg *msg)
 int
 remote_reply(void *arg UNUSED, struct msg *msg)
 {
-	struct session *s = numbered(msg->id);
+	struct session *s = session_find(msg->id);
 	struct request *r;
 
 	if (s == NULL)
 		return (0);
 	if (s->fn != NULL)
-		conclude(s, msg);
+		finish_ask(s, msg);
 	else if (msg->type == CTL_STREAM_END && !s->is_own)
 		conn_send(s->conn, msg->type,
 		    &(struct buf){ (void *)msg->data, msg->len });

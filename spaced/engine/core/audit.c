@@ -12,13 +12,13 @@
 #include "core/mask.h"
 #include "core/value.h"
 
-struct unwritten {
+struct pending_event {
 	json_t *basics; /* the members that are the daemon's own */
 	audit_fn *fn;
 	void *arg;
 };
 
-struct unread {
+struct pending_read {
 	struct audit_read query;
 	int sock;
 };
@@ -133,7 +133,7 @@ static void
 on_masked(void *arg, json_t *details)
 {
 	static char text[AUDIT_EVENT_MAX];
-	struct unwritten *u = arg;
+	struct pending_event *u = arg;
 	json_t *event;
 	size_t len;
 
@@ -162,11 +162,12 @@ void
 audit_write_then(const char *event, json_t *subject, json_t *details,
     audit_fn *fn, void *arg)
 {
-	struct unwritten *u = xcalloc(1, sizeof(*u));
+	struct pending_event *u = xcalloc(1, sizeof(*u));
 
 	json_object_set_new(audit_counts, event,
 	    json_integer(record_number(audit_counts, event) + 1));
-	*u = (struct unwritten){ json_pack("{ss}", "event", event), fn, arg };
+	*u = (struct pending_event){ json_pack("{ss}", "event", event), fn,
+		arg };
 	json_object_update_new(u->basics, subject);
 	json_object_update_missing_new(details, json_pack("{sn}", "reason"));
 	mask_json(details, on_masked, u);
@@ -187,7 +188,7 @@ audit_write(const char *event, const char *sandbox, const char *client,
 static void
 on_readable(void *arg, json_t *masked UNUSED)
 {
-	struct unread *u = arg;
+	struct pending_read *u = arg;
 
 	peer_send(audit, AUDIT_READ, 0, u->sock, &u->query, sizeof(u->query));
 	free(u);
@@ -196,9 +197,9 @@ on_readable(void *arg, json_t *masked UNUSED)
 void
 audit_read(const struct audit_read *query, int sock)
 {
-	struct unread *u = xcalloc(1, sizeof(*u));
+	struct pending_read *u = xcalloc(1, sizeof(*u));
 
-	*u = (struct unread){ *query, sock };
+	*u = (struct pending_read){ *query, sock };
 	mask_json(NULL, on_readable, u);
 }
 

@@ -22,7 +22,7 @@ accel_wanted(void)
 }
 
 static void
-recall(void *arg UNUSED, const char *id UNUSED, json_t *record,
+load_probe(void *arg UNUSED, const char *id UNUSED, json_t *record,
     const struct buf *data UNUSED)
 {
 	if (record_flag(record, "kvm"))
@@ -35,7 +35,7 @@ accel_get(void)
 	if (chosen != ACCEL_AUTO)
 		return (chosen);
 	if ((chosen = config->vmm.accel) == ACCEL_AUTO)
-		db_read(FACTS, "accel", recall, NULL);
+		db_read(FACTS, "accel", load_probe, NULL);
 	else if (chosen == ACCEL_EMULATE)
 		log_warnx("VMs are emulated, which is slow and is no security "
 			  "boundary; see spacectl doctor");

@@ -47,7 +47,7 @@ fetch_is_id(const char *word)
 }
 
 static void
-conclude(const struct error *error)
+finish(const struct error *error)
 {
 	struct snapshot *s = fetching;
 	struct fetch *f;
@@ -73,7 +73,7 @@ on_received(const struct error *error, const struct msg *reply UNUSED)
 {
 	if (error == NULL)
 		fetching->absent = 0;
-	conclude(error != NULL ? error : snapshot_publish(fetching));
+	finish(error != NULL ? error : snapshot_publish(fetching));
 }
 
 static int
@@ -156,7 +156,7 @@ on_described(const struct error *error, const struct msg *reply)
 		error = receive(
 		    fetching, memcpy(&found, reply->data, sizeof(found)));
 	if (error != NULL)
-		conclude(error);
+		finish(error);
 }
 
 /* One that cannot be offered is merely fetched again. */
@@ -193,12 +193,12 @@ begin(struct fetch *f)
 	}
 	fetching = f->snapshot;
 	if (old != -1)
-		conclude(error_new(
+		finish(error_new(
 		    ERROR_FAILED, "an earlier copy of it cannot be removed"));
 	else if (!store_is_configured())
-		conclude(error_new(ERROR_FAILED, "the cluster has no store"));
+		finish(error_new(ERROR_FAILED, "the cluster has no store"));
 	else if ((error = store_observer->lacks_disk()) != NULL)
-		conclude(error);
+		finish(error);
 	else {
 		offer_pins();
 		start_job(COURIER_DESCRIBE, on_described);
@@ -207,7 +207,7 @@ begin(struct fetch *f)
 }
 
 static void
-review(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+schedule(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	struct fetch *f, *next;
 
@@ -238,7 +238,7 @@ fetch_snapshot(const char *id, snapshot_fn *fn, void *arg)
 			ERROR_INVALID, "that is not the id of a snapshot"));
 	TAILQ_INSERT_TAIL(&fetches, f, entry);
 	if (timer == NULL)
-		timer = loop_timer(review, NULL);
+		timer = loop_timer(schedule, NULL);
 	loop_add(timer, 0);
 }
 
@@ -269,7 +269,7 @@ fetch_inherit(json_t *described)
 
 	if (!fetch_is_id(id))
 		return (NULL);
-	upload_spare(id);
+	upload_disown(id);
 	s = snapshot_elsewhere(id);
 	if ((s->machine.cpus == 0 &&
 		snapshot_read_contents(s, described) == -1) ||

@@ -23,7 +23,7 @@
 #define OUTAGE_DELAY	 500 /* milliseconds, doubled each time */
 #define OUTAGE_DELAY_MAX 10000
 #define RETRY_DELAY	 30000 /* after a failure of one job's own */
-#define GATE_DELAY	 1000
+#define REMOVAL_POLL	 1000
 #define SWEEP_DELAY	 1000 /* after a removal */
 #define SWEEP_FIRST	 (600 * 1000)
 #define SWEEP_INTERVAL	 (24 * 3600 * 1000)
@@ -61,7 +61,7 @@ static int is_reading; /* the check that is under way reads every chunk */
 const struct store_observer *store_observer;
 
 static int
-is_unsent(const struct snapshot *s)
+needs_send(const struct snapshot *s)
 {
 	if (s->borrowed)
 		return (0);
@@ -69,21 +69,21 @@ is_unsent(const struct snapshot *s)
 }
 
 static int
-is_unread(const struct snapshot *s)
+needs_read_back(const struct snapshot *s)
 {
 	return (s->unread && s->stored && !s->damaged && !s->absent);
 }
 
 static int
-is_doubted(const struct snapshot *s)
+needs_check(const struct snapshot *s)
 {
-	return ((s->doubted || is_unread(s)) && !s->borrowed);
+	return ((s->doubted || needs_read_back(s)) && !s->borrowed);
 }
 
 int
 upload_is_pending(const struct snapshot *s)
 {
-	return (is_unsent(s) || is_doubted(s) || s == checking);
+	return (needs_send(s) || needs_check(s) || s == checking);
 }
 
 void
@@ -179,7 +179,7 @@ on_released(const struct snapshot *s)
 }
 
 void
-upload_spare(const char *id)
+upload_disown(const char *id)
 {
 	struct removal *r, *next;
 	struct snapshot *s;
@@ -451,7 +451,7 @@ check_snapshot(struct snapshot *s)
 	struct courier_job job = { 0 };
 
 	strlcpy(job.id, s->id, sizeof(job.id));
-	is_reading = is_unread(s);
+	is_reading = needs_read_back(s);
 	job.round = is_reading ? reading_round : 0;
 	s->doubted = 0;
 	checking = snapshot_hold(s);
@@ -460,12 +460,12 @@ check_snapshot(struct snapshot *s)
 
 /* The uploads that were already waiting may share its chunks. */
 static int
-is_spare(const struct removal *r)
+is_removable(const struct removal *r)
 {
 	const struct snapshot *s;
 
 	TAILQ_FOREACH(s, &snapshots, entry)
-		if (is_unsent(s) && s->created <= r->since &&
+		if (needs_send(s) && s->created <= r->since &&
 		    s->store_error == NULL &&
 		    strcmp(s->sandbox, r->sandbox) == 0)
 			return (0);
@@ -484,7 +484,7 @@ start_cleaning(int64_t now)
 	if (TAILQ_EMPTY(&removals) || !store_observer->may_remove())
 		return (0);
 	TAILQ_FOREACH(removing, &removals, entry) {
-		if (removing->not_before > now || !is_spare(removing))
+		if (removing->not_before > now || !is_removable(removing))
 			continue;
 		strlcpy(job.id, removing->id, sizeof(job.id));
 		courier_start(SENDER, COURIER_REMOVE, &job, NULL, on_removed);
@@ -494,11 +494,11 @@ start_cleaning(int64_t now)
 }
 
 static void
-attend_to(struct snapshot *s, int64_t now)
+start_job_for(struct snapshot *s, int64_t now)
 {
 	struct snapshot *template = template_of(s);
 
-	if (is_doubted(s))
+	if (needs_check(s))
 		check_snapshot(s);
 	else if (template != NULL && template->store_after <= now &&
 	    (!template->stored || template->damaged))
@@ -548,7 +548,7 @@ is_superseded(const struct snapshot *s)
 static int64_t
 start_next(int64_t now)
 {
-	int64_t next = TAILQ_EMPTY(&removals) ? sweep_at : now + GATE_DELAY;
+	int64_t next = TAILQ_EMPTY(&removals) ? sweep_at : now + REMOVAL_POLL;
 	struct snapshot *s, *chosen = NULL;
 	struct waiter *w;
 
@@ -556,7 +556,7 @@ start_next(int64_t now)
 		return (now);
 	TAILQ_FOREACH(w, &waiters, entry)
 		if (w->error == NULL && !is_settled(w->snapshot)) {
-			attend_to(w->snapshot, now);
+			start_job_for(w->snapshot, now);
 			return (now);
 		}
 	if (now < not_before)
@@ -573,12 +573,12 @@ start_next(int64_t now)
 	}
 	if (chosen == NULL)
 		return (MIN(next, survey_at));
-	attend_to(chosen, now);
+	start_job_for(chosen, now);
 	return (now);
 }
 
 static void
-review(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+schedule(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	int64_t now = monotonic_ms(), next;
 
@@ -619,7 +619,7 @@ uploads_start(const struct store_observer *observer)
 	store_observer = observer;
 	snapshot_observer = (struct snapshot_observer){ on_published,
 		on_released };
-	timer = loop_timer(review, NULL);
+	timer = loop_timer(schedule, NULL);
 	if (!store_is_configured())
 		return;
 	sweep_at = monotonic_ms() + SWEEP_FIRST;

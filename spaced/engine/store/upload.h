@@ -45,7 +45,7 @@ void uploads_distrust(void);
 int upload_is_sending(const struct snapshot *snapshot);
 
 /* That snapshot, or all of that sandbox's, are now another node's to remove. */
-void upload_spare(const char *id);
+void upload_disown(const char *id);
 
 /* Add "stored" and "store_error", if there is a store; snapshot may be NULL. */
 json_t *upload_report(json_t *value, const struct snapshot *snapshot);
