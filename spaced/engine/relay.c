@@ -53,7 +53,7 @@ on_request(void *arg, struct msg *msg)
 		return (0);
 	}
 	if (conn->request != NULL ||
-	    (msg->type >= CLUSTER_FIND && !conn->is_visitor))
+	    (msg->type >= CLUSTER_FIND && !conn->is_inbound))
 		return (-1);
 	r = conn->request = xcalloc(1, sizeof(*r));
 	r->conn = conn;
@@ -138,7 +138,7 @@ on_opened(void *arg, struct msg *msg)
 	strlcpy(conn->client, caller.client, sizeof(conn->client));
 	conn->by_key = caller.by_key != 0;
 	conn->is_relayed = caller.is_relayed != 0;
-	conn->is_visitor = msg->type == CLUSTER_OPENED;
+	conn->is_inbound = msg->type == CLUSTER_OPENED;
 	LIST_INSERT_HEAD(&conns, conn, entry);
 	return (0);
 }

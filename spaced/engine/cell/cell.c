@@ -78,7 +78,7 @@ free_cell(struct cell *cell)
 }
 
 void
-cell_give(struct cell *cell, const struct cell_owner *owner, void *arg)
+cell_set_owner(struct cell *cell, const struct cell_owner *owner, void *arg)
 {
 	cell->owner = owner;
 	cell->arg = arg;

@@ -105,7 +105,8 @@ void cells_finish(void (*done)(void));
 /* NULL if no more can be made. */
 struct cell *cell_start(
     struct snapshot *snapshot, enum cell_mode mode, int background);
-void cell_give(struct cell *cell, const struct cell_owner *owner, void *arg);
+void cell_set_owner(
+    struct cell *cell, const struct cell_owner *owner, void *arg);
 void cell_raise_priority(struct cell *cell);
 
 /* The first reason stands. */

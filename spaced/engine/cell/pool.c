@@ -189,7 +189,7 @@ detach(struct standby *s)
 	s->pool->size--;
 	TAILQ_REMOVE(&s->pool->standbys, s, entry);
 	free(s);
-	cell_give(cell, NULL, NULL);
+	cell_set_owner(cell, NULL, NULL);
 	return (cell);
 }
 
@@ -312,7 +312,7 @@ add_standby(struct pool *pool, int background)
 	s->start_slot = loop_timer(on_start_slot_over, s);
 	loop_add(s->start_slot, START_SLOT_TIME);
 	starting++;
-	cell_give(cell, &owner, s);
+	cell_set_owner(cell, &owner, s);
 	return (0);
 }
 

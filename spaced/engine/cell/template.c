@@ -48,7 +48,7 @@ static void
 reset(struct template *t)
 {
 	if (t->builder != NULL) {
-		cell_give(t->builder, NULL, NULL);
+		cell_set_owner(t->builder, NULL, NULL);
 		cell_end(t->builder, "no longer needed");
 	}
 	if (t->state == TEMPLATE_READY)
@@ -113,7 +113,7 @@ on_captured(void *arg, struct reply *reply)
 					   "its agent would not freeze it");
 		return;
 	}
-	cell_give(cell, NULL, NULL);
+	cell_set_owner(cell, NULL, NULL);
 	cell_end(cell, "the template is built");
 	t->builder = NULL;
 	t->built = 1;
@@ -280,7 +280,7 @@ build(struct template *t, struct snapshot *planned)
 		fail(t, "spaced can start no more VMs");
 		return;
 	}
-	cell_give(t->builder, &builder_owner, t);
+	cell_set_owner(t->builder, &builder_owner, t);
 	log_info("building template %s", t->name);
 }
 
@@ -292,7 +292,7 @@ on_probed(void *arg UNUSED, struct cell *cell)
 		accel_note_success();
 	else if (!cell->vmm_exited || !postmortem_guest_gave_up(&cell->console))
 		accel_note_failure(cell->reason);
-	cell_give(cell, NULL, NULL);
+	cell_set_owner(cell, NULL, NULL);
 	cell_end(cell, "it has shown that it boots");
 	is_probing = 0;
 	probed = 1;
@@ -317,7 +317,7 @@ probe_kvm(struct machine machine)
 	machine.nvolumes = 0;
 	blank = snapshot_new("", &machine, NULL);
 	if ((cell = cell_start(blank, CELL_FRESH, 0)) != NULL) {
-		cell_give(cell, &owner, NULL);
+		cell_set_owner(cell, &owner, NULL);
 		cell->agent_wait = KVM_AGENT_WAIT;
 	}
 	snapshot_release(blank);

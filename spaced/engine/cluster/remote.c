@@ -257,7 +257,7 @@ is_ours(const struct request *r)
 int
 remote_route(struct request *r)
 {
-	if (!this_node.is_clustered || r->conn->is_visitor || is_ours(r))
+	if (!this_node.is_clustered || r->conn->is_inbound || is_ours(r))
 		return (0);
 	forward(r);
 	return (1);
@@ -268,7 +268,7 @@ remote_is_final(const struct request *r)
 {
 	const char *snapshot = attrs_string(&r->args, A_SNAPSHOT);
 
-	if (r->conn == NULL || !r->conn->is_visitor)
+	if (r->conn == NULL || !r->conn->is_inbound)
 		return (0);
 	return (r->conn->is_relayed ||
 	    (r->type == CTL_CREATE && snapshot != NULL &&
@@ -278,7 +278,7 @@ remote_is_final(const struct request *r)
 void
 remote_decline(struct request *r, const struct error *error)
 {
-	if (r->conn != NULL && r->conn->is_visitor)
+	if (r->conn != NULL && r->conn->is_inbound)
 		request_send(
 		    r, CLUSTER_DECLINED, -1, error->text, strlen(error->text));
 	else

@@ -141,7 +141,7 @@ conn_may_act_as(const struct conn *conn, const char *client)
 
 	if (conn->by_key)
 		return (c != NULL && c->api_key_file != NULL);
-	if (conn->is_visitor)
+	if (conn->is_inbound)
 		return (c != NULL || strcmp(conn->client, ROOT_CLIENT) == 0);
 	return (conn->ids[0] == 0 || (c != NULL && is_member(conn, c)));
 }
@@ -172,7 +172,7 @@ request_identify(struct request *r)
 	const char *wanted = attrs_string(&r->args, A_CLIENT);
 	const struct client_config *c, *found = NULL;
 
-	if (r->conn->by_key || r->conn->is_visitor)
+	if (r->conn->by_key || r->conn->is_inbound)
 		return (identify_relayed(r));
 	r->is_admin = r->uid == 0 &&
 	    (wanted == NULL || strcmp(wanted, ROOT_CLIENT) == 0);

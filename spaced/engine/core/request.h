@@ -22,7 +22,7 @@ struct conn {
 	struct peer *relay;	    /* control, api or cluster */
 	char client[NAME_SIZE];	    /* as api or another node says; or empty */
 	int by_key;		    /* it came through some node's API */
-	int is_visitor, is_relayed; /* through cluster; see cluster.h */
+	int is_inbound, is_relayed; /* through cluster; see cluster.h */
 	int has_sessions;	    /* remote.c's */
 	uint32_t number;
 	uint32_t *ids; /* as in CONTROL_OPENED */

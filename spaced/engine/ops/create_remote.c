@@ -99,7 +99,7 @@ on_made(void *arg, json_t *sandbox, const struct error *error)
 		json_array_append(s->made, sandbox);
 	else if (s->error == NULL) {
 		error_keep(&s->error, error);
-		upload_doubt(s->snapshot); /* a fetch may have failed */
+		upload_check(s->snapshot); /* a fetch may have failed */
 	}
 	if (--s->awaited > 0)
 		return;

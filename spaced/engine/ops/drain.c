@@ -231,7 +231,7 @@ drain_request(struct request *r)
 		    json_pack("{sb}", "cancel", cancels));
 		if (cancels)
 			return;
-		uploads_distrust();
+		uploads_forget_reads();
 		move_check_snapshots(NULL, upload_read_back);
 		drain.request = r;
 		drain.tried = json_object();

@@ -72,7 +72,7 @@ give_up(struct move *m, const struct error *error)
 	struct sandbox *sb = m->op->sandbox;
 
 	error_keep(&m->op->error, error);
-	move_check_snapshots(m->id, upload_doubt); /* a fetch may have failed */
+	move_check_snapshots(m->id, upload_check); /* a fetch may have failed */
 	m->op->is_exclusive = 0;
 	if (m->was_running && sb->state == SANDBOX_SAVED)
 		restore_wake(
@@ -247,7 +247,7 @@ move_to_resume(struct op *op)
 		(!this_node.is_draining &&
 		    quota_lacks_memory(sb->memory) == NULL)))
 		return (0);
-	uploads_distrust();
+	uploads_forget_reads();
 	move(op, op_take_request(op), node, on_moved);
 	return (1);
 }

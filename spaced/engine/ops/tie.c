@@ -53,7 +53,7 @@ ties_end(const struct conn *conn)
 		if (sb->tie != conn)
 			continue;
 		if (sb->tie_is_renewable &&
-		    (conn->relay == NULL || conn->is_visitor))
+		    (conn->relay == NULL || conn->is_inbound))
 			await_renewal(sb);
 		else
 			sandbox_destroy(sb, conn->ids[0], "its run is over");

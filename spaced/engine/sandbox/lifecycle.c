@@ -123,7 +123,7 @@ sandbox_own_cell(struct sandbox *sb, struct cell *cell)
 		on_cell_gone, on_cell_stalled, on_helper_lost };
 
 	sb->ncells++;
-	cell_give(cell, &owner, sb);
+	cell_set_owner(cell, &owner, sb);
 }
 
 void

@@ -145,7 +145,7 @@ on_booted(void *arg, struct cell *cell)
 	struct restoring *r = arg;
 
 	r->booting = NULL;
-	cell_give(cell, NULL, NULL);
+	cell_set_owner(cell, NULL, NULL);
 	if (cell->state == CELL_READY)
 		on_cell(r, cell, NULL);
 	else
@@ -160,7 +160,7 @@ boot(struct restoring *r)
 	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
 		return (
 		    error_new(ERROR_NO_ROOM, "spaced can start no more VMs"));
-	cell_give(r->booting, &owner, r);
+	cell_set_owner(r->booting, &owner, r);
 	if ((r->booting->takes_disk = r->takes_disk))
 		history_unlist(r->snapshot);
 	return (NULL);

@@ -201,7 +201,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	s->sent = store != NULL;
 	s->recorded = record_flag(store, "recorded");
 	s->borrowed = record_flag(store, "borrowed");
-	s->doubted = s->damaged = record_flag(store, "damaged");
+	s->check_due = s->damaged = record_flag(store, "damaged");
 	if (record_flag(store, "absent"))
 		snapshot_set_absent(s);
 	if ((s->stored = record_flag(store, "stored")))

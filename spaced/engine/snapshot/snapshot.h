@@ -59,9 +59,9 @@ struct snapshot {
 	int recorded;	  /* etcd says so, too */
 	int borrowed;	  /* it is another node's to remove from there */
 	int absent;	  /* its files and env are still to be fetched */
-	int doubted;	  /* the store's copy is to be checked */
+	int check_due;	  /* the store's copy is to be checked */
 	int damaged;	  /* it has been, and is not whole */
-	int unread;	  /* it is to be read back: 1, and 1 for each failure */
+	int read_backs;	  /* it is to be read back: 1, and 1 for each failure */
 	char before[ID_SIZE], loaded[ID_SIZE]; /* two that are much like it */
 	char *store_error;
 	int64_t store_after; /* when to try again */

@@ -62,7 +62,7 @@ finish(const struct error *error)
 			vmmd_discard_snapshot(id_number(s->id));
 		snapshot_set_absent(s);
 		folder_sweep_pins();
-		upload_doubt(s);
+		upload_check(s);
 	}
 	fetching = NULL;
 	loop_add(timer, 0);
@@ -281,7 +281,7 @@ fetch_inherit(json_t *described)
 	was_listed = s->listed;
 	s->listed = s->stored = s->sent = 1;
 	s->damaged = record_flag(described, "damaged");
-	upload_doubt(s);
+	upload_check(s);
 	snapshot_sort(s);
 	if (snapshot_publish(s) != NULL && !was_listed) {
 		s->listed = 0;

@@ -71,13 +71,13 @@ needs_send(const struct snapshot *s)
 static int
 needs_read_back(const struct snapshot *s)
 {
-	return (s->unread && s->stored && !s->damaged && !s->absent);
+	return (s->read_backs && s->stored && !s->damaged && !s->absent);
 }
 
 static int
 needs_check(const struct snapshot *s)
 {
-	return ((s->doubted || needs_read_back(s)) && !s->borrowed);
+	return ((s->check_due || needs_read_back(s)) && !s->borrowed);
 }
 
 int
@@ -87,15 +87,15 @@ upload_is_pending(const struct snapshot *s)
 }
 
 void
-upload_doubt(struct snapshot *s)
+upload_check(struct snapshot *s)
 {
-	s->doubted = s->stored;
+	s->check_due = s->stored;
 	survey_at = 0;
 	loop_add(timer, 0);
 }
 
 void
-uploads_distrust(void)
+uploads_forget_reads(void)
 {
 	reading_round++;
 }
@@ -103,8 +103,8 @@ uploads_distrust(void)
 void
 upload_read_back(struct snapshot *s)
 {
-	s->unread = !s->absent;
-	upload_doubt(s);
+	s->read_backs = !s->absent;
+	upload_check(s);
 }
 
 int
@@ -403,7 +403,7 @@ on_surveyed(const struct error *error, const struct msg *reply)
 	TAILQ_FOREACH(s, &snapshots, entry)
 		if (s->damaged ? has_changed || now >= recheck_at :
 				 has_changed && marks != 0)
-			s->doubted = s->stored;
+			s->check_due = s->stored;
 	if (now >= recheck_at)
 		recheck_at = now + RECHECK_INTERVAL;
 }
@@ -428,20 +428,20 @@ on_checked(const struct error *error, const struct msg *reply UNUSED)
 	struct snapshot *s = checking;
 
 	if (note_outcome(error))
-		s->doubted = 1;
+		s->check_due = 1;
 	else if (error_is(error, ERROR_DAMAGED)) {
 		set_damaged(s, error->text);
 
 		/* Sending it again has not helped. */
-		if (is_reading && s->unread++ > 1)
+		if (is_reading && s->read_backs++ > 1)
 			fail_snapshot(s, error->text);
 	} else if (error != NULL) {
-		s->doubted = 1;
+		s->check_due = 1;
 		fail_snapshot(s, error->text);
 	} else if (s->damaged)
 		set_stored(s);
 	else if (is_reading)
-		s->unread = 0;
+		s->read_backs = 0;
 	snapshot_replace(&checking, NULL);
 }
 
@@ -453,7 +453,7 @@ check_snapshot(struct snapshot *s)
 	strlcpy(job.id, s->id, sizeof(job.id));
 	is_reading = needs_read_back(s);
 	job.round = is_reading ? reading_round : 0;
-	s->doubted = 0;
+	s->check_due = 0;
 	checking = snapshot_hold(s);
 	courier_start(SENDER, COURIER_CHECK, &job, NULL, on_checked);
 }

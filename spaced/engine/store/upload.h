@@ -33,14 +33,14 @@ void upload_await(struct snapshot *snapshot, done_fn *fn, void *arg);
 int upload_is_pending(const struct snapshot *snapshot);
 
 /* Check it, and look for damage that any node has found. */
-void upload_doubt(struct snapshot *snapshot);
+void upload_check(struct snapshot *snapshot);
 
 /*
  * The same, and it is pending until all of the store's copy has been read.  A
  * chunk that several share is read once after each uploads_distrust().
  */
 void upload_read_back(struct snapshot *snapshot);
-void uploads_distrust(void);
+void uploads_forget_reads(void);
 
 int upload_is_sending(const struct snapshot *snapshot);
 
