@@ -1,4 +1,4 @@
-/* Cells' bridges.  One may have fallen to its guest, so it is never heard. */
+/* Cells' bridges.  A guest may take over its bridge, so none is listened to. */
 
 #include <sys/socket.h>
 
@@ -9,7 +9,7 @@
 #include "proto/api.h"
 #include "cell/call.h"
 
-#define JOBS_UNTAKEN_MAX (16 * KIB) /* bytes, in its queue */
+#define JOBS_UNTAKEN_MAX (16 * KIB) /* bytes queued for a bridge */
 
 static void
 on_closed(void *arg, const char *why UNUSED)
@@ -50,7 +50,7 @@ bridge_job(struct cell *cell, int sock)
 		return (-1);
 	peer_send(cell->bridge, BRIDGE_JOB, 0, pair[1], NULL, 0);
 
-	/* The channel is new, so this does not wait. */
+	/* The channel is new and empty, so this write cannot block. */
 	if (msg_write(pair[0], BRIDGE_STREAM, 0, sock, NULL, 0) == -1)
 		fd_close(&pair[0]);
 	return (pair[0]);

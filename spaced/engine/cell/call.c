@@ -1,6 +1,6 @@
 /*
  * The channels to a cell's monitor and saver.  Both handle what a guest wrote,
- * so neither is trusted: one that misbehaves costs its own cell and no more.
+ * so neither is trusted: a helper that misbehaves can end only its own cell.
  */
 
 #include <sys/socket.h>
@@ -28,7 +28,7 @@ struct call {
 	struct cell *cell;
 	enum callee callee;
 	uint32_t id, type;
-	char *failure; /* to fail with when the deadline comes */
+	char *failure; /* the call fails with this at its deadline */
 	struct event *deadline;
 	reply_fn *fn;
 	void *arg;
@@ -70,8 +70,7 @@ on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 		fail(call, call->failure);
 		return;
 	}
-	/* An uplink that does not confirm its rules must not keep its old ones.
-	 */
+	/* An unresponsive uplink must not keep its old rules. */
 	if (call->callee == KEYD)
 		gateway_restart(call->cell);
 	call_release(call->cell, call->id);
@@ -215,7 +214,7 @@ on_monitor_closed(void *arg, const char *why)
 	else
 		calls_start_monitor(cell);
 
-	/* A stall may have been missed.  Resuming brings it about again. */
+	/* A full disk may have gone unreported; a resume reports it again. */
 	if (cell->state == CELL_READY && !cell->paused && !cell->is_held)
 		call_monitor(cell, MONITOR_RESUME, NULL, 0, -1, NULL, NULL);
 }

@@ -2,10 +2,9 @@
 #define CALL_H
 
 /*
- * Asking things of a cell's helpers.  Each call's fn, if there is one, runs
- * exactly once, and before the cell's owner hears that it has ended.  Success
- * means that the cell is still alive.  Waits are in milliseconds; -1 is
- * forever.
+ * Calls are requests to a cell's helpers.  A call's fn, if not NULL, runs
+ * exactly once, and before the owner hears that the cell has ended.  Success
+ * means that the cell is still alive.  Waits are in ms, and -1 is forever.
  */
 
 #include "ipc/attr.h"
@@ -13,14 +12,14 @@
 #include "proto/vmmd.h"
 #include "cell/cell.h"
 
-#define CALL_WAIT  30000 /* for what takes a healthy guest no time */
+#define CALL_WAIT  30000 /* for what a healthy guest does at once */
 #define DRIVE_WAIT (2 * CALL_WAIT + 5000) /* longer than the monitor's own */
 
 struct reply {
 	const struct error *error; /* ERROR_VM, TIMEOUT or HELPER; or NULL */
 	const void *data;
 	size_t len;
-	int fd;		 /* set it to -1 to keep it */
+	int fd;		 /* the callback sets this to -1 to keep the fd */
 	uint32_t status; /* of a command */
 };
 
@@ -29,24 +28,23 @@ typedef void reply_fn(void *arg, struct reply *reply);
 void call_monitor(struct cell *cell, uint32_t type, const void *data,
     size_t len, int64_t wait, reply_fn *fn, void *arg);
 
-/* These two use up body, which may be NULL. */
+/* call_agent() and call_dial() free body, which may be NULL. */
 void call_agent(struct cell *cell, uint32_t operation, struct buf *body,
     int64_t wait, reply_fn *fn, void *arg);
 
-/* The monitor keeps a duplicate until call_release() of what this returns. */
+/* Open a stream.  The monitor keeps a copy until call_release() of the id. */
 uint32_t call_dial(struct cell *cell, uint32_t operation, struct buf *body,
     int64_t wait, reply_fn *fn, void *arg);
 void call_release(struct cell *cell, uint32_t id);
 
-/* Ask vmmd for a descriptor: by any message, of a file, or of a VMM's view. */
+/* Ask vmmd for a descriptor.  call_open() and call_peek() are shorthands. */
 void call_vmmd(struct cell *cell, uint32_t type, const void *data, size_t len,
     reply_fn *fn, void *arg);
 void call_open(
     struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg);
 void call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg);
 
-/* For gateway.c: a serial for keyd to confirm, its confirmation, and a helper.
- */
+/* For gateway.c: wait for keyd to confirm the serial that this returns. */
 uint32_t call_expect_keyd(
     struct cell *cell, int64_t wait, reply_fn *fn, void *arg);
 void calls_granted(struct cell *cell, uint32_t serial);

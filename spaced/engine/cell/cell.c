@@ -1,4 +1,4 @@
-/* Cells, from their first step to their last.  netd and vmmd are trusted. */
+/* Starting, adopting and ending cells.  netd and vmmd are trusted. */
 
 #include <errno.h>
 #include <fcntl.h>
@@ -110,7 +110,7 @@ on_final_console(void *arg, struct reply *reply)
 	log_debug("cell %u: %s", cell->number, cell->reason);
 	calls_fail(cell);
 
-	/* Dying processes need their turn on a CPU as well. */
+	/* At idle priority, the cell's processes could be slow to die. */
 	cell_raise_priority(cell);
 	cell->state = CELL_ENDED;
 	if (cell->owner != NULL && cell->owner->ended != NULL)
@@ -158,7 +158,7 @@ cell_end(struct cell *cell, const char *fmt, ...)
 void
 cell_stalled(struct cell *cell)
 {
-	/* The write is tried again when a paused VM resumes. */
+	/* A paused VM retries its write when resumed, and may stall then. */
 	if (cell->state >= CELL_ENDING || cell->paused || cell->is_held)
 		return;
 	if (cell->owner != NULL && cell->owner->stalled != NULL)
@@ -178,7 +178,7 @@ on_pinged(void *arg, struct reply *reply)
 		cell_end(cell, "the guest powered off");
 }
 
-/* A program may have printed those words, so the agent is asked. */
+/* The console says that the guest halted, but any program can print that. */
 void
 cell_seems_halted(struct cell *cell)
 {
@@ -188,7 +188,7 @@ cell_seems_halted(struct cell *cell)
 	call_agent(cell, AGENT_PING, NULL, HALT_WAIT, on_pinged, cell);
 }
 
-/* Starting, last step first.  Each returns at once if the one before failed. */
+/* The steps of a start, last step first.  Each checks the previous result. */
 
 static int
 failed(struct cell *cell, const struct reply *reply, const char *what)
@@ -229,7 +229,7 @@ on_agent_up(void *arg, struct reply *reply)
 	cell_step_done(cell);
 }
 
-/* A VMM that cannot be driven is exiting, and its own words say more. */
+/* If the start fails, wait for the VMM to exit: its message says more. */
 static void
 on_running(void *arg, struct reply *reply)
 {
@@ -395,7 +395,7 @@ on_namespace(struct cell *cell, struct msg *msg)
 	gateway_start(cell);
 }
 
-/* A cell may have gone since its listeners were asked for. */
+/* A cell may have been freed since its gateway asked netd for listeners. */
 static int
 on_netd(void *arg UNUSED, struct msg *msg)
 {
@@ -410,7 +410,7 @@ on_netd(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-/* Uses up origin. */
+/* The cell takes over the reference to origin. */
 static void
 set_origin(struct cell *cell, json_t *origin)
 {
@@ -432,7 +432,7 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	if (ncells == CELLS_MAX || on_finished != NULL)
 		return (NULL);
 
-	/* In turn, so that a uid rests for long before it is another cell's. */
+	/* Numbers rotate, so that a cell's uids are not soon reused. */
 	while (cells[number] != NULL)
 		number = (number + 1) % CELLS_MAX;
 	cell = allocate(number);
@@ -570,7 +570,7 @@ on_vmmd_done(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-/* Before its guest has run, a kill is the host's fault, and would recur. */
+/* A seccomp kill before the guest has run is the host's fault, so give up. */
 static void
 on_killed(struct cell *cell, const struct msg *msg)
 {
@@ -600,7 +600,7 @@ on_cell_message(void *arg UNUSED, struct msg *msg)
 		free(cell->exit_text);
 		cell->exit_text = printable(msg->data, msg->len, msg->len * 4);
 
-		/* Damage would be the better explanation. */
+		/* Verification may yet find damage, which explains more. */
 		if (cell->verifying == PARTS)
 			on_vmm_exit(cell);
 		return (0);

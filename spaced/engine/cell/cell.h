@@ -2,8 +2,8 @@
 #define CELL_H
 
 /*
- * A cell: one VM and its helpers, made through netd and vmmd, used once.
- * Nothing here or in call.h runs a callback before it returns.
+ * A cell is one VM and its helpers, made through netd and vmmd and used once.
+ * No function here or in call.h runs a callback before it returns.
  */
 
 #include <bsd/sys/queue.h>
@@ -13,18 +13,18 @@
 
 enum cell_mode {
 	CELL_FRESH, /* boot the snapshot's machine with an empty disk */
-	CELL_COLD,  /* or with its disk */
+	CELL_COLD,  /* boot it with the snapshot's disk */
 	CELL_RESTORE,
 };
 
 struct cell;
 
-/* Each is optional. */
+/* Callbacks to whoever owns a cell.  Any may be NULL. */
 struct cell_owner {
-	void (*ready)(void *arg, struct cell *cell); /* its agent answers */
-	/* Its calls have failed: make no more.  reason and console are set. */
+	void (*ready)(void *arg, struct cell *cell); /* the agent answers */
+	/* All calls have failed; make no more.  reason and console are set. */
 	void (*ended)(void *arg, struct cell *cell);
-	void (*gone)(void *arg, struct cell *cell); /* nothing of it is left */
+	void (*gone)(void *arg, struct cell *cell); /* about to be freed */
 	/* A write found the host's disk full.  Without this, the cell ends. */
 	void (*stalled)(void *arg, struct cell *cell);
 	/* Seccomp killed a helper, which will be started again. */
@@ -37,79 +37,78 @@ struct cell {
 	enum { CELL_STARTING, CELL_READY, CELL_ENDING, CELL_ENDED } state;
 	struct snapshot *snapshot;
 	enum cell_mode mode;
-	int takes_disk; /* its snapshot's own, not a copy; set it at once */
+	int takes_disk; /* use the snapshot's own disk; set on starting */
 	struct machine machine;
-	json_t *origin;	 /* its VMM, which may no longer be the one installed */
-	uint32_t driver; /* enum vmm_driver, as that has it */
-	int paused, frozen; /* its VM, and the workload in that */
-	int is_held;	    /* paused unasked, so no operation may resume it */
-	int is_unsavable;   /* it may not go on, and saving it has failed */
+	json_t *origin;	 /* the VMM that runs, perhaps not the one installed */
+	uint32_t driver; /* the enum vmm_driver of origin */
+	int paused, frozen; /* the VM is paused; the workload is frozen */
+	int is_held;	    /* paused by guest_hold(); resumes do nothing */
+	int is_unsavable;   /* the VM must stop, but saving it failed */
 	int background;
-	unsigned int pauses; /* counted, to tell whether there was any */
-	int save_in_doubt;   /* its VMM may have forgotten what has changed */
+	unsigned int pauses; /* a count, to tell if a pause intervened */
+	int save_in_doubt;   /* the VMM may have lost its list of dirty pages */
 	int64_t agent_wait;  /* milliseconds for the agent's first answer */
 	uint64_t disk_used;
-	uint64_t disk_mark; /* what it used before space grew short; or 0 */
+	uint64_t disk_mark; /* disk_used before space grew short, or 0 */
 	char *reason;
-	int has_rebooted; /* which is why it ended */
-	uint64_t
-	    keep_as; /* set by ended(): the snapshot that its disk becomes */
+	int has_rebooted; /* the cell ended because its guest rebooted */
+	uint64_t keep_as; /* the disk's new snapshot id; set by ended() */
 	struct buf console;
 
 	const struct cell_owner *owner;
 	void *arg;
 
-	/* cell.c's */
+	/* Private to cell.c. */
 	int in_netd, in_vmmd, awaits_vmm_exit, vmm_exited;
-	int is_pinged;	/* to tell whether it has halted */
-	int steps_left; /* of its agent, its gateway and its sync */
+	int is_pinged;	/* to tell whether the guest has halted */
+	int steps_left; /* until ready: the agent, gateway and sync */
 	enum part verifying;
-	int vmm_was_killed; /* by a signal, so its console explains nothing */
-	char *exit_text;    /* its VMM's, held back while verifying */
+	int vmm_was_killed; /* by a signal, so the console explains nothing */
+	char *exit_text;    /* how the VMM exited; held while verifying */
 	size_t mounted;
 	struct event *ending;
 
 	struct peer *bridge;	 /* private to bridge.c */
-	struct gateway *gateway; /* gateway.c's */
-	uint64_t ca;		 /* the hash of the one that its guest trusts */
+	struct gateway *gateway; /* private to gateway.c */
+	uint64_t ca;		 /* the hash of the CA that the guest trusts */
 
-	/* call.c's */
+	/* Private to call.c. */
 	TAILQ_HEAD(, call) calls;
 	struct peer *monitor, *saver;
-	int64_t monitor_lost; /* when it last was */
+	int64_t monitor_lost; /* when a monitor last died */
 	int monitor_losses;
-	char *killed; /* vmmd's word on the last kill by seccomp, or NULL */
+	char *killed; /* vmmd's report of the last seccomp kill, or NULL */
 	int64_t killed_at;
 };
 
 void cells_use_netd(int channel);
 
-/* scanned runs when every cell of an earlier run can be adopted. */
+/* scanned runs once vmmd has reported all the cells of an earlier run. */
 void cells_use_vmmd(int channel, void (*scanned)(void));
 
-/* The cell of that record, or NULL.  One whose VMM has gone is ending. */
+/* Adopt the VM of that record, or return NULL.  If the VM is dead, it ends. */
 struct cell *cell_adopt(json_t *record);
 json_t *cell_record(const struct cell *cell);
 void cells_end_unowned(void);
-int cells_are_left_over(void); /* of those that it is ending */
+int cells_are_left_over(void); /* unadopted cells are still ending */
 
 /* The last kill by seccomp in any cell, or NULL. */
 extern char *cells_last_kill;
 
-/* Refresh each disk_used, and run done. */
+/* Refresh every cell's disk_used, and then run done. */
 void cells_measure(void (*done)(void));
 
-/* End them all, make no more, and run done when the last has gone. */
+/* End all cells, start no more, and run done when the last has gone. */
 void cells_finish(void (*done)(void));
 
-/* NULL if no more can be made. */
+/* Returns NULL if the table of cells is full, or after cells_finish(). */
 struct cell *cell_start(
     struct snapshot *snapshot, enum cell_mode mode, int background);
 void cell_set_owner(
     struct cell *cell, const struct cell_owner *owner, void *arg);
 void cell_raise_priority(struct cell *cell);
 
-/* The first reason stands. */
+/* Start to end a cell.  If it is ending already, the first reason is kept. */
 void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
 /* For call.c and gateway.c. */

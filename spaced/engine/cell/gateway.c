@@ -1,6 +1,6 @@
 /*
- * Starting a cell's gateway, and starting it again.  Neither edge nor uplink is
- * trusted, and neither has anything to say here: only their going is noticed.
+ * Starting and restarting a cell's gateway, which is an edge and an uplink.
+ * Neither process is trusted, so no message from them is accepted.
  */
 
 #include <fcntl.h>
@@ -30,17 +30,16 @@
 
 struct gateway {
 	struct peer *edge, *uplink;
-	/* A copy of uplink's end: users hear why it died before guests do. */
+	/* Hides uplink's death from edge until the engine has seen it. */
 	int link;
 	json_t *owner; /* NULL until the cell is claimed */
 	struct buf groups;
 	struct event *restart;
-	int64_t lost; /* when a pair last was */
+	int64_t lost; /* when edge or uplink last died */
 	unsigned int losses;
 	int has_been_up;
-	int is_fenced; /* its groups are withheld */
-	int64_t deadline,
-	    deadline_sent; /* that its uplink is to have, and has; or 0 */
+	int is_fenced;			 /* the groups are withheld */
+	int64_t deadline, deadline_sent; /* for uplink; 0 is none */
 };
 
 struct buf gateway_ca;
@@ -87,7 +86,7 @@ gateway_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
 	policy_free(policy);
 }
 
-/* It is written at once, so that no grant overtakes it. */
+/* The deadline is flushed, so that it arrives before keyd passes on a grant. */
 static void
 send_deadline(struct gateway *p)
 {
@@ -158,7 +157,7 @@ gateway_proceed(void)
 	peer_flush(peers.keyd); /* so that no later reload overtakes it */
 }
 
-/* Each exits when its channel closes; one that does not is killed by vmmd. */
+/* Both exit when their channels close.  vmmd kills any that does not. */
 static void
 close_pair(struct gateway *p)
 {
@@ -190,7 +189,7 @@ on_restart(int fd UNUSED, short what UNUSED, void *arg)
 	call_vmmd(arg, VMMD_NETWORK, NULL, 0, on_namespace, arg);
 }
 
-/* A guest that can crash its edge must not keep the host busy that way. */
+/* Back off, so that a guest that crashes its edge cannot keep the host busy. */
 static void
 restart_later(struct gateway *p)
 {
@@ -213,7 +212,7 @@ gateway_restart(struct cell *cell)
 	restart_later(cell->gateway);
 }
 
-/* Its uplink is not asked to close what it has open, but ended. */
+/* A fence restarts the uplink, rather than trust it to close connections. */
 void
 gateway_fence(struct cell *cell, int fenced)
 {
@@ -258,7 +257,7 @@ start_pair(struct cell *cell)
 	p->link = fcntl(pair[1], F_DUPFD_CLOEXEC, 0);
 	peer_send(p->edge, EDGE_UPLINK, 0, pair[0], NULL, 0);
 
-	/* The guest may have spoken already, so its voice comes last. */
+	/* The guest's traffic may be waiting, so connect the audit first. */
 	if (p->owner != NULL)
 		connect_audit(cell);
 	peer_send(p->uplink, UPLINK_EDGE, 0, pair[1], NULL, 0);

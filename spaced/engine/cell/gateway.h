@@ -1,7 +1,7 @@
 #ifndef ENGINE_GATEWAY_H
 #define ENGINE_GATEWAY_H
 
-/* Each cell's edge and uplink, and what keyd is told of them. */
+/* Each cell's edge and uplink processes, and their grants from keyd. */
 
 #include <sys/types.h>
 
@@ -14,10 +14,10 @@ void gateway_use_keyd(int channel, void (*committed)(void));
 extern struct buf gateway_ca;
 extern uint64_t gateway_ca_hash;
 
-/* What an array of groups comes to, for policy_free(). */
+/* The policy of an array of groups.  Free it with policy_free(). */
 struct policy *gateway_policy(json_t *groups);
 
-/* Add the placeholders of their credentials to env, unless own sets them. */
+/* Add the groups' credential placeholders to env, unless own sets them. */
 void gateway_add_placeholders(
     struct buf *env, json_t *groups, const struct buf *own);
 
@@ -27,25 +27,20 @@ void gateway_claim(
 
 /*
  * Put an array of groups into force.  With fn this is a call (call.h), which is
- * answered once connections that they do not allow have been cut.
+ * answered once the connections that the groups do not allow have been cut.
  */
 void gateway_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg);
 
-/* After a reload, once every cell has been granted what the new config gives.
- */
+/* Let keyd finish a reload, once every cell has its new grant. */
 void gateway_proceed(void);
 
-/* Replace a pair that does not obey. */
+/* Replace the edge and uplink, cutting all their connections. */
 void gateway_restart(struct cell *cell);
 
-/*
- * Withhold all its groups, at once and whatever it is granted; or let it have
- * them, until the UPLINK_DEADLINE that was last set, if any was.
- */
+/* Withhold a cell's groups at once, or restore them until egress_deadline. */
 void gateway_fence(struct cell *cell, int fenced);
 
-/* For cell.c.  gateway_start() leads to cell_part_ready(), or the cell's end.
- */
+/* For cell.c.  gateway_start() leads to cell_step_done() or cell_end(). */
 void gateway_start(struct cell *cell);
 void gateway_from_netd(struct cell *cell, struct msg *msg);
 void gateway_stop(struct cell *cell);

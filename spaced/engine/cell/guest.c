@@ -1,4 +1,4 @@
-/* Requests to the agent.  The monitor reads its answers. */
+/* Requests to the guest's agent.  The monitor parses the agent's answers. */
 
 #include <signal.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 
 #define FREEZE_WAIT 10000 /* milliseconds */
 #define TIME_WAIT   5000
-#define SYNC_WAIT   30000 /* only a cold boot would miss it */
+#define SYNC_WAIT   30000 /* only a cold boot needs the sync */
 
 /* A claim, pause or resume, each of which takes several calls in turn. */
 struct guest_op {
@@ -139,7 +139,7 @@ finish(struct guest_op *op, const struct error *error)
 	free(op);
 }
 
-/* Whether an error is the host's, and not just an agent that fails us. */
+/* Whether a helper or the VM has died.  An agent's failure is tolerated. */
 static int
 is_fatal(const struct guest_op *op, const struct reply *reply)
 {

@@ -8,11 +8,11 @@
 #define GUEST_REHEARSE 0x1 /* leave the workload frozen */
 #define GUEST_SYNC     0x2 /* leave a disk that can be booted cold */
 
-/* Become the sandbox id; name may be empty and env NULL. */
+/* Tell the guest which sandbox it is.  name may be empty and env NULL. */
 void guest_claim(struct cell *cell, const char *id, const char *name,
     const struct buf *env, int flags, reply_fn *fn, void *arg);
 
-/* Have it trust the gateway's CA, unless it does.  A claim does this too. */
+/* Give the guest the gateway's CA if it lacks that.  A claim does so too. */
 void guest_trust(struct cell *cell);
 
 /* Have a running guest bring its clock into line with the host's. */
@@ -23,22 +23,22 @@ uint64_t guest_run(struct cell *cell, const char *const argv[], int flags,
     int64_t wait, reply_fn *fn, void *arg);
 
 /*
- * Freeze its workload, if its agent is in a state to, and pause its VM; and the
- * reverse.  A VM that cannot be resumed is ended, and one that is held stays
- * paused.
+ * Freeze the workload, if the agent answers, and pause the VM; or undo both.  A
+ * VM that cannot be resumed is ended, and a VM with is_held set stays paused.
  */
 void guest_pause(struct cell *cell, int flags, reply_fn *fn, void *arg);
 void guest_resume(struct cell *cell, reply_fn *fn, void *arg);
 
 /*
- * Pause the VM without asking its agent, which could stall while it wrote on,
- * and hold it so until is_held is cleared.  One that will not pause is ended.
+ * Pause the VM until is_held is cleared.  The agent is not asked, since it
+ * could stall while the guest fills the disk.  A VM that will not pause is
+ * ended.
  */
 void guest_hold(struct cell *cell, reply_fn *fn, void *arg);
 
 /*
- * Have it write out what it has cached, even if it is paused; then pause it.
- * After this or GUEST_SYNC, the reply's status is 1 if the guest did so.
+ * Have the guest write out its caches, even if it is paused, and then pause it.
+ * After this or GUEST_SYNC, the reply's status is 1 if the guest did sync.
  */
 void guest_flush(struct cell *cell, reply_fn *fn, void *arg);
 

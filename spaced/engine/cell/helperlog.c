@@ -1,7 +1,7 @@
 /*
- * The standard error of cells' helpers, any of which may be its guest's.  The
- * daemon's own can be a terminal, or a socket of the host's, so they get a pipe
- * instead, and what comes through it is escaped, marked and rationed.
+ * The stderr of cells' helpers.  A guest may take over a helper, and the
+ * daemon's own stderr can be a terminal or a host socket.  So helpers get a
+ * pipe instead, and their lines are escaped, labelled and limited in rate.
  */
 
 #include <inttypes.h>
@@ -26,7 +26,7 @@ on_minute_over(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	lines = 0;
 }
 
-/* An honest line is one write, so only a full read can end within one. */
+/* A helper writes whole lines, so only a full buffer can split a line. */
 static void
 on_readable(int fd, short what UNUSED, void *event)
 {

@@ -1,7 +1,7 @@
 /*
  * Choosing when to empty the database's journal.  SQLite syncs as it does that,
- * in the event loop.  So it is put off while savers keep the disk busy, and
- * until vmmd has synced the journal, which leaves a few pages to wait for.
+ * which blocks the event loop.  So wait until no saver keeps the disk busy, and
+ * have vmmd sync the journal first, which leaves only a few pages to sync.
  */
 
 #include "base/util.h"

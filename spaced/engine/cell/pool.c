@@ -1,6 +1,6 @@
 /*
- * Pools.  All decisions are made in balance(), at the top of the event loop, so
- * that callers and callbacks never meet a pool that is half changed.
+ * Pools of standby cells.  All decisions are made in balance(), straight from
+ * the event loop, so callers and callbacks never meet a half-changed pool.
  */
 
 #include <stdlib.h>
@@ -16,7 +16,7 @@
 #include "cell/pool.h"
 #include "cell/template.h"
 
-/* A refill would compete with the first command in the cell that was taken. */
+/* Refills wait, so as not to slow the first command in the cell just taken. */
 #define REFILL_DELAY	   150 /* milliseconds */
 #define REFILL_DELAY_EMPTY 30
 #define RETRY_DELAY	   500 /* times the failures in a row */
@@ -29,10 +29,9 @@ struct standby {
 	TAILQ_ENTRY(standby) entry;
 	struct pool *pool;
 	struct cell *cell;
-	struct event
-	    *start_slot; /* while it counts among those that are starting */
+	struct event *start_slot; /* set while counted in starting */
 	int ready, rehearsals;
-	int is_refill; /* started for nobody, so its failure is nobody's */
+	int is_refill; /* so its failure is not a waiter's */
 };
 
 struct waiter {
@@ -85,7 +84,7 @@ pool_of(struct snapshot *snapshot)
 		TAILQ_INIT(&pool->standbys);
 		TAILQ_INIT(&pool->waiters);
 
-		/* The last are the first to give way. */
+		/* When room is short, the last pools lose standbys first. */
 		if (is_of_template(pool))
 			TAILQ_INSERT_HEAD(&pools, pool, entry);
 		else
@@ -171,7 +170,7 @@ free_start_slot(struct standby *s)
 	loop_free(&s->start_slot);
 }
 
-/* A guest can stall its own start, and must not stall everyone's that way. */
+/* A guest can stall its own start, so its slot is freed after a time. */
 static void
 on_start_slot_over(int fd UNUSED, short what UNUSED, void *arg)
 {
@@ -179,7 +178,7 @@ on_start_slot_over(int fd UNUSED, short what UNUSED, void *arg)
 	pools_review();
 }
 
-/* Calls that are under way carry the cell, and find no standby in it. */
+/* Take a cell out of its pool.  Calls under way then find cell->arg NULL. */
 static struct cell *
 detach(struct standby *s)
 {
@@ -216,7 +215,7 @@ on_paused(void *arg, struct reply *reply)
 
 static void rehearse(void *, struct cell *);
 
-/* An image need not have the command; the agent has been through it anyway. */
+/* The rehearsal warms the agent even if the image lacks the command. */
 static void
 on_command_rehearsed(void *arg, struct reply *reply)
 {
@@ -233,7 +232,7 @@ on_command_rehearsed(void *arg, struct reply *reply)
 		return;
 	}
 
-	/* A workload's timers must not run out while it waits to be wanted. */
+	/* Pause a sandbox's standby, or its workload's timers would run out. */
 	if ((cell->paused = cell->snapshot->kind != SNAPSHOT_TEMPLATE))
 		call_monitor(
 		    cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_paused, cell);
@@ -253,7 +252,7 @@ on_claim_rehearsed(void *arg, struct reply *reply)
 		    GUEST_REHEARSE, CALL_WAIT, on_command_rehearsed, cell);
 }
 
-/* A rehearsal takes the page faults, and translates the code, ahead of time. */
+/* A dummy claim and command take page faults and warm the emulator early. */
 static void
 rehearse(void *arg, struct cell *cell)
 {
@@ -352,7 +351,7 @@ hand_out(struct pool *pool)
 			/* NOLINTNEXTLINE(*.Malloc): as in drop_standby(). */
 			cell_raise_priority(s->cell);
 
-	/* More at once would only make each of them later. */
+	/* Starting more VMs at once would only slow each of them. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
 		if ((error = hostdisk_lacks_rescue(disk_cost(pool))) != NULL)
 			serve(pool, NULL, error);
@@ -364,7 +363,7 @@ hand_out(struct pool *pool)
 		drop_standby(pool);
 }
 
-/* A template's disk is the administrator's, and not counted. */
+/* Standbys of templates do not count against the limit on disk. */
 static void
 take_room(struct room *room, const struct pool *pool, int64_t standbys)
 {
@@ -379,7 +378,7 @@ is_over_budget(struct room room, const struct pool *pool)
 	return (room.memory < 0 || (room.disk < 0 && !is_of_template(pool)));
 }
 
-/* A waiter's share is its sandbox's already. */
+/* A standby that has a waiter is already counted, as that waiter's sandbox. */
 static struct room
 spare_room(void)
 {
@@ -422,7 +421,7 @@ refill(void)
 			next = pool->not_before;
 	}
 
-	/* Adding a timeout would call off a review that is already due. */
+	/* Adding a timeout would cancel a review that is already due. */
 	if (next != -1 && !event_pending(review, EV_TIMEOUT, NULL))
 		loop_add(review, next - now);
 }

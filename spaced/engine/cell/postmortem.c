@@ -1,4 +1,4 @@
-/* Reasons from a console.  The guest wrote it, so it can choose its own. */
+/* Explaining a VM's end from its console, which the guest can fake. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +43,7 @@ postmortem_guest_gave_up(const struct buf *console)
 	return (says(console, AGENT) || says(console, PANIC));
 }
 
-/* A VMM exits alike for a reboot, a panic and a power-off. */
+/* Only the console tells a reboot from a panic or a power-off. */
 int
 postmortem_is_reboot(const char *how, const struct buf *console)
 {

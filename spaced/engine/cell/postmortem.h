@@ -11,7 +11,7 @@ int postmortem_is_reboot(const char *how, const struct buf *console);
 
 /* These return printable text, for the caller to free. */
 
-/* Why a VM ended, from how its VMM did ("" if of itself) and its console. */
+/* Why a VM ended.  how says how its VMM failed, or is "" for a clean exit. */
 char *postmortem(const char *how, const struct buf *console);
 char *postmortem_last_line(const struct buf *console);
 

@@ -43,7 +43,7 @@ config_of(const struct template *t)
 	return (config_template(config, t->name));
 }
 
-/* The builder's calls carry the cell, and find no template in it after this. */
+/* Drop the snapshot and builder.  Calls under way then find cell->arg NULL. */
 static void
 reset(struct template *t)
 {
@@ -132,7 +132,7 @@ on_warmed(void *arg, struct reply *reply UNUSED)
 		capture(cell, cell->snapshot, CAPTURE_LAST, on_captured, cell);
 }
 
-/* Whole words only, since a part of a secret would not be masked. */
+/* Quote whole words only, since a part of a secret would not be masked. */
 static int
 quoted_len(const char *command)
 {
@@ -182,7 +182,7 @@ on_builder_ready(void *arg, struct cell *cell)
 	json_t *groups = json_object_get(t->snapshot->recipe, "groups");
 	struct buf env = { 0 }, placeholders = { 0 };
 
-	/* Without a setup, the snapshot does not depend on it. */
+	/* Without a setup, the snapshot must not depend on the environment. */
 	if (config_of(t)->setup.n > 0)
 		env_merge_strings(&env, &config_of(t)->env);
 	gateway_add_placeholders(&placeholders, groups, &env);
@@ -212,7 +212,7 @@ on_builder_ended(void *arg, struct cell *cell)
 static const struct cell_owner builder_owner = { on_builder_ready,
 	on_builder_ended };
 
-/* Returns why the machine cannot be had, or NULL. */
+/* Fill in a template's machine.  Returns why a file is missing, or NULL. */
 static const char *
 describe(const struct template_config *tc, struct machine *m)
 {
@@ -255,7 +255,7 @@ plan(const struct template_config *tc, const struct machine *m)
 	/* Firecracker fixes at boot whether a drive is flushed. */
 	json_object_set_new(s->recipe, "durable", json_boolean(tc->durable));
 
-	/* Another KVM may refuse a register that this one saves. */
+	/* Another host kernel may refuse a register that this kernel saves. */
 	if (m->accel == ACCEL_KVM)
 		json_object_set_new(s->recipe, "host", json_text(host.kernel));
 	return (s);
@@ -284,7 +284,7 @@ build(struct template *t, struct snapshot *planned)
 	log_info("building template %s", t->name);
 }
 
-/* A guest that said why it gave up did run, so its template is to blame. */
+/* A guest that said why it gave up did boot, so KVM is not to blame. */
 static void
 on_probed(void *arg UNUSED, struct cell *cell)
 {
@@ -365,7 +365,7 @@ update(struct template *t, const struct template_config *tc, int may_reuse)
 	snapshot_release(planned);
 }
 
-/* Its files may have been damaged, or its VMM replaced, since it was made. */
+/* The snapshot may be damaged, or its VMM replaced, so rebuild it once. */
 void
 template_pool_failed(struct snapshot *s, const char *why)
 {

@@ -1,7 +1,7 @@
 #ifndef TEMPLATE_H
 #define TEMPLATE_H
 
-/* The config's templates, each with its snapshot or the making of one. */
+/* The config's templates, each with a snapshot that is ready or being built. */
 
 #include "cell/cell.h"
 
@@ -13,20 +13,17 @@ struct template
 	char *reason;
 	struct snapshot *snapshot; /* or NULL until the accelerator is known */
 
-	/* template.c's */
+	/* Private to template.c. */
 	struct cell *builder;
 	size_t commands_run;
-	int built; /* in this run, so that building again would not help */
+	int built; /* in this run, so a rebuild would not help */
 };
 
-/*
- * Bring the templates into line with the config.  settled runs whenever one
- * stops building.
- */
+/* Apply the config.  settled runs whenever a template is ready or fails. */
 void templates_apply(void (*settled)(void));
 void templates_stop(void);
 
-/* There is one for each of the config's. */
+/* Every template of the config in force can be found. */
 struct template *template_find(const char *name);
 
 /* For pool.c: cell after cell has failed to start from this snapshot. */

@@ -1,7 +1,7 @@
 /*
- * The engine's side of being a node.  cluster promises until when no other node
- * takes this one's sandboxes.  The timer that ends their egress then is here,
- * so it does not matter what has become of cluster, etcd or the network.
+ * This node's membership of a cluster.  The cluster process reports a time
+ * before which no other node takes over this node's sandboxes.  The timer that
+ * then cuts their egress is here, so it works even if that process hangs.
  */
 
 #include <stdlib.h>
@@ -58,7 +58,7 @@ set_fenced(int fenced)
 	int was_fenced = this_node.is_fenced;
 	struct sandbox *sb;
 
-	/* Also to pass a new deadline on. */
+	/* Review every sandbox even with no change, to pass on the deadline. */
 	this_node.is_fenced = fenced;
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		member_review(sb);
@@ -284,9 +284,8 @@ member_lacks_room(uint64_t count, uint64_t memory)
 	if (this_node.is_draining)
 		cause = "it is draining; see spacectl drain --cancel";
 	else if (quota_used().sandboxes + count > config->limits.sandboxes)
-		cause =
-		    "limits.sandboxes would be passed; destroy a sandbox or "
-		    "raise it";
+		cause = "limits.sandboxes would be passed; "
+			"destroy a sandbox or raise it";
 	else if ((error = quota_lacks_memory(count * memory)) != NULL ||
 	    (error = quota_lacks_disk()) != NULL)
 		cause = error->text;

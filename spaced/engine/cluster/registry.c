@@ -1,4 +1,4 @@
-/* Keeping etcd's picture of this node true.  No environment goes into it. */
+/* Writing this node's registry entries to etcd.  They hold no environment. */
 
 #include <bsd/string.h>
 #include <stdio.h>
@@ -29,12 +29,12 @@ struct entry_write {
 	STAILQ_ENTRY(entry_write) entry;
 	char id[ID_SIZE];
 	json_t *message, *snapshots;
-	int withdraws; /* any offer of its sandbox */
+	int withdraws; /* this write withdraws an offer of the sandbox */
 	member_fn *fn;
 	void *arg;
 };
 
-static json_t *changed, *failed; /* objects, whose keys are ids */
+static json_t *changed, *failed; /* sets of sandbox ids, as objects */
 static struct event *flush, *retry;
 static size_t nwrites, syncs;
 static int sync_failed;
@@ -63,7 +63,7 @@ registry_is_clean(void)
 	    json_object_size(changed) + json_object_size(failed) == 0);
 }
 
-/* As it is shown, less what changes by itself, and with the rest as "kept". */
+/* What users see of a sandbox, less volatile fields; its record is "kept". */
 static json_t *
 sandbox_entry(const struct sandbox *sb)
 {
@@ -107,7 +107,7 @@ entry_json(const char *id, const struct sandbox *sb, json_t *list)
 	    sb != NULL ? sb->is_offered : strcmp(id, offered) == 0));
 }
 
-/* Whether it came with an adoption that etcd has yet to agree to. */
+/* Whether etcd has yet to agree to this node's takeover of the sandbox. */
 static int
 is_taking_over(const char *id)
 {
@@ -119,13 +119,12 @@ is_taking_over(const char *id)
 	return (s != NULL);
 }
 
-/* Only now is one that came with an adoption this node's to remove. */
+/* etcd lists the snapshot as this node's, so it is no longer borrowed. */
 static void
 confirm(const char *id, struct snapshot *s)
 {
 	if (s == NULL || !s->listed || strcmp(s->sandbox, id) != 0)
-		registry_mark_dirty(
-		    id); /* a borrowed one goes without notice */
+		registry_mark_dirty(id); /* it went while borrowed */
 	else if (!s->recorded || s->borrowed) {
 		s->recorded = 1;
 		s->borrowed = 0;
@@ -187,7 +186,7 @@ registry_write(const char *id, json_t *more, member_fn *fn, void *arg)
 		member_ask(CLUSTER_ENTRY, w->message, on_written, w);
 }
 
-/* A write that fails here may lead to another, which syncs again. */
+/* A failed write's callback may write again, which starts another sync. */
 static void
 on_synced(void *arg UNUSED, const struct error *error)
 {
@@ -282,7 +281,7 @@ was_taken(const struct snapshot *s, const json_t *taken)
 	    taken == NULL ? s->stored : json_object_get(taken, s->id) != NULL);
 }
 
-/* A named snapshot that the other node does not know stays, on its own. */
+/* A named snapshot that the other node did not take stays, with no sandbox. */
 static void
 drop_snapshots(const char *id, json_t *taken)
 {
@@ -308,7 +307,7 @@ drop_snapshots(const char *id, json_t *taken)
 			history_unlist(s);
 }
 
-/* The other node goes on from an older state, so this one's gets a name. */
+/* The other node resumed an older state, so name and keep this newer state. */
 static void
 keep_last_state(struct sandbox *sb, const json_t *taken)
 {
@@ -323,7 +322,7 @@ keep_last_state(struct sandbox *sb, const json_t *taken)
 	    json_pack("{ss ss}", "snapshot", s->id, "name", s->name));
 }
 
-/* Nothing is left to find, so requests for it go to the other node. */
+/* Leave no trace of the sandbox, so that its requests go to the other node. */
 static void
 drop_sandbox(struct sandbox *sb, const char *node)
 {
@@ -358,7 +357,7 @@ registry_lost(const json_t *lost)
 	if (sb != NULL)
 		drop_sandbox(sb, node);
 
-	/* Once etcd forgets that it was taken, no crash may bring it back. */
+	/* Sync first, or a crash could revive what etcd has let go. */
 	registry_wait_for_sync();
 	registry_mark_dirty(id);
 	return (0);

@@ -2,9 +2,8 @@
 #define REGISTRY_H
 
 /*
- * What etcd has under each sandbox's id: the sandbox until it ends, and those
- * of its snapshots that are in the store.  It is what another node goes on
- * from.
+ * A registry entry is what etcd holds under a sandbox's id: the sandbox, until
+ * it ends, and its stored snapshots.  Another node takes over from the entry.
  */
 
 #include "store/upload.h"
@@ -13,19 +12,19 @@
 void registry_start(void);
 extern const struct store_observer registry_store_observer;
 
-/* It has changed.  This only takes note, and is nothing without a cluster. */
+/* Have the entry written soon.  This does nothing without a cluster. */
 void registry_mark_dirty(const char *id);
 
 /*
- * Write it now, with the members of more, which may be NULL and is used up.
- * After an error it is written again until that succeeds.
+ * Write the entry now, adding the members of more, which may be NULL and is
+ * freed.  After an error the write is retried until it succeeds.
  */
 void registry_write(const char *id, json_t *more, member_fn *fn, void *arg);
 
-/* The same for a sandbox that is new, or has a new name, and may be refused. */
+/* Write the entry of a new or renamed sandbox, which etcd may refuse. */
 void registry_claim(const struct sandbox *sandbox, member_fn *fn, void *arg);
 
-/* Offer that one, whose sandbox has ended, to other nodes; or with "" none. */
+/* Offer an ended sandbox's entry to other nodes; "" withdraws the offer. */
 void registry_offer(const char *id);
 
 /* Write nothing more until the database, as it now is, is durable. */
@@ -34,7 +33,7 @@ void registry_wait_for_sync(void);
 /* Whether etcd has every change. */
 int registry_is_clean(void);
 
-/* A CLUSTER_LOST: drop all that another node has taken. */
+/* Handle CLUSTER_LOST: drop everything that another node has taken over. */
 int registry_lost(const json_t *lost);
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * What is not surely this node's goes to cluster, with the client's name.  The
- * engine that gets it there decides what that client may do.
+ * A request that may concern another node goes to the cluster process, with the
+ * client's name.  The engine that finally gets it decides what is allowed.
  */
 
 #include <bsd/string.h>
@@ -22,9 +22,9 @@
 struct session {
 	LIST_ENTRY(session) entry;
 	uint32_t number;
-	struct conn *conn; /* that it ends with, or NULL */
+	struct conn *conn; /* the session ends with this, unless NULL */
 	char client[NAME_SIZE];
-	int is_own; /* it is remote_ask()'s, not the connection's */
+	int is_own; /* opened by remote_ask(), not for a forwarded request */
 	struct request *request;
 	member_fn *fn;
 	void *arg;
@@ -150,7 +150,7 @@ remote_ask(struct request *r, const char *node, uint32_t type, struct buf *body,
 	buf_free(body);
 }
 
-/* A refusal is in the other node's audit log, and is a mere failure here. */
+/* The other node has audited its refusal, so make that a plain failure here. */
 static const struct error *
 read_error(const struct msg *msg)
 {
@@ -210,7 +210,7 @@ remote_reply(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-/* No other node can have a better match for a whole id, or one's own name. */
+/* A whole id, or the client's own name, can match no better on another node. */
 static int
 has_sandbox(const struct request *r, const char *word)
 {

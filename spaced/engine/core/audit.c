@@ -1,7 +1,7 @@
 /*
- * Events for the audit process, which numbers, dates and chains them.  Each is
- * masked first, which may take a question to keyd.  Whatever must not overtake
- * an event waits in the same queue.
+ * Sending events to the audit process, which numbers, dates and chains them.
+ * Each event first waits in mask.c's queue to have its secrets hidden.  Reads
+ * of the log and the final flush wait in that queue too, to keep their order.
  */
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 #include "core/value.h"
 
 struct pending_event {
-	json_t *basics; /* the members that are the daemon's own */
+	json_t *basics; /* the members that no client wrote */
 	audit_fn *fn;
 	void *arg;
 };
@@ -29,7 +29,7 @@ json_t *audit_counts;
 static struct peer *audit;
 static void (*on_finished)(void);
 static void (*on_counted)(const struct audit_verdicts *);
-static int is_finishing; /* the last event has left the queue */
+static int is_finishing; /* the last event has been masked */
 
 static int
 on_health(void *arg UNUSED, struct msg *msg)
@@ -70,7 +70,7 @@ void
 audit_init(int channel)
 {
 	audit = peer_new(channel, &ops, NULL);
-	/* A rate of these needs a first sample of 0. */
+	/* Prometheus needs a first sample of 0 to compute a rate. */
 	audit_counts = json_pack("{si si si si si si si}", "create", 0,
 	    "destroy", 0, "fail", 0, "refuse", 0, "rewind", 0, "rollback", 0,
 	    "snapshot", 0);

@@ -66,7 +66,7 @@ create_tables(void)
 	run("COMMIT");
 }
 
-/* On a full disk, it must still be possible to record what frees some. */
+/* Even on a full disk, there must be room to record a destroy or a forget. */
 static void
 reserve_journal(void)
 {
@@ -90,7 +90,7 @@ on_commit(
 	return (SQLITE_OK);
 }
 
-/* The first write afterwards syncs too, so that is not left to a client's. */
+/* The first write to an empty journal also syncs, so make that write here. */
 void
 db_empty_journal(void)
 {
@@ -110,7 +110,7 @@ db_open(void)
 		NULL) != SQLITE_OK)
 		fatalx("state.db: %s", sqlite3_errmsg(db));
 
-	/* A commit is then one write, which the event loop can afford. */
+	/* These make a commit one write, which the event loop can afford. */
 	run("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
 	    "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;"
 	    "PRAGMA cache_size = -512; PRAGMA secure_delete = FAST");
@@ -230,7 +230,7 @@ db_read(enum table table, const char *id, db_row_fn *fn, void *arg)
 		json_decref(record);
 	}
 
-	/* To go on with half the records would sweep away the rest's files. */
+	/* Going on would delete the files of the records that were missed. */
 	if (rv != SQLITE_DONE)
 		fatalx("state.db: %s", sqlite3_errmsg(db));
 	sqlite3_reset(s);

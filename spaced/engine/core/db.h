@@ -2,8 +2,8 @@
 #define DB_H
 
 /*
- * state.db.  Each table holds records under an id: a JSON object, and bytes for
- * what need not be text.  A write outlives any process once it returns.
+ * state.db.  Each row has an id, a JSON record and optional binary data.  Once
+ * a write has returned, it survives the crash of any process.
  */
 
 #include <jansson.h>
@@ -19,26 +19,27 @@ typedef void db_row_fn(
 void db_open(void);
 void db_close(void);
 
-/* db_put() uses up record.  Its data is optional. */
+/* db_put() frees record.  data may be NULL. */
 const struct error *db_put(
     enum table table, const char *id, json_t *record, const struct buf *data);
 const struct error *db_delete(enum table table, const char *id);
 
-/* All the writes between these two or, if commit is 0 or fails, none. */
+/* A transaction.  It is rolled back if commit is 0 or the commit fails. */
 void db_begin(void);
 const struct error *db_end(int commit);
 
-/* Syncing this file makes all that has been written outlive the host too. */
+/* Syncing this file makes every write so far survive a power cut too. */
 #define DB_JOURNAL "/state.db-wal"
 
 /*
- * Emptying it waits for the disk.  fn is told at each write when that is due,
- * and may only note it.  One that is left for too long is emptied by a write.
+ * Emptying the journal blocks on the disk, so journal.c picks the time.  Its
+ * hook runs within a write, and must only take note.  At 4000 pages db.c acts
+ * itself.
  */
 extern void (*db_on_long_journal)(void);
 void db_empty_journal(void);
 
-/* Every row in the order of its first writing, or only that of id. */
+/* Call fn for the row of id or, if id is NULL, for all rows, oldest first. */
 void db_read(enum table table, const char *id, db_row_fn *fn, void *arg);
 
 #endif

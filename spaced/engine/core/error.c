@@ -10,7 +10,7 @@
 #include "ipc/peer.h"
 #include "core/error.h"
 
-static struct error **live; /* those made in this turn of the loop */
+static struct error **live; /* the errors made in this turn of the loop */
 static size_t nlive;
 
 static struct error *

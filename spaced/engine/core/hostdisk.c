@@ -1,4 +1,4 @@
-/* The host's disk.  The engine's root is on it. */
+/* The engine's root is in the state folder, so "/" is what to measure. */
 
 #include <fcntl.h>
 

@@ -1,6 +1,6 @@
 /*
- * Masking.  keyd is sent a value's strings as one text, and answers with a mark
- * for each byte, so the engine learns nothing that the text did not hold.
+ * Masking secrets.  keyd gets a value's strings as one text, and answers with a
+ * mark for each byte, so the engine learns no secret that was not in the text.
  */
 
 #include <sys/param.h>
@@ -23,7 +23,7 @@
 struct job {
 	STAILQ_ENTRY(job) entry;
 	json_t *value;
-	struct buf text;  /* its strings and keys in order, each with its NUL */
+	struct buf text;  /* value's strings and keys, each with its NUL */
 	struct buf marks; /* one for each byte of text */
 	mask_fn *fn;
 	void *arg;
@@ -31,7 +31,7 @@ struct job {
 
 static STAILQ_HEAD(, job) jobs = STAILQ_HEAD_INITIALIZER(jobs);
 static int is_keyd_lost;
-static int is_asking; /* about the first job */
+static int is_asking; /* keyd is searching the first job's text */
 
 json_t *
 mask_string(const char *s)
@@ -49,7 +49,7 @@ add_string(struct job *job, const char *s, int is_secret)
 	job->marks.len += size;
 }
 
-/* Look for shapes in the strings that were added from start on. */
+/* Mark what looks like a secret in the strings added since offset start. */
 static void
 mark_shapes(struct job *job, size_t start)
 {
@@ -191,7 +191,7 @@ mask_json(json_t *value, mask_fn *fn, void *arg)
 {
 	struct job *job = xcalloc(1, sizeof(*job));
 
-	/* Parts of it may be shared, and change while the job waits. */
+	/* Parts of value may be shared, and change while the job waits. */
 	job->value = json_deep_copy(value);
 	json_decref(value);
 	job->fn = fn;

@@ -2,9 +2,9 @@
 #define MASK_H
 
 /*
- * Making clients' text fit to keep and to show.  What has a secret's shape, and
- * what keyd finds to be a configured secret, becomes "***".  Only then is a
- * string cut and made printable, so that neither step can disguise a secret.
+ * Making clients' text safe to store and show.  Whatever looks like a secret,
+ * or is found by keyd to be a configured secret, becomes "***".  A string is
+ * cut and escaped only afterwards, so that neither step can disguise a secret.
  */
 
 #include <jansson.h>
@@ -13,17 +13,17 @@
 
 #define MASK_SHOWN_MAX 4096 /* of a string's bytes */
 
-/* It owns masked. */
+/* The callback must free masked. */
 typedef void mask_fn(void *arg, json_t *masked);
 
 /*
- * Mask each string in value, which is used up and may be NULL.  An array of
- * strings is read as a command.  Callers are answered in the order in which
- * they asked, and perhaps before this returns.
+ * Mask each string in value, which is freed and may be NULL.  An array of
+ * strings is read as a command.  Callbacks run in the order of the calls, and
+ * perhaps before this returns.
  */
 void mask_json(json_t *value, mask_fn *fn, void *arg);
 
-/* Anybody's bytes as they are, for mask_json() alone.  null for NULL. */
+/* A JSON string of unchecked bytes, only for mask_json(); null for NULL. */
 json_t *mask_string(const char *s);
 
 /* The handler of KEYD_FOUND, and what to call if keyd has gone. */

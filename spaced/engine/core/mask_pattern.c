@@ -1,7 +1,7 @@
 /*
- * The shapes that secrets have in commands.  The text is a client's, and may be
- * in any language, so nothing here tracks a shell's state: a stray quote must
- * not hide a secret further on.  In doubt, too much is marked.
+ * Patterns for secrets in commands.  The text is a client's, and may be in any
+ * language, so nothing here tracks a shell's state: a stray quote must not hide
+ * a secret further on.  When in doubt, the patterns mark too much.
  */
 
 #include <sys/param.h>
@@ -32,7 +32,7 @@
 
 /* "-c" or "-lc --"; or "sh", as in: sh -c 'bash -c "$1"' sh SCRIPT. */
 #define BEFORE_SCRIPT "(?<![^\\s\\x00])(?:-[a-z]{0,3}c(?:[ \\x00]--)?|sh)"
-#define SCRIPT_LOOK 16 /* bytes, to hold that */
+#define SCRIPT_LOOK 16 /* bytes, enough to hold BEFORE_SCRIPT */
 
 /* A command's output, or a variable alone, says where a secret comes from. */
 #define LITERAL "(?!\"?(?:\\$\\(|`|" \
@@ -211,8 +211,9 @@ word_end(const char *text, size_t len, size_t start)
 }
 
 /*
- * Where the value at text[at] ends.  If its word begins an argument or a
- * quotation, as in "Cookie: a b", it takes all of that, spaces included.
+ * Find where the value at text[at] ends.  If the value's word begins an
+ * argument or a quotation, as in "Cookie: a b", the value runs to the end of
+ * that.
  */
 static size_t
 value_end(const char *text, size_t len, size_t word, size_t at)

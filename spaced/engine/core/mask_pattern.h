@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#define MASK_PATTERN_MAX (16 << 10) /* all that lies further on is marked */
+#define MASK_PATTERN_MAX (16 << 10) /* bytes; all later text is marked */
 
 /*
  * Set marks[i] for each text[i] that is to be hidden.  The text is one string,

@@ -6,12 +6,12 @@
 #include "core/error.h"
 
 extern struct node {
-	int is_stopping;      /* so no new work begins */
+	int is_stopping;      /* no new work may begin */
 	unsigned int unsaved; /* sandboxes of which the stop kept only disks */
 
-	/* cluster/member.c keeps these. */
+	/* cluster/member.c sets the rest. */
 	int is_clustered;
-	int is_fenced; /* its lease is over, so no sandbox has egress */
+	int is_fenced; /* the lease has run out, so no sandbox has egress */
 	int is_draining;
 	char lease_error[1024];	 /* why the last renewal failed, or empty */
 	int64_t egress_deadline; /* each uplink's UPLINK_DEADLINE, or 0 */

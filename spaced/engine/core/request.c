@@ -1,4 +1,4 @@
-/* Who a request is from, and answering it. */
+/* Identifying the sender of a request, and answering requests. */
 
 #include <bsd/string.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 
 #define REFUSALS_PER_SECOND 20 /* in the audit log; more are only counted */
 
-/* Bytes of answers that a relay has yet to take.  To overflow is fatal. */
+/* The most bytes of answers to queue for a relay, since overflow is fatal. */
 #define UNSENT_MAX (PEER_QUEUE_MAX / 4 * 3)
 
 request_fn *request_dispatcher;
@@ -81,7 +81,7 @@ on_second_over(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	refusals_flush();
 }
 
-/* Anyone can be refused, and must not fill the disk that way. */
+/* Anyone can cause a refusal, so the rate is limited to protect the disk. */
 void
 refusal_audit(const char *client, uid_t uid, const char *text)
 {
@@ -146,7 +146,7 @@ conn_may_act_as(const struct conn *conn, const char *client)
 	return (conn->ids[0] == 0 || (c != NULL && is_member(conn, c)));
 }
 
-/* api speaks for the clients that have a key, and for nobody else. */
+/* api may act only for clients with a key, and a node for any known client. */
 static const struct error *
 identify_relayed(struct request *r)
 {

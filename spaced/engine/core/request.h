@@ -21,9 +21,9 @@ struct conn {
 	LIST_ENTRY(conn) entry;
 	struct peer *relay;	    /* control, api or cluster */
 	char client[NAME_SIZE];	    /* as api or another node says; or empty */
-	int by_key;		    /* it came through some node's API */
-	int is_inbound, is_relayed; /* through cluster; see cluster.h */
-	int has_sessions;	    /* remote.c's */
+	int by_key;		    /* the client used some node's API */
+	int is_inbound, is_relayed; /* from another node; see cluster.h */
+	int has_sessions;	    /* remote.c has sessions for this conn */
 	uint32_t number;
 	uint32_t *ids; /* as in CONTROL_OPENED */
 	size_t nids;
@@ -35,10 +35,10 @@ struct conn {
 	char rewind_sandbox[ID_SIZE], rewind_checkpoint[ID_SIZE];
 };
 
-/* It lives until it is answered, even if its sender does not wait for that. */
+/* A request lives until it is answered, even if its sender has gone. */
 struct request {
 	TAILQ_ENTRY(request) entry;
-	struct requests *parked; /* the list, while it is parked */
+	struct requests *parked; /* the list that the request is parked on */
 	struct op *queued;	 /* its operation, until that starts */
 	struct conn *conn;	 /* NULL once the sender has gone */
 	uint32_t type;
@@ -48,32 +48,32 @@ struct request {
 	uid_t uid;
 	char client[NAME_SIZE];
 	int is_admin;		 /* root, and not acting as a client */
-	struct sandbox *sandbox; /* the one that it names */
+	struct sandbox *sandbox; /* the sandbox that the request names */
 };
 
 TAILQ_HEAD(requests, request);
 
 typedef void request_fn(struct request *request);
 
-/* Put it off, with nothing done.  It is dropped if its sender goes. */
+/* Put off a request that has not begun.  It is dropped if its sender goes. */
 void request_park(struct request *request, struct requests *parked);
 
-/* Hand it to the dispatcher again, at the next turn of the loop. */
+/* Dispatch a request again, at the next turn of the loop. */
 void request_retry(struct request *request);
 extern request_fn *request_dispatcher;
 
-/* Work out its client and is_admin from the config in force. */
+/* Set the request's client and is_admin from the config in force. */
 const struct error *request_identify(struct request *request);
 
 /* Whether the config in force lets whoever holds conn act as that client. */
 int conn_may_act_as(const struct conn *conn, const char *client);
 
-/* NULL for root. */
+/* request_client() is NULL for root, who may use and see everything. */
 const struct client_config *request_client(const struct request *request);
 int request_may_use(const struct request *request, const char *template);
 int request_may_see(const struct request *request, const char *owner);
 
-/* Each of these answers the request and frees it.  value is used up. */
+/* Each of these answers the request and frees it, and value too. */
 void request_reply(struct request *request, json_t *value);
 void request_send(struct request *request, uint32_t type, int fd,
     const void *data, size_t len);

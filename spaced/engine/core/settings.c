@@ -1,4 +1,4 @@
-/* The config, from the parent, which is trusted. */
+/* Receiving the config from the parent process, which is trusted. */
 
 #include <stdio.h>
 #include <string.h>

@@ -10,11 +10,11 @@
 extern const struct config *config;
 extern struct platform host;
 
-/* Handles ENGINE_HOST, PIN and GID, which take effect with the text. */
+/* Collect ENGINE_HOST, PIN and GID.  Pins and gids wait for the commit. */
 int settings_collect(void *arg, struct msg *msg);
 void settings_commit(const void *text, size_t len);
 
-/* A file of image_dir.  Its number is 0 if it is missing. */
+/* A pin is a kept copy of a file of image_dir; its number is 0 if missing. */
 const struct pin *settings_pin(const char *stem, const char *type);
 int settings_use_pin(uint64_t number);
 

@@ -1,4 +1,4 @@
-/* Taking a client's URL apart.  Its path is the policy's to judge. */
+/* Parsing a client's URL.  The path is left for the egress policy to check. */
 
 #include <string.h>
 #include <strings.h>

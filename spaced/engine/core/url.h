@@ -13,7 +13,7 @@ struct url {
 	size_t target_len;
 };
 
-/* Without a scheme it is https.  Returns NULL, or what is wrong. */
+/* The default scheme is https.  Returns NULL, or what is wrong with the URL. */
 const char *url_parse(struct url *url, const char *text);
 
 #endif

@@ -1,4 +1,4 @@
-/* Small values.  Text in them may come from clients and guests. */
+/* Ids, environments and JSON.  Their text may come from clients and guests. */
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -12,7 +12,7 @@ struct sync {
 	void *arg;
 };
 
-static struct buf syncs; /* that vmmd has yet to answer, oldest first */
+static struct buf syncs; /* unanswered struct syncs, oldest first */
 
 void
 vmmd_discard_snapshot(uint64_t snapshot)

@@ -6,10 +6,9 @@
 #include "ipc/peer.h"
 #include "core/error.h"
 
-/* Remove a snapshot's files. */
 void vmmd_discard_snapshot(uint64_t snapshot);
 
-/* Make all that is in the database outlast a power cut.  fn may be NULL. */
+/* Make the database's writes so far survive a power cut.  fn may be NULL. */
 void vmmd_sync_database(done_fn *fn, void *arg);
 
 /* The handler of VMMD_SYNCED, for the table in cell.c. */

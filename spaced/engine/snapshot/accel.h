@@ -9,17 +9,17 @@
 	"to emulate, which is no security boundary, set vmm.accel to emulate " \
 	"and restart spaced"
 
-/* What every new VM is started with: never ACCEL_AUTO. */
+/* The accelerator for new VMs, which is never ACCEL_AUTO. */
 enum vmm_accel accel_wanted(void);
 
-/* The same, but ACCEL_AUTO while "auto" has yet to see KVM boot a guest. */
+/* As accel_wanted(), but ACCEL_AUTO until "auto" has seen KVM boot a guest. */
 enum vmm_accel accel_get(void);
 
-/* Note that KVM has booted a guest; or why it has not, or NULL to forget. */
+/* Record the result of the KVM probe.  A why of NULL clears a failure. */
 void accel_note_success(void);
 void accel_note_failure(const char *why);
 
-/* Why no VM can start on this host, or none from that snapshot; or NULL. */
+/* Fail if this host can start no VM, or no VM from that snapshot. */
 const struct error *accel_trouble(void);
 const struct error *accel_refusal(const struct snapshot *snapshot, int cold);
 

@@ -7,13 +7,13 @@
 
 #define STATE_MAX ((uint64_t)8 << 20) /* of a VM's devices */
 
-/* Open a file in its folder, which O_CREAT makes; "." is the folder itself. */
+/* Open a snapshot's file, or with "." its folder.  O_CREAT makes the folder. */
 int folder_open(struct snapshot *snapshot, const char *file, int flags);
 
-/* Note the sizes and the hash that its record is to hold. */
+/* Fill in the sizes and the state's hash, for the snapshot's record. */
 const struct error *folder_measure(struct snapshot *snapshot);
 
-/* Whether this host can load it, or with cold boot it, as a glance shows. */
+/* Check quickly that this host can load the snapshot, or with cold boot it. */
 const struct error *folder_inspect(struct snapshot *snapshot, int cold);
 const struct error *folder_damage(
     const struct snapshot *snapshot, enum part part, const char *how);
@@ -21,7 +21,7 @@ const struct error *folder_damage(
 /* Remove the folders that no record names. */
 void folder_sweep_snapshots(void);
 
-/* Remove the pins that nothing needs; not while the parent is adding some. */
+/* Remove unused pins, unless they are spared while the parent adds some. */
 void folder_sweep_pins(void);
 void folder_spare_pins(int spare);
 

@@ -1,4 +1,4 @@
-/* The channels to the couriers, which speak to the store and may be misled. */
+/* The channels to the couriers, whose error texts may come from the store. */
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@
 
 static struct channel {
 	struct peer *peer;
-	courier_fn *fn; /* while it has a job */
+	courier_fn *fn; /* set while the courier has a job */
 } channels[COURIERS];
 
 static int

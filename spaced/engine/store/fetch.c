@@ -1,6 +1,7 @@
 /*
- * Fetching snapshots, one at a time.  The fetcher has authenticated a record
- * before it gets here, but its numbers of pins are another node's.
+ * Fetching snapshots from the store, one at a time.  The fetcher authenticates
+ * each record, but the record's pin numbers are another node's and are
+ * replaced.
  */
 
 #include <bsd/string.h>
@@ -28,7 +29,7 @@ struct fetch {
 	TAILQ_ENTRY(fetch) entry;
 	struct snapshot *snapshot;
 	struct error *error;
-	int64_t deadline; /* for an earlier folder of it to go */
+	int64_t deadline; /* for an old copy's folder to be removed */
 	snapshot_fn *fn;
 	void *arg;
 };
@@ -159,7 +160,7 @@ on_described(const struct error *error, const struct msg *reply)
 		finish(error);
 }
 
-/* One that cannot be offered is merely fetched again. */
+/* Offer the fetcher the local pins.  A pin that fails to open is fetched. */
 static void
 offer_pins(void)
 {
@@ -185,7 +186,7 @@ begin(struct fetch *f)
 	if (f->deadline == 0)
 		f->deadline = monotonic_ms() + DISCARD_WAIT;
 
-	/* vmmd is still removing it, and would take the new files too. */
+	/* vmmd is still removing the old folder, and would take new files. */
 	if (old != -1 && monotonic_ms() < f->deadline) {
 		close(old);
 		loop_add(timer, DISCARD_POLL);

@@ -6,20 +6,20 @@
 #include "snapshot/snapshot.h"
 
 /*
- * Have the snapshot of that whole id here, with its pins.  fn runs later.  One
- * that was unknown here is unlisted, nameless and borrowed, and whether anyone
- * may use it is the caller's to decide.
+ * Fetch the snapshot of that whole id, with its pins, unless it is here.  fn
+ * runs later.  A snapshot that was unknown here is unlisted, nameless and
+ * borrowed, and the caller must decide who may use it.
  */
 void fetch_snapshot(const char *id, snapshot_fn *fn, void *arg);
 
 int fetch_is_id(const char *word);
 
-/* All that another node needs in order to list a stored one. */
+/* What another node needs in order to list a stored snapshot. */
 json_t *fetch_describe(const struct snapshot *snapshot);
 
 /*
- * List such a one as this node's, and leave its files until they are needed.
- * It stays borrowed until etcd agrees.  NULL if it cannot be read or recorded.
+ * List a snapshot from fetch_describe() as this node's, without fetching its
+ * files.  It is borrowed until etcd agrees.  Returns NULL on failure.
  */
 struct snapshot *fetch_inherit(json_t *described);
 

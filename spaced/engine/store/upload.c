@@ -1,4 +1,4 @@
-/* What the sender does next.  All decisions are made in review(). */
+/* Choosing the sender's next job.  All decisions are made in schedule(). */
 
 #include <sys/param.h>
 
@@ -18,18 +18,18 @@
 #include "store/courier.h"
 #include "store/upload.h"
 
-#define REMOVAL_PREFIX "remove-" /* of its row among the facts */
+#define REMOVAL_PREFIX "remove-" /* of a removal's row in FACTS */
 
 #define OUTAGE_DELAY	 500 /* milliseconds, doubled each time */
 #define OUTAGE_DELAY_MAX 10000
-#define RETRY_DELAY	 30000 /* after a failure of one job's own */
+#define RETRY_DELAY	 30000 /* after a failure other than an outage */
 #define REMOVAL_POLL	 1000
 #define SWEEP_DELAY	 1000 /* after a removal */
 #define SWEEP_FIRST	 (600 * 1000)
 #define SWEEP_INTERVAL	 (24 * 3600 * 1000)
-#define SWEEP_REST	 200 /* for each claim that the last one read */
+#define SWEEP_REST	 200 /* for each claim that the last sweep read */
 #define SURVEY_INTERVAL	 10000
-#define RECHECK_INTERVAL (600 * 1000) /* of what cannot be mended from here */
+#define RECHECK_INTERVAL (600 * 1000) /* of damaged snapshots */
 
 struct waiter {
 	TAILQ_ENTRY(waiter) entry;
@@ -196,7 +196,7 @@ upload_disown(const char *id)
 	}
 }
 
-/* Returns whether the job's failure, if any, was not its own. */
+/* Track outages of the store.  Returns whether this job failed from one. */
 static int
 note_outcome(const struct error *error)
 {
@@ -237,7 +237,7 @@ fail_snapshot(struct snapshot *s, const char *why)
 	loop_add(timer, 0);
 }
 
-/* It is reported so once etcd has heard. */
+/* Users see the snapshot as stored only once etcd has recorded that. */
 static void
 set_stored(struct snapshot *s)
 {
@@ -278,7 +278,7 @@ on_sent(const struct error *error, const struct msg *reply UNUSED)
 		store_observer->sent(sandbox);
 }
 
-/* Its template's goes first, to be what every sandbox of it has in common. */
+/* A template's snapshot is sent first, since its sandboxes share its chunks. */
 static struct snapshot *
 template_of(const struct snapshot *s)
 {
@@ -289,7 +289,7 @@ template_of(const struct snapshot *s)
 	return (t->snapshot);
 }
 
-/* The one before it or, if uploads lag, its sandbox's newest that is stored. */
+/* An upload's base: the previous snapshot, or the sandbox's newest stored. */
 static const char *
 predecessor(const struct snapshot *s)
 {
@@ -408,7 +408,7 @@ on_surveyed(const struct error *error, const struct msg *reply)
 		recheck_at = now + RECHECK_INTERVAL;
 }
 
-/* A fenced node's snapshots may be another's by now. */
+/* Look for marks of damage, unless fenced: another node may have taken over. */
 static int
 start_survey(int64_t now)
 {
@@ -432,7 +432,7 @@ on_checked(const struct error *error, const struct msg *reply UNUSED)
 	else if (error_is(error, ERROR_DAMAGED)) {
 		set_damaged(s, error->text);
 
-		/* Sending it again has not helped. */
+		/* Sending the snapshot again has not repaired it. */
 		if (is_reading && s->read_backs++ > 1)
 			fail_snapshot(s, error->text);
 	} else if (error != NULL) {
@@ -458,7 +458,7 @@ check_snapshot(struct snapshot *s)
 	courier_start(SENDER, COURIER_CHECK, &job, NULL, on_checked);
 }
 
-/* The uploads that were already waiting may share its chunks. */
+/* A removal waits for its sandbox's earlier uploads, which may share chunks. */
 static int
 is_removable(const struct removal *r)
 {
@@ -544,7 +544,7 @@ is_superseded(const struct snapshot *s)
 	return (0);
 }
 
-/* Returns when to look again. */
+/* Start the most urgent job, if any.  Returns when to look again. */
 static int64_t
 start_next(int64_t now)
 {
