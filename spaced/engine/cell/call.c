@@ -106,7 +106,7 @@ fail_soon(struct call *call, const char *why)
 
 /* vmmd reports a kill by seccomp just before the victim's channel closes. */
 static const char *
-death_reason(const struct cell *cell, const char *otherwise)
+why_dead(const struct cell *cell, const char *otherwise)
 {
 	return (cell->killed != NULL &&
 		    monotonic_ms() - cell->killed_at < KILL_RECENT ?
@@ -178,16 +178,6 @@ on_monitor_answer(void *arg, struct msg *msg)
 	return (0);
 }
 
-static int
-on_monitor_event(void *arg, struct msg *msg)
-{
-	if (msg->type == MONITOR_STALLED)
-		cell_stalled(arg);
-	else
-		cell_seems_halted(arg);
-	return (0);
-}
-
 static void
 on_monitor_closed(void *arg, const char *why)
 {
@@ -200,8 +190,7 @@ on_monitor_closed(void *arg, const char *why)
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == MONITOR)
 			fail_soon(call,
-			    death_reason(
-				cell, "the VM's monitor died; try again"));
+			    why_dead(cell, "the VM's monitor died; try again"));
 	cell->monitor_losses = now - cell->monitor_lost < 1000 ?
 	    cell->monitor_losses + 1 :
 	    1;
@@ -209,8 +198,8 @@ on_monitor_closed(void *arg, const char *why)
 	if (why != NULL)
 		cell_end(cell, "the VM's monitor broke the protocol: %s", why);
 	else if (cell->monitor_losses > MONITOR_LOSSES_MAX)
-		cell_end(cell, "%s",
-		    death_reason(cell, "the VM's monitor keeps dying"));
+		cell_end(
+		    cell, "%s", why_dead(cell, "the VM's monitor keeps dying"));
 	else
 		calls_start_monitor(cell);
 
@@ -223,8 +212,8 @@ static const struct peer_handler monitor_handlers[] = {
 	{ MONITOR_OK, BODY_UPTO(CONSOLE_SIZE), NO_FD, on_monitor_answer },
 	{ MONITOR_SOCKET, BODY_NONE, WITH_FD, on_monitor_answer },
 	{ MONITOR_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_monitor_answer },
-	{ MONITOR_STALLED, BODY_NONE, NO_FD, on_monitor_event },
-	{ MONITOR_HALTED, BODY_NONE, NO_FD, on_monitor_event },
+	{ MONITOR_STALLED, BODY_NONE, NO_FD, cell_monitor_event },
+	{ MONITOR_HALTED, BODY_NONE, NO_FD, cell_monitor_event },
 	{ 0 },
 };
 static const struct peer_ops monitor_ops = { "monitor", monitor_handlers,
@@ -414,8 +403,8 @@ saver_dismiss(struct cell *cell)
 	cell->saver = NULL;
 	TAILQ_FOREACH(call, &cell->calls, entry)
 		if (call->callee == SAVER)
-			fail_soon(call,
-			    death_reason(cell, "the saver died; try again"));
+			fail_soon(
+			    call, why_dead(cell, "the saver died; try again"));
 }
 
 int

@@ -155,8 +155,8 @@ cell_end(struct cell *cell, const char *fmt, ...)
 	loop_add(cell->ending, 0);
 }
 
-void
-cell_stalled(struct cell *cell)
+static void
+on_stalled(struct cell *cell)
 {
 	/* A paused VM retries its write when resumed, and may stall then. */
 	if (cell->state >= CELL_ENDING || cell->paused || cell->is_held)
@@ -178,14 +178,19 @@ on_pinged(void *arg, struct reply *reply)
 		cell_end(cell, "the guest powered off");
 }
 
-/* The console says that the guest halted, but any program can print that. */
-void
-cell_seems_halted(struct cell *cell)
+/* Any program can print that the guest has halted, so the agent is asked. */
+int
+cell_monitor_event(void *arg, struct msg *msg)
 {
-	if (cell->state != CELL_READY || cell->is_pinged)
-		return;
-	cell->is_pinged = 1;
-	call_agent(cell, AGENT_PING, NULL, HALT_WAIT, on_pinged, cell);
+	struct cell *cell = arg;
+
+	if (msg->type == MONITOR_STALLED)
+		on_stalled(cell);
+	else if (cell->state == CELL_READY && !cell->is_pinged) {
+		cell->is_pinged = 1;
+		call_agent(cell, AGENT_PING, NULL, HALT_WAIT, on_pinged, cell);
+	}
+	return (0);
 }
 
 /* The steps of a start, last step first.  Each checks the previous result. */

@@ -114,8 +114,7 @@ void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
 /* For call.c and gateway.c. */
 struct cell *cell_numbered(unsigned int number);
 void cell_step_done(struct cell *cell);
-void cell_stalled(struct cell *cell);
-void cell_seems_halted(struct cell *cell);
+int cell_monitor_event(void *cell, struct msg *msg);
 void cell_tell_vmmd(
     struct cell *cell, uint32_t type, int fd, const void *data, size_t len);
 

@@ -14,7 +14,7 @@
 
 #define LINES_PER_MINUTE 1000
 
-static struct event *minute;
+static struct event *readable, *minute;
 static uint64_t lines; /* in this minute */
 
 static void
@@ -28,14 +28,14 @@ on_minute_over(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 
 /* A helper writes whole lines, so only a full buffer can split a line. */
 static void
-on_readable(int fd, short what UNUSED, void *event)
+on_readable(int fd, short what UNUSED, void *arg UNUSED)
 {
 	static char text[64 * KIB + 1];
 	char *rest = text, *line;
 	ssize_t n;
 
 	if ((n = read(fd, text, sizeof(text) - 1)) <= 0) {
-		event_del(event);
+		event_del(readable);
 		return;
 	}
 	text[n] = '\0';
@@ -50,9 +50,8 @@ int
 helperlog_relay(void *arg UNUSED, struct msg *msg)
 {
 	minute = loop_timer(on_minute_over, NULL);
-	loop_add(loop_event(msg->fd, EV_READ | EV_PERSIST, on_readable,
-		     event_self_cbarg()),
-	    -1);
+	readable = loop_event(msg->fd, EV_READ | EV_PERSIST, on_readable, NULL);
+	loop_add(readable, -1);
 	msg->fd = -1;
 	return (0);
 }

@@ -119,11 +119,11 @@ courier_give_files(enum courier who, struct snapshot *s, int flags,
 }
 
 void
-courier_give(enum courier who, enum courier_msg type, int fd, uint64_t number)
+fetcher_give(enum courier_msg type, int fd, uint64_t number)
 {
 	if (fd != -1)
-		peer_send(
-		    channels[who].peer, type, 0, fd, &number, sizeof(number));
+		peer_send(channels[FETCHER].peer, type, 0, fd, &number,
+		    sizeof(number));
 }
 
 void

@@ -27,9 +27,8 @@ uint64_t *courier_pin(struct machine *machine, enum cargo file);
 int courier_give_files(enum courier who, struct snapshot *snapshot, int flags,
     const struct courier_found *skip);
 
-/* The courier takes over fd.  An fd of -1 is ignored. */
-void courier_give(
-    enum courier who, enum courier_msg type, int fd, uint64_t number);
+/* The fetcher takes over fd.  An fd of -1 is ignored. */
+void fetcher_give(enum courier_msg type, int fd, uint64_t number);
 
 /* record may be NULL.  fn runs later, once. */
 void courier_start(enum courier who, enum courier_msg type,

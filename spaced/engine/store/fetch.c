@@ -111,8 +111,8 @@ receive(struct snapshot *s, struct courier_found *found)
 		FETCHER, s, O_WRONLY | O_CREAT | O_EXCL, found) == -1)
 		return (error_new(ERROR_FAILED, "%s", strerror(errno)));
 	for (size_t i = 0; i < nitems(folders); i++)
-		courier_give(FETCHER, COURIER_FOLDER,
-		    folder_open(s, folders[i], O_RDONLY), 0);
+		fetcher_give(
+		    COURIER_FOLDER, folder_open(s, folders[i], O_RDONLY), 0);
 	start_job(COURIER_RECEIVE, on_received);
 	return (NULL);
 }
@@ -171,7 +171,7 @@ offer_pins(void)
 		return;
 	while ((e = readdir(dir)) != NULL)
 		if (id_number(e->d_name) != 0)
-			courier_give(FETCHER, COURIER_PIN,
+			fetcher_give(COURIER_PIN,
 			    openat(dirfd(dir), e->d_name, O_RDONLY | O_CLOEXEC),
 			    id_number(e->d_name));
 	closedir(dir);
