@@ -140,14 +140,6 @@ on_rewound(void *arg, const struct error *error)
 	op_done(op, error);
 }
 
-static void
-rescue_start(struct op *op)
-{
-	op->details = json_pack(
-	    "{ss sb sn}", "snapshot", op->snapshot->id, "ok", 1, "error");
-	restore(op, op->snapshot, 0, "the supervisor rewound it", on_rewound);
-}
-
 static struct snapshot *
 choose_target(const struct sandbox *sb)
 {
@@ -191,6 +183,7 @@ rescue(struct sandbox *sb, const char *fault)
 {
 	struct supervisor *s = sb->supervisor;
 	struct snapshot *target = choose_target(sb);
+	struct op *op;
 
 	if (target != NULL && s->rewinds == REWINDS_MAX)
 		give_up(sb, fault);
@@ -200,8 +193,10 @@ rescue(struct sandbox *sb, const char *fault)
 	}
 	s->rewinds++;
 	s->is_busy = 1;
-	op_then(op_submit(sb, OP_RESCUE, fault, rescue_start), rest_after, sb)
-	    ->snapshot = snapshot_hold(target);
+	op = op_then(op_begin(sb, OP_RESCUE, NO_UID, fault), rest_after, sb);
+	op->details = json_pack(
+	    "{ss sb sn}", "snapshot", target->id, "ok", 1, "error");
+	restore(op, target, 0, "the supervisor rewound it", on_rewound);
 }
 
 static void

@@ -56,7 +56,7 @@ const struct op_rule op_rules[OP_KINDS] = {
 [OP_SYNC] =       { NULL,         NULL,         {_,R,P,S,F,E} },
 [OP_CHECK] =      { NULL,         NULL,         {_,R,_,_,F,_}, WAITS },
 [OP_AUTOSNAPSHOT] = { NULL,       "checkpoint", {_,R,_,_,_,_}, WAITS },
-[OP_RESCUE] =     { NULL,         "rewind",     {_,R,R,_,R,_}, WAITS },
+[OP_RESCUE] =     { NULL,         "rewind",     {_,R,R,_,R,_} },
 [OP_MOVE] =       { NULL,         NULL,         {_,E,E,E,E,_} },
 [OP_TAKEOVER] =   { NULL,         NULL,         {_,_,_,S,F,_} },
 };
