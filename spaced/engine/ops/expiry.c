@@ -25,7 +25,9 @@ on_saved(void *arg, const struct error *error)
 {
 	struct sandbox *sb = arg;
 
-	if (sb->state == SANDBOX_ENDED)
+	/* If its VM is ending it may boot again, so the ttl runs out anew. */
+	if (sb->state == SANDBOX_ENDED ||
+	    (sb->cell != NULL && sb->cell->state != CELL_READY))
 		return;
 	if (error != NULL)
 		log_warnx("cannot save sandbox %s: %s", sb->id, error->text);
