@@ -42,7 +42,7 @@ is_label(const char *s)
 /* The range is of a number's value, or of a string's length. */
 static const struct field {
 	uint32_t key;
-	size_t count;
+	uint32_t count;
 	uint64_t min, max;
 	const char *rule;
 	int (*valid)(const char *);
@@ -51,7 +51,7 @@ static const struct field {
 	{ A_ADDRESS, 1, 1, 64, "that is not an IPv4 or IPv6 address",
 	    text_is_printable },
 	{ A_AFTER, 1, 0, UINT64_MAX, "bad sequence number" },
-	{ A_ARG, SIZE_MAX, 0, STRING_MAX,
+	{ A_ARG, UINT32_MAX, 0, STRING_MAX,
 	    "a command is needed, with arguments of under 128K each" },
 	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
 	    text_is_name },
