@@ -48,8 +48,7 @@ on_request(void *arg, struct msg *msg)
 		return (-1);
 	if (msg->type == CTL_RELEASE) {
 		stream_release(conn, attrs_number(&args, A_TOKEN, 0));
-		if (conn->has_sessions)
-			remote_release(conn, msg);
+		remote_release(conn, msg);
 		return (0);
 	}
 	if (conn->request != NULL ||
@@ -104,8 +103,7 @@ on_closed(void *arg, struct msg *msg)
 	if (conn->has_tied)
 		ties_end(conn);
 	rewind_abandon(conn);
-	if (conn->has_sessions)
-		remote_close(conn);
+	remote_close(conn);
 	LIST_REMOVE(conn, entry);
 	free(conn->ids);
 	free(conn);

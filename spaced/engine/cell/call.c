@@ -55,10 +55,9 @@ answer(struct call *call, struct reply *reply)
 }
 
 static void
-fail(struct call *call, const char *why)
+fail(struct call *call, enum error_code code, const char *why)
 {
-	answer(call,
-	    &(struct reply){ error_new(ERROR_HELPER, "%s", why), .fd = -1 });
+	answer(call, &(struct reply){ error_new(code, "%s", why), .fd = -1 });
 }
 
 static void
@@ -67,17 +66,14 @@ on_deadline(int fd UNUSED, short what UNUSED, void *arg)
 	struct call *call = arg;
 
 	if (call->failure != NULL) {
-		fail(call, call->failure);
+		fail(call, ERROR_HELPER, call->failure);
 		return;
 	}
 	/* An unresponsive uplink must not keep its old rules. */
 	if (call->callee == KEYD)
 		gateway_restart(call->cell);
 	call_release(call->cell, call->id);
-	answer(call,
-	    &(struct reply){
-		error_new(ERROR_TIMEOUT, "the guest did not answer in time"),
-		.fd = -1 });
+	fail(call, ERROR_TIMEOUT, "the guest did not answer in time");
 }
 
 static struct call *
@@ -421,5 +417,5 @@ calls_fail(struct cell *cell)
 	saver_dismiss(cell);
 	while (!TAILQ_EMPTY(&cell->calls))
 		/* NOLINTNEXTLINE(*.Malloc): it cannot follow TAILQ_REMOVE. */
-		fail(TAILQ_FIRST(&cell->calls), cell->reason);
+		fail(TAILQ_FIRST(&cell->calls), ERROR_HELPER, cell->reason);
 }

@@ -55,8 +55,6 @@ session_new(const struct request *r, int is_own, const char *node)
 		continue;
 	*s = (struct session){ .number = last_number, r->conn, "", is_own };
 	LIST_INSERT_HEAD(&sessions, s, entry);
-	if (r->conn != NULL)
-		r->conn->has_sessions = 1;
 	strlcpy(s->client, r->client, sizeof(s->client));
 	strlcpy(caller.client, r->client, sizeof(caller.client));
 	strlcpy(caller.node, node != NULL ? node : "", sizeof(caller.node));

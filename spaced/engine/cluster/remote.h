@@ -11,7 +11,7 @@ int remote_reply(void *arg, struct msg *msg);
 /* Forward a request and return 1, unless it is certainly for this node. */
 int remote_route(struct request *request);
 
-/* Pass a CTL_RELEASE, or the connection's end, to the connection's sessions. */
+/* Pass a CTL_RELEASE, or the connection's end, to any sessions that it has. */
 void remote_release(struct conn *conn, const struct msg *msg);
 void remote_close(struct conn *conn);
 

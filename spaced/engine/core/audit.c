@@ -95,18 +95,20 @@ audit_add_uplink(const json_t *subject, int sock)
 	peer_send(audit, AUDIT_UPLINK, 0, sock, text, len);
 }
 
+/* Cut argv to AUDIT_ARGV_MAX in all, and other strings as json_text() does. */
 static void
-shorten_argv(json_t *details)
+shorten(json_t *details)
 {
-	json_t *argv = json_object_get(details, "argv"), *arg;
+	json_t *argv = json_object_get(details, "argv"), *item;
 	size_t total = 0, i;
+	const char *key;
 	char *s;
 
-	json_array_foreach(argv, i, arg) {
-		s = printable(json_string_value(arg), json_string_length(arg),
+	json_array_foreach(argv, i, item) {
+		s = printable(json_string_value(item), json_string_length(item),
 		    AUDIT_ARGV_MAX - total);
-		total += json_string_length(arg) + 3;
-		json_string_set(arg, s);
+		total += json_string_length(item) + 3;
+		json_string_set(item, s);
 		free(s);
 		if (total < AUDIT_ARGV_MAX)
 			continue;
@@ -114,19 +116,10 @@ shorten_argv(json_t *details)
 			continue;
 		json_object_set(details, "truncated", json_true());
 	}
-}
-
-static void
-shorten(json_t *details)
-{
-	const char *key;
-	json_t *value;
-
-	shorten_argv(details);
-	json_object_foreach(details, key, value)
-		if (json_string_length(value) > 0)
+	json_object_foreach(details, key, item)
+		if (json_string_length(item) > 0)
 			json_object_set_new(
-			    details, key, json_text(json_string_value(value)));
+			    details, key, json_text(json_string_value(item)));
 }
 
 static void

@@ -23,7 +23,6 @@ struct conn {
 	char client[NAME_SIZE];	    /* as api or another node says; or empty */
 	int by_key;		    /* the client used some node's API */
 	int is_inbound, is_relayed; /* from another node; see cluster.h */
-	int has_sessions;	    /* remote.c has sessions for this conn */
 	uint32_t number;
 	uint32_t *ids; /* as in CONTROL_OPENED */
 	size_t nids;

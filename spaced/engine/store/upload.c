@@ -42,6 +42,7 @@ struct waiter {
 struct removal {
 	TAILQ_ENTRY(removal) entry;
 	char id[ID_SIZE], sandbox[ID_SIZE];
+	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
 	int64_t since, not_before;
 };
 
@@ -141,25 +142,24 @@ upload_report(json_t *value, const struct snapshot *s)
 	return (value);
 }
 
-static void
+static struct removal *
 add_removal(const char *id, const char *sandbox)
 {
 	struct removal *r = xcalloc(1, sizeof(*r));
 
 	strlcpy(r->id, id, sizeof(r->id));
 	strlcpy(r->sandbox, sandbox, sizeof(r->sandbox));
+	snprintf(r->row, sizeof(r->row), REMOVAL_PREFIX "%s", id);
 	r->since = wall_ms();
 	TAILQ_INSERT_TAIL(&removals, r, entry);
 	loop_add(timer, 0);
+	return (r);
 }
 
 static void
 drop_removal(struct removal *r)
 {
-	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
-
-	snprintf(row, sizeof(row), REMOVAL_PREFIX "%s", r->id);
-	db_delete(FACTS, row);
+	db_delete(FACTS, r->row);
 	TAILQ_REMOVE(&removals, r, entry);
 	if (removing == r)
 		removing = NULL;
@@ -169,13 +169,9 @@ drop_removal(struct removal *r)
 static void
 on_released(const struct snapshot *s)
 {
-	char row[sizeof(REMOVAL_PREFIX) + ID_SIZE];
-
-	if (!s->sent || s->borrowed)
-		return;
-	snprintf(row, sizeof(row), REMOVAL_PREFIX "%s", s->id);
-	db_put(FACTS, row, json_pack("{ss}", "sandbox", s->sandbox), NULL);
-	add_removal(s->id, s->sandbox);
+	if (s->sent && !s->borrowed)
+		db_put(FACTS, add_removal(s->id, s->sandbox)->row,
+		    json_pack("{ss}", "sandbox", s->sandbox), NULL);
 }
 
 void
