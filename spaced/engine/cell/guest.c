@@ -29,10 +29,10 @@ struct guest_op {
 static struct guest_op *
 guest_op_new(struct cell *cell, int flags, reply_fn *fn, void *arg)
 {
-	struct guest_op *op = xcalloc(1, sizeof(*op));
+	struct guest_op *g = xcalloc(1, sizeof(*g));
 
-	*op = (struct guest_op){ cell, flags, fn, arg };
-	return (op);
+	*g = (struct guest_op){ cell, flags, fn, arg };
+	return (g);
 }
 
 /* As call_agent(), with the host's time added for the guest's clock. */
@@ -51,30 +51,30 @@ call_with_time(struct cell *cell, uint32_t operation, struct buf *body,
 static void
 on_trusted(void *arg, struct reply *reply)
 {
-	struct guest_op *op = arg;
+	struct guest_op *g = arg;
 
 	if (reply->error == NULL)
-		op->cell->ca = op->ca;
-	if (op->claim.len > 0 && op->cell->state == CELL_READY &&
+		g->cell->ca = g->ca;
+	if (g->claim.len > 0 && g->cell->state == CELL_READY &&
 	    !error_is(reply->error, ERROR_TIMEOUT))
-		call_with_time(op->cell, AGENT_CLAIM, &op->claim, CALL_WAIT,
-		    op->fn, op->arg);
-	else if (op->fn != NULL)
-		op->fn(op->arg, reply);
-	buf_free(&op->claim);
-	free(op);
+		call_with_time(
+		    g->cell, AGENT_CLAIM, &g->claim, CALL_WAIT, g->fn, g->arg);
+	else if (g->fn != NULL)
+		g->fn(g->arg, reply);
+	buf_free(&g->claim);
+	free(g);
 }
 
 static void
 send_ca(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 {
-	struct guest_op *op = guest_op_new(cell, 0, fn, arg);
+	struct guest_op *g = guest_op_new(cell, 0, fn, arg);
 	struct buf body = { 0 };
 
-	op->ca = gateway_ca_hash;
-	op->claim = claim;
+	g->ca = gateway_ca_hash;
+	g->claim = claim;
 	attr_add(&body, A_CERTIFICATE, gateway_ca.data, gateway_ca.len);
-	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, op);
+	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, g);
 }
 
 void
@@ -132,54 +132,52 @@ guest_run(struct cell *cell, const char *const argv[], int flags, int64_t wait,
 }
 
 static void
-finish(struct guest_op *op, const struct error *error)
+finish(struct guest_op *g, const struct error *error)
 {
-	op->fn(op->arg,
-	    &(struct reply){ error, .fd = -1, .status = op->has_synced });
-	free(op);
+	g->fn(g->arg,
+	    &(struct reply){ error, .fd = -1, .status = g->has_synced });
+	free(g);
 }
 
 /* Whether a helper or the VM has died.  An agent's failure is tolerated. */
 static int
-is_fatal(const struct guest_op *op, const struct reply *reply)
+is_fatal(const struct guest_op *g, const struct reply *reply)
 {
 	return (error_is(reply->error, ERROR_HELPER) ||
-	    op->cell->state >= CELL_ENDING);
+	    g->cell->state >= CELL_ENDING);
 }
 
 static void
 on_paused(void *arg, struct reply *reply)
 {
-	struct guest_op *op = arg;
+	struct guest_op *g = arg;
 
-	op->cell->paused = reply->error == NULL;
-	finish(op, reply->error);
+	g->cell->paused = reply->error == NULL;
+	finish(g, reply->error);
 }
 
 static void
 on_synced(void *arg, struct reply *reply)
 {
-	struct guest_op *op = arg;
+	struct guest_op *g = arg;
 
-	op->has_synced = (op->flags & GUEST_SYNC) && reply->error == NULL;
-	if (is_fatal(op, reply))
-		finish(op, reply->error);
+	g->has_synced = (g->flags & GUEST_SYNC) && reply->error == NULL;
+	if (is_fatal(g, reply))
+		finish(g, reply->error);
 	else
-		call_monitor(op->cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT,
-		    on_paused, op);
+		call_monitor(
+		    g->cell, MONITOR_PAUSE, NULL, 0, DRIVE_WAIT, on_paused, g);
 }
 
 static void
 on_frozen(void *arg, struct reply *reply)
 {
-	struct guest_op *op = arg;
+	struct guest_op *g = arg;
 
-	if ((op->cell->frozen = reply->error == NULL) &&
-	    (op->flags & GUEST_SYNC))
-		call_agent(
-		    op->cell, AGENT_SYNC, NULL, SYNC_WAIT, on_synced, op);
+	if ((g->cell->frozen = reply->error == NULL) && (g->flags & GUEST_SYNC))
+		call_agent(g->cell, AGENT_SYNC, NULL, SYNC_WAIT, on_synced, g);
 	else
-		on_synced(op, reply);
+		on_synced(g, reply);
 }
 
 void
@@ -207,46 +205,45 @@ thaw(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
 static void
 on_thawed(void *arg, struct reply *reply)
 {
-	struct guest_op *op = arg;
+	struct guest_op *g = arg;
 
 	if (error_is(reply->error, ERROR_HELPER)) {
-		thaw(op->cell, FREEZE_WAIT, on_thawed, op);
+		thaw(g->cell, FREEZE_WAIT, on_thawed, g);
 		return;
 	}
 
 	/* An agent that is only slow must not leave the workload frozen. */
 	if (error_is(reply->error, ERROR_TIMEOUT))
-		thaw(op->cell, -1, NULL, NULL);
-	op->cell->frozen = 0;
-	finish(op, is_fatal(op, reply) ? reply->error : NULL);
+		thaw(g->cell, -1, NULL, NULL);
+	g->cell->frozen = 0;
+	finish(g, is_fatal(g, reply) ? reply->error : NULL);
 }
 
 static void on_vm_state(void *, struct reply *);
 
 /* Have the VMM run the VM, or pause it if it is held. */
 static void
-set_vm_state(struct guest_op *op)
+set_vm_state(struct guest_op *g)
 {
-	call_monitor(op->cell,
-	    op->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME, NULL, 0,
-	    DRIVE_WAIT, on_vm_state, op);
+	call_monitor(g->cell, g->cell->is_held ? MONITOR_PAUSE : MONITOR_RESUME,
+	    NULL, 0, DRIVE_WAIT, on_vm_state, g);
 }
 
 static void
 on_vm_state(void *arg, struct reply *reply)
 {
-	struct guest_op *op = arg;
+	struct guest_op *g = arg;
 
 	if (error_is(reply->error, ERROR_HELPER))
-		set_vm_state(op);
+		set_vm_state(g);
 	else if (reply->error != NULL) {
 		cell_end(
-		    op->cell, "cannot drive its VMM: %s", reply->error->text);
-		finish(op, reply->error);
-	} else if ((op->cell->paused = op->cell->is_held))
-		finish(op, NULL);
+		    g->cell, "cannot drive its VMM: %s", reply->error->text);
+		finish(g, reply->error);
+	} else if ((g->cell->paused = g->cell->is_held))
+		finish(g, NULL);
 	else
-		thaw(op->cell, FREEZE_WAIT, on_thawed, op);
+		thaw(g->cell, FREEZE_WAIT, on_thawed, g);
 }
 
 void

@@ -30,7 +30,7 @@ struct standby {
 	struct cell *cell;
 	struct event *start_slot; /* set while counted in starting */
 	int ready, rehearsals;
-	int is_refill; /* so its failure is not a waiter's */
+	int refill; /* started for no waiter, so its failure fails none */
 };
 
 struct waiter {
@@ -269,8 +269,7 @@ on_standby_ended(void *arg, struct cell *cell)
 {
 	struct standby *s = arg;
 	struct pool *pool = s->pool;
-	int awaited = !s->ready && !s->is_refill &&
-	    pool->nwaiters >= pool->size;
+	int awaited = !s->ready && !s->refill && pool->nwaiters >= pool->size;
 	int broken = !s->ready && ++pool->failures == BROKEN_AFTER;
 	int64_t delay = ((int64_t)pool->failures + s->ready) * RETRY_DELAY;
 
@@ -304,7 +303,7 @@ add_standby(struct pool *pool, int background)
 	    NULL)
 		return (-1);
 	s = xcalloc(1, sizeof(*s));
-	*s = (struct standby){ .pool = pool, cell, .is_refill = background };
+	*s = (struct standby){ .pool = pool, cell, .refill = background };
 	TAILQ_INSERT_TAIL(&pool->standbys, s, entry);
 	pool->size++;
 	s->start_slot = loop_timer(on_start_slot_over, s);
