@@ -24,7 +24,7 @@ enum cluster_msg {
 	CLUSTER_SETUP = 3072,
 	CLUSTER_TRY, /* checks a SETUP, as API_TRY_TLS does */
 	CLUSTER_ENGINE,
-	CLUSTER_VISITORS,
+	CLUSTER_INBOUND,
 	CLUSTER_LISTENER,
 
 	CLUSTER_OPENED = 3088, /* struct caller, in place of CONTROL_OPENED */

@@ -17,7 +17,7 @@ enum parent_msg {
 	ENGINE_KEYD,
 	ENGINE_API, /* if there is one, as the next two */
 	ENGINE_CLUSTER,
-	ENGINE_VISITORS,
+	ENGINE_INBOUND,
 	ENGINE_SENDER, /* if there is a store, as the next */
 	ENGINE_FETCHER,
 

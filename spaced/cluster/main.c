@@ -133,7 +133,7 @@ on_descriptor(void *arg UNUSED, struct msg *msg)
 {
 	if (msg->type == CLUSTER_ENGINE)
 		use_engine(msg->fd);
-	else if (msg->type == CLUSTER_VISITORS)
+	else if (msg->type == CLUSTER_INBOUND)
 		inbound_use_engine(msg->fd);
 	else
 		inbound_listen(msg->fd);
@@ -155,7 +155,7 @@ main(int argc, char *argv[])
 		{ CLUSTER_SETUP, BODY_UPTO(MSG_MAX), NO_FD, on_setup },
 		{ CLUSTER_TRY, BODY_UPTO(MSG_MAX), NO_FD, on_setup },
 		{ CLUSTER_ENGINE, BODY_NONE, WITH_FD, on_descriptor },
-		{ CLUSTER_VISITORS, BODY_NONE, WITH_FD, on_descriptor },
+		{ CLUSTER_INBOUND, BODY_NONE, WITH_FD, on_descriptor },
 		{ CLUSTER_LISTENER, BODY_NONE, WITH_FD, on_descriptor },
 		{ 0 },
 	};

@@ -180,7 +180,7 @@ on_channel(void *arg UNUSED, struct msg *msg)
 		courier_use(FETCHER, msg->fd);
 	else if (msg->type == ENGINE_CLUSTER)
 		member_use_cluster(msg->fd);
-	else if (msg->type == ENGINE_VISITORS)
+	else if (msg->type == ENGINE_INBOUND)
 		relay_use(RELAY_CLUSTER, msg->fd);
 	else if (msg->type == ENGINE_NETD)
 		cells_use_netd(msg->fd);
@@ -227,7 +227,7 @@ static const struct peer_handler parent_handlers[] = {
 	{ ENGINE_CONTROL, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_API, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_CLUSTER, BODY_NONE, WITH_FD, on_channel },
-	{ ENGINE_VISITORS, BODY_NONE, WITH_FD, on_channel },
+	{ ENGINE_INBOUND, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_SENDER, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_FETCHER, BODY_NONE, WITH_FD, on_channel },
 	{ ENGINE_NETD, BODY_NONE, WITH_FD, on_channel },

@@ -364,7 +364,7 @@ children_start(const struct state *state, const struct setup *setup,
 	if (setup->config->cluster.node != NULL) {
 		introduce(UID_CLUSTER, CLUSTER_ENGINE, NULL, 0, ENGINE_CLUSTER);
 		introduce(
-		    UID_CLUSTER, CLUSTER_VISITORS, NULL, 0, ENGINE_VISITORS);
+		    UID_CLUSTER, CLUSTER_INBOUND, NULL, 0, ENGINE_INBOUND);
 		tell(UID_CLUSTER, CLUSTER_LISTENER,
 		    access_node_listener(setup->config), NULL, 0);
 	}

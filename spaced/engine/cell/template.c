@@ -310,13 +310,14 @@ probe_kvm(struct machine machine)
 
 	if (is_probing)
 		return;
-	is_probing = 1;
+
 	accel_note_failure(NULL);
 	log_info("trying whether KVM boots a guest");
 	machine.accel = ACCEL_KVM;
 	machine.nvolumes = 0;
 	blank = snapshot_new("", &machine, NULL);
 	if ((cell = cell_start(blank, CELL_FRESH, 0)) != NULL) {
+		is_probing = 1;
 		cell_set_owner(cell, &owner, NULL);
 		cell->agent_wait = KVM_AGENT_WAIT;
 	}

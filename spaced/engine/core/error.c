@@ -42,7 +42,7 @@ error_new(enum error_code code, const char *fmt, ...)
 	va_end(ap);
 	if (next_turn == NULL)
 		next_turn = loop_timer(free_live, NULL);
-	loop_add(next_turn, 0);
+	event_active(next_turn, EV_TIMEOUT, 0);
 	live = xreallocarray(live, nlive + 1, sizeof(struct error *));
 	return (live[nlive++] = allocate(code, text));
 }

@@ -232,5 +232,5 @@ request_retry(struct request *r)
 	TAILQ_INSERT_TAIL(&due, r, entry);
 	if (retry == NULL)
 		retry = loop_timer(on_retry, NULL);
-	loop_add(retry, 0);
+	event_active(retry, EV_TIMEOUT, 0);
 }

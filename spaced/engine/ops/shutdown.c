@@ -75,7 +75,7 @@ void
 shutdown_review(void)
 {
 	if (look != NULL)
-		loop_add(look, 0);
+		event_active(look, EV_TIMEOUT, 0);
 }
 
 void

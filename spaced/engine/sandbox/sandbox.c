@@ -135,7 +135,7 @@ sandboxes_prune(void)
 {
 	if (pruning == NULL)
 		pruning = loop_timer(prune, NULL);
-	loop_add(pruning, 0);
+	event_active(pruning, EV_TIMEOUT, 0);
 }
 
 struct sandbox *
