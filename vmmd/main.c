@@ -51,6 +51,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(mount_setattr), ALLOW(move_mount), ALLOW(pivot_root),
 	ALLOW(umount2), ALLOW(umask), ALLOW(chdir), ALLOW(fchdir), ALLOW(fcntl),
 	ALLOW(dup2), ALLOW(close_range), ALLOW(rt_sigaction), ALLOW(execve),
+	ALLOW_IF(socketpair, 0, AF_UNIX), /* for QEMU's saved devices */
 
 	/* A child, from its exec until it has confined itself. */
 	ALLOW(mmap), ALLOW(mprotect), ALLOW(access), ALLOW(pread64),

@@ -289,6 +289,28 @@ substitute_memory(void)
 		fatalx("cannot load the seccomp filter");
 }
 
+/*
+ * Since 9.1, QEMU warns on the guest's console unless the incoming descriptor
+ * is a socket.  Returns one that holds the file, or the file if it is too big.
+ */
+static int
+as_socket(int file)
+{
+	char block[32 * KIB];
+	int pair[2];
+	ssize_t n;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == -1)
+		fatal("socketpair");
+	for (off_t at = 0; (n = pread(file, block, sizeof(block), at)) > 0;
+	     at += n)
+		if (write(pair[1], block, n) != n)
+			break;
+	close(pair[1]);
+	close(n == 0 ? file : pair[0]);
+	return (n == 0 ? pair[0] : file);
+}
+
 /* Put fds[n] at n, by way of numbers that are out of the way. */
 static void
 arrange_fds(int fds[FD_END])
@@ -345,6 +367,8 @@ qemu_exec(const struct launch *l)
 	/* The tap is this uid's. */
 	if (ioctl(fds[FD_TAP], TUNSETIFF, &tap) == -1)
 		fatal("%s", NET_TAP);
+	if (fds[FD_STATE] != -1)
+		fds[FD_STATE] = as_socket(fds[FD_STATE]);
 	arrange_fds(fds);
 	substitute_memory();
 	run(l->program);
