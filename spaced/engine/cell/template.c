@@ -310,7 +310,6 @@ probe_kvm(struct machine machine)
 
 	if (is_probing)
 		return;
-
 	accel_note_failure(NULL);
 	log_info("trying whether KVM boots a guest");
 	machine.accel = ACCEL_KVM;
