@@ -86,13 +86,15 @@ $(DEBIAN13)/made: | root
 	    $$(sed -En 's/^(build|hosts)\s//p' scripts/packages)
 	@touch $@
 
+debian13-build: $(DEBIAN13)/made
+	@$(IN_DEBIAN13) $(DEPS) build hosts
+	@$(IN_DEBIAN13) make -s -j$$(nproc) WERROR=1 CFLAGS=-O2 all
+
 # The short pass borrows this host's images.
-test-debian13: $(DEBIAN13)/made images
+test-debian13: debian13-build images
 	@mkdir -p $(DEBIAN13)/images
 	@cp -pu $(addprefix $(IMAGES)/,vmlinux initramfs default.erofs) \
 	    $(DEBIAN13)/images
-	@$(IN_DEBIAN13) $(DEPS) build hosts
-	@$(IN_DEBIAN13) make -s -j$$(nproc) WERROR=1 CFLAGS=-O2 all
 	@$(IN_DEBIAN13) env SPACED_IMAGES=/images PYTHONDONTWRITEBYTECODE=1 \
 	    python3 -m pytest -q regress/e2e/hosts/test_hosts.py \
 	    regress/e2e/cluster/test_courier.py -k "test_hosts or are_signed"
@@ -168,6 +170,6 @@ $(RUFF):
 	$(PYTHON) -m venv $(@:/bin/ruff=)
 	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
 
-.PHONY: soak mitmproxy test-debian13 test-debian13-all
+.PHONY: soak mitmproxy debian13-build test-debian13 test-debian13-all
 .PHONY: minimal-images clients seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
 	lint-shell lint-man lint-python

@@ -55,21 +55,27 @@ def test(build: str, selection: list[str]) -> dict[str, Result]:
         return {f"[{name}] pytest": Result("failed", f"did not finish: status {pytest.returncode}")}
 
 
+def marks(slow: bool, is_release: bool) -> str:
+    """What the quick pass spares the release build, the slow one runs there."""
+    spared = "(sanitized and not once)"
+    if slow:
+        return f"slow or {spared}"
+    return f"not slow and not {spared if is_release else 'once'}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--slow", action="store_true", help="the slow tests instead of the rest")
     parser.add_argument("--only", default="", help="tests whose name has this word")
-    parser.add_argument("builds", nargs="+", metavar="NAME=FOLDER")
+    parser.add_argument("builds", nargs="+", metavar="NAME=FOLDER", help="the release first")
     args = parser.parse_args()
 
     announce_emulation(VMM)
 
     # Ctrl-C reaches pytest too: let it clean up.
     signal.signal(signal.SIGINT, lambda *_: None)
-    marks = "slow" if args.slow else "not slow"
     selections = [
-        ["-m", marks if build == args.builds[0] else f"{marks} and not once", "-k", args.only]
-        for build in args.builds
+        ["-m", marks(args.slow, build == args.builds[0]), "-k", args.only] for build in args.builds
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         runs = list(pool.map(test, args.builds, selections))

@@ -17,6 +17,8 @@ from gateway_origin import Peer
 from harness import DEADLINE, wait_for
 from mcp_client import Server
 
+pytestmark = pytest.mark.sanitized
+
 # It has no shape that would give it away, and no group uses it.
 SECRET = f"{secrets.token_hex(8)}/+ {secrets.token_hex(8)}"
 TYPED = "hunter2"

@@ -13,6 +13,8 @@ from gateway_whole import Whole
 from harness import KIB, wait_for
 from roles import pack, tmpfs
 
+pytestmark = pytest.mark.sanitized
+
 AUDIT_EVENT = 16
 
 RETRY = f"""

@@ -6,6 +6,8 @@ import pytest
 
 from harness import DEADLINE, as_user, run
 
+pytestmark = pytest.mark.sanitized
+
 RED, BLUE = 61001, 61002
 ALICE, ANNE = as_user(60001, RED), as_user(60002, RED)
 BOB, BOTH, STRANGER = as_user(60003, BLUE), as_user(60004, RED, BLUE), as_user(60005, 61003)

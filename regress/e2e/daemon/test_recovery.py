@@ -8,6 +8,8 @@ from harness import DEADLINE, wait_for
 from procfs import DAEMON_ROLES
 from ptrace import caught_saver, traced
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture(scope="module")
 def recovery_daemon(module_daemon):

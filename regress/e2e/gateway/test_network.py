@@ -13,6 +13,8 @@ import pytest
 from forwarding import ask, forward, serve
 from harness import DEADLINE, MIB, as_user, run, wait_for
 
+pytestmark = pytest.mark.sanitized
+
 NOGROUP = 65534
 OWNER, STRANGER = as_user(61001, NOGROUP), as_user(61002, NOGROUP)
 
@@ -141,6 +143,7 @@ def test_forward_refuses_a_port_in_use(daemon, sandbox):
         assert "18003" in daemon.ctl("forward", sandbox, "18003:80", status=1).stderr
 
 
+@pytest.mark.once
 def test_guests_connections_are_refused_and_not_left_to_time_out(sandbox):
     results = json.loads(sandbox.exec("python3", "-c", PROBE).stdout)
     # edge has to accept a connection to learn where it was meant to go.
@@ -149,6 +152,7 @@ def test_guests_connections_are_refused_and_not_left_to_time_out(sandbox):
     assert set(results["ipv6"]) <= {"ECONNREFUSED", "ENETUNREACH", "EADDRNOTAVAIL"}
 
 
+@pytest.mark.once
 def test_cell_has_no_link_but_its_tap(sandbox):
     lines = (sandbox.process("vmm").dir / "net/dev").read_text().splitlines()[2:]
     assert {line.split(":")[0].strip() for line in lines} == {"lo", "tap0"}

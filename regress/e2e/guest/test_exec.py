@@ -14,6 +14,7 @@ def running(sandbox, name):
     return name in sandbox.sh("cat /proc/[0-9]*/comm", status=None).split()
 
 
+@pytest.mark.once
 def test_python_runs(daemon):
     assert daemon.ctl("run", "--", "python3", "-c", "print(6*7)").stdout == "42\n"
 
@@ -52,6 +53,7 @@ def test_spaced_failing_is_125(daemon):
     assert "absent" in daemon.ctl("run", "--template", "absent", "--", "true", status=125).stderr
 
 
+@pytest.mark.once
 def test_user_and_folder(sandbox):
     assert sandbox.sh("id -u") == "0"
     assert sandbox.sh("id -un; id -G", flags=["-u", "nobody"]).split() == ["nobody", "65534"]
@@ -63,6 +65,7 @@ def test_user_and_folder(sandbox):
         assert done.stdout == "" and flags[1] in done.stderr
 
 
+@pytest.mark.once
 def test_change_to_an_account_holds_for_the_next_command(sandbox):
     for home in "/aaaa", "/bbbb":
         edit = f"t=$(sed '1s,:root:/[a-z]*:,:root:{home}:,' /etc/passwd); echo \"$t\" >/etc/passwd"
@@ -91,6 +94,7 @@ def test_timeout_of_a_detached_command(sandbox):
     assert sandbox.daemon.ctl("wait", sandbox, pid, status=None).returncode in (124, 137)
 
 
+@pytest.mark.once
 def test_background_child_does_not_hold_the_command(sandbox):
     assert sandbox.sh("sleep 1000 & echo done") == "done"
     wait_for(lambda: running(sandbox, "sleep"), "the child to live on")
@@ -109,6 +113,7 @@ def test_detached_command_is_attached_again(daemon, sandbox):
     assert second.returncode == 3
 
 
+@pytest.mark.once
 def test_detached_output_is_bounded_and_never_blocks(daemon, sandbox):
     pid = sandbox.detach(f"head -c {64 * MIB} /dev/zero; echo end")
     daemon.ctl("wait", sandbox, pid)

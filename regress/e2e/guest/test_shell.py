@@ -34,6 +34,7 @@ def test_resize_signals_the_foreground_job(shell, sandbox):
     session.expect(r"50 132\r\n")
 
 
+@pytest.mark.once
 def test_ctrl_c_ends_the_job_and_not_the_shell(shell, sandbox):
     session = shell(sandbox)
     session.type("sh -c 'echo $((6*7)); exec sleep 1000'\r")
@@ -48,6 +49,7 @@ def test_ctrl_c_ends_the_job_and_not_the_shell(shell, sandbox):
     assert session.wait() == 0
 
 
+@pytest.mark.once
 def test_full_screen_editor(shell, work_sandbox):
     session = shell(work_sandbox, rows=24)
     session.type("vim.tiny -N /root/note\r")

@@ -4,6 +4,8 @@ import pytest
 
 from harness import DEADLINE, MIB, wait_for
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture
 def neighbour(daemon):

@@ -11,6 +11,8 @@ from harness import DEADLINE, Sandbox, wait_for
 from ptrace import caught_saver
 from snapshot_tools import PANIC, mark, marked
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture(scope="module")
 def api(module_daemon):

@@ -9,6 +9,8 @@ import pytest
 
 from harness import DEADLINE, GIB, MIB, SPACECTL, run, wait_for
 
+pytestmark = pytest.mark.sanitized
+
 
 def ids(daemon, *options):
     return {sandbox["id"] for sandbox in daemon.json("list", *options)}
@@ -150,6 +152,7 @@ def test_destroy_keeps_the_record_and_the_console(daemon, sandbox):
     assert "destroy" in sandbox.exec("true", status=125).stderr
 
 
+@pytest.mark.once
 def test_restoring_puts_no_complaint_on_the_console(daemon, sandbox):
     assert "qemu" not in daemon.ctl("console", sandbox).stdout
 
@@ -190,6 +193,7 @@ def assert_clock_is_right(sandbox):
     assert before - 1.5 < float(sandbox.sh("date +%s.%N")) < time.time() + 1.5
 
 
+@pytest.mark.once
 def test_clones_are_distinct(daemon):
     clones = [daemon.create(), daemon.create(), daemon.create("--name", "third")]
     for source in "od -An -N16 -tx8 /dev/urandom", "cat /proc/sys/kernel/random/uuid":
@@ -199,11 +203,13 @@ def test_clones_are_distinct(daemon):
         assert_clock_is_right(clone)
 
 
+@pytest.mark.once
 def test_clones_share_no_files(daemon, sandbox):
     sandbox.sh("echo mine >/root/file; rm /usr/bin/git; sync")
     daemon.create().sh("test ! -e /root/file && test -e /usr/bin/git")
 
 
+@pytest.mark.once
 def test_guests_kernel_avoids_the_instruction_that_emulation_gets_wrong(daemon, sandbox):
     emulated = daemon.status()["vmm"]["accel"] == "emulate"
     assert ("cx16" in sandbox.sh("grep flags /proc/cpuinfo").split()) != emulated

@@ -8,6 +8,8 @@ import pytest
 from harness import DEADLINE, wait_for
 from snapshot_tools import PANIC, events, mark, marked, marking, snapshot, snapshots, stored
 
+pytestmark = pytest.mark.sanitized
+
 slow = pytest.mark.slow
 
 # A name is not rewound, so "doomed" is a fault that no checkpoint cures.

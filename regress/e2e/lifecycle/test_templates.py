@@ -6,6 +6,8 @@ import pytest
 
 from harness import IMAGES, MIB, SPACEIMG, run, wait_for
 
+pytestmark = pytest.mark.sanitized
+
 # Tells one build of a template from the next.
 STAMP = "cat /proc/sys/kernel/random/uuid >/stamp"
 

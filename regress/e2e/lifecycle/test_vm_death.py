@@ -8,6 +8,8 @@ from harness import DEADLINE, MIB, wait_for
 from ptrace import caught_saver, traced
 from snapshot_tools import clear, events, folder, snapshot, snapshots, stored
 
+pytestmark = pytest.mark.sanitized
+
 TEMPLATES = {"default": {"memory": "256M", "pool": 0}}
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 HALT = "python3 -Sc 'import ctypes; ctypes.CDLL(None).reboot(0xCDEF0123)'"

@@ -25,6 +25,8 @@ from snapshot_tools import (
 )
 from volume import state_on
 
+pytestmark = pytest.mark.sanitized
+
 slow = pytest.mark.slow
 TEMPLATES = {"default": {"memory": "256M", "pool": 0}}
 

@@ -8,6 +8,8 @@ from gateway_world import ORIGIN
 from harness import run, wait_for
 from snapshot_tools import branch, clear, folder, snapshot
 
+pytestmark = pytest.mark.sanitized
+
 API = "api.example.test"
 SECRET, ROTATED = "first-secret-4b1d07c2e9", "second-secret-90aa31f7d5"
 GROUPS = {

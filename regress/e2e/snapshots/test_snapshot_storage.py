@@ -22,6 +22,8 @@ from snapshot_tools import (
     stored,
 )
 
+pytestmark = pytest.mark.sanitized
+
 RED, BLUE = 61001, 61002
 ALICE, BOB = as_user(60001, RED), as_user(60003, BLUE)
 CLIENTS = {

@@ -14,6 +14,8 @@ from mcp_client import Server, request
 from procfs import Process
 from snapshot_tools import PANIC
 
+pytestmark = pytest.mark.sanitized
+
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 STATELESS = {VERSION_KEY: "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 STUBBORN = "trap '' TERM INT HUP; sleep 9999 & echo $! >/tmp/pid; wait"
