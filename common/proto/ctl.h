@@ -128,9 +128,8 @@ enum ctl_msg {
 	CTL_RELEASE = 63,
 
 	/* From the daemon. */
-	CTL_OK = 64, /* JSON */
-	CTL_ERROR,   /* struct error (error.h) */
-	CTL_STREAM,  /* {TOKEN} and a blocking socket */
+	CTL_OK = 64,	 /* JSON */
+	CTL_STREAM = 66, /* {TOKEN} and a blocking socket */
 	/*
 	 * {TOKEN, TEXT, TIMEOUT?}, at any time: why the host is ending that
 	 * stream.  After a timeout the agent has two seconds to deliver the
@@ -138,6 +137,8 @@ enum ctl_msg {
 	 * stream ends: TEXT says which of the cell's helpers seccomp killed.
 	 */
 	CTL_STREAM_END,
+	/* struct error (error.h).  In 0.1.0 it was 65, and only a text. */
+	CTL_ERROR,
 };
 
 #endif
