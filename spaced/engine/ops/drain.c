@@ -11,7 +11,7 @@
 #include "cluster/remote.h"
 #include "ops/ops.h"
 
-#define LOOK_EVERY 50 /* milliseconds, while etcd has changes to take */
+#define LOOK_EVERY 50 /* milliseconds, while a drain must wait */
 
 static struct {
 	struct request *request;
@@ -154,10 +154,7 @@ has_state(const struct sandbox *sb)
 static void
 move_start(struct op *op)
 {
-	if (has_state(op->sandbox) && this_node.is_draining)
-		move(op, drain.request, NULL, on_drained_one);
-	else
-		op_done(op, NULL);
+	move(op, drain.request, NULL, on_drained_one);
 }
 
 static void
@@ -172,6 +169,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	struct snapshot *s;
 	struct sandbox *sb;
+	int is_busy = 0;
 
 	if (!this_node.is_draining || this_node.is_stopping) {
 		end_drain(error_new(ERROR_UNAVAILABLE, "%s",
@@ -183,6 +181,10 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 		if (!has_state(sb) ||
 		    json_object_get(drain.tried, sb->id) != NULL)
 			continue;
+		if (!sandbox_is_quiet(sb)) {
+			is_busy = 1;
+			continue;
+		}
 		json_object_set(drain.tried, sb->id, json_true());
 		op_then(op_submit(sb, OP_MOVE, NULL, move_start), on_move_over,
 		    NULL);
@@ -193,7 +195,7 @@ on_look(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	else if (drain.failures == 0 && store_is_configured() &&
 	    (s = move_first_pending(NULL)) != NULL)
 		upload_await(s, on_stored, NULL);
-	else if (!registry_is_clean())
+	else if (is_busy || !registry_is_clean())
 		loop_add(drain.look, LOOK_EVERY);
 	else if (drain.failures == 0 && (s = first_orphan(NULL)) != NULL)
 		move_orphans(s->sandbox);

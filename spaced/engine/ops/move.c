@@ -74,6 +74,7 @@ give_up(struct move *m, const struct error *error)
 	error_keep(&m->op->error, error);
 	move_check_snapshots(m->id, upload_check); /* a fetch may have failed */
 	m->op->is_exclusive = 0;
+	sandbox_review(sb);
 	if (m->was_running && sb->state == SANDBOX_SAVED)
 		restore_wake(
 		    sb, m->request->uid, "it could not be moved", finish, m);

@@ -38,6 +38,9 @@ void create_retry(void); /* the creates that wait for a template */
 request_fn create_anywhere;
 int branch_elsewhere(struct op *op); /* returns whether it has taken op on */
 
+/* destroy.c */
+op_fn destroy_start;
+
 /* diskwatch.c */
 void diskwatch_start(void);
 void diskwatch_stalled(struct sandbox *sandbox); /* a write found no space */
@@ -108,7 +111,7 @@ void rewind_interrupt(struct sandbox *sandbox, const char *reason);
 void rewind_recover(struct sandbox *sandbox);
 
 /* set.c.  labels_edit() replaces *labels, which is lent, with a new copy. */
-op_fn set_start, destroy_start;
+op_fn set_start;
 const struct error *labels_edit(
     json_t **labels, const struct request *request, int empty_removes);
 const struct error *name_is_taken(

@@ -92,7 +92,8 @@ closed_early(const struct sandbox *sb)
 	if (sb != NULL && sb->state == SANDBOX_ENDED)
 		return (sandbox_interruption(sb));
 	return (error_new(ERROR_WRONG_STATE, "%s",
-	    sb == NULL ? "destroyed" : "it was rolled back meanwhile"));
+	    sb == NULL ? "it is no longer on this node" :
+			 "it was rolled back meanwhile"));
 }
 
 static void

@@ -1,4 +1,4 @@
-/* The requests to change a sandbox and to destroy one. */
+/* The request to change a sandbox's name, labels and timers. */
 
 #include <bsd/string.h>
 #include <string.h>
@@ -94,30 +94,4 @@ set_start(struct op *op)
 		op_refuse(op, node_trouble());
 	else
 		registry_claim(op->sandbox, change, op);
-}
-
-static void
-on_unregistered(
-    void *op, json_t *answer UNUSED, const struct error *error UNUSED)
-{
-	op_await_cells(op, op_done);
-}
-
-/* The answer waits until the sandbox's name, memory and disk are free. */
-void
-destroy_start(struct op *op)
-{
-	struct sandbox *sb = op->sandbox;
-	int is_registered = this_node.is_clustered && node_trouble() == NULL &&
-	    sb->state != SANDBOX_ENDED;
-	const struct error *error = sandbox_destroy(sb, op->uid, "destroyed");
-
-	if (error != NULL)
-		error_keep(&op->error,
-		    error_wrap(
-			error, "it has ended, but that is not recorded yet"));
-	if (is_registered)
-		registry_write(sb->id, NULL, on_unregistered, op);
-	else
-		op_await_cells(op, op_done);
 }

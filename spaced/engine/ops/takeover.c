@@ -67,6 +67,7 @@ on_taken(void *arg, json_t *answer UNUSED, const struct error *error)
 	if (sb != NULL) {
 		a->op->is_exclusive = 0;
 		grants_review(sb);
+		sandbox_review(sb);
 	}
 	if (error == NULL && sb != NULL)
 		sandbox_audit(sb, "arrive", a->request->uid,

@@ -1,6 +1,7 @@
 /*
- * The queue of operations.  Only this file decides what starts, and it alone
- * sets a sandbox's state, audits an operation and answers for it.
+ * The queue of operations.  Only this file decides what starts, and sets a
+ * sandbox's state.  It audits each operation and answers its request, unless
+ * the operation has taken a request that outlasts it, such as a stream's.
  */
 
 #include <stdlib.h>
@@ -137,7 +138,10 @@ start(struct op *op)
 	else if (to == TO_REFUSE)
 		op_refuse(op, sandbox_wrong_state(sb));
 	else if (to == TO_WAKE_FIRST)
-		restore_wake(sb, op->uid, "it is used again", on_woken, op);
+		restore_audited(op_then(op_begin(sb, OP_RESUME, op->uid,
+					    "it is used again"),
+				    on_woken, op),
+		    sb->saved, 0, "", op_done);
 	else
 		op->start(op);
 }

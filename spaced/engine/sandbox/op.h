@@ -30,7 +30,7 @@ struct op {
 
 	struct error *error;	   /* the first */
 	struct snapshot *snapshot; /* for its own use */
-	size_t awaited;		   /* likewise */
+	size_t awaited;		   /* parts of it that have yet to end */
 	enum sandbox_wake wake;	   /* a save's: what is to resume the sandbox */
 	int64_t expires;	   /* and the ttl that it has ended */
 	int is_exclusive;	   /* so that even urgent operations wait */

@@ -270,8 +270,10 @@ void
 restore_wake(
     struct sandbox *sb, uid_t uid, const char *reason, done_fn *fn, void *arg)
 {
-	restore_audited(op_then(op_begin(sb, OP_RESUME, uid, reason), fn, arg),
-	    sb->saved, 0, "", op_done);
+	struct op *op = op_then(op_begin(sb, OP_RESUME, uid, reason), fn, arg);
+
+	op->details = json_object();
+	restore(op, sb->saved, 0, "", op_done);
 }
 
 void

@@ -1,12 +1,12 @@
 /*
  * A sandbox's states.  Whenever no operation is under way:
  *
- *	starting  Never: no client knows of it before its create is over.
- *	R running It has a cell whose VM runs, and no saved snapshot.
- *	P paused  It has a cell whose VM stands still, and no saved snapshot.
- *	S saved   It has no cell.  saved is a synced snapshot of all of it.
- *	F failed  It has no cell.  saved, if any, is the disk that its VM left.
- *	E ended   It has nothing, and is kept for a while only to be shown.
+ *	s starting Never: no client knows of it before its create is over.
+ *	R running  It has a cell whose VM runs, and no saved snapshot.
+ *	P paused   It has a cell whose VM stands still, and no saved snapshot.
+ *	S saved    It has no cell.  saved is a synced snapshot of all of it.
+ *	F failed   It has no cell.  saved, if any, is the disk that its VM left.
+ *	E ended    It has nothing, and is kept for a while only to be shown.
  *
  * and its record says the same, unless is_unwritten awaits a retry.
  *
@@ -14,6 +14,9 @@
  * refuses it, W wakes the sandbox first, and B boots its disk.  An operation
  * that fails leaves the state as it was.  op_commit() looks the row up afresh,
  * since a halt, the VM's death or a destroy may have come meanwhile.
+ *
+ * HALT and FAIL are events, which never queue (see op_begin()).  A save is
+ * FORCED only in its last write: it fails if its first, which decides it, does.
  */
 
 #include "sandbox/states.h"
@@ -29,7 +32,7 @@
 
 /* clang-format off */
 const struct op_rule op_rules[OP_KINDS] = {
-/*                  verb          event      from: R P S F E    flags */
+/*                  verb          event          s R P S F E    flags */
 [OP_CREATE] =     { NULL,         "create",     {R,_,_,_,_,_} },
 [OP_BRANCH] =     { NULL,         NULL,         {_,R,P,S,_,_} },
 [OP_STREAM] =     { NULL,         NULL,         {_,R,_,W,_,_} },

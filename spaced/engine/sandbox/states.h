@@ -43,7 +43,7 @@ enum op_kind {
 
 /* An entry of the table.  Those up to TO_ENDED are numbered as the states. */
 enum op_target {
-	TO_REFUSE, /* since nothing leads to SANDBOX_STARTING */
+	TO_REFUSE, /* has STARTING's number: nothing leads there */
 	TO_RUNNING,
 	TO_PAUSED,
 	TO_SAVED,
@@ -53,12 +53,12 @@ enum op_target {
 	TO_BOOT,       /* to running, if it has kept its disk */
 };
 
-#define URGENT 0x01 /* starts beside others, unless one is exclusive */
+#define URGENT 0x01 /* a request that waits only for an exclusive one */
 #define FIRST  0x02 /* joins the queue at its head */
 #define WAITS  0x04 /* is passed over while a rewind is open */
 #define CLOSES 0x08 /* closes an open rewind */
 #define OWED   0x10 /* runs although its client has gone, or spaced stops */
-#define FORCED 0x20 /* takes effect even if the record cannot be written */
+#define FORCED 0x20 /* its op_commit() stands even if the write fails */
 
 struct op_rule {
 	const char *verb;  /* for "cannot VERB sandbox", unless it is NULL */
@@ -68,9 +68,7 @@ struct op_rule {
 };
 extern const struct op_rule op_rules[OP_KINDS];
 
-/*
- * The entry for the sandbox's state, with the conditions of the last two met.
- */
+/* The entry for the sandbox's state, or TO_REFUSE if its "if" is not met. */
 enum op_target op_target(enum op_kind kind, const struct sandbox *sandbox);
 
 #endif
