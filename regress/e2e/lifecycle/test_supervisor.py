@@ -29,7 +29,9 @@ def rewinds(sandbox, count=1):
         (["--rewind"], "kill -9 $$", 137, "status 137"),
         (["--rewind", "--timeout", "6s"], "while :; do :; done", 124, "timed out"),
         (["--rewind"], f"sleep 0.5; {PANIC}", 125, ""),
-        (["--rewind", "--check", "python3 -c pass"], "rm -rf /usr", 1, "check"),
+        pytest.param(
+            ["--rewind", "--check", "python3 -c pass"], "rm -rf /usr", 1, "check", marks=slow
+        ),
         (["--check", "command -v curl"], f"{REMOVE_CURL} >/dev/null", 1, "check"),
         pytest.param(["--check", "sleep 99", "--timeout", "3s"], ":", 1, "timed out", marks=slow),
         pytest.param(["--check", PANIC], ":", 1, "", marks=slow),
