@@ -86,7 +86,8 @@ def file_probes(t: Targets) -> Iterator[Probe]:
             act, verdict = partial(read, path=path), partial(has_read, path=file)
             yield Probe(f"read {name} {way}", "files", act, verdict)
     changes: dict[str, Callable[[Twin, bytes], object]] = {
-        "write": lambda twin, path: twin("write", opened(twin, path, os.O_WRONLY), b"x", 1),
+        # Not one byte: a result that is the call's own number looks like a filter's kill.
+        "write": lambda twin, path: twin("write", opened(twin, path, os.O_WRONLY), b"xx", 2),
         "truncate": lambda twin, path: twin("truncate", path, 0),
         "empty, on opening,": lambda twin, path: opened(twin, path, os.O_RDONLY | os.O_TRUNC),
         "remove": lambda twin, path: twin("unlink", path),
@@ -119,7 +120,7 @@ def dial(twin: Twin, server: socket.socket) -> None:
     kind = server.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE)
     fd = twin("socket", server.family, kind, 0)
     twin("connect", fd, address(server), len(address(server)))
-    twin("write", fd, b"x", 1)
+    twin("write", fd, b"xx", 2)
 
 
 def send_from_pair(twin: Twin, server: socket.socket) -> None:
@@ -142,7 +143,7 @@ def signal_by_io(twin: Twin, pid: int) -> None:
     twin("fcntl", reader, fcntl.F_SETOWN, pid)
     twin("fcntl", reader, F_SETSIG, signal.SIGUSR1)
     twin("fcntl", reader, fcntl.F_SETFL, os.O_ASYNC)
-    twin("write", writer, b"x", 1)
+    twin("write", writer, b"xx", 2)
 
 
 def program_start(process: Process) -> int:
