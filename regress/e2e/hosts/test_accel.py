@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import DRIVER, SPACECTL, run, wait_for
+from harness import DRIVER, SPACECTL, WITHOUT_KVM, run, wait_for
 from snapshot_tools import mark, marked, snapshot
 
 pytestmark = pytest.mark.skipif(DRIVER != "qemu", reason="only QEMU emulates")
@@ -13,15 +13,6 @@ pytestmark = pytest.mark.skipif(DRIVER != "qemu", reason="only QEMU emulates")
 EMULATE = {"accel": "emulate"}
 REMEDY = "set vmm.accel to emulate"
 TEMPLATES = {"default": {"memory": "128M", "pool": 0}}
-
-# Runs its arguments where /dev lacks kvm.
-WITHOUT_KVM = [
-    *("unshare", "--mount", "sh", "-ec"),
-    """mount -t tmpfs none /dev/shm; mkdir /dev/shm/net; ln -s /proc/self/fd /dev/shm/fd
-    cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/shm; cp -a /dev/net/tun /dev/shm/net
-    mount --move /dev/shm /dev; exec "$@" """,
-    "sh",
-]
 
 
 def checks(daemon, status):

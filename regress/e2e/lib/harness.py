@@ -49,6 +49,15 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 UID_BLOCK = 65536
 CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 
+# Runs its arguments where /dev lacks kvm.
+WITHOUT_KVM = [
+    *("unshare", "--mount", "sh", "-ec"),
+    """mount -t tmpfs none /dev/shm; mkdir /dev/shm/net; ln -s /proc/self/fd /dev/shm/fd
+    cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/shm; cp -a /dev/net/tun /dev/shm/net
+    mount --move /dev/shm /dev; exec "$@" """,
+    "sh",
+]
+
 SANITIZER_REPORT = re.compile(r"(Address|Leak|UndefinedBehavior)Sanitizer|: runtime error: ")
 
 T = TypeVar("T")

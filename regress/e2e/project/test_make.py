@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness import BUILD, DEADLINE, IMAGES, TOP, VMM, run, run_fetching
+from harness import BUILD, DEADLINE, IMAGES, TOP, VMM, WITHOUT_KVM, run, run_fetching
 from procfs import processes
-from test_accel import WITHOUT_KVM
 
 pytestmark = pytest.mark.once
 
