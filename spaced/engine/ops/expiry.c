@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "ipc/loop.h"
+#include "sandbox/history.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
 #include "sandbox/record.h"
@@ -33,6 +34,11 @@ on_saved(void *arg, const struct error *error)
 		log_warnx("cannot save sandbox %s: %s", sb->id, error->text);
 	sb->wake = WAKE_NEVER;
 	sb->expires = 0;
+	/* Or the supervisor would set a failed one running with no ttl. */
+	if (sb->state != SANDBOX_SAVED) {
+		sb->epoch = history_now(sb);
+		snapshot_replace(&sb->fallback, NULL);
+	}
 	if (sb->state != SANDBOX_RUNNING ||
 	    !sandbox_halt(sb, WAKE_NEVER, REASON ", and it could not be saved"))
 		sandbox_write(sb);
