@@ -48,7 +48,7 @@ on_save_synced(void *arg, struct snapshot *snapshot, const struct error *error)
 	if (error != NULL) {
 		next.saved = NULL;
 		if (sb->wake != WAKE_ON_ROOM)
-			next.wake = WAKE_NEVER;
+			next.wake = op->wake;
 		if (op->expires != 0)
 			next.expires = op->expires;
 		sandbox_apply(sb, &next);
@@ -79,13 +79,15 @@ on_captured(void *arg, struct snapshot *snapshot, const struct error *error)
 {
 	struct op *op = arg;
 	struct sandbox *sb = op->sandbox;
+	enum sandbox_wake wake = op->wake;
 
 	if (error != NULL) {
 		run_on(op, error);
 		return;
 	}
 	snapshot_replace(&sb->saved, snapshot);
-	sb->wake = op->wake;
+	op->wake = sb->wake;
+	sb->wake = wake;
 	if (ends_ttl(op)) {
 		op->expires = sb->expires;
 		sb->expires = 0;

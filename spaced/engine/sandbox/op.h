@@ -31,7 +31,7 @@ struct op {
 	struct error *error;	   /* the first */
 	struct snapshot *snapshot; /* for its own use */
 	size_t awaited;		   /* parts of it that have yet to end */
-	enum sandbox_wake wake;	   /* a save's: what is to resume the sandbox */
+	enum sandbox_wake wake;	   /* a save's: the new one, and then the old */
 	int64_t expires;	   /* and the ttl that it has ended */
 	int is_exclusive;	   /* so that even urgent operations wait */
 	done_fn *after_cells;
