@@ -41,6 +41,7 @@ find_disk(const struct sandbox *sb, json_t *cell)
 	if (base == NULL)
 		return (NULL);
 	s = describe_disk(sb, id, base, json_object_get(cell, "origin"));
+	s->base = snapshot_hold(base);
 	if ((s->has_folder = folder_measure(s) == NULL))
 		return (s);
 	snapshot_release(s);

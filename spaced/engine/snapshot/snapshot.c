@@ -88,6 +88,7 @@ static void
 discard(struct snapshot *s)
 {
 	TAILQ_REMOVE(&snapshots, s, entry);
+	snapshot_release(s->base);
 	json_decref(s->mounts);
 	json_decref(s->origin);
 	json_decref(s->recipe);
@@ -138,7 +139,8 @@ snapshot_publish(struct snapshot *s)
 			"recorded", s->recorded, "borrowed", s->borrowed,
 			"absent", s->absent, "damaged", s->damaged));
 	error = db_put(SNAPSHOTS, s->id, record, &s->env);
-	s->published |= error == NULL;
+	if ((s->published |= error == NULL))
+		snapshot_replace(&s->base, NULL);
 	snapshot_observer.published(s);
 	return (error);
 }

@@ -53,6 +53,7 @@ struct snapshot {
 	int verified[PARTS]; /* checked against its hashes in this run */
 	unsigned int holds;
 	struct pool *pool;
+	struct snapshot *base; /* held for a salvage, until it is published */
 
 	/* In a cluster. */
 	int sent, stored; /* an upload has begun; it has finished */
