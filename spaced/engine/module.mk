@@ -9,6 +9,7 @@ $(foreach d,spaced/engine regress,$(B)/obj/$d/%.o tidy/$d/%): \
 
 $(call role,engine,spaced/engine/main.c $(ENGINE_PARTS),$(ENGINE_LIBS))
 $(call unit,records,$(ENGINE_PARTS),$(ENGINE_LIBS))
+include regress/model/module.mk
 $(call fuzzer,sandbox_record,$(ENGINE_PARTS), \
 	$(ENGINE_LIBS) -Xlinker --wrap=log_warnx)
 $(call fuzzer,url,spaced/engine/core/url.c)
