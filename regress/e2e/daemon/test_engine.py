@@ -62,6 +62,7 @@ def test_the_journal_is_emptied_only_after_vmmd_has_synced_it(daemon, sandbox):
     def written():
         return (daemon.state_dir / "engine/state.db").stat().st_mtime_ns
 
+    assert sandbox.works()  # so its create no longer waits for vmmd
     with traced(daemon.process("vmmd")):
         sandbox.show()
         before = written()
@@ -72,6 +73,7 @@ def test_the_journal_is_emptied_only_after_vmmd_has_synced_it(daemon, sandbox):
 
 @slow
 def test_the_journal_is_bounded_without_vmmd(daemon, sandbox):
+    assert sandbox.works()
     with traced(daemon.process("vmmd")):
         relabel(sandbox, 64, 400)
     assert (daemon.state_dir / "engine/state.db-wal").stat().st_size < 20 * MIB
