@@ -16,7 +16,10 @@ $(call fuzzer,url,spaced/engine/core/url.c)
 $(call unit,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)
 $(call fuzzer,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)
 
-lint-layers: $(call objects,spaced/engine/main.c $(ENGINE_PARTS))
-	$(PYTHON) scripts/layers.py spaced/engine $(B)/obj/spaced/engine \
+# Lint has objects of its own, so that it can run beside a build.
+lint-layers:
+	+@$(SUBMAKE) B=$(B)/lint CFLAGS=-O0 FORTIFY= engine-objects
+	$(PYTHON) scripts/layers.py spaced/engine $(B)/lint/obj/spaced/engine \
 	    $(ENGINE_LAYERS)
-.PHONY: lint-layers
+engine-objects: $(call objects,spaced/engine/main.c $(ENGINE_PARTS))
+.PHONY: lint-layers engine-objects
