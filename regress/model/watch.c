@@ -81,8 +81,6 @@ watch_box(struct box *b)
 	CHECK(!b->is_restarting || sandbox_is_restarting(sb),
 	    "the restart of %s is given up unaudited", b->id);
 
-	/* A guest can reboot in the moment before a halt takes hold. */
-	b->has_expired &= b->state != SANDBOX_PAUSED || sb->state == b->state;
 	catch_up(b);
 	if (sb->expires != b->expires && sb->state != SANDBOX_ENDED)
 		watch_ttl(b);

@@ -39,13 +39,16 @@ sandbox_fail(struct sandbox *sb, const char *reason)
 	fail(sb, WAKE_NEVER, reason);
 }
 
-/* During an exec --rewind, a reboot is a failure like any other. */
+/*
+ * During an exec --rewind, a reboot is a failure like any other.  Nor does a
+ * guest escape a halt by rebooting just before its VM stands still.
+ */
 static int
 is_to_restart(struct sandbox *sb, const struct cell *cell)
 {
 	if (op_running(sb, OP_RESTART) != NULL)
 		return (1);
-	if (!cell->has_rebooted || sb->checkpoint != NULL)
+	if (!cell->has_rebooted || sb->checkpoint != NULL || cell->is_held)
 		return (0);
 	if (sb->uses != sb->uses_at_boot)
 		sb->reboots = 0;
