@@ -219,7 +219,8 @@ read_vmm(struct ydoc *doc, const struct ynode *node, struct config *config)
 	if (config->vmm.network_rate != 0 &&
 	    config->vmm.driver != DRIVER_FIRECRACKER)
 		ydoc_fail(doc, ynode_get(node, "network_rate"),
-		    "only the firecracker driver limits a network's rate");
+		    "only the firecracker driver limits a network's rate; "
+		    "write driver: firecracker");
 	read_kernel_options(
 	    doc, ynode_get(node, "kernel_options"), config->vmm.kernel_options);
 	if (config->vmm.driver == DRIVER_FIRECRACKER &&
