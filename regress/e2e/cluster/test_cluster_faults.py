@@ -177,6 +177,7 @@ def test_a_dead_vms_disk_that_is_not_stored_is_neither_passed_over_nor_lost(clus
 
 
 def test_drain_moves_memory_and_credentials(cluster):
+    ended = cluster["b"].json("list", "--all", "--node", "b")  # in earlier tests
     running = talker(cluster, "b", "--name", "runner", "-e", "KEPT=yes", "--label", "k=v")
     running.sh("echo first >/note")
     earlier = stored_snapshot(running)
@@ -187,7 +188,7 @@ def test_drain_moves_memory_and_credentials(cluster):
 
     moved = cluster["c"].json("drain", "b", timeout=4 * DEADLINE)["moved"]
     assert {each["id"] for each in moved} == {running.id, saved.id}
-    assert cluster["b"].json("list", "--all", "--node", "b") == []
+    assert cluster["b"].json("list", "--all", "--node", "b") == ended
     assert cluster.states()["b"] == "draining"
     for old, new in zip(before, (running.show(), saved.show()), strict=True):
         same = ("name", "state", "labels", "groups", "created", "expires")
