@@ -89,7 +89,8 @@ catalog_loadable(const struct request *r, struct snapshot **found)
 {
 	const struct error *error = lookup(r, found);
 
-	return (error != NULL ? error : catalog_may_load(r, *found));
+	return (error != NULL || *found == NULL ? error :
+						  catalog_may_load(r, *found));
 }
 
 void

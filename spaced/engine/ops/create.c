@@ -292,10 +292,10 @@ create_request(struct request *r)
 		    "start from a template or from a snapshot, not both");
 	else if (store_is_configured())
 		create_anywhere(r);
-	else if ((error = catalog_loadable(r, &s)) != NULL)
-		request_fail(r, error);
-	else
+	else if ((error = catalog_loadable(r, &s)) == NULL)
 		create_from(r, s);
+	else
+		request_fail(r, error);
 }
 
 static void

@@ -155,10 +155,10 @@ on_fetched(void *arg, struct snapshot *s, const struct error *error)
 	else if (s->kind == SNAPSHOT_TEMPLATE || !request_may_see(r, s->client))
 		request_failf(r, ERROR_NOT_FOUND,
 		    "no such snapshot: %s; see spacectl snapshots", s->id);
-	else if ((error = catalog_may_load(r, s)) != NULL)
-		request_fail(r, error);
-	else
+	else if ((error = catalog_may_load(r, s)) == NULL)
 		create_from(r, s);
+	else
+		request_fail(r, error);
 }
 
 void

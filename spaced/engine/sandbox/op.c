@@ -160,6 +160,7 @@ step(struct sandbox *sb)
 			return (1);
 		}
 	TAILQ_FOREACH(op, &sb->queue, entry)
+		/* NOLINTNEXTLINE(*.Malloc): it cannot follow TAILQ_REMOVE. */
 		if (may_start(op)) {
 			start(op);
 			return (1);
