@@ -48,5 +48,8 @@ class SeededDaemon(Daemon):
             kept = seed(self.config["templates"]["default"]["memory"])
             self.state_dir.mkdir(exist_ok=True)
             run(["cp", "-a", *kept.iterdir(), self.state_dir])
+            # A test may cut the power of a volume of its own.
+            if self.state_dir.is_mount():
+                run(["sync", "-f", self.state_dir])
         super().start(wait)
         return self
