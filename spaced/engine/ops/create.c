@@ -245,6 +245,18 @@ create_from_template(struct request *r, const char *name)
 		create_from(r, t->snapshot);
 }
 
+static void
+create_from_snapshot(struct request *r)
+{
+	const struct error *error;
+	struct snapshot *s;
+
+	if ((error = catalog_loadable(r, &s)) != NULL)
+		request_fail(r, error);
+	else
+		create_from(r, s);
+}
+
 void
 create_retry(void)
 {
@@ -278,7 +290,6 @@ create_request(struct request *r)
 	const char *given = attrs_string(&r->args, A_TEMPLATE);
 	const char *template = given != NULL ? given : "default";
 	const struct error *error;
-	struct snapshot *s;
 
 	if (this_node.is_clustered &&
 	    (error = cannot_place(r, template)) != NULL)
@@ -292,10 +303,8 @@ create_request(struct request *r)
 		    "start from a template or from a snapshot, not both");
 	else if (store_is_configured())
 		create_anywhere(r);
-	else if ((error = catalog_loadable(r, &s)) == NULL)
-		create_from(r, s);
 	else
-		request_fail(r, error);
+		create_from_snapshot(r);
 }
 
 static void

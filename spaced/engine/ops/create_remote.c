@@ -148,17 +148,16 @@ on_fetched(void *arg, struct snapshot *s, const struct error *error)
 {
 	struct request *r = arg;
 
-	if (error != NULL)
-		request_fail(r, error);
-	else if (r->conn == NULL || this_node.is_stopping)
-		request_failf(r, ERROR_UNAVAILABLE, "spaced is stopping");
-	else if (s->kind == SNAPSHOT_TEMPLATE || !request_may_see(r, s->client))
-		request_failf(r, ERROR_NOT_FOUND,
+	if (error == NULL && (r->conn == NULL || this_node.is_stopping))
+		error = error_new(ERROR_UNAVAILABLE, "spaced is stopping");
+	else if (error == NULL &&
+	    (s->kind == SNAPSHOT_TEMPLATE || !request_may_see(r, s->client)))
+		error = error_new(ERROR_NOT_FOUND,
 		    "no such snapshot: %s; see spacectl snapshots", s->id);
-	else if ((error = catalog_may_load(r, s)) == NULL)
-		create_from(r, s);
-	else
+	if (error != NULL || (error = catalog_may_load(r, s)) != NULL)
 		request_fail(r, error);
+	else
+		create_from(r, s);
 }
 
 void
