@@ -13,6 +13,8 @@ from api_fixtures import Api
 from harness import MIB, TOP, run, wait_for
 from snapshot_tools import snapshot
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture(scope="module")
 def api(module_daemon):

@@ -11,6 +11,8 @@ import pytest
 from harness import DEADLINE, SPACED, as_user, run, wait_for
 from procfs import Process
 
+pytestmark = pytest.mark.sanitized
+
 SECRET = "s3cret-0123456789"
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.sanitized
+
 PROMPT = r"# $"
 
 

@@ -20,6 +20,8 @@ from snapshot_tools import (
     stored,
 )
 
+pytestmark = pytest.mark.sanitized
+
 slow = pytest.mark.slow
 
 
