@@ -17,8 +17,6 @@ from gateway_whole import Whole
 from gateway_world import DECOY
 from harness import DEADLINE, KIB, MIB, SANITIZED, as_user, wait_for
 
-pytestmark = pytest.mark.sanitized
-
 # Made afresh, so that no other program on this host can have them.
 FROM_FILE, FROM_ENV, FROM_COMMAND = (secrets.token_hex(12) for _ in range(3))
 TEMPLATES = {"default": {"memory": "256M", "pool": 1}}
