@@ -121,7 +121,7 @@ explain(const struct args *args, const char *what, int status, int64_t began)
 	return (xasprintf("the %s exited with status %d", what, status));
 }
 
-/* End the trial, with a rewind if there is a reason.  Returns 0 or FAILED. */
+/* Keep the work, or undo it if there is a reason.  Returns 0 or FAILED. */
 static int
 judge(const char *reason)
 {
@@ -131,7 +131,7 @@ judge(const char *reason)
 
 	if (reason != NULL)
 		attr_add_string(&request, A_TEXT, reason);
-	/* A trial is its connection's, so a new one would be no use. */
+	/* Only the connection that began a rewind can end it. */
 	if (client_fd() != -1)
 		answer = client_json(CTL_REWIND_END, &request);
 	buf_free(&request);
