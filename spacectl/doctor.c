@@ -351,17 +351,6 @@ check_vmm_filters(json_t *checks)
 }
 
 static void
-check_reflinks(json_t *checks, const json_t *status)
-{
-	int ok = record_flag(status, "reflinks");
-
-	note(checks, "reflinks", ok ? PASS : WARN,
-	    "put state_dir on XFS or Btrfs", "%s",
-	    ok ? "snapshots share their blocks" :
-		 "not in state_dir, so each snapshot is a whole copy");
-}
-
-static void
 check_accel(json_t *checks, const json_t *status)
 {
 	const json_t *vmm = json_object_get(status, "vmm");
@@ -460,7 +449,6 @@ check_daemon(json_t *checks, const json_t *status)
 	check_accel(checks, status);
 	if (record_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_vmm_filters(checks);
-	check_reflinks(checks, status);
 	check_space(checks, json_object_get(status, "space"));
 	check_templates(checks, json_object_get(status, "templates"));
 	check_limits(checks, status);
@@ -507,6 +495,7 @@ command_doctor(const struct args *args)
 	    "kvm_amd; or set vmm.accel to emulate, which is no security "
 	    "boundary");
 	check_device(checks, "tun", "/dev/net/tun", FAIL, "modprobe tun");
+	check_device(checks, "fuse", "/dev/fuse", FAIL, "modprobe fuse");
 	check_vmm(checks, status);
 	check_processes(checks, status);
 	check_descriptors(checks);

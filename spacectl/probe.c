@@ -57,6 +57,7 @@ static const struct kind kinds[] = {
 	{ "edge", "vmmd", UID_EDGE },
 	{ "uplink", "vmmd", UID_UPLINK },
 	{ "bridge", "vmmd", UID_BRIDGE },
+	{ "drive", "vmmd", UID_DRIVE },
 };
 
 static void

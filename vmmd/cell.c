@@ -29,7 +29,9 @@
 #include "proto/monitor.h"
 #include "cell.h"
 #include "cgroup.h"
+#include "drives.h"
 #include "folder.h"
+#include "node.h"
 
 #define MEMBERS_MAX 64
 #define SWEEP_TRIES 200 /* 10 ms apart: an emptied cgroup may still be busy */
@@ -69,6 +71,8 @@ static const struct {
 	[UID_EDGE] = { "edge", EDGE },
 	[UID_UPLINK] = { "uplink", UPLINK },
 	[UID_BRIDGE] = { "bridge", ROLE },
+	[UID_DRIVE] = { "drive", ROLE },
+	[UID_PAGER] = { "drive", ROLE },
 };
 
 static struct cell *cells[CELLS_MAX];
@@ -323,11 +327,29 @@ fork_into(struct cell *cell, enum kind kind, const char *name)
 	return (pid);
 }
 
+/* Keep only these of vmmd's descriptors, at the first free numbers. */
+static int
+keep_only(int *const fds[], int n)
+{
+	for (int i = 0; i < n; i++)
+		if (*fds[i] != -1 &&
+		    (*fds[i] = fcntl(*fds[i], F_DUPFD, ROLE_FD + n)) == -1)
+			return (-1);
+	for (int i = 0; i < n; i++)
+		if (*fds[i] == -1)
+			close(ROLE_FD + i);
+		else if ((*fds[i] = dup2(*fds[i], ROLE_FD + i)) == -1)
+			return (-1);
+	return (close_range(ROLE_FD + n, ~0U, 0));
+}
+
 static _Noreturn void
-become_vmm(const struct launch *launch)
+become_vmm(struct launch *launch)
 {
 	const struct machine *m = &launch->create->machine;
 	rlim_t largest = m->disk > m->memory ? m->disk : m->memory;
+	int *const own[] = { &launch->control, &launch->mounts[PART_DISK],
+		&launch->mounts[PART_MEMORY] };
 	int console;
 
 	/* Read and write, so that it outlasts any monitor. */
@@ -338,8 +360,7 @@ become_vmm(const struct launch *launch)
 	log_init("vmmd", 0);
 
 	/* No other cell's descriptors, which the limit also needs gone. */
-	if (dup2(launch->control, ROLE_FD) == -1 ||
-	    close_range(ROLE_FD + 1, ~0U, 0) == -1 ||
+	if (keep_only(own, nitems(own)) == -1 ||
 	    setrlimit(RLIMIT_FSIZE, &(struct rlimit){ largest, largest }) ==
 		-1 ||
 	    setrlimit(
@@ -349,10 +370,47 @@ become_vmm(const struct launch *launch)
 	/* Yama would keep its memory from a later vmmd.  Its uid still counts.
 	 */
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	launcher->exec(
-	    &(struct launch){ launch->program, launch->kernel_options,
-		launch->create, launch->cell, launch->uid, ROLE_FD });
+	launcher->exec(launch);
 	_exit(1);
+}
+
+/* In a child that is inside the cell. */
+static _Noreturn void
+become_helper(unsigned int number, enum cell_uid who, int channel)
+{
+	char path[FOLDER_PATH_SIZE];
+
+	if (dup2(helpers_log, STDERR_FILENO) == -1)
+		fatal("cell %u: dup2", number);
+	log_init("vmmd", log_flags() & ~LOG_F_SYSLOG);
+	if (chdir(who == UID_MONITOR ?
+		    folder_path(path, number, FOLDER_MONITOR) :
+		    "empty") == -1)
+		fatal("cell %u: chdir", number);
+	cell_exec_role(
+	    setup.libexec, who, cell_uid(uid_base, number, who), channel);
+}
+
+static int
+start_drive(struct cell *cell, struct launch *launch, enum part part)
+{
+	const struct machine *m = &launch->create->machine;
+	enum cell_uid who = part == PART_DISK ? UID_DRIVE : UID_PAGER;
+	rlim_t size = part == PART_DISK ? m->disk : m->memory;
+	int channel;
+	pid_t pid;
+
+	if ((channel = drives_prepare(cell->number, part, size, launch->uid,
+		 &launch->mounts[part])) == -1)
+		return (-1);
+	if ((pid = fork_into(cell, ROLE, roles[who].name)) == 0) {
+		if (setrlimit(RLIMIT_FSIZE, &(struct rlimit){ size, size }) ==
+		    -1)
+			fatal("cannot limit the drive");
+		become_helper(cell->number, who, channel);
+	}
+	fd_close(&channel);
+	return (pid == -1 ? -1 : folder_note_drive(cell->number, part, pid));
 }
 
 void
@@ -360,7 +418,7 @@ cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 {
 	struct cell *cell = cell_new(number, netns);
 	struct launch launch = { setup.vmm, setup.kernel_options, create,
-		number, cell_uid(uid_base, number, UID_VMM), -1 };
+		number, cell_uid(uid_base, number, UID_VMM), -1, { -1, -1 } };
 	const char *failed = NULL;
 	pid_t pid;
 
@@ -368,11 +426,15 @@ cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 		-1 ||
 	    (cell->console = open_console(number, O_RDONLY | O_NONBLOCK)) ==
 		-1 ||
-	    (launch.control = folder_listen(number, uid_base)) == -1)
+	    (launch.control = folder_listen(number, FOLDER_CONTROL,
+		 cell_uid(uid_base, number, UID_MONITOR))) == -1)
 		failed = "files";
 	else if (cgroup_create(number, &create->machine) == -1 ||
 	    cgroup_set_background(number, create->background != 0) == -1)
 		failed = "cgroup";
+	else if (start_drive(cell, &launch, PART_DISK) == -1 ||
+	    (create->is_paged && start_drive(cell, &launch, PART_MEMORY) == -1))
+		failed = "drive, which needs /dev/fuse";
 	else if ((pid = fork_into(cell, VMM, "VMM")) == -1)
 		failed = "process";
 	else if (pid == 0)
@@ -383,6 +445,8 @@ cell_create(unsigned int number, const struct vmmd_create *create, int netns)
 		peer_sendf(engine, VMMD_EXITED, number,
 		    "cannot make the VM's %s: %s", failed, strerror(errno));
 	fd_close(&launch.control);
+	for (enum part part = 0; part < LAYERED; part++)
+		fd_close(&launch.mounts[part]);
 }
 
 void
@@ -402,7 +466,6 @@ void
 cell_start_role(unsigned int number, enum cell_uid who, int channel)
 {
 	const char *name = roles[who].name;
-	char path[FOLDER_PATH_SIZE];
 	pid_t pid;
 
 	/* The engine learns of a failure when the channel closes. */
@@ -413,22 +476,20 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 	if (pid > 0)
 		LIST_FIRST(&cells[number]->processes)->channel = fcntl(
 		    channel, F_DUPFD_CLOEXEC, 0);
-	if (pid != 0)
-		return;
-	if (dup2(helpers_log, STDERR_FILENO) == -1)
-		fatal("cell %u: dup2", number);
-	log_init("vmmd", log_flags() & ~LOG_F_SYSLOG);
-	if (chdir(who == UID_MONITOR ?
-		    folder_path(path, number, FOLDER_MONITOR) :
-		    "empty") == -1)
-		fatal("cell %u: chdir", number);
-	cell_exec_role(
-	    setup.libexec, who, cell_uid(uid_base, number, who), channel);
+	if (pid == 0)
+		become_helper(number, who, channel);
+}
+
+void
+cell_start_node_saver(int channel)
+{
+	node_start_saver(
+	    setup.libexec, uid_base + UID_NODE_SAVER, channel, helpers_log);
 }
 
 /* Without CAP_SYS_PTRACE this works on no process but the cell's VMM. */
 static int
-open_proc(unsigned int number, pid_t pid, const char *file)
+open_proc(unsigned int number, pid_t pid, const char *file, int flags)
 {
 	uid_t uid = cell_uid(uid_base, number, UID_VMM);
 	int fd, error, death_signal;
@@ -439,7 +500,7 @@ open_proc(unsigned int number, pid_t pid, const char *file)
 		fatal("prctl");
 	setfsgid(uid);
 	setfsuid(uid);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
+	fd = open(path, flags | O_CLOEXEC);
 	error = errno;
 	setfsuid(getuid());
 	setfsgid(getgid());
@@ -453,9 +514,9 @@ open_proc(unsigned int number, pid_t pid, const char *file)
 }
 
 int
-cell_open_vmm(unsigned int number, const char *file)
+cell_open_vmm(unsigned int number, const char *file, int flags)
 {
-	return (open_proc(number, cells[number]->vmm, file));
+	return (open_proc(number, cells[number]->vmm, file, flags));
 }
 
 static int
@@ -484,9 +545,11 @@ adopt(unsigned int number)
 		if ((pidfd = pidfd_open(pids[i], 0)) == -1 ||
 		    !is_member(number, pids[i]))
 			fd_close(&pidfd);
+		else if (folder_is_drive(number, pids[i]))
+			watch(cell, ROLE, "drive", pids[i], pidfd);
 		else if (cell->netns == -1 &&
-		    (cell->netns = open_proc(number, pids[i], "ns/net")) !=
-			-1) {
+		    (cell->netns = open_proc(
+			 number, pids[i], "ns/net", O_RDONLY)) != -1) {
 			cell->vmm = pids[i];
 			found.has_vmm = 1;
 			watch(cell, VMM, "VMM", pids[i], pidfd);

@@ -19,15 +19,17 @@ void cell_create(
 void cell_start_role(unsigned int number, enum cell_uid who, int channel);
 void cell_persist(unsigned int number);
 
+void cell_start_node_saver(int channel);
+
 /* Become that helper, with the capabilities that it needs to confine itself. */
 _Noreturn void cell_exec_role(
     const char *libexec, enum cell_uid who, uid_t uid, int channel);
 
-/* Unless keep_as is 0, its disk stays, as the snapshot of that number. */
+/* Unless keep_as is 0, its disk stays, as the layer of that number. */
 void cell_destroy(unsigned int number, uint64_t keep_as);
 
-/* Open one of its VMM's files in /proc, to read. */
-int cell_open_vmm(unsigned int number, const char *file);
+/* Open one of its VMM's files in /proc. */
+int cell_open_vmm(unsigned int number, const char *file, int flags);
 
 /* Kill its edge and uplink, and return a descriptor of its namespace. */
 int cell_reclaim_network(unsigned int number);

@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -38,8 +37,9 @@ static void
 remove_snapshot(int snapshots, uint64_t snapshot)
 {
 	const char *files[] = { part_name(PART_STATE), part_name(PART_MEMORY),
-		sums_name(PART_MEMORY), part_name(PART_DISK),
-		sums_name(PART_DISK) };
+		sums_name(PART_MEMORY), index_name(PART_MEMORY),
+		part_name(PART_DISK), sums_name(PART_DISK),
+		index_name(PART_DISK), part_name(PART_MARKS) };
 	char id[ID_SIZE];
 	int folder;
 

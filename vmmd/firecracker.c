@@ -84,23 +84,31 @@ check_filesystem(unsigned int cell)
 }
 
 static void
-add_origin(struct jail *jail, const struct vmmd_create *c)
+add_saved(struct jail *jail, const char *path, uint64_t layer, enum part part)
 {
-	static const char *const paths[PARTS] = {
-		[PART_MEMORY] = FIRECRACKER_SAVED_MEMORY,
-		[PART_STATE] = FIRECRACKER_SAVED_STATE,
-	};
+	jail_add_file(jail, path,
+	    xasprintf(
+		"engine/snapshots/" ID_FORMAT "/%s", layer, part_name(part)),
+	    JAIL_READ);
+}
 
-	if (c->snapshot == 0) {
+static void
+add_origin(struct jail *jail, const struct launch *l)
+{
+	const struct vmmd_create *c = l->create;
+
+	if (c->layer == 0) {
 		jail_add_pin(jail, FIRECRACKER_KERNEL, c->machine.kernel);
 		jail_add_pin(jail, FIRECRACKER_INITRAMFS, c->machine.initramfs);
 		return;
 	}
-	for (enum part part = PART_MEMORY; part <= PART_STATE; part++)
-		jail_add_file(jail, paths[part],
-		    xasprintf("engine/snapshots/" ID_FORMAT "/%s", c->snapshot,
-			part_name(part)),
-		    JAIL_READ);
+	add_saved(jail, FIRECRACKER_SAVED_STATE, c->layer, PART_STATE);
+	if (c->is_paged)
+		jail_add_mount(jail, FIRECRACKER_SAVED_MEMORY,
+		    l->mounts[PART_MEMORY], JAIL_READ);
+	else
+		add_saved(
+		    jail, FIRECRACKER_SAVED_MEMORY, c->layer, PART_MEMORY);
 }
 
 static _Noreturn void
@@ -127,11 +135,12 @@ firecracker_exec(const struct launch *l)
 	jail_add_host(&jail, l->program, JAIL_RUN);
 	jail_add_device(&jail, "/dev/kvm", makedev(10, 232));
 	jail_add_device(&jail, "/dev/net/tun", makedev(10, 200));
-	add_origin(&jail, l->create);
+	add_origin(&jail, l);
 	jail_add_pin(&jail, "/image", m->image);
 	for (size_t i = 0; i < m->nvolumes; i++)
 		jail_add_pin(&jail, xasprintf("/volume%zu", i), m->volumes[i]);
-	for (enum part part = 0; part < PARTS; part++)
+	jail_add_mount(&jail, "/disk", l->mounts[PART_DISK], JAIL_WRITE);
+	for (enum part part = PART_MEMORY; part <= PART_STATE; part++)
 		jail_add_file(&jail, xasprintf("/%s", part_name(part)),
 		    folder_path(path, l->cell, part_name(part)), JAIL_WRITE);
 	jail_enter(&jail, l->uid);

@@ -11,12 +11,14 @@
 
 #include "base/util.h"
 #include "confine/uids.h"
+#include "layer/layer.h"
 #include "proto/monitor.h"
 #include "folder.h"
 
-#define CONTROL FOLDER_MONITOR "/" MONITOR_CONTROL_PATH
 #define CONSOLE FOLDER_MONITOR "/" MONITOR_CONSOLE_PATH
 #define SERIAL	"serial"
+
+static const char *const pid_files[LAYERED] = { "disk.pid", "memory.pid" };
 
 const char *
 folder_path(char path[FOLDER_PATH_SIZE], unsigned int cell, const char *file)
@@ -34,6 +36,12 @@ folder_open(unsigned int cell, const char *file, int flags)
 	    flags & O_CREAT ? 0600 : 0));
 }
 
+const char *
+folder_socket(enum part part)
+{
+	return (part == PART_DISK ? "disk.sock" : "memory.sock");
+}
+
 static int
 make_part(unsigned int cell, enum part part, uint64_t size, uid_t owner)
 {
@@ -48,53 +56,15 @@ make_part(unsigned int cell, enum part part, uint64_t size, uid_t owner)
 }
 
 static int
-store_serial(unsigned int cell, uint64_t serial)
+store_number(unsigned int cell, const char *name, uint64_t number)
 {
 	int fd, rv;
 
-	if ((fd = folder_open(cell, SERIAL, O_WRONLY | O_CREAT | O_EXCL)) == -1)
+	if ((fd = folder_open(cell, name, O_WRONLY | O_CREAT | O_EXCL)) == -1)
 		return (-1);
-	rv = write_all(fd, &serial, sizeof(serial));
+	rv = write_all(fd, &number, sizeof(number));
 	fd_close(&fd);
 	return (rv);
-}
-
-/*
- * Give the cell a second name for a snapshot's disk.  The engine owns the
- * first, so the file is examined by the new one, which it cannot change.
- */
-static int
-link_disk(unsigned int cell, uint64_t snapshot, uid_t engine, uid_t owner)
-{
-	char from[FOLDER_PATH_SIZE], to[FOLDER_PATH_SIZE];
-	struct stat st;
-	int folder, rv;
-
-	snprintf(from, sizeof(from), "engine/snapshots/" ID_FORMAT, snapshot);
-	folder_path(to, cell, part_name(PART_DISK));
-	if ((folder = open_beneath(AT_FDCWD, from, O_PATH, 0)) == -1)
-		return (-1);
-	rv = linkat(folder, part_name(PART_DISK), AT_FDCWD, to, 0);
-	fd_close(&folder);
-	if (rv == -1)
-		return (-1);
-	if (lstat(to, &st) == 0 && S_ISREG(st.st_mode) && st.st_nlink == 2 &&
-	    st.st_uid == engine)
-		return (lchown(to, owner, owner));
-	unlink(to);
-	errno = EBUSY;
-	return (-1);
-}
-
-static int
-make_disk(unsigned int cell, const struct vmmd_create *c, uid_t uid_base)
-{
-	uid_t vmm = cell_uid(uid_base, cell, UID_VMM);
-
-	if (c->disk_of != 0)
-		return (
-		    link_disk(cell, c->disk_of, uid_base + UID_ENGINE, vmm));
-	return (make_part(cell, PART_DISK, c->machine.disk, vmm));
 }
 
 int
@@ -102,6 +72,7 @@ folder_create(unsigned int cell, const struct vmmd_create *c, int has_memory,
     uid_t uid_base)
 {
 	uid_t vmm = cell_uid(uid_base, cell, UID_VMM);
+	uid_t drive = cell_uid(uid_base, cell, UID_DRIVE);
 	char path[FOLDER_PATH_SIZE];
 
 	/* The console is the monitor's to read, and the VMM's group writes it.
@@ -110,8 +81,10 @@ folder_create(unsigned int cell, const struct vmmd_create *c, int has_memory,
 	    mkdir(folder_path(path, cell, FOLDER_MONITOR), 0755) == -1 ||
 	    mkfifo(folder_path(path, cell, CONSOLE), 0620) == -1 ||
 	    lchown(path, cell_uid(uid_base, cell, UID_MONITOR), vmm) == -1 ||
-	    store_serial(cell, c->serial) == -1 ||
-	    make_disk(cell, c, uid_base) == -1 ||
+	    store_number(cell, SERIAL, c->serial) == -1 ||
+	    make_part(cell, PART_DISK, c->machine.disk, drive) == -1 ||
+	    make_part(cell, PART_MARKS, c->machine.disk / BLOCK_SIZE, drive) ==
+		-1 ||
 	    make_part(cell, PART_STATE, 0, vmm) == -1)
 		return (-1);
 	return (has_memory ?
@@ -133,7 +106,9 @@ remove_entry(unsigned int cell, const char *name)
 static int
 strip(unsigned int cell)
 {
-	const char *entries[] = { CONTROL, CONSOLE, FOLDER_MONITOR,
+	const char *entries[] = { FOLDER_CONTROL, CONSOLE, FOLDER_MONITOR,
+		folder_socket(PART_DISK), folder_socket(PART_MEMORY),
+		pid_files[PART_DISK], pid_files[PART_MEMORY],
 		part_name(PART_MEMORY), part_name(PART_STATE) };
 
 	for (size_t i = 0; i < nitems(entries); i++)
@@ -149,13 +124,14 @@ folder_remove(unsigned int cell, uid_t uid_base)
 	char disk[FOLDER_PATH_SIZE];
 	struct stat st;
 
-	/* A disk that is still a snapshot's too goes back to the engine. */
+	/* In format 1 a cell's disk could be a snapshot's too, the engine's. */
 	folder_path(disk, cell, part_name(PART_DISK));
 	if (lstat(disk, &st) == 0 && st.st_nlink > 1 &&
 	    lchown(disk, engine, engine) == -1)
 		return (-1);
 	if (remove_entry(cell, SERIAL) == -1 || strip(cell) == -1 ||
-	    remove_entry(cell, part_name(PART_DISK)) == -1)
+	    remove_entry(cell, part_name(PART_DISK)) == -1 ||
+	    remove_entry(cell, part_name(PART_MARKS)) == -1)
 		return (-1);
 	return (remove_entry(cell, ""));
 }
@@ -179,18 +155,30 @@ open_folder(const char *path)
 int
 folder_sync(unsigned int cell)
 {
-	const char *entries[] = { part_name(PART_DISK), SERIAL, "" };
+	const char *entries[] = { part_name(PART_MARKS), part_name(PART_DISK),
+		SERIAL, "" };
 
+	/* A cell of format 1 has no marks. */
 	for (size_t i = 0; i < nitems(entries); i++)
 		if (sync_and_close(folder_open(cell, entries[i], O_RDONLY)) ==
-		    -1)
+			-1 &&
+		    (i > 0 || errno != ENOENT))
 			return (-1);
 	return (sync_and_close(open_folder("cells")));
 }
 
+static int
+hand_over(unsigned int cell, enum part part, uid_t owner)
+{
+	char path[FOLDER_PATH_SIZE];
+
+	folder_path(path, cell, part_name(part));
+	return (lchown(path, owner, owner) == -1 && errno != ENOENT ? -1 : 0);
+}
+
 /* The engine owns the folder of snapshots, so no link in it is followed. */
 int
-folder_keep(unsigned int cell, uint64_t snapshot, uid_t uid_base)
+folder_keep(unsigned int cell, uint64_t layer, uid_t uid_base)
 {
 	uid_t engine = uid_base + UID_ENGINE;
 	char path[FOLDER_PATH_SIZE], id[ID_SIZE];
@@ -203,10 +191,9 @@ folder_keep(unsigned int cell, uint64_t snapshot, uid_t uid_base)
 	/* A disk that cannot be synced is still better than none. */
 	if (folder_sync(cell) == -1)
 		log_warn("cell %u: cannot sync its disk", cell);
-	snprintf(id, sizeof(id), ID_FORMAT, snapshot);
-	folder_path(path, cell, part_name(PART_DISK));
-	if (strip(cell) == -1 ||
-	    (lchown(path, engine, engine) == -1 && errno != ENOENT) ||
+	snprintf(id, sizeof(id), ID_FORMAT, layer);
+	if (strip(cell) == -1 || hand_over(cell, PART_DISK, engine) == -1 ||
+	    hand_over(cell, PART_MARKS, engine) == -1 ||
 	    fchown(folder, engine, engine) == -1 ||
 	    (snapshots = open_folder("engine/snapshots")) == -1 ||
 	    renameat(AT_FDCWD, folder_path(path, cell, ""), snapshots, id) ==
@@ -222,31 +209,63 @@ out:
 }
 
 int
-folder_listen(unsigned int cell, uid_t uid_base)
+folder_listen(unsigned int cell, const char *name, uid_t owner)
 {
-	uid_t monitor = cell_uid(uid_base, cell, UID_MONITOR);
 	struct sockaddr_un sun = { AF_UNIX };
 	int fd;
 
-	folder_path(sun.sun_path, cell, CONTROL);
+	folder_path(sun.sun_path, cell, name);
 	if ((fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) != -1 &&
 	    (bind(fd, (struct sockaddr *)&sun, sizeof(sun)) == -1 ||
-		lchown(sun.sun_path, monitor, monitor) == -1 ||
+		lchown(sun.sun_path, owner, owner) == -1 ||
 		listen(fd, 4) == -1))
 		fd_close(&fd);
 	return (fd);
 }
 
+int
+folder_dial(unsigned int cell, const char *name)
+{
+	struct sockaddr_un sun = { AF_UNIX };
+	int fd;
+
+	folder_path(sun.sun_path, cell, name);
+	if ((fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
+		 0)) != -1 &&
+	    connect(fd, (struct sockaddr *)&sun, sizeof(sun)) == -1)
+		fd_close(&fd);
+	return (fd);
+}
+
+static uint64_t
+load_number(unsigned int cell, const char *name)
+{
+	uint64_t number;
+	int fd = folder_open(cell, name, O_RDONLY);
+
+	if (fd == -1 || read(fd, &number, sizeof(number)) != sizeof(number))
+		number = 0;
+	fd_close(&fd);
+	return (number);
+}
+
 uint64_t
 folder_serial(unsigned int cell)
 {
-	uint64_t serial;
-	int fd = folder_open(cell, SERIAL, O_RDONLY);
+	return (load_number(cell, SERIAL));
+}
 
-	if (fd == -1 || read(fd, &serial, sizeof(serial)) != sizeof(serial))
-		serial = 0;
-	fd_close(&fd);
-	return (serial);
+int
+folder_note_drive(unsigned int cell, enum part part, pid_t pid)
+{
+	return (store_number(cell, pid_files[part], pid));
+}
+
+int
+folder_is_drive(unsigned int cell, pid_t pid)
+{
+	return (load_number(cell, pid_files[PART_DISK]) == (uint64_t)pid ||
+	    load_number(cell, pid_files[PART_MEMORY]) == (uint64_t)pid);
 }
 
 uint64_t

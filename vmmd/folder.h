@@ -2,16 +2,19 @@
 #define FOLDER_H
 
 /*
- * A cell's folder, cells/N.  It holds the cell's serial, its parts (machine.h)
- * and the monitor's root.  No other process can add to it or remove from it.
+ * A cell's folder, cells/N.  It holds the cell's serial, its parts (machine.h),
+ * its drives' sockets and pids, and the monitor's root.  No other process can
+ * add to it or remove from it.
  */
 
 #include <sys/types.h>
 
+#include "proto/monitor.h"
 #include "proto/vmmd.h"
 
 #define FOLDER_PATH_SIZE 64
 #define FOLDER_MONITOR	 "monitor"
+#define FOLDER_CONTROL	 FOLDER_MONITOR "/" MONITOR_CONTROL_PATH /* the VMM's */
 
 const char *folder_path(
     char path[FOLDER_PATH_SIZE], unsigned int cell, const char *file);
@@ -24,11 +27,19 @@ int folder_remove(unsigned int cell, uid_t uid_base);
 /* These two wait for the disk, so they are for a child. */
 int folder_sync(unsigned int cell);
 
-/* Rename it to that snapshot's, for the engine.  No process may be left. */
-int folder_keep(unsigned int cell, uint64_t snapshot, uid_t uid_base);
+/* Rename it to that layer's, for the engine.  No process may be left. */
+int folder_keep(unsigned int cell, uint64_t layer, uid_t uid_base);
 
-/* The VMM's control socket, listening, for the monitor alone to dial. */
-int folder_listen(unsigned int cell, uid_t uid_base);
+/* The name of the socket of that part's drive. */
+const char *folder_socket(enum part part);
+
+/* Drives' pids are noted, so that a later vmmd does not end them. */
+int folder_note_drive(unsigned int cell, enum part part, pid_t pid);
+int folder_is_drive(unsigned int cell, pid_t pid);
+
+/* A listening socket for owner alone to dial; and dialling one, at once. */
+int folder_listen(unsigned int cell, const char *name, uid_t owner);
+int folder_dial(unsigned int cell, const char *name);
 
 /* These return 0 if there is none. */
 uint64_t folder_serial(unsigned int cell);

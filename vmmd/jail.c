@@ -60,26 +60,41 @@ make_entry(struct jail *jail, const char *path, mode_t mode, dev_t dev, int use)
 }
 
 static void
-bind_in(struct jail *jail, const char *path, int fd, int folder_ok, int use)
+attach(struct jail *jail, const char *path, int mount, mode_t type, int use)
 {
 	struct mount_attr attr = { uses[use].mount | MOUNT_ATTR_NOSUID |
 		MOUNT_ATTR_NODEV };
+
+	make_entry(jail, path, type, 0, use);
+	if (mount_setattr(mount, "", AT_EMPTY_PATH, &attr, sizeof(attr)) ==
+		-1 ||
+	    move_mount(
+		mount, "", jail->root, path + 1, MOVE_MOUNT_F_EMPTY_PATH) == -1)
+		fatal("jail: cannot mount %s", path);
+	close(mount);
+}
+
+static void
+bind_in(struct jail *jail, const char *path, int fd, int folder_ok, int use)
+{
 	struct stat st;
 	int tree;
 
-	if (fd == -1 || fstat(fd, &st) == -1)
+	if (fd == -1 || fstat(fd, &st) == -1 ||
+	    (tree = open_tree(fd, "",
+		 OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH)) == -1)
 		fatal("jail: %s", path);
 	if (S_ISDIR(st.st_mode) && !folder_ok)
 		fatalx("jail: %s: is a folder", path);
-	make_entry(jail, path, S_ISDIR(st.st_mode) ? S_IFDIR : S_IFREG, 0, use);
-	if ((tree = open_tree(fd, "",
-		 OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH)) == -1 ||
-	    mount_setattr(tree, "", AT_EMPTY_PATH, &attr, sizeof(attr)) == -1 ||
-	    move_mount(
-		tree, "", jail->root, path + 1, MOVE_MOUNT_F_EMPTY_PATH) == -1)
-		fatal("jail: cannot mount %s", path);
-	close(tree);
+	attach(jail, path, tree, S_ISDIR(st.st_mode) ? S_IFDIR : S_IFREG, use);
 	close(fd);
+}
+
+void
+jail_add_mount(
+    struct jail *jail, const char *path, int mount, enum jail_use use)
+{
+	attach(jail, path, mount, S_IFREG, use);
 }
 
 void

@@ -27,6 +27,10 @@ void jail_add_file(
     struct jail *jail, const char *path, const char *file, enum jail_use use);
 void jail_add_pin(struct jail *jail, const char *path, uint64_t pin);
 
+/* Show the file that is a detached mount's root, and close the mount. */
+void jail_add_mount(
+    struct jail *jail, const char *path, int mount, enum jail_use use);
+
 /* Show a file or folder of the host at its own path, if there is one. */
 void jail_add_host(struct jail *jail, const char *path, enum jail_use use);
 void jail_add_device(struct jail *jail, const char *path, dev_t dev);

@@ -15,6 +15,7 @@
 #include "confine/sigsys.h"
 #include "ipc/loop.h"
 #include "ipc/role.h"
+#include "proto/drive.h"
 #include "proto/gateway.h"
 #include "proto/monitor.h"
 #include "proto/saver.h"
@@ -39,7 +40,10 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(unlinkat), ALLOW(rmdir), ALLOW_IF(socket, 0, AF_UNIX), ALLOW(bind),
 	ALLOW(listen), ALLOW(statfs),
 	ALLOW_IF(ioctl, 1, FS_IOC_FSGETXATTR), ALLOW(fsync), ALLOW(renameat),
-	ALLOW(linkat),
+
+	/* Their drives. */
+	ALLOW(connect), ALLOW(fsopen),
+	ALLOW(fsconfig), ALLOW(fsmount),
 
 	/* Their processes. */
 	ALLOW(clone), ALLOW(clone3), ALLOW(set_robust_list), ALLOW(waitid),
@@ -51,7 +55,7 @@ static const struct syscall_rule vmmd_syscalls[] = {
 	ALLOW(mount_setattr), ALLOW(move_mount), ALLOW(pivot_root),
 	ALLOW(umount2), ALLOW(umask), ALLOW(chdir), ALLOW(fchdir), ALLOW(fcntl),
 	ALLOW(dup2), ALLOW(close_range), ALLOW(rt_sigaction), ALLOW(execve),
-	ALLOW_IF(socketpair, 0, AF_UNIX), /* for QEMU's saved devices */
+	ALLOW_IF(socketpair, 0, AF_UNIX), /* for drives, and QEMU's state */
 
 	/* A child, from its exec until it has confined itself. */
 	ALLOW(mmap), ALLOW(mprotect), ALLOW(access), ALLOW(pread64),
@@ -82,7 +86,8 @@ on_create(void *arg UNUSED, struct msg *msg)
 	memcpy(&c, msg->data, sizeof(c));
 	if (msg->id >= CELLS_MAX || cell_exists(msg->id) || m->cpus == 0 ||
 	    m->cpus > CPUS_MAX || m->memory > MACHINE_SIZE_MAX ||
-	    m->disk > MACHINE_SIZE_MAX || m->nvolumes > VOLUMES_MAX)
+	    m->disk > MACHINE_SIZE_MAX || m->nvolumes > VOLUMES_MAX ||
+	    (c.is_paged && c.layer == 0))
 		return (-1);
 	cell_create(msg->id, &c, msg->fd);
 	msg->fd = -1;
@@ -121,11 +126,11 @@ on_open(void *arg UNUSED, struct msg *msg)
 	if (!cell_exists(msg->id) || o.part >= PARTS)
 		return (-1);
 	fd = folder_open(
-	    msg->id, part_name(o.part), o.writable ? O_WRONLY : O_RDONLY);
+	    msg->id, part_name(o.part), o.writable ? O_RDWR : O_RDONLY);
 
 	/* A QEMU that was booted has its memory as its first descriptor. */
 	if (fd == -1 && errno == ENOENT && o.part == PART_MEMORY)
-		fd = cell_open_vmm(msg->id, "fd/0");
+		fd = cell_open_vmm(msg->id, "fd/0", O_RDONLY);
 	hand_over(msg->id, part_name(o.part), fd);
 	return (0);
 }
@@ -134,7 +139,7 @@ static int
 on_peek(void *arg UNUSED, struct msg *msg)
 {
 	static const char *const names[VIEWS] = { "mem", "maps", "pagemap",
-		"statm" };
+		"clear_refs", "statm" };
 	uint32_t view;
 
 	memcpy(&view, msg->data, sizeof(view));
@@ -142,7 +147,27 @@ on_peek(void *arg UNUSED, struct msg *msg)
 		return (-1);
 	hand_over(msg->id,
 	    "memory, which needs kernel.yama.ptrace_scope at 0 or 1",
-	    cell_open_vmm(msg->id, names[view]));
+	    cell_open_vmm(msg->id, names[view],
+		view == VIEW_CLEAR_REFS ? O_WRONLY : O_RDONLY));
+	return (0);
+}
+
+static int
+on_dial(void *arg UNUSED, struct msg *msg)
+{
+	uint32_t part;
+
+	memcpy(&part, msg->data, sizeof(part));
+	if (!cell_exists(msg->id) || part >= LAYERED)
+		return (-1);
+	hand_over(msg->id, "drive", folder_dial(msg->id, folder_socket(part)));
+	return (0);
+}
+
+static int
+on_saver(void *arg UNUSED, struct msg *msg)
+{
+	cell_start_node_saver(msg->fd);
 	return (0);
 }
 
@@ -232,6 +257,8 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_START, BODY_IS(uint32_t), WITH_FD, on_start },
 	{ VMMD_OPEN, BODY_IS(struct vmmd_open), NO_FD, on_open },
 	{ VMMD_PEEK, BODY_IS(uint32_t), NO_FD, on_peek },
+	{ VMMD_DIAL, BODY_IS(uint32_t), NO_FD, on_dial },
+	{ VMMD_SAVER, BODY_NONE, WITH_FD, on_saver },
 	{ VMMD_NETWORK, BODY_NONE, NO_FD, on_network },
 	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
 	{ VMMD_DESTROY, BODY_NONE, NO_FD, on_destroy },
@@ -253,7 +280,7 @@ confine_for(const struct vmmd_setup *setup)
 	confine_syscalls_with((const struct syscall_rule *[]){ syscalls_base,
 				  syscalls_loop, vmmd_syscalls, NULL },
 	    (const struct syscall_rule *[]){ launcher->syscalls,
-		monitor_syscalls, saver_syscalls, edge_syscalls,
+		monitor_syscalls, saver_syscalls, drive_syscalls, edge_syscalls,
 		uplink_syscalls, NULL });
 }
 
@@ -271,7 +298,7 @@ stand_trial(uid_t uid)
 	confine_for(&setup);
 	if (msg.id == UID_VMM)
 		launcher->try(setup.vmm, uid);
-	else if (msg.id <= UID_BRIDGE)
+	else if (msg.id <= UID_DRIVE)
 		cell_exec_role(setup.libexec, msg.id, uid, ROLE_FD);
 	loop_run();
 }

@@ -27,7 +27,8 @@
 #include "jail.h"
 #include "launch.h"
 
-#define ARGS_MAX 128
+#define ARGS_MAX     128
+#define PAGED_MEMORY "/saved/memory"
 
 /* What QEMU is handed, besides the console as its output. */
 enum { FD_MEMORY = 0, FD_CONTROL = 3, FD_TAP, FD_STATE, FD_END };
@@ -140,12 +141,11 @@ static void
 add_drives(struct jail *jail, const struct launch *l)
 {
 	const struct machine *m = &l->create->machine;
-	char path[FOLDER_PATH_SIZE], *name;
+	char *name;
 
 	jail_add_pin(jail, "/image", m->image);
 	add_drive("image", "readonly=on");
-	jail_add_file(jail, "/disk",
-	    folder_path(path, l->cell, part_name(PART_DISK)), JAIL_WRITE);
+	jail_add_mount(jail, "/disk", l->mounts[PART_DISK], JAIL_WRITE);
 
 	/* On a full host the VM stops, and the write is made when it resumes.
 	 */
@@ -173,7 +173,7 @@ add_machine(struct jail *jail, const struct launch *l)
 	option("-object",
 	    "memory-backend-file,id=ram,mem-path=/memory,size=%" PRIu64
 	    ",share=%s",
-	    m->memory, c->snapshot == 0 ? "on" : "off");
+	    m->memory, c->layer == 0 ? "on" : "off");
 	if (m->accel == ACCEL_KVM) {
 		jail_add_device(jail, "/dev/kvm", makedev(10, 232));
 		option("-accel", "kvm");
@@ -186,7 +186,7 @@ add_machine(struct jail *jail, const struct launch *l)
 		option("-cpu", "qemu64,+arat,+3dnow,+3dnowext");
 	}
 	option("-global", "migration.send-configuration=off");
-	if (c->snapshot != 0) {
+	if (c->layer != 0) {
 		option("-incoming", "fd:%d", FD_STATE);
 		return;
 	}
@@ -252,11 +252,11 @@ add_channels(struct jail *jail, unsigned int cell)
 }
 
 static int
-open_saved(uint64_t snapshot, enum part part)
+open_saved(uint64_t layer, enum part part)
 {
 	return (open_beneath(AT_FDCWD,
 	    xasprintf(
-		"engine/snapshots/" ID_FORMAT "/%s", snapshot, part_name(part)),
+		"engine/snapshots/" ID_FORMAT "/%s", layer, part_name(part)),
 	    O_RDONLY, 0));
 }
 
@@ -344,17 +344,16 @@ qemu_exec(const struct launch *l)
 		.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR };
 	int fds[FD_END] = { -1, STDOUT_FILENO, STDERR_FILENO, l->control, -1,
 		-1 };
-	uint64_t snapshot = l->create->snapshot;
+	const struct vmmd_create *c = l->create;
 	struct jail jail;
 
 	if ((fds[FD_TAP] = open("/dev/net/tun", O_RDWR)) == -1)
 		fatal("/dev/net/tun");
-	fds[FD_MEMORY] = snapshot == 0 ?
-	    make_memory(l->create->machine.memory) :
-	    open_saved(snapshot, PART_MEMORY);
-	if (fds[FD_MEMORY] == -1 ||
-	    (snapshot != 0 &&
-		(fds[FD_STATE] = open_saved(snapshot, PART_STATE)) == -1))
+	if (c->layer == 0)
+		fds[FD_MEMORY] = make_memory(c->machine.memory);
+	else if ((fds[FD_STATE] = open_saved(c->layer, PART_STATE)) == -1 ||
+	    (!c->is_paged &&
+		(fds[FD_MEMORY] = open_saved(c->layer, PART_MEMORY)) == -1))
 		fatal("cannot open the snapshot");
 
 	jail_begin(&jail);
@@ -362,9 +361,15 @@ qemu_exec(const struct launch *l)
 	add_machine(&jail, l);
 	add_drives(&jail, l);
 	add_channels(&jail, l->cell);
+	if (c->is_paged)
+		jail_add_mount(
+		    &jail, PAGED_MEMORY, l->mounts[PART_MEMORY], JAIL_READ);
 	jail_enter(&jail, l->uid);
 
-	/* The tap is this uid's. */
+	/* What a drive serves is this uid's, and so is the tap. */
+	if (c->is_paged &&
+	    (fds[FD_MEMORY] = open(PAGED_MEMORY, O_RDONLY)) == -1)
+		fatal("cannot open the snapshot");
 	if (ioctl(fds[FD_TAP], TUNSETIFF, &tap) == -1)
 		fatal("%s", NET_TAP);
 	if (fds[FD_STATE] != -1)

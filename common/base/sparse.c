@@ -5,6 +5,7 @@
 #include <linux/fs.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -80,6 +81,19 @@ sparse_write(int fd, const void *bytes, size_t len, off_t at)
 		run = i + step;
 	}
 	return (write_at(fd, data + run, len - run, at + run));
+}
+
+int
+sparse_punch(int fd, uint64_t len, off_t at)
+{
+	off_t data = lseek(fd, at, SEEK_DATA);
+
+	if (data == -1)
+		return (errno == ENXIO ? 0 : -1);
+	if ((uint64_t)(data - at) >= len)
+		return (0);
+	return (
+	    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, len));
 }
 
 static int

@@ -19,6 +19,7 @@ enum daemon_uid {
 	UID_CLUSTER,
 	UID_SENDER, /* the couriers */
 	UID_FETCHER,
+	UID_NODE_SAVER, /* the savers that belong to no cell */
 };
 enum cell_uid {
 	UID_VMM,
@@ -26,7 +27,9 @@ enum cell_uid {
 	UID_SAVER,
 	UID_EDGE,
 	UID_UPLINK,
-	UID_BRIDGE
+	UID_BRIDGE,
+	UID_DRIVE, /* the one that serves its disk */
+	UID_PAGER, /* and the one, if any, that serves its memory */
 };
 
 #define UIDS_PER_DAEMON 16

@@ -17,7 +17,8 @@ enum cargo {
 	CARGO_DISK,
 	CARGO_MEMORY,
 	CARGO_STATE,
-	CARGO_DISK_SUMS,
+	CARGO_DISK_SUMS, /* these two were stored with format 1, and are unused
+			  */
 	CARGO_MEMORY_SUMS,
 	CARGO_IMAGE, /* this and the rest are pins */
 	CARGO_KERNEL,
@@ -36,6 +37,8 @@ enum courier_msg {
 	COURIER_FILE = 16, /* id: enum cargo */
 	COURIER_PIN,	   /* uint64_t, its number: one that this node has */
 	COURIER_FOLDER,	   /* to sync after a fetch */
+	COURIER_LAYER, /* id: CARGO_DISK or _MEMORY, to send; see stack_add() */
+	COURIER_CANCEL, /* close them: there will be no such job */
 
 	/* Jobs.  The body is a struct courier_job. */
 	COURIER_SEND = 32, /* then the record, which a courier never reads */
@@ -57,6 +60,8 @@ struct courier_job {
 	/* Snapshots that may be stored and have much of it; or empty. */
 	char bases[COURIER_BASES][ID_SIZE];
 	char is_template;
+	/* So many of each stack's layers, the lowest, are those of bases[0]. */
+	uint8_t shared[LAYERED];
 	/*
 	 * Unless this is 0, CHECK also reads each chunk that no check of the
 	 * same round has read.

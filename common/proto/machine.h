@@ -3,7 +3,7 @@
 
 /*
  * What a VM is made of.  Files are given by number, never by path: a pin is
- * engine/pins/NUMBER in the state folder, a snapshot engine/snapshots/NUMBER/.
+ * engine/pins/NUMBER in the state folder, a layer engine/snapshots/NUMBER/.
  */
 
 #include <inttypes.h>
@@ -25,16 +25,30 @@ struct machine {
 	uint64_t drops_flushes; /* its template is not durable */
 };
 
-/* The files of a snapshot, and of a cell, whose VMM can write them. */
-enum part { PART_DISK, PART_MEMORY, PART_STATE, PARTS };
+/* The most layers that a disk or a memory is made of. */
+#define DEPTH_MAX 64
+
+/* The files of a layer, and of a cell, whose drive or VMM writes them. */
+enum part { PART_DISK, PART_MEMORY, PART_STATE, PART_MARKS, PARTS };
+
+/* So many parts, the first, are made of blocks and kept in layers. */
+#define LAYERED 2
 
 static inline const char *
 part_name(enum part part)
 {
-	return ((const char *const[]){ "disk", "memory", "state" }[part]);
+	return ((const char *const[]){
+	    "disk", "memory", "state", "disk.marks" }[part]);
 }
 
-/* Beside a snapshot's disk and memory: their hashes, by the chunk. */
+/* Beside a layer's disk and memory; see layer/layer.h. */
+static inline const char *
+index_name(enum part part)
+{
+	return (part == PART_DISK ? "disk.index" : "memory.index");
+}
+
+/* Beside those of format 1: their hashes, by the chunk. */
 static inline const char *
 sums_name(enum part part)
 {

@@ -52,7 +52,6 @@ struct platform {
 	struct cpu_features features;
 	uint32_t cpus;
 	uint32_t has_kvm;
-	uint32_t has_clones; /* of files, in the state folder */
 };
 
 #define PIN_KERNEL	"vmlinux"

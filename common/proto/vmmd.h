@@ -27,16 +27,18 @@ enum vmmd_msg {
 	VMMD_HURRY,   /* give a cell made in the background its full share */
 	VMMD_DESTROY, /* GONE */
 	VMMD_MEASURE, /* USAGE; no cell's message */
-	VMMD_DISCARD, /* uint64_t, a snapshot to remove once state.db is
+	VMMD_DISCARD, /* uint64_t, a layer to remove once state.db is
 			 synced; likewise */
 	VMMD_FINISH,  /* FINISHED; likewise, and once no cell is left */
 	VMMD_SYNC,    /* SYNCED, once state.db is; likewise */
 	VMMD_PERSIST, /* sync the cell's disk and folder: PERSISTED or EXITED */
 	/*
-	 * uint64_t: as DESTROY, but the cell's folder becomes that snapshot's,
+	 * uint64_t: as DESTROY, but the cell's folder becomes that layer's,
 	 * with only the disk in it.  This needs no free space.
 	 */
 	VMMD_KEEP,
+	VMMD_DIAL,  /* uint32_t, a part: FILE, its drive's channel, or FAILED */
+	VMMD_SAVER, /* the channel for a saver that belongs to no cell */
 
 	/* To the engine.  First a FOUND for each cell of an earlier run. */
 	VMMD_FOUND = 32, /* struct vmmd_found */
@@ -70,10 +72,10 @@ struct vmmd_setup {
 /* Make a cell and start its VMM, which waits for the monitor's word. */
 struct vmmd_create {
 	struct machine machine;
-	uint64_t serial;   /* numbers are used again; this is not */
-	uint64_t snapshot; /* 0 to boot the kernel */
+	uint64_t serial; /* numbers are used again; this is not */
+	uint64_t layer;	 /* with the state to load; or 0 to boot the kernel */
 	uint64_t background;
-	uint64_t disk_of; /* a snapshot whose very disk it is to write; or 0 */
+	uint64_t is_paged; /* its memory is a drive's, not that layer's file */
 };
 
 struct vmmd_open {
@@ -81,8 +83,15 @@ struct vmmd_open {
 	uint32_t writable;
 };
 
-/* The VMM's files in /proc. */
-enum vmm_view { VIEW_MEM, VIEW_MAPS, VIEW_PAGEMAP, VIEW_STATM, VIEWS };
+/* The VMM's files in /proc.  Only CLEAR_REFS is for writing. */
+enum vmm_view {
+	VIEW_MEM,
+	VIEW_MAPS,
+	VIEW_PAGEMAP,
+	VIEW_CLEAR_REFS,
+	VIEW_STATM,
+	VIEWS
+};
 
 struct vmmd_usage {
 	uint64_t cell;

@@ -39,6 +39,8 @@ MAY: dict[str, set[str]] = {
     "uplink": {"network", OWN},
     "bridge": set(),
     "saver": set(),
+    "drive": set(),
+    "pager": set(),
 }
 MAY_IN_A_CLUSTER = {
     "cluster": {"the log", "network"},
@@ -94,6 +96,9 @@ class Stage:
 
     def replace_suspect(self) -> None:
         self.suspect = self.api.create(timeout=3600)
+        # So that it has a pager.
+        self.daemon.ctl("pause", "--disk", self.suspect.id)
+        self.daemon.ctl("resume", self.suspect.id)
         self.cell: int = self.daemon.json("show", self.suspect.id)["cell"]
 
     def wake(self) -> None:
@@ -159,7 +164,7 @@ class Stage:
 
     def calls(self, role: str) -> list[Outcome]:
         targets = self.targets()
-        with self.last_saver() if role == "saver" else self.held(role) as process:
+        with self.busy_saver() if role == "saver" else self.held(role) as process:
             return self.attempt_all(targets, process, self.may[role])
 
     @contextlib.contextmanager
@@ -168,17 +173,14 @@ class Stage:
             yield tracee.process
 
     @contextlib.contextmanager
-    def last_saver(self) -> Iterator[Process]:
-        """A snapshot's second saver, once it has been handed the database's journal to sync."""
+    def busy_saver(self) -> Iterator[Process]:
+        """A snapshot's saver, once it has been handed the layers beneath the new one."""
         vmmd = self.daemon.process("vmmd")
-        ptrace(SEIZE, vmmd.pid, following := O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
+        ptrace(SEIZE, vmmd.pid, O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
         client = self.daemon.spawn("snapshot", self.suspect.id)
-        first = follow_forks(vmmd)
-        ptrace(SEIZE, vmmd.pid, following)
-        first.release()
         saver = Puppet(follow_forks(vmmd).process)
         try:
-            while not any(name.endswith("-wal") for name in saver.process.descriptors().values()):
+            while not any(name.endswith(".index") for name in saver.process.descriptors().values()):
                 saver.step()
             yield saver.process
         finally:

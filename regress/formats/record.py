@@ -1,8 +1,8 @@
 """usage: record.py FOLDER
 
 Keep a sample of what this release stores, which test_formats.py holds later ones to.  A
-snapshot's memory and disk are too large to keep, so it has only their records, and the store's
-objects are of small files that regress/unit/courier.c makes and checks.
+snapshot's memory and disk are too large to keep, so it has only their records, and the layers
+and the store's objects are small ones that regress/unit/layers.c and courier.c make and check.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import sqlite3
 import sys
 from pathlib import Path
 
-from harness import BUILD, Daemon, isolate, run
+from harness import BUILD, Daemon, isolate, run, wait_for
 from snapshot_tools import PANIC, snapshot
 
 CONFIG = {
@@ -31,7 +31,7 @@ def work(daemon: Daemon) -> None:
     daemon.ctl("pause", "--disk", kept)
     failed = daemon.create("--name", "failed")
     failed.exec("sh", "-c", PANIC, status=125)
-    failed.wait_state("failed")
+    wait_for(lambda: bool(failed.show()["snapshot"]), "its disk to be kept")
 
 
 def record(daemon: Daemon, folder: Path) -> None:
@@ -50,6 +50,7 @@ def record(daemon: Daemon, folder: Path) -> None:
         lines = [f"PRAGMA user_version = {version};", *db.iterdump()]
     (folder / "state.sql").write_text("\n".join(lines) + "\n")
     run([BUILD / "unit/courier", folder / "store"])
+    run([BUILD / "unit/layers", folder / "layers"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-/* Fakes of netd, vmmd, and each cell's VM, monitor and saver. */
+/* Fakes of netd, vmmd, and each cell's VM, monitor, drives and savers. */
 
 #include <errno.h>
 #include <stdlib.h>
@@ -7,6 +7,7 @@
 #include "confine/uids.h"
 #include "ipc/loop.h"
 #include "proto/agent.h"
+#include "proto/drive.h"
 #include "proto/monitor.h"
 #include "proto/netd.h"
 #include "model.h"
@@ -225,17 +226,25 @@ serve_monitor(struct peer *peer, const struct msg *msg)
 static void
 serve_saver(struct peer *peer, const struct msg *msg)
 {
-	peer->must_sync |= msg->fd == JOURNAL_FD;
 	if (msg->type != SAVER_REPORT)
 		return;
-	if (!strikes(peer->must_sync ? FAULT_SYNC : FAULT_SAVER)) {
-		if (peer->must_sync)
-			database_sync();
+	if (!strikes(FAULT_SAVER))
 		post(peer, SAVER_DONE, 0, -1, NULL, 0);
-	} else if (below(2))
+	else if (below(2))
 		post_text(peer, SAVER_FAILED, 0, "Input/output error");
 	else
 		hang_up(peer);
+}
+
+static void
+serve_drive(struct peer *peer, const struct msg *msg)
+{
+	if (msg->type != DRIVE_BASE)
+		return;
+	if (strikes(FAULT_FILE))
+		post_text(peer, DRIVE_FAILED, 1, "Input/output error");
+	else
+		post(peer, DRIVE_DONE, 0, -1, NULL, 0);
 }
 
 static void
@@ -254,10 +263,10 @@ create_vm(const struct msg *msg)
 	struct vmmd_create create;
 
 	memcpy(&create, msg->data, sizeof(create));
-	CHECK(create.snapshot == 0 || folder_exists(create.snapshot),
+	CHECK(create.layer == 0 || folder_exists(create.layer),
 	    "cell %u loads a snapshot that has been discarded", msg->id);
 	*vm = (struct vm){ .number = msg->id, create.serial, 1 };
-	vm->is_frozen = create.snapshot != 0;
+	vm->is_frozen = create.layer != 0;
 	TAILQ_INIT(&vm->calls);
 	LIST_INSERT_HEAD(&vms, vm, entry);
 }
@@ -276,6 +285,7 @@ serve_vmmd(struct peer *peer, const struct msg *msg)
 		break;
 	case VMMD_OPEN:
 	case VMMD_PEEK:
+	case VMMD_DIAL:
 		post(peer, VMMD_FILE, msg->id, FAKE_FD, NULL, 0);
 		break;
 	case VMMD_PERSIST:
@@ -325,8 +335,8 @@ host_server(const char *name)
 		const char *name;
 		serve_fn *serve;
 	} servers[] = { { "monitor", serve_monitor }, { "saver", serve_saver },
-		{ "netd", serve_netd }, { "vmmd", serve_vmmd },
-		{ "keyd", echo } };
+		{ "drive", serve_drive }, { "netd", serve_netd },
+		{ "vmmd", serve_vmmd }, { "keyd", echo } };
 
 	for (size_t i = 0; i < nitems(servers); i++)
 		if (strcmp(name, servers[i].name) == 0)

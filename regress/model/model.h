@@ -14,7 +14,6 @@
 #define WRAPPED(fn) __typeof__(fn) __wrap_##fn, __real_##fn
 
 #define FAKE_FD	   (1 << 20)
-#define JOURNAL_FD (FAKE_FD + 1)
 #define CLIENT_GID 500
 #define EPOCH	   1000000 /* when a sequence begins */
 #define TEMPLATES  2	   /* a plain one and a supervised one */
@@ -89,7 +88,7 @@ struct peer {
 	const struct peer_ops *ops;
 	void *arg;
 	serve_fn *serve; /* the fake at its far end */
-	int is_freed, is_lost, must_sync;
+	int is_freed, is_lost;
 	int64_t last_due[2];
 	unsigned int in_flight;
 };

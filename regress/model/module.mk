@@ -4,7 +4,7 @@ MODEL_FAKED = core/audit core/db core/mask snapshot/folder cell/gateway \
 MODEL_WRAPPED = main op_request op_submit op_target op_commit config_parse config_free \
 	xcalloc xreallocarray xstrdup xasprintf free json_dumps \
 	wall_ms monotonic_ms arc4random_buf space_measure \
-	open close fd_close fcntl fstat read socketpair
+	open close fd_close fcntl fstat read socketpair stat mkdir unlink chmod
 
 $(call link,UNITS,unit/model,$(wildcard regress/model/*.c) spaced/engine/main.c \
 	$(filter-out $(MODEL_FAKED:%=spaced/engine/%.c),$(ENGINE_PARTS)), \

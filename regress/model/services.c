@@ -95,17 +95,20 @@ services_connect(void)
 		deliver(parent, channels[i], 0, FAKE_FD, NULL, 0);
 }
 
-/* The templates' snapshots are in the database from the first. */
+/* The templates' snapshots are in the database from the first, in format 1. */
 void
 services_make_templates(void)
 {
 	struct snapshot s = { .machine = { 64 * MIB, GIB, 1 }, .frozen = 1 };
+	json_t *record;
 
 	s.mounts = json_array();
 	s.origin = json_pack("{ss}", "accel", "emulate");
 	for (size_t i = 0; i < TEMPLATES; i++) {
 		strlcpy(s.template, parsed->templates[i].name, NAME_SIZE);
-		db_put(SNAPSHOTS, template_ids[i], snapshot_record(&s), NULL);
+		record = snapshot_record(&s);
+		json_object_set_new(record, "format", json_integer(1));
+		db_put(SNAPSHOTS, template_ids[i], record, NULL);
 		folder_add(id_number(template_ids[i]));
 	}
 }
@@ -223,12 +226,6 @@ __wrap_space_measure(int fd UNUSED, struct space *space)
 }
 
 /* No descriptor is real. */
-int
-__wrap_open(const char *path, int flags UNUSED, ...)
-{
-	return (strcmp(path, DB_JOURNAL) == 0 ? JOURNAL_FD : FAKE_FD);
-}
-
 int
 __wrap_socketpair(
     int domain UNUSED, int type UNUSED, int protocol UNUSED, int pair[2])

@@ -1,4 +1,4 @@
-/* Fakes of the database and of snapshots' folders.  Both outlast a crash. */
+/* Fakes of the database and of layers' folders.  Both outlast a crash. */
 
 #include <bsd/string.h>
 #include <errno.h>
@@ -194,41 +194,83 @@ folder_remove(uint64_t id)
 		folders[i] = folders[--nfolders];
 }
 
-int
-folder_open(struct snapshot *s, const char *file UNUSED, int flags)
+/* The layer that a path lies in. */
+static uint64_t
+folder_of(const char *path)
 {
-	if ((flags & O_CREAT) && !s->has_folder) {
-		folder_add(id_number(s->id));
-		s->has_folder = 1;
-	}
+	return (strtoull(path + strlen("/snapshots/"), NULL, 16));
+}
+
+int __wrap_mkdir(const char *, mode_t);
+int __wrap_open(const char *, int, ...);
+int __wrap_stat(const char *, struct stat *);
+int __wrap_unlink(const char *);
+int __wrap_chmod(const char *, mode_t);
+
+int
+__wrap_mkdir(const char *path, mode_t mode UNUSED)
+{
+	folder_add(folder_of(path));
+	return (0);
+}
+
+int
+__wrap_open(const char *path, int flags UNUSED, ...)
+{
+	CHECK(folder_of(path) == 0 || folder_exists(folder_of(path)),
+	    "%s is needed, and has been discarded", path);
 	return (FAKE_FD);
 }
 
+int
+__wrap_stat(const char *path, struct stat *st)
+{
+	*st = (struct stat){ .st_size = MIB, .st_blocks = 1 };
+	errno = ENOENT;
+	return (folder_exists(folder_of(path)) ? 0 : -1);
+}
+
+int
+__wrap_unlink(const char *path UNUSED)
+{
+	return (0);
+}
+
+int
+__wrap_chmod(const char *path UNUSED, mode_t mode UNUSED)
+{
+	return (0);
+}
+
 const struct error *
-folder_damage(const struct snapshot *s, enum part part UNUSED, const char *how)
+folder_damage(const struct snapshot *s, const struct layer *layer UNUSED,
+    enum part part UNUSED, const char *how)
 {
 	return (error_new(ERROR_DAMAGED, "%s is damaged: %s", s->id, how));
 }
 
 const struct error *
-folder_measure(struct snapshot *s)
+folder_hash_state(const struct snapshot *s, uint64_t *hash UNUSED)
 {
-	if (!folder_exists(id_number(s->id)))
-		return (folder_damage(s, PART_DISK, "it has no folder"));
-	if (strikes(FAULT_FILE)) {
-		world.has_orphan_folders = 1;
-		return (folder_damage(s, PART_DISK, strerror(EIO)));
-	}
-	s->size = s->disk_size = MIB;
+	if (strikes(FAULT_FILE))
+		return (folder_damage(s, s->layer, PART_STATE, strerror(EIO)));
 	return (NULL);
 }
 
 const struct error *
 folder_inspect(struct snapshot *s, int cold UNUSED)
 {
-	if (!folder_exists(id_number(s->id)) || strikes(FAULT_FILE))
-		return (folder_damage(s, PART_DISK, strerror(EIO)));
-	return (NULL);
+	CHECK(s->layer != NULL, "%s has lost its layer", s->id);
+	for (const struct layer *l = s->layer; l != NULL; l = l->base)
+		CHECK(!l->is_broken && folder_exists(id_number(l->id)),
+		    "%s has lost layer %s", s->id, l->id);
+	return (folder_hash_state(s, NULL));
+}
+
+int
+folder_is_free(const char *id)
+{
+	return (!folder_exists(id_number(id)));
 }
 
 void
@@ -238,7 +280,7 @@ folder_sweep_snapshots(void)
 
 	for (size_t i = nfolders; i-- > 0;) {
 		snprintf(id, sizeof(id), ID_FORMAT, folders[i]);
-		if (snapshot_find(id) == NULL)
+		if (layer_find(id) == NULL)
 			folder_remove(folders[i]);
 	}
 }
@@ -258,8 +300,15 @@ void
 storage_check_leaks(void)
 {
 	struct row *row, *next;
+	struct layer *l, *after;
 	size_t n = 0;
 
+	/* A record that could not be deleted keeps its layers in use. */
+	TAILQ_FOREACH_SAFE(l, &layers, entry, after)
+		if (world.has_orphan_folders && !l->is_of_template) {
+			TAILQ_REMOVE(&layers, l, entry);
+			free(l);
+		}
 	for (enum table t = 0; t < TABLES; t++)
 		TAILQ_FOREACH_SAFE(row, &tables[t], entry, next) {
 			n += t == SNAPSHOTS;

@@ -230,7 +230,7 @@ send_as(const char *id, const char *base)
 
 	strlcpy(job.id, id, sizeof(job.id));
 	strlcpy(job.bases[0], base, sizeof(job.bases[0]));
-	return (job_send(&job, files, "record", 6));
+	return (job_send(&job, &(struct sources){ files }, "record", 6));
 }
 
 static int
@@ -737,7 +737,7 @@ record_sample(const char *folder)
 	fill_as_sample();
 	add_sample_record(&record);
 	rv = mkdir(folder, 0755) |
-	    job_send(&job, files, record.data, record.len);
+	    job_send(&job, &(struct sources){ files }, record.data, record.len);
 	for (struct object *o = objects; o < objects + nobjects; o++) {
 		for (char *p = o->name; (p = strchr(p, '/')) != NULL;)
 			*p = '.';

@@ -4,6 +4,7 @@
 /* A courier's jobs, as in courier.h.  Each returns 0, or -1 with trouble(). */
 
 #include "base/buf.h"
+#include "layer/stack.h"
 #include "proto/courier.h"
 
 struct offer {
@@ -11,11 +12,17 @@ struct offer {
 	int fd;
 };
 
+/* A snapshot's files: each is a stack, or a descriptor, or -1 and left out. */
+struct sources {
+	const int *files;
+	struct stack *stacks; /* LAYERED of them, empty if unused; or NULL */
+};
+
 /*
  * After a failure, the same job goes on from where it was.  Of one that is
  * stored already, it sends what is damaged.
  */
-int job_send(const struct courier_job *job, const int files[CARGO_FILES],
+int job_send(const struct courier_job *job, const struct sources *sources,
     const void *record, size_t len);
 int job_remove(const char *id);
 

@@ -55,6 +55,7 @@ static const struct syscall_rule courier_syscalls[] = {
 /* clang-format on */
 
 static int files[CARGO_FILES];
+static struct stack stacks[LAYERED];
 static struct offer *others; /* pins, or folders */
 static size_t nothers;
 
@@ -106,12 +107,26 @@ keep_file(const struct msg *msg)
 		files[msg->id] = msg->fd;
 		return;
 	}
+	if (msg->type == COURIER_LAYER && msg->id < LAYERED &&
+	    stack_add(&stacks[msg->id], msg->fd) == 0)
+		return;
 	if (msg->type == COURIER_PIN && msg->len == sizeof(number))
 		memcpy(&number, msg->data, sizeof(number));
 	else if (msg->type != COURIER_FOLDER)
 		fatalx("engine: invalid message");
 	others = xreallocarray(others, nothers + 1, sizeof(*others));
 	others[nothers++] = (struct offer){ number, msg->fd };
+}
+
+static void
+close_files(void)
+{
+	for (size_t i = 0; i < nitems(files); i++)
+		fd_close(&files[i]);
+	for (size_t i = 0; i < nitems(stacks); i++)
+		stack_close(&stacks[i]);
+	while (nothers > 0)
+		fd_close(&others[--nothers].fd);
 }
 
 static int
@@ -144,6 +159,8 @@ is_valid(const struct courier_job *job)
 		if (job->bases[i][0] != '\0' &&
 		    !has_shape(job->bases[i], ID_SHAPE))
 			return (0);
+	if (job->shared[PART_DISK] > 0 && job->bases[0][0] == '\0')
+		return (0);
 	return (has_shape(job->id, ID_SHAPE));
 }
 
@@ -160,9 +177,9 @@ do_job(const struct msg *msg, struct buf *answer)
 		return (trouble("that is not the id of a snapshot"));
 	switch (msg->type) {
 	case COURIER_SEND:
-		return (
-		    job_send(&job, files, (const char *)msg->data + sizeof(job),
-			msg->len - sizeof(job)));
+		return (job_send(&job, &(struct sources){ files, stacks },
+		    (const char *)msg->data + sizeof(job),
+		    msg->len - sizeof(job)));
 	case COURIER_DESCRIBE:
 		return (job_describe(job.id, others, nothers, answer));
 	case COURIER_RECEIVE:
@@ -192,10 +209,7 @@ work(int engine, const struct msg *msg)
 	struct buf answer = { 0 };
 	int rv = do_job(msg, &answer);
 
-	for (size_t i = 0; i < nitems(files); i++)
-		fd_close(&files[i]);
-	while (nothers > 0)
-		fd_close(&others[--nothers].fd);
+	close_files();
 	if (rv == -1)
 		msg_write(engine, failures[trouble_blamed()], 0, -1,
 		    trouble_text(), strlen(trouble_text()));
@@ -251,6 +265,8 @@ main(int argc, char *argv[])
 			_exit(0);
 		else if (msg.fd != -1)
 			keep_file(&msg);
+		else if (msg.type == COURIER_CANCEL)
+			close_files();
 		else
 			work(engine, &msg);
 	}

@@ -15,6 +15,8 @@
 
 #define STRIDE 64 /* pages */
 
+_Static_assert(PAGE == BLOCK_SIZE, "a block of a layer is a page");
+
 static struct memory {
 	struct stat st;
 	struct pages pages;
@@ -64,6 +66,15 @@ hash_range(struct buf *list, int fd, uint64_t size, uint32_t first,
 	return (0);
 }
 
+static void
+take_list(struct pages *p, struct buf *list)
+{
+	p->n = list->len / sizeof(*p->v);
+	buf_add(list, &p->size, sizeof(p->size));
+	p->digest = seal_hash(list->data, list->len);
+	p->v = (struct page *)list->base;
+}
+
 static int
 hash_file(struct pages *p, int fd, int is_pin)
 {
@@ -86,10 +97,77 @@ hash_file(struct pages *p, int fd, int is_pin)
 		buf_free(&list);
 		return (-1);
 	}
-	p->n = list.len / sizeof(*p->v);
-	buf_add(&list, &p->size, sizeof(p->size));
-	p->digest = seal_hash(list.data, list.len);
-	p->v = (struct page *)list.base;
+	take_list(p, &list);
+	return (0);
+}
+
+static int
+damaged(void)
+{
+	return (trouble(
+	    "cannot read one of its layers: %s", layer_strerror(errno)));
+}
+
+int
+pages_load_stack(struct stack *stack)
+{
+	return (stack_load(stack) == -1 ? damaged() : 0);
+}
+
+int
+pages_read_stack(struct stack *stack, uint32_t page, void *data)
+{
+	return (stack_read(stack, page, 1, data) == -1 ? damaged() : 0);
+}
+
+static int
+hash_run(struct buf *list, struct stack *stack, enum cargo file, uint32_t first,
+    size_t n, struct known *known)
+{
+	static char data[STRIDE][PAGE];
+	const struct hash *hash;
+	struct page page;
+	int is_read = 0;
+
+	for (size_t i = 0; i < n; i++) {
+		hash = known != NULL ? known_page(known, file, first + i) :
+				       NULL;
+		if (hash == NULL && !is_read++ &&
+		    stack_read(stack, first, n, *data) == -1)
+			return (damaged());
+		page = (struct page){ hash ? *hash : seal_hash(data[i], PAGE),
+			first + i };
+		buf_add(list, &page, sizeof(page));
+	}
+	if (list->len / sizeof(page) > PAGES_MAX)
+		return (trouble("it is too large for the store"));
+	return (0);
+}
+
+int
+pages_hash_stack(struct pages *p, struct stack *stack, enum cargo file,
+    size_t shared, struct known *known)
+{
+	struct buf list = { 0 };
+	struct run run;
+
+	*p = (struct pages){
+		.size = stack->layers[stack->depth - 1].header->blocks * PAGE
+	};
+	if (p->size > COURIER_FILE_MAX)
+		return (trouble("it is too large for the store"));
+	for (uint64_t at = 0; at < p->size / PAGE; at += run.count) {
+		run = stack_find(stack, at, p->size / PAGE - at);
+		if (run.kind != RUN_DATA)
+			continue;
+		run.count = MIN(run.count, STRIDE);
+		if (hash_run(&list, stack, file, at, run.count,
+			run.layer < shared ? known : NULL) == -1) {
+			buf_free(&list);
+			return (-1);
+		}
+	}
+	take_list(p, &list);
 	return (0);
 }
 

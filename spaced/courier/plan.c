@@ -40,13 +40,9 @@ first_with(const struct plan *p, const struct hash *hash)
 	return (n != 0 ? &p->places[n - 1] : NULL);
 }
 
-static int
-add_file(struct plan *p, enum cargo file, int fd)
+int
+plan_add(struct plan *p, enum cargo file, struct pages pages)
 {
-	struct pages pages;
-
-	if (pages_hash(&pages, fd, file >= CARGO_IMAGE) == -1)
-		return (-1);
 	if (p->nplaces + pages.n > PAGES_MAX) {
 		free(pages.v);
 		return (trouble("it is too large for the store"));
@@ -62,22 +58,17 @@ add_file(struct plan *p, enum cargo file, int fd)
 	return (0);
 }
 
-int
-plan_begin(struct plan *p, const int files[CARGO_FILES])
+void
+plan_begin(struct plan *p)
 {
 	uint32_t *cell;
 
-	*p = (struct plan){ 0 };
-	for (enum cargo file = 0; file < CARGO_FILES; file++)
-		if (files[file] != -1 && add_file(p, file, files[file]) == -1)
-			return (-1);
 	while (p->mask < 2 * p->nplaces)
 		p->mask = 2 * p->mask + 1;
 	p->table = xcalloc(p->mask + 1, sizeof(*p->table));
 	for (size_t i = 0; i < p->nplaces; i++)
 		if (*(cell = cell_for(p, &p->places[i].page.hash)) == 0)
 			*cell = i + 1;
-	return (0);
 }
 
 static struct chunk *

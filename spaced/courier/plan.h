@@ -22,8 +22,9 @@ struct plan {
 	size_t mask, repacked;
 };
 
-/* Those of files that are -1 are left out.  Free it either way. */
-int plan_begin(struct plan *plan, const int files[CARGO_FILES]);
+/* Add files in order, using up their pages, and then begin.  Free it anyway. */
+int plan_add(struct plan *plan, enum cargo file, struct pages pages);
+void plan_begin(struct plan *plan);
 
 /* The store has this chunk, of pages with these hashes. */
 void plan_offer(

@@ -26,6 +26,7 @@ struct bases {
 	size_t n;
 	struct chunk *chunks; /* each once, the first base's first */
 	size_t nchunks;
+	struct known known;
 	struct buf damaged; /* the ids of those that have proved so */
 };
 
@@ -124,10 +125,14 @@ add_relative(struct bases *b)
 static int
 ask_index(void *arg, size_t i, struct s3_call *c)
 {
-	const struct bases *b = arg;
+	struct bases *b = arg;
+	const struct hash *hashes = known_index(&b->known, &b->chunks[i]);
 
-	chunk_aim(c, &b->chunks[i], CHUNK_INDEX);
-	return (1);
+	if (hashes != NULL)
+		plan_offer(&current.plan, &b->chunks[i], hashes);
+	else
+		chunk_aim(c, &b->chunks[i], CHUNK_INDEX);
+	return (hashes == NULL);
 }
 
 /* The pages of a chunk that has been lost are simply sent again. */
@@ -177,23 +182,63 @@ stake_claim(const struct courier_job *job, const struct bases *b)
 static int
 add_former(struct bases *b, const char *id, const struct manifest *former)
 {
-	if (memcmp(former->head.digests, current.plan.manifest.head.digests,
-		sizeof(former->head.digests)) != 0)
-		return (trouble("it is damaged in the store, and its files on "
-				"this node have changed too"));
+	const struct manifest *m = &current.plan.manifest;
+
+	for (enum cargo file = 0; file < CARGO_FILES; file++)
+		if (file != CARGO_DISK_SUMS && file != CARGO_MEMORY_SUMS &&
+		    memcmp(&former->head.digests[file], &m->head.digests[file],
+			HASH_SIZE) != 0)
+			return (trouble("it is damaged in the store, and its "
+					"files on this node have changed too"));
 	return (add_base(b, id));
+}
+
+static struct stack *
+stack_of(const struct sources *from, size_t file)
+{
+	if (from->stacks == NULL || file >= LAYERED ||
+	    from->stacks[file].depth == 0)
+		return (NULL);
+	return (&from->stacks[file]);
+}
+
+static int
+hash_files(const struct courier_job *job, const struct sources *from,
+    struct known *known)
+{
+	struct stack *stack;
+	struct pages pages;
+	int rv;
+
+	for (enum cargo file = 0; file < CARGO_FILES; file++) {
+		if ((stack = stack_of(from, file)) != NULL)
+			rv = pages_hash_stack(
+			    &pages, stack, file, job->shared[file], known);
+		else if (from->files[file] != -1)
+			rv = pages_hash(
+			    &pages, from->files[file], file >= CARGO_IMAGE);
+		else
+			continue;
+		if (rv == -1 || plan_add(&current.plan, file, pages) == -1)
+			return (-1);
+	}
+	plan_begin(&current.plan);
+	return (0);
 }
 
 /* former is of the damaged copy that it is to replace, or is all zeros. */
 static int
-prepare(const struct courier_job *job, const int files[CARGO_FILES],
+prepare(const struct courier_job *job, const struct sources *from,
     const struct names *marks, const struct manifest *former)
 {
 	struct bases b = { marks };
-	int rv;
+	int rv = 0;
 
 	abandon_current();
-	rv = plan_begin(&current.plan, files);
+	if (job->shared[PART_DISK] > 0 && former->head.claim[0] == '\0')
+		rv = known_fetch(&b.known, job->bases[0]);
+	if (rv != -1)
+		rv = hash_files(job, from, &b.known);
 	if (rv != -1 && former->head.claim[0] != '\0')
 		rv = add_former(&b, job->id, former);
 	for (size_t i = 0; i < COURIER_BASES && rv != -1; i++)
@@ -209,6 +254,7 @@ prepare(const struct courier_job *job, const int files[CARGO_FILES],
 	if (rv == 1 && damage_mark(marks, &b.damaged) == -1)
 		rv = -1;
 	free(b.chunks);
+	known_free(&b.known);
 	buf_free(&b.damaged);
 	if (rv == 1) {
 		strlcpy(current.id, job->id, sizeof(current.id));
@@ -219,13 +265,25 @@ prepare(const struct courier_job *job, const int files[CARGO_FILES],
 }
 
 static int
+read_place(const struct sources *from, const struct place *place, void *data)
+{
+	struct stack *stack = stack_of(from, place->file);
+
+	if (stack != NULL)
+		return (pages_read_stack(stack, place->page.number, data));
+	return (pages_read(from->files[place->file],
+	    current.plan.manifest.head.sizes[place->file], place->page.number,
+	    1, data));
+}
+
+static int
 make_chunk(void *arg, size_t i, struct s3_call *c)
 {
 	static struct hash hashes[CHUNK_PAGES];
 	const struct plan *p = &current.plan;
 	const struct place *place = &p->places[p->starts[i]];
 	const struct chunk *chunk = &p->manifest.chunks[p->reused + i];
-	const int *files = arg;
+	const struct sources *from = arg;
 	char *data;
 	int rv = 1;
 
@@ -236,9 +294,7 @@ make_chunk(void *arg, size_t i, struct s3_call *c)
 		if (place->chunk != p->reused + i)
 			continue;
 		hashes[n] = place->page.hash;
-		if (pages_read(files[place->file],
-			p->manifest.head.sizes[place->file], place->page.number,
-			1, data + n++ * PAGE) == -1)
+		if (read_place(from, place, data + n++ * PAGE) == -1)
 			rv = -1;
 	}
 	chunk_make(c, chunk, hashes, data);
@@ -340,7 +396,7 @@ can_go_on(const char *id, const struct names *marks)
 
 /* Returns 1 with current ready to be sent, or 0 if there is no need, or -1. */
 static int
-get_ready(const struct courier_job *job, const int files[CARGO_FILES],
+get_ready(const struct courier_job *job, const struct sources *from,
     const struct names *marks, struct manifest *stored)
 {
 	const char *claim = stored->head.claim;
@@ -361,14 +417,14 @@ get_ready(const struct courier_job *job, const int files[CARGO_FILES],
 	}
 	rv = can_go_on(job->id, marks);
 	for (int n = 0; rv == 0 && n <= BASES_MAX; n++)
-		rv = prepare(job, files, marks, stored);
+		rv = prepare(job, from, marks, stored);
 	if (rv == 0)
 		rv = trouble("what it shares chunks with keeps being removed");
 	return (rv);
 }
 
 int
-job_send(const struct courier_job *job, const int files[CARGO_FILES],
+job_send(const struct courier_job *job, const struct sources *from,
     const void *record, size_t len)
 {
 	const struct plan *p = &current.plan;
@@ -376,14 +432,18 @@ job_send(const struct courier_job *job, const int files[CARGO_FILES],
 	struct names marks;
 	int rv;
 
+	for (size_t file = 0; file < LAYERED; file++)
+		if (stack_of(from, file) != NULL &&
+		    pages_load_stack(stack_of(from, file)) == -1)
+			return (-1);
 	if ((rv = damage_list(&marks)) == 0)
-		rv = get_ready(job, files, &marks, &stored);
+		rv = get_ready(job, from, &marks, &stored);
 	manifest_free(&stored);
 	free(marks.v);
 	if (rv != 1)
 		return (rv);
 	if (s3_batch(p->manifest.head.nchunks - p->reused, make_chunk,
-		on_chunk_sent, (void *)files) == -1 ||
+		on_chunk_sent, (void *)from) == -1 ||
 	    confirm_chunks() == -1)
 		return (-1);
 	return (commit(record, len));

@@ -32,6 +32,7 @@ static const struct syscall_rule engine_syscalls[] = {
 	/* Snapshots' folders. */
 	ALLOW(openat), ALLOW(mkdir), ALLOW(rmdir), ALLOW(unlink),
 	ALLOW(getdents64), ALLOW(newfstatat), ALLOW(fcntl),
+	ALLOW_IF(chmod, 1, 0644), /* a layer that is to be trimmed */
 	ALLOW(fstatfs), /* free space */
 
 	/* SQLite. */

@@ -1,8 +1,6 @@
 /* Root: what this machine offers. */
 
-#include <sys/ioctl.h>
 #include <sys/utsname.h>
-#include <linux/fs.h>
 
 #include <bsd/string.h>
 #include <cpuid.h>
@@ -57,18 +55,6 @@ find_libexec(char libexec[PATH_MAX])
 		found = xasprintf("%s/libexec/spaced", dirname(dirname(self)));
 	}
 	strlcpy(libexec, found, PATH_MAX);
-}
-
-int
-host_can_clone(int folder)
-{
-	int from = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	int to = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	int can = ioctl(to, FICLONE, from) == 0;
-
-	fd_close(&from);
-	fd_close(&to);
-	return (can);
 }
 
 int

@@ -9,7 +9,4 @@
 int host_examine(const struct config *config, struct platform *host,
     struct vmmd_setup *setup, char error[CONFIG_ERROR_SIZE]);
 
-/* Whether that folder's filesystem has reflinks. */
-int host_can_clone(int folder);
-
 #endif

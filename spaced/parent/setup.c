@@ -127,7 +127,6 @@ setup_pin(struct setup *setup, int pins, char error[CONFIG_ERROR_SIZE])
 	const char *why;
 	int rv = 0;
 
-	setup->host.has_clones = host_can_clone(pins);
 	for (size_t i = 0; i < setup->config->ntemplates; i++) {
 		t = &setup->config->templates[i];
 		if ((why = pin_template(setup, pins, t)) == NULL || rv == -1)

@@ -5,7 +5,6 @@
  */
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -15,18 +14,13 @@
 #include "ipc/msg.h"
 #include "ipc/role.h"
 #include "proto/saver.h"
-#include "extents.h"
-#include "merge.h"
-#include "patch.h"
+#include "blocks.h"
+#include "peek.h"
+#include "sums.h"
 
 static int files[SAVER_FILES];
-
-static void
-forget_files(void)
-{
-	for (size_t i = 0; i < nitems(files); i++)
-		files[i] = -1;
-}
+static struct stack stack;
+static struct buf seen; /* by each SEE since the last TRIM */
 
 static int
 copy(uint64_t most)
@@ -43,96 +37,98 @@ copy(uint64_t most)
 }
 
 static int
-patch(struct sums *sums, struct sums *old UNUSED)
+write_layer(uint32_t type, const struct saver_job *job)
 {
-	if (sums_read(sums, files[SAVER_OLD_SUMS]) == -1 ||
-	    patch_memory(files, sums) == -1)
-		return (-1);
-	return (sums_write(sums, files[SAVER_SUMS]));
-}
-
-static int
-merge(struct sums *sums, struct sums *old UNUSED)
-{
-	if (sums_read(sums, files[SAVER_OLD_SUMS]) == -1 ||
-	    merge_diff(files[SAVER_SOURCE], files[SAVER_TARGET], sums) == -1)
-		return (-1);
-	return (sums_write(sums, files[SAVER_SUMS]));
-}
-
-static int
-sum(struct sums *sums, struct sums *old)
-{
-	char *stale = NULL;
+	struct top source = { files[SAVER_SOURCE], files[SAVER_MARKS],
+		job->size / BLOCK_SIZE };
+	struct writer w = { files[SAVER_TARGET], files[SAVER_INDEX],
+		source.blocks,
+		type == SAVER_ADOPT || (job->flags & SAVER_IN_PLACE) };
 	int rv;
 
-	if (files[SAVER_OLD] != -1 &&
-	    sums_read(old, files[SAVER_OLD_SUMS]) == 0)
-		stale = extents_compare(
-		    files[SAVER_TARGET], files[SAVER_OLD], sums->n);
-	rv = sums_compute(sums, files[SAVER_TARGET], old, stale);
-	free(stale);
-	return (rv == -1 ? -1 : sums_write(sums, files[SAVER_SUMS]));
-}
-
-static int
-check(struct sums *sums, struct sums *old)
-{
-	if (sums_read(old, files[SAVER_OLD_SUMS]) == -1 ||
-	    sums_compute(sums, files[SAVER_SOURCE], NULL, NULL) == -1)
+	/* The other two do not know what is beneath, so they keep all zeros. */
+	if (type == SAVER_SCAN || type == SAVER_PEEK)
+		w.base = &stack;
+	if (files[SAVER_SUMS] != -1 &&
+	    sums_check(&source, files[SAVER_SUMS]) == -1) {
+		stack.culprit = 1;
 		return (-1);
-	errno = EBADMSG;
-	return (memcmp(sums->v, old->v, sums->n * sizeof(*sums->v)) ? -1 : 0);
-}
-
-static int
-with_sums(int (*fn)(struct sums *, struct sums *), uint64_t size)
-{
-	struct sums sums = sums_new(size), old = sums_new(size);
-	int rv = fn(&sums, &old);
-
-	free(sums.v);
-	free(old.v);
-	return (rv);
-}
-
-static int
-do_job(const struct msg *msg)
-{
-	uint64_t size;
-	int rv;
-
-	memcpy(&size, msg->data, sizeof(size));
-	if (msg->type == SAVER_COPY)
-		rv = copy(size);
-	else if (msg->type == SAVER_PATCH)
-		rv = with_sums(patch, size);
-	else if (msg->type == SAVER_MERGE)
-		rv = with_sums(merge, size);
+	}
+	if (type == SAVER_PEEK)
+		rv = peek_memory(&w, files, job);
+	else if (type == SAVER_MERGE)
+		rv = blocks_from_stack(&w, &stack);
 	else
-		rv = with_sums(msg->type == SAVER_SUM ? sum : check, size);
-	for (size_t i = 0; i < nitems(files); i++)
-		fd_close(&files[i]);
+		rv = blocks_from_top(&w, &source);
+	if (rv == 0)
+		rv = writer_finish(&w);
+	writer_free(&w);
 	return (rv);
+}
+
+static int
+do_job(uint32_t type, const struct saver_job *job)
+{
+	int rv;
+
+	if (stack_load(&stack) == -1)
+		return (-1);
+	if ((type == SAVER_SEE || type == SAVER_TRIM) && stack.depth == 0)
+		fatalx("engine: no layer to trim");
+
+	/* Without this, a lost file would yield a layer that has no data. */
+	if (type >= SAVER_SCAN &&
+	    (files[SAVER_TARGET] == -1) != (type == SAVER_ADOPT))
+		fatalx("engine: the wrong files for a layer");
+	switch (type) {
+	case SAVER_COPY:
+		return (copy(job->size));
+	case SAVER_EMPTY:
+		return (sparse_punch(files[SAVER_TARGET], job->size, 0));
+	case SAVER_CHECK:
+		return (blocks_check(&stack));
+	case SAVER_SEE:
+		blocks_note_seen(&seen, &stack);
+		return (0);
+	case SAVER_TRIM:
+		rv = blocks_trim(&seen, &stack.layers[0], files[SAVER_TARGET]);
+		buf_free(&seen);
+		return (rv);
+	default:
+		return (write_layer(type, job));
+	}
 }
 
 static int
 obey(struct msg *msg)
 {
-	if (msg->type == SAVER_FILE && msg->id < SAVER_FILES) {
+	struct saver_job job;
+	int rv;
+
+	if (msg->type == SAVER_FILE && msg->id < SAVER_FILES && msg->fd != -1) {
 		fd_close(&files[msg->id]);
 		files[msg->id] = msg->fd;
-		msg->fd = -1;
 		return (0);
 	}
-	if (msg->type == SAVER_SYNC)
-		return (fsync(msg->fd));
+	if (msg->type == SAVER_LAYER && msg->fd != -1)
+		return (stack_add(&stack, msg->fd));
+	if (msg->type == SAVER_SYNC) {
+		rv = fsync(msg->fd);
+		fd_close(&msg->fd);
+		return (rv);
+	}
 	if (msg->type == SAVER_REPORT)
 		return (msg_write(ROLE_FD, SAVER_DONE, 0, -1, NULL, 0));
-	if (msg->type < SAVER_COPY || msg->type > SAVER_CHECK ||
-	    msg->len != sizeof(uint64_t))
+	if (msg->type < SAVER_COPY || msg->type > SAVER_ADOPT ||
+	    msg->len != sizeof(job))
 		fatalx("engine: invalid message");
-	return (do_job(msg));
+	memcpy(&job, msg->data, sizeof(job));
+	if (do_job(msg->type, &job) == -1)
+		return (-1);
+	for (size_t i = 0; i < nitems(files); i++)
+		fd_close(&files[i]);
+	stack_close(&stack);
+	return (0);
 }
 
 int
@@ -143,6 +139,7 @@ main(int argc, char *argv[])
 	struct msg msg;
 	const char *why;
 
+	peek_init();
 	confine_root();
 	confine_user(uid, 0, 0);
 	confine_files(NULL);
@@ -151,16 +148,15 @@ main(int argc, char *argv[])
 
 	if (role_is_on_trial())
 		_exit(0);
-	forget_files();
-	while (msg_read(ROLE_FD, &msg, &store, sizeof(uint64_t)) == 1) {
-		if (obey(&msg) == -1) {
-			why = errno == EBADMSG ? "its contents have changed" :
-						 strerror(errno);
-			msg_write(
-			    ROLE_FD, SAVER_FAILED, 0, -1, why, strlen(why));
-			break;
-		}
-		fd_close(&msg.fd);
+	for (size_t i = 0; i < nitems(files); i++)
+		files[i] = -1;
+	while (msg_read(ROLE_FD, &msg, &store, sizeof(struct saver_job)) == 1) {
+		if (obey(&msg) == 0)
+			continue;
+		why = layer_strerror(errno);
+		msg_write(
+		    ROLE_FD, SAVER_FAILED, stack.culprit, -1, why, strlen(why));
+		break;
 	}
 	_exit(0);
 }

@@ -11,6 +11,7 @@ import s3
 from cluster_fixtures import HUB, TEMPLATES, Cluster
 from confinement import TABLE, Allowed, check_identity
 from harness import DEADLINE, IMAGES, MIB, SPACEIMG, Sandbox, run, wait_for
+from procfs import fields
 from snapshot_tools import (
     branch,
     checksums,
@@ -121,6 +122,21 @@ def scribble(sandbox, mib):
 
 def pins(daemon):
     return set(os.listdir(daemon.state_dir / "engine/pins"))
+
+
+def test_an_upload_reads_only_the_new_layer(world):
+    def bytes_read():
+        couriers = world.a.processes("courier")
+        return sum(int(fields(courier.dir / "io")["rchar"]) for courier in couriers)
+
+    noise = scribble(source := world.create("a"), 32)
+    stored_snapshot(source)
+    source.sh("echo more >/more", flags=["--rewind"])
+    before = bytes_read()
+    taken = stored_snapshot(source)
+    assert 0 < bytes_read() - before < 16 * MIB
+    copy = world.create("b", "--from", taken, "--cold")
+    assert copy.sh("cksum /noise; cat /more") == f"{noise}\nmore"
 
 
 def test_a_snapshot_becomes_a_sandbox_on_another_node(world):

@@ -12,6 +12,7 @@ import pytest
 
 import wire
 from harness import DEADLINE, IMAGES, MIB, SANITIZED, checked, libc, wait_for
+from procfs import VM_ROLES
 from ptrace import follow_forks, seize_with_children, traced
 from snapshot_tools import PANIC, clear, events, rewrite_record, snapshot, snapshots, stopped
 from wire import attr, message
@@ -159,7 +160,7 @@ def test_a_snapshot_names_the_vmm_that_ran_and_not_the_one_installed(own_daemon)
     daemon = own_daemon
     cold = daemon.create("--cold", "--from", snapshot(daemon.create()))
     daemon.stop(signal.SIGKILL)
-    wait_for(lambda: {p.role for p in daemon.processes()} == {"vmm"}, "only VMMs to be left")
+    wait_for(lambda: {p.role for p in daemon.processes()} <= VM_ROLES, "only VMs to be left")
     rewrite_record(daemon, cold.id, "$.cell.origin.version", "0.0.1", "sandboxes")
     daemon.start()
     taken = snapshot(cold)

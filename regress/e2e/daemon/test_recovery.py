@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from harness import DEADLINE, wait_for
-from procfs import DAEMON_ROLES
+from procfs import DAEMON_ROLES, VM_ROLES
 from ptrace import caught_saver, traced
 
 pytestmark = pytest.mark.sanitized
@@ -67,7 +67,7 @@ def test_kill_the_parent(daemon):
     follower = daemon.spawn("audit", "--follow", scene.running)
     follower.stdout.readline()
     daemon.stop(signal.SIGKILL)
-    wait_for(lambda: {p.role for p in daemon.processes()} == {"vmm"}, "only VMMs to be left")
+    wait_for(lambda: {p.role for p in daemon.processes()} <= VM_ROLES, "only VMs to be left")
     for client in scene.attached, scene.waiter, scene.tied, follower:
         assert client.wait(DEADLINE) != 0
     assert str(daemon.socket) in daemon.ctl("list", status=1).stderr
@@ -116,7 +116,7 @@ def test_kill_a_cells_helper(daemon, role):
 def test_kill_a_saver(daemon):
     scene = Scene(daemon)
     daemon.settle()
-    with caught_saver(daemon) as saver:
+    with caught_saver(daemon, "snapshot", scene.running) as saver:
         daemon.kill(saver.process)
     scene.assert_recovered()
 
@@ -148,9 +148,9 @@ def test_a_refill_that_fails_does_not_fail_whoever_came_to_wait_for_it(daemon):
     def misses():
         return daemon.json("metrics")["spaced_starts_total"]["value"]["miss"]
 
-    with caught_saver(daemon, "create") as saver:
+    with caught_saver(daemon, "create", role="drive") as drive:
         wait_for(lambda: daemon.json("list"), "the pool's sandbox to be taken")
-        refill = daemon.process("vmm", saver.process.cell)
+        refill = daemon.process("vmm", drive.process.cell)
         before, client = misses(), daemon.spawn("run", "echo", "fine")
         wait_for(lambda: misses() > before, "the run to wait")
         daemon.kill(refill)

@@ -78,7 +78,7 @@ def test_every_kind_of_process_does_its_work(new_daemon, tmp_path):
         with cluster.nodes["a"].enter():
             assert api.create().sh("echo $((6*7))") == "42"
         kinds = {*DAEMON_ROLES, "api", "cluster", "courier", "vmm", "monitor", "edge", "uplink"}
-        assert {process.role for process in daemon.processes()} >= kinds | {"bridge"}
+        assert {process.role for process in daemon.processes()} >= kinds | {"bridge", "drive"}
         assert " died: " not in daemon.log()
 
         checks = {check["name"]: check for check in daemon.json("doctor", status=None)["checks"]}

@@ -132,15 +132,15 @@ def test_a_guest_with_two_processors_and_memory_past_the_hole_rolls_back(new_dae
 
 
 @needs_firecracker
-def test_its_diffs_count_as_disk_and_are_not_relied_on_after_a_crash(new_daemon):
+def test_its_diffs_are_emptied_and_are_not_relied_on_after_a_crash(new_daemon):
     daemon = new_daemon(templates={"default": {"memory": "128M", "pool": 0}})
     start_keeper(sandbox := daemon.create())
     snapshot(sandbox)
     sums = change(sandbox, "since")
     daemon.stop(signal.SIGKILL)
     daemon.start()
-    snapshot(sandbox)
-    wait_for(lambda: sandbox.show()["disk_used"] > 128 * MIB, "its whole memory to be counted")
+    assert daemon.json("snapshot", sandbox)["size"] < 32 * MIB
+    assert (daemon.state_dir / f"cells/{sandbox.show()['cell']}/memory").stat().st_blocks < 64
     daemon.ctl("rollback", sandbox)
     assert checksums(sandbox) == sums
 

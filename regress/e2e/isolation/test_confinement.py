@@ -26,15 +26,18 @@ pytestmark = pytest.mark.once
 
 @pytest.fixture(scope="module")
 def confined_daemon(module_daemon):
-    return module_daemon()
+    daemon = module_daemon()
+    daemon.ctl("snapshot", "--name", "layered", sandbox := daemon.create())
+    sandbox.destroy()
+    return daemon
 
 
 @pytest.fixture
 def daemon(confined_daemon, borrow):
     """With a sandbox that is running a command, and a standby."""
-    borrow(confined_daemon, may_restart=True).create().spawn("sleep 1000")
+    borrow(confined_daemon, may_restart=True).create("--from", "layered").spawn("sleep 1000")
     confined_daemon.settle()
-    wait_for(lambda: len(confined_daemon.processes()) == len(DAEMON_ROLES) + 8, "two whole cells")
+    wait_for(lambda: len(confined_daemon.processes()) == len(DAEMON_ROLES) + 11, "two whole cells")
     return confined_daemon
 
 
@@ -54,7 +57,8 @@ def test_every_process_is_in_the_table(daemon):
     assert len({process.status()["Uid"] for process in known.values()}) == len(known)
     for process in known.values():
         if process.role != "vmm":
-            assert (process.dir / "exe").samefile(LIBEXEC / f"spaced-{process.role}")
+            program = "drive" if process.role == "pager" else process.role
+            assert (process.dir / "exe").samefile(LIBEXEC / f"spaced-{program}")
 
 
 @pytest.mark.parametrize("role", [role for role in TABLE if role != "saver"])
@@ -66,8 +70,16 @@ def test_process_holds_no_more_than_the_table_says(daemon, role):
         check_descriptors(daemon, process)
 
 
-def test_saver_is_confined(daemon):
-    with caught_saver(daemon) as saver:
+@pytest.mark.parametrize("whose", ["a cell's", "the node's"])
+def test_saver_is_confined(daemon, whose):
+    sandbox = daemon.json("list")[0]["id"]
+    request = "snapshot", sandbox
+    if whose == "the node's":
+        request = "forget", daemon.ctl(*request).stdout.strip()
+        daemon.ctl("snapshot", sandbox)
+        daemon.settle()
+    with caught_saver(daemon, *request) as saver:
+        assert (saver.process.cell is None) == (whose == "the node's")
         check_identity(daemon, saver.process)
         check_root(saver.process)
         check_descriptors(daemon, saver.process)
@@ -85,7 +97,7 @@ def test_only_vmmd_and_uplinks_are_on_the_hosts_network_and_cells_share_none(dae
     for group in users.values():
         assert len({process.cell for process in group}) == 1, group
     for monitor in daemon.processes("monitor"):
-        for role in "vmm", "edge":
+        for role in "vmm", "edge", "drive":
             assert monitor.namespace("net") == daemon.process(role, monitor.cell).namespace("net")
 
 
@@ -96,13 +108,24 @@ def test_only_control_and_the_parent_hold_the_control_socket(daemon):
     assert holders == {"control"}
 
 
+def is_served(vmm, path):
+    """By a drive, to the VMM's uid alone."""
+    point, uid = f"/{path.relative_to(vmm.dir / 'root')}", vmm.status()["Uid"].split()[0]
+    mounts = map(str.split, (vmm.dir / "mounts").read_text().splitlines())
+    if options := [row[3].split(",") for row in mounts if row[1:3] == [point, "fuse"]]:
+        assert f"user_id={uid}" in options[0] and "allow_other" not in options[0]
+    return bool(options)
+
+
 def test_vmm_can_write_only_its_own_files(daemon):
     for vmm in daemon.processes("vmm"):
         root, writable = vmm.dir / "root", set()
         assert vmm.namespace("mnt") != os.readlink("/proc/self/ns/mnt")
         for folder, folders, files in os.walk(root):
             for path in (Path(folder, name) for name in folders + files):
-                if not path.is_symlink() and not os.statvfs(path).f_flag & os.ST_RDONLY:
+                if path in (root / "disk", root / "saved/memory") and is_served(vmm, path):
+                    assert bool(os.statvfs(path).f_flag & os.ST_RDONLY) == (path.name == "memory")
+                elif not path.is_symlink() and not os.statvfs(path).f_flag & os.ST_RDONLY:
                     writable.add(path.stat().st_ino)
         own = (daemon.state_dir / f"cells/{vmm.cell}").rglob("*")
         assert set() < writable <= {path.stat().st_ino for path in own}
@@ -119,7 +142,7 @@ def test_cell_is_limited_by_its_cgroup(daemon):
     assert sandbox["memory"] < int(setting("memory.max", "memory.limit_in_bytes")[0]) < 1 << 30
     assert int(setting("pids.max")[0]) < 1000
     assert 0 < int(setting("cpu.max", "cpu.cfs_quota_us")[0]) <= 200_000
-    for role in "vmm", "monitor", "edge", "uplink":
+    for role in "vmm", "monitor", "edge", "uplink", "drive", "pager":
         assert str(daemon.process(role, sandbox["cell"]).pid) in setting("cgroup.procs")
 
 

@@ -20,6 +20,7 @@ SYS_TCP_SOCKET = (41, 2, 1, 0)
 
 # Of an event loop.
 LOOP = r"UNIX-STREAM|pipe|\[eventpoll\]|\[timerfd\]"
+DRIVE = r"UNIX-STREAM|/dev/fuse|STATE/engine/snapshots/\w+/"
 
 
 @dataclass
@@ -50,11 +51,15 @@ TABLE = {
     "uplink": Allowed("", rf"{LOOP}|(TCP|UDP)(v6)?"),
     "monitor": Allowed("control|console", rf"{LOOP}|TCP|STATE/cells/CELL/\w+/console"),
     "saver": Allowed("", r"UNIX-STREAM|STATE/(cells/CELL|engine/snapshots)/.*"),
+    "drive": Allowed("", rf"{DRIVE}disk.*|STATE/cells/CELL/disk(\.marks)?"),
+    "pager": Allowed("", rf"{DRIVE}memory.*"),
     "vmm": Allowed(
+        r"saved(/memory)?|"
         r"image|disk|state|console|dev(/kvm)?|usr(/(bin|lib|share))?|usr/bin/qemu-system-x86_64"
         r"|lib|lib64(/.*)?|(usr/)?lib/x86_64-linux-gnu(/.*)?|usr/share/(qemu|seabios)(/.*)?",
         r"UNIX-STREAM|\[(eventfd|signalfd|eventpoll)\]|kvm-.*|/dev/(net/tun|kvm)"
-        r"|/(image|disk|console)|STATE/cells/CELL/\w+/console|STATE/engine/snapshots/\w+/memory",
+        r"|/(image|disk|console|saved/memory)|STATE/cells/CELL/\w+/console"
+        r"|STATE/engine/snapshots/\w+/memory",
     ),
 }
 if DRIVER == "firecracker":
@@ -116,6 +121,7 @@ def describe(daemon: Daemon, process: Process, fd: int, target: str) -> str:
 def check_descriptors(daemon: Daemon, process: Process) -> None:
     pattern = TABLE[process.role].descriptors.replace("CELL", str(process.cell))
     standard = "/dev/null|LOG" if process.cell is None else "/dev/null|pipe"
+    standard = "/dev/null|pipe" if process.role == "saver" else standard
     standard = pattern if process.role == "vmm" else standard
     for fd, target in process.descriptors().items():
         try:

@@ -53,7 +53,8 @@ CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 WITHOUT_KVM = [
     *("unshare", "--mount", "sh", "-ec"),
     """mount -t tmpfs none /dev/shm; mkdir /dev/shm/net; ln -s /proc/self/fd /dev/shm/fd
-    cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/shm; cp -a /dev/net/tun /dev/shm/net
+    cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/fuse /dev/shm
+    cp -a /dev/net/tun /dev/shm/net
     mount --move /dev/shm /dev; exec "$@" """,
     "sh",
 ]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 # As in common/confine/uids.h.
 DAEMON_ROLES = ("control", "engine", "audit", "netd", "vmmd", "keyd")
-CELL_ROLES = ("vmm", "monitor", "saver", "edge", "uplink", "bridge")
+CELL_ROLES = ("vmm", "monitor", "saver", "edge", "uplink", "bridge", "drive", "pager")
+VM_ROLES = {"vmm", "drive", "pager"}  # which outlive the daemon
 UIDS_PER_DAEMON, UIDS_PER_CELL = 16, 8
 
 
@@ -80,7 +81,10 @@ def statuses() -> Iterator[tuple[int, dict[str, str]]]:
 
 def identify(pid: int, offset: int) -> Process:
     """Name a process by its uid's place in the block."""
-    cell, roles = None, dict(enumerate([*DAEMON_ROLES, "api", "cluster", "courier", "courier"]))
+    cell, roles = (
+        None,
+        dict(enumerate([*DAEMON_ROLES, "api", "cluster", "courier", "courier", "saver"])),
+    )
     if offset >= UIDS_PER_DAEMON:
         cell, offset = divmod(offset - UIDS_PER_DAEMON, UIDS_PER_CELL)
         roles = dict(enumerate(CELL_ROLES))

@@ -146,9 +146,9 @@ def follow_forks(seized: Process, role: str = "saver") -> Tracee:
 
 @contextlib.contextmanager
 def caught_saver(
-    daemon: Daemon, *request: object, cause: Callable[[], object] | None = None
+    daemon: Daemon, *request: object, cause: Callable[[], object] | None = None, role: str = "saver"
 ) -> Iterator[Tracee]:
-    """Make a request, by default a run, and stop its saver as soon as that has confined itself.
+    """Make a request, and stop its saver, or its helper of that role, once that is confined.
 
     With cause, that is called in place of the request.
     """
@@ -156,16 +156,16 @@ def caught_saver(
     seize_with_children(vmmd)
     client = None
     if cause is None:
-        client = daemon.spawn(*request or ("run", "--", "true"))
+        client = daemon.spawn(*request)
     else:
         cause()
-    saver = follow_forks(vmmd)
+    saver = follow_forks(vmmd, role)
     try:
         inherited = saver.process.status()["Seccomp_filters"]
         while saver.process.status()["Seccomp_filters"] == inherited:
             assert os.WIFSTOPPED(saver.step()), "the saver ended with no filter of its own"
-        (saver.process,) = (p for p in daemon.processes("saver") if p.pid == saver.pid)
+        (saver.process,) = (p for p in daemon.processes(role) if p.pid == saver.pid)
         yield saver
     finally:
         saver.release()
-    assert client is None or client.wait() in (0, 1 if request else 125)
+    assert client is None or client.wait() in (0, 1)

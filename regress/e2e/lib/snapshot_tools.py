@@ -124,9 +124,18 @@ def folder(daemon: Daemon, snapshot_id: str = "") -> Path:
 
 
 def stored(daemon: Daemon) -> set[str]:
-    """The snapshots that have files, other than the templates'."""
+    """The layers, other than the templates'.  Most have the id of their snapshot."""
     templates = {template["snapshot"] for template in daemon.status()["templates"]}
     return {path.name for path in folder(daemon).iterdir()} - templates
+
+
+def stored_bytes(daemon: Daemon) -> int:
+    """What those occupy."""
+    total = 0
+    for layer in stored(daemon):
+        with contextlib.suppress(FileNotFoundError):
+            total += sum(file.stat().st_blocks * 512 for file in folder(daemon, layer).iterdir())
+    return total
 
 
 def clear(daemon: Daemon) -> None:

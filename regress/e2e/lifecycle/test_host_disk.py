@@ -99,19 +99,12 @@ def test_a_disk_is_kept_with_no_room_at_all(volume, daemon):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("crash", [True, False])
-def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon, crash):
+def test_a_disk_too_large_to_copy_boots_all_the_same(volume, daemon):
     sandbox = daemon.create()
     sandbox.sh("yes | dd of=/large bs=1M count=120 iflag=fullblock conv=fsync status=none")
-    with volume.filled(but=150 * MIB):
+    with volume.filled(but=90 * MIB):
         sandbox.exec("sh", "-c", "echo b >/proc/sysrq-trigger; sleep 1000", status=125)
-        if crash:
-            disks = daemon.state_dir / "cells"
-            wait_for(lambda: run(["find", disks, "-links", 2, "-type", "f"], None).stdout, "a boot")
-            daemon.stop(signal.SIGKILL)
-            daemon.start(wait=False)
         assert sandbox.sh("echo more >>/large; tail -c 7 /large") == "y\nmore"
-        wait_for(lambda: not stored(daemon), "the snapshot to go")
     daemon.stop(signal.SIGKILL)
     daemon.start().ctl("restart", sandbox)
     assert sandbox.sh("tail -c 7 /large") == "y\nmore"
@@ -211,7 +204,7 @@ def test_a_crash_during_exec_rewind_rewinds_at_the_next_start(daemon, victim):
     sandbox.sh(marking("after"), flags=["--rewind"])
     daemon.stop(signal.SIGKILL)
     assert daemon.start() and marked(sandbox) == "after"
-    wait_for(lambda: len(stored(daemon)) == 1, "all but the loaded checkpoint to go")
+    assert not snapshots(daemon) and len(stored(daemon)) == 2, "one was loaded, and one made since"
 
 
 @pytest.mark.slow

@@ -56,7 +56,9 @@ def test_success_is_kept_and_leaves_no_checkpoints(daemon, sandbox):
         done = sandbox.exec("tee", "file", flags=flags, input=text)
         assert (done.stdout, done.stderr) == (text, text)
     assert sandbox.sh("cat /srv/file") == "three" and not events(sandbox, "rewind")
-    wait_for(lambda: len(stored(daemon)) <= 1, "the checkpoints to go")
+    assert not snapshots(daemon, sandbox)
+    sandbox.destroy()
+    wait_for(lambda: not stored(daemon), "the checkpoints to go")
 
 
 def test_run_takes_a_check(daemon):

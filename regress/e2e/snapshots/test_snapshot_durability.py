@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from harness import DEADLINE, MIB, Sandbox, run, wait_for
-from procfs import DAEMON_ROLES
+from harness import DEADLINE, MIB, Sandbox, wait_for
+from procfs import DAEMON_ROLES, VM_ROLES
 from ptrace import traced
 from snapshot_tools import (
     change,
@@ -31,7 +31,7 @@ slow = pytest.mark.slow
 TEMPLATES = {"default": {"memory": "256M", "pool": 0}}
 
 
-@pytest.fixture(scope="module", params=["xfs", pytest.param("ext4", marks=slow)])
+@pytest.fixture(scope="module", params=["ext4", pytest.param("xfs", marks=slow)])
 def module_volume(request, module_daemon):
     daemon = module_daemon(start=False, templates=TEMPLATES)
     with state_on(daemon, request.param) as volume:
@@ -153,13 +153,13 @@ class Model:
         return f"v{self.serial}"
 
     def kill_one(self):
-        """Anything but a VMM, which is a sandbox's only copy of what it has not saved."""
+        """Anything but a VM, which is a sandbox's only copy of what it has not saved."""
         daemon = self.daemon
-        everyone = [p for p in daemon.processes() if p.role != "vmm"]
+        everyone = [p for p in daemon.processes() if p.role not in VM_ROLES]
         role = self.random.choice(["parent", "saver", "saver", "monitor", "cell", *DAEMON_ROLES])
         if role == "parent":
             daemon.stop(signal.SIGKILL)
-            wait_for(lambda: all(p.role == "vmm" for p in daemon.processes()), "the rest to end")
+            wait_for(lambda: {p.role for p in daemon.processes()} <= VM_ROLES, "the rest to end")
             daemon.start(wait=False)
         elif found := [
             p for p in everyone if role in (p.role, "cell" if p.cell is not None else "")
@@ -325,9 +325,3 @@ def test_random_operations_and_kills_match_a_model(volume, seed, steps):
     while (steps := steps - 1) >= 0 or model.kills < 3:
         model.step()
     model.finish()
-
-
-def test_doctor_knows_whether_there_are_reflinks(volume):
-    kind = run(["findmnt", "-no", "FSTYPE", volume.top]).stdout.strip()
-    results = {check["name"]: check["result"] for check in volume.daemon.json("doctor")["checks"]}
-    assert results["reflinks"] == {"xfs": "ok", "ext4": "warn"}[kind]

@@ -1,8 +1,9 @@
 """Snapshots across restarts, damage, limits and other clients."""
 
+import contextlib
 import os
-import shutil
 import signal
+import sqlite3
 
 import pytest
 
@@ -48,15 +49,8 @@ def daemon(storage_daemon, borrow):
 def flip(path):
     """Change one bit, in the first stretch of the file that is no hole."""
     with path.open("r+b", buffering=0) as file:
-        at = os.lseek(file.fileno(), 0, os.SEEK_DATA) + 100
+        at = os.lseek(file.fileno(), 0, os.SEEK_DATA) + 30
         os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, at)[0] ^ 1]), at)
-
-
-def fill_a_hole(path):
-    with path.open("r+b", buffering=0) as file:
-        size = path.stat().st_size
-        at = next(n for n in range(size - MIB, 0, -MIB) if not any(os.pread(file.fileno(), MIB, n)))
-        os.pwrite(file.fileno(), b"!", at + MIB // 2)
 
 
 def cut(path):
@@ -97,12 +91,15 @@ def test_stopping_saves_and_starting_brings_back(daemon):
 
 def test_sizes_and_device_state_are_checked_at_each_load(daemon):
     sandbox = daemon.create()
+    sound = snapshot(sandbox)
     harms = [(cut, "memory"), (cut, "disk"), (cut, "state"), (flip, "state"), (os.remove, "memory")]
     for harm, file in harms:
+        mark(sandbox, "harmed")
         name = f"{harm.__name__}-{file}"
         taken = snapshot(sandbox, "--name", name)
         daemon.create("--from", name).destroy()
-        # A standby was loaded while all was well, and passes to the next snapshot.
+        # The sandbox would share the damage.  A standby passes to the next snapshot.
+        daemon.ctl("rollback", sandbox, sound)
         snapshot(sandbox)
         mark(sandbox, name)
         harm(folder(daemon, taken) / file)
@@ -114,9 +111,12 @@ def test_contents_are_checked_at_the_first_load_after_a_start(daemon):
     sandbox, sleeper = daemon.create(), daemon.create()
     for each in sandbox, sleeper:
         mark(each, "whole")
-    harms = [(flip, "memory"), (flip, "disk"), (fill_a_hole, "disk"), (flip, "memory.sums")]
-    taken = [snapshot(sandbox, "--name", f"harmed-{n}") for n in range(len(harms))]
-    whole = snapshot(sandbox)
+    whole, taken = snapshot(sandbox), []
+    harms = [(flip, "memory"), (flip, "disk"), (flip, "disk.index"), (flip, "memory.index")]
+    for n in range(len(harms)):
+        mark(sandbox, n)
+        taken.append(snapshot(sandbox, "--name", f"harmed-{n}"))
+        daemon.ctl("rollback", sandbox, whole)
     daemon.ctl("pause", "--disk", sleeper)
     saved = sleeper.show()["snapshot"]
     with stopped(daemon):
@@ -154,7 +154,7 @@ def test_another_vmm_or_processor_is_refused(daemon):
 def test_a_bad_record_does_not_stop_the_sweep(daemon):
     sandbox = daemon.create()
     mark(sandbox, "whole")
-    bad, good = (snapshot(sandbox, "--name", name) for name in ("bad", "good"))
+    good, bad = (snapshot(sandbox, "--name", name) for name in ("good", "bad"))
     sandbox.destroy()
     with stopped(daemon):
         rewrite_record(daemon, bad, "$", ["nonsense"])
@@ -164,8 +164,13 @@ def test_a_bad_record_does_not_stop_the_sweep(daemon):
             os.chown(folder(daemon, stray), folder(daemon).stat().st_uid, -1)
     wait_for(lambda: stored(daemon) == {bad, good}, "the strays to go")
     assert bad in daemon.log(), "its files are kept for whoever can mend it"
-    shutil.rmtree(folder(daemon, bad))
     assert marked(daemon.create("--from", "good")) == "whole"
+    with (
+        stopped(daemon),
+        contextlib.closing(sqlite3.connect(folder(daemon) / "../state.db")) as db,
+        db,
+    ):
+        db.execute("DELETE FROM snapshots WHERE id = ?", (bad,))
 
 
 @pytest.mark.slow
@@ -247,9 +252,11 @@ def test_branch_is_all_or_nothing(daemon, key, value):
 
 
 def test_snapshots_count_against_the_disk_limit(daemon):
+    wait_for(lambda: daemon.status()["used"]["disk"] == 0, "earlier layers to go")
     sandbox = daemon.create()
     before = daemon.status()["used"]["disk"]
-    size = daemon.json("snapshot", "--name", "large", sandbox)["size"]
+    size = daemon.json("snapshot", "--name", "large", source := daemon.create())["size"]
+    source.destroy()
     wait_for(lambda: daemon.status()["used"]["disk"] >= before + size, "it to be counted")
     daemon.reload(limits={"disk": before + size})
     assert "limits.disk" in daemon.ctl("snapshot", sandbox, status=1).stderr

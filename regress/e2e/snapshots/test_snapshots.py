@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import wait_for
+from harness import MIB, wait_for
 from snapshot_tools import (
     PANIC,
     branch,
@@ -18,6 +18,7 @@ from snapshot_tools import (
     snapshots,
     start_keeper,
     stored,
+    stored_bytes,
 )
 
 pytestmark = pytest.mark.sanitized
@@ -60,7 +61,7 @@ def test_rounds_of_pause_and_resume_keep_every_write(daemon, sandbox, rounds, mi
         daemon.ctl("resume", sandbox)
         assert checksums(sandbox) == written, f"round {number}"
     assert sandbox.show()["snapshot"] is None
-    wait_for(lambda: len(stored(daemon)) <= 1, "earlier rounds' files to go")
+    wait_for(lambda: stored_bytes(daemon) < (mib + 48) * MIB, "earlier rounds' pages to go")
 
 
 @pytest.mark.parametrize("depth, mib", [(2, 8), pytest.param(8, 100, marks=slow)])
@@ -127,8 +128,8 @@ def test_rollback_goes_back_and_forth(daemon, sandbox):
 def test_only_named_snapshots_outlive_their_sandbox(daemon):
     sandbox = daemon.create("-e", "A=1", "--label", "k=v", "--ttl", "1h")
     mark(sandbox, "kept")
-    snapshot(sandbox)
     named = daemon.json("snapshot", "--name", "keeper", sandbox)
+    snapshot(sandbox)
     assert named.items() >= {"name": "keeper", "kind": "manual", "sandbox": sandbox.id}.items()
     assert named["size"] > 0 and named["vmm"]["version"] == daemon.status()["vmm"]["version"]
     assert "keeper" in daemon.ctl("snapshot", "--name", "keeper", sandbox, status=1).stderr

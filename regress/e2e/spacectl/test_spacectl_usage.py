@@ -110,7 +110,7 @@ def test_doctor_needs_no_daemon(ctl):
 
     report = json.loads(ctl("doctor", "--json", preexec_fn=few_descriptors, status=DOCTOR).stdout)
     checks = {check["name"]: check for check in report["checks"]}
-    for name in "kernel", "landlock", "seccomp", "cgroups", "tun", "vmm":
+    for name in "kernel", "landlock", "seccomp", "cgroups", "tun", "fuse", "vmm":
         assert checks[name]["result"] == "ok"
     assert checks["daemon"]["result"] == checks["descriptors"]["result"] == "warn"
     assert "ulimit" in checks["descriptors"]["fix"]

@@ -21,7 +21,7 @@
 #define MONITOR_LOSSES_MAX 5	/* in a row, each within a second of the last */
 #define KILL_RECENT	   2000 /* milliseconds */
 
-enum callee { MONITOR, SAVER, VMMD, KEYD };
+enum callee { MONITOR, SAVER, VMMD, KEYD, TICKET };
 
 struct call {
 	TAILQ_ENTRY(call) entry;
@@ -32,6 +32,11 @@ struct call {
 	struct event *deadline;
 	reply_fn *fn;
 	void *arg;
+};
+
+struct ticket {
+	unsigned int cell;
+	uint32_t id;
 };
 
 static unsigned int savers;
@@ -307,6 +312,28 @@ call_vmmd(struct cell *cell, uint32_t type, const void *data, size_t len,
 		cell_tell_vmmd(cell, type, -1, data, len);
 }
 
+void *
+call_ticket(struct cell *cell, reply_fn *fn, void *arg)
+{
+	struct ticket *t = xcalloc(1, sizeof(*t));
+
+	*t = (struct ticket){ cell->number,
+		call_new(cell, TICKET, fn, arg)->id };
+	return (t);
+}
+
+void
+call_redeem(void *ticket, const struct error *error)
+{
+	struct ticket *t = ticket;
+	struct cell *cell = cell_numbered(t->cell);
+	struct call *call;
+
+	if (cell != NULL && (call = find(cell, TICKET, &t->id)) != NULL)
+		answer(call, &(struct reply){ error, .fd = -1 });
+	free(t);
+}
+
 uint32_t
 call_expect_keyd(struct cell *cell, int64_t wait, reply_fn *fn, void *arg)
 {
@@ -350,43 +377,22 @@ static const struct peer_handler saver_handlers[] = {
 static const struct peer_ops saver_ops = { "saver", saver_handlers,
 	on_saver_closed };
 
-static void
-order(struct cell *cell, uint32_t type, uint32_t id, int fd, const void *data,
-    size_t len)
+struct peer *
+saver_of(struct cell *cell)
 {
 	if (cell->saver == NULL) {
 		cell->saver = call_start_helper(cell, UID_SAVER, &saver_ops);
 		savers += cell->saver != NULL;
 	}
-	if (cell->saver != NULL)
-		peer_send(cell->saver, type, id, fd, data, len);
-	else
-		fd_close(&fd);
-}
-
-void
-saver_give(struct cell *cell, enum saver_file file, int fd)
-{
-	order(cell, SAVER_FILE, file, fd, NULL, 0);
-}
-
-void
-saver_job(struct cell *cell, enum saver_msg job, uint64_t size)
-{
-	order(cell, job, 0, -1, &size, sizeof(size));
-}
-
-void
-saver_sync(struct cell *cell, int fd)
-{
-	order(cell, SAVER_SYNC, 0, fd, NULL, 0);
+	return (cell->saver);
 }
 
 void
 saver_report(struct cell *cell, reply_fn *fn, void *arg)
 {
 	call_new(cell, SAVER, fn, arg);
-	order(cell, SAVER_REPORT, 0, -1, NULL, 0);
+	if (saver_of(cell) != NULL)
+		peer_send(cell->saver, SAVER_REPORT, 0, -1, NULL, 0);
 }
 
 void

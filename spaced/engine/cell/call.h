@@ -8,9 +8,9 @@
  */
 
 #include "ipc/attr.h"
-#include "proto/saver.h"
 #include "proto/vmmd.h"
 #include "cell/cell.h"
+#include "cell/saver.h"
 
 #define CALL_WAIT  30000 /* for what a healthy guest does at once */
 #define DRIVE_WAIT (2 * CALL_WAIT + 5000) /* longer than the monitor's own */
@@ -44,6 +44,13 @@ void call_open(
     struct cell *cell, enum part part, int writable, reply_fn *fn, void *arg);
 void call_peek(struct cell *cell, enum vmm_view view, reply_fn *fn, void *arg);
 
+/*
+ * A call that is answered by call_redeem(), which frees the ticket.  That may
+ * come after the cell has gone, so it suits work that is not the cell's own.
+ */
+void *call_ticket(struct cell *cell, reply_fn *fn, void *arg);
+done_fn call_redeem;
+
 /* For gateway.c: wait for keyd to confirm the serial that this returns. */
 uint32_t call_expect_keyd(
     struct cell *cell, int64_t wait, reply_fn *fn, void *arg);
@@ -55,12 +62,10 @@ struct peer *call_start_helper(
     struct cell *cell, uint32_t who, const struct peer_ops *ops);
 
 /*
- * Orders for the cell's saver, which is started as needed.  It owns the fds.
- * Ask for a report, or dismiss it, in the same turn of the loop.
+ * The cell's saver, which is started as needed; NULL if the cell is ending. Ask
+ * for a report, or dismiss it, in the same turn of the loop as its orders.
  */
-void saver_give(struct cell *cell, enum saver_file file, int fd);
-void saver_job(struct cell *cell, enum saver_msg job, uint64_t size);
-void saver_sync(struct cell *cell, int fd);
+struct peer *saver_of(struct cell *cell);
 void saver_report(struct cell *cell, reply_fn *fn, void *arg);
 void saver_dismiss(struct cell *cell);
 int savers_are_at_work(void);

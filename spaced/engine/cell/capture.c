@@ -1,7 +1,8 @@
 /*
- * Making a snapshot.  No file that a VMM could write is ever published: the
- * saver copies its bytes to a new one.  As little as can be is done while the
- * guest stands still.
+ * Making a snapshot: a layer of what has changed since the cell's base.  No
+ * file that a VMM or a drive could write is ever published: the saver copies
+ * its bytes to a new one.  As little as can be is done while the guest stands
+ * still.
  */
 
 #include <sys/param.h>
@@ -14,12 +15,15 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "proto/drive.h"
 #include "proto/monitor.h"
-#include "core/db.h"
 #include "core/hostdisk.h"
+#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "cell/capture.h"
+#include "cell/drive.h"
 #include "cell/guest.h"
+#include "cell/prepare.h"
 
 #define SLOWEST_SAVE (2 * KIB) /* bytes a millisecond */
 #define PAGE	     4096
@@ -27,59 +31,35 @@
 struct capture {
 	struct cell *cell;
 	struct snapshot *snapshot;
-	struct snapshot *previous; /* the most like it; NULL for a template's */
-	int flags, was_running, has_stopped_it;
+	int flags, was_running, has_stopped_it, was_in_doubt;
 	size_t step, opened;
+	int calls; /* of the present step, that have yet to end */
 	int parts[PARTS], views[VIEWS]; /* the cell's own files */
-	int targets[PARTS], sums[PARTS];
-	struct error *error; /* the first */
+	uint64_t written;		/* of its memory, since it began */
+	struct orders orders;		/* whose error is the capture's */
 	reply_fn *fn;
 	void *arg;
 };
 
 static void advance(void *, struct reply *);
 
-static int
-checked(struct capture *c, int fd)
+static void
+note_error(struct capture *c, const struct error *error)
 {
-	if (fd == -1)
-		error_keep(
-		    &c->error, error_new(ERROR_FAILED, "%s", strerror(errno)));
-	return (fd);
+	error_keep(&c->orders.error, error);
 }
 
-static int
-copy_of(struct capture *c, int fd)
+static struct orders *
+orders(struct capture *c)
 {
-	return (checked(c, fcntl(fd, F_DUPFD_CLOEXEC, 0)));
+	c->orders.saver = saver_of(c->cell);
+	return (&c->orders);
 }
 
-static int
-file_of(struct capture *c, struct snapshot *s, const char *file)
+static void
+give(struct capture *c, enum saver_file as, int fd)
 {
-	return (checked(c, folder_open(s, file, O_RDONLY)));
-}
-
-static int
-new_file(struct capture *c, const char *file)
-{
-	return (checked(
-	    c, folder_open(c->snapshot, file, O_RDWR | O_CREAT | O_EXCL)));
-}
-
-static uint64_t
-size_of(const struct capture *c, enum part part)
-{
-	const struct machine *m = &c->cell->machine;
-
-	return ((const uint64_t[PARTS]){ m->disk, m->memory, STATE_MAX }[part]);
-}
-
-/* Of a restored cell's memory, only what has changed is saved. */
-static int
-is_patched(const struct capture *c)
-{
-	return (c->cell->mode == CELL_RESTORE);
+	saver_give(orders(c), as, fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
 /* Firecracker writes its memory to a file, and only when it is asked to. */
@@ -89,59 +69,85 @@ is_dumped(const struct capture *c)
 	return (c->cell->driver == DRIVER_FIRECRACKER);
 }
 
-/* QEMU's changes are read from its memory. */
+/* A restored QEMU's changes are read from its memory. */
 static int
 is_peeked(const struct capture *c)
 {
-	return (is_patched(c) && !is_dumped(c));
+	return (c->cell->mode == CELL_RESTORE && !is_dumped(c));
+}
+
+/* The memory of a VM that was booted has nothing in common with its base's. */
+static int
+has_base_memory(const struct cell *cell)
+{
+	return (cell->mode == CELL_RESTORE ||
+	    (cell->base != NULL && cell->base->cell == cell->serial));
+}
+
+/* Of the file that a restored VMM maps. */
+static uint64_t
+memory_inode(struct capture *c)
+{
+	struct stat st = { .st_ino = DRIVE_INODE };
+
+	if (!cell_is_paged(c->cell) &&
+	    layer_stat(c->cell->snapshot->layer, part_name(PART_MEMORY), &st) ==
+		-1)
+		note_error(c, error_new(ERROR_FAILED, "%s", strerror(errno)));
+	return (st.st_ino);
 }
 
 static void
-copy(struct capture *c, enum part part, int source)
+copy_memory(struct capture *c)
 {
-	saver_give(c->cell, SAVER_SOURCE, source);
-	saver_give(c->cell, SAVER_TARGET, copy_of(c, c->targets[part]));
-	saver_job(c->cell, SAVER_COPY, size_of(c, part));
-}
+	struct saver_job job = saver_job_for(
+	    c->snapshot, c->snapshot->layer, PART_MEMORY);
+	struct layer *l = c->snapshot->layer;
 
-static void
-sum(struct capture *c, enum part part, struct snapshot *old)
-{
-	saver_give(c->cell, SAVER_TARGET, copy_of(c, c->targets[part]));
-	saver_give(c->cell, SAVER_SUMS, copy_of(c, c->sums[part]));
-	if (old != NULL) {
-		saver_give(
-		    c->cell, SAVER_OLD, file_of(c, old, part_name(part)));
-		saver_give(
-		    c->cell, SAVER_OLD_SUMS, file_of(c, old, sums_name(part)));
-	}
-	saver_job(c->cell, SAVER_SUM, size_of(c, part));
-}
+	give(c, SAVER_SOURCE, c->parts[PART_STATE]);
+	saver_give_new(orders(c), l, PART_STATE);
+	saver_job(orders(c), SAVER_COPY,
+	    saver_job_for(c->snapshot, c->snapshot->layer, PART_STATE));
 
-static void
-patch_memory(struct capture *c)
-{
-	struct cell *cell = c->cell;
-
-	saver_give(cell, SAVER_TARGET, copy_of(c, c->targets[PART_MEMORY]));
-	saver_give(cell, SAVER_SUMS, copy_of(c, c->sums[PART_MEMORY]));
-	saver_give(cell, SAVER_OLD_SUMS,
-	    file_of(c, c->previous, sums_name(PART_MEMORY)));
+	saver_give_stack(
+	    orders(c), layer_beneath(l, PART_MEMORY), NULL, PART_MEMORY);
+	saver_give_new(orders(c), l, PART_MEMORY);
+	if (c->was_in_doubt)
+		job.flags |= SAVER_IN_DOUBT;
 	if (!is_peeked(c)) {
-		saver_give(
-		    cell, SAVER_SOURCE, copy_of(c, c->parts[PART_MEMORY]));
-		saver_job(cell, SAVER_MERGE, size_of(c, PART_MEMORY));
+		give(c, SAVER_SOURCE, c->parts[PART_MEMORY]);
+		saver_job(orders(c), SAVER_SCAN, job);
 		return;
 	}
-	saver_give(cell, SAVER_SOURCE, copy_of(c, c->views[VIEW_MEM]));
-	saver_give(cell, SAVER_MAPS, copy_of(c, c->views[VIEW_MAPS]));
-	saver_give(cell, SAVER_PAGEMAP, copy_of(c, c->views[VIEW_PAGEMAP]));
-	saver_give(cell, SAVER_OLD,
-	    file_of(c, cell->snapshot, part_name(PART_MEMORY)));
-	saver_job(cell, SAVER_PATCH, size_of(c, PART_MEMORY));
+	give(c, SAVER_SOURCE, c->views[VIEW_MEM]);
+	give(c, SAVER_MAPS, c->views[VIEW_MAPS]);
+	give(c, SAVER_PAGEMAP, c->views[VIEW_PAGEMAP]);
+	give(c, SAVER_CLEAR_REFS, c->views[VIEW_CLEAR_REFS]);
+	job.inode = memory_inode(c);
+	saver_job(orders(c), SAVER_PEEK, job);
 }
 
-/* The steps.  Each returns whether it made a call that ends in advance(). */
+static void
+copy_disk(struct capture *c)
+{
+	give(c, SAVER_SOURCE, c->parts[PART_DISK]);
+	give(c, SAVER_MARKS, c->parts[PART_MARKS]);
+	saver_give_stack(orders(c), c->cell->base, NULL, PART_DISK);
+	saver_give_new(orders(c), c->snapshot->layer, PART_DISK);
+	saver_job(orders(c), SAVER_SCAN,
+	    saver_job_for(c->snapshot, c->snapshot->layer, PART_DISK));
+}
+
+/* The steps.  Each returns how many calls it made that end in advance(). */
+
+static int
+await_drive(struct capture *c)
+{
+	if (!drive_is_behind(c->cell))
+		return (0);
+	drive_await(c->cell, advance, c);
+	return (1);
+}
 
 /* The cell's files are numbered: its parts, and then its VMM's views. */
 static int
@@ -162,7 +168,7 @@ on_opened(void *arg, struct reply *reply)
 		n = c->opened++;
 	*(n < PARTS ? &c->parts[n] : &c->views[n - PARTS]) = reply->fd;
 	reply->fd = -1;
-	error_keep(&c->error, reply->error);
+	note_error(c, reply->error);
 	if (c->opened == PARTS + VIEWS)
 		advance(c, reply);
 }
@@ -172,11 +178,15 @@ open_sources(struct capture *c)
 {
 	for (size_t n = 0; n < PARTS + VIEWS; n++) {
 		if (is_source(c, n) && n < PARTS)
-			call_open(c->cell, n, 0, on_opened, c);
+			call_open(c->cell, n, n == PART_MEMORY && is_dumped(c),
+			    on_opened, c);
 		else if (is_source(c, n))
 			call_peek(c->cell, n - PARTS, on_opened, c);
 	}
-	return (1);
+
+	/* The saver starts meanwhile, and not while the guest stands still. */
+	saver_report(c->cell, advance, c);
+	return (2);
 }
 
 static uint64_t
@@ -206,35 +216,39 @@ private_memory(const struct capture *c)
 static int
 check_space(struct capture *c)
 {
-	uint64_t memory = c->cell->machine.memory, changed = private_memory(c);
-	uint64_t copied = occupied(c->parts[PART_DISK]), dumped = 0;
+	const struct cell *cell = c->cell;
+	uint64_t dumped = 0;
 
+	c->written = is_dumped(c) || is_peeked(c) ?
+	    private_memory(c) :
+	    occupied(c->parts[PART_MEMORY]);
 	if (is_dumped(c)) {
-		dumped = c->cell->save_in_doubt ? memory : changed;
+		dumped = cell->save_in_doubt ? cell->machine.memory :
+					       c->written;
 		dumped -= MIN(dumped, occupied(c->parts[PART_MEMORY]));
-	} else if (!is_patched(c))
-		changed = occupied(c->parts[PART_MEMORY]);
-	if (is_patched(c))
-		copied += MIN(memory - changed,
-		    c->previous->size - c->previous->disk_size);
-	error_keep(&c->error,
-	    hostdisk_lacks(dumped + changed + hostdisk_copy_size(copied)));
+	}
+	if (cell->damage != NULL)
+		note_error(c, error_new(ERROR_DAMAGED, "%s", cell->damage));
+	note_error(c,
+	    hostdisk_lacks(dumped + occupied(c->parts[PART_DISK]) + c->written -
+		MIN(c->written, cell->memory_saved)));
 	return (0);
 }
 
+/* What it inherits is as sound as it was there. */
 static int
-prepare(struct capture *c)
+make_layer(struct capture *c)
 {
-	for (enum part part = 0; part < PARTS; part++) {
-		c->targets[part] = new_file(c, part_name(part));
-		if (part != PART_STATE)
-			c->sums[part] = new_file(c, sums_name(part));
-	}
-	if (is_patched(c))
-		copy(c, PART_MEMORY,
-		    file_of(c, c->previous, part_name(PART_MEMORY)));
-	saver_report(c->cell, advance, c);
-	return (1);
+	struct snapshot *s = c->snapshot;
+	struct layer *l, *beneath;
+
+	l = s->layer = snapshot_new_layer(s, s->id, c->cell->base);
+	l->memory = has_base_memory(c->cell) ? MEMORY_CHANGES : MEMORY_WHOLE;
+	for (enum part part = 0; part < LAYERED; part++)
+		l->verified[part] = (beneath = layer_beneath(l, part)) ==
+			NULL ||
+		    beneath->verified[part];
+	return (0);
 }
 
 static int
@@ -258,28 +272,21 @@ save_devices(struct capture *c)
 		    SLOWEST_SAVE;
 	c->snapshot->frozen = cell->frozen;
 	c->snapshot->ca = cell->ca;
+	c->was_in_doubt = cell->save_in_doubt;
 	cell->save_in_doubt = 1;
 	call_monitor(cell, MONITOR_SAVE, &save, sizeof(save),
 	    DRIVE_WAIT + save.wait, advance, c);
 	return (1);
 }
 
-static void
-copy_memory(struct capture *c)
-{
-	copy(c, PART_STATE, copy_of(c, c->parts[PART_STATE]));
-	if (is_patched(c))
-		patch_memory(c);
-	else
-		copy(c, PART_MEMORY, copy_of(c, c->parts[PART_MEMORY]));
-}
-
+/* A dump is kept, and added to, until a layer has what is in it. */
 static int
 copy_parts(struct capture *c)
 {
-	c->cell->save_in_doubt = 0;
-	copy(c, PART_DISK, copy_of(c, c->parts[PART_DISK]));
-	if (!is_dumped(c))
+	copy_disk(c);
+	if (is_dumped(c))
+		c->cell->save_in_doubt = 0;
+	else
 		copy_memory(c);
 	saver_report(c->cell, advance, c);
 	return (1);
@@ -288,103 +295,118 @@ copy_parts(struct capture *c)
 static int
 resume(struct capture *c)
 {
-	if (!c->has_stopped_it || ((c->flags & CAPTURE_LAST) && !c->error))
+	if (!c->has_stopped_it ||
+	    ((c->flags & CAPTURE_LAST) && !c->orders.error))
 		return (0);
 	c->has_stopped_it = 0;
 	guest_resume(c->cell, advance, c);
 	return (1);
 }
 
-/* The saver fails if it is given no file. */
-static void
-sync_all_but_memory(struct cell *cell, struct snapshot *s)
-{
-	const char *files[] = { part_name(PART_DISK), sums_name(PART_DISK),
-		sums_name(PART_MEMORY), part_name(PART_STATE), ".", "..",
-		"../.." };
-
-	for (size_t i = 0; i < nitems(files); i++)
-		saver_sync(cell, folder_open(s, files[i], O_RDONLY));
-}
-
+/*
+ * The guest resumes meanwhile.  The drive is to rest on any layer's disk, so
+ * that is always synced.
+ */
 static int
 seal(struct capture *c)
 {
+	struct layer *top = c->snapshot->layer, *l;
+
 	if (is_dumped(c))
 		copy_memory(c);
-	sum(c, PART_DISK, c->previous);
-	if (!is_patched(c))
-		sum(c, PART_MEMORY, NULL);
+	saver_sync_part(orders(c), top, PART_DISK);
 	if (c->snapshot->kind != SNAPSHOT_TEMPORARY) {
-		saver_sync(c->cell, copy_of(c, c->targets[PART_MEMORY]));
-		sync_all_but_memory(c->cell, c->snapshot);
+		saver_sync_part(orders(c), top, PART_STATE);
+		for (l = top; l != NULL; l = layer_beneath(l, PART_MEMORY))
+			if (!l->is_synced)
+				saver_sync_part(orders(c), l, PART_MEMORY);
 	}
+	saver_sync_folders(orders(c), top);
 	saver_report(c->cell, advance, c);
+	return (1 + resume(c));
+}
+
+static int
+merge(struct capture *c)
+{
+	struct layer *l = c->snapshot->layer;
+
+	layer_measure(l);
+	for (; l != NULL && c->snapshot->kind != SNAPSHOT_TEMPORARY;
+	     l = layer_beneath(l, PART_MEMORY))
+		l->is_synced = 1;
+	if (!prepare_is_needed(c->snapshot, 0))
+		return (0);
+	prepare(c->snapshot, 0, call_redeem, call_ticket(c->cell, advance, c));
 	return (1);
 }
 
 static int
 publish(struct capture *c)
 {
+	struct cell *cell = c->cell;
 	struct snapshot *s = c->snapshot;
-	const struct error *error;
+	struct layer *l = s->layer;
 
-	/* What it inherits is as sound as it was there. */
-	for (enum part part = 0; part < PARTS; part++)
-		s->verified[part] = c->previous == NULL ||
-		    c->previous->verified[part] ||
-		    (part == PART_MEMORY && !is_patched(c));
-	s->cell = c->cell->serial;
-	if ((error = folder_measure(s)) == NULL)
-		error = snapshot_publish(s);
-	error_keep(&c->error, error);
+	note_error(c, folder_hash_state(s, &s->state_hash));
+	if (c->orders.error != NULL)
+		return (0);
+	l->cell = cell->serial;
+	l->sequence = cell->base != NULL ? cell->base->sequence + 1 : 1;
+	note_error(c, layer_record(l));
+	if (c->orders.error != NULL) {
+		l->cell = 0;
+		return (0);
+	}
+	drive_set_base(cell, l);
+	cell->save_in_doubt = 0;
+	cell->memory_saved = c->written;
+	s->size = l->size;
+	note_error(c, snapshot_publish(s));
 	return (0);
+}
+
+static int
+empty_dump(struct capture *c)
+{
+	if (!is_dumped(c) || (c->flags & CAPTURE_LAST))
+		return (0);
+	give(c, SAVER_TARGET, c->parts[PART_MEMORY]);
+	saver_job(orders(c), SAVER_EMPTY,
+	    saver_job_for(c->snapshot, c->snapshot->layer, PART_MEMORY));
+	saver_report(c->cell, advance, c);
+	return (1);
 }
 
 static void
 finish(struct capture *c)
 {
 	saver_dismiss(c->cell);
-	for (enum part part = 0; part < PARTS; part++) {
+	for (enum part part = 0; part < PARTS; part++)
 		fd_close(&c->parts[part]);
-		fd_close(&c->targets[part]);
-		fd_close(&c->sums[part]);
-	}
 	for (enum vmm_view view = 0; view < VIEWS; view++)
 		fd_close(&c->views[view]);
-	snapshot_release(c->previous);
-	c->fn(c->arg, &(struct reply){ c->error, .fd = -1 });
-	free(c->error);
+	c->fn(c->arg, &(struct reply){ c->orders.error, .fd = -1 });
+	free(c->orders.error);
 	free(c);
 }
 
 static void
 advance(void *arg, struct reply *reply)
 {
-	static int (*const steps[])(struct capture *) = { open_sources,
-		check_space, prepare, stop, save_devices, copy_parts, resume,
-		seal, publish };
+	static int (*const steps[])(struct capture *) = { await_drive,
+		open_sources, check_space, make_layer, stop, save_devices,
+		copy_parts, seal, merge, publish, empty_dump };
 	struct capture *c = arg;
 
-	error_keep(&c->error, reply->error);
-	while (c->error == NULL && c->step < nitems(steps))
-		if (steps[c->step++](c))
+	note_error(c, reply->error);
+	if (--c->calls > 0)
+		return;
+	while (c->orders.error == NULL && c->step < nitems(steps))
+		if ((c->calls = steps[c->step++](c)) > 0)
 			return;
 	if (c->cell->state != CELL_READY || !resume(c))
 		finish(c);
-}
-
-static struct snapshot *
-most_alike(const struct cell *cell)
-{
-	struct snapshot *s;
-
-	TAILQ_FOREACH_REVERSE(s, &snapshots, snapshots, entry)
-		if (s->published && s->cell == cell->serial)
-			return (s);
-	if (cell->mode == CELL_FRESH || cell->snapshot->is_disk_only)
-		return (NULL);
-	return (cell->snapshot);
 }
 
 void
@@ -393,28 +415,14 @@ capture(struct cell *cell, struct snapshot *snapshot, int flags, reply_fn *fn,
 {
 	struct capture *c = xcalloc(1, sizeof(*c));
 
-	*c = (struct capture){ cell, snapshot, .flags = flags, !cell->paused,
-		.parts = { -1, -1, -1 }, { -1, -1, -1, -1 }, { -1, -1, -1 },
-		{ -1, -1, -1 }, NULL, fn, arg };
-	snapshot_replace(&c->previous, most_alike(cell));
+	*c = (struct capture){ cell, snapshot, flags, !cell->paused,
+		.parts = { -1, -1, -1, -1 }, { -1, -1, -1, -1, -1 }, .fn = fn,
+		arg };
 	advance(c, &(struct reply){ 0 });
 }
 
 void
 capture_commit(struct cell *cell, reply_fn *fn, void *arg)
 {
-	/*
-	 * It holds every sandbox's records, and in this mode can be synced but
-	 * neither read nor written.  Given no file, the saver fails.
-	 */
-	saver_sync(cell, open(DB_JOURNAL, O_ACCMODE | O_CLOEXEC));
-	saver_report(cell, fn, arg);
-}
-
-void
-capture_commit_disk(
-    struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg)
-{
-	sync_all_but_memory(cell, snapshot);
-	capture_commit(cell, fn, arg);
+	vmmd_sync_database(call_redeem, call_ticket(cell, fn, arg));
 }

@@ -8,20 +8,14 @@
 #define CAPTURE_LAST 0x1 /* if all goes well, leave a running cell paused */
 
 /*
- * Save the cell's state into snapshot, which is new and held by the caller, and
- * publish it.  The files are synced, unless the kind is SNAPSHOT_TEMPORARY.
+ * Publish the cell's state as snapshot, a new one that the caller holds.  Its
+ * disk is synced, and so is the rest unless it is SNAPSHOT_TEMPORARY.  After a
+ * power cut such a one's disk boots, and sums tell whether its memory is whole.
  */
 void capture(struct cell *cell, struct snapshot *snapshot, int flags,
     reply_fn *fn, void *arg);
 
-/* Have the cell's saver sync the database.  Call saver_dismiss() afterwards. */
+/* Sync the database. */
 void capture_commit(struct cell *cell, reply_fn *fn, void *arg);
-
-/*
- * As capture_commit(), but first sync a temporary snapshot, less its memory.
- * After a power cut its disk boots, and its hashes show if the memory is whole.
- */
-void capture_commit_disk(
-    struct cell *cell, struct snapshot *snapshot, reply_fn *fn, void *arg);
 
 #endif

@@ -21,8 +21,11 @@
 #include "snapshot/accel.h"
 #include "snapshot/folder.h"
 #include "cell/cell.h"
+#include "cell/drive.h"
 #include "cell/gateway.h"
 #include "cell/postmortem.h"
+#include "cell/prepare.h"
+#include "cell/trim.h"
 
 #define BOOT_WAIT   300000 /* milliseconds, on a busy emulator */
 #define FINISH_WAIT 2000
@@ -53,7 +56,6 @@ allocate(unsigned int number)
 	struct cell *cell = xcalloc(1, sizeof(*cell));
 
 	cell->number = number;
-	cell->verifying = PARTS;
 	TAILQ_INIT(&cell->calls);
 	ncells++;
 	return (cells[number] = cell);
@@ -65,11 +67,13 @@ free_cell(struct cell *cell)
 	cells[cell->number] = NULL;
 	if (cell->owner != NULL && cell->owner->gone != NULL)
 		cell->owner->gone(cell->arg, cell);
+	layer_release(cell->former_base);
+	layer_release(cell->base);
 	snapshot_release(cell->snapshot);
 	peer_free(cell->bridge);
 	json_decref(cell->origin);
 	buf_free(&cell->console);
-	free(cell->exit_text);
+	free(cell->damage);
 	free(cell->killed);
 	free(cell->reason);
 	free(cell);
@@ -109,6 +113,7 @@ on_final_console(void *arg, struct reply *reply)
 	}
 	log_debug("cell %u: %s", cell->number, cell->reason);
 	calls_fail(cell);
+	drives_stop(cell);
 
 	/* At idle priority, the cell's processes could be slow to die. */
 	cell_raise_priority(cell);
@@ -251,7 +256,7 @@ on_running(void *arg, struct reply *reply)
 
 /*
  * A sandbox's record must never name a cell whose disk a power cut could leave
- * half copied.  So a cell is ready only once its files are synced.
+ * with no files.  So a cell is ready only once its files are synced.
  */
 static int
 must_persist(const struct cell *cell)
@@ -259,124 +264,25 @@ must_persist(const struct cell *cell)
 	return (cell->mode != CELL_FRESH && !cell->machine.drops_flushes);
 }
 
-static void
-on_disk_ready(void *arg, struct reply *reply)
+int
+cell_is_paged(const struct cell *cell)
 {
-	struct cell *cell = arg;
-	struct monitor_start start = { cell->machine,
-		cell->mode == CELL_RESTORE, config->vmm.disk_rate,
-		config->vmm.network_rate };
-
-	memcpy(start.kernel_options, config->vmm.kernel_options,
-	    sizeof(start.kernel_options));
-	saver_dismiss(cell);
-	if (failed(cell, reply, "copy the VM's disk"))
-		return;
-	call_monitor(cell, MONITOR_START, &start, sizeof(start), BOOT_WAIT,
-	    on_running, cell);
-	if (must_persist(cell))
-		cell_tell_vmmd(cell, VMMD_PERSIST, -1, NULL, 0);
-}
-
-static int
-give_file(
-    struct cell *cell, enum saver_file as, enum part part, const char *file)
-{
-	int fd;
-
-	if ((fd = folder_open(cell->snapshot, file, O_RDONLY)) == -1) {
-		cell_end(cell, "%s",
-		    folder_damage(cell->snapshot, part, strerror(errno))->text);
-		return (-1);
-	}
-	saver_give(cell, as, fd);
-	return (0);
-}
-
-static void
-on_disk_open(void *arg, struct reply *reply)
-{
-	struct cell *cell = arg;
-
-	if (failed(cell, reply, "start the VM") ||
-	    give_file(cell, SAVER_SOURCE, PART_DISK, part_name(PART_DISK)) ==
-		-1)
-		return;
-	saver_give(cell, SAVER_TARGET, reply->fd);
-	reply->fd = -1;
-	saver_job(cell, SAVER_COPY, cell->machine.disk);
-	saver_report(cell, on_disk_ready, cell);
-}
-
-static void
-on_vmm_exit(struct cell *cell)
-{
-	if (cell->state < CELL_ENDING)
-		cell_end(cell, "its VMM has gone");
-	else if (cell->ending == NULL || !cell->awaits_vmm_exit)
-		return;
-	free(cell->reason);
-	cell->reason = xstrdup(cell->exit_text);
-	cell->vmm_exited = 1;
-	loop_add(cell->ending, 0);
-}
-
-static void verify_from(struct cell *, enum part);
-
-static void
-on_verified(void *arg, struct reply *reply)
-{
-	struct cell *cell = arg;
-
-	if (reply->error != NULL && !error_is(reply->error, ERROR_HELPER))
-		cell_end(cell, "%s",
-		    folder_damage(
-			cell->snapshot, cell->verifying, reply->error->text)
-			->text);
-	if (failed(cell, reply, "verify its snapshot"))
-		return;
-	cell->snapshot->verified[cell->verifying] = 1;
-	verify_from(cell, cell->verifying + 1);
-}
-
-/* Hash the parts that it needs, unless that has been done in this run. */
-static void
-verify_from(struct cell *cell, enum part part)
-{
-	enum part last = cell->mode == CELL_COLD ? PART_DISK : PART_MEMORY;
-
-	/* A salvaged disk has no hashes, since writing them takes space. */
-	while (part <= last &&
-	    (cell->snapshot->verified[part] || cell->snapshot->is_disk_only))
-		part++;
-	cell->verifying = part <= last ? part : PARTS;
-	if (part > last && cell->exit_text != NULL)
-		on_vmm_exit(cell);
-	else if (part > last)
-		call_open(cell, PART_DISK, 1, on_disk_open, cell);
-	else if (give_file(cell, SAVER_SOURCE, part, part_name(part)) == 0 &&
-	    give_file(cell, SAVER_OLD_SUMS, part, sums_name(part)) == 0) {
-		saver_job(cell, SAVER_CHECK,
-		    part == PART_DISK ? cell->machine.disk :
-					cell->machine.memory);
-		saver_report(cell, on_verified, cell);
-	}
+	return (cell->mode == CELL_RESTORE &&
+	    layer_depth(cell->snapshot->layer, PART_MEMORY) > 1);
 }
 
 static void
 on_namespace(struct cell *cell, struct msg *msg)
 {
-	const struct error *error;
+	struct monitor_start start = { cell->machine,
+		cell->mode == CELL_RESTORE, config->vmm.disk_rate,
+		config->vmm.network_rate };
 	struct vmmd_create create;
 
 	cell->in_netd = 0;
 	if (msg->type == NETD_FAILED)
 		cell_end(cell, "cannot make the VM's network: %.*s",
 		    (int)msg->len, (const char *)msg->data);
-	else if (cell->mode != CELL_FRESH &&
-	    (error = folder_inspect(cell->snapshot, cell->mode == CELL_COLD)) !=
-		NULL)
-		cell_end(cell, "%s", error->text);
 	if (cell->state != CELL_STARTING) {
 		if (cell->state == CELL_ENDED)
 			free_cell(cell);
@@ -384,20 +290,70 @@ on_namespace(struct cell *cell, struct msg *msg)
 	}
 
 	create = (struct vmmd_create){ cell->machine, cell->serial,
-		cell->mode == CELL_RESTORE ? id_number(cell->snapshot->id) : 0,
-		cell->background,
-		cell->takes_disk ? id_number(cell->snapshot->id) : 0 };
+		cell->mode == CELL_RESTORE ? id_number(cell->base->id) : 0,
+		cell->background, cell_is_paged(cell) };
 	cell_tell_vmmd(cell, VMMD_CREATE, msg->fd, &create, sizeof(create));
 	msg->fd = -1;
 	cell->in_vmmd = 1;
 
-	/* The VMM does not touch its disk until the monitor lets it run. */
+	/* The VMM waits at its first use of a drive until that has layers. */
+	drives_start(cell);
 	calls_start_monitor(cell);
-	if (cell->mode == CELL_FRESH || cell->takes_disk)
-		on_disk_ready(cell, &(struct reply){ 0 });
-	else
-		verify_from(cell, PART_DISK);
+	memcpy(start.kernel_options, config->vmm.kernel_options,
+	    sizeof(start.kernel_options));
+	call_monitor(cell, MONITOR_START, &start, sizeof(start), BOOT_WAIT,
+	    on_running, cell);
+	if (must_persist(cell))
+		cell_tell_vmmd(cell, VMMD_PERSIST, -1, NULL, 0);
 	gateway_start(cell);
+}
+
+static void
+on_prepared(void *arg, struct reply *reply)
+{
+	struct cell *cell = arg;
+
+	if (reply->error != NULL) {
+		cell_end(cell, "%s", reply->error->text);
+		return;
+	}
+	cell->base = layer_use(cell->snapshot->layer);
+	cell->in_netd = 1;
+	peer_send(peers.netd, NETD_CREATE, cell->number, -1, NULL, 0);
+}
+
+static void
+prepare_snapshot(struct cell *cell)
+{
+	int flags = PREPARE_VERIFY | PREPARE_DISK |
+	    (cell->mode == CELL_RESTORE ? PREPARE_MEMORY : 0);
+	struct snapshot *s = cell->snapshot;
+	const struct error *error;
+
+	if (cell->mode == CELL_FRESH)
+		error = NULL;
+	else if ((error = folder_inspect(s, cell->mode == CELL_COLD)) == NULL &&
+	    prepare_is_needed(s, flags)) {
+		prepare(s, flags, call_redeem,
+		    call_ticket(cell, on_prepared, cell));
+		return;
+	}
+	on_prepared(cell, &(struct reply){ error });
+}
+
+/* A VMM that could not be driven has more to say than the monitor had. */
+static void
+on_vmm_exit(struct cell *cell, const struct msg *msg)
+{
+	if (cell->state < CELL_ENDING)
+		cell_end(cell, "its VMM has gone");
+	else if (cell->ending == NULL || !cell->awaits_vmm_exit)
+		return;
+	free(cell->reason);
+	cell->reason = printable(msg->data, msg->len, msg->len * 4);
+	cell->vmm_exited = 1;
+	cell->vmm_was_killed = msg->type == VMMD_VMM_KILLED;
+	loop_add(cell->ending, 0);
 }
 
 /* A cell may have been freed since its gateway asked netd for listeners. */
@@ -450,13 +406,12 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 		cell->machine.accel = accel_wanted();
 	set_origin(cell, snapshot_origin(cell->machine.accel));
 	cell->frozen = mode == CELL_RESTORE && snapshot->frozen;
-	cell->disk_used = snapshot->disk_size;
+	cell->has_drive = 1;
 	cell->background = background;
 	cell->agent_wait = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
-	cell->in_netd = 1;
 	cell->steps_left = 2 + must_persist(cell);
 	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
-	peer_send(peers.netd, NETD_CREATE, cell->number, -1, NULL, 0);
+	prepare_snapshot(cell);
 	return (cell);
 }
 
@@ -480,9 +435,34 @@ on_found(void *arg UNUSED, struct msg *msg)
 json_t *
 cell_record(const struct cell *cell)
 {
-	return (json_pack("{so ss sb sb sO}", "serial", json_hex(cell->serial),
-	    "snapshot", cell->snapshot->id, "cold", cell->mode == CELL_COLD,
-	    "frozen", cell->frozen, "origin", cell->origin));
+	return (json_pack("{so ss sb sb sO sb}", "serial",
+	    json_hex(cell->serial), "snapshot", cell->snapshot->id, "cold",
+	    cell->mode == CELL_COLD, "frozen", cell->frozen, "origin",
+	    cell->origin, "drive", cell->has_drive));
+}
+
+/* With before, the one that its drive rested on before that one. */
+static struct layer *
+recorded_base(json_t *record, const struct layer *before)
+{
+	struct layer *l = layer_of_cell(record_hex(record, "serial"), before);
+	const struct snapshot *s = snapshot_find(
+	    record_text(record, "snapshot"));
+
+	if (l != NULL || s == NULL || !record_flag(record, "drive"))
+		return (l);
+	return (s->layer);
+}
+
+const struct error *
+cell_left_disk(json_t *record, struct snapshot *s)
+{
+	struct layer *base = recorded_base(record, NULL);
+
+	if (base == NULL && record_flag(record, "drive"))
+		return (error_new(
+		    ERROR_DAMAGED, "the layer beneath it has no record"));
+	return (snapshot_keep_disk(s, base));
 }
 
 struct cell *
@@ -507,10 +487,18 @@ cell_adopt(json_t *record)
 		set_origin(cell, json_incref(origin));
 		cell->frozen = record_flag(record, "frozen");
 		cell->save_in_doubt = 1;
+		cell->has_drive = record_flag(record, "drive");
+		cell->base = layer_use(recorded_base(record, NULL));
+		cell->former_base = layer_use(
+		    recorded_base(record, cell->base));
 		if (cell->vmm_exited)
 			cell_end(
 			    cell, "its VM ended while spaced was not running");
+		else if (cell->base == NULL)
+			cell_end(
+			    cell, "its VM is of an earlier release of spaced");
 		if (cell->state == CELL_READY) {
+			drives_start(cell);
 			calls_start_monitor(cell);
 			gateway_start(cell);
 		}
@@ -543,6 +531,8 @@ cells_finish(void (*done)(void))
 	for (size_t n = 0; n < CELLS_MAX; n++)
 		if (cells[n] != NULL)
 			cell_end(cells[n], "spaced was stopped");
+	prepare_stop();
+	trim_stop();
 	if (ncells == 0)
 		peer_send(peers.vmmd, VMMD_FINISH, 0, -1, NULL, 0);
 }
@@ -559,10 +549,13 @@ on_usage(void *arg UNUSED, struct msg *msg)
 {
 	struct vmmd_usage u;
 
+	snapshots_apportion();
 	for (size_t at = 0; at + sizeof(u) <= msg->len; at += sizeof(u)) {
 		memcpy(&u, (const char *)msg->data + at, sizeof(u));
-		if (u.cell < CELLS_MAX && cells[u.cell] != NULL)
-			cells[u.cell]->disk_used = u.disk;
+		if (u.cell >= CELLS_MAX || cells[u.cell] == NULL)
+			continue;
+		cells[u.cell]->disk_used = u.disk;
+		cells[u.cell]->layers_used = layer_claim(cells[u.cell]->base);
 	}
 	on_measured();
 	return (0);
@@ -601,13 +594,7 @@ on_cell_message(void *arg UNUSED, struct msg *msg)
 	switch (msg->type) {
 	case VMMD_EXITED:
 	case VMMD_VMM_KILLED:
-		cell->vmm_was_killed = msg->type == VMMD_VMM_KILLED;
-		free(cell->exit_text);
-		cell->exit_text = printable(msg->data, msg->len, msg->len * 4);
-
-		/* Verification may yet find damage, which explains more. */
-		if (cell->verifying == PARTS)
-			on_vmm_exit(cell);
+		on_vmm_exit(cell, msg);
 		return (0);
 	case VMMD_KILLED:
 		on_killed(cell, msg);
@@ -665,5 +652,6 @@ void
 cells_use_vmmd(int channel, void (*scanned)(void))
 {
 	on_scanned = scanned;
+	layers_on_trim = trim_schedule;
 	peers.vmmd = peer_new(channel, &vmmd_ops, NULL);
 }

@@ -37,7 +37,8 @@ struct cell {
 	enum { CELL_STARTING, CELL_READY, CELL_ENDING, CELL_ENDED } state;
 	struct snapshot *snapshot;
 	enum cell_mode mode;
-	int takes_disk; /* use the snapshot's own disk; set on starting */
+	struct layer *base; /* beneath its disk's top; or NULL */
+	int has_drive;	    /* as all cells have but those of format 1 */
 	struct machine machine;
 	json_t *origin;	 /* the VMM that runs, perhaps not the one installed */
 	uint32_t driver; /* the enum vmm_driver of origin */
@@ -48,8 +49,10 @@ struct cell {
 	unsigned int pauses; /* a count, to tell if a pause intervened */
 	int save_in_doubt;   /* the VMM may have lost its list of dirty pages */
 	int64_t agent_wait;  /* milliseconds for the agent's first answer */
-	uint64_t disk_used;
-	uint64_t disk_mark; /* disk_used before space grew short, or 0 */
+	uint64_t memory_saved; /* how much it had written by the last capture */
+	uint64_t disk_used;    /* by its own files */
+	uint64_t layers_used;  /* by its layers that no listed snapshot has */
+	uint64_t disk_mark;    /* disk_used before space grew short, or 0 */
 	char *reason;
 	int has_rebooted; /* the cell ended because its guest rebooted */
 	uint64_t keep_as; /* the disk's new snapshot id; set by ended() */
@@ -60,17 +63,20 @@ struct cell {
 
 	/* Private to cell.c. */
 	int in_netd, in_vmmd, awaits_vmm_exit, vmm_exited;
-	int is_pinged;	/* to tell whether the guest has halted */
-	int steps_left; /* until ready: the agent, gateway and sync */
-	enum part verifying;
+	int is_pinged;	    /* to tell whether the guest has halted */
+	int steps_left;	    /* until ready: the agent, gateway and sync */
 	int vmm_was_killed; /* by a signal, so the console explains nothing */
-	char *exit_text;    /* how the VMM exited; held while verifying */
 	size_t mounted;
 	struct event *ending;
 
 	struct peer *bridge;	 /* private to bridge.c */
 	struct gateway *gateway; /* private to gateway.c */
 	uint64_t ca;		 /* the hash of the CA that the guest trusts */
+
+	/* Set by drive.c. */
+	struct drive *drives[LAYERED];
+	struct layer *former_base; /* which its drive may still be reading */
+	char *damage;		   /* that its drive has found; or NULL */
 
 	/* Private to call.c. */
 	TAILQ_HEAD(, call) calls;
@@ -89,13 +95,17 @@ void cells_use_vmmd(int channel, void (*scanned)(void));
 /* Adopt the VM of that record, or return NULL.  If the VM is dead, it ends. */
 struct cell *cell_adopt(json_t *record);
 json_t *cell_record(const struct cell *cell);
+
+/* Give a snapshot, as its layer, the disk that the cell of record has left. */
+const struct error *cell_left_disk(json_t *record, struct snapshot *snapshot);
+
 void cells_end_unowned(void);
 int cells_are_left_over(void); /* unadopted cells are still ending */
 
 /* The last kill by seccomp in any cell, or NULL. */
 extern char *cells_last_kill;
 
-/* Refresh every cell's disk_used, and then run done. */
+/* Refresh what cells and snapshots use of the disk, and then run done. */
 void cells_measure(void (*done)(void));
 
 /* End all cells, start no more, and run done when the last has gone. */
@@ -107,6 +117,9 @@ struct cell *cell_start(
 void cell_set_owner(
     struct cell *cell, const struct cell_owner *owner, void *arg);
 void cell_raise_priority(struct cell *cell);
+
+/* Whether a drive serves its memory, which is then more than one layer. */
+int cell_is_paged(const struct cell *cell);
 
 /* Start to end a cell.  If it is ending already, the first reason is kept. */
 void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);

@@ -320,12 +320,6 @@ drop_standby(struct pool *pool)
 	cell_end(detach(TAILQ_LAST(&pool->standbys, standbys)), "not needed");
 }
 
-static uint64_t
-disk_cost(const struct pool *pool)
-{
-	return (hostdisk_copy_size(pool->snapshot->disk_size));
-}
-
 static void
 hand_out(struct pool *pool)
 {
@@ -351,7 +345,7 @@ hand_out(struct pool *pool)
 
 	/* Starting more VMs at once would only slow each of them. */
 	while (pool->size < pool->nwaiters && starting < 2 * host.cpus)
-		if ((error = hostdisk_lacks_rescue(disk_cost(pool))) != NULL)
+		if ((error = hostdisk_lacks_rescue(0)) != NULL)
 			serve(pool, NULL, error);
 		else if (add_standby(pool, 0) == -1)
 			serve(pool, NULL,
@@ -366,8 +360,6 @@ static void
 take_room(struct room *room, const struct pool *pool, int64_t standbys)
 {
 	room->memory -= standbys * (int64_t)pool->snapshot->machine.memory;
-	if (!is_of_template(pool))
-		room->disk -= standbys * (int64_t)pool->snapshot->disk_size;
 }
 
 static int
@@ -394,7 +386,7 @@ wants_more(const struct pool *pool, struct room spare)
 {
 	take_room(&spare, pool, 1);
 	return (pool->size < pool->target && !is_over_budget(spare, pool) &&
-	    hostdisk_lacks(disk_cost(pool)) == NULL);
+	    hostdisk_lacks(0) == NULL);
 }
 
 static void

@@ -12,7 +12,7 @@
 #include "core/db.h"
 
 #define DB_PATH	     "/state.db"
-#define DB_VERSION   1
+#define DB_VERSION   2
 #define JOURNAL_LONG 1000 /* pages of 4K */
 #define JOURNAL_MAX  4000
 #define JOURNAL_ROOM (20 * MIB)
@@ -21,7 +21,7 @@
 #define SET_VERSION(n) "PRAGMA user_version = " QUOTE(n)
 
 static const char *const names[TABLES] = { "sandboxes", "snapshots", "consoles",
-	"facts" };
+	"facts", "layers" };
 
 void (*db_on_long_journal)(void);
 
@@ -57,8 +57,9 @@ create_tables(void)
 	run("BEGIN");
 	for (int t = 0; t < TABLES; t++) {
 		snprintf(sql, sizeof(sql),
-		    "CREATE TABLE %s (id TEXT PRIMARY KEY NOT NULL, "
-		    "record TEXT NOT NULL, data BLOB)",
+		    "CREATE TABLE IF NOT EXISTS %s "
+		    "(id TEXT PRIMARY KEY NOT NULL, record TEXT NOT NULL, data "
+		    "BLOB)",
 		    names[t]);
 		run(sql);
 	}
@@ -123,7 +124,7 @@ db_open(void)
 		fatalx("state.db is of format %d, from a later spaced; this "
 		       "one reads up to %d",
 		    version, DB_VERSION);
-	if (version == 0)
+	if (version < DB_VERSION)
 		create_tables();
 	reserve_journal();
 	sqlite3_wal_hook(db, on_commit, NULL);

@@ -11,7 +11,7 @@
 #include "base/buf.h"
 #include "core/error.h"
 
-enum table { SANDBOXES, SNAPSHOTS, CONSOLES, FACTS, TABLES };
+enum table { SANDBOXES, SNAPSHOTS, CONSOLES, FACTS, LAYERS, TABLES };
 
 typedef void db_row_fn(
     void *arg, const char *id, json_t *record, const struct buf *data);

@@ -52,9 +52,3 @@ hostdisk_lacks_rescue(uint64_t bytes)
 {
 	return (lacks(bytes, 1));
 }
-
-uint64_t
-hostdisk_copy_size(uint64_t bytes)
-{
-	return (host.has_clones ? 0 : bytes);
-}

@@ -17,7 +17,4 @@ const struct error *hostdisk_lacks(uint64_t bytes);
  */
 const struct error *hostdisk_lacks_rescue(uint64_t bytes);
 
-/* The space that a copy needs, which is none where files can be cloned. */
-uint64_t hostdisk_copy_size(uint64_t bytes);
-
 #endif

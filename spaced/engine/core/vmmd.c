@@ -15,9 +15,9 @@ struct sync {
 static struct buf syncs; /* unanswered struct syncs, oldest first */
 
 void
-vmmd_discard_snapshot(uint64_t snapshot)
+vmmd_discard_layer(uint64_t layer)
 {
-	peer_send(peers.vmmd, VMMD_DISCARD, 0, -1, &snapshot, sizeof(snapshot));
+	peer_send(peers.vmmd, VMMD_DISCARD, 0, -1, &layer, sizeof(layer));
 }
 
 void
@@ -42,4 +42,10 @@ vmmd_sync_answered(void *arg UNUSED, struct msg *msg)
 	if (sync.fn != NULL)
 		sync.fn(sync.arg, error);
 	return (0);
+}
+
+void
+vmmd_start_saver(int channel)
+{
+	peer_send(peers.vmmd, VMMD_SAVER, 0, channel, NULL, 0);
 }

@@ -6,12 +6,15 @@
 #include "ipc/peer.h"
 #include "core/error.h"
 
-void vmmd_discard_snapshot(uint64_t snapshot);
+void vmmd_discard_layer(uint64_t layer);
 
 /* Make the database's writes so far survive a power cut.  fn may be NULL. */
 void vmmd_sync_database(done_fn *fn, void *arg);
 
 /* The handler of VMMD_SYNCED, for the table in cell.c. */
 int vmmd_sync_answered(void *arg, struct msg *msg);
+
+/* vmmd takes the channel, for a saver that belongs to no cell. */
+void vmmd_start_saver(int channel);
 
 #endif

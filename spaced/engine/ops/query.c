@@ -151,15 +151,14 @@ status_request(struct request *r)
 	}
 	if (client != NULL && client->sandboxes < limits.sandboxes)
 		limits.sandboxes = client->sandboxes;
-	status = json_pack("{ss ss sb sb s{ss ss ss?} so so so so sb}",
-	    "version", VERSION, "node", host.node, "ready", ready, "settled",
+	status = json_pack("{ss ss sb sb s{ss ss ss?} so so so so}", "version",
+	    VERSION, "node", host.node, "ready", ready, "settled",
 	    ready && pools_settled() && !any_is_waking(), "vmm", "driver",
 	    host.driver, "version", host.version, "accel",
 	    accel_trouble() != NULL ? "none" : accels[accel_get()], "limits",
 	    usage_json(limits), "used",
 	    usage_json(quota_used_by(r->is_admin ? NULL : r->client)),
-	    "templates", list, "audit_error", json_text(audit_error),
-	    "reflinks", host.has_clones);
+	    "templates", list, "audit_error", json_text(audit_error));
 	json_object_set_new(status, "accel_error", json_error(accel_trouble()));
 	if (r->is_admin && cells_last_kill != NULL)
 		json_object_set_new(

@@ -210,10 +210,7 @@ on_recorded(struct op *op, const struct error *error)
 static void
 on_synced(void *arg, struct reply *reply)
 {
-	struct op *op = arg;
-
-	saver_dismiss(op->sandbox->cell);
-	on_recorded(op, reply->error);
+	on_recorded(arg, reply->error);
 }
 
 /* The record names the checkpoint before the command may begin. */
@@ -227,7 +224,7 @@ on_taken(void *arg, struct snapshot *checkpoint, const struct error *error)
 	sb->rewinder = op->uid;
 	if (error == NULL && (error = sandbox_commit(sb, &next)) == NULL &&
 	    sandbox_is_durable(sb))
-		capture_commit_disk(sb->cell, checkpoint, on_synced, op);
+		capture_commit(sb->cell, on_synced, op);
 	else
 		on_recorded(op, error);
 }

@@ -39,7 +39,6 @@ on_taken(void *arg, struct reply *reply)
 	struct taking *t = arg;
 	const struct error *error = t->error != NULL ? t->error : reply->error;
 
-	saver_dismiss(t->cell);
 	if (error != NULL)
 		history_unlist(t->snapshot);
 	t->fn(t->arg, error == NULL ? t->snapshot : NULL, error);

@@ -12,8 +12,7 @@ struct usage
 quota_used_by(const char *client)
 {
 	const struct sandbox *sb;
-	const struct snapshot *s;
-	struct usage used = { 0 };
+	struct usage used = { .disk = layers_size(client) };
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->state == SANDBOX_ENDED ||
@@ -24,10 +23,6 @@ quota_used_by(const char *client)
 		if (sb->cell != NULL)
 			used.disk += sb->cell->disk_used;
 	}
-	TAILQ_FOREACH(s, &snapshots, entry)
-		if (s->kind != SNAPSHOT_TEMPLATE && !s->absent &&
-		    (client == NULL || strcmp(s->client, client) == 0))
-			used.disk += s->size;
 	return (used);
 }
 

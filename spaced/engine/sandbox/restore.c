@@ -7,9 +7,7 @@
 #include "ipc/loop.h"
 #include "proto/monitor.h"
 #include "core/hostdisk.h"
-#include "core/settings.h"
 #include "core/value.h"
-#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "store/fetch.h"
 #include "sandbox/history.h"
@@ -17,14 +15,13 @@
 #include "sandbox/quota.h"
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
-#include "sandbox/salvage.h"
 
 struct restoring {
 	struct op *op;
 	struct sandbox *sandbox;
 	struct snapshot *snapshot;
 	const char *farewell;
-	int cold, takes_disk;
+	int cold;
 	int retries; /* a standby can die just as it is claimed */
 	struct cell *booting;
 	struct error *refusal;
@@ -32,24 +29,9 @@ struct restoring {
 	done_fn *fn;
 };
 
-/* A snapshot whose disk a cell has taken only describes the machine. */
-static void
-settle_taken_disk(struct sandbox *sb, struct snapshot *s)
-{
-	if (sb->saved == s) {
-		salvage_relist(sb);
-		return;
-	}
-	s->size = s->disk_size = 0;
-	snapshot_publish(s);
-	vmmd_discard_snapshot(id_number(s->id));
-}
-
 static void
 finish(struct restoring *r, const struct error *error)
 {
-	if (r->takes_disk)
-		settle_taken_disk(r->sandbox, r->snapshot);
 	r->sandbox->restoring = NULL;
 	r->sandbox->incoming = NULL;
 	r->sandbox->incoming_memory = 0;
@@ -161,8 +143,6 @@ boot(struct restoring *r)
 		return (
 		    error_new(ERROR_NO_ROOM, "spaced can start no more VMs"));
 	cell_set_owner(r->booting, &owner, r);
-	if ((r->booting->takes_disk = r->takes_disk))
-		history_unlist(r->snapshot);
 	return (NULL);
 }
 
@@ -182,32 +162,16 @@ refuse(struct restoring *r, const struct error *error)
 	loop_add(r->refusing, 0);
 }
 
-/*
- * A salvaged disk that nothing else needs is booted itself if no copy fits. One
- * that is in the store must stay, for another node to go on from.
- */
-static int
-must_take_disk(const struct sandbox *sb, const struct snapshot *s)
-{
-	const unsigned int own_holds = 2; /* the sandbox's and the restore's */
-
-	return (s == sb->saved && s->kind == SNAPSHOT_DISK && !s->stored &&
-	    s->holds == own_holds + s->listed &&
-	    (quota_used().disk + s->size >= config->limits.disk ||
-		hostdisk_lacks(hostdisk_copy_size(s->size))));
-}
-
 /* The pool itself checks that a new standby has room. */
 static const struct error *
 lacks_space(const struct restoring *r)
 {
 	const struct snapshot *s = r->snapshot;
-	uint64_t copy = r->takes_disk ? 0 : hostdisk_copy_size(s->disk_size);
-	int is_rescue = r->takes_disk || r->sandbox->cell != NULL;
+	int is_rescue = s->kind == SNAPSHOT_DISK || r->sandbox->cell != NULL;
 
 	if (!r->cold && (is_rescue || pool_standbys(s) > 0))
 		return (NULL);
-	return (is_rescue ? hostdisk_lacks_rescue(copy) : hostdisk_lacks(copy));
+	return (is_rescue ? hostdisk_lacks_rescue(0) : hostdisk_lacks(0));
 }
 
 static void
@@ -227,10 +191,8 @@ begin(void *arg, struct snapshot *s, const struct error *error)
 	/* A snapshot's files may have changed since its standby was made. */
 	if (error == NULL && s->kind != SNAPSHOT_TEMPLATE)
 		error = folder_inspect(s, r->cold);
-	if (error == NULL) {
-		r->takes_disk = must_take_disk(sb, s);
+	if (error == NULL)
 		error = lacks_space(r);
-	}
 	if (error == NULL && r->cold)
 		error = boot(r);
 	else if (error == NULL)

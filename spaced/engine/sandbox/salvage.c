@@ -10,7 +10,6 @@
 
 #include "core/value.h"
 #include "core/vmmd.h"
-#include "snapshot/folder.h"
 #include "sandbox/history.h"
 #include "sandbox/record.h"
 #include "sandbox/salvage.h"
@@ -42,7 +41,7 @@ find_disk(const struct sandbox *sb, json_t *cell)
 		return (NULL);
 	s = describe_disk(sb, id, base, json_object_get(cell, "origin"));
 	s->base = snapshot_hold(base);
-	if ((s->has_folder = folder_measure(s) == NULL))
+	if (cell_left_disk(cell, s) == NULL)
 		return (s);
 	snapshot_release(s);
 	return (NULL);
@@ -102,13 +101,12 @@ salvage_set_aside(struct sandbox *sb)
 }
 
 static void
-list_set_aside(struct sandbox *sb)
+list_set_aside(struct sandbox *sb, json_t *cell)
 {
 	struct snapshot *s = sb->set_aside;
 	const struct error *error;
 
-	s->has_folder = 1;
-	if ((error = folder_measure(s)) != NULL ||
+	if ((error = cell_left_disk(cell, s)) != NULL ||
 	    (error = history_list(s)) != NULL)
 		log_warnx("cannot keep snapshot %s: %s", s->name, error->text);
 	snapshot_replace(&sb->set_aside, NULL);
@@ -118,21 +116,21 @@ list_set_aside(struct sandbox *sb)
 void
 salvage_finish(struct sandbox *sb, struct cell *cell)
 {
-	json_t *record;
+	json_t *record = cell_record(cell);
 
 	if (sb->dead_cell == cell)
 		sb->dead_cell = NULL;
 	if (sb->set_aside != NULL &&
 	    id_number(sb->set_aside->id) == cell->keep_as)
-		list_set_aside(sb);
+		list_set_aside(sb, record);
 	else if (sb->state == SANDBOX_ENDED)
-		vmmd_discard_snapshot(cell->keep_as);
+		vmmd_discard_layer(cell->keep_as);
 	else {
-		salvage_recover(sb, record = cell_record(cell));
-		json_decref(record);
+		salvage_recover(sb, record);
 
 		/* An open rewind is about to unlist this disk again. */
 		if (sandbox_write(sb) == NULL && sb->checkpoint == NULL)
 			history_trim_disks(sb);
 	}
+	json_decref(record);
 }

@@ -19,7 +19,7 @@ void salvage_finish(struct sandbox *sandbox, struct cell *cell);
  */
 struct snapshot *salvage_set_aside(struct sandbox *sandbox);
 
-/* List a failed sandbox's disk again, after a failed boot has unlisted it. */
+/* At start: list a failed sandbox's disk, if its record says that it is not. */
 void salvage_relist(struct sandbox *sandbox);
 
 /* At start: finish a salvage that a crash cut short, from the cell's record. */

@@ -207,9 +207,11 @@ sandbox_json(const struct sandbox *sb)
 	    json_time(sb->created), "expires", json_time(sb->expires), "ended",
 	    json_time(sb->ended), "cpus", (int)sb->cpus, "memory",
 	    (json_int_t)sb->memory, "disk", (json_int_t)sb->disk, "disk_used",
-	    (json_int_t)(sb->cell ? sb->cell->disk_used : 0), "cell",
-	    sb->cell ? json_integer(sb->cell->number) : json_null(), "idle",
-	    sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
+	    (json_int_t)(sb->cell ?
+		    sb->cell->disk_used + sb->cell->layers_used :
+		    0),
+	    "cell", sb->cell ? json_integer(sb->cell->number) : json_null(),
+	    "idle", sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
 	    json_text(sb->saved ? sb->saved->id : NULL));
 
 	json_object_set_new(value, "withheld", grants_explain(sb));

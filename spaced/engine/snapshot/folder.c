@@ -25,58 +25,51 @@
 static int sparing_pins;
 
 int
-folder_open(struct snapshot *s, const char *file, int flags)
+folder_is_free(const char *id)
 {
 	char path[64];
-	size_t len = snprintf(path, sizeof(path), "/snapshots/%s", s->id);
 
-	if ((flags & O_CREAT) && mkdir(path, 0700) == -1 && errno != EEXIST)
-		return (-1);
-	s->has_folder |= (flags & O_CREAT) != 0;
-	snprintf(path + len, sizeof(path) - len, "/%s", file);
-
-	/* Any VMM may read what it is handed; the folder keeps the rest out. */
-	return (open(path, flags | O_CLOEXEC, 0444));
+	snprintf(path, sizeof(path), "/snapshots/%s", id);
+	return (layer_find(id) == NULL && access(path, F_OK) == -1);
 }
 
 const struct error *
-folder_damage(const struct snapshot *s, enum part part, const char *how)
+folder_damage(const struct snapshot *s, const struct layer *l, enum part part,
+    const char *how)
 {
-	return (error_new(ERROR_DAMAGED, "snapshot %s is damaged: %s: %s%s",
-	    snapshot_title(s), part_name(part), how,
+	int is_own = l == NULL || strcmp(l->id, s->id) == 0;
+
+	return (error_new(ERROR_DAMAGED, "snapshot %s is damaged: %s%s%s: %s%s",
+	    snapshot_title(s), part_name(part), is_own ? "" : " of layer ",
+	    is_own ? "" : l->id, how,
 	    part != PART_DISK && s->kind != SNAPSHOT_TEMPLATE ? COLD_HINT :
 								""));
 }
 
-static int
-examine(const struct snapshot *s, const char *file, struct stat *st)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/snapshots/%s/%s", s->id, file);
-	return (stat(path, st));
-}
-
 static const struct error *
-measure_part(const struct snapshot *s, enum part part, uint64_t *occupied)
+check_lengths(const struct snapshot *s, enum part part)
 {
-	uint64_t size = part == PART_DISK ? s->machine.disk : s->machine.memory;
+	const struct layer *l = s->layer;
 	struct stat st;
 
-	if (!s->is_disk_only && examine(s, sums_name(part), &st) == -1)
-		return (folder_damage(s, part, "its hashes are missing"));
-	if (examine(s, part_name(part), &st) == -1)
-		return (folder_damage(s, part, strerror(errno)));
-	if ((uint64_t)st.st_size != size)
-		return (folder_damage(s, part, "its size is wrong"));
-	*occupied = (uint64_t)st.st_blocks * 512;
+	if (l == NULL || (part == PART_MEMORY && l->memory == MEMORY_NONE))
+		return (folder_damage(s, l, part, "its layer has no record"));
+	for (; l != NULL; l = layer_beneath(l, part)) {
+		if (l->is_broken)
+			return (
+			    folder_damage(s, l, part, "its record is damaged"));
+		if (layer_stat(l, part_name(part), &st) == -1)
+			return (folder_damage(s, l, part, strerror(errno)));
+		if ((uint64_t)st.st_size != l->lengths[part])
+			return (folder_damage(s, l, part, "its size is wrong"));
+	}
 	return (NULL);
 }
 
-static const struct error *
-hash_state(struct snapshot *s, uint64_t *hash)
+const struct error *
+folder_hash_state(const struct snapshot *s, uint64_t *hash)
 {
-	int fd = folder_open(s, part_name(PART_STATE), O_RDONLY);
+	int fd = layer_open(s->layer, part_name(PART_STATE), O_RDONLY);
 	const char *how = NULL;
 	char *bytes = NULL;
 	struct stat st;
@@ -94,22 +87,8 @@ hash_state(struct snapshot *s, uint64_t *hash)
 	}
 	free(bytes);
 	fd_close(&fd);
-	return (how != NULL ? folder_damage(s, PART_STATE, how) : NULL);
-}
-
-const struct error *
-folder_measure(struct snapshot *s)
-{
-	const struct error *error;
-	uint64_t memory = 0;
-
-	if ((error = measure_part(s, PART_DISK, &s->disk_size)) != NULL ||
-	    (!s->is_disk_only &&
-		((error = measure_part(s, PART_MEMORY, &memory)) != NULL ||
-		    (error = hash_state(s, &s->state_hash)) != NULL)))
-		return (error);
-	s->size = s->disk_size + memory;
-	return (NULL);
+	return (
+	    how != NULL ? folder_damage(s, s->layer, PART_STATE, how) : NULL);
 }
 
 static const char *
@@ -161,19 +140,19 @@ compare_origin(const struct snapshot *s)
 const struct error *
 folder_inspect(struct snapshot *s, int cold)
 {
-	uint64_t occupied, hash = 0;
+	uint64_t hash = 0;
 	const struct error *error;
 
 	cold |= s->is_disk_only;
 	if ((error = accel_refusal(s, cold)) != NULL ||
-	    (error = measure_part(s, PART_DISK, &occupied)) != NULL || cold ||
+	    (error = check_lengths(s, PART_DISK)) != NULL || cold ||
 	    (error = compare_origin(s)) != NULL ||
-	    (error = measure_part(s, PART_MEMORY, &occupied)) != NULL ||
-	    (error = hash_state(s, &hash)) != NULL)
+	    (error = check_lengths(s, PART_MEMORY)) != NULL ||
+	    (error = folder_hash_state(s, &hash)) != NULL)
 		return (error);
 	if (hash != s->state_hash)
-		return (
-		    folder_damage(s, PART_STATE, "its contents have changed"));
+		return (folder_damage(
+		    s, s->layer, PART_STATE, "its contents have changed"));
 	return (NULL);
 }
 
@@ -248,8 +227,10 @@ is_known(const char *id)
 	const struct snapshot *s = snapshot_find(id);
 	int found = 0;
 
+	if (layer_find(id) != NULL)
+		return (1);
 	if (s != NULL)
-		return (!s->absent);
+		return (!s->absent && s->layer == NULL);
 	db_read(SNAPSHOTS, id, note_row, &found);
 	return (found);
 }

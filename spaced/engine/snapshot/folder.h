@@ -7,16 +7,17 @@
 
 #define STATE_MAX ((uint64_t)8 << 20) /* of a VM's devices */
 
-/* Open a snapshot's file, or with "." its folder.  O_CREAT makes the folder. */
-int folder_open(struct snapshot *snapshot, const char *file, int flags);
+/* Whether no layer has that id, nor had it so lately that its folder is left.
+ */
+int folder_is_free(const char *id);
 
-/* Fill in the sizes and the state's hash, for the snapshot's record. */
-const struct error *folder_measure(struct snapshot *snapshot);
+const struct error *folder_hash_state(
+    const struct snapshot *snapshot, uint64_t *hash);
 
 /* Check quickly that this host can load the snapshot, or with cold boot it. */
 const struct error *folder_inspect(struct snapshot *snapshot, int cold);
-const struct error *folder_damage(
-    const struct snapshot *snapshot, enum part part, const char *how);
+const struct error *folder_damage(const struct snapshot *snapshot,
+    const struct layer *layer, enum part part, const char *how);
 
 /* Remove the folders that no record names. */
 void folder_sweep_snapshots(void);

@@ -9,7 +9,6 @@
 #include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
-#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "snapshot/snapshot.h"
 
@@ -100,6 +99,7 @@ discard(struct snapshot *s)
 void
 snapshot_release(struct snapshot *s)
 {
+	struct layer *l;
 	int is_gone;
 
 	/* At a stop a template's snapshot stays, for the next start. */
@@ -111,8 +111,12 @@ snapshot_release(struct snapshot *s)
 
 	/* Never a record without files; the next start tries again. */
 	is_gone = !s->published || db_delete(SNAPSHOTS, s->id) == NULL;
-	if (is_gone && s->has_folder)
-		vmmd_discard_snapshot(id_number(s->id));
+	if (is_gone) {
+		layer_release(layer_pin(l = s->layer));
+		if (s->kind != SNAPSHOT_TEMPORARY)
+			layer_trim_within(l, TRIM_SOON);
+		layer_unpin(l);
+	}
 	discard(s);
 	if (is_gone)
 		folder_sweep_pins();
@@ -130,9 +134,16 @@ snapshot_replace(struct snapshot **holder, struct snapshot *s)
 const struct error *
 snapshot_publish(struct snapshot *s)
 {
-	json_t *record = snapshot_record(s);
 	const struct error *error;
+	json_t *record;
 
+	if (s->layer != NULL && !s->layer->is_recorded &&
+	    (error = layer_record(s->layer)) != NULL)
+		return (error);
+	snapshots_apportion();
+	record = snapshot_record(s);
+	if (s->layer != NULL)
+		json_object_set_new(record, "layer", json_string(s->layer->id));
 	if (s->sent)
 		json_object_set_new(record, "store",
 		    json_pack("{sb sb sb sb sb}", "stored", s->stored,
@@ -166,7 +177,18 @@ snapshot_set_absent(struct snapshot *s)
 
 	s->machine = (struct machine){ m->memory, m->disk, m->cpus };
 	s->absent = 1;
-	s->has_folder = 0;
+	layer_replace(&s->layer, NULL);
+}
+
+void
+snapshots_apportion(void)
+{
+	struct snapshot *s;
+
+	layers_reset_claims();
+	TAILQ_FOREACH(s, &snapshots, entry)
+		if (s->listed && s->layer != NULL)
+			s->size = layer_claim(s->layer);
 }
 
 void
@@ -192,6 +214,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	if (snapshot_read_contents(s, record) == -1 ||
 	    snapshot_read_lineage(s, record) == -1) {
 		log_warnx("snapshot %s: its record is damaged", id);
+		layers_spare(id);
 		discard(s);
 		return;
 	}
@@ -199,13 +222,17 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 	s->holds += s->listed = record_flag(record, "listed");
 	record_copy(s->name, sizeof(s->name), record, "name");
 	buf_add(&s->env, env->data, env->len);
-	s->has_folder = s->published = s->is_settling = 1;
+	s->published = s->is_settling = 1;
 	s->sent = store != NULL;
 	s->recorded = record_flag(store, "recorded");
 	s->borrowed = record_flag(store, "borrowed");
 	s->check_due = s->damaged = record_flag(store, "damaged");
 	if (record_flag(store, "absent"))
 		snapshot_set_absent(s);
+	else if (record_number(record, "format") == 1)
+		snapshot_take_format_1(s);
+	else
+		s->layer = layer_use(layer_find(record_text(record, "layer")));
 	if ((s->stored = record_flag(store, "stored")))
 		snapshot_sort(s);
 }
@@ -213,6 +240,7 @@ load(void *arg UNUSED, const char *id, json_t *record, const struct buf *env)
 void
 snapshots_load(void)
 {
+	layers_load();
 	db_read(SNAPSHOTS, NULL, load, NULL);
 }
 
@@ -227,5 +255,6 @@ snapshots_settle(void)
 			s->is_settling = 0;
 			snapshot_release(s);
 		}
+	layers_settle();
 	folder_sweep_pins();
 }

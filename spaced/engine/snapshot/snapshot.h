@@ -3,7 +3,8 @@
 
 /*
  * A struct snapshot exists before its files do, as the description of a
- * machine, and lives while it has holds.  Its files need no other snapshot.
+ * machine, and lives while it has holds.  Its layer may rest on those of
+ * others, but it needs no other snapshot.
  */
 
 #include <bsd/sys/queue.h>
@@ -12,8 +13,8 @@
 
 #include "base/buf.h"
 #include "base/text.h"
-#include "proto/machine.h"
 #include "core/error.h"
+#include "snapshot/layer.h"
 
 enum snapshot_kind {
 	SNAPSHOT_TEMPLATE,
@@ -35,9 +36,10 @@ struct snapshot {
 	json_t *recipe;	  /* a template's inputs, to tell when to rebuild */
 	uint64_t ca;	  /* the hash of the CA that its guest trusts */
 	int frozen;	  /* its workload does not run until it is claimed */
-	int is_disk_only; /* no memory, state or hashes, so it boots cold */
+	int is_disk_only; /* no memory or state, so it boots cold */
 	int64_t created;
-	uint64_t disk_size, size; /* bytes of its disk, and of all its files */
+	struct layer *layer; /* NULL until it has files */
+	uint64_t size; /* of the layers that no older listed snapshot has */
 	uint64_t state_hash;
 
 	/* For snapshots of sandboxes.  Being listed counts as a hold. */
@@ -47,10 +49,8 @@ struct snapshot {
 	char sandbox[ID_SIZE], parent[ID_SIZE];
 	struct buf env;
 
-	uint64_t cell; /* the source cell's serial, if taken in this run */
-	int has_folder, published;
-	int is_settling;     /* held until snapshots_settle() */
-	int verified[PARTS]; /* checked against its hashes in this run */
+	int published;
+	int is_settling; /* held until snapshots_settle() */
 	unsigned int holds;
 	struct pool *pool;
 	struct snapshot *base; /* held for a salvage, until it is published */
@@ -109,6 +109,23 @@ int snapshot_read_lineage(struct snapshot *snapshot, json_t *record);
 /* Hold the snapshot of that id.  If unknown, it is made absent and borrowed. */
 struct snapshot *snapshot_elsewhere(const char *id);
 void snapshot_set_absent(struct snapshot *snapshot);
+
+uint64_t snapshot_part_size(const struct machine *machine, enum part part);
+
+/* A layer for the snapshot, as from layer_new().  The caller attaches it. */
+struct layer *snapshot_new_layer(
+    const struct snapshot *snapshot, const char *id, struct layer *base);
+
+/* Give the snapshot a layer of whole files that have no index yet. */
+void snapshot_take_raw(struct snapshot *snapshot, const char *id);
+void snapshot_take_format_1(struct snapshot *snapshot);
+
+/* Attach the disk that a cell left under that id; with a base, it is a top. */
+const struct error *snapshot_keep_disk(
+    struct snapshot *snapshot, struct layer *base);
+
+/* Share the layers out as the listed snapshots' sizes; see layer_claim(). */
+void snapshots_apportion(void);
 
 /* Move the snapshot to its place in the list, which is ordered by age. */
 void snapshot_sort(struct snapshot *snapshot);

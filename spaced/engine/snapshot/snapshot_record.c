@@ -6,7 +6,7 @@
 #include "core/value.h"
 #include "snapshot/snapshot.h"
 
-#define SNAPSHOT_FORMAT 1
+#define SNAPSHOT_FORMAT 2
 
 static const char *const kinds[] = { "template", "manual", "checkpoint",
 	"saved", "passing", "disk" };
@@ -35,9 +35,9 @@ snapshot_record(const struct snapshot *s)
 		json_hex(m->initramfs), "image", json_hex(m->image), "volumes",
 		volumes, "mounts", s->mounts));
 	json_object_update_new(record,
-	    json_pack("{so sb sI sI so}", "ca", json_hex(s->ca), "frozen",
-		s->frozen, "disk_size", (json_int_t)s->disk_size, "size",
-		(json_int_t)s->size, "state_hash", json_hex(s->state_hash)));
+	    json_pack("{so sb sI so}", "ca", json_hex(s->ca), "frozen",
+		s->frozen, "size", (json_int_t)s->size, "state_hash",
+		json_hex(s->state_hash)));
 	json_object_update_new(record,
 	    json_pack("{sb ss ss ss ss}", "listed", s->listed, "name", s->name,
 		"client", s->client, "sandbox", s->sandbox, "parent",
@@ -91,9 +91,10 @@ take_member(json_t **holder, json_t *record, const char *key)
 int
 snapshot_read_contents(struct snapshot *s, json_t *record)
 {
+	int64_t format = record_number(record, "format");
 	struct machine m;
 
-	if (record_number(record, "format") != SNAPSHOT_FORMAT ||
+	if (format < 1 || format > SNAPSHOT_FORMAT ||
 	    load_machine(&m, record) == -1)
 		return (-1);
 	s->machine = m;
@@ -103,7 +104,6 @@ snapshot_read_contents(struct snapshot *s, json_t *record)
 	s->ca = record_hex(record, "ca");
 	s->frozen = record_flag(record, "frozen");
 	s->is_disk_only = record_flag(record, "disk_only");
-	s->disk_size = record_number(record, "disk_size");
 	s->size = record_number(record, "size");
 	s->state_hash = record_hex(record, "state_hash");
 	return (0);

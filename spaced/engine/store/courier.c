@@ -1,5 +1,6 @@
 /* The channels to the couriers, whose error texts may come from the store. */
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,8 +8,11 @@
 #include "base/util.h"
 #include "ipc/peer.h"
 #include "core/value.h"
-#include "snapshot/folder.h"
 #include "store/courier.h"
+
+_Static_assert((int)CARGO_DISK == PART_DISK &&
+	(int)CARGO_MEMORY == PART_MEMORY && (int)CARGO_STATE == PART_STATE,
+    "a snapshot's parts are its first cargo");
 
 static struct channel {
 	struct peer *peer;
@@ -79,16 +83,26 @@ courier_pin(struct machine *m, enum cargo file)
 	return (file < m->nvolumes ? &m->volumes[file] : NULL);
 }
 
+/* A snapshot that is sent has stacks for its disk and memory. */
+static int
+has_cargo(const struct snapshot *s, enum cargo file, int flags,
+    const struct courier_found *skip)
+{
+	if (file >= CARGO_IMAGE)
+		return (skip == NULL || skip->pins[file] == 0);
+	if (file == CARGO_STATE)
+		return (!s->is_disk_only);
+	return ((flags & O_CREAT) && (size_t)file < layer_parts(s->layer));
+}
+
 static int
 open_cargo(struct snapshot *s, enum cargo file, int flags)
 {
-	const char *const names[] = { part_name(PART_DISK),
-		part_name(PART_MEMORY), part_name(PART_STATE),
-		sums_name(PART_DISK), sums_name(PART_MEMORY) };
 	char path[64];
 
 	if (file < CARGO_IMAGE)
-		return (folder_open(s, names[file], flags));
+		return (
+		    layer_open(s->layer, part_name((enum part)file), flags));
 	snprintf(path, sizeof(path), "/pins/" PIN_FORMAT,
 	    *courier_pin(&s->machine, file));
 	return (open(path, flags | O_CLOEXEC, 0444));
@@ -102,8 +116,7 @@ courier_give_files(enum courier who, struct snapshot *s, int flags,
 	int fds[CARGO_FILES];
 
 	for (size_t i = 0; i < n; i++) {
-		if (i >= CARGO_IMAGE ? skip != NULL && skip->pins[i] != 0 :
-				       s->is_disk_only && i != CARGO_DISK)
+		if (!has_cargo(s, i, flags, skip))
 			fds[i] = -1;
 		else if ((fds[i] = open_cargo(s, i, flags)) == -1) {
 			while (i > 0)
@@ -116,6 +129,25 @@ courier_give_files(enum courier who, struct snapshot *s, int flags,
 			peer_send(channels[who].peer, COURIER_FILE, i, fds[i],
 			    NULL, 0);
 	return (0);
+}
+
+int
+courier_give_snapshot(struct snapshot *s)
+{
+	struct peer *sender = channels[SENDER].peer;
+	int rv = 0, error;
+
+	for (enum part part = 0; part < layer_parts(s->layer) && rv == 0;
+	     part++)
+		if (layer_send(sender, COURIER_LAYER, s->layer, NULL, part) !=
+		    NULL)
+			rv = -1;
+	if (rv == 0 && courier_give_files(SENDER, s, O_RDONLY, NULL) == 0)
+		return (0);
+	error = errno;
+	peer_send(sender, COURIER_CANCEL, 0, -1, NULL, 0);
+	errno = error;
+	return (-1);
 }
 
 void

@@ -27,6 +27,10 @@ uint64_t *courier_pin(struct machine *machine, enum cargo file);
 int courier_give_files(enum courier who, struct snapshot *snapshot, int flags,
     const struct courier_found *skip);
 
+/* Likewise, all that the sender needs of a snapshot whose layers are indexed.
+ */
+int courier_give_snapshot(struct snapshot *snapshot);
+
 /* The fetcher takes over fd.  An fd of -1 is ignored. */
 void fetcher_give(enum courier_msg type, int fd, uint64_t number);
 

@@ -16,20 +16,15 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "core/value.h"
-#include "core/vmmd.h"
 #include "snapshot/folder.h"
 #include "store/courier.h"
 #include "store/fetch.h"
 #include "store/upload.h"
 
-#define DISCARD_POLL 50 /* milliseconds */
-#define DISCARD_WAIT 60000
-
 struct fetch {
 	TAILQ_ENTRY(fetch) entry;
 	struct snapshot *snapshot;
 	struct error *error;
-	int64_t deadline; /* for an old copy's folder to be removed */
 	snapshot_fn *fn;
 	void *arg;
 };
@@ -59,8 +54,6 @@ finish(const struct error *error)
 			    error_wrap(error, "cannot fetch snapshot %s",
 				snapshot_title(s)));
 	if (error != NULL) {
-		if (s->has_folder)
-			vmmd_discard_snapshot(id_number(s->id));
 		snapshot_set_absent(s);
 		folder_sweep_pins();
 		upload_check(s);
@@ -72,8 +65,10 @@ finish(const struct error *error)
 static void
 on_received(const struct error *error, const struct msg *reply UNUSED)
 {
-	if (error == NULL)
+	if (error == NULL) {
 		fetching->absent = 0;
+		layer_measure(fetching->layer);
+	}
 	finish(error != NULL ? error : snapshot_publish(fetching));
 }
 
@@ -107,12 +102,13 @@ receive(struct snapshot *s, struct courier_found *found)
 		if ((pin = courier_pin(&s->machine, i)) != NULL)
 			*pin = found->pins[i] ? found->pins[i] : token_make();
 	}
+	snapshot_take_raw(s, folder_is_free(s->id) ? s->id : NULL);
 	if (courier_give_files(
 		FETCHER, s, O_WRONLY | O_CREAT | O_EXCL, found) == -1)
 		return (error_new(ERROR_FAILED, "%s", strerror(errno)));
 	for (size_t i = 0; i < nitems(folders); i++)
-		fetcher_give(
-		    COURIER_FOLDER, folder_open(s, folders[i], O_RDONLY), 0);
+		fetcher_give(COURIER_FOLDER,
+		    layer_open(s->layer, folders[i], O_RDONLY), 0);
 	start_job(COURIER_RECEIVE, on_received);
 	return (NULL);
 }
@@ -180,23 +176,10 @@ offer_pins(void)
 static void
 begin(struct fetch *f)
 {
-	int old = folder_open(f->snapshot, ".", O_RDONLY);
 	const struct error *error;
 
-	if (f->deadline == 0)
-		f->deadline = monotonic_ms() + DISCARD_WAIT;
-
-	/* vmmd is still removing the old folder, and would take new files. */
-	if (old != -1 && monotonic_ms() < f->deadline) {
-		close(old);
-		loop_add(timer, DISCARD_POLL);
-		return;
-	}
 	fetching = f->snapshot;
-	if (old != -1)
-		finish(error_new(
-		    ERROR_FAILED, "an earlier copy of it cannot be removed"));
-	else if (!store_is_configured())
+	if (!store_is_configured())
 		finish(error_new(ERROR_FAILED, "the cluster has no store"));
 	else if ((error = store_observer->lacks_disk()) != NULL)
 		finish(error);
@@ -204,7 +187,6 @@ begin(struct fetch *f)
 		offer_pins();
 		start_job(COURIER_DESCRIBE, on_described);
 	}
-	fd_close(&old);
 }
 
 static void

@@ -14,6 +14,7 @@
 #include "core/db.h"
 #include "core/node.h"
 #include "core/value.h"
+#include "cell/prepare.h"
 #include "cell/template.h"
 #include "store/courier.h"
 #include "store/upload.h"
@@ -311,8 +312,28 @@ add_base(struct courier_job *job, const char *id)
 		}
 }
 
+/* The sender need not read the layers of the nearest stored one beneath it. */
 static void
-send_snapshot(struct snapshot *s)
+add_ancestor(struct courier_job *job, const struct snapshot *s)
+{
+	const struct layer *l, *memory = s->is_disk_only ? NULL : s->layer;
+	const struct snapshot *a;
+
+	for (l = s->layer->base; l != NULL; l = l->base) {
+		if (memory != NULL)
+			memory = layer_beneath(memory, PART_MEMORY);
+		a = snapshot_find(l->snapshot);
+		if (a == NULL || a->layer != l || !a->stored)
+			continue;
+		add_base(job, a->id);
+		job->shared[PART_DISK] = layer_depth(l, PART_DISK);
+		job->shared[PART_MEMORY] = layer_depth(memory, PART_MEMORY);
+		return;
+	}
+}
+
+static void
+start_sending(struct snapshot *s)
 {
 	struct courier_job job = { .is_template = s->kind ==
 		    SNAPSHOT_TEMPLATE };
@@ -323,6 +344,7 @@ send_snapshot(struct snapshot *s)
 	struct buf record = { 0 };
 
 	strlcpy(job.id, s->id, sizeof(job.id));
+	add_ancestor(&job, s);
 	add_base(&job, predecessor(s));
 	add_base(&job, s->loaded);
 	add_base(&job, template != NULL ? template->id : "");
@@ -333,7 +355,7 @@ send_snapshot(struct snapshot *s)
 		fail_snapshot(s, "its environment is too large");
 	else if ((error = snapshot_publish(s)) != NULL)
 		fail_snapshot(s, error->text);
-	else if (courier_give_files(SENDER, s, O_RDONLY, NULL) == -1)
+	else if (courier_give_snapshot(s) == -1)
 		fail_snapshot(s, strerror(errno));
 	else {
 		sending = snapshot_hold(s);
@@ -342,6 +364,28 @@ send_snapshot(struct snapshot *s)
 	json_decref(description);
 	free(text);
 	buf_free(&record);
+}
+
+static void
+on_prepared(void *arg UNUSED, const struct error *error)
+{
+	if (error != NULL)
+		fail_snapshot(sending, error->text);
+	snapshot_replace(&sending, NULL);
+	loop_add(timer, 0);
+}
+
+static void
+send_snapshot(struct snapshot *s)
+{
+	const int flags = PREPARE_DISK | PREPARE_MEMORY;
+
+	if (s->layer == NULL)
+		fail_snapshot(s, "its layer has no record");
+	else if (prepare_is_needed(s, flags))
+		prepare(sending = snapshot_hold(s), flags, on_prepared, NULL);
+	else
+		start_sending(s);
 }
 
 static void
@@ -579,7 +623,8 @@ schedule(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	int64_t now = monotonic_ms(), next;
 
 	answer_waiters();
-	if (!store_is_configured() || courier_is_busy(SENDER))
+	if (!store_is_configured() || courier_is_busy(SENDER) ||
+	    sending != NULL)
 		return;
 	next = start_next(now);
 	if (!event_pending(timer, EV_TIMEOUT, NULL))

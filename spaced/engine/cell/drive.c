@@ -1,0 +1,236 @@
+/*
+ * The channels to a cell's drives.  A VMM can reach them, so they are not
+ * trusted: they are told which layers to read, and never asked.
+ *
+ * A capture copies all of a disk's top, so the top reads the same over the new
+ * layer as over the former.  The drive can therefore change over at any time,
+ * and until it has, both layers are in use.
+ */
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "ipc/loop.h"
+#include "proto/drive.h"
+#include "core/value.h"
+#include "core/vmmd.h"
+#include "snapshot/folder.h"
+#include "cell/drive.h"
+
+#define ERROR_MAX 512
+
+/* Milliseconds, so that the request that made a layer is answered first. */
+#define FOLLOW_DELAY 20
+
+struct drive {
+	struct cell *cell;
+	enum part part;
+	struct peer *peer;
+	enum {
+		DRIVE_DIALLING,
+		DRIVE_BEHIND,
+		DRIVE_CHANGING,
+		DRIVE_CURRENT
+	} state;
+	struct event *follow;
+	void *waiter; /* a ticket, or NULL */
+};
+
+static struct layer *
+base_of(const struct drive *d)
+{
+	return (
+	    d->part == PART_DISK ? d->cell->base : d->cell->snapshot->layer);
+}
+
+static const struct error *
+damage(const struct drive *d, const struct layer *l, const char *how)
+{
+	return (folder_damage(d->cell->snapshot, l, d->part, how));
+}
+
+/* A VM that runs goes on over its former layer, and the next capture retries.
+ */
+static void
+conclude(struct drive *d, const struct error *error)
+{
+	void *waiter = d->waiter;
+
+	d->waiter = NULL;
+	d->state = error == NULL ? DRIVE_CURRENT : DRIVE_BEHIND;
+	if (error != NULL && d->cell->state == CELL_STARTING)
+		cell_end(d->cell, "%s", error->text);
+	else if (error != NULL)
+		log_warnx("cell %u: %s", d->cell->number, error->text);
+	else if (d->part == PART_DISK)
+		layer_replace(&d->cell->former_base, NULL);
+	if (waiter != NULL)
+		call_redeem(waiter, error);
+}
+
+static void
+send_base(void *arg, struct reply *reply)
+{
+	struct drive *d = arg;
+	const struct layer *lost;
+
+	if (d->cell->state >= CELL_ENDING)
+		return;
+	if (reply->error != NULL)
+		conclude(d, reply->error);
+	else if ((lost = layer_send(
+		      d->peer, DRIVE_LAYER, base_of(d), NULL, d->part)) != NULL)
+		conclude(d, damage(d, lost, strerror(errno)));
+	else
+		peer_send(d->peer, DRIVE_BASE, 0, -1, NULL, 0);
+}
+
+static void
+on_follow(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct drive *d = arg;
+
+	if (d->state != DRIVE_BEHIND || d->cell->state >= CELL_ENDING)
+		return;
+	d->state = DRIVE_CHANGING;
+
+	/* The drive is about to free blocks that only this record leads to. */
+	if (d->part == PART_DISK && d->cell->state != CELL_STARTING)
+		vmmd_sync_database(
+		    call_redeem, call_ticket(d->cell, send_base, d));
+	else
+		send_base(d, &(struct reply){ 0 });
+}
+
+/* A guest can outlive the loss of a block of its disk, but not of its memory.
+ */
+static void
+note_damage(struct drive *d, const char *why)
+{
+	struct cell *cell = d->cell;
+	struct layer *l;
+
+	for (l = base_of(d); l != NULL; l = l->base)
+		l->verified[d->part] = 0;
+	if (d->part == PART_MEMORY)
+		cell_end(cell, "%s", why);
+	else if (cell->damage == NULL) {
+		log_warnx("cell %u: %s", cell->number, why);
+		cell->damage = xstrdup(why);
+	}
+}
+
+static int
+on_message(void *arg, struct msg *msg)
+{
+	struct drive *d = arg;
+	const struct error *error = NULL;
+	char *text;
+
+	if (msg->type != DRIVE_DAMAGED && d->state != DRIVE_CHANGING)
+		return (-1);
+	if (msg->type != DRIVE_DONE) {
+		text = printable(msg->data, msg->len, ERROR_MAX);
+		error = damage(
+		    d, layer_nth(base_of(d), d->part, msg->id), text);
+		free(text);
+	}
+	if (msg->type == DRIVE_DAMAGED)
+		note_damage(d, error->text);
+	else
+		conclude(d, error);
+	return (0);
+}
+
+static void
+on_closed(void *arg, const char *why UNUSED)
+{
+	struct drive *d = arg;
+
+	peer_free(d->peer);
+	d->peer = NULL;
+	cell_end(
+	    d->cell, "the process that served its %s died", part_name(d->part));
+}
+
+static void
+on_dialled(void *arg, struct reply *reply)
+{
+	static const struct peer_handler handlers[] = {
+		{ DRIVE_DONE, BODY_NONE, NO_FD, on_message },
+		{ DRIVE_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_message },
+		{ DRIVE_DAMAGED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_message },
+		{ 0 },
+	};
+	static const struct peer_ops ops = { "drive", handlers, on_closed };
+	struct drive *d = arg;
+
+	if (reply->error != NULL) {
+		cell_end(d->cell, "%s", reply->error->text);
+		return;
+	}
+	d->peer = peer_new(reply->fd, &ops, d);
+	reply->fd = -1;
+	d->state = DRIVE_BEHIND;
+	on_follow(-1, 0, d);
+}
+
+void
+drives_start(struct cell *cell)
+{
+	struct drive *d;
+
+	for (enum part part = 0; part < (cell_is_paged(cell) ? LAYERED : 1);
+	     part++) {
+		d = cell->drives[part] = xcalloc(1, sizeof(*d));
+		*d = (struct drive){ cell, part,
+			.follow = loop_timer(on_follow, d) };
+		call_vmmd(cell, VMMD_DIAL, &(uint32_t){ part },
+		    sizeof(uint32_t), on_dialled, d);
+	}
+}
+
+void
+drives_stop(struct cell *cell)
+{
+	struct drive *d;
+
+	for (enum part part = 0; part < LAYERED; part++) {
+		if ((d = cell->drives[part]) == NULL)
+			continue;
+		peer_free(d->peer);
+		loop_free(&d->follow);
+		free(d->waiter);
+		free(d);
+		cell->drives[part] = NULL;
+	}
+}
+
+void
+drive_set_base(struct cell *cell, struct layer *l)
+{
+	struct drive *d = cell->drives[PART_DISK];
+
+	layer_replace(&cell->former_base, cell->base);
+	layer_replace(&cell->base, l);
+	d->state = DRIVE_BEHIND;
+	loop_add(d->follow, FOLLOW_DELAY);
+}
+
+int
+drive_is_behind(const struct cell *cell)
+{
+	return (cell->drives[PART_DISK] != NULL &&
+	    cell->drives[PART_DISK]->state != DRIVE_CURRENT);
+}
+
+void
+drive_await(struct cell *cell, reply_fn *fn, void *arg)
+{
+	struct drive *d = cell->drives[PART_DISK];
+
+	d->waiter = call_ticket(cell, fn, arg);
+	loop_add(d->follow, 0);
+}

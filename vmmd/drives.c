@@ -1,0 +1,82 @@
+/* FUSE mounts.  vmmd makes them, but never opens what a drive serves. */
+
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "ipc/msg.h"
+#include "proto/drive.h"
+#include "drives.h"
+#include "folder.h"
+
+static int
+set_option(int fs, const char *key, unsigned int value, int is_octal)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), is_octal ? "%o" : "%u", value);
+	return (fsconfig(fs, FSCONFIG_SET_STRING, key, text, 0));
+}
+
+static int
+make_mount(int device, uid_t vmm)
+{
+	int fs, mount = -1;
+
+	if ((fs = fsopen("fuse", FSOPEN_CLOEXEC)) != -1 &&
+	    set_option(fs, "fd", device, 0) == 0 &&
+	    set_option(fs, "rootmode", S_IFREG, 1) == 0 &&
+	    set_option(fs, "user_id", vmm, 0) == 0 &&
+	    set_option(fs, "group_id", vmm, 0) == 0 &&
+	    fsconfig(fs, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
+		mount = fsmount(fs, FSMOUNT_CLOEXEC, 0);
+	fd_close(&fs);
+	return (mount);
+}
+
+/* Uses up fd, which may be the -1 of a failed open. */
+static int
+give(int channel, enum drive_msg type, int fd)
+{
+	int rv = fd == -1 ? -1 : msg_write(channel, type, 0, fd, NULL, 0);
+
+	fd_close(&fd);
+	return (rv);
+}
+
+static int
+give_top(int channel, unsigned int cell)
+{
+	if (give(channel, DRIVE_DATA,
+		folder_open(cell, part_name(PART_DISK), O_RDWR)) == -1)
+		return (-1);
+	return (give(channel, DRIVE_MARKS,
+	    folder_open(cell, part_name(PART_MARKS), O_RDWR)));
+}
+
+int
+drives_prepare(
+    unsigned int cell, enum part part, uint64_t size, uid_t vmm, int *mount)
+{
+	int pair[2], device;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		return (-1);
+	if ((device = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC)) ==
+		-1 ||
+	    (*mount = make_mount(device, vmm)) == -1 ||
+	    give(pair[0], DRIVE_LISTENER,
+		folder_listen(cell, folder_socket(part), getuid())) == -1 ||
+	    (part == PART_DISK && give_top(pair[0], cell) == -1) ||
+	    msg_write(pair[0], DRIVE_DEVICE, 0, device, &size, sizeof(size)) ==
+		-1)
+		fd_close(&pair[1]);
+	fd_close(&device);
+	fd_close(&pair[0]);
+	return (pair[1]);
+}
