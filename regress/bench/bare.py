@@ -15,7 +15,7 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,6 +64,14 @@ def run_true() -> None:
         assert wire.receive(command) == (wire.AGENT_EXIT, attr(wire.A_STATUS, 0))
 
 
+def run_command(argv: list[str]) -> None:
+    """In a guest that run_true() has claimed.  It must succeed, and write nothing."""
+    with socket.create_connection(AGENT, DEADLINE) as command:
+        command.sendall(message(wire.AGENT_EXEC, *(attr(wire.A_ARG, word) for word in argv)))
+        assert wire.receive(command)[0] == wire.AGENT_STARTED
+        assert wire.receive(command) == (wire.AGENT_EXIT, attr(wire.A_STATUS, 0))
+
+
 def await_words(fd: int, words: bytes) -> None:
     said = b""
     while words not in said:
@@ -100,8 +108,11 @@ class BareRestore(contextlib.ExitStack, abc.ABC):
         run(["cp", "--sparse=always", self.snapshot / "disk", self.folder / "disk"])
 
     @abc.abstractmethod
-    def sample(self) -> float:
-        """Seconds from the spawn until `true` has ended.  Call prepare() first."""
+    def sample(self, then: Callable[[], object] = object) -> float:
+        """Seconds from the spawn until `true` has ended.  Call prepare() first.
+
+        then is called afterwards, while the guest still runs.
+        """
 
 
 class BareQemu(BareRestore):
@@ -124,7 +135,7 @@ class BareQemu(BareRestore):
             while os.read(self.tap, 1 << 17):
                 continue
 
-    def sample(self) -> float:
+    def sample(self, then: Callable[[], object] = object) -> float:
         with (
             socket.socket(socket.AF_UNIX) as listener,
             socket.socket(socket.AF_UNIX) as control,
@@ -141,7 +152,9 @@ class BareQemu(BareRestore):
                 # A packet sent any sooner is lost, and would cost TCP's full second.
                 await_words(control.fileno(), b'"RESUME"')
                 run_true()
-                return time.perf_counter() - start
+                took = time.perf_counter() - start
+                then()
+                return took
 
 
 class BareFirecracker(BareRestore):
@@ -170,10 +183,10 @@ class BareFirecracker(BareRestore):
         super().prepare()
         (self.folder / "control").unlink(missing_ok=True)
 
-    def sample(self) -> float:
-        return self.thread.submit(self.restore).result()
+    def sample(self, then: Callable[[], object] = object) -> float:
+        return self.thread.submit(self.restore, then).result()
 
-    def restore(self) -> float:
+    def restore(self, then: Callable[[], object]) -> float:
         request = f"PUT /snapshot/load HTTP/1.1\r\nContent-Length: {len(LOAD)}\r\n\r\n{LOAD}"
         log, its_log = socket.socketpair()
         with log, its_log, socket.socket(socket.AF_UNIX) as control:
@@ -185,7 +198,9 @@ class BareFirecracker(BareRestore):
                 control.sendall(request.encode())
                 await_words(control.fileno(), b" 204")
                 run_true()
-                return time.perf_counter() - start
+                took = time.perf_counter() - start
+                then()
+                return took
 
 
 def bare_restore(standby_argv: list[str], snapshot: Path, scratch: Path) -> BareRestore:

@@ -1,4 +1,4 @@
-"""What a rollback and a snapshot cost, with reflinks and without."""
+"""What a rollback and a snapshot cost, on ext4 and on XFS."""
 
 import contextlib
 import threading
@@ -165,7 +165,7 @@ def compare(kind: str, rounds: int) -> bool:
         ratio("rollback", "bare", ROLLBACK_OVER_BARE_MAX),
         ratio("rollback and exec", "bare", WITH_COMMAND_OVER_BARE_MAX),
         ratio("rollback and exec", "exec", WITH_COMMAND_OVER_EXEC_MAX),
-        kind != "xfs" or ratio("4G", "512M", LARGE_OVER_SMALL_MAX),
+        ratio("4G", "512M", LARGE_OVER_SMALL_MAX),
     ]
     return all(verdicts)
 

@@ -49,7 +49,7 @@ class Bench:
         def once(*args: str) -> Callable[[], float]:
             return lambda: time_ctl(self.daemon, *args, "--", "true")[0]
 
-        cases = {
+        cases: dict[str, Callable[[], float]] = {
             "exec": once("exec", sandbox.id),
             "run": once("run"),
             "bare": bare.sample,
