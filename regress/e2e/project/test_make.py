@@ -84,8 +84,9 @@ def test_a_failed_run_names_its_log(tmp_path):
 
 
 def test_run_cleans_up_after_ctrl_c():
+    # A shell holds back a SIGINT that comes just as it starts its next command.
     with subprocess.Popen(
-        make("run", "CMD=echo started; sleep 1000"),
+        make("run", "CMD=echo started >/tmp/said; exec tail -f /tmp/said"),
         env=ENV,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
