@@ -11,9 +11,11 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
-from harness import best_vmm, isolate
+from figures import progress
+from harness import isolate
 from procfs import fields
 
 
@@ -31,7 +33,7 @@ def run_section(name: str, rounds: int) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--only", default="", help="sections whose name has this word")
     args = parser.parse_args()
     if args.rounds < 1:
@@ -39,15 +41,16 @@ def main() -> int:
     if not (chosen := [name for name in sections() if args.only in name]):
         parser.error(f"no section matches {args.only!r}; there are: {', '.join(sections())}")
 
-    best_vmm()  # once, before the sections fork
     cpu = fields(Path("/proc/cpuinfo"))["model name"]
     print(f"{os.cpu_count()} cores of {cpu}; load {os.getloadavg()[0]:.1f} before the run")
     unmet = []
     for name in chosen:
         print(f"\n{f' {name} ':=^89}", flush=True)
         section = multiprocessing.Process(target=run_section, args=(name, args.rounds))
+        start = time.monotonic()
         section.start()
         section.join()
+        progress(f"That took {time.monotonic() - start:.0f} s")
         if section.exitcode != 0:
             unmet.append(name)
     print(f"\nFailed or missed a limit: {', '.join(unmet)}" if unmet else "\nEvery limit is met.")

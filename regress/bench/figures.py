@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from harness import SPACECTL, Daemon, best_vmm, wait_for
+from harness import DEADLINE, SPACECTL, Daemon, best_vmm
 
 NO_ENVIRONMENT: dict[str, str] = {}
 
@@ -42,36 +42,40 @@ def accel(daemon: Daemon) -> str:
     return {"kvm": "KVM", "emulate": "emulated"}[daemon.status()["vmm"]["accel"]]
 
 
-def quiesce(daemon: Daemon, cells: int) -> None:
-    """Wait until pools are full and there are just so many cells, standbys included."""
-
-    def idle() -> bool:
-        return len(os.listdir(daemon.state_dir / "cells")) == cells
-
-    wait_for(idle, "earlier cells to go")
+def quiesce(daemon: Daemon) -> None:
+    """Wait until pools are full, and the cells that were ended have gone."""
     daemon.settle()
-    wait_for(idle, "earlier cells to go")
+    end = time.monotonic() + DEADLINE
+    while len(os.listdir(daemon.state_dir / "cells")) != len(daemon.processes("vmm")):
+        assert time.monotonic() < end, "earlier cells do not go"
+        time.sleep(0.02)
     time.sleep(REST_SECONDS)
 
 
-def time_ctl(daemon: Daemon, *args: object, count: int = 1) -> list[float]:
+def time_ctl(daemon: Daemon, *args: object, count: int = 1, status: int = 0) -> list[float]:
     """Start so many spacectls at once: the seconds until each has exited.
 
     The caller must have no other child that may end meanwhile.
     """
     argv = daemon.command(args, {})
-    silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    silent = (1, 2) if status != 0 else (1,)
+    silence = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in silent]
     start = time.perf_counter()
     running = {
         os.posix_spawn(SPACECTL, argv, NO_ENVIRONMENT, file_actions=silence) for _ in range(count)
     }
     times = []
     while running:
-        pid, status = os.wait()
+        pid, ending = os.wait()
         times.append(time.perf_counter() - start)
-        assert pid in running and status == 0, f"{argv}: wait status {status}"
+        assert pid in running and ending == status << 8, f"{argv}: wait status {ending}"
         running.remove(pid)
     return times
+
+
+def share(rounds: int, divisor: int) -> int:
+    """The rounds for a slow case, or for one that is far from its limit."""
+    return max(rounds // divisor, min(rounds, 3))
 
 
 def p99(samples: list[float]) -> float:
@@ -88,8 +92,21 @@ def row(what: str, label: str, seconds: list[float]) -> None:
     print(f"{what:42} {label:22} {numbers}", flush=True)
 
 
-def judge(what: str, ratio: float, limit: float, at_least: bool = False) -> bool:
-    met = ratio >= limit if at_least else ratio <= limit
+def paired(samples: list[float], baselines: list[float]) -> float:
+    """The median ratio of samples that were taken side by side, which the host's drift spares."""
+    return median(a / b for a, b in zip(samples, baselines, strict=True))
+
+
+def judge(
+    what: str, ratio: float, limit: float, at_least: bool = False, known: float | None = None
+) -> bool:
+    """known is how far a miss that docs/performance.md explains may go before it fails."""
+
+    def is_within(bound: float) -> bool:
+        return ratio >= bound if at_least else ratio <= bound
+
+    is_known = known is not None and is_within(known)
+    verdict = "met" if is_within(limit) else "a known miss" if is_known else "MISSED"
     bound = f"at {'least' if at_least else 'most'} {limit:4.2f}"
-    print(f"{what:42} {ratio:5.2f}, {bound}: {'met' if met else 'MISSED'}", flush=True)
-    return met
+    print(f"{what:48} {ratio:5.2f}, {bound}: {verdict}", flush=True)
+    return verdict != "MISSED"

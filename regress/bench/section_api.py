@@ -2,14 +2,24 @@
 
 import subprocess
 import time
-from statistics import median
 
 from api_fixtures import Api
-from figures import NO_ENVIRONMENT, accel, heading, judge, progress, quiesce, row, running_daemon
+from figures import (
+    NO_ENVIRONMENT,
+    accel,
+    heading,
+    judge,
+    paired,
+    progress,
+    quiesce,
+    row,
+    running_daemon,
+    share,
+)
 from harness import VENVS, Daemon
 
 API_OVER_SPACECTL_MAX = 1.3
-POOL, WARM_UP_ROUNDS = 2, 3
+POOL, WARM_UP_ROUNDS = 2, 1
 
 # One sample for each line of input, with the SDK already loaded.
 SAMPLER = """
@@ -41,6 +51,7 @@ def through_spacectl(daemon: Daemon) -> float:
 
 
 def measure(rounds: int) -> bool:
+    rounds = share(rounds, 2)
     with running_daemon(templates={"default": {"pool": POOL}}) as daemon:
         daemon.stop()
         api = Api(daemon)
@@ -56,14 +67,14 @@ def measure(rounds: int) -> bool:
         ) as sampler:
             assert sampler.stdout is not None
             for _ in range(WARM_UP_ROUNDS + rounds):
-                quiesce(daemon, POOL)
+                quiesce(daemon)
                 print(file=sampler.stdin, flush=True)
                 by_api.append(float(sampler.stdout.readline()))
-                quiesce(daemon, POOL)
+                quiesce(daemon)
                 by_spacectl.append(through_spacectl(daemon))
         label = f"{accel(daemon)}, warm"
     del by_api[:WARM_UP_ROUNDS], by_spacectl[:WARM_UP_ROUNDS]
     heading("Milliseconds for a create and `bash -l -c true`")
     row("E2B's Python SDK", label, by_api)
     row("spacectl create, then exec", label, by_spacectl)
-    return judge("API / spacectl", median(by_api) / median(by_spacectl), API_OVER_SPACECTL_MAX)
+    return judge("API / spacectl", paired(by_api, by_spacectl), API_OVER_SPACECTL_MAX)

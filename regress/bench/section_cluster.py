@@ -12,12 +12,13 @@ from figures import (
     quiesce,
     row,
     running_daemon,
+    share,
     time_ctl,
 )
 from harness import Daemon
 
 REMOTE_OVER_LOCAL_MAX = 2
-POOL, WARM_UP_ROUNDS = 2, 3
+POOL, WARM_UP_ROUNDS = 2, 1
 TEMPLATES = {"default": {"pool": POOL}}
 
 
@@ -36,7 +37,7 @@ def compare(cluster: Cluster, alone: Daemon, rounds: int) -> bool:
             samples[what] += time_ctl(asked, "create", *options)
             assert maker.status()["used"]["sandboxes"] == 1
             maker.destroy_sandboxes()
-            quiesce(maker, POOL)
+            quiesce(maker)
     heading("Milliseconds for spacectl create, with etcd and both nodes on this host")
     for what, seconds in samples.items():
         del seconds[:WARM_UP_ROUNDS]
@@ -54,7 +55,7 @@ def measure(rounds: int) -> bool:
         cluster["a"].configure(templates={"default": {"pool": 0}})
         cluster.start()
         with running_daemon(templates=TEMPLATES) as alone:
-            return compare(cluster, alone, rounds)
+            return compare(cluster, alone, share(rounds, 2))
     finally:
         cluster.close()
         for daemon in cluster.daemons:

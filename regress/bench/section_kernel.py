@@ -3,13 +3,12 @@
 import contextlib
 from statistics import median
 
-from figures import accel, heading, progress, quiesce, row, running_daemon, time_ctl
+from figures import accel, heading, progress, quiesce, row, running_daemon, share, time_ctl
 from harness import IMAGES, KIB, MIB, MINIMAL, Daemon
 from snapshot_tools import folder, snapshot
 
 KERNELS = {"Debian's": IMAGES, "minimal": MINIMAL}
 FILES = "vmlinux", "initramfs"
-BOOT_SHARE, BOOTS_MIN = 10, 3
 
 
 def sizes(daemon: Daemon) -> dict[str, int]:
@@ -29,7 +28,7 @@ def sizes(daemon: Daemon) -> dict[str, int]:
 
 
 def boot(daemon: Daemon) -> float:
-    quiesce(daemon, 0)
+    quiesce(daemon)
     return time_ctl(daemon, "run", "--from", "disk", "--cold", "--", "true")[0]
 
 
@@ -44,7 +43,7 @@ def measure(rounds: int) -> bool:
         debian, minimal = (sizes(daemon) for daemon in daemons.values())
         progress("Booting each kernel in turn")
         boots: dict[str, list[float]] = {name: [] for name in daemons}
-        for _ in range(max(rounds // BOOT_SHARE, min(rounds, BOOTS_MIN))):
+        for _ in range(share(rounds, 10)):
             for name, daemon in daemons.items():
                 boots[name].append(boot(daemon))
         label = accel(daemons["minimal"])

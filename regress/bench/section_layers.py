@@ -8,20 +8,20 @@ from pathlib import Path
 from statistics import mean, median
 
 from bare import bare_restore, run_command
-from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, time_ctl
+from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, share, time_ctl
 from harness import DEADLINE, DRIVER, GIB, MIB, Daemon, Sandbox, run, wait_for
 from snapshot_tools import folder, snapshot, snapshots, stored_bytes
 from volume import state_on
 
 LOADED_OVER_EMPTY_MAX = 1.5
 SNAPSHOT_MIB_MAX, BRANCH_MIB_MAX = 20, 40
-REWIND_COMMANDS_MAX = 3
+REWIND_COMMANDS_MAX, FAILED_REWIND_COMMANDS_MAX, ROLLBACK_COMMANDS_MAX = 3, 5, 1
 LAST_OVER_FIRST_MAX = 2
 DRIVE_OVER_PLAIN_MAX = 1.25
 
 DISK_MIB, MEMORY_MIB, BRANCHES = 2048, 500, 8
-CHECKPOINTS_PER_ROUND = 10
-WARM_UP_ROUNDS = 2
+CHECKPOINTS_PER_ROUND = 50
+WARM_UP_ROUNDS = 1
 
 # Past the guest's cache, which would otherwise count as memory that it holds.
 WRITER = """
@@ -33,6 +33,8 @@ for _ in range(int(sys.argv[1])):
 os.fsync(fd)
 """
 HOLD = f"yes | head -c {MEMORY_MIB}M >/dev/shm/held"
+FAILURE = "sleep 1; false"
+WORK = "timeout 1 sha256sum /dev/zero || true"
 CHANGE = "dd if=/dev/urandom of=/changed bs=1M count=1 conv=notrunc,fsync status=none"
 
 # It waits for a number, writes so many scattered blocks, and syncs after each if told to.
@@ -90,14 +92,9 @@ class Bench:
         self.empty, self.loaded = daemon.create(), daemon.create()
         self.loaded.exec("python3", "-Sc", WRITER, DISK_MIB, timeout=10 * DEADLINE)
 
-    def quiesce(self) -> None:
-        self.daemon.settle()
-        standbys = sum(s["standby"] for s in snapshots(self.daemon).values())
-        quiesce(self.daemon, len(self.daemon.json("list")) + standbys)
-
     def sample(self, name: str, sandbox: Sandbox, *args: object) -> None:
         sandbox.sh(CHANGE)
-        self.quiesce()
+        quiesce(self.daemon)
         self.times[name] += time_ctl(self.daemon, *args)
 
     def catch_up(self) -> None:
@@ -123,11 +120,34 @@ class Bench:
         copies = {row["id"] for row in self.daemon.json("list")} - {self.empty.id, self.loaded.id}
         self.daemon.ctl("destroy", *copies)
 
-    def rounds(self, rounds: int, few: int) -> None:
-        self.catch_up()
-        for n in range(WARM_UP_ROUNDS + rounds):
+    def rewinds(self, rounds: int) -> None:
+        for _ in range(WARM_UP_ROUNDS + rounds):
             self.sample("exec", self.loaded, "exec", self.loaded, "true")
             self.sample("rewind", self.loaded, "exec", "--rewind", self.loaded, "true")
+
+    def failed_rewinds(self, rounds: int) -> None:
+        """The command's second is what it takes beyond `true`, when run without a rewind."""
+        box, failure = self.loaded, ("sh", "-c", FAILURE)
+        for _ in range(WARM_UP_ROUNDS + rounds):
+            box.sh(CHANGE)
+            quiesce(self.daemon)
+            (plain,) = time_ctl(self.daemon, "exec", box, *failure, status=1)
+            (command,) = time_ctl(self.daemon, "exec", box, "true")
+            (rewound,) = time_ctl(self.daemon, "exec", "--rewind", box, *failure, status=1)
+            (then,) = time_ctl(self.daemon, "exec", box, "true")
+            self.times["failed rewind and exec, less 1 s"].append(
+                rewound + then - (plain - command)
+            )
+
+    def rollbacks(self, rounds: int) -> None:
+        """Nothing waits for a standby here: it has the second that the guest works."""
+        snapshot(self.loaded)
+        for _ in range(WARM_UP_ROUNDS + rounds):
+            self.loaded.sh(f"{CHANGE}; {WORK}")
+            self.times["rollback"] += time_ctl(self.daemon, "rollback", self.loaded)
+
+    def copies(self, rounds: int, few: int) -> None:
+        for n in range(WARM_UP_ROUNDS + rounds):
             for name, sandbox in ("empty", self.empty), ("loaded", self.loaded):
                 self.snapshot(f"snapshot, {name}", sandbox)
                 if n < WARM_UP_ROUNDS + few:
@@ -179,28 +199,33 @@ class Bench:
 
 
 def measure(rounds: int) -> bool:
-    few, is_incremental = min(rounds, 3), DRIVER == "firecracker" or has_soft_dirty()
+    is_incremental = DRIVER == "firecracker" or has_soft_dirty()
     with daemon_on_ext4() as daemon:
         progress(f"Writing {DISK_MIB} MiB in a guest")
         bench, label = Bench(daemon), f"{accel(daemon)}, ext4"
         if is_incremental:
             bench.loaded.sh(HOLD)
         progress("Timing snapshots, rewinds and branches")
-        bench.rounds(min(rounds, 20), few)
+        bench.catch_up()
+        bench.rewinds(2 * rounds)
+        bench.copies(share(rounds, 2), share(rounds, 6))
+        bench.failed_rewinds(share(rounds, 2))
+        bench.rollbacks(rounds)
         progress(f"Taking {CHECKPOINTS_PER_ROUND * rounds} checkpoints")
         history = bench.checkpoints(CHECKPOINTS_PER_ROUND * rounds)
         if not is_incremental:
             bench.bytes_with_memory()
         progress("Timing a guest's own disk work")
-        bench.drives(min(rounds, 5))
+        bench.drives(share(rounds, 4))
     times = {name: values[WARM_UP_ROUNDS:] for name, values in bench.times.items()}
     mib = {name: median(values[WARM_UP_ROUNDS:]) for name, values in bench.mib.items()}
 
     heading("Milliseconds, on a loop device; 2G guests, 1 MiB changed")
     for name, values in times.items():
         row(name, label, values)
-    row(f"the first {rounds} checkpoints", label, history[:rounds])
-    row(f"the last {rounds} of {len(history)}", label, history[-rounds:])
+    tenth = len(history) // 10
+    row(f"the first {tenth} checkpoints", label, history[:tenth])
+    row(f"the last {tenth} of {len(history)}", label, history[-tenth:])
     if not is_incremental:
         print("\nThis kernel lacks soft-dirty bits, so only 'holding' has its memory loaded.")
     print()
@@ -208,11 +233,13 @@ def measure(rounds: int) -> bool:
     def ratio(a: str, b: str, limit: float) -> bool:
         return judge(f"{a} / {b}", median(times[a]) / median(times[b]), limit)
 
-    last_over_first = mean(history[-rounds:]) / mean(history[:rounds])
+    last_over_first = mean(history[-tenth:]) / mean(history[:tenth])
     verdicts = [
         ratio("snapshot, loaded", "snapshot, empty", LOADED_OVER_EMPTY_MAX),
         judge("MiB of a loaded snapshot", mib["snapshot, loaded"], SNAPSHOT_MIB_MAX),
         ratio("rewind", "exec", REWIND_COMMANDS_MAX),
+        ratio("failed rewind and exec, less 1 s", "exec", FAILED_REWIND_COMMANDS_MAX),
+        ratio("rollback", "exec", ROLLBACK_COMMANDS_MAX),
         judge("the last checkpoints / the first, means", last_over_first, LAST_OVER_FIRST_MAX),
         ratio("branch, loaded", "branch, empty", LOADED_OVER_EMPTY_MAX),
         judge("MiB of each loaded branch", mib["branch, loaded"], BRANCH_MIB_MAX),

@@ -1,28 +1,34 @@
 """What a host full of idle sandboxes costs, and whether it slows one that works."""
 
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from figures import accel, heading, judge, progress, quiesce, row, running_daemon, time_ctl
 from harness import MIB, Daemon, Sandbox
 from procfs import Process
 
-MIB_EACH_MAX = 45
+MIB_EACH_MAX = 40
 DAEMON_PERCENT_MAX = 2
 MANY_OVER_FEW_MAX = 1.5
 
 FEW, MANY, POOL = 20, 200, 2
 WARM_UP_ROUNDS = 3
-IDLE_SECONDS = 20
-CONFIG = {"limits": {"sandboxes": MANY, "memory": "200G"}, "templates": {"default": {"pool": POOL}}}
+IDLE_SECONDS = 10
+CONFIG = {
+    "limits": {"sandboxes": MANY, "memory": "200G"},
+    "templates": {"default": {"pool": POOL, "pool_max": POOL}},
+}
 
 
 def grow(daemon: Daemon, count: int) -> None:
     """Each has run a command."""
     progress(f"Making {count} sandboxes")
-    for _ in range(count - len(daemon.json("list"))):
-        daemon.create().exec("true")
-    quiesce(daemon, count + POOL)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        missing = range(count - len(daemon.json("list")))
+        list(threads.map(lambda _: daemon.create().exec("true"), missing))
+    quiesce(daemon)
 
 
 def commands(sandbox: Sandbox, rounds: int) -> list[float]:

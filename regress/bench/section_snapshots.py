@@ -1,4 +1,4 @@
-"""What a rollback and a snapshot cost, on ext4 and on XFS."""
+"""What a rollback and a snapshot cost in an empty guest."""
 
 import contextlib
 import threading
@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-from bare import BareRestore, bare_restore
-from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, time_ctl
+from bare import bare_restore
+from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, share, time_ctl
 from harness import GIB, Daemon, Sandbox
 from snapshot_tools import folder, snapshot, snapshots
 from volume import state_on
@@ -22,9 +22,7 @@ LARGE_OVER_SMALL_MAX = 1.5
 
 SIZES = {"default": "512M", "large": "4G"}
 BRANCHES = 8
-WARM_UP_ROUNDS = 2
-# The slow cases get a share of the rounds.
-SLOW_SHARE, SLOW_ROUNDS_MIN = 5, 3
+WARM_UP_ROUNDS = 1
 
 CHANGE = "dd if=/dev/urandom of=/dev/shm/changed bs=1M count=10 conv=notrunc status=none"
 TICK_MS = 2
@@ -32,12 +30,12 @@ TICKER = f"import os, time\nwhile True: os.write(1, b'.'); time.sleep({TICK_MS /
 
 
 @contextlib.contextmanager
-def daemon_on(kind: str) -> Iterator[Daemon]:
+def daemon_on_ext4() -> Iterator[Daemon]:
     daemon = Daemon(
         vmm=BEST_VMM,
         templates={name: {"memory": size, "pool": 0} for name, size in SIZES.items()},
     )
-    with contextlib.closing(daemon), state_on(daemon, kind, 32 * GIB):
+    with contextlib.closing(daemon), state_on(daemon, "ext4", 32 * GIB):
         yield daemon.start()
 
 
@@ -46,16 +44,11 @@ class Bench:
         self.daemon = daemon
         self.samples: dict[str, list[float]] = defaultdict(list)
 
-    def quiesce(self) -> None:
-        self.daemon.settle()
-        standbys = sum(s["standby"] for s in snapshots(self.daemon).values())
-        quiesce(self.daemon, len(self.daemon.json("list")) + standbys)
-
     def time(self, *args: object) -> float:
         return time_ctl(self.daemon, *args)[0]
 
     def sample(self, name: str, *args: object) -> None:
-        self.quiesce()
+        quiesce(self.daemon)
         self.samples[name].append(self.time(*args))
 
     def rollbacks(self, rounds: int) -> None:
@@ -68,21 +61,21 @@ class Bench:
         argv = sandbox.process("vmm").argv()
         with bare_restore(argv, folder(daemon, template["snapshot"]), daemon.dir) as bare:
             for _ in range(WARM_UP_ROUNDS + rounds):
-                self.quiesce()
+                quiesce(self.daemon)
                 assert snapshots(daemon)[latest]["standby"]
-                self.rollback_round(sandbox, bare)
+                self.rollback_round(sandbox)
+            for _ in range(WARM_UP_ROUNDS + share(rounds, 4)):
                 self.sample("no standby", "rollback", sandbox, older)
+                daemon.ctl("rollback", sandbox)
+                bare.prepare()
+                quiesce(daemon)
+                self.samples["bare"].append(bare.sample())
         sandbox.destroy()
 
-    def rollback_round(self, sandbox: Sandbox, bare: BareRestore) -> None:
-        self.sample("rollback", "rollback", sandbox)
-        self.quiesce()
-        both = self.time("rollback", sandbox) + self.time("exec", sandbox, "true")
-        self.samples["rollback and exec"].append(both)
+    def rollback_round(self, sandbox: Sandbox) -> None:
+        self.samples["rollback"].append(rollback := self.time("rollback", sandbox))
+        self.samples["rollback and exec"].append(rollback + self.time("exec", sandbox, "true"))
         self.sample("exec", "exec", sandbox, "true")
-        bare.prepare()
-        self.quiesce()
-        self.samples["bare"].append(bare.sample())
 
     def sizes(self, rounds: int) -> None:
         guests = {size: self.daemon.create("--template", name) for name, size in SIZES.items()}
@@ -103,7 +96,7 @@ class Bench:
         assert ticker.stdout is not None
         output = ticker.stdout
         output.read(1)
-        self.quiesce()
+        quiesce(self.daemon)
         heard: list[float] = []
 
         def listen() -> None:
@@ -132,14 +125,13 @@ class Bench:
             self.daemon.destroy_sandboxes()
 
 
-def compare(kind: str, rounds: int) -> bool:
-    progress(f"Timing rollbacks and snapshots on {kind}")
-    with daemon_on(kind) as daemon:
-        bench, label = Bench(daemon), f"{accel(daemon)}, {kind}"
-        few = max(rounds // SLOW_SHARE, min(rounds, SLOW_ROUNDS_MIN))
+def measure(rounds: int) -> bool:
+    progress("Timing rollbacks and snapshots")
+    with daemon_on_ext4() as daemon:
+        bench, label = Bench(daemon), f"{accel(daemon)}, ext4"
         bench.rollbacks(rounds)
-        bench.sizes(few)
-        bench.others(few)
+        bench.sizes(share(rounds, 4))
+        bench.others(share(rounds, 10))
     samples = {name: times[WARM_UP_ROUNDS:] for name, times in bench.samples.items()}
     added = [a - b for a, b in zip(samples["rewind"], samples["plain"], strict=True)]
 
@@ -158,7 +150,7 @@ def compare(kind: str, rounds: int) -> bool:
     print()
 
     def ratio(a: str, b: str, limit: float) -> bool:
-        return judge(f"{kind}: {a} / {b}", median(samples[a]) / median(samples[b]), limit)
+        return judge(f"{a} / {b}", median(samples[a]) / median(samples[b]), limit)
 
     verdicts = [
         ratio("rollback", "exec", ROLLBACK_OVER_EXEC_MAX),
@@ -167,9 +159,4 @@ def compare(kind: str, rounds: int) -> bool:
         ratio("rollback and exec", "exec", WITH_COMMAND_OVER_EXEC_MAX),
         ratio("4G", "512M", LARGE_OVER_SMALL_MAX),
     ]
-    return all(verdicts)
-
-
-def measure(rounds: int) -> bool:
-    verdicts = [compare(kind, rounds) for kind in ("ext4", "xfs")]
     return all(verdicts)

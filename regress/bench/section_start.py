@@ -5,22 +5,36 @@ from collections.abc import Callable
 from statistics import median
 
 from bare import BareRestore, bare_restore
-from figures import accel, heading, judge, progress, quiesce, row, running_daemon, time_ctl
+from figures import (
+    accel,
+    heading,
+    judge,
+    paired,
+    progress,
+    quiesce,
+    row,
+    running_daemon,
+    share,
+    time_ctl,
+)
 from harness import MIB, Daemon
 from procfs import DAEMON_ROLES, Process
 
 RUN_OVER_EXEC_MAX = 1.5
 # Emulation makes a bare restore translate all its code anew.
 RUN_OVER_BARE_MAX = {"emulated": 0.25, "KVM": 0.5}
+SERIES_OVER_LONE_MAX = 1.5
 PUBLISHED_MS = 60
 
-POOL, BURST, BURSTS, SANDBOXES = 2, 20, 3, 10
-WARM_UP_ROUNDS = 3
-IDLE_SECONDS = 10
+POOL, POOL_MAX, BURST, SERIES, SANDBOXES = 2, 16, 20, 12, 10
+WARM_UP_ROUNDS = 2
+# A warm run is near its limit, so it gets more rounds, and the cold starts one in so many.
+WARM_PER_ROUND, COLD_EVERY = 3, 6
+IDLE_SECONDS = 5
 
 
-def templates(pool: int) -> dict[str, dict[str, int]]:
-    return {"default": {"pool": pool}, "unpooled": {"pool": 0}}
+def templates(pool: int, pool_max: int = 0) -> dict[str, dict[str, int]]:
+    return {"default": {"pool": pool, "pool_max": pool_max or pool}, "unpooled": {"pool": 0}}
 
 
 class Bench:
@@ -28,10 +42,9 @@ class Bench:
         self.daemon = daemon
         self.status = daemon.status()
         self.accel = accel(daemon)
-        self.cells = POOL
 
     def quiesce(self) -> None:
-        quiesce(self.daemon, self.cells)
+        quiesce(self.daemon)
 
     def report(self, what: str, heat: str, samples: list[float]) -> None:
         row(what, f"{self.accel}, {heat}", samples)
@@ -44,7 +57,6 @@ class Bench:
 
     def starts(self, bare: BareRestore, rounds: int) -> dict[str, list[float]]:
         sandbox = self.daemon.create()
-        self.cells += 1
 
         def once(*args: str) -> Callable[[], float]:
             return lambda: time_ctl(self.daemon, *args, "--", "true")[0]
@@ -56,30 +68,36 @@ class Bench:
             "unpooled": once("run", "--template", "unpooled"),
         }
         samples: dict[str, list[float]] = {name: [] for name in cases}
-        for _ in range(WARM_UP_ROUNDS + rounds):
-            bare.prepare()
-            for name, case in cases.items():
+        for n in range(-WARM_UP_ROUNDS, WARM_PER_ROUND * rounds):
+            is_cold = n < 0 or n % COLD_EVERY == 0
+            if is_cold:
+                bare.prepare()
+            for name in cases if is_cold else ("exec", "run"):
                 self.quiesce()
-                samples[name].append(case())
+                samples[name].append(cases[name]())
         sandbox.destroy()
-        self.cells -= 1
         return {name: times[WARM_UP_ROUNDS:] for name, times in samples.items()}
 
     def bursts(self, pool: int) -> None:
         self.daemon.reload(templates=templates(pool))
-        self.cells = pool
-        bursts = []
-        for _ in range(BURSTS):
-            self.quiesce()
-            bursts.append(time_ctl(self.daemon, "run", "--", "true", count=BURST))
+        self.quiesce()
+        each = time_ctl(self.daemon, "run", "--", "true", count=BURST)
         heat = "warm" if pool >= BURST else "mostly cold"
-        each = [seconds for burst in bursts for seconds in burst]
-        self.report(f"{BURST} runs at once, pool: {pool}, each", heat, each)
-        self.report(f"{BURST} runs at once, pool: {pool}, the last", heat, [b[-1] for b in bursts])
+        self.report(f"{BURST} runs at once, a pool of {pool}, each", heat, each)
+
+    def series(self, rounds: int) -> list[float]:
+        """Runs in a row, from a pool that has grown by seeing as many once."""
+        self.daemon.reload(templates=templates(POOL, POOL_MAX))
+        times = []
+        for _ in range(1 + rounds):
+            self.quiesce()
+            times += [time_ctl(self.daemon, "run", "--", "true")[0] for _ in range(SERIES)]
+        self.report(f"{SERIES} runs in a row, the first time", "mostly cold", times[:SERIES])
+        self.report(f"{SERIES} runs in a row, once the pool has grown", "warm", times[SERIES:])
+        return times[SERIES:]
 
     def costs(self) -> None:
         self.daemon.reload(templates=templates(POOL))
-        self.cells = POOL
         self.quiesce()
         assert self.daemon.parent is not None
         roles = [Process(self.daemon.parent.pid, "parent"), *map(self.daemon.process, DAEMON_ROLES)]
@@ -90,7 +108,6 @@ class Bench:
         for _ in range(SANDBOXES):
             sandboxes.append(self.daemon.create())
             sandboxes[-1].exec("true")
-            self.cells += 1
             self.quiesce()
         cells = {sandbox.show()["cell"] for sandbox in sandboxes}
         ours = [process for process in self.daemon.processes() if process.cell in cells]
@@ -127,6 +144,7 @@ def compare(daemon: Daemon, rounds: int) -> bool:
     bench.report("run from a full pool", "warm", samples["run"])
     bench.report("bare restore, with no daemon", "cold", samples["bare"])
     bench.report("run with pool: 0", "cold", samples["unpooled"])
+    series = bench.series(share(rounds, 10))
     for pool in POOL, BURST:
         bench.bursts(pool)
     bench.costs()
@@ -135,7 +153,8 @@ def compare(daemon: Daemon, rounds: int) -> bool:
     print(f"\nA competing system publishes {PUBLISHED_MS} ms for a start (KVM, other hardware).")
     print(f"Here a start and a command take {run * 1e3:.1f} ms ({bench.accel}, warm).\n")
     verdicts = [
-        judge("run / exec", run / median(samples["exec"]), RUN_OVER_EXEC_MAX),
+        judge("run / exec", paired(samples["run"], samples["exec"]), RUN_OVER_EXEC_MAX),
+        judge("a run in a row / a lone one", median(series) / run, SERIES_OVER_LONE_MAX),
         judge("run / bare restore", run / median(samples["bare"]), RUN_OVER_BARE_MAX[bench.accel]),
     ]
     return all(verdicts)

@@ -12,7 +12,7 @@ from harness import MIB, Daemon, Sandbox, wait_for
 from snapshot_tools import snapshot
 
 CHANGED_MIB, UPLOAD_OVER_CHANGED_MAX = 10, 2.0
-ROUNDS_MAX = 5
+ROUNDS_MAX = 3
 
 # Random bytes, which no compression helps.
 CHANGES = {
