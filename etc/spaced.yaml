@@ -23,6 +23,7 @@ templates:
     memory: 512M
     disk: 8G
     pool: 2               # VMs kept waiting, for a fast start
+    pool_max: 16          # bursts grow the pool up to this
     setup_timeout: 10m
 
   # analysis:

@@ -38,7 +38,7 @@ struct template_config {
 	uint32_t cpus;
 	uint64_t memory; /* bytes, whole MiB */
 	uint64_t disk;	 /* likewise */
-	uint32_t pool;
+	uint32_t pool, pool_max;
 	int durable;
 	struct strings env; /* KEY=VALUE */
 	struct volume_config *volumes;

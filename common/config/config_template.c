@@ -167,12 +167,28 @@ read_supervise(
 		t->supervise.health = xstrdup(command);
 }
 
+/* Whoever asks for no standbys gets none, unless they give a pool_max. */
+static void
+read_pool(struct ydoc *doc, const struct ynode *node, struct template_config *t)
+{
+	const struct ynode *most = ynode_get(node, "pool_max");
+
+	t->pool = ydoc_number(doc, ynode_get(node, "pool"), 0, POOL_MAX, 2);
+	t->pool_max = ydoc_number(
+	    doc, most, 0, POOL_MAX, t->pool > 0 ? MAX(t->pool, 16) : 0);
+	if (t->pool_max < t->pool)
+		ydoc_fail(doc, most,
+		    "pool_max (%u) is less than pool (%u); raise it or lower "
+		    "pool",
+		    t->pool_max, t->pool);
+}
+
 static void
 read_template(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct template_config *t)
 {
 	static const char *const keys[] = { "image", "cpus", "memory", "disk",
-		"pool", "env", "volumes", "setup", "setup_timeout",
+		"pool", "pool_max", "env", "volumes", "setup", "setup_timeout",
 		"setup_groups", "supervise", "durable", NULL };
 	static const char *const booleans[] = { "true", "false", NULL };
 	const struct ynode *image = ynode_get(node, "image");
@@ -190,7 +206,7 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	bytes = ydoc_size(
 	    doc, ynode_get(node, "disk"), 16 * MIB, 8192 * GIB, 8 * GIB);
 	t->disk = roundup(bytes, MIB);
-	t->pool = ydoc_number(doc, ynode_get(node, "pool"), 0, POOL_MAX, 2);
+	read_pool(doc, node, t);
 	t->durable = ydoc_choice(doc, ynode_get(node, "durable"), booleans) ==
 	    0;
 	read_env(doc, ynode_get(node, "env"), &t->env);

@@ -120,7 +120,7 @@ templates_apply(void (*settled)(void) UNUSED)
 		templates[i] = (struct template){ .state = TEMPLATE_READY,
 			.snapshot = snapshot_hold(
 			    snapshot_find(template_ids[i])) };
-	pool_set_target(templates[0].snapshot, world.pool);
+	pool_keep(templates[0].snapshot, world.pool, 2 * world.pool);
 }
 
 struct template *

@@ -66,7 +66,7 @@ check_defaults(struct config *c)
 	assert_string_equal(t->image, "default");
 	assert_true(t->cpus == 1 && t->memory == 512 * MIB &&
 	    t->disk == 8 * GIB && t->pool == 2 && t->setup_timeout == 600000 &&
-	    t->durable);
+	    t->durable && t->pool_max == 16);
 	assert_int_equal(t->env.n + t->nvolumes + t->setup.n, 0);
 	assert_int_equal(t->supervise.checkpoint, 0);
 	config_free(c);
@@ -136,7 +136,8 @@ check_full(struct config *c)
 	assert_int_equal(c->uid_base, 200000);
 	assert_true(c->vmm.driver == DRIVER_QEMU && c->vmm.accel == ACCEL_KVM);
 	assert_string_equal(c->vmm.path, "/opt/qemu");
-	assert_true(t->line == 11 && t->pool == 0 && t->cpus == 2);
+	assert_true(
+	    t->line == 11 && t->pool == 0 && t->pool_max == 0 && t->cpus == 2);
 	assert_true(t->memory == 1536 * MIB && t->disk == 101 * MIB);
 	check_strings(&t->env, "A=1.10|B=no|C=|D=007|E=null|F=a=b|");
 	check_strings(&t->setup, "echo a\necho b\n|");
@@ -254,6 +255,7 @@ static const struct {
 	{ TEMPLATE "memory: 512", 3, "such as 512M" },
 	{ TEMPLATE "cpus: 0.5", 3, "whole number" },
 	{ TEMPLATE "pool: -1", 3, "whole number" },
+	{ TEMPLATE "pool_max: 1", 3, "less than pool (2)" },
 	{ TEMPLATE "image: ../a", 3, "not a name" },
 	{ TEMPLATE "setup_timeout: 0", 3, "duration" },
 	{ TEMPLATE "supervise: yes", 3, "supervise" },

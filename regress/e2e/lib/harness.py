@@ -172,7 +172,7 @@ class Daemon:
             "image_dir": IMAGES,
             "audit_log": self.audit_log,
             "vmm": VMM,
-            "templates": {"default": {"memory": "256M", "pool": 1}},
+            "templates": {"default": {"memory": "256M", "pool": 1, "pool_max": 1}},
         }
         self.configure(**config)
 

@@ -38,7 +38,7 @@ class SeededDaemon(Daemon):
         return (
             not (self.state_dir / "engine").exists()
             and harness.SPACED == SPACED
-            and config["templates"].get("default", {}).keys() == {"memory", "pool"}
+            and config["templates"].get("default", {}).keys() - {"pool_max"} == {"memory", "pool"}
             and (config["image_dir"], config["vmm"]) == (harness.IMAGES, harness.VMM)
             and not config.keys() & {"ca", "cluster"}
         )

@@ -133,7 +133,8 @@ def pool_daemon(module_daemon):
 @pytest.fixture
 def pooled(pool_daemon, borrow):
     def resize(pool):
-        pool_daemon.reload(templates={"default": {"memory": "256M", "pool": pool}})
+        sizes = {"memory": "256M", "pool": pool, "pool_max": pool}
+        pool_daemon.reload(templates={"default": sizes})
         borrow(pool_daemon).settle()
         wait_for(lambda: len(pool_daemon.processes("vmm")) == pool, f"{pool} standbys")
         return pool_daemon
@@ -159,6 +160,36 @@ def test_burst_larger_than_the_pool(pooled, pool):
     clients = [daemon.spawn("run", "--", "hostname") for _ in range(6)]
     assert len({client.communicate()[0] for client in clients}) == 6
     assert [client.returncode for client in clients] == [0] * 6
+
+
+def burst(daemon, count):
+    """Create so many at once and destroy them.  Returns the standbys that there are then."""
+    clients = [daemon.spawn("create") for _ in range(count)]
+    assert [client.communicate() and client.returncode for client in clients] == [0] * count
+    daemon.destroy_sandboxes()
+    daemon.settle()
+    return template(daemon)["standbys"]
+
+
+def test_pool_grows_with_demand_and_gives_way_first(new_daemon):
+    daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 1, "pool_max": 3}})
+    assert burst(daemon, 1) == burst(daemon, 1) == 1
+    assert burst(daemon, 5) == template(daemon)["pool"] == 3
+
+    daemon.reload(limits={"memory": "1G"})
+    sandbox = daemon.create()
+    taken = sandbox.daemon.ctl("snapshot", sandbox).stdout.strip()
+    daemon.settle()
+    assert template(daemon)["standbys"] == 2
+    assert [row["id"] for row in daemon.json("snapshots") if row["standby"]] == [taken]
+
+
+@pytest.mark.slow
+def test_pool_shrinks_when_demand_has_passed(new_daemon):
+    daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 0, "pool_max": 2}})
+    assert burst(daemon, 4) == 2
+    wait_for(lambda: len(daemon.processes("vmm")) == 1, "half of it to go", timeout=3 * 60)
+    wait_for(lambda: not daemon.processes("vmm"), "the rest to go", timeout=2 * 60)
 
 
 def test_dead_standby_is_replaced(pooled):

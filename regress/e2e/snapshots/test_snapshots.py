@@ -48,6 +48,45 @@ def test_rollback_restores_memory_and_files(daemon):
     assert daemon.json("show", "box")["id"] == sandbox.id
 
 
+def standby_of(sandbox, others):
+    """The VMM of the one standby that is not among the others."""
+    sandbox.daemon.settle()
+    (vmm,) = wait_for(lambda: set(sandbox.daemon.processes("vmm")) - others, "a standby")
+    return vmm
+
+
+def test_a_snapshot_that_was_rolled_back_to_gets_a_standby(daemon, sandbox):
+    sandbox.sh("echo older >/mark")
+    older = snapshot(sandbox)
+    sandbox.sh("echo latest >/mark")
+    latest = snapshot(sandbox)
+    daemon.ctl("rollback", sandbox, older)
+    daemon.settle()
+    assert snapshots(daemon)[older]["standby"] and snapshots(daemon)[latest]["standby"]
+    waiting = daemon.processes("vmm")
+    daemon.ctl("rollback", sandbox, older)
+    assert sandbox.process("vmm") in waiting and sandbox.sh("cat /mark") == "older"
+
+    daemon.ctl("rollback", sandbox)
+    daemon.settle()
+    assert sandbox.sh("cat /mark") == "latest" and not snapshots(daemon)[older]["standby"]
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_rewind_has_a_standby_while_its_command_runs(daemon, sandbox, status):
+    daemon.settle()
+    before, old = set(daemon.processes("vmm")), sandbox.process("vmm")
+    script = f"touch /mark; echo started; read line; exit {status}"
+    client = sandbox.spawn(script, flags=["-i", "--rewind"])
+    assert client.stdout.readline() == b"started\n"
+    standby = standby_of(sandbox, before)
+    client.communicate(b"\n")
+    assert client.returncode == status
+    assert sandbox.process("vmm") == (standby if status else old)
+    assert sandbox.sh("test -e /mark; echo $?") == str(status)
+    wait_for(lambda: len(daemon.processes("vmm")) == len(before), "the spare VM to end")
+
+
 @pytest.mark.parametrize("rounds, mib", [(2, 8), pytest.param(50, 100, marks=slow)])
 def test_rounds_of_pause_and_resume_keep_every_write(daemon, sandbox, rounds, mib):
     start_keeper(sandbox, mib)

@@ -3,6 +3,8 @@
  * the event loop, so callers and callbacks never meet a half-changed pool.
  */
 
+#include <sys/param.h>
+
 #include <stdlib.h>
 
 #include "base/util.h"
@@ -23,6 +25,7 @@
 #define START_SLOT_TIME	   10000
 #define REHEARSALS	   3
 #define BROKEN_AFTER	   3
+#define SHRINK_PERIOD	   60000
 
 struct standby {
 	TAILQ_ENTRY(standby) entry;
@@ -42,7 +45,13 @@ struct waiter {
 struct pool {
 	TAILQ_ENTRY(pool) entry;
 	struct snapshot *snapshot;
-	unsigned int target, size, nwaiters;
+	unsigned int least, most; /* standbys to keep */
+	unsigned int demand;	  /* standbys that recent bursts call for */
+	unsigned int burst;	  /* takes since it was last full */
+	unsigned int peak;	  /* the largest burst since it last shrank */
+	unsigned int target;	  /* standbys that it wants and has room for */
+	unsigned int size, nwaiters;
+	struct event *shrink;
 	TAILQ_HEAD(standbys, standby) standbys; /* oldest first */
 	TAILQ_HEAD(, waiter) waiters;
 	unsigned int failures;
@@ -72,6 +81,18 @@ is_of_template(const struct pool *pool)
 	return (pool->snapshot->kind == SNAPSHOT_TEMPLATE);
 }
 
+static void
+on_shrink(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct pool *pool = arg;
+
+	pool->demand = MIN(pool->demand, MAX(pool->peak, pool->demand / 2));
+	pool->peak = 0;
+	if (pool->demand > pool->least)
+		loop_add(pool->shrink, SHRINK_PERIOD);
+	pools_review();
+}
+
 static struct pool *
 pool_of(struct snapshot *snapshot)
 {
@@ -82,6 +103,10 @@ pool_of(struct snapshot *snapshot)
 		pool->snapshot = snapshot_hold(snapshot);
 		TAILQ_INIT(&pool->standbys);
 		TAILQ_INIT(&pool->waiters);
+
+		pool->shrink = loop_timer(on_shrink, pool);
+		if (!is_of_template(pool))
+			pool->not_before = monotonic_ms() + REFILL_DELAY;
 
 		/* When room is short, the last pools lose standbys first. */
 		if (is_of_template(pool))
@@ -94,9 +119,32 @@ pool_of(struct snapshot *snapshot)
 }
 
 void
-pool_set_target(struct snapshot *snapshot, unsigned int target)
+pool_keep(struct snapshot *snapshot, unsigned int least, unsigned int most)
 {
-	pool_of(snapshot)->target = this_node.is_stopping ? 0 : target;
+	struct pool *pool = pool_of(snapshot);
+
+	pool->least = least;
+	pool->most = most;
+}
+
+/* After a miss, a pool grows to what would have served the whole burst. */
+static void
+note_demand(struct pool *pool)
+{
+	unsigned int ready = pool_standbys(pool->snapshot);
+
+	if (pool->nwaiters == 0 && ready >= pool->target)
+		pool->burst = 0;
+	pool->burst = MIN(pool->burst + 1, pool->most);
+	pool->peak = MAX(pool->peak, pool->burst);
+	if (ready > pool->nwaiters) {
+		pool_hits++;
+		return;
+	}
+	pool_misses++;
+	pool->demand = MAX(pool->demand, pool->burst);
+	if (pool->demand > pool->least && !evtimer_pending(pool->shrink, NULL))
+		loop_add(pool->shrink, SHRINK_PERIOD);
 }
 
 void
@@ -106,10 +154,7 @@ pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg)
 	struct waiter *w = xcalloc(1, sizeof(*w));
 
 	*w = (struct waiter){ .fn = fn, arg };
-	if (pool_standbys(snapshot) > pool->nwaiters)
-		pool_hits++;
-	else
-		pool_misses++;
+	note_demand(pool);
 	TAILQ_INSERT_TAIL(&pool->waiters, w, entry);
 	pool->nwaiters++;
 }
@@ -131,6 +176,15 @@ pool_withdraw(struct snapshot *snapshot, const void *arg)
 	free(w);
 	pools_review();
 	return (1);
+}
+
+unsigned int
+pool_wanted(const struct snapshot *snapshot)
+{
+	const struct pool *pool = snapshot->pool;
+
+	return (
+	    pool != NULL ? MAX(pool->least, MIN(pool->demand, pool->most)) : 0);
 }
 
 static int
@@ -276,7 +330,7 @@ on_standby_ended(void *arg, struct cell *cell)
 	detach(s);
 	pool->not_before = monotonic_ms() +
 	    (delay < RETRY_DELAY_MAX ? delay : RETRY_DELAY_MAX);
-	if (pool->target > 0)
+	if (pool->least > 0)
 		log_warnx("%s %s: lost a standby: %s",
 		    is_of_template(pool) ? "template" : "snapshot",
 		    is_of_template(pool) ? pool->snapshot->template :
@@ -287,7 +341,7 @@ on_standby_ended(void *arg, struct cell *cell)
 	if (broken && is_of_template(pool))
 		template_pool_failed(pool->snapshot, cell->reason);
 	else if (broken)
-		pool->target = 0;
+		pool->least = pool->most = 0;
 	pools_review();
 }
 
@@ -351,62 +405,55 @@ hand_out(struct pool *pool)
 			serve(pool, NULL,
 			    error_new(
 				ERROR_NO_ROOM, "spaced can start no more VMs"));
-	while (pool->size > pool->target + pool->nwaiters)
-		drop_standby(pool);
 }
 
 /* Standbys of templates do not count against the limit on disk. */
 static void
-take_room(struct room *room, const struct pool *pool, int64_t standbys)
+raise_target(struct pool *pool, unsigned int wanted, struct room *spare)
 {
-	room->memory -= standbys * (int64_t)pool->snapshot->machine.memory;
+	int64_t memory = pool->snapshot->machine.memory;
+
+	if (spare->disk < 0 && !is_of_template(pool))
+		return;
+	for (; pool->target < wanted && spare->memory >= memory; pool->target++)
+		spare->memory -= memory;
 }
 
-static int
-is_over_budget(struct room room, const struct pool *pool)
-{
-	return (room.memory < 0 || (room.disk < 0 && !is_of_template(pool)));
-}
-
-/* A standby that has a waiter is already counted, as that waiter's sandbox. */
-static struct room
-spare_room(void)
+/*
+ * Every pool gets its least before any grows.  A standby that has a waiter is
+ * already counted, as that waiter's sandbox.
+ */
+static void
+share_room(void)
 {
 	struct room spare = pools_budget();
-	const struct pool *pool;
+	struct pool *pool;
 
+	TAILQ_FOREACH(pool, &pools, entry) {
+		pool->target = 0;
+		raise_target(pool, pool->least, &spare);
+	}
 	TAILQ_FOREACH(pool, &pools, entry)
-		if (pool->size > pool->nwaiters)
-			take_room(&spare, pool, pool->size - pool->nwaiters);
-	return (spare);
+		raise_target(pool, pool_wanted(pool->snapshot), &spare);
 }
 
 static int
-wants_more(const struct pool *pool, struct room spare)
+wants_more(const struct pool *pool)
 {
-	take_room(&spare, pool, 1);
-	return (pool->size < pool->target && !is_over_budget(spare, pool) &&
-	    hostdisk_lacks(0) == NULL);
+	return (pool->size < pool->target && hostdisk_lacks(0) == NULL);
 }
 
 static void
 refill(void)
 {
 	int64_t now = monotonic_ms(), next = -1;
-	struct room spare = spare_room();
 	struct pool *pool;
 
-	TAILQ_FOREACH_REVERSE(pool, &pools, pools, entry) {
-		for (;
-		     is_over_budget(spare, pool) && pool->size > pool->nwaiters;
-		     take_room(&spare, pool, -1))
-			drop_standby(pool);
-	}
 	TAILQ_FOREACH(pool, &pools, entry) {
-		while (wants_more(pool, spare) && pool->not_before <= now &&
+		while (wants_more(pool) && pool->not_before <= now &&
 		    starting < (host.cpus + 1) / 2 && add_standby(pool, 1) == 0)
-			take_room(&spare, pool, 1);
-		if (wants_more(pool, spare) && pool->not_before > now &&
+			continue;
+		if (wants_more(pool) && pool->not_before > now &&
 		    (next == -1 || pool->not_before < next))
 			next = pool->not_before;
 	}
@@ -421,15 +468,21 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 {
 	struct pool *pool, *next;
 
-	TAILQ_FOREACH_SAFE(pool, &pools, entry, next) {
+	TAILQ_FOREACH(pool, &pools, entry) {
 		if (this_node.is_stopping)
-			pool->target = 0;
+			pool->least = pool->most = 0;
 		hand_out(pool);
-		if (pool->target > 0 || pool->nwaiters > 0)
+	}
+	share_room();
+	TAILQ_FOREACH_SAFE(pool, &pools, entry, next) {
+		while (pool->size > pool->target + pool->nwaiters)
+			drop_standby(pool);
+		if (pool->most > 0 || pool->nwaiters > 0)
 			continue;
 		TAILQ_REMOVE(&pools, pool, entry);
 		pool->snapshot->pool = NULL;
 		snapshot_release(pool->snapshot);
+		loop_free(&pool->shrink);
 		free(pool);
 	}
 	refill();
@@ -438,11 +491,11 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 int
 pools_settled(void)
 {
-	struct room spare = spare_room();
 	const struct pool *pool;
 
+	share_room();
 	TAILQ_FOREACH(pool, &pools, entry)
-		if (wants_more(pool, spare) ||
+		if (wants_more(pool) ||
 		    pool_standbys(pool->snapshot) < pool->size)
 			return (0);
 	return (1);

@@ -13,8 +13,12 @@ void pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg);
 /* Cancel the pool_take() with this arg.  Returns 1 if it was still waiting. */
 int pool_withdraw(struct snapshot *snapshot, const void *arg);
 
-/* Keep that many standbys, as far as the limits allow. */
-void pool_set_target(struct snapshot *snapshot, unsigned int target);
+/* Keep so many standbys, by demand, as far as the limits allow. */
+void pool_keep(
+    struct snapshot *snapshot, unsigned int least, unsigned int most);
+
+/* How many standbys the pool is after at present, and how many are ready. */
+unsigned int pool_wanted(const struct snapshot *snapshot);
 unsigned int pool_standbys(const struct snapshot *snapshot);
 
 /* The bytes that the limits leave for standbys, which can be negative. */

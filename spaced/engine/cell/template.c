@@ -52,7 +52,7 @@ reset(struct template *t)
 		cell_end(t->builder, "no longer needed");
 	}
 	if (t->state == TEMPLATE_READY)
-		pool_set_target(t->snapshot, 0);
+		pool_keep(t->snapshot, 0, 0);
 	snapshot_release(t->snapshot);
 	free(t->reason);
 	t->builder = NULL;
@@ -98,7 +98,7 @@ static void
 become_ready(struct template *t)
 {
 	t->state = TEMPLATE_READY;
-	pool_set_target(t->snapshot, config_of(t)->pool);
+	pool_keep(t->snapshot, config_of(t)->pool, config_of(t)->pool_max);
 }
 
 static void

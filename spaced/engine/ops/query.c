@@ -112,8 +112,9 @@ template_json(const struct template *t, unsigned int pool)
 	int ready = t->state == TEMPLATE_READY;
 
 	return (json_pack("{ss ss so si si so}", "name", t->name, "state",
-	    states[t->state], "reason", json_text(t->reason), "pool", pool,
-	    "standbys", ready ? pool_standbys(t->snapshot) : 0, "snapshot",
+	    states[t->state], "reason", json_text(t->reason), "pool",
+	    ready ? pool_wanted(t->snapshot) : pool, "standbys",
+	    ready ? pool_standbys(t->snapshot) : 0, "snapshot",
 	    json_text(ready ? t->snapshot->id : NULL)));
 }
 

@@ -175,7 +175,7 @@ rewind_end_request(struct request *r)
 
 	if (r->conn->rewind_sandbox[0] == '\0')
 		request_failf(
-		    r, ERROR_INVALID, "this connection has begun no trial");
+		    r, ERROR_INVALID, "this connection has begun no rewind");
 	else if (!take_rewind(r->conn, &sb)) {
 		if (failure != NULL)
 			request_fail(r, closed_early(sb));
@@ -243,7 +243,7 @@ rewind_begin_request(struct request *r)
 {
 	if (r->conn->rewind_sandbox[0] != '\0')
 		request_failf(r, ERROR_INVALID,
-		    "this connection has a trial to judge first");
+		    "this connection has a rewind to end first");
 	else
 		op_request(r, OP_CHECKPOINT, checkpoint_start);
 }

@@ -14,7 +14,8 @@
 #include "sandbox/history.h"
 #include "sandbox/record.h"
 
-#define DISKS_KEPT 8
+#define DISKS_KEPT   8
+#define STANDBYS_MAX 4 /* for rollbacks that come one right after another */
 
 struct taking {
 	struct cell *cell;
@@ -129,12 +130,12 @@ pass_over(const struct snapshot *gone)
 			snapshot_publish(s);
 	}
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
-		if (sb->standby == gone)
+		if (strcmp(sb->head, gone->id) == 0) {
+			strlcpy(sb->head, gone->parent, sizeof(sb->head));
+			sandbox_write(sb);
+		}
+		if (strcmp(sb->id, gone->sandbox) == 0)
 			history_review(sb);
-		if (strcmp(sb->head, gone->id) != 0)
-			continue;
-		strlcpy(sb->head, gone->parent, sizeof(sb->head));
-		sandbox_write(sb);
 	}
 }
 
@@ -226,19 +227,43 @@ history_drop(const struct sandbox *sb)
 }
 
 /* A standby runs for a moment, so its snapshot's workload must be frozen. */
+static struct snapshot *
+if_loadable(const struct sandbox *sb, struct snapshot *s)
+{
+	if (s == NULL || !s->frozen || s->absent ||
+	    sb->state == SANDBOX_SAVED || sb->state == SANDBOX_ENDED)
+		return (NULL);
+	return (s);
+}
+
+/* One that was rolled back to is likely to be rolled back to again. */
+static struct snapshot *
+manual_head(const struct sandbox *sb)
+{
+	struct snapshot *s = snapshot_find(sb->head);
+
+	if (s == NULL || s->kind != SNAPSHOT_MANUAL || !is_listed_for(s, sb))
+		return (NULL);
+	return (s);
+}
+
 void
 history_review(struct sandbox *sb)
 {
-	struct snapshot *wanted = history_latest(sb, SNAPSHOT_MANUAL, NULL);
+	struct snapshot *wanted[WAYS_BACK] = {
+		if_loadable(sb, history_latest(sb, SNAPSHOT_MANUAL, NULL)),
+		if_loadable(sb, manual_head(sb)),
+		if_loadable(sb, sb->checkpoint),
+	};
 
-	if (sb->state == SANDBOX_SAVED || sb->state == SANDBOX_ENDED ||
-	    (wanted != NULL && (!wanted->frozen || wanted->absent)))
-		wanted = NULL;
-	if (wanted == sb->standby)
+	if (memcmp(wanted, sb->ways_back, sizeof(wanted)) == 0)
 		return;
-	if (sb->standby != NULL)
-		pool_set_target(sb->standby, 0);
-	if (wanted != NULL)
-		pool_set_target(wanted, 1);
-	snapshot_replace(&sb->standby, wanted);
+	for (size_t i = 0; i < WAYS_BACK; i++)
+		if (sb->ways_back[i] != NULL)
+			pool_keep(sb->ways_back[i], 0, 0);
+	for (size_t i = 0; i < WAYS_BACK; i++) {
+		if (wanted[i] != NULL)
+			pool_keep(wanted[i], 1, STANDBYS_MAX);
+		snapshot_replace(&sb->ways_back[i], wanted[i]);
+	}
 }

@@ -42,7 +42,7 @@ void history_trim_disks(const struct sandbox *sandbox);
 struct snapshot *history_latest(const struct sandbox *sandbox,
     enum snapshot_kind kind, struct snapshot *before);
 
-/* Have a standby for what a rollback would return to. */
+/* Have standbys for what a rollback or a rewind would return to. */
 void history_review(struct sandbox *sandbox);
 
 #endif

@@ -7,6 +7,9 @@
 #include "core/request.h"
 #include "cell/call.h"
 
+/* The latest snapshot, the one last rolled back to, and a rewind's. */
+#define WAYS_BACK 3
+
 /* states.c says what holds in each, and what leads from one to another. */
 enum sandbox_state {
 	SANDBOX_STARTING,
@@ -63,10 +66,10 @@ struct sandbox {
 
 	unsigned int ncells; /* the current one, and those still going */
 	struct restoring *restoring;
-	struct cell *incoming;	    /* that a restore is claiming */
-	uint64_t incoming_memory;   /* from when the restore asks for it */
-	struct snapshot *standby;   /* whose pool keeps it a standby */
-	struct snapshot *set_aside; /* see salvage.h */
+	struct cell *incoming;	  /* that a restore is claiming */
+	uint64_t incoming_memory; /* from when the restore asks for it */
+	struct snapshot *ways_back[WAYS_BACK]; /* which have standbys */
+	struct snapshot *set_aside;	       /* see salvage.h */
 	uint64_t disk_allowed; /* over limits.disk, what it was resumed with */
 	LIST_HEAD(, stream) streams;
 	uint64_t uses; /* counted, to tell whether commands may have run */
