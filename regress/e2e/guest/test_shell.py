@@ -39,7 +39,7 @@ def test_resize_signals_the_foreground_job(shell, sandbox):
 @pytest.mark.once
 def test_ctrl_c_ends_the_job_and_not_the_shell(shell, sandbox):
     session = shell(sandbox)
-    session.type("sh -c 'echo $((6*7)); exec sleep 1000'\r")
+    session.type("echo $((6*7)) >/tmp/said; tail -f /tmp/said\r")
     session.expect(r"42\r\n")
     session.type("\x03")
     session.expect(PROMPT)
