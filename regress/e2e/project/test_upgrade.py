@@ -3,42 +3,25 @@
 import hashlib
 import json
 import os
-import platform
 import shutil
+import signal
 
 import pytest
 
 import harness
-from harness import BUILD, DEADLINE, IMAGES, TOP, run, run_fetching
-from snapshot_tools import change, checksums, mark, marked, snapshot, start_keeper
+from harness import BUILD, IMAGES, wait_for
+from release import as_release, build_release, make_release_images
+from snapshot_tools import change, checksums, mark, marked, snapshot, start_keeper, stored
 from test_formats import assert_keeps
 
 pytestmark = pytest.mark.once
-
-RELEASE = "8fec180c100df154e14f4aa4ba98bc035bc724b3"
-
-# The clone may be another user's.
-GIT = ["git", "-c", f"safe.directory={TOP}", "-C", TOP]
 
 WAITER = "mkfifo /run/go; echo before; read word </run/go; echo $word; exit 7"
 
 
 @pytest.fixture(scope="module")
 def release():
-    """The release's build folder, which is kept for the next run."""
-    if platform.freedesktop_os_release().get("VERSION_CODENAME") != "bookworm":
-        pytest.skip(f"the seccomp lists of {RELEASE:.7} suit only Debian 12")
-    source = BUILD / "releases" / RELEASE
-    if not (source / "built").exists():
-        if run([*GIT, "cat-file", "-e", RELEASE], status=None).returncode != 0:
-            pytest.skip(f"this copy's history lacks {RELEASE:.7}; see git fetch --unshallow")
-        source.mkdir(parents=True, exist_ok=True)
-        run(["tar", "-xC", source], input=run([*GIT, "archive", RELEASE], text=False).stdout)
-        # Without the optimizer, which takes most of the time, or the outer make's settings.
-        make = ["make", "-sC", source, f"-j{os.cpu_count()}", "CFLAGS=-O0", "CPPFLAGS=-w"]
-        run(make, env={"PATH": os.environ["PATH"]}, timeout=10 * DEADLINE)
-        (source / "built").touch()
-    return source / "build"
+    return build_release()
 
 
 def agent_of(build):
@@ -55,12 +38,8 @@ def identities(rows):
 
 
 def test_what_the_release_saved_opens_whole(release, new_daemon, image_dir, tmp_path):
-    # With a kernel at hand, spaceimg makes only the initramfs, which holds the agent.
-    shutil.copytree(IMAGES / ".kernel", image_dir / ".kernel", copy_function=shutil.copy)
-    run_fetching([release / "sbin/spaceimg", "-d", image_dir, "kernel"])
-    with pytest.MonkeyPatch.context() as old:
-        old.setattr(harness, "SPACED", release / "sbin/spaced")
-        old.setattr(harness, "SPACECTL", release / "bin/spacectl")
+    make_release_images(release, image_dir)
+    with as_release(release):
         daemon = new_daemon(
             image_dir=image_dir, templates={"default": {"memory": "256M", "pool": 0}}
         )
@@ -111,3 +90,24 @@ def test_what_the_release_saved_opens_whole(release, new_daemon, image_dir, tmp_
     assert log[: len(lines)] == lines and log[len(lines)]["prev"] == lines[-1]["hash"]
     daemon.ctl("audit", "--verify")
     daemon.destroy_sandboxes()
+
+
+@pytest.mark.slow
+def test_a_vm_that_outlived_the_releases_crash_keeps_its_disk(release, new_daemon, image_dir):
+    make_release_images(release, image_dir)
+    with as_release(release):
+        daemon = new_daemon(
+            image_dir=image_dir, templates={"default": {"memory": "256M", "pool": 0}}
+        )
+        mark(sandbox := daemon.create(), "earlier")
+        taken = snapshot(sandbox)
+        mark(sandbox, "later")
+        daemon.stop(signal.SIGKILL)
+    daemon.start()
+    assert "earlier release" in sandbox.wait_state("failed")["reason"]
+    daemon.ctl("resume", sandbox)
+    assert sandbox.sh("cat /mark") == "later"
+    daemon.ctl("rollback", sandbox, taken)
+    assert marked(sandbox) == "earlier"
+    sandbox.destroy()
+    wait_for(lambda: not stored(daemon), "every layer to go")
