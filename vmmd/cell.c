@@ -176,7 +176,7 @@ sweep(struct cell *cell)
 		if (errno != EBUSY || ++tries == SWEEP_TRIES ||
 		    usleep(10000) == -1)
 			fatal("cell %u: cgroup", number);
-	if (folder_remove(number, uid_base) == -1)
+	if (folder_remove(number) == -1)
 		fatal("cell %u: folder", number);
 	_exit(0);
 }

@@ -118,17 +118,8 @@ strip(unsigned int cell)
 }
 
 int
-folder_remove(unsigned int cell, uid_t uid_base)
+folder_remove(unsigned int cell)
 {
-	uid_t engine = uid_base + UID_ENGINE;
-	char disk[FOLDER_PATH_SIZE];
-	struct stat st;
-
-	/* In format 1 a cell's disk could be a snapshot's too, the engine's. */
-	folder_path(disk, cell, part_name(PART_DISK));
-	if (lstat(disk, &st) == 0 && st.st_nlink > 1 &&
-	    lchown(disk, engine, engine) == -1)
-		return (-1);
 	if (remove_entry(cell, SERIAL) == -1 || strip(cell) == -1 ||
 	    remove_entry(cell, part_name(PART_DISK)) == -1 ||
 	    remove_entry(cell, part_name(PART_MARKS)) == -1)

@@ -22,7 +22,7 @@ int folder_open(unsigned int cell, const char *file, int flags);
 
 int folder_create(unsigned int cell, const struct vmmd_create *create,
     int has_memory, uid_t uid_base);
-int folder_remove(unsigned int cell, uid_t uid_base);
+int folder_remove(unsigned int cell);
 
 /* These two wait for the disk, so they are for a child. */
 int folder_sync(unsigned int cell);

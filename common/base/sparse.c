@@ -1,8 +1,6 @@
 /* Copying files that are mostly holes.  Their bytes are never interpreted. */
 
-#include <sys/ioctl.h>
 #include <sys/param.h>
-#include <linux/fs.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -116,8 +114,6 @@ sparse_copy(int from, int to, uint64_t size)
 {
 	off_t data, hole = 0;
 
-	if (ioctl(to, FICLONE, from) == 0)
-		return (ftruncate(to, size));
 	while ((data = lseek(from, hole, SEEK_DATA)) != -1 &&
 	    (uint64_t)data < size) {
 		if ((hole = lseek(from, data, SEEK_HOLE)) == -1 ||

@@ -19,10 +19,7 @@ int sparse_is_zero(const char *data, size_t len);
 /* Make those bytes a hole, unless they are one.  len may be 0. */
 int sparse_punch(int fd, uint64_t len, off_t at);
 
-/*
- * Give the file to, which holds only zeros, the first size bytes of from: as a
- * clone where the filesystem can, or else leaving holes for zeros.
- */
+/* Copy the first size bytes of from to an empty file, with holes for zeros. */
 int sparse_copy(int from, int to, uint64_t size);
 
 #endif

@@ -3,7 +3,9 @@
  * The folder of pins is the engine's, so nothing in it is followed or reused.
  */
 
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <linux/fs.h>
 
 #include <errno.h>
 #include <fcntl.h>
@@ -54,8 +56,10 @@ keep(int fd, const struct stat *st, int pins, const char *name)
 	if ((copy = open_beneath(
 		 pins, PARTIAL, O_WRONLY | O_CREAT | O_EXCL, 0444)) == -1)
 		return (-1);
-	if (sparse_copy(fd, copy, st->st_size) == -1 || fsync(copy) == -1 ||
-	    renameat(pins, PARTIAL, pins, name) == -1 || fsync(pins) == -1)
+	if ((ioctl(copy, FICLONE, fd) == -1 &&
+		sparse_copy(fd, copy, st->st_size) == -1) ||
+	    fsync(copy) == -1 || renameat(pins, PARTIAL, pins, name) == -1 ||
+	    fsync(pins) == -1)
 		rv = -1;
 	fd_close(&copy);
 	return (rv);

@@ -1,14 +1,11 @@
 /* What the saver may call, beyond the base list. */
 
-#include <linux/fs.h>
-
 #include <fcntl.h>
 
 #include "confine/confine.h"
 #include "proto/saver.h"
 
 const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
-	ALLOW_IF(ioctl, 1, FICLONE),
 	ALLOW_IF(fallocate, 1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE),
 	ALLOW(fstatfs), /* to stay out of the reserve */
 	ALLOW(lseek),
