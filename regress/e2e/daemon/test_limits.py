@@ -56,6 +56,23 @@ def test_disk_limit_binds_a_sandbox_that_is_busy(limited):
     assert writer.wait(DEADLINE) == 0
 
 
+@pytest.mark.slow
+def test_what_checkpoints_took_over_still_counts_as_a_sandboxs_use(limited):
+    daemon = limited()
+    hog, neighbour = daemon.create(), daemon.create()
+    hog.sh("yes | dd of=/big bs=1M count=48 iflag=fullblock oflag=direct status=none")
+    hog.exec("true", flags=["--rewind"])
+    hog.sh("echo more >/more; sync")
+    neighbour.sh("head -c 4M /dev/urandom >/small; sync")
+    top = daemon.state_dir / f"cells/{hog.show()['cell']}/disk"
+    wait_for(lambda: top.stat().st_blocks * 512 < MIB, "the checkpoint to be the only copy")
+    wait_for(lambda: hog.show()["disk_used"] < 80 * MIB, "that to be counted")
+    limited(disk="40M")
+    wait_for(lambda: any(s["state"] == "paused" for s in daemon.json("list")), "a pause")
+    assert (hog.show()["state"], neighbour.show()["state"]) == ("paused", "running")
+    assert "uses the most" in hog.show()["reason"]
+
+
 def test_disk_limit_pauses_the_largest_user(limited):
     daemon = limited()
     hog, neighbour = daemon.create(), daemon.create()

@@ -75,7 +75,7 @@ halt_for_limit(struct sandbox *sb, const char *why)
 	    xasprintf(
 		"limits.disk (%s) is reached, and it %s (%s); " UNTIL_ROOM,
 		units_format_size(limit, config->limits.disk), why,
-		units_format_size(used, sb->cell->disk_used)));
+		units_format_size(used, sandbox_disk_used(sb))));
 }
 
 enum cause { NO_CAUSE, HOST_IS_FULL, USES_THE_MOST, IS_GROWING };
@@ -138,7 +138,7 @@ on_measured(void)
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		if (sb->cell != NULL && sb->state != SANDBOX_ENDED &&
 		    (largest == NULL ||
-			sb->cell->disk_used > largest->cell->disk_used))
+			sandbox_disk_used(sb) > sandbox_disk_used(largest)))
 			largest = sb;
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->cell == NULL)

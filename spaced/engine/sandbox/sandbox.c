@@ -195,6 +195,12 @@ sandbox_lookup(const struct request *r, struct sandbox **found)
 	return (NULL);
 }
 
+uint64_t
+sandbox_disk_used(const struct sandbox *sb)
+{
+	return (sb->cell ? sb->cell->disk_used + sb->cell->layers_used : 0);
+}
+
 json_t *
 sandbox_json(const struct sandbox *sb)
 {
@@ -207,11 +213,9 @@ sandbox_json(const struct sandbox *sb)
 	    json_time(sb->created), "expires", json_time(sb->expires), "ended",
 	    json_time(sb->ended), "cpus", (int)sb->cpus, "memory",
 	    (json_int_t)sb->memory, "disk", (json_int_t)sb->disk, "disk_used",
-	    (json_int_t)(sb->cell ?
-		    sb->cell->disk_used + sb->cell->layers_used :
-		    0),
-	    "cell", sb->cell ? json_integer(sb->cell->number) : json_null(),
-	    "idle", sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
+	    (json_int_t)sandbox_disk_used(sb), "cell",
+	    sb->cell ? json_integer(sb->cell->number) : json_null(), "idle",
+	    sb->idle ? json_integer(sb->idle) : json_null(), "snapshot",
 	    json_text(sb->saved ? sb->saved->id : NULL));
 
 	json_object_set_new(value, "withheld", grants_explain(sb));

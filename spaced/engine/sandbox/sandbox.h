@@ -120,6 +120,9 @@ json_t *sandbox_json(const struct sandbox *sandbox);
 /* A sandbox's share of limits.memory. */
 uint64_t sandbox_memory(const struct sandbox *sandbox);
 
+/* Bytes: its VM's files, and its layers that no listed snapshot has. */
+uint64_t sandbox_disk_used(const struct sandbox *sandbox);
+
 /* A sandbox between two VMs is failed, but is shown as starting. */
 int sandbox_is_restarting(const struct sandbox *sandbox);
 
