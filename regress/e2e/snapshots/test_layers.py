@@ -211,6 +211,56 @@ def test_a_disk_stays_shallow_however_often_it_is_booted(daemon):
 
 
 @pytest.mark.slow
+def test_damage_that_a_merge_meets_is_named_and_fails_the_snapshot(daemon):
+    sandbox = daemon.create()
+    sandbox.sh("yes once | dd of=/unread bs=64k count=1 iflag=fullblock oflag=direct status=none")
+    layer = snapshot(sandbox)
+    wait_for(lambda: top_bytes(sandbox) == 0, "the drive to rest on the layer")
+    disk = folder(daemon, layer) / "disk"
+    disk.write_bytes(disk.read_bytes().replace(b"once\n", b"ONCE\n"))
+    for _ in range(DEPTH_WANTED - 2):
+        sandbox.exec("true", flags=["--rewind"])
+
+    # A merge takes in the layers that are smaller than the highest.
+    fill(sandbox, "one")
+    error = daemon.ctl("snapshot", sandbox, status=1).stderr
+    assert f"is damaged: disk of layer {layer}" in error and sandbox.works()
+
+
+@pytest.mark.slow
+def test_adopted_drives_do_not_use_up_the_descriptors(daemon, monkeypatch):
+    mark(source := daemon.create(), "deep")
+    for _ in range(DEPTH_WANTED - 4):
+        source.exec("true", flags=["--rewind"])
+    copies = branch(source, 7)
+    daemon.stop(signal.SIGKILL)
+
+    # Enough for what the cells hold all the time, and for a few stacks more.
+    with monkeypatch.context() as patch:
+        patch.setattr(daemon, "launcher", ["prlimit", "--nofile=320"])
+        daemon.start()
+    for copy in copies:
+        copy.exec("true", flags=["--rewind"])
+        assert marked(copy) == "deep"
+    assert "Too many open files" not in daemon.log()
+    daemon.destroy_sandboxes()
+    with stopped(daemon):
+        pass
+
+
+@pytest.mark.slow
+def test_a_drive_that_never_answers_fails_the_snapshot(daemon):
+    mark(sandbox := daemon.create(), "kept")
+    drive = sandbox.process("drive")
+    daemon.stop(signal.SIGKILL)
+    os.kill(drive.pid, signal.SIGSTOP)
+    daemon.start(wait=False)
+    assert "did not answer" in daemon.ctl("snapshot", sandbox, status=1).stderr
+    os.kill(drive.pid, signal.SIGCONT)
+    assert marked(daemon.create("--from", snapshot(sandbox))) == "kept"
+
+
+@pytest.mark.slow
 def test_a_layer_whose_record_is_damaged_costs_no_other_its_files(daemon):
     mark(sandbox := daemon.create(), "kept")
     lowest, middle = snapshot(sandbox), snapshot(sandbox)

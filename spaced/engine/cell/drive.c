@@ -24,6 +24,9 @@
 /* Milliseconds, so that the request that made a layer is answered first. */
 #define FOLLOW_DELAY 20
 
+#define TURN_MAX     1000      /* milliseconds, for an adopted drive */
+#define SLOWEST_SHED (2 * KIB) /* bytes a millisecond */
+
 struct drive {
 	struct cell *cell;
 	enum part part;
@@ -35,8 +38,47 @@ struct drive {
 		DRIVE_CURRENT
 	} state;
 	struct event *follow;
-	void *waiter; /* a ticket, or NULL */
+	void *waiter;		/* a ticket, or NULL */
+	struct event *deadline; /* the waiter's */
+	int is_queued;
+	TAILQ_ENTRY(drive) entry;
 };
+
+/*
+ * Adopted drives may be behind, but they work.  They catch up in turn, since
+ * all their layers at once would use up the engine's descriptors.
+ */
+static TAILQ_HEAD(, drive) adopted = TAILQ_HEAD_INITIALIZER(adopted);
+static struct drive *catching_up;
+static struct event *next_turn;
+
+static void
+dequeue(struct drive *d)
+{
+	if (d->is_queued)
+		TAILQ_REMOVE(&adopted, d, entry);
+	d->is_queued = 0;
+}
+
+static void
+end_turn(const struct drive *d)
+{
+	if (d != catching_up)
+		return;
+	catching_up = NULL;
+	loop_add(next_turn, 0);
+}
+
+static void
+answer_waiter(struct drive *d, const struct error *error)
+{
+	void *waiter = d->waiter;
+
+	d->waiter = NULL;
+	event_del(d->deadline);
+	if (waiter != NULL)
+		call_redeem(waiter, error);
+}
 
 static struct layer *
 base_of(const struct drive *d)
@@ -56,9 +98,7 @@ damage(const struct drive *d, const struct layer *l, const char *how)
 static void
 conclude(struct drive *d, const struct error *error)
 {
-	void *waiter = d->waiter;
-
-	d->waiter = NULL;
+	end_turn(d);
 	d->state = error == NULL ? DRIVE_CURRENT : DRIVE_BEHIND;
 	if (error != NULL && d->cell->state == CELL_STARTING)
 		cell_end(d->cell, "%s", error->text);
@@ -66,8 +106,7 @@ conclude(struct drive *d, const struct error *error)
 		log_warnx("cell %u: %s", d->cell->number, error->text);
 	else if (d->part == PART_DISK)
 		layer_replace(&d->cell->former_base, NULL);
-	if (waiter != NULL)
-		call_redeem(waiter, error);
+	answer_waiter(d, error);
 }
 
 static void
@@ -92,6 +131,7 @@ on_follow(int fd UNUSED, short what UNUSED, void *arg)
 {
 	struct drive *d = arg;
 
+	dequeue(d);
 	if (d->state != DRIVE_BEHIND || d->cell->state >= CELL_ENDING)
 		return;
 	d->state = DRIVE_CHANGING;
@@ -104,19 +144,47 @@ on_follow(int fd UNUSED, short what UNUSED, void *arg)
 		send_base(d, &(struct reply){ 0 });
 }
 
+static void
+on_next_turn(int fd UNUSED, short what UNUSED, void *arg UNUSED)
+{
+	if ((catching_up = TAILQ_FIRST(&adopted)) == NULL)
+		return;
+	loop_add(next_turn, TURN_MAX);
+	on_follow(-1, 0, catching_up);
+}
+
+static void
+enqueue(struct drive *d)
+{
+	if (next_turn == NULL)
+		next_turn = loop_timer(on_next_turn, NULL);
+	TAILQ_INSERT_TAIL(&adopted, d, entry);
+	d->is_queued = 1;
+	if (catching_up == NULL)
+		loop_add(next_turn, 0);
+}
+
+static void
+on_deadline(int fd UNUSED, short what UNUSED, void *arg)
+{
+	answer_waiter(arg,
+	    error_new(ERROR_TIMEOUT,
+		"the process that serves its disk did not answer in time"));
+}
+
 /* A guest can outlive the loss of a block of its disk, but not of its memory.
  */
 static void
 note_damage(struct drive *d, const char *why)
 {
 	struct cell *cell = d->cell;
-	struct layer *l;
 
-	for (l = base_of(d); l != NULL; l = l->base)
-		l->verified[d->part] = 0;
+	if (d->part == PART_DISK && cell->damage != NULL)
+		return;
+	layer_doubt(base_of(d), d->part);
 	if (d->part == PART_MEMORY)
 		cell_end(cell, "%s", why);
-	else if (cell->damage == NULL) {
+	else {
 		log_warnx("cell %u: %s", cell->number, why);
 		cell->damage = xstrdup(why);
 	}
@@ -174,7 +242,10 @@ on_dialled(void *arg, struct reply *reply)
 	d->peer = peer_new(reply->fd, &ops, d);
 	reply->fd = -1;
 	d->state = DRIVE_BEHIND;
-	on_follow(-1, 0, d);
+	if (d->cell->state == CELL_STARTING || d->waiter != NULL)
+		on_follow(-1, 0, d);
+	else
+		enqueue(d);
 }
 
 void
@@ -186,7 +257,8 @@ drives_start(struct cell *cell)
 	     part++) {
 		d = cell->drives[part] = xcalloc(1, sizeof(*d));
 		*d = (struct drive){ cell, part,
-			.follow = loop_timer(on_follow, d) };
+			.follow = loop_timer(on_follow, d),
+			.deadline = loop_timer(on_deadline, d) };
 		call_vmmd(cell, VMMD_DIAL, &(uint32_t){ part },
 		    sizeof(uint32_t), on_dialled, d);
 	}
@@ -200,8 +272,11 @@ drives_stop(struct cell *cell)
 	for (enum part part = 0; part < LAYERED; part++) {
 		if ((d = cell->drives[part]) == NULL)
 			continue;
+		dequeue(d);
+		end_turn(d);
 		peer_free(d->peer);
 		loop_free(&d->follow);
+		loop_free(&d->deadline);
 		free(d->waiter);
 		free(d);
 		cell->drives[part] = NULL;
@@ -233,4 +308,5 @@ drive_await(struct cell *cell, reply_fn *fn, void *arg)
 
 	d->waiter = call_ticket(cell, fn, arg);
 	loop_add(d->follow, 0);
+	loop_add(d->deadline, DRIVE_WAIT + cell->disk_used / SLOWEST_SHED);
 }

@@ -168,12 +168,25 @@ take_merged(struct snapshot *s, struct layer *merged)
 	return (error);
 }
 
+static void merge_part(struct job *);
+
+/* A snapshot that is known to be damaged must not be reported as saved. */
 static void
-on_merged(void *arg, const struct error *error, size_t culprit UNUSED)
+on_merged(void *arg, const struct error *error, size_t culprit)
 {
 	struct job *j = arg;
 	struct snapshot *s = j->snapshot;
+	size_t unmerged = layer_depth(j->merged, j->part) - 1;
 
+	if (error != NULL && culprit != 0 && !s->is_disk_only) {
+		layer_doubt(s->layer, j->part);
+		fail_reading(j, error, unmerged + culprit);
+		return;
+	}
+	if (error == NULL && ++j->part < layer_parts(j->merged)) {
+		merge_part(j);
+		return;
+	}
 	if (error == NULL)
 		error = take_merged(s, j->merged);
 	if (error != NULL) {
@@ -183,6 +196,29 @@ on_merged(void *arg, const struct error *error, size_t culprit UNUSED)
 		log_warnx("%s", error->text);
 	}
 	finish(j, layer_depth(s->layer, PART_DISK) > DEPTH_MAX ? error : NULL);
+}
+
+static void
+merge_part(struct job *j)
+{
+	struct orders *o = worker_orders(&j->worker);
+	struct snapshot *s = j->snapshot;
+	struct layer *l = j->merged;
+
+	saver_give_stack(o, s->layer, l->base, j->part);
+	saver_give_new(o, l, j->part);
+	saver_job(o, SAVER_MERGE, saver_job_for(s, l, j->part));
+	saver_sync_part(o, l, j->part);
+	if (j->part == PART_MEMORY) {
+		saver_give(o, SAVER_SOURCE,
+		    layer_open(s->layer, part_name(PART_STATE), O_RDONLY));
+		saver_give_new(o, l, PART_STATE);
+		saver_job(o, SAVER_COPY, saver_job_for(s, l, PART_STATE));
+		saver_sync_part(o, l, PART_STATE);
+	}
+	if (j->part + 1 == layer_parts(l))
+		saver_sync_folders(o, l);
+	worker_await(&j->worker, on_merged, j);
 }
 
 /*
@@ -206,7 +242,6 @@ merge_floor(struct layer *l)
 static void
 merge(struct job *j)
 {
-	struct orders *o = worker_orders(&j->worker);
 	struct snapshot *s = j->snapshot;
 	struct layer *top = s->layer, *floor = merge_floor(top), *l;
 
@@ -215,22 +250,8 @@ merge(struct job *j)
 	for (l = top; l != floor && top->memory != MEMORY_NONE; l = l->base)
 		if (l->memory == MEMORY_WHOLE)
 			j->merged->memory = MEMORY_WHOLE;
-	for (enum part part = 0; part < layer_parts(top); part++) {
-		saver_give_stack(o, top, floor, part);
-		saver_give_new(o, j->merged, part);
-		saver_job(o, SAVER_MERGE, saver_job_for(s, j->merged, part));
-		saver_sync_part(o, j->merged, part);
-	}
-	if (!s->is_disk_only) {
-		saver_give(o, SAVER_SOURCE,
-		    layer_open(top, part_name(PART_STATE), O_RDONLY));
-		saver_give_new(o, j->merged, PART_STATE);
-		saver_job(
-		    o, SAVER_COPY, saver_job_for(s, j->merged, PART_STATE));
-		saver_sync_part(o, j->merged, PART_STATE);
-	}
-	saver_sync_folders(o, j->merged);
-	worker_await(&j->worker, on_merged, j);
+	j->part = PART_DISK;
+	merge_part(j);
 }
 
 static int

@@ -278,6 +278,13 @@ layer_depth(const struct layer *l, enum part part)
 	return (depth);
 }
 
+void
+layer_doubt(struct layer *l, enum part part)
+{
+	for (; l != NULL; l = layer_beneath(l, part))
+		l->verified[part] = 0;
+}
+
 struct layer *
 layer_nth(struct layer *l, enum part part, size_t n)
 {

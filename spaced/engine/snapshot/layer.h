@@ -100,6 +100,9 @@ enum part layer_parts(const struct layer *layer);
 struct layer *layer_beneath(const struct layer *layer, enum part part);
 size_t layer_depth(const struct layer *layer, enum part part);
 
+/* That part of its stack is damaged, so have it verified at the next load. */
+void layer_doubt(struct layer *layer, enum part part);
+
 /* The layer that is the nth, from 1, of those that layer_send() would send. */
 struct layer *layer_nth(struct layer *top, enum part part, size_t n);
 
