@@ -251,6 +251,21 @@ add_channels(struct jail *jail, unsigned int cell)
 	option("-device", "virtio-net-device,netdev=net,mac=" NET_GUEST_MAC);
 }
 
+/*
+ * The balloon is never inflated: it is how the guest gives back what it has
+ * freed.  A restored guest then finds its snapshot's bytes in those pages, and
+ * not zeros.  Without page-poison, a kernel that relies on what is in its free
+ * pages (init_on_free, page_poison) keeps them.
+ */
+static void
+add_balloon(const struct machine *m)
+{
+	if (!m->lacks_balloon)
+		option("-device",
+		    "virtio-balloon-device,free-page-reporting=on,"
+		    "page-poison=off");
+}
+
 static int
 open_saved(uint64_t layer, enum part part)
 {
@@ -275,9 +290,13 @@ make_memory(uint64_t size)
  * QEMU before 8.2 opens its memory file for writing even to map it privately,
  * and no VMM may write a snapshot.  That open alone has no flag but O_RDWR.
  * Answered with "error 0" it yields descriptor 0, which is the file.
+ *
+ * To give back pages, QEMU punches a hole in that file, and drops its own
+ * copies only if that succeeds.  A snapshot's file is read-only, so there the
+ * punch is skipped, with the same answer.
  */
 static void
-substitute_memory(void)
+substitute_memory(int is_snapshot)
 {
 	scmp_filter_ctx filter;
 
@@ -285,6 +304,11 @@ substitute_memory(void)
 	    seccomp_rule_add(filter, SCMP_ACT_ERRNO(FD_MEMORY),
 		SCMP_SYS(openat), 1,
 		SCMP_A2(SCMP_CMP_MASKED_EQ, UINT32_MAX, O_RDWR)) != 0 ||
+	    (is_snapshot &&
+		seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(fallocate),
+		    2, SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, FD_MEMORY),
+		    SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX,
+			FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) != 0) ||
 	    seccomp_load(filter) != 0)
 		fatalx("cannot load the seccomp filter");
 }
@@ -361,6 +385,7 @@ qemu_exec(const struct launch *l)
 	add_machine(&jail, l);
 	add_drives(&jail, l);
 	add_channels(&jail, l->cell);
+	add_balloon(&c->machine);
 	if (c->is_paged)
 		jail_add_mount(
 		    &jail, PAGED_MEMORY, l->mounts[PART_MEMORY], JAIL_READ);
@@ -375,7 +400,7 @@ qemu_exec(const struct launch *l)
 	if (fds[FD_STATE] != -1)
 		fds[FD_STATE] = as_socket(fds[FD_STATE]);
 	arrange_fds(fds);
-	substitute_memory();
+	substitute_memory(c->layer != 0);
 	run(l->program);
 }
 

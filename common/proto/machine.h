@@ -23,6 +23,7 @@ struct machine {
 	uint64_t kernel, initramfs, image;
 	uint64_t nvolumes, volumes[VOLUMES_MAX];
 	uint64_t drops_flushes; /* its template is not durable */
+	uint64_t lacks_balloon; /* it was saved by a QEMU that had none */
 };
 
 /* The most layers that a disk or a memory is made of. */

@@ -46,11 +46,16 @@ enum saver_msg {
 
 #define SAVER_IN_PLACE 0x1 /* write an image that a VMM can map */
 #define SAVER_IN_DOUBT 0x2 /* the stack may lack what the last PEEK found */
+#define SAVER_WHOLE    0x4 /* a hole in SOURCE is zeros, and not the stack's */
 
 struct saver_job {
 	uint64_t size; /* of the disk, the memory or the state */
 	uint64_t flags;
 	uint64_t inode; /* for PEEK: of the file that the VMM maps privately */
+
+	/* For PEEK: so many of the highest layers have only this VMM's pages.
+	 */
+	uint64_t own_layers;
 };
 
 /* For vmmd, whose filter the saver inherits. */

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/buf.h"
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "proto/monitor.h"
@@ -91,16 +92,40 @@ console_open(void (*halted)(void))
 	loop_add(readable, -1);
 }
 
+/*
+ * When a restored guest first gives back memory, a newer QEMU warns that this
+ * will modify the snapshot's file.  It cannot, so that line is left out.
+ */
+static void
+drop_false_warning(struct buf *text)
+{
+	static const char mark[] = "Discarding RAM in private file mappings";
+	unsigned char *start, *next, *end;
+
+	if (text->len == 0 ||
+	    (start = memmem(text->data, text->len, mark, strlen(mark))) == NULL)
+		return;
+	end = text->data + text->len;
+	next = memchr(start, '\n', end - start);
+	next = next != NULL ? next + 1 : end;
+	while (start > text->data && start[-1] != '\n')
+		start--;
+	memmove(start, next, end - next);
+	text->len -= next - start;
+}
+
 void
 console_send(struct peer *peer, uint32_t type, uint32_t id)
 {
+	struct buf text = { 0 };
 	size_t at;
 
 	drain();
 	at = total % sizeof(ring);
-	peer_sendv(peer, type, id, -1,
-	    (struct iovec[]){
-		{ ring + at, total < sizeof(ring) ? 0 : sizeof(ring) - at },
-		{ ring, at } },
-	    2);
+	if (total >= sizeof(ring))
+		buf_add(&text, ring + at, sizeof(ring) - at);
+	buf_add(&text, ring, at);
+	drop_false_warning(&text);
+	peer_send(peer, type, id, -1, text.data, text.len);
+	buf_free(&text);
 }

@@ -33,6 +33,26 @@ blocks_from_top(struct writer *w, const struct top *top)
 	return (0);
 }
 
+int
+blocks_from_image(struct writer *w, const struct top *image)
+{
+	struct walk walk = { 0 };
+	char has[BATCH];
+	uint64_t hole;
+
+	do {
+		hole = walk.block + walk.count;
+		if (top_next(image, &walk) == -1)
+			return (-1);
+		writer_erase(w, hole, walk.block - hole);
+		if (top_peek(image, walk.block, walk.count, *batch, has) ==
+			-1 ||
+		    writer_add(w, walk.block, walk.count, *batch) == -1)
+			return (-1);
+	} while (walk.count > 0);
+	return (0);
+}
+
 /* Without a writer, it only reads them. */
 static int
 read_stack(struct writer *w, struct stack *s, uint64_t blocks)

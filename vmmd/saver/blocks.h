@@ -10,6 +10,9 @@
 int blocks_from_top(struct writer *w, const struct top *top);
 int blocks_from_stack(struct writer *w, struct stack *stack);
 
+/* Add a sparse file whose holes are zeros, whatever the writer's base has. */
+int blocks_from_image(struct writer *w, const struct top *image);
+
 /* Read all that the stack shows, and fail with EBADMSG if any is damaged. */
 int blocks_check(struct stack *stack);
 

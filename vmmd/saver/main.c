@@ -58,6 +58,8 @@ write_layer(uint32_t type, const struct saver_job *job)
 		rv = peek_memory(&w, files, job);
 	else if (type == SAVER_MERGE)
 		rv = blocks_from_stack(&w, &stack);
+	else if (type == SAVER_SCAN && (job->flags & SAVER_WHOLE))
+		rv = blocks_from_image(&w, &source);
 	else
 		rv = blocks_from_top(&w, &source);
 	if (rv == 0)

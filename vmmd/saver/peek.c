@@ -3,6 +3,11 @@
  * written is no longer backed by the snapshot's file, so the VMM's page table
  * names them all, those that devices wrote included.  A kernel with soft-dirty
  * bits also tells which of them were written since the last save.
+ *
+ * A page that the guest has given back is the file's again.  The guest will
+ * write it before it relies on it, so a snapshot may hold anything there.  If
+ * an earlier save has such a page, this one covers it with zeros, and its space
+ * can be freed.
  */
 
 #include <sys/param.h>
@@ -53,18 +58,46 @@ was_written(uint64_t page, uint64_t also)
 		(page & (PAGE_PRESENT | PAGE_OF_FILE)) == PAGE_PRESENT));
 }
 
-static int
-peek_window(struct writer *w, const int files[SAVER_FILES], uint64_t also,
-    uint64_t address, uint64_t block, size_t n)
+/* Flag those of the n pages for which the highest own layers show data. */
+static void
+find_saved(
+    const struct stack *s, size_t own, uint64_t block, size_t n, char *is_saved)
 {
-	static char data[BATCH * BLOCK_SIZE];
+	const struct layer_files *l, *end = s->layers + s->depth;
+	const struct layer_extent *e;
+	uint64_t from, to;
+
+	memset(is_saved, 0, n);
+	for (l = end - MIN(own, s->depth); l < end; l++)
+		for (e = l->extents + layer_search(l, block);
+		     e < l->extents + l->header->nextents &&
+		     e->block < block + n;
+		     e++) {
+			from = MAX(e->block, block);
+			to = MIN(e->block + e->count, block + n);
+			memset(
+			    is_saved + (from - block), !e->is_zeros, to - from);
+		}
+}
+
+static int
+peek_window(struct writer *w, const int files[SAVER_FILES],
+    const struct saver_job *job, uint64_t address, uint64_t block, size_t n)
+{
+	static char data[BATCH * BLOCK_SIZE], is_saved[WINDOW];
 	static uint64_t pages[WINDOW];
+	uint64_t also = 0;
 	size_t run;
 
+	if (has_soft_dirty && !(job->flags & SAVER_IN_DOUBT))
+		also = PAGE_SOFT_DIRTY;
 	if (read_at(files[SAVER_PAGEMAP], pages, n * sizeof(*pages),
 		address / BLOCK_SIZE * sizeof(*pages)) == -1)
 		return (-1);
+	find_saved(w->base, job->own_layers, block, n, is_saved);
 	for (size_t i = 0; i < n; i += MAX(run, 1)) {
+		if (is_saved[i] && !was_written(pages[i], 0))
+			writer_erase(w, block + i, 1);
 		for (run = 0; run < MIN(n - i, BATCH); run++)
 			if (!was_written(pages[i + run], also))
 				break;
@@ -95,14 +128,12 @@ int
 peek_memory(
     struct writer *w, const int files[SAVER_FILES], const struct saver_job *job)
 {
-	uint64_t done = 0, also = 0;
+	uint64_t done = 0;
 	struct buf text = { 0 };
 	struct mapping m;
 	char *line, *rest;
 	int rv = -1;
 
-	if (has_soft_dirty && !(job->flags & SAVER_IN_DOUBT))
-		also = PAGE_SOFT_DIRTY;
 	if (read_maps(files[SAVER_MAPS], &text) == -1)
 		goto out;
 	for (rest = (char *)text.data; (line = strsep(&rest, "\n")) != NULL;) {
@@ -111,7 +142,7 @@ peek_memory(
 		    m.len > job->size - done)
 			continue;
 		for (uint64_t at = 0; at < m.len; at += WINDOW * BLOCK_SIZE)
-			if (peek_window(w, files, also, m.address + at,
+			if (peek_window(w, files, job, m.address + at,
 				(done + at) / BLOCK_SIZE,
 				MIN(WINDOW, (m.len - at) / BLOCK_SIZE)) == -1)
 				goto out;

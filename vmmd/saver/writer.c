@@ -87,6 +87,17 @@ writer_add(struct writer *w, uint64_t block, size_t n, const char *data)
 	return (0);
 }
 
+void
+writer_erase(struct writer *w, uint64_t block, uint64_t n)
+{
+	struct run run;
+
+	for (; n > 0; block += run.count, n -= run.count)
+		if ((run = stack_find(w->base, block, n)).kind == RUN_DATA)
+			for (uint64_t i = 0; i < run.count; i++)
+				add_extent(w, block + i, 1);
+}
+
 int
 writer_finish(struct writer *w)
 {

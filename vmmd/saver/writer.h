@@ -22,6 +22,10 @@ struct writer {
 
 /* Add up to BATCH blocks, which come after all that were added before. */
 int writer_add(struct writer *w, uint64_t block, size_t n, const char *data);
+
+/* Likewise for any number of blocks of zeros.  The writer must have a base. */
+void writer_erase(struct writer *w, uint64_t block, uint64_t n);
+
 int writer_finish(struct writer *w);
 void writer_free(struct writer *w);
 

@@ -97,6 +97,23 @@ memory_inode(struct capture *c)
 	return (st.st_ino);
 }
 
+/*
+ * How many of the highest layers hold only pages that this restored VM wrote.
+ * A merged layer that reaches beneath its snapshot's has others too.
+ */
+static uint64_t
+own_layers(const struct cell *cell)
+{
+	const struct layer *l = cell->base;
+	uint64_t n = 0;
+
+	for (; l->cell == cell->serial && l->base != NULL; l = l->base, n++)
+		if (l->base->cell != cell->serial &&
+		    l->base != cell->snapshot->layer)
+			break;
+	return (n);
+}
+
 static void
 copy_memory(struct capture *c)
 {
@@ -115,6 +132,8 @@ copy_memory(struct capture *c)
 	if (c->was_in_doubt)
 		job.flags |= SAVER_IN_DOUBT;
 	if (!is_peeked(c)) {
+		if (!is_dumped(c))
+			job.flags |= SAVER_WHOLE;
 		give(c, SAVER_SOURCE, c->parts[PART_MEMORY]);
 		saver_job(orders(c), SAVER_SCAN, job);
 		return;
@@ -124,6 +143,7 @@ copy_memory(struct capture *c)
 	give(c, SAVER_PAGEMAP, c->views[VIEW_PAGEMAP]);
 	give(c, SAVER_CLEAR_REFS, c->views[VIEW_CLEAR_REFS]);
 	job.inode = memory_inode(c);
+	job.own_layers = own_layers(c->cell);
 	saver_job(orders(c), SAVER_PEEK, job);
 }
 
@@ -272,6 +292,7 @@ save_devices(struct capture *c)
 		    SLOWEST_SAVE;
 	c->snapshot->frozen = cell->frozen;
 	c->snapshot->ca = cell->ca;
+	c->snapshot->machine.lacks_balloon = cell->machine.lacks_balloon;
 	c->was_in_doubt = cell->save_in_doubt;
 	cell->save_in_doubt = 1;
 	call_monitor(cell, MONITOR_SAVE, &save, sizeof(save),

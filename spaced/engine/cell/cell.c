@@ -371,7 +371,10 @@ on_netd(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-/* The cell takes over the reference to origin. */
+/*
+ * The cell takes over the reference to origin.  A restored VM must have the
+ * devices that were saved, but one that boots gets them all.
+ */
 static void
 set_origin(struct cell *cell, json_t *origin)
 {
@@ -379,6 +382,8 @@ set_origin(struct cell *cell, json_t *origin)
 
 	cell->origin = origin;
 	cell->machine.accel = snapshot_origin_accel(origin);
+	if (cell->mode != CELL_RESTORE)
+		cell->machine.lacks_balloon = 0;
 	cell->driver = strcmp(driver, vmm_name(DRIVER_FIRECRACKER)) == 0 ?
 	    DRIVER_FIRECRACKER :
 	    DRIVER_QEMU;

@@ -46,6 +46,8 @@ snapshot_record(const struct snapshot *s)
 		json_object_set_new(record, "disk_only", json_true());
 	if (m->drops_flushes)
 		json_object_set_new(record, "drops_flushes", json_true());
+	if (!m->lacks_balloon)
+		json_object_set_new(record, "balloon", json_true());
 	return (record);
 }
 
@@ -67,7 +69,8 @@ load_machine(struct machine *m, json_t *record)
 		snapshot_origin_accel(json_object_get(record, "origin")),
 		record_hex(record, "kernel"), record_hex(record, "initramfs"),
 		record_hex(record, "image"), json_array_size(volumes),
-		.drops_flushes = record_flag(record, "drops_flushes") };
+		.drops_flushes = record_flag(record, "drops_flushes"),
+		.lacks_balloon = !record_flag(record, "balloon") };
 	if (m->cpus < 1 || m->cpus > CPUS_MAX || m->nvolumes > VOLUMES_MAX ||
 	    m->memory - 1 >= MACHINE_SIZE_MAX ||
 	    m->disk - 1 >= MACHINE_SIZE_MAX)
