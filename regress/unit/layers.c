@@ -15,6 +15,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#define XXH_INLINE_ALL /* for its secret */
+#include <xxhash.h>
+
 #include "base/sparse.h"
 #include "../../vmmd/saver/blocks.h"
 #include "common.h"
@@ -316,7 +319,7 @@ do_snapshot(struct disk *d)
 {
 	struct snapshot *s = &snapshots[random_below(SNAPSHOTS)];
 	struct writer w = { new_file(0), new_file(0), BLOCKS, random_below(2),
-		&d->stack };
+		&d->stack, random_below(2) };
 	struct node *n;
 
 	d->is_shedding = 0;
@@ -475,7 +478,7 @@ random_work_and_crashes_match_a_model(void **state UNUSED)
 static struct node *
 save(struct disk *d)
 {
-	struct writer w = { new_file(0), new_file(0), BLOCKS, 0, &d->stack };
+	struct writer w = { new_file(0), new_file(0), BLOCKS, 0, &d->stack, 1 };
 
 	set_base(d, finish_node(&w, blocks_from_top(&w, &d->top), d->base));
 	while (d->is_shedding)
@@ -513,6 +516,53 @@ bytes_follow_what_changed(void **state UNUSED)
 	assert_int_equal(occupied(d->top.data), 0);
 	trim(first);
 	assert_int_equal(occupied(first->data), 17 * BLOCK_SIZE);
+}
+
+static void
+zeros_that_a_vm_left_are_trimmed(void **state UNUSED)
+{
+	struct disk *d = disks;
+
+	start_from(d, NULL, d->bytes);
+	fill(d, 0, 0, BLOCKS);
+	fill(d, 1, 20, 2);
+	do_salvage(d);
+	trim(d->base);
+	assert_int_equal(occupied(d->base->data), 2 * BLOCK_SIZE);
+}
+
+/*
+ * XXH3 adds up each word, and the product of its halves once they are mixed
+ * with a secret.  With that product 0, two words can be changed to cancel out.
+ */
+static void
+forge(uint64_t words[BLOCK_SIZE / 8], uint64_t change)
+{
+	memcpy(&words[0], XXH3_kSecret, sizeof(*words));
+	memcpy(&words[8], XXH3_kSecret + 8, sizeof(*words));
+	words[0] += change << 32;
+	words[8] -= change << 32;
+}
+
+static void
+a_block_is_saved_though_its_sum_is_the_same(void **state UNUSED)
+{
+	static uint64_t words[BLOCK_SIZE / 8];
+	char *const data = (char *)words, got[BLOCK_SIZE];
+	struct disk *d = disks;
+	uint64_t sums[2];
+
+	start_from(d, NULL, d->bytes);
+	for (size_t i = 0; i < nitems(sums); i++) {
+		forge(words, i);
+		sums[i] = layer_sum(data, 0);
+		assert_int_equal(
+		    top_write(&d->top, &d->stack, data, BLOCK_SIZE, 0), 0);
+		save(d);
+		assert_int_equal(stack_read(&d->stack, 0, 1, got), 0);
+		assert_int_equal(memcmp(got, data, BLOCK_SIZE), 0);
+	}
+	assert_int_equal(sums[0], sums[1]);
 }
 
 static int
@@ -560,6 +610,19 @@ damage_is_never_read(void **state UNUSED)
 	assert_int_equal(top_read(&d->top, &d->stack, d->bytes, SIZE, 0), -1);
 	assert_int_equal(ftruncate(n->data, 0), 0);
 	assert_false(reads_whole(n));
+}
+
+static void
+damage_that_the_guest_writes_over_is_mended(void **state UNUSED)
+{
+	struct disk *d = disks;
+
+	start_from(d, NULL, d->bytes);
+	fill(d, 1, 0, 1);
+	flip(save(d)->data, 0);
+	fill(d, 1, 0, 1);
+	save(d);
+	assert_int_equal(blocks_check(&d->stack), 0);
 }
 
 /* An image, a packed layer that changes and zeroes some of it, and a top. */
@@ -658,7 +721,10 @@ main(int argc, char *argv[])
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(random_work_and_crashes_match_a_model),
 		cmocka_unit_test(bytes_follow_what_changed),
+		cmocka_unit_test(zeros_that_a_vm_left_are_trimmed),
+		cmocka_unit_test(a_block_is_saved_though_its_sum_is_the_same),
 		cmocka_unit_test(damage_is_never_read),
+		cmocka_unit_test(damage_that_the_guest_writes_over_is_mended),
 		cmocka_unit_test(what_earlier_releases_stored_opens),
 	};
 

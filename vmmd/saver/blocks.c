@@ -143,25 +143,25 @@ is_seen(const struct buf *seen, uint64_t slot)
 	return (slot / NBBY < seen->len && isset(seen->data, slot));
 }
 
+/* A layer that is in place may also have zeros to free, amid its data. */
 int
 blocks_trim(const struct buf *seen, const struct layer_files *l, int fd)
 {
 	const struct layer_extent *e;
-	uint64_t start = 0, end = 0, at;
+	uint64_t unseen = 0, at;
 
 	for (size_t i = 0; i < l->header->nextents; i++) {
 		e = &l->extents[i];
 		for (uint64_t n = 0; n < e->count && !e->is_zeros; n++) {
-			if (is_seen(seen, l->slots[i] + n))
+			if (!is_seen(seen, l->slots[i] + n))
 				continue;
 			at = layer_offset(l, e->block + n, l->slots[i] + n);
-			if (at != end) {
-				if (sparse_punch(fd, end - start, start) == -1)
-					return (-1);
-				start = at;
-			}
-			end = at + BLOCK_SIZE;
+			if (at > unseen &&
+			    sparse_punch(fd, at - unseen, unseen) == -1)
+				return (-1);
+			unseen = at + BLOCK_SIZE;
 		}
 	}
-	return (sparse_punch(fd, end - start, start));
+	at = layer_offset(l, l->header->blocks, l->nslots);
+	return (sparse_punch(fd, at - unseen, unseen));
 }

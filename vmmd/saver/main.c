@@ -49,6 +49,9 @@ write_layer(uint32_t type, const struct saver_job *job)
 	/* The other two do not know what is beneath, so they keep all zeros. */
 	if (type == SAVER_SCAN || type == SAVER_PEEK)
 		w.base = &stack;
+
+	/* A disk's top has few unchanged blocks, but a memory may have many. */
+	w.is_exact = source.marks != -1;
 	if (files[SAVER_SUMS] != -1 &&
 	    sums_check(&source, files[SAVER_SUMS]) == -1) {
 		stack.culprit = 1;

@@ -64,6 +64,17 @@ add_data(struct writer *w, uint64_t block, const char *data)
 	return (0);
 }
 
+/* For a block whose sum the base has.  A damaged one is written anew. */
+static int
+is_unchanged(struct writer *w, uint64_t block, const char *data)
+{
+	char old[BLOCK_SIZE];
+
+	return (!w->is_exact ||
+	    (stack_read(w->base, block, 1, old) == 0 &&
+		memcmp(old, data, BLOCK_SIZE) == 0));
+}
+
 int
 writer_add(struct writer *w, uint64_t block, size_t n, const char *data)
 {
@@ -75,7 +86,8 @@ writer_add(struct writer *w, uint64_t block, size_t n, const char *data)
 	for (size_t i = 0; i < n; i++, block++, data += BLOCK_SIZE) {
 		sum = sparse_is_zero(data, BLOCK_SIZE) ? 0 :
 							 layer_sum(data, block);
-		if (has_base && sum == old[i])
+		if (has_base && sum == old[i] &&
+		    (sum == 0 || is_unchanged(w, block, data)))
 			continue;
 		add_extent(w, block, sum == 0);
 		if (sum == 0)

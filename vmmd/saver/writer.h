@@ -6,14 +6,15 @@
 #include "base/buf.h"
 #include "layer/stack.h"
 
-/* Set the first five members, and leave the rest zeros. */
+/* Set the first six members, and leave the rest zeros. */
 struct writer {
 	int data; /* or -1 to index blocks that are in place already */
 	int index;
 	uint64_t blocks;
 	int in_place;
 	struct stack
-	    *base; /* blocks that equal its own are left out; or NULL */
+	    *base;    /* blocks that equal its own are left out; or NULL */
+	int is_exact; /* compare their bytes too, since sums can be forged */
 
 	struct buf extents, sums;
 	struct buf pending; /* data, which belongs at pending_at */
