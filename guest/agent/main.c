@@ -80,10 +80,21 @@ op_freeze(struct conn *conn, const struct attrs *request UNUSED)
 		conclude(conn, "freeze");
 		return;
 	}
-	may_have_moved = 1;
-	had_outside_connections = network_outside_connections(0) != 0;
+	may_have_moved = had_outside_connections = 1;
 	process_forget_collected();
 	conn_ok(conn);
+}
+
+/*
+ * A snapshot that is synced is one to keep, so a search for connections now
+ * spares each of its restores one.  A rewind's checkpoint is seldom restored.
+ */
+static void
+op_sync(struct conn *conn, const struct attrs *request)
+{
+	if (workload_is_frozen())
+		had_outside_connections = network_outside_connections(0) != 0;
+	worker_sync(conn, request);
 }
 
 /* In a new cell, the other end of every old connection is gone. */
@@ -190,7 +201,7 @@ on_request(struct conn *conn, uint32_t type, const struct attrs *request)
 		[AGENT_GAUGE] = gauge_open,
 		[AGENT_INTERPRET] = interpret_open,
 		[AGENT_THAW] = op_thaw,
-		[AGENT_SYNC] = worker_sync,
+		[AGENT_SYNC] = op_sync,
 		[AGENT_TRUST] = op_trust,
 	};
 
