@@ -12,3 +12,4 @@ $(call fuzzer,qmp,vmmd/monitor/qmp.c,-ljansson)
 $(call fuzzer,firecracker,vmmd/monitor/answer.c,-ljansson)
 $(call unit,layers,vmmd/saver/blocks.c vmmd/saver/writer.c,-lxxhash \
 	$(foreach f,pwrite fallocate fdatasync,-Xlinker --wrap=$f))
+$(call unit,untouched,vmmd/saver/untouched.c)

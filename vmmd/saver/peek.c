@@ -22,9 +22,12 @@
 #include "base/util.h"
 #include "maps.h"
 #include "peek.h"
+#include "untouched.h"
 
 #define MAPS_MAX (16 * MIB)
-#define WINDOW	 ((size_t)8192) /* pages, for each read of the pagemap */
+#define WINDOW	 ((size_t)2048) /* pages, for each read of the pagemap */
+
+#define RUN_MAX ((size_t)32) /* pages, for each read of the memory */
 
 #define PAGE_PRESENT	(1ULL << 63)
 #define PAGE_SWAPPED	(1ULL << 62)
@@ -84,21 +87,24 @@ static int
 peek_window(struct writer *w, const int files[SAVER_FILES],
     const struct saver_job *job, uint64_t address, uint64_t block, size_t n)
 {
-	static char data[BATCH * BLOCK_SIZE], is_saved[WINDOW];
+	static char data[RUN_MAX * BLOCK_SIZE], is_saved[WINDOW];
 	static uint64_t pages[WINDOW];
 	uint64_t also = 0;
 	size_t run;
 
 	if (has_soft_dirty && !(job->flags & SAVER_IN_DOUBT))
 		also = PAGE_SOFT_DIRTY;
+	find_saved(w->base, job->own_layers, block, n, is_saved);
+	if (memchr(is_saved, 1, n) == NULL &&
+	    is_untouched(files[SAVER_PAGEMAP], address, n * BLOCK_SIZE))
+		return (0);
 	if (read_at(files[SAVER_PAGEMAP], pages, n * sizeof(*pages),
 		address / BLOCK_SIZE * sizeof(*pages)) == -1)
 		return (-1);
-	find_saved(w->base, job->own_layers, block, n, is_saved);
 	for (size_t i = 0; i < n; i += MAX(run, 1)) {
 		if (is_saved[i] && !was_written(pages[i], 0))
 			writer_erase(w, block + i, 1);
-		for (run = 0; run < MIN(n - i, BATCH); run++)
+		for (run = 0; run < MIN(n - i, RUN_MAX); run++)
 			if (!was_written(pages[i + run], also))
 				break;
 		if (run > 0 &&

@@ -4,9 +4,11 @@
 
 #include "confine/confine.h"
 #include "proto/saver.h"
+#include "untouched.h"
 
 const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
 	ALLOW_IF(fallocate, 1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE),
+	ALLOW_IF(ioctl, 1, SCAN_PAGEMAP),
 	ALLOW(fstatfs), /* to stay out of the reserve */
 	ALLOW(lseek),
 	ALLOW(pread64),

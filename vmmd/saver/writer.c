@@ -9,6 +9,9 @@
 #include "base/util.h"
 #include "writer.h"
 
+/* A saver lives for one snapshot, so it pays for each page that it touches. */
+#define PENDING_MAX (128 * KIB)
+
 static struct layer_header *
 header_of(struct writer *w)
 {
@@ -55,11 +58,12 @@ add_data(struct writer *w, uint64_t block, const char *data)
 	int is_apart = w->in_place &&
 	    block * BLOCK_SIZE != w->pending_at + w->pending.len;
 
-	if ((is_apart || w->pending.len == BATCH * BLOCK_SIZE) &&
+	if ((is_apart || w->pending.len == PENDING_MAX) &&
 	    write_pending(w) == -1)
 		return (-1);
 	if (is_apart)
 		w->pending_at = block * BLOCK_SIZE;
+	buf_reserve(&w->pending, PENDING_MAX - w->pending.len);
 	buf_add(&w->pending, data, BLOCK_SIZE);
 	return (0);
 }

@@ -205,8 +205,8 @@ open_sources(struct capture *c)
 	}
 
 	/* The saver starts meanwhile, and not while the guest stands still. */
-	saver_report(c->cell, advance, c);
-	return (2);
+	saver_of(c->cell);
+	return (1);
 }
 
 static uint64_t

@@ -21,8 +21,8 @@
 
 #define ERROR_MAX 512
 
-/* Milliseconds, so that the request that made a layer is answered first. */
-#define FOLLOW_DELAY 20
+/* Milliseconds, so that a short command after a checkpoint is not slowed. */
+#define FOLLOW_DELAY 150
 
 #define TURN_MAX     1000      /* milliseconds, for an adopted drive */
 #define SLOWEST_SHED (2 * KIB) /* bytes a millisecond */
