@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 
 #include <fuse3/fuse_lowlevel.h>
@@ -18,6 +19,7 @@
 
 static struct fuse_session *session;
 static struct file *file;
+static int follows_flush; /* nothing has been written since the last */
 
 static int
 is_memory(void)
@@ -101,6 +103,19 @@ on_read(fuse_req_t req, fuse_ino_t ino UNUSED, size_t len, off_t at,
 		fuse_reply_buf(req, data, len);
 }
 
+/*
+ * A guest that commits does so again and again: it writes, and then flushes.
+ * So the host's disk can be at work while the guest comes to its flush.
+ */
+static void
+reply_written(fuse_req_t req, size_t len, off_t at)
+{
+	fuse_reply_write(req, len);
+	if (follows_flush)
+		sync_file_range(file->top.data, at, len, SYNC_FILE_RANGE_WRITE);
+	follows_flush = 0;
+}
+
 static void
 on_write(fuse_req_t req, fuse_ino_t ino UNUSED, const char *data, size_t len,
     off_t at, struct fuse_file_info *fi UNUSED)
@@ -110,7 +125,7 @@ on_write(fuse_req_t req, fuse_ino_t ino UNUSED, const char *data, size_t len,
 	else if (top_write(&file->top, &file->base, data, len, at) == -1)
 		reply_status(req, -1);
 	else
-		fuse_reply_write(req, len);
+		reply_written(req, len, at);
 }
 
 static void
@@ -118,6 +133,7 @@ on_fsync(fuse_req_t req, fuse_ino_t ino UNUSED, int data_only UNUSED,
     struct fuse_file_info *fi UNUSED)
 {
 	reply_status(req, is_memory() ? 0 : top_flush(&file->top));
+	follows_flush = 1;
 }
 
 static void
