@@ -161,7 +161,7 @@ __wrap_main(int argc, char *argv[])
 	services_start();
 	heap_start();
 	if (strcmp(mode, "mutate") == 0)
-		return (mutate_all(setting("COUNT", 15000)));
+		return (mutate_all(setting("COUNT", 40000)));
 #ifndef SANITIZE
 	signal(SIGSEGV, on_crash);
 #endif

@@ -225,6 +225,15 @@ __wrap_open(const char *path, int flags UNUSED, ...)
 int
 __wrap_stat(const char *path, struct stat *st)
 {
+	const struct layer *l = TAILQ_LAST(&layers, layers);
+
+	/* The disk that a VM has just left may prove unreadable. */
+	if (l != NULL && !l->has_folder &&
+	    id_number(l->id) == folder_of(path) && strikes(FAULT_FILE)) {
+		world.has_orphan_folders = 1;
+		errno = EIO;
+		return (-1);
+	}
 	*st = (struct stat){ .st_size = MIB, .st_blocks = 1 };
 	errno = ENOENT;
 	return (folder_exists(folder_of(path)) ? 0 : -1);
