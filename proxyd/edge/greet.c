@@ -48,8 +48,12 @@ send_alert(struct guest *g, unsigned char description)
 static void
 run_handshake(struct guest *g)
 {
-	if (g->wire->handshaking)
+	if (g->wire->handshaking) {
+		/* The guest left while its hello was being judged. */
+		if (g->wire->eof)
+			guest_finish(g);
 		return;
+	}
 	g->place.tls = 1;
 	if (g->postgres)
 		tunnel_start(g);

@@ -106,6 +106,18 @@ def test_a_hello_may_come_in_pieces_with_its_name_last(allow, serve, protocol):
     assert len(server.connections) == (protocol == "tls")
 
 
+def test_a_guest_that_leaves_after_its_hello_is_not_waited_for(allow):
+    guest, sent = allow(rule()), ssl.MemoryBIO()
+    client = guest.tls_context().wrap_bio(ssl.MemoryBIO(), sent, server_hostname=API)
+    with pytest.raises(ssl.SSLWantReadError):
+        client.do_handshake()
+    sock = guest.connect(API, 443)
+    sock.sendall(sent.read())
+    sock.shutdown(socket.SHUT_WR)
+    # The connection must end, with or without the server's hello.
+    assert sock.makefile("rb").read()[:1] in (HANDSHAKE, b"")
+
+
 @pytest.mark.parametrize("protocol", ["http", "tls"])
 def test_a_hello_must_name_the_host_that_was_dialled(allow, origin, protocol):
     guest = allow(rule(protocol=protocol), rule(OTHER, protocol=protocol))
