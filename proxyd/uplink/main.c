@@ -170,6 +170,7 @@ tidy(void)
 	peer_trim(link_peer);
 	record_trim();
 	reply_trim();
+	resolve_trim();
 }
 
 int

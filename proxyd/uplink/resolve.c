@@ -323,16 +323,33 @@ resolve_cancel(struct resolve_wait *w)
 	w->waiting = 0;
 }
 
+static void
+close_channel(void)
+{
+	if (channel == NULL)
+		return;
+	ares_destroy(channel);
+	event_del(retry_timer);
+	channel = NULL;
+}
+
+void
+resolve_trim(void)
+{
+	struct lookup *l;
+
+	TAILQ_FOREACH(l, &lookups, entry)
+		if (is_under_way(l))
+			return;
+	close_channel();
+}
+
 void
 resolve_reset(void)
 {
 	struct lookup *l, *next;
 
-	if (channel != NULL) {
-		ares_destroy(channel);
-		event_del(retry_timer);
-		channel = NULL;
-	}
+	close_channel();
 	TAILQ_FOREACH_SAFE(l, &lookups, entry, next)
 		lookup_free(l);
 }

@@ -33,6 +33,9 @@ void resolve_cancel(struct resolve_wait *wait);
 /* On trial (role.h): ask the loopback about a name, and exit. */
 _Noreturn void resolve_try(void);
 
+/* Free the resolver, unless it is at work.  The answers are kept. */
+void resolve_trim(void);
+
 /* For a new grant: forget every answer, and cancel every wait. */
 void resolve_reset(void);
 
