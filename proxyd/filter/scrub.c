@@ -192,6 +192,14 @@ pattern_match(const struct pattern *p, unsigned int escaped,
 	return (MATCH_WHOLE);
 }
 
+/* A quick way to rule a pattern out, by the first two bytes of text. */
+static inline int
+begins_otherwise(const struct pattern *p, const unsigned char *text, size_t len)
+{
+	return (len > 1 && p->len > 1 && memcmp(p->text, text, 2) != 0 &&
+	    !begins_escape(text[0]) && !begins_escape(text[1]));
+}
+
 /* Mask what matches at the start of text. */
 static void
 scrub_try(const struct scrub *scrub, const unsigned char *text,
@@ -201,12 +209,10 @@ scrub_try(const struct scrub *scrub, const unsigned char *text,
 	unsigned int escaped;
 	enum match m;
 	size_t end;
-	int plain = len > 1 && !begins_escape(text[0]) &&
-	    !begins_escape(text[1]);
 
 	for (size_t i = 0; i < scrub->npatterns; i++) {
 		p = &scrub->patterns[i];
-		if (plain && p->len > 1 && memcmp(p->text, text, 2) != 0)
+		if (begins_otherwise(p, text, len))
 			continue;
 		escaped = p->escapers;
 		do {
@@ -254,7 +260,10 @@ scrub_is_open(const struct scrub *scrub, const unsigned char *text, size_t len)
 	size_t end;
 
 	for (size_t i = 0; i < scrub->npatterns; i++) {
-		start = *(p = &scrub->patterns[i]);
+		p = &scrub->patterns[i];
+		if (begins_otherwise(p, text, len))
+			continue;
+		start = *p;
 		start.len = MIN(p->len, TELLTALE);
 		escaped = p->escapers;
 		do {
