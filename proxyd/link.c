@@ -1,5 +1,7 @@
 /* Streams between edge and uplink.  uplink takes none of this on trust. */
 
+#include <sys/socket.h>
+
 #include <string.h>
 #include <unistd.h>
 
@@ -7,11 +9,13 @@
 #include "link.h"
 
 /*
- * A window doubles as it is used, while the budget lasts.  So one download is
- * fast, and a thousand stalled ones hold a known amount of memory.
+ * A window doubles as it is used, if that takes at most a share of the budget
+ * that is left.  So one download is fast, a few leave room for more, and a
+ * thousand stalled ones hold a known amount of memory.
  */
-#define WINDOW_MAX    (256 * KIB)
+#define WINDOW_MAX    MIB
 #define WINDOW_BUDGET (4 * MIB)
+#define WINDOW_SHARE  4 /* a quarter */
 
 /* A head begins so; then come its strings, each with a NUL, and its fields. */
 struct head_start {
@@ -25,6 +29,15 @@ struct peer *link_peer;
 
 static LIST_HEAD(, link_stream) table[256];
 static size_t nstreams, budget = WINDOW_BUDGET;
+
+void
+link_init(int sock, const struct peer_ops *ops)
+{
+	/* A whole window fits, unless the host's limit is lower. */
+	setsockopt(
+	    sock, SOL_SOCKET, SO_SNDBUF, &(int){ WINDOW_MAX }, sizeof(int));
+	link_peer = peer_new(sock, ops, (void *)ops->name);
+}
 
 void
 link_lost(void *name, const char *why)
@@ -117,7 +130,7 @@ link_consumed(struct link_stream *s, size_t len)
 		return;
 	more = s->consumed;
 	s->consumed = 0;
-	if (s->window < WINDOW_MAX && s->window <= budget) {
+	if (s->window < WINDOW_MAX && s->window <= budget / WINDOW_SHARE) {
 		more += s->window;
 		budget -= s->window;
 		s->window *= 2;

@@ -101,6 +101,9 @@ struct link_stream {
 /* Whichever of the two this process is not. */
 extern struct peer *link_peer;
 
+/* Make link_peer, whose callbacks get its name as arg. */
+void link_init(int sock, const struct peer_ops *ops);
+
 /* The closed callback of every channel, with the peer's name as arg: exit. */
 _Noreturn void link_lost(void *name, const char *why);
 

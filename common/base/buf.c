@@ -15,8 +15,15 @@ buf_reserve(struct buf *b, size_t len)
 	if (base != NULL && len <= b->size - taken - b->len)
 		return (b->data + b->len);
 
+	/* Growing in place copies nothing, and leaves no hole in the heap. */
+	if (taken == 0) {
+		b->size = 2 * b->len + len + 64;
+		b->data = b->base = xreallocarray(base, b->size, 1);
+		return (b->data + b->len);
+	}
+
 	/* Slide down only when that frees more than it moves. */
-	if (base == NULL || taken < b->len || len > b->size - b->len) {
+	if (taken < b->len || len > b->size - b->len) {
 		b->size = 2 * b->len + len + 64;
 		base = xreallocarray(NULL, b->size, 1);
 	}
@@ -34,6 +41,20 @@ buf_add(struct buf *b, const void *data, size_t len)
 	if (len > 0)
 		memcpy(buf_reserve(b, len), data, len);
 	b->len += len;
+}
+
+void
+buf_move(struct buf *to, struct buf *from, size_t len)
+{
+	struct buf empty = *to;
+
+	if (to->len == 0 && len == from->len) {
+		*to = *from;
+		*from = empty;
+		return;
+	}
+	buf_add(to, from->data, len);
+	buf_drop(from, len);
 }
 
 void

@@ -15,6 +15,8 @@ struct buf {
 void *buf_reserve(struct buf *b, size_t len);
 void buf_add(struct buf *b, const void *data, size_t len);
 void buf_drop(struct buf *b, size_t len);
+/* Add the first len bytes of from, and drop them; with no copy if it can. */
+void buf_move(struct buf *to, struct buf *from, size_t len);
 
 /* Leaves the buffer empty and usable. */
 void buf_free(struct buf *b);

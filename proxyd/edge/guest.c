@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -206,5 +207,7 @@ guest_listen(int sock)
 {
 	if (fd_nonblock(sock) == -1 || wire_prepare(sock) == -1)
 		fatal("the TCP listener");
+	/* The host's default may be BBR, whose pacing only slows a tap. */
+	setsockopt(sock, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	listener_start(sock, ACCEPTS_PER_TURN, on_accepted);
 }

@@ -128,7 +128,7 @@ stream_init(int sock)
 	static const struct peer_ops ops = { "uplink", handlers, link_lost,
 		on_drained };
 
-	link_peer = peer_new(sock, &ops, "uplink");
+	link_init(sock, &ops);
 }
 
 static int

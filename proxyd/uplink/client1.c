@@ -146,7 +146,9 @@ read_body(struct origin *o, struct exchange *x, struct flow *f)
 	if (f->reply.len >= FLOW_REPLY_MAX)
 		return (reply_deliver(f) == 0 && f->reply.len < FLOW_REPLY_MAX);
 	used = http1_parse_body(&x->response, &w->in, SIZE_MAX, &piece);
-	if (used > 0) {
+	if (used > 0 && piece.len == (size_t)used) {
+		buf_move(&f->reply, &w->in, used);
+	} else if (used > 0) {
 		buf_add(&f->reply, piece.data, piece.len);
 		buf_drop(&w->in, used);
 	} else if (used == 0 && w->eof && w->error == 0 &&

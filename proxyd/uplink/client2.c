@@ -1,5 +1,7 @@
 /* HTTP/2 with a server, which is not trusted: many flows at a time. */
 
+#include <sys/param.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +11,7 @@
 
 /* The server is further off than edge, so its window is that much wider. */
 #define WINDOW_FACTOR 4
+#define WINDOW_MAX    MIB
 
 /*
  * nghttp2's callbacks only take notes here, and settle() acts on them.  So no
@@ -198,12 +201,14 @@ pass_head(struct flow *f, struct buf *place, int bodiless)
 static void
 return_window(struct origin *o, struct flow *f, struct exchange *x)
 {
+	size_t window = MIN(WINDOW_FACTOR * f->link.window, WINDOW_MAX);
+
 	if (x->held > f->reply.len)
 		nghttp2_session_consume_stream(
 		    o->state, x->id, x->held - f->reply.len);
 	x->held = f->reply.len;
-	if (x->window < WINDOW_FACTOR * f->link.window) {
-		x->window = WINDOW_FACTOR * f->link.window;
+	if (x->window < window) {
+		x->window = window;
 		nghttp2_session_set_local_window_size(
 		    o->state, 0, x->id, x->window);
 	}

@@ -336,5 +336,5 @@ dispatch_init(int sock)
 	static const struct peer_ops ops = { "edge", handlers, uplink_lost,
 		.before_write = before_write };
 
-	link_peer = peer_new(sock, &ops, "edge");
+	link_init(sock, &ops);
 }

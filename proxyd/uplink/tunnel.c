@@ -28,10 +28,8 @@ run(struct origin *o)
 	send_body(w, f);
 	if (f->reply.len >= FLOW_REPLY_MAX && reply_deliver(f) == -1)
 		return;
-	if (f->reply.len < FLOW_REPLY_MAX) {
-		buf_add(&f->reply, w->in.data, w->in.len);
-		buf_drop(&w->in, w->in.len);
-	}
+	if (f->reply.len < FLOW_REPLY_MAX)
+		buf_move(&f->reply, &w->in, w->in.len);
 	if (w->eof && w->in.len == 0) {
 		if (w->error != 0 || w->deaf) {
 			reply_cut(f);

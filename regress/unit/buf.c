@@ -42,12 +42,41 @@ is_usable_when_empty(void **state UNUSED)
 	buf_free(&b);
 }
 
+static void
+moves_in_order(void **state UNUSED)
+{
+	struct buf to = { 0 }, from = { 0 };
+	const unsigned char *whole;
+
+	buf_add(&from, "ab", 2);
+	whole = from.data;
+	buf_move(&to, &from, 2);
+	assert_ptr_equal(to.data, whole);
+	assert_int_equal(from.len, 0);
+
+	buf_add(&from, "cd", 2);
+	buf_move(&to, &from, 2);
+	assert_int_equal(to.len, 4);
+	assert_memory_equal(to.data, "abcd", 4);
+
+	buf_drop(&to, 4);
+	buf_add(&from, "ef", 2);
+	buf_move(&to, &from, 1);
+	assert_int_equal(to.len, 1);
+	assert_int_equal(to.data[0], 'e');
+	assert_int_equal(from.len, 1);
+	assert_int_equal(from.data[0], 'f');
+	buf_free(&to);
+	buf_free(&from);
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(keeps_order_and_stays_small),
 		cmocka_unit_test(is_usable_when_empty),
+		cmocka_unit_test(moves_in_order),
 	};
 
 	return (cmocka_run_group_tests(tests, NULL, NULL));
