@@ -1,32 +1,45 @@
 """The gateway's speed beside nginx's and mitmproxy's, and its memory.
 
 A plain network namespace stands in for the VM, whose emulation would hide the cost.
+The machine's speed drifts, so the proxies take short turns, and each ratio that is
+judged is the median of those of neighbouring turns.
 """
 
 import contextlib
 import os
 import shutil
+import signal
+import subprocess
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from statistics import median
+from typing import TypeVar
 
 from figures import judge, progress, running_daemon
 from gateway_guest import Guest
 from gateway_rig import Rig
 from gateway_services import nginx_command
 from gateway_world import NGINX, Network, World
-from harness import GIB, KIB, MIB, VENVS, Result, wait_for
+from harness import GIB, KIB, MIB, VENVS, run, wait_for
 from procfs import Process
 
 OVER_NGINX_MIN, OVER_MITMPROXY_MIN = 0.8, 20
+DOWNLOAD_OVER_NGINX_MAX = 1.11
 IDLE_MIB_MAX, DOWNLOAD_MIB_MAX = 6, 4
 
 NAME, NEAR = "www.example.test", "192.0.2.129"
 SECRET = "tok_Zq81xW3v9KcLmN0prsTu5f2b8e1d7c4a9036"
 SUITE = "TLS_AES_128_GCM_SHA256"
-CONNECTIONS, SECONDS, ROUNDS_MAX = 16, 2, 5
+CONNECTIONS = 16
+# spaced and nginx are close, so those two get the most turns.
+RIVALS = "spaced", "nginx"
+LOAD_TURNS, DOWNLOAD_TURNS, FEW_TURNS = 31, 21, 5
+# The start of a turn is not counted, while the last proxy finishes and this one's queues fill.
+LEAD_SECONDS, TURN_SECONDS = 0.03, 0.1
+# New connections are slow, and come in bursts.
+CONNECTING_SECONDS = 0.6
 BULK = 128 * MIB
 SLOW_RATE = "200M"
 # edge and uplink give memory back a second after their last work.
@@ -34,28 +47,21 @@ SETTLE_SECONDS = 2.5
 
 TLS = f"ssl_conf_command Ciphersuites {SUITE}; keepalive_requests 100000000;"
 
+T = TypeVar("T")
+
 REPORT = """
-done = function(s, latency)
+done = function(s)
     local e = s.errors
-    io.stderr:write(s.requests, " ", s.duration, " ", latency:percentile(50), " ",
-        e.connect + e.read + e.write + e.status + e.timeout)
+    io.stderr:write(e.connect + e.read + e.write + e.status + e.timeout)
 end
 """
-
-
-@dataclass
-class Load:
-    requests: int
-    seconds: float
-    latency: float
-    cpu: float
 
 
 @dataclass
 class Way:
     """A way to the server: where its clients run, what they dial and who does the work."""
 
-    run: Callable[[Sequence[object]], Result]
+    command: Callable[[Sequence[object]], list[str]]
     url: str
     processes: list[Process]
     headers: Sequence[str] = ()
@@ -63,22 +69,90 @@ class Way:
     def cpu(self) -> float:
         return sum(process.cpu_seconds() for process in self.processes)
 
-    def load(self, world: World, connections: int, *more: str) -> Load:
-        wrk = "wrk", "-t1", f"-c{connections}", f"-d{SECONDS}", "--timeout=30"
-        before = self.cpu()
-        done = self.run(
-            [*wrk, "-s", world.dir / "report.lua", *self.headers, *more, f"{self.url}/small"]
-        )
-        requests, duration, latency, errors = map(float, done.stderr.split())
-        assert requests > 0 and errors == 0, done.stdout
-        return Load(int(requests), duration / 1e6, latency / 1e6, self.cpu() - before)
-
-    def bulk(self) -> float:
+    def download(self) -> float:
+        """The seconds that one takes."""
         curl = "curl", "-sSfk", "--http1.1", "-o", "/dev/null", *self.headers
-        done = self.run([*curl, "-w", "%{size_download} %{time_total}", f"{self.url}/bulk"])
-        size, seconds = map(float, done.stdout.split())
+        argv = [*curl, "-w", "%{size_download} %{time_total}", f"{self.url}/bulk"]
+        size, seconds = map(float, run(self.command(argv)).stdout.split())
         assert size == BULK
-        return size / seconds
+        return seconds
+
+
+@dataclass
+class Turn:
+    rate: float  # requests a second
+    cpu: float  # the proxy's seconds for each
+
+
+class Meter:
+    """Counts the requests that the server has had."""
+
+    def __init__(self, world: World) -> None:
+        self.connection = HTTPConnection(NGINX)
+        with world.host.enter():
+            self.connection.connect()
+        self.own = 0
+
+    def read(self) -> int:
+        self.connection.request("GET", "/")
+        self.own += 1
+        totals = self.connection.getresponse().read().splitlines()[2]
+        return int(totals.split()[2]) - self.own
+
+
+@contextlib.contextmanager
+def load(
+    world: World, meter: Meter, way: Way, connections: int, seconds: float, *more: str
+) -> Iterator[Callable[[], Turn]]:
+    """Gives a function that takes one turn.  Between turns wrk is stopped, but stays connected."""
+
+    def turn() -> Turn:
+        wrk.send_signal(signal.SIGCONT)
+        time.sleep(LEAD_SECONDS)
+        count, start, cpu = meter.read(), time.perf_counter(), way.cpu()
+        time.sleep(seconds)
+        wait_for(lambda: meter.read() > count, "a request")
+        count, end, cpu = meter.read() - count, time.perf_counter(), way.cpu() - cpu
+        wrk.send_signal(signal.SIGSTOP)
+        return Turn(count / (end - start), cpu / count)
+
+    def interrupted() -> bool:
+        """Only a signal that reaches its main thread ends it."""
+        wrk.send_signal(signal.SIGINT)
+        return wrk.poll() is not None
+
+    options = "-t1", f"-c{connections}", "-d1h", "--timeout=5m", "-s", world.dir / "report.lua"
+    argv = way.command(["wrk", *options, *way.headers, *more, f"{way.url}/small"])
+    warm = meter.read() + 2 * connections
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as wrk:
+        try:
+            wait_for(lambda: meter.read() >= warm, "wrk's first requests")
+            wrk.send_signal(signal.SIGSTOP)
+            yield turn
+            wrk.send_signal(signal.SIGCONT)
+            wait_for(interrupted, "wrk to end")
+            report, errors = wrk.communicate()
+            assert errors == "0", report + errors
+        finally:
+            wrk.kill()
+
+
+def take_turns(samplers: dict[str, Callable[[], T]], turns: int, few: int) -> dict[str, list[T]]:
+    """The rivals swap places in each round.  The others take part in the first few."""
+    samples: dict[str, list[T]] = {name: [] for name in samplers}
+    others = [name for name in samplers if name not in RIVALS]
+    for n in range(turns):
+        for name in *RIVALS[:: -1 if n % 2 else 1], *(others if n < few else ()):
+            samples[name].append(samplers[name]())
+    return samples
+
+
+def paired(ours: list[float], theirs: list[float]) -> float:
+    return median(a / b for a, b in zip(ours, theirs, strict=False))
+
+
+def inside(network: Network) -> Callable[[Sequence[object]], list[str]]:
+    return lambda argv: ["nsenter", f"--net={network.path}", *map(str, argv)]
 
 
 def start_origin(world: World) -> None:
@@ -94,7 +168,8 @@ def start_origin(world: World) -> None:
         server {{
             listen {NGINX}:443 ssl;
             if ($http_authorization != "Bearer {SECRET}") {{ return 401; }}
-        }}"""
+        }}
+        server {{ listen {NGINX}:80; location / {{ stub_status; }} }}"""
     world.start(nginx_command(world, "origin", http), (NGINX, 443))
 
 
@@ -134,7 +209,7 @@ def start_nginx(world: World, clients: Network) -> Way:
         }}"""
     master = world.start(nginx_command(world, "proxy", http), (NEAR, 443), world.host)
     (worker,) = wait_for(Process(master.pid, "nginx").children, "nginx's worker")
-    return Way(clients.run, f"https://{NEAR}", [Process(worker, "nginx")])
+    return Way(inside(clients), f"https://{NEAR}", [Process(worker, "nginx")])
 
 
 def start_mitmproxy(world: World, clients: Network) -> Way:
@@ -152,19 +227,20 @@ def start_mitmproxy(world: World, clients: Network) -> Way:
     program = shutil.which("mitmdump") or VENVS / "mitmproxy/bin/mitmdump"
     argv = [program, "-q", *(f"--set={key}={value}" for key, value in settings.items())]
     proxy = world.start(argv, (NEAR, 8443), world.host)
-    return Way(clients.run, f"https://{NEAR}:8443", [Process(proxy.pid, "mitmproxy")])
+    return Way(inside(clients), f"https://{NEAR}:8443", [Process(proxy.pid, "mitmproxy")])
 
 
-def sample(world: World, way: Way) -> dict[str, float]:
-    kept = way.load(world, CONNECTIONS)
-    fresh = way.load(world, CONNECTIONS, "-H", "Connection: close")
-    return {
-        "requests": kept.requests / kept.seconds,
-        "cpu": kept.cpu / kept.requests,
-        "connections": fresh.requests / fresh.seconds,
-        "latency": way.load(world, 1).latency,
-        "bulk": way.bulk(),
-    }
+def load_each(
+    world: World, ways: dict[str, Way], turns: int, connections: int, seconds: float, *more: str
+) -> dict[str, list[Turn]]:
+    with contextlib.ExitStack() as stack:
+        meter = Meter(world)
+        stack.callback(meter.connection.close)
+        samplers = {
+            name: stack.enter_context(load(world, meter, way, connections, seconds, *more))
+            for name, way in ways.items()
+        }
+        return take_turns(samplers, turns, FEW_TURNS)
 
 
 def compare(world: World, guest: Guest, rounds: int) -> bool:
@@ -178,19 +254,19 @@ def compare(world: World, guest: Guest, rounds: int) -> bool:
     ours = [guest.process(role) for role in ("edge", "uplink", "keyd", "audit")]
     login = "-H", f"Authorization: Bearer {SECRET}"
     ways = {
-        "no proxy": Way(world.host.run, f"https://{NGINX}", [], login),
-        "spaced": Way(lambda argv: guest.run(*argv), f"https://{NAME}", ours),
+        "no proxy": Way(inside(world.host), f"https://{NGINX}", [], login),
+        "spaced": Way(guest.command, f"https://{NAME}", ours),
         "nginx": start_nginx(world, clients),
         "mitmproxy": start_mitmproxy(world, clients),
     }
     world.file("report.lua", REPORT)
-    samples = defaultdict(list)
-    for n in range(rounds):
-        progress(f"Loading each proxy in turn, round {n + 1} of {rounds}")
-        for name, way in ways.items():
-            for figure, value in sample(world, way).items():
-                samples[name, figure].append(value)
-    got = {key: median(values) for key, values in samples.items()}
+    progress("Loading each proxy in turn")
+    kept = load_each(world, ways, min(rounds, LOAD_TURNS), CONNECTIONS, TURN_SECONDS)
+    lone = load_each(world, ways, min(rounds, FEW_TURNS), 1, TURN_SECONDS)
+    fresh = load_each(world, ways, 1, CONNECTIONS, CONNECTING_SECONDS, "-H", "Connection: close")
+    progress("Downloading through each in turn")
+    downloaders: dict[str, Callable[[], float]] = {n: way.download for n, way in ways.items()}
+    downloads = take_turns(downloaders, min(rounds, DOWNLOAD_TURNS), 1)
     while len(world.services) > 1:
         world.stop(world.services[-1])
     clients.close()
@@ -199,22 +275,24 @@ def compare(world: World, guest: Guest, rounds: int) -> bool:
         print(f"{what:48}", *(f"{value(name):10.0f}" for name in ways))
 
     print(f"\nTLS 1.3 on both sides, a header injected and each request logged; {os.cpu_count()}")
-    print(f"cores for client, proxy and server together; medians of {rounds}; no VM.")
+    print("cores for client, proxy and server together; medians; no VM.")
     print(f"{'':48}", *(f"{name:>10}" for name in ways))
-    line(f"requests a second, 1 KiB, {CONNECTIONS} connections", lambda n: got[n, "requests"])
-    line("the proxy's CPU time for each, in microseconds", lambda n: got[n, "cpu"] * 1e6)
-    line("new connections a second", lambda n: got[n, "connections"])
-    direct = got["no proxy", "latency"]
-    line("added latency, in microseconds", lambda n: (got[n, "latency"] - direct) * 1e6)
-    line("one download, in MiB a second", lambda n: got[n, "bulk"] / MIB)
+    rates = {name: [turn.rate for turn in kept[name]] for name in ways}
+    cpu = {name: median(turn.cpu for turn in kept[name]) for name in ways}
+    latency = {name: median(1 / turn.rate for turn in lone[name]) for name in ways}
+    line(f"requests a second, 1 KiB, {CONNECTIONS} connections", lambda n: median(rates[n]))
+    line("the proxy's CPU time for each, in microseconds", lambda n: cpu[n] * 1e6)
+    line("new connections a second", lambda n: fresh[n][0].rate)
+    line("added latency, in microseconds", lambda n: (latency[n] - latency["no proxy"]) * 1e6)
+    line("one download, in MiB a second", lambda n: BULK / MIB / median(downloads[n]))
     print()
-    rate = {name: got[name, "requests"] for name in ways}
-    return all(
-        [
-            judge(f"requests, spaced / {name}", rate["spaced"] / rate[name], limit, at_least=True)
-            for name, limit in (("nginx", OVER_NGINX_MIN), ("mitmproxy", OVER_MITMPROXY_MIN))
-        ]
-    )
+    verdicts = [
+        judge(f"requests, spaced / {name}", paired(rates["spaced"], rates[name]), limit, True)
+        for name, limit in (("nginx", OVER_NGINX_MIN), ("mitmproxy", OVER_MITMPROXY_MIN))
+    ]
+    ratio = paired(downloads["spaced"], downloads["nginx"])
+    verdicts.append(judge("a download's time, spaced / nginx", ratio, DOWNLOAD_OVER_NGINX_MAX))
+    return all(verdicts)
 
 
 def weigh(guest: Guest) -> bool:
@@ -225,7 +303,6 @@ def weigh(guest: Guest) -> bool:
         time.sleep(SETTLE_SECONDS)
         monitor = sandbox.process("monitor").memory("Pss") / MIB
     pair = [guest.process(role) for role in ("edge", "uplink")]
-    time.sleep(SETTLE_SECONDS)
     edge, uplink = (process.memory("Pss") / MIB for process in pair)
     private = sum(process.memory("Private_Dirty") for process in pair) / MIB
 
@@ -254,5 +331,5 @@ def measure(rounds: int) -> bool:
         start_origin(world)
         rig = stack.enter_context(contextlib.closing(Rig(world)))
         guest = stack.enter_context(contextlib.closing(start_gateway(world, rig)))
-        verdicts = compare(world, guest, min(rounds, ROUNDS_MAX)), weigh(guest)
+        verdicts = compare(world, guest, rounds), weigh(guest)
     return all(verdicts)
