@@ -240,7 +240,8 @@ def load_each(
             name: stack.enter_context(load(world, meter, way, connections, seconds, *more))
             for name, way in ways.items()
         }
-        return take_turns(samplers, turns, FEW_TURNS)
+        taken = take_turns(samplers, turns, FEW_TURNS)
+    return taken
 
 
 def compare(world: World, guest: Guest, rounds: int) -> bool:
