@@ -186,8 +186,9 @@ def test_pool_grows_with_demand_and_gives_way_first(new_daemon):
 
 @pytest.mark.slow
 def test_pool_shrinks_when_demand_has_passed(new_daemon):
-    daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 0, "pool_max": 2}})
+    daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 2, "pool_max": 2}})
     assert burst(daemon, 4) == 2
+    daemon.reload(templates={"default": {"memory": "256M", "pool": 0, "pool_max": 2}})
     wait_for(lambda: len(daemon.processes("vmm")) == 1, "half of it to go", timeout=3 * 60)
     wait_for(lambda: not daemon.processes("vmm"), "the rest to go", timeout=2 * 60)
 

@@ -88,7 +88,7 @@ on_shrink(int fd UNUSED, short what UNUSED, void *arg)
 
 	pool->demand = MIN(pool->demand, MAX(pool->peak, pool->demand / 2));
 	pool->peak = 0;
-	if (pool->demand > pool->least)
+	if (pool->demand > 0)
 		loop_add(pool->shrink, SHRINK_PERIOD);
 	pools_review();
 }
@@ -143,7 +143,7 @@ note_demand(struct pool *pool)
 	}
 	pool_misses++;
 	pool->demand = MAX(pool->demand, pool->burst);
-	if (pool->demand > pool->least && !evtimer_pending(pool->shrink, NULL))
+	if (pool->demand > 0 && !evtimer_pending(pool->shrink, NULL))
 		loop_add(pool->shrink, SHRINK_PERIOD);
 }
 
