@@ -135,9 +135,8 @@ class Bench:
             (command,) = time_ctl(self.daemon, "exec", box, "true")
             (rewound,) = time_ctl(self.daemon, "exec", "--rewind", box, *failure, status=1)
             (then,) = time_ctl(self.daemon, "exec", box, "true")
-            self.times["failed rewind and exec, less 1 s"].append(
-                rewound + then - (plain - command)
-            )
+            self.times["the failing command's second"].append(second := plain - command)
+            self.times["its rewind and an exec, beyond that"].append(rewound + then - second)
 
     def rollbacks(self, rounds: int) -> None:
         """Nothing waits for a standby here: it has the second that the guest works."""
@@ -238,7 +237,7 @@ def measure(rounds: int) -> bool:
         ratio("snapshot, loaded", "snapshot, empty", LOADED_OVER_EMPTY_MAX),
         judge("MiB of a loaded snapshot", mib["snapshot, loaded"], SNAPSHOT_MIB_MAX),
         ratio("rewind", "exec", REWIND_COMMANDS_MAX),
-        ratio("failed rewind and exec, less 1 s", "exec", FAILED_REWIND_COMMANDS_MAX),
+        ratio("its rewind and an exec, beyond that", "exec", FAILED_REWIND_COMMANDS_MAX),
         ratio("rollback", "exec", ROLLBACK_COMMANDS_MAX),
         judge("the last checkpoints / the first, means", last_over_first, LAST_OVER_FIRST_MAX),
         ratio("branch, loaded", "branch, empty", LOADED_OVER_EMPTY_MAX),
