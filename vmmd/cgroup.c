@@ -133,9 +133,13 @@ cgroup_create(unsigned int cell, const struct machine *m)
 		    errno != EEXIST)
 			return (-1);
 
-	/* The kernel's tables for the guest's pages grow with them. */
+	/*
+	 * The kernel's tables for the guest's pages grow with them.  So does a
+	 * layer's index with the disk, and the saver builds that in memory.
+	 */
 	if (set(MEMORY, cell, "memory.limit_in_bytes", "memory.max",
-		m->memory + m->memory / 64 + SPARE_MEMORY) == -1 ||
+		m->memory + m->memory / 64 + m->disk / 128 + SPARE_MEMORY) ==
+		-1 ||
 	    set(CPU, cell, "cpu.cfs_quota_us", "cpu.max",
 		m->cpus * CPU_PERIOD + SPARE_CPU) == -1)
 		return (-1);

@@ -261,6 +261,17 @@ def test_a_drive_that_never_answers_fails_the_snapshot(daemon):
 
 
 @pytest.mark.slow
+def test_a_cell_has_the_memory_to_index_all_of_its_disk(new_daemon):
+    """Or a snapshot would get its VM killed.  The saver may hold two copies of the sums."""
+    daemon = new_daemon(templates={"default": {"memory": "192M", "disk": "200G", "pool": 0}})
+    shown = daemon.create().show()
+    names = "memory.max", "memory.limit_in_bytes"
+    files = (top / str(shown["cell"]) / name for top in daemon.cgroups() for name in names)
+    limit = int(next(file for file in files if file.exists()).read_text())
+    assert limit > shown["memory"] + 2 * 8 * shown["disk"] // 4096
+
+
+@pytest.mark.slow
 def test_a_layer_whose_record_is_damaged_costs_no_other_its_files(daemon):
     mark(sandbox := daemon.create(), "kept")
     lowest, middle = snapshot(sandbox), snapshot(sandbox)
