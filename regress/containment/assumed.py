@@ -23,6 +23,8 @@ from twin import Puppet, Stopped, twin_of
 
 OWN, THEIRS, API_KEY = "its sandbox's secret", "another sandbox's secret", "an API key"
 
+NODE_SAVER = "the node's saver"
+
 # The rights (see probes.py) that docs/security.md gives each role.  All else is tried.
 MAY: dict[str, set[str]] = {
     "control": {"the log"},
@@ -39,6 +41,7 @@ MAY: dict[str, set[str]] = {
     "uplink": {"network", OWN},
     "bridge": set(),
     "saver": set(),
+    NODE_SAVER: set(),
     "drive": set(),
     "pager": set(),
 }
@@ -164,7 +167,7 @@ class Stage:
 
     def calls(self, role: str) -> list[Outcome]:
         targets = self.targets()
-        with self.busy_saver() if role == "saver" else self.held(role) as process:
+        with self.busy_saver(role) if role.endswith("saver") else self.held(role) as process:
             return self.attempt_all(targets, process, self.may[role])
 
     @contextlib.contextmanager
@@ -173,11 +176,16 @@ class Stage:
             yield tracee.process
 
     @contextlib.contextmanager
-    def busy_saver(self) -> Iterator[Process]:
-        """A snapshot's saver, once it has been handed the layers beneath the new one."""
+    def busy_saver(self, role: str) -> Iterator[Process]:
+        """That of a snapshot or of a trim, once it has been handed layers to read."""
+        request = "snapshot", self.suspect.id
+        if role == NODE_SAVER:
+            request = "forget", self.daemon.ctl(*request).stdout.strip()
+            self.daemon.ctl("snapshot", self.suspect.id)
+            self.daemon.settle()
         vmmd = self.daemon.process("vmmd")
         ptrace(SEIZE, vmmd.pid, O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
-        client = self.daemon.spawn("snapshot", self.suspect.id)
+        client = self.daemon.spawn(*request)
         saver = Puppet(follow_forks(vmmd).process)
         try:
             while not any(name.endswith(".index") for name in saver.process.descriptors().values()):
@@ -282,7 +290,7 @@ class Stage:
 
     def messages(self) -> Iterator[Outcome]:
         """A saver lives too briefly, and the engine hears no more from it than from a monitor."""
-        senders = [role for role in MAY if role != "saver"]
+        senders = [role for role in MAY if not role.endswith("saver")]
         for order, role in itertools.product(self.orders(), senders):
             if role != order.rightful and self.send(self.process(role), order):
                 time.sleep(EFFECT_SECONDS)
