@@ -108,7 +108,7 @@ def test_doctor_sees_firecrackers_own_filters(daemon, sandbox):
     assert checks["vmm-seccomp"]["result"] == "ok"
 
 
-@needs_firecracker
+@needs_kvm
 def test_freed_memory_returns_to_the_host_and_snapshots_stay_whole(daemon, sandbox):
     vmm, sums = sandbox.process("vmm"), start_keeper(sandbox)
     sandbox.sh("dd if=/dev/zero of=/dev/shm/full bs=1M count=80")

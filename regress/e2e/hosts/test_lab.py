@@ -11,7 +11,7 @@ from harness import FIRECRACKER, MINIMAL, TOP
 pytestmark = pytest.mark.slow
 
 FILES = """kvm exec cp snapshots snapshot_restore confinement egress snapshot_egress recovery
-    hostile vm_death host_disk seccomp layers""".split()  # noqa: SIM905
+    hostile vm_death host_disk seccomp layers freed_memory""".split()  # noqa: SIM905
 SAMPLE = "python_runs or runs_on_kvm or rollback_restores or plain_programs or kill_the_parent"
 KERNELS = {"debian": "build/images", "minimal": "build/images/minimal"}
 LAB_DEADLINE = 4 * 3600

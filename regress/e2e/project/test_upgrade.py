@@ -86,6 +86,10 @@ def test_what_the_release_saved_opens_whole(release, new_daemon, image_dir, tmp_
     daemon.ctl("rollback", "--cold", sandbox, again)
     assert sandbox.sh("cat /mark") == "later"
 
+    # A boot adds the devices that the release lacked, and its snapshots have them.
+    daemon.ctl("rollback", sandbox, snapshot(sandbox))
+    assert "Free page reporting enabled" in sandbox.sh("dmesg")
+
     log = daemon.audit()
     assert log[: len(lines)] == lines and log[len(lines)]["prev"] == lines[-1]["hash"]
     daemon.ctl("audit", "--verify")

@@ -123,9 +123,10 @@ def test_pages_that_are_used_again_are_saved_again(daemon, sandbox, start):
 def test_inherited_pages_in_a_merged_layer_are_not_taken_for_freed_ones(daemon, sandbox):
     sandbox.sh("yes kept | head -c 1M >/dev/shm/small")
     daemon.ctl("rollback", sandbox, snapshot(sandbox))
-    sandbox.sh("yes more | head -c 16M >/dev/shm/big")
-    for _ in range(DEPTH_WANTED + 2):
-        sandbox.exec("true", flags=["--rewind"])
+
+    # Layers as large as that snapshot's are merged with it.
+    for n in range(DEPTH_WANTED + 2):
+        sandbox.sh(f"yes {n} | head -c 4M >/dev/shm/big", flags=["--rewind"])
     daemon.ctl("rollback", sandbox, snapshot(sandbox))
     assert sandbox.sh("uniq -c /dev/shm/small").split() == [str(MIB // 5), "kept", "1", "k"]
 
