@@ -82,6 +82,11 @@ def test_naming_a_saved_sandbox_is_durable_and_holds_nobody_up(volume):
     assert daemon.start().create("--from", "named").sh("cat /mark") == "kept"
 
 
+def cell_bytes(sandbox):
+    cell = sandbox.daemon.state_dir / f"cells/{sandbox.show()['cell']}"
+    return sum(file.stat().st_blocks * 512 for file in (cell / "disk", cell / "disk.marks"))
+
+
 @pytest.mark.parametrize("room", [4 * MIB, pytest.param(0, marks=slow)])
 def test_full_disk_fails_the_snapshot_and_nothing_else(volume, room):
     daemon = volume.daemon
@@ -91,6 +96,9 @@ def test_full_disk_fails_the_snapshot_and_nothing_else(volume, room):
     new = change(sandbox, "new")
     sandbox.sh("head -c 32M /dev/zero | tr '\\0' x >/dev/shm/ballast; sync")
     daemon.settle()
+
+    # It would be paused for what it is first seen to have written once the disk is full.
+    wait_for(lambda: sandbox.show()["disk_used"] >= cell_bytes(sandbox), "its writes to be counted")
     with volume.filled(but=room):
         for line in ["snapshot"], ["pause", "--disk"], ["branch"]:
             error = daemon.ctl(*line, sandbox, status=1).stderr
