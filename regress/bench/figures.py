@@ -94,7 +94,7 @@ def row(what: str, label: str, seconds: list[float]) -> None:
 
 def paired(samples: list[float], baselines: list[float]) -> float:
     """The median ratio of samples that were taken side by side, which the host's drift spares."""
-    return median(a / b for a, b in zip(samples, baselines, strict=True))
+    return median(a / b for a, b in zip(samples, baselines, strict=False))
 
 
 def judge(

@@ -17,7 +17,7 @@ from http.client import HTTPConnection
 from statistics import median
 from typing import TypeVar
 
-from figures import judge, progress, running_daemon
+from figures import judge, paired, progress, running_daemon
 from gateway_guest import Guest
 from gateway_rig import Rig
 from gateway_services import nginx_command
@@ -35,7 +35,7 @@ SUITE = "TLS_AES_128_GCM_SHA256"
 CONNECTIONS = 16
 # spaced and nginx are close, so those two get the most turns.
 RIVALS = "spaced", "nginx"
-LOAD_TURNS, DOWNLOAD_TURNS, FEW_TURNS = 31, 21, 5
+FEW_TURNS = 5
 # The start of a turn is not counted, while the last proxy finishes and this one's queues fill.
 LEAD_SECONDS, TURN_SECONDS = 0.03, 0.1
 # New connections are slow, and come in bursts.
@@ -147,10 +147,6 @@ def take_turns(samplers: dict[str, Callable[[], T]], turns: int, few: int) -> di
     return samples
 
 
-def paired(ours: list[float], theirs: list[float]) -> float:
-    return median(a / b for a, b in zip(ours, theirs, strict=False))
-
-
 def inside(network: Network) -> Callable[[Sequence[object]], list[str]]:
     return lambda argv: ["nsenter", f"--net={network.path}", *map(str, argv)]
 
@@ -250,6 +246,8 @@ def compare(world: World, guest: Guest, rounds: int) -> bool:
         f"link add near type veth peer name eth0 netns {clients.path}",
         f"addr add {NEAR}/30 dev near",
         "link set near up",
+        # As edge does, since the host's default may pace, and so be slower.
+        "route add 192.0.2.130/32 dev near congctl reno",
     )
     clients.ip("addr add 192.0.2.130/30 dev eth0", "link set eth0 up")
     ours = [guest.process(role) for role in ("edge", "uplink", "keyd", "audit")]
@@ -262,12 +260,12 @@ def compare(world: World, guest: Guest, rounds: int) -> bool:
     }
     world.file("report.lua", REPORT)
     progress("Loading each proxy in turn")
-    kept = load_each(world, ways, min(rounds, LOAD_TURNS), CONNECTIONS, TURN_SECONDS)
+    kept = load_each(world, ways, 2 * rounds, CONNECTIONS, TURN_SECONDS)
     lone = load_each(world, ways, min(rounds, FEW_TURNS), 1, TURN_SECONDS)
     fresh = load_each(world, ways, 1, CONNECTIONS, CONNECTING_SECONDS, "-H", "Connection: close")
     progress("Downloading through each in turn")
     downloaders: dict[str, Callable[[], float]] = {n: way.download for n, way in ways.items()}
-    downloads = take_turns(downloaders, min(rounds, DOWNLOAD_TURNS), 1)
+    downloads = take_turns(downloaders, rounds, 1)
     while len(world.services) > 1:
         world.stop(world.services[-1])
     clients.close()
