@@ -69,7 +69,7 @@ print_status(const json_t *status)
 		table_add(&t, "%s", field_text(template, "state"));
 		table_add(&t, "%" PRId64 " of %" PRId64,
 		    record_number(template, "standbys"),
-		    record_number(template, "pool"));
+		    record_number(template, "wanted"));
 		table_add(&t, "%s", field_text(template, "reason"));
 	}
 	table_print(&t);

@@ -178,9 +178,8 @@ read_pool(struct ydoc *doc, const struct ynode *node, struct template_config *t)
 	    doc, most, 0, POOL_MAX, t->pool > 0 ? MAX(t->pool, 16) : 0);
 	if (t->pool_max < t->pool)
 		ydoc_fail(doc, most,
-		    "pool_max (%u) is less than pool (%u); raise it or lower "
-		    "pool",
-		    t->pool_max, t->pool);
+		    "it is less than pool (%u); raise it, or set pool to %u",
+		    t->pool, t->pool_max);
 }
 
 static void

@@ -56,7 +56,7 @@ ydoc_nearest(const char *s, const char *const words[])
 			continue;
 		/* "mem" is nearer to "memory" than to "env". */
 		score = distance(s, *words);
-		if (strcasestr(*words, s) == NULL &&
+		if (score > 1 && strcasestr(*words, s) == NULL &&
 		    strcasestr(s, *words) == NULL)
 			score *= 4;
 		if (score < best) {

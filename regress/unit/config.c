@@ -255,6 +255,7 @@ static const struct {
 	{ TEMPLATE "memory: 512", 3, "such as 512M" },
 	{ TEMPLATE "cpus: 0.5", 3, "whole number" },
 	{ TEMPLATE "pool: -1", 3, "whole number" },
+	{ TEMPLATE "poolmax: 3", 3, "did you mean \"pool_max\"" },
 	{ TEMPLATE "pool_max: 1", 3, "less than pool (2)" },
 	{ TEMPLATE "image: ../a", 3, "not a name" },
 	{ TEMPLATE "setup_timeout: 0", 3, "duration" },

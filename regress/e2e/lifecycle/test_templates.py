@@ -174,7 +174,7 @@ def burst(daemon, count):
 def test_pool_grows_with_demand_and_gives_way_first(new_daemon):
     daemon = new_daemon(templates={"default": {"memory": "256M", "pool": 1, "pool_max": 3}})
     assert burst(daemon, 1) == burst(daemon, 1) == 1
-    assert burst(daemon, 5) == template(daemon)["pool"] == 3
+    assert burst(daemon, 5) == template(daemon)["wanted"] == 3
 
     daemon.reload(limits={"memory": "1G"})
     sandbox = daemon.create()

@@ -73,7 +73,8 @@ halt_for_limit(struct sandbox *sb, const char *why)
 
 	halt(sb,
 	    xasprintf(
-		"limits.disk (%s) is reached, and it %s (%s); " UNTIL_ROOM,
+		"limits.disk (%s) is reached, and it %s (%s); " UNTIL_ROOM
+		", so destroy a sandbox, forget a snapshot or raise the limit",
 		units_format_size(limit, config->limits.disk), why,
 		units_format_size(used, sandbox_disk_used(sb))));
 }

@@ -106,14 +106,15 @@ space_json(struct space s)
 }
 
 static json_t *
-template_json(const struct template *t, unsigned int pool)
+template_json(const struct template *t, const struct template_config *tc)
 {
 	static const char *const states[] = { "building", "ready", "failed" };
 	int ready = t->state == TEMPLATE_READY;
 
-	return (json_pack("{ss ss so si si so}", "name", t->name, "state",
-	    states[t->state], "reason", json_text(t->reason), "pool",
-	    ready ? pool_wanted(t->snapshot) : pool, "standbys",
+	return (json_pack("{ss ss so si si si si so}", "name", t->name, "state",
+	    states[t->state], "reason", json_text(t->reason), "pool", tc->pool,
+	    "pool_max", tc->pool_max, "wanted",
+	    ready ? pool_wanted(t->snapshot) : tc->pool, "standbys",
 	    ready ? pool_standbys(t->snapshot) : 0, "snapshot",
 	    json_text(ready ? t->snapshot->id : NULL)));
 }
@@ -148,7 +149,7 @@ status_request(struct request *r)
 			continue;
 		ready &= t->state == TEMPLATE_READY;
 		json_array_append_new(
-		    list, template_json(t, config->templates[i].pool));
+		    list, template_json(t, &config->templates[i]));
 	}
 	if (client != NULL && client->sandboxes < limits.sandboxes)
 		limits.sandboxes = client->sandboxes;
