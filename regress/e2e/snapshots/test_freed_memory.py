@@ -70,6 +70,7 @@ def test_it_returns_and_the_templates_file_is_unchanged(daemon, sandbox):
     assert "warning" not in daemon.ctl("console", sandbox).stdout
 
 
+@pytest.mark.sanitized
 @pytest.mark.skipif(DRIVER == "firecracker", reason="it does not tell which pages it gave back")
 @pytest.mark.parametrize("start", ["restored", pytest.param("booted", marks=pytest.mark.slow)])
 def test_a_later_snapshot_does_not_keep_it_in_an_earlier_one(daemon, sandbox, start):
