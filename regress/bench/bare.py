@@ -184,23 +184,24 @@ class BareFirecracker(BareRestore):
         (self.folder / "control").unlink(missing_ok=True)
 
     def sample(self, then: Callable[[], object] = object) -> float:
-        return self.thread.submit(self.restore, then).result()
+        with contextlib.ExitStack() as vm:
+            took = self.thread.submit(self.restore, vm).result()
+            then()
+        return took
 
-    def restore(self, then: Callable[[], object]) -> float:
+    def restore(self, vm: contextlib.ExitStack) -> float:
         request = f"PUT /snapshot/load HTTP/1.1\r\nContent-Length: {len(LOAD)}\r\n\r\n{LOAD}"
-        log, its_log = socket.socketpair()
-        with log, its_log, socket.socket(socket.AF_UNIX) as control:
-            start = time.perf_counter()
-            with spawned(["/firecracker", "--api-sock", "/control"], {1: its_log.fileno()}):
-                its_log.close()
-                await_words(log.fileno(), b"Listening on API socket")
-                control.connect("/control")
-                control.sendall(request.encode())
-                await_words(control.fileno(), b" 204")
-                run_true()
-                took = time.perf_counter() - start
-                then()
-                return took
+        log, its_log = map(vm.enter_context, socket.socketpair())
+        control = vm.enter_context(socket.socket(socket.AF_UNIX))
+        start = time.perf_counter()
+        vm.enter_context(spawned(["/firecracker", "--api-sock", "/control"], {1: its_log.fileno()}))
+        its_log.close()
+        await_words(log.fileno(), b"Listening on API socket")
+        control.connect("/control")
+        control.sendall(request.encode())
+        await_words(control.fileno(), b" 204")
+        run_true()
+        return time.perf_counter() - start
 
 
 def bare_restore(standby_argv: list[str], snapshot: Path, scratch: Path) -> BareRestore:

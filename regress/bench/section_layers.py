@@ -4,11 +4,12 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 from statistics import mean, median
 
 from bare import bare_restore, run_command
-from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, share, time_ctl
+from figures import BEST_VMM, accel, heading, judge, paired, progress, quiesce, row, share, time_ctl
 from harness import DEADLINE, DRIVER, GIB, MIB, Daemon, Sandbox, run, wait_for
 from snapshot_tools import folder, snapshot, snapshots, stored_bytes
 from volume import state_on
@@ -55,13 +56,13 @@ SCATTER = "echo {} >/run/asks; read done </run/answers"
 
 DISK_WORK = {
     "sequential": ["python3", "-Sc", WRITER, "256"],
-    "random with fsync": ["sh", "-c", SCATTER.format("1000 sync")],
+    "random with fsync": ["sh", "-c", SCATTER.format("150 sync")],
     "unpacking a tree": ["sh", "-c", "cd $(mktemp -dp /srv); tar -xf /dev/shm/tree; sync"],
 }
 BEFORE_DISK_WORK = [
     ["python3", "-Sc", WRITER, "1"],
     ["sh", "-c", START, SCATTERER],
-    ["sh", "-c", "cd /usr/lib; tar -cf /dev/shm/tree python3.*"],
+    ["sh", "-c", "cd /usr/lib; tar -cf /dev/shm/tree python3.*/[a-e]*"],
 ]
 
 
@@ -170,13 +171,14 @@ class Bench:
             times += time_ctl(self.daemon, "exec", "--rewind", self.loaded, "true")
         return times
 
-    def disk_work(self, where: str, command: Callable[[list[str]], object], rounds: int) -> None:
-        for argv in BEFORE_DISK_WORK:
+    def disk_work(self, guests: dict[str, Callable[[list[str]], object]], rounds: int) -> None:
+        """The guests take turns, and swap places in each round."""
+        for command, argv in product(guests.values(), BEFORE_DISK_WORK):
             command(argv)
-        for _ in range(WARM_UP_ROUNDS + rounds):
-            for name, argv in DISK_WORK.items():
+        for n, (name, argv) in product(range(WARM_UP_ROUNDS + rounds), DISK_WORK.items()):
+            for where in sorted(guests, reverse=n % 2 == 1):
                 start = time.perf_counter()
-                command(argv)
+                guests[where](argv)
                 self.times[f"{name}, {where}"].append(time.perf_counter() - start)
 
     def drives(self, rounds: int) -> None:
@@ -185,8 +187,10 @@ class Bench:
         daemon.destroy_sandboxes()
         wait_for(lambda: stored_bytes(daemon) == 0, "the layers to go")
         argv = (sandbox := daemon.create()).process("vmm").argv()
-        self.disk_work("drive", lambda words: sandbox.exec(*words), rounds)
-        sandbox.destroy()
+        guests: dict[str, Callable[[list[str]], object]] = {
+            "drive": lambda words: sandbox.exec(*words),
+            "plain file": run_command,
+        }
         (template,) = daemon.status()["templates"]
         with bare_restore(argv, folder(daemon, template["snapshot"]), daemon.dir) as bare:
             bare.prepare()
@@ -194,7 +198,7 @@ class Bench:
                 ["cp", "--sparse=always", bare.folder / "disk", plain := daemon.state_dir / "plain"]
             )
             run(["mount", "--bind", plain, bare.folder / "disk"])
-            bare.sample(lambda: self.disk_work("plain file", run_command, rounds))
+            bare.sample(lambda: self.disk_work(guests, rounds))
 
 
 def measure(rounds: int) -> bool:
@@ -215,7 +219,7 @@ def measure(rounds: int) -> bool:
         if not is_incremental:
             bench.bytes_with_memory()
         progress("Timing a guest's own disk work")
-        bench.drives(share(rounds, 4))
+        bench.drives(share(rounds, 2))
     times = {name: values[WARM_UP_ROUNDS:] for name, values in bench.times.items()}
     mib = {name: median(values[WARM_UP_ROUNDS:]) for name, values in bench.mib.items()}
 
@@ -242,6 +246,8 @@ def measure(rounds: int) -> bool:
         judge("the last checkpoints / the first, means", last_over_first, LAST_OVER_FIRST_MAX),
         ratio("branch, loaded", "branch, empty", LOADED_OVER_EMPTY_MAX),
         judge("MiB of each loaded branch", mib["branch, loaded"], BRANCH_MIB_MAX),
-        *(ratio(f"{n}, drive", f"{n}, plain file", DRIVE_OVER_PLAIN_MAX) for n in DISK_WORK),
     ]
+    for name in DISK_WORK:
+        slowdown = paired(times[f"{name}, drive"], times[f"{name}, plain file"])
+        verdicts.append(judge(f"{name}: drive / plain file", slowdown, DRIVE_OVER_PLAIN_MAX))
     return all(verdicts)
