@@ -294,9 +294,12 @@ make_memory(uint64_t size)
  * To give back pages, QEMU punches a hole in that file, and drops its own
  * copies only if that succeeds.  A snapshot's file is read-only, so there the
  * punch is skipped, with the same answer.
+ *
+ * QEMU asks for huge pages for every block of a guest's memory.  That of the
+ * ACPI tables would then take 2M to hold a few K, so small ones are refused.
  */
 static void
-substitute_memory(int is_snapshot)
+steer_memory(int is_snapshot)
 {
 	scmp_filter_ctx filter;
 
@@ -309,6 +312,9 @@ substitute_memory(int is_snapshot)
 		    2, SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, FD_MEMORY),
 		    SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX,
 			FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) != 0) ||
+	    seccomp_rule_add(filter, SCMP_ACT_ERRNO(EINVAL), SCMP_SYS(madvise),
+		2, SCMP_A1(SCMP_CMP_LE, 2 * MIB),
+		SCMP_A2(SCMP_CMP_MASKED_EQ, UINT32_MAX, MADV_HUGEPAGE)) != 0 ||
 	    seccomp_load(filter) != 0)
 		fatalx("cannot load the seccomp filter");
 }
@@ -400,7 +406,7 @@ qemu_exec(const struct launch *l)
 	if (fds[FD_STATE] != -1)
 		fds[FD_STATE] = as_socket(fds[FD_STATE]);
 	arrange_fds(fds);
-	substitute_memory(c->layer != 0);
+	steer_memory(c->layer != 0);
 	run(l->program);
 }
 
