@@ -133,7 +133,7 @@ def run_fetching(argv: Sequence[object], **options: Any) -> Result:
 @functools.cache
 def best_vmm() -> dict[str, str]:
     """VMM, but on KVM where that works.  Says so on standard error if it is emulation."""
-    if DRIVER == "firecracker":
+    if DRIVER == "firecracker" or os.environ.get("SPACED_ACCEL") == "kvm":
         return VMM
     chosen = run([TOP / "scripts/accel.sh", BUILD, IMAGES], timeout=10 * DEADLINE, stderr=None)
     return VMM | {"accel": chosen.stdout.strip()}
