@@ -26,6 +26,7 @@ def progress(text: str) -> None:
 @contextlib.contextmanager
 def running_daemon(**config: Any) -> Iterator[Daemon]:
     config.setdefault("vmm", BEST_VMM)
+    config.setdefault("limits", {"memory": "64G"})
     progress("Starting spaced")
     daemon = Daemon(**config)
     try:

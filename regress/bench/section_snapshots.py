@@ -34,6 +34,7 @@ def daemon_on_ext4() -> Iterator[Daemon]:
     daemon = Daemon(
         vmm=BEST_VMM,
         templates={name: {"memory": size, "pool": 0} for name, size in SIZES.items()},
+        limits={"memory": "64G"},
     )
     with contextlib.closing(daemon), state_on(daemon, "ext4", 32 * GIB):
         yield daemon.start()
