@@ -301,6 +301,16 @@ cell_destroy(unsigned int number, uint64_t keep_as)
 		sweep(cell);
 }
 
+void
+cell_still(unsigned int number)
+{
+	struct process *p;
+
+	LIST_FOREACH(p, &cells[number]->processes, entry)
+		if (p->kind == VMM)
+			pidfd_send_signal(p->pidfd, SIGSTOP, NULL, 0);
+}
+
 int
 cell_reclaim_network(unsigned int number)
 {

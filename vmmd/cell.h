@@ -28,6 +28,9 @@ _Noreturn void cell_exec_role(
 /* Unless keep_as is 0, its disk stays, as the layer of that number. */
 void cell_destroy(unsigned int number, uint64_t keep_as);
 
+/* Stop its VMM, which takes far less than to end it. */
+void cell_still(unsigned int number);
+
 /* Open one of its VMM's files in /proc. */
 int cell_open_vmm(unsigned int number, const char *file, int flags);
 

@@ -191,6 +191,15 @@ on_hurry(void *arg UNUSED, struct msg *msg)
 }
 
 static int
+on_still(void *arg UNUSED, struct msg *msg)
+{
+	if (!cell_exists(msg->id))
+		return (-1);
+	cell_still(msg->id);
+	return (0);
+}
+
+static int
 on_persist(void *arg UNUSED, struct msg *msg)
 {
 	if (!cell_exists(msg->id))
@@ -261,6 +270,7 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_SAVER, BODY_NONE, WITH_FD, on_saver },
 	{ VMMD_NETWORK, BODY_NONE, NO_FD, on_network },
 	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
+	{ VMMD_STILL, BODY_NONE, NO_FD, on_still },
 	{ VMMD_DESTROY, BODY_NONE, NO_FD, on_destroy },
 	{ VMMD_KEEP, BODY_IS(uint64_t), NO_FD, on_destroy },
 	{ VMMD_PERSIST, BODY_NONE, NO_FD, on_persist },

@@ -160,6 +160,19 @@ cell_end(struct cell *cell, const char *fmt, ...)
 	loop_add(cell->ending, 0);
 }
 
+void
+cell_retire(struct cell *cell, int64_t delay, const char *reason)
+{
+	if (cell->state != CELL_READY)
+		delay = 0;
+	cell_end(cell, "%s", reason);
+	if (delay == 0)
+		return;
+	gateway_stop(cell);
+	cell_tell_vmmd(cell, VMMD_STILL, -1, NULL, 0);
+	loop_add(cell->ending, delay);
+}
+
 static void
 on_stalled(struct cell *cell)
 {

@@ -46,6 +46,8 @@ struct cell {
 	int is_held;	    /* paused by guest_hold(); resumes do nothing */
 	int is_unsavable;   /* the VM must stop, but saving it failed */
 	int background;
+	int64_t
+	    calm; /* milliseconds to leave for its first command; see pool.c */
 	unsigned int pauses; /* a count, to tell if a pause intervened */
 	int save_in_doubt;   /* the VMM may have lost its list of dirty pages */
 	int64_t agent_wait;  /* milliseconds for the agent's first answer */
@@ -123,6 +125,12 @@ int cell_is_paged(const struct cell *cell);
 
 /* Start to end a cell.  If it is ending already, the first reason is kept. */
 void cell_end(struct cell *cell, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+/*
+ * As cell_end(), but only its VM and its gateway stop at once.  The rest takes
+ * much work, which waits for so many milliseconds.
+ */
+void cell_retire(struct cell *cell, int64_t delay, const char *reason);
 
 /* For call.c and gateway.c. */
 struct cell *cell_numbered(unsigned int number);

@@ -17,9 +17,14 @@
 #include "cell/pool.h"
 #include "cell/template.h"
 
-/* Refills wait, so as not to slow the first command in the cell just taken. */
+/*
+ * Refills wait, so as not to slow the first command in the cell just taken.  A
+ * host that is slow to load a standby is slow at that command too.
+ */
 #define REFILL_DELAY	   150 /* milliseconds */
 #define REFILL_DELAY_EMPTY 30
+#define REFILL_DELAY_MAX   1000
+#define LOAD_SHARE	   4   /* the delay is a quarter of a load */
 #define RETRY_DELAY	   500 /* times the failures in a row */
 #define RETRY_DELAY_MAX	   60000
 #define START_SLOT_TIME	   10000
@@ -32,6 +37,7 @@ struct standby {
 	struct pool *pool;
 	struct cell *cell;
 	struct event *start_slot; /* set while counted in starting */
+	int64_t started;
 	int ready, rehearsals;
 	int refill; /* started for no waiter, so its failure fails none */
 };
@@ -248,6 +254,9 @@ detach(struct standby *s)
 static void
 become_ready(struct standby *s)
 {
+	int64_t calm = (monotonic_ms() - s->started) / LOAD_SHARE;
+
+	s->cell->calm = MIN(MAX(calm, REFILL_DELAY), REFILL_DELAY_MAX);
 	s->ready = 1;
 	s->pool->failures = 0;
 	free_start_slot(s);
@@ -357,7 +366,10 @@ add_standby(struct pool *pool, int background)
 	    NULL)
 		return (-1);
 	s = xcalloc(1, sizeof(*s));
-	*s = (struct standby){ .pool = pool, cell, .refill = background };
+	*s = (struct standby){ .pool = pool,
+		cell,
+		.started = monotonic_ms(),
+		.refill = background };
 	TAILQ_INSERT_TAIL(&pool->standbys, s, entry);
 	pool->size++;
 	s->start_slot = loop_timer(on_start_slot_over, s);
@@ -385,12 +397,12 @@ hand_out(struct pool *pool)
 	TAILQ_FOREACH_SAFE(s, &pool->standbys, entry, next) {
 		if (pool->nwaiters == 0 || !is_usable(s))
 			continue;
-		serve(pool, detach(s), NULL);
 		if (pool->not_before < now)
 			pool->not_before = now +
-			    (pool->size > 0 || !is_of_template(pool) ?
-				    REFILL_DELAY :
+			    (pool->size > 1 || !is_of_template(pool) ?
+				    s->cell->calm :
 				    REFILL_DELAY_EMPTY);
+		serve(pool, detach(s), NULL);
 	}
 	TAILQ_FOREACH(s, &pool->standbys, entry)
 		if (awaited++ < pool->nwaiters)

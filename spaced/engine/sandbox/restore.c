@@ -92,6 +92,8 @@ on_claimed(void *arg, struct reply *reply)
 		finish(r, error);
 		return;
 	}
+	if (old != NULL)
+		cell_retire(old, sb->cell->calm, r->farewell);
 	sandbox_end_cell(sb, old, r->farewell);
 	sb->disk_allowed = was_saved ? sb->cell->disk_used + DISK_GRACE : 0;
 	/* Commands may run in this cell that did not in the last. */
