@@ -15,7 +15,7 @@ from terminal import Terminal
 TEST_DEADLINE, SLOW_TEST_DEADLINE = int(2.5 * harness.DEADLINE), 3600
 
 SHARED_TEMPLATES = {
-    "default": {"memory": "256M", "pool": 2},
+    "default": {"memory": "256M", "pool": 2, "pool_max": 2},
     "work": {"image": "work", "memory": "512M", "pool": 0},
 }
 

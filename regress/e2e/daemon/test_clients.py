@@ -21,7 +21,9 @@ CLIENTS = {
 @pytest.fixture(scope="module")
 def clients_daemon(module_daemon):
     small = {"memory": "256M", "pool": 0}
-    return module_daemon(templates={"default": small | {"pool": 1}, "special": small})
+    return module_daemon(
+        templates={"default": small | {"pool": 1, "pool_max": 1}, "special": small}
+    )
 
 
 @pytest.fixture

@@ -198,6 +198,7 @@ def test_detaches_without_d(new_daemon):
     # With a /dev of its own, so that the system log is ours.
     script = """mount -t tmpfs none /dev && mknod -m 666 /dev/null c 1 3 &&
         mkdir /dev/net && mknod -m 666 /dev/net/tun c 10 200 &&
+        mknod -m 600 /dev/fuse c 10 229 &&
         mknod -m 666 /dev/kvm c 10 232 && ln -s "$0" /dev/log && exec "$@" """
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as syslog:
         syslog.bind(path := str(daemon.dir / "syslog"))

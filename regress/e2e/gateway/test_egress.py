@@ -19,7 +19,7 @@ from harness import DEADLINE, KIB, MIB, SANITIZED, as_user, wait_for
 
 # Made afresh, so that no other program on this host can have them.
 FROM_FILE, FROM_ENV, FROM_COMMAND = (secrets.token_hex(12) for _ in range(3))
-TEMPLATES = {"default": {"memory": "256M", "pool": 1}}
+TEMPLATES = {"default": {"memory": "256M", "pool": 1, "pool_max": 1}}
 AGENTS = 54321
 
 # Loading every public root would take an emulated curl seconds.

@@ -12,7 +12,7 @@ from gateway_world import NGINX, World
 from harness import DEADLINE, Daemon
 
 WWW = "www.example.test"
-TEMPLATES = {"default": {"memory": "256M", "disk": "128M", "pool": 1}}
+TEMPLATES = {"default": {"memory": "256M", "disk": "128M", "pool": 1, "pool_max": 1}}
 GROUPS = {"web": [{"host": WWW, "ports": [80], "paths": ["/hello*"]}]}
 
 PYTHON = f"""

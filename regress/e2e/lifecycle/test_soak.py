@@ -18,7 +18,7 @@ from harness import DEADLINE, KIB, SANITIZED, wait_for
 MINUTES = float(os.environ.get("SOAK_MINUTES", 2))
 PERIODS = 6 if MINUTES < 10 else 12
 TEMPLATES = {
-    "default": {"memory": "256M", "pool": 1},
+    "default": {"memory": "256M", "pool": 1, "pool_max": 1},
     "watched": {"memory": "256M", "pool": 0, "supervise": {"checkpoint": "20s", "interval": "2s"}},
 }
 
