@@ -25,7 +25,7 @@ from harness import Daemon, Result, Sandbox, run, wait_for
 HUB, BRIDGE, PORT = "192.0.2.10", "hub0", 7400
 NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", 30)
 ORIGIN, SECRET = "origin.example.test", "cluster-secret-7c41e09b2d"
-TEMPLATES = {"default": {"memory": "128M", "disk": "256M", "pool": 1, "pool_max": 1}}
+TEMPLATES = {"default": {"memory": "128M", "disk": "256M", "pool": 1}}
 
 
 class Authority:
