@@ -7,6 +7,8 @@ from ptrace import caught_saver
 
 pytestmark = pytest.mark.once
 
+SYS_FSYNC = 74
+
 
 @pytest.fixture(scope="module")
 def limits_daemon(module_daemon):
@@ -47,7 +49,9 @@ def test_disk_limit_binds_a_sandbox_that_is_busy(limited):
     writer = hog.spawn("read go; dd if=/dev/zero of=/big bs=1M count=400 oflag=direct", ["-i"])
     daemon.settle()
     limited(disk=f"{daemon.status()['used']['disk'] // MIB + 32}M")
-    with caught_saver(daemon, "snapshot", hog):
+    with caught_saver(daemon, "snapshot", hog) as saver:
+        # The guest runs again while its layer is synced.
+        saver.run_to(SYS_FSYNC)
         writer.stdin.write(b"go\n")
         writer.stdin.flush()
         assert "limits.disk" in hog.wait_state("paused")["reason"]

@@ -56,6 +56,12 @@ class Tracee:
                 return status
             deliver = signal_to_deliver(status)
 
+    def run_to(self, call: int) -> None:
+        """Go on until it enters that call.  It must get no signal on the way."""
+        while self.registers()[ORIG_RAX] != call:
+            ptrace(SYSCALL, self.pid)
+            assert os.WIFSTOPPED(os.waitpid(self.pid, WAIT_ALL)[1]), f"{self.process} has ended"
+
     def registers(self) -> "ctypes.Array[ctypes.c_long]":
         registers = Registers()
         ptrace(GETREGS, self.pid, ctypes.addressof(registers))
