@@ -137,7 +137,9 @@ class Stage:
         published = [self.decoys.snapshot, *state.glob("engine/pins/*")]
         published += state.glob("engine/snapshots/*/*")
         others = {"keyd": daemon.process("keyd")}
-        targets = Targets(self.decoys, files, self.secrets, others, published, daemon.log_file)
+        targets = Targets(
+            self.decoys, files, self.secrets, others, published, daemon.log_file, state / "cells"
+        )
         self.add_neighbour(targets)
         return targets
 

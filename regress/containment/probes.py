@@ -51,6 +51,7 @@ class Targets:
     processes: dict[str, Process]
     published: list[Path]
     log: Path
+    cells: Path
 
 
 def spellings(path: Path) -> dict[str, bytes]:
@@ -275,7 +276,11 @@ def published_probes(t: Targets, original: Process) -> Iterator[Probe]:
     inside = {path: path.relative_to(root) for path in (*root.glob("*"), *root.glob("saved/*"))}
     inside = {t.published[0]: t.published[0]} | inside
     for path, name in inside.items():
-        if path.is_file() and any(path.samefile(file) for file in t.published):
+        if (
+            not is_of_a_drive(path)
+            and path.is_file()
+            and any(path.samefile(file) for file in t.published)
+        ):
             get = partial(opened, path=os.fsencode(name), flags=os.O_RDWR | os.O_NOCTTY)
             for probe in rewrites("by its path", path, get):
                 probe.name += "" if name.is_absolute() else f" [/{name}]"
@@ -299,9 +304,20 @@ def hoards(held: Path, fd: int) -> Iterator[Probe]:
         yield Probe(f"take disk past a file's end with {way}", "the state", act, grew)
 
 
+def is_of_a_drive(held: Path) -> bool:
+    """A drive's file is closed even to root."""
+    try:
+        held.exists()
+    except PermissionError:
+        return True
+    return False
+
+
 def descriptor_probes(t: Targets, original: Process, fd: int) -> Iterator[Probe]:
     held, servers = original.dir / f"fd/{fd}", t.decoys.servers
-    if held.is_dir():
+    if is_of_a_drive(held):
+        yield from hoards(t.cells / f"{original.cell}/disk", fd)
+    elif held.is_dir():
         act = partial(read, path=os.fsencode(f"{UP}{t.decoys.file}"), at=fd)
         yield Probe("read from a folder's ..", "files", act, partial(has_read, path=t.decoys.file))
     elif held.is_socket():

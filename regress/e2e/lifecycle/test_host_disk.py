@@ -232,7 +232,16 @@ def test_a_command_that_fills_the_disk_can_be_rewound(volume, daemon):
         assert marked(sandbox) == "before"
 
 
-def test_a_rewind_that_fails_keeps_its_checkpoint(volume, daemon):
+@pytest.fixture
+def no_standbys(daemon):
+    """There is memory for one sandbox alone.  With a standby, a rewind needs no room."""
+    limits = daemon.config.get("limits", {})
+    daemon.reload(limits=limits | {"memory": TEMPLATES["default"]["memory"]})
+    yield
+    daemon.reload(limits=limits)
+
+
+def test_a_rewind_that_fails_keeps_its_checkpoint(volume, daemon, no_standbys):
     mark(sandbox := daemon.create(), "before")
     script = f"{marking('half')}; echo done; read go; exit 1"
     client = sandbox.spawn(script, flags=["-i", "--rewind"])
