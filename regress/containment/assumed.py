@@ -170,7 +170,14 @@ class Stage:
     def calls(self, role: str) -> list[Outcome]:
         targets = self.targets()
         with self.busy_saver(role) if role.endswith("saver") else self.held(role) as process:
-            return self.attempt_all(targets, process, self.may[role])
+            outcomes = self.attempt_all(targets, process, self.may[role])
+        if role == "vmm":
+            # Unlike the suspect's, the neighbour's maps a template's own file.
+            del targets.files["another sandbox's disk"]
+            targets.processes = {}
+            with traced(self.neighbour.process(role)) as tracee:
+                outcomes += self.attempt_all(targets, tracee.process, self.may[role])
+        return outcomes
 
     @contextlib.contextmanager
     def held(self, role: str) -> Iterator[Process]:
