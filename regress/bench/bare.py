@@ -191,7 +191,7 @@ class BareFirecracker(BareRestore):
 
     def restore(self, vm: contextlib.ExitStack) -> float:
         request = f"PUT /snapshot/load HTTP/1.1\r\nContent-Length: {len(LOAD)}\r\n\r\n{LOAD}"
-        log, its_log = map(vm.enter_context, socket.socketpair())
+        log, its_log = (vm.enter_context(end) for end in socket.socketpair())
         control = vm.enter_context(socket.socket(socket.AF_UNIX))
         start = time.perf_counter()
         vm.enter_context(spawned(["/firecracker", "--api-sock", "/control"], {1: its_log.fileno()}))

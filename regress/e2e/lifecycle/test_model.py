@@ -40,7 +40,7 @@ REASONS = {
     r"\w+ (HALT|RESCUE) paused .*": "it needs a halt while the VM runs for a moment",
     r"missed FAIL saved .*": "it needs a damaged record of a snapshot",
     r"missed \w+ failed _>W": "only one that is restarting wakes, and its boot goes first",
-    r"missed REWIND ended E>[_B]": "it is refused either way, in other words",
+    r"missed REWIND ended E>[_WB]": "it is refused either way, in other words",
 }
 
 
