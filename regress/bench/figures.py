@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
-from harness import DEADLINE, SPACECTL, Daemon, best_vmm
+from harness import DEADLINE, GIB, SPACECTL, Daemon, best_vmm
+from volume import state_on
 
 NO_ENVIRONMENT: dict[str, str] = {}
 
@@ -36,6 +37,15 @@ def running_daemon(**config: Any) -> Iterator[Daemon]:
         raise
     finally:
         daemon.close()
+
+
+@contextlib.contextmanager
+def daemon_on_ext4(memories: dict[str, str]) -> Iterator[Daemon]:
+    """It has a template of each name and size, with no pool, and its state on a loop device."""
+    templates = {name: {"memory": size, "pool": 0} for name, size in memories.items()}
+    daemon = Daemon(vmm=BEST_VMM, templates=templates, limits={"memory": "64G"})
+    with contextlib.closing(daemon), state_on(daemon, "ext4", 32 * GIB):
+        yield daemon.start()
 
 
 def accel(daemon: Daemon) -> str:

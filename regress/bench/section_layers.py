@@ -1,18 +1,27 @@
 """Whether snapshots cost what has changed, however much a guest holds and however long its past."""
 
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from statistics import mean, median
 
 from bare import bare_restore, run_command
-from figures import BEST_VMM, accel, heading, judge, paired, progress, quiesce, row, share, time_ctl
-from harness import DEADLINE, DRIVER, GIB, MIB, Daemon, Sandbox, run, wait_for
+from figures import (
+    accel,
+    daemon_on_ext4,
+    heading,
+    judge,
+    paired,
+    progress,
+    quiesce,
+    row,
+    share,
+    time_ctl,
+)
+from harness import DEADLINE, DRIVER, MIB, Daemon, Sandbox, run, wait_for
 from snapshot_tools import folder, snapshot, snapshots, stored_bytes
-from volume import state_on
 
 LOADED_OVER_EMPTY_MAX = 1.5
 SNAPSHOT_MIB_MAX, BRANCH_MIB_MAX = 20, 40
@@ -72,17 +81,6 @@ def has_soft_dirty() -> bool:
         for line in Path("/proc/self/smaps").read_text().splitlines()
         if line.startswith("VmFlags")
     )
-
-
-@contextlib.contextmanager
-def daemon_on_ext4() -> Iterator[Daemon]:
-    daemon = Daemon(
-        vmm=BEST_VMM,
-        templates={"default": {"memory": "2G", "pool": 0}},
-        limits={"memory": "64G"},
-    )
-    with contextlib.closing(daemon), state_on(daemon, "ext4", 32 * GIB):
-        yield daemon.start()
 
 
 class Bench:
@@ -203,7 +201,7 @@ class Bench:
 
 def measure(rounds: int) -> bool:
     is_incremental = DRIVER == "firecracker" or has_soft_dirty()
-    with daemon_on_ext4() as daemon:
+    with daemon_on_ext4({"default": "2G"}) as daemon:
         progress(f"Writing {DISK_MIB} MiB in a guest")
         bench, label = Bench(daemon), f"{accel(daemon)}, ext4"
         if is_incremental:

@@ -1,19 +1,16 @@
 """What a rollback and a snapshot cost in an empty guest."""
 
-import contextlib
 import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
 from bare import bare_restore
-from figures import BEST_VMM, accel, heading, judge, progress, quiesce, row, share, time_ctl
-from harness import GIB, Daemon, Sandbox
+from figures import accel, daemon_on_ext4, heading, judge, progress, quiesce, row, share, time_ctl
+from harness import Daemon, Sandbox
 from snapshot_tools import folder, snapshot, snapshots
-from volume import state_on
 
 ROLLBACK_OVER_EXEC_MAX = 1.0
 ROLLBACK_OVER_BARE_MAX = 0.2
@@ -30,17 +27,6 @@ WARM_UP_ROUNDS = 1
 CHANGE = "dd if=/dev/urandom of=/dev/shm/changed bs=1M count=10 conv=notrunc status=none"
 TICK_MS = 2
 TICKER = f"import os, time\nwhile True: os.write(1, b'.'); time.sleep({TICK_MS / 1000})"
-
-
-@contextlib.contextmanager
-def daemon_on_ext4() -> Iterator[Daemon]:
-    daemon = Daemon(
-        vmm=BEST_VMM,
-        templates={name: {"memory": size, "pool": 0} for name, size in SIZES.items()},
-        limits={"memory": "64G"},
-    )
-    with contextlib.closing(daemon), state_on(daemon, "ext4", 32 * GIB):
-        yield daemon.start()
 
 
 class Bench:
@@ -131,7 +117,7 @@ class Bench:
 
 def measure(rounds: int) -> bool:
     progress("Timing rollbacks and snapshots")
-    with daemon_on_ext4() as daemon:
+    with daemon_on_ext4(SIZES) as daemon:
         bench, label = Bench(daemon), f"{accel(daemon)}, ext4"
         bench.rollbacks(rounds)
         bench.sizes(share(rounds, 4))
