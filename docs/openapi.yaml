@@ -71,7 +71,12 @@ components:
             envdAccessToken: *string
             trafficAccessToken: {type: string, description: For its ports and /contexts}
             domain: {type: string, description: "api.domain, or else one that never resolves"}
-            network: {type: object, properties: {allowPublicTraffic: {type: boolean}}}
+            network:
+              type: object
+              properties:
+                allowPublicTraffic: {type: boolean}
+                allowOut: {type: array, items: {type: string}}
+                denyOut: {type: array, items: {type: string}}
             allowInternetAccess: {type: boolean, description: Whether it has a group}
             lifecycle:
               type: object
@@ -146,8 +151,16 @@ components:
                   allowPublicTraffic:
                     type: boolean
                     description: By default, whether the client is granted public ports
-                  allowOut: &allow {type: array, items: {type: string, pattern: "^group:"}}
-                  denyOut: &deny {type: array, items: {type: string, enum: [0.0.0.0/0]}}
+                  allowOut: &allow
+                    type: array
+                    items: {type: string}
+                    description: >-
+                      group:NAME picks a group. Any other item is an exception to denyOut: a name,
+                      *.NAME, *, an address or a network. It allows only what the groups do.
+                  denyOut: &deny
+                    type: array
+                    items: {type: string}
+                    description: Addresses and networks. 0.0.0.0/0 is everywhere.
     Connect:
       content:
         application/json:
@@ -304,7 +317,7 @@ paths:
   /sandboxes/{id}/network:
     parameters: *id
     put:
-      summary: Replace its groups, in E2B's terms
+      summary: Replace its groups and its own egress rules
       requestBody:
         content:
           application/json:

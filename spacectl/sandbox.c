@@ -113,6 +113,18 @@ add_volumes(struct table *t, const json_t *list)
 }
 
 static void
+add_network(struct table *t, json_t *network)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(network, key, value) {
+		table_add(t, "%s:", key);
+		add_joined(t, value);
+	}
+}
+
+static void
 print_sandbox(const json_t *s)
 {
 	static const char *const keys[] = { "id", "name", "state", "reason",
@@ -133,6 +145,7 @@ print_sandbox(const json_t *s)
 		table_add(&t, "withheld:");
 		table_add(&t, "%s", field_text(s, "withheld"));
 	}
+	add_network(&t, json_object_get(s, "network"));
 	table_add(&t, "idle:");
 	table_add(&t, "%s",
 	    record_number(s, "idle") == 0 ?

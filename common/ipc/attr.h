@@ -47,6 +47,10 @@ enum attr_key {
 	A_VOLUME, /* NAME:/PATH[:ro] */
 	A_PORT_TOKEN,
 
+	/* See policy/narrowing.h. */
+	A_ALLOW_OUT = ATTR_STRING + 96,
+	A_DENY_OUT,
+
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */
 	A_REHEARSE,
@@ -79,6 +83,8 @@ enum attr_key {
 	A_NO_GROUPS,
 	A_CANCEL,
 	A_PUBLIC,
+
+	A_NARROW = ATTR_NUMBER + 96,
 
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/util.h"
+#include "policy/narrowing.h"
 #include "policy/policy.h"
 #include "policy/policy_path.h"
 #include "policy/policy_rule.h"
@@ -16,7 +17,10 @@ struct policy {
 	const struct egress *egress;
 	const struct rule **rules; /* in the config's order */
 	size_t nrules;
+	struct narrowing narrowing;
 };
+
+static const char narrowed[] = "the sandbox's own deny_out denies it";
 
 #define RULE_FOREACH(rule, policy)                                        \
 	for (const struct rule **next_ = (policy)->rules, *(rule) = NULL; \
@@ -58,9 +62,18 @@ policy_new(const struct egress *egress, char *const groups[], size_t ngroups)
 void
 policy_free(struct policy *policy)
 {
-	if (policy != NULL)
-		free(policy->rules);
+	if (policy == NULL)
+		return;
+	narrowing_clear(&policy->narrowing);
+	free(policy->rules);
 	free(policy);
+}
+
+void
+policy_narrow(struct policy *policy, const struct attrs *list)
+{
+	narrowing_clear(&policy->narrowing);
+	narrowing_read(&policy->narrowing, list);
 }
 
 int
@@ -99,6 +112,24 @@ deny_by_default(
 {
 	return (deny(verdict, NULL,
 	    policy->nrules == 0 ? "the sandbox has no egress rules" : reason));
+}
+
+/* The last word on what the groups have allowed. */
+static int
+verdict_narrow(const struct policy *policy, const struct host *host,
+    struct verdict *verdict)
+{
+	enum reach reach = narrowing_reach(&policy->narrowing, host);
+
+	verdict->is_spared = reach == REACH_ALL;
+	if (verdict->allow && reach == REACH_NONE)
+		return (deny(verdict, NULL, narrowed));
+	if (verdict->proxy_resolves && !verdict->is_spared &&
+	    policy_proxy(policy, host) != NULL)
+		return (deny(verdict, NULL,
+		    "a proxy resolves it, so the sandbox's own deny_out cannot "
+		    "be checked; name the host in allow_out"));
+	return (verdict->allow);
 }
 
 /* Keep a rule's redactions and networks. */
@@ -201,7 +232,7 @@ policy_dns(const struct policy *policy, const struct host *host,
 			&policy->egress->upstream.dns_pool, host->name);
 		break;
 	}
-	return (verdict->allow);
+	return (verdict_narrow(policy, host, verdict));
 }
 
 /*
@@ -275,9 +306,12 @@ policy_connect(const struct policy *policy, const struct host *host,
 			    "the host is not the one that was dialled"));
 	}
 	if (verdict->protocol != PROTOCOL_HTTP)
-		return (policy_tunnel(policy, host, port, verdict));
-	verdict->reason = "a rule allows it";
-	return (verdict->allow = 1);
+		policy_tunnel(policy, host, port, verdict);
+	else {
+		verdict->reason = "a rule allows it";
+		verdict->allow = 1;
+	}
+	return (verdict_narrow(policy, host, verdict));
 }
 
 /*
@@ -328,8 +362,9 @@ policy_accept(const struct policy *policy, const struct address *dialled,
 			return (verdict->allow);
 	}
 
-	deny_by_default(
-	    policy, verdict, "no rule allows this address and port");
+	if (pooled || verdict->reason != narrowed)
+		deny_by_default(
+		    policy, verdict, "no rule allows this address and port");
 	RULE_FOREACH(rule, policy)
 		if (!rule->deny && rule->host != NULL &&
 		    !rule_is_nameless(rule) && rule_has_port(rule, port)) {
@@ -520,7 +555,7 @@ policy_request(const struct policy *policy,
 		deny(verdict, NULL, "the path is too long");
 	else
 		policy_readings(policy, request, len, verdict);
-	if (!verdict->allow)
+	if (!verdict_narrow(policy, request->host, verdict))
 		return (0);
 
 	if (verdict->credential != NULL &&
@@ -558,6 +593,9 @@ policy_address(const struct policy *policy, const struct address *address,
 		if (rule_denies_all(rule) && rule_has_port(rule, port) &&
 		    networks_contain_either(&rule->networks, address, &inner))
 			return (deny_by(verdict, rule));
+	if (!verdict->is_spared &&
+	    !narrowing_allows(&policy->narrowing, address))
+		return (deny(verdict, NULL, narrowed));
 	for (size_t i = 0; i < verdict->nrules; i++)
 		if (networks_contain(&verdict->rules[i]->networks, address))
 			return (1);

@@ -2,10 +2,11 @@
 #define POLICY_H
 
 /*
- * What a sandbox's groups allow.  Only policy_new() allocates, and nothing here
- * does I/O.  Each judgement fills in a verdict and returns verdict->allow.
+ * What a sandbox's groups allow.  No judgement allocates or does I/O.  Each
+ * fills in a verdict and returns verdict->allow.
  */
 
+#include "ipc/attr.h"
 #include "policy/egress.h"
 
 #define VERDICT_RULES_MAX 32
@@ -20,7 +21,8 @@ struct verdict {
 	enum protocol protocol;
 	const struct credential *credential; /* to use, or NULL */
 	int proxy_resolves; /* give the parent proxy the name, unchecked */
-	int guarded; /* the reply may well hold a secret, or is redacted */
+	int guarded;   /* the reply may well hold a secret, or is redacted */
+	int is_spared; /* the narrowing allows the host, at any address */
 
 	/* The rules whose redactions and networks apply. */
 	const struct rule *rules[VERDICT_RULES_MAX];
@@ -44,6 +46,9 @@ struct policy_request {
 struct policy *policy_new(
     const struct egress *egress, char *const groups[], size_t ngroups);
 void policy_free(struct policy *policy);
+
+/* Take away from it, as narrowing.h says.  The list is copied. */
+void policy_narrow(struct policy *policy, const struct attrs *list);
 
 /*
  * Whether the sandbox's uplink needs this secret, if only for a parent proxy.

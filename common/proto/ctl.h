@@ -33,7 +33,8 @@ enum ctl_msg {
 	/*
 	 * {TEMPLATE? or SNAPSHOT?, COLD?, NAME?, LABEL*, ENV*, TTL?, IDLE?,
 	 * TIED?, GROUP* or NO_GROUPS?, NODE?, IMAGE?, CPUS?, MEMORY_SIZE?,
-	 * DISK_SIZE?, USER?, VOLUME*, PUBLIC?}: OK with the sandbox.
+	 * DISK_SIZE?, USER?, VOLUME*, PUBLIC?}, and a narrowing (narrowing.h):
+	 * OK with the sandbox.
 	 */
 	CTL_CREATE = 1,
 	CTL_LIST, /* {ALL?, LABEL*, NODE?}: OK with an array of sandboxes */
@@ -81,8 +82,9 @@ enum ctl_msg {
 	 */
 	CTL_REWIND_END,
 	/*
-	 * {SANDBOX, GROUP* or NO_GROUPS}: OK with the sandbox, once the groups
-	 * are in force.
+	 * {SANDBOX, GROUP* or NO_GROUPS, NARROW?}: OK with the sandbox, once
+	 * the groups are in force.  With NARROW, the request's narrowing
+	 * replaces the sandbox's.
 	 */
 	CTL_GROUPS,
 	/*

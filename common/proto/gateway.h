@@ -18,6 +18,7 @@
 #define HOST_ADDRS_MAX	  4096
 #define SEARCH_MAX	  (256 << 10)
 #define GRANT_MAX	  (64 << 10)
+#define NARROWING_MAX	  (1 << 20)
 #define GATEWAY_FDS_MAX	  4096 /* for each edge and each uplink */
 #define GATEWAY_TCP_PORT  1    /* where the cell's rules deliver all TCP */
 #define GATEWAY_DNS_PORT  53
@@ -69,6 +70,8 @@ enum keyd_msg {
 	 * the new configuration.  Until then uplinks go on with the old one.
 	 */
 	KEYD_PROCEED,
+	/* The narrowing (narrowing.h) that goes with the cell's next GRANT. */
+	KEYD_NARROW,
 
 	/* To the engine. */
 	KEYD_CA = 48, /* after each COMMIT: what guests must trust, in PEM */

@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "config/config.h"
 #include "ipc/attr.h"
+#include "policy/narrowing.h"
 #include "proto/api.h"
 #include "proto/ctl.h"
 #include "proto/schema.h"
@@ -59,6 +60,10 @@ static const struct field {
 	{ A_ADDRESS, 1, 1, 64, "that is not an IPv4 or IPv6 address",
 	    text_is_printable },
 	{ A_AFTER, 1, 0, UINT64_MAX, "bad sequence number" },
+	{ A_ALLOW_OUT, NARROWING_RULES_MAX, 1, HOST_SIZE + 2,
+	    "allow_out takes up to 1000 names, *.NAME, addresses and networks "
+	    "such as 192.0.2.0/24, with no scheme, port or path",
+	    narrowing_is_exception },
 	{ A_ARG, UINT32_MAX, 0, STRING_MAX,
 	    "a command is needed, with arguments of under 128K each" },
 	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
@@ -67,6 +72,10 @@ static const struct field {
 	{ A_COUNT, 1, 1, BRANCHES_MAX, "a count is from 1 to 1000" },
 	{ A_CPUS, 1, 1, CPUS_MAX, "a sandbox has 1 to 32 processors" },
 	{ A_CWD, 1, 1, PATH_MAX - 1, "a folder's path has 1 to 4095 bytes" },
+	{ A_DENY_OUT, NARROWING_RULES_MAX, 1, HOST_SIZE,
+	    "deny_out takes up to 1000 addresses and networks such as "
+	    "192.0.2.0/24, and no names",
+	    narrowing_is_network },
 	{ A_DEPTH, 1, 0, UINT32_MAX, "bad depth" },
 	{ A_DISK_SIZE, 1, DISK_MIN, DISK_MAX,
 	    "a disk is from 16M to 8192G; ask for a size in that range, and "
@@ -131,13 +140,13 @@ static const struct field flag = { 0, 1, 0, 1, "a flag is 0 or 1, once" };
 static const struct request {
 	uint32_t type;
 	uint32_t required[4];
-	uint32_t optional[24];
+	uint32_t optional[40];
 } requests[] = {
 	{ CTL_CREATE, { 0 },
 	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
 		A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE, A_EXPIRY_ACTION,
 		A_NODE, A_IMAGE, A_CPUS, A_MEMORY_SIZE, A_DISK_SIZE, A_USER,
-		A_VOLUME, A_PUBLIC } },
+		A_VOLUME, A_PUBLIC, A_ALLOW_OUT, A_DENY_OUT } },
 	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL, A_NODE } },
 	{ CTL_SHOW, { A_SANDBOX }, { A_PORT, A_PORT_TOKEN } },
 	{ CTL_SET, { A_SANDBOX },
@@ -160,7 +169,8 @@ static const struct request {
 	    { A_COUNT, A_LABEL, A_TTL, A_TIED, A_NODE } },
 	{ CTL_REWIND_BEGIN, { A_SANDBOX } },
 	{ CTL_REWIND_END, { 0 }, { A_TEXT } },
-	{ CTL_GROUPS, { A_SANDBOX }, { A_GROUP, A_NO_GROUPS } },
+	{ CTL_GROUPS, { A_SANDBOX },
+	    { A_GROUP, A_NO_GROUPS, A_NARROW, A_ALLOW_OUT, A_DENY_OUT } },
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_NODES },
 	{ CTL_METRICS },

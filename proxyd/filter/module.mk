@@ -6,6 +6,7 @@ POSTGRES_SRCS = $(wildcard proxyd/uplink/postgres*.c)
 
 POLICY_LIBS = -lyaml -lpcre2-8
 
+$(call fuzzer,narrowing)
 $(foreach kind,unit fuzzer, \
 	$(call $(kind),egress,,$(POLICY_LIBS)) \
 	$(call $(kind),policy,,$(POLICY_LIBS)) \

@@ -24,6 +24,7 @@ struct cell {
 	uint32_t number;
 	struct peer *uplink;
 	struct buf groups; /* as in KEYD_GRANT */
+	struct buf narrowing, next_narrowing;
 	int claimed;
 	int subscribed;	 /* its uplink must hear of changes */
 	int owed;	 /* a grant is to be sent */
@@ -59,6 +60,8 @@ cell_free(struct cell *cell)
 	peer_free(cell->uplink);
 	loop_free(&cell->rested);
 	buf_free(&cell->groups);
+	buf_free(&cell->narrowing);
+	buf_free(&cell->next_narrowing);
 	free(cell);
 }
 
@@ -72,6 +75,8 @@ cell_policy(const struct cell *cell)
 	for (size_t at = 0; at < cell->groups.len; at += strlen(names[n++]) + 1)
 		names[n] = (char *)cell->groups.data + at;
 	policy = policy_new(setup->config->egress, names, n);
+	policy_narrow(policy,
+	    &(struct attrs){ cell->narrowing.data, cell->narrowing.len });
 	free(names);
 	return (policy);
 }
@@ -143,6 +148,8 @@ send_grant(struct cell *cell)
 		group = (const char *)cell->groups.data + at;
 		attr_add_string(&body, GRANT_GROUP, group);
 	}
+	attr_add(
+	    &body, GRANT_NARROWING, cell->narrowing.data, cell->narrowing.len);
 	add_secrets(&body, cell);
 
 	cell->owed = 0;
@@ -259,6 +266,22 @@ on_uplink(void *arg UNUSED, struct msg *msg)
 }
 
 static int
+on_narrow(void *arg UNUSED, struct msg *msg)
+{
+	struct attrs list;
+	struct cell *cell;
+
+	if (msg->id >= CELLS_MAX ||
+	    attrs_parse(&list, msg->data, msg->len) == -1)
+		return (-1);
+	if ((cell = cells[msg->id]) != NULL) {
+		buf_free(&cell->next_narrowing);
+		buf_add(&cell->next_narrowing, msg->data, msg->len);
+	}
+	return (0);
+}
+
+static int
 on_grant(void *arg UNUSED, struct msg *msg)
 {
 	const char *names = (const char *)msg->data + sizeof(uint32_t);
@@ -273,6 +296,9 @@ on_grant(void *arg UNUSED, struct msg *msg)
 		cell->claimed = 1;
 		buf_free(&cell->groups);
 		buf_add(&cell->groups, names, len);
+		buf_free(&cell->narrowing);
+		cell->narrowing = cell->next_narrowing;
+		cell->next_narrowing = (struct buf){ 0 };
 	}
 	if (cell == NULL || !cell->subscribed) {
 		confirm(msg->id, &serial);
@@ -313,6 +339,7 @@ cells_init(int sock)
 		{ KEYD_UPLINK, BODY_NONE, WITH_FD, on_uplink },
 		{ KEYD_GRANT, BODY_AFTER(uint32_t, GRANT_MAX), NO_FD,
 		    on_grant },
+		{ KEYD_NARROW, BODY_UPTO(NARROWING_MAX), NO_FD, on_narrow },
 		{ KEYD_PROCEED, BODY_NONE, NO_FD, on_proceed },
 		{ KEYD_SEARCH, BODY_UPTO(SEARCH_MAX), NO_FD, on_search },
 		{ 0 },

@@ -57,6 +57,17 @@ read_groups(struct grant *g, const struct attrs *list)
 }
 
 static void
+read_narrowing(struct grant *g, const struct attrs *list)
+{
+	struct attr a = first(list, GRANT_NARROWING);
+	struct attrs narrowing;
+
+	if (attrs_parse(&narrowing, a.value, a.len) == -1)
+		fatalx("keyd sent a malformed narrowing");
+	policy_narrow(g->policy, &narrowing);
+}
+
+static void
 read_addresses(struct grant *g, const struct attrs *list)
 {
 	struct attr a = first(list, GRANT_ADDRESSES);
@@ -111,6 +122,7 @@ grant_new(const void *body, size_t len, int common_fd)
 	g->claimed = attrs_number(&list, GRANT_CLAIMED, 0) != 0;
 	read_common(g, common_fd);
 	read_groups(g, &list);
+	read_narrowing(g, &list);
 	read_addresses(g, &list);
 	read_secrets(g, &list);
 	return (g);

@@ -221,7 +221,8 @@ gateway_start(struct cell *cell)
 }
 
 void
-gateway_grant(struct cell *cell, json_t *groups UNUSED, reply_fn *fn, void *arg)
+gateway_grant(struct cell *cell, json_t *groups UNUSED, json_t *network UNUSED,
+    reply_fn *fn, void *arg)
 {
 	uint32_t serial;
 

@@ -115,8 +115,8 @@ def test_refusals():
         Sandbox.create(api_key="e2b_" + "0" * 40)
     with raises(e2b.SandboxException, "not granted a template named absent"):
         Sandbox.create("absent")
-    with raises(e2b.SandboxException, "not supported"):
-        Sandbox.create(network={"allow_out": ["192.0.2.1"], "deny_out": ["0.0.0.0/0"]})
+    with raises(e2b.SandboxException, "would restrict nothing"):
+        Sandbox.create(network={"allow_out": ["example.com"]})
 
 
 def test_metrics():

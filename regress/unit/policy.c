@@ -450,6 +450,82 @@ setup(UNUSED void **state)
 	return (0);
 }
 
+/* Each rule is led by + to allow, or - to deny. */
+#define NARROW(...) use_narrowing((const char *[]){ __VA_ARGS__, NULL })
+
+static void
+use_narrowing(const char *const rules[])
+{
+	struct buf list = { 0 };
+
+	for (; *rules != NULL; rules++)
+		attr_add_string(&list,
+		    **rules == '+' ? A_ALLOW_OUT : A_DENY_OUT, *rules + 1);
+	policy_narrow(policy, &(struct attrs){ list.data, list.len });
+	buf_free(&list);
+}
+
+static void
+a_narrowing_keeps_to_its_names(UNUSED void **state)
+{
+	struct address answer;
+
+	GROUPS("wild", "api", "raw");
+	NARROW("-0.0.0.0/0", "+*.A.example.org", "+ssh.test.", "+new.test");
+	assert_true(lookup("x.a.example.org", &answer));
+	assert_true(resolves_to("x.a.example.org", "8.8.8.8"));
+	assert_true(connection("ssh.test", 22, NULL));
+	assert_false(lookup("a.example.org", &answer));
+	assert_non_null(strstr(verdict.reason, "deny_out"));
+	assert_false(get("/a"));
+	assert_false(connection("db.test", 5432, NULL));
+	assert_false(connection("192.0.2.1", 25, NULL));
+	assert_false(lookup("new.test", &answer));
+}
+
+static void
+a_narrowing_never_widens(UNUSED void **state)
+{
+	GROUPS("wild");
+	NARROW("-0.0.0.0/0", "+*", "+0.0.0.0/0", "+::/0", "+10.0.0.0/8");
+	assert_true(resolves_to("a.example.org", "10.1.0.1"));
+	assert_false(resolves_to("a.example.org", "10.2.0.1"));
+	assert_false(resolves_to("a.example.org", "10.1.9.1"));
+	assert_false(resolves_to("a.example.org", "169.254.169.254"));
+	assert_false(request("GET", "bad.example.org", 443, "/"));
+	assert_false(request("GET", "a.example.org", 444, "/"));
+	assert_false(get("/a"));
+	assert_false(connection("8.8.8.8", 443, NULL));
+}
+
+static void
+a_narrowing_judges_addresses(UNUSED void **state)
+{
+	GROUPS("wild", "raw");
+	NARROW("-8.8.0.0/16", "+8.8.8.8", "-192.0.2.7");
+	assert_true(resolves_to("a.example.org", "8.8.8.8"));
+	assert_true(resolves_to("a.example.org", "8.9.8.8"));
+	assert_false(resolves_to("a.example.org", "8.8.8.9"));
+	assert_false(resolves_to("a.example.org", "64:ff9b::8.8.8.9"));
+	assert_true(connection("192.0.2.8", 25, NULL));
+	assert_false(connection("192.0.2.7", 25, NULL));
+
+	NARROW("-0.0.0.0/0", "+8.8.8.0/24");
+	assert_true(resolves_to("a.example.org", "8.8.8.9"));
+	assert_false(resolves_to("a.example.org", "8.9.8.8"));
+	assert_false(resolves_to("a.example.org", "2600::1"));
+	NARROW("-damaged");
+	assert_false(request("GET", "a.example.org", 443, "/"));
+
+	/* No address would be seen. */
+	GROUPS("narrow");
+	NARROW("-8.8.8.8");
+	assert_true(get("/near"));
+	assert_false(get("/far/x"));
+	NARROW("-0.0.0.0/0", "+api.test");
+	assert_true(get("/far/x"));
+}
+
 static int
 teardown(UNUSED void **state)
 {
@@ -476,6 +552,9 @@ main(void)
 		cmocka_unit_test(inspection_wins_where_a_rule_needs_it),
 		cmocka_unit_test(connections_are_judged_by_address_and_port),
 		cmocka_unit_test(the_proxy_has_exceptions),
+		cmocka_unit_test(a_narrowing_keeps_to_its_names),
+		cmocka_unit_test(a_narrowing_never_widens),
+		cmocka_unit_test(a_narrowing_judges_addresses),
 	};
 
 	return (cmocka_run_group_tests(tests, setup, teardown));

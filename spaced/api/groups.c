@@ -1,12 +1,13 @@
 /*
  * Egress.  A request picks among groups, and the engine checks those against
- * what its client is granted.  E2B's own rules, which could widen that, are
- * refused.
+ * what its client is granted.  E2B's own rules only take away from those.
  */
 
 #include <string.h>
 
+#include "base/record.h"
 #include "base/util.h"
+#include "policy/narrowing.h"
 #include "proto/ctl.h"
 #include "groups.h"
 #include "keys.h"
@@ -14,51 +15,133 @@
 #include "sandboxes.h"
 
 #define GROUP_PREFIX "group:"
-#define EVERYWHERE   "0.0.0.0/0"
 #define RULES	     "allowOut:l denyOut:l"
 
-static int
-refuse_rule(struct exchange *x, const char *key, const json_t *rule)
+/* The group that an item of allowOut names, or NULL. */
+static const char *
+group_of(const json_t *item)
 {
-	exchange_fail(x, 501,
-	    "%s: %.100s is not supported by spaced, whose egress is by groups; "
-	    "allow " GROUP_PREFIX "NAME, or deny " EVERYWHERE,
-	    key, json_string_value(rule));
-	return (-1);
+	const char *rule = json_string_value(item);
+	size_t len = strlen(GROUP_PREFIX);
+
+	return (strncmp(rule, GROUP_PREFIX, len) == 0 ? rule + len : NULL);
+}
+
+static int
+denies_everywhere(const struct exchange *x, json_t *network)
+{
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(json_object_get(network, "denyOut"), i, item)
+		if (strcmp(json_string_value(item), EVERYWHERE) == 0)
+			return (1);
+	return (json_is_false(
+	    json_object_get(x->request, "allow_internet_access")));
+}
+
+/* Returns how many there are, or -1 with the exchange failed. */
+static int
+add_exceptions(struct exchange *x, struct buf *args, json_t *network)
+{
+	int closed = denies_everywhere(x, network), count = 0;
+	const char *rule;
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(json_object_get(network, "allowOut"), i, item) {
+		if (group_of(item) != NULL)
+			continue;
+		if (!narrowing_is_exception(rule = json_string_value(item)))
+			exchange_fail(x, 400,
+			    "allowOut: %.100s is not a name, *.NAME, an "
+			    "address "
+			    "or a network such as 192.0.2.0/24; leave out any "
+			    "scheme, port or path",
+			    rule);
+		else if (!closed && !narrowing_is_network(rule))
+			exchange_fail(x, 400,
+			    "allowOut: %.100s would restrict nothing; add "
+			    "%s to denyOut",
+			    rule, EVERYWHERE);
+		if (x->answered)
+			return (-1);
+		attr_add_string(args, A_ALLOW_OUT, rule);
+		count++;
+	}
+	return (count);
+}
+
+/* With no exception, to deny everywhere is to have no groups but those named.
+ */
+static int
+add_denials(
+    struct exchange *x, struct buf *args, json_t *network, int has_exceptions)
+{
+	const char *rule;
+	json_t *item;
+	size_t i;
+
+	json_array_foreach(json_object_get(network, "denyOut"), i, item) {
+		if (!narrowing_is_network(rule = json_string_value(item))) {
+			exchange_fail(x, 400,
+			    "denyOut: %.100s is not an address or a network "
+			    "such as 192.0.2.0/24; to keep to certain names, "
+			    "deny %s and list them in allowOut",
+			    rule, EVERYWHERE);
+			return (-1);
+		}
+		if (strcmp(rule, EVERYWHERE) != 0)
+			attr_add_string(args, A_DENY_OUT, rule);
+	}
+	if (has_exceptions && denies_everywhere(x, network))
+		attr_add_string(args, A_DENY_OUT, EVERYWHERE);
+	return (0);
+}
+
+static void
+add_groups(struct exchange *x, struct buf *args, json_t *network, int closed)
+{
+	json_t *named = json_object_get(x->request, "groups"), *item;
+	struct attrs grants = keys_grants(x->client);
+	size_t before = args->len, i;
+
+	json_array_foreach(named, i, item)
+		attr_add_string(args, A_GROUP, json_string_value(item));
+	json_array_foreach(json_object_get(network, "allowOut"), i, item)
+		if (group_of(item) != NULL)
+			attr_add_string(args, A_GROUP, group_of(item));
+	if (args->len == before && !closed && !json_is_array(named))
+		ATTR_FOREACH(a, &grants, A_GROUP)
+			attr_add_string(args, A_GROUP, a.value);
+	if (args->len == before)
+		attr_add_number(args, A_NO_GROUPS, 1);
 }
 
 int
 groups_add(struct exchange *x, struct buf *args, json_t *network)
 {
-	json_t *named = json_object_get(x->request, "groups"), *item;
-	int closed = json_is_array(named) ||
-	    json_is_false(json_object_get(x->request, "allow_internet_access"));
-	struct attrs grants = keys_grants(x->client);
-	size_t before = args->len, i;
-	const char *rule;
+	int exceptions;
 
-	if (network != x->request &&
-	    route_check(x, network, RULES " allowPublicTraffic:b") == -1)
+	if ((network != x->request &&
+		route_check(x, network, RULES " allowPublicTraffic:b") == -1) ||
+	    (exceptions = add_exceptions(x, args, network)) == -1 ||
+	    add_denials(x, args, network, exceptions > 0) == -1)
 		return (-1);
-	json_array_foreach(named, i, item)
-		attr_add_string(args, A_GROUP, json_string_value(item));
-	json_array_foreach(json_object_get(network, "allowOut"), i, item) {
-		rule = json_string_value(item);
-		if (strncmp(rule, GROUP_PREFIX, strlen(GROUP_PREFIX)) != 0)
-			return (refuse_rule(x, "allowOut", item));
-		attr_add_string(args, A_GROUP, rule + strlen(GROUP_PREFIX));
-	}
-	json_array_foreach(json_object_get(network, "denyOut"), i, item) {
-		if (strcmp(json_string_value(item), EVERYWHERE) != 0)
-			return (refuse_rule(x, "denyOut", item));
-		closed = 1;
-	}
-	if (args->len == before && !closed)
-		ATTR_FOREACH(a, &grants, A_GROUP)
-			attr_add_string(args, A_GROUP, a.value);
-	if (args->len == before)
-		attr_add_number(args, A_NO_GROUPS, 1);
+	add_groups(
+	    x, args, network, exceptions == 0 && denies_everywhere(x, network));
 	return (0);
+}
+
+json_t *
+groups_network_json(json_t *sandbox)
+{
+	json_t *own = json_object_get(sandbox, "network");
+
+	return (json_pack("{sb sO* sO*}", "allowPublicTraffic",
+	    record_flag(sandbox, "public"), "allowOut",
+	    json_object_get(own, "allow_out"), "denyOut",
+	    json_object_get(own, "deny_out")));
 }
 
 static void
@@ -75,10 +158,12 @@ show(struct exchange *x)
 }
 
 static void
-replace(struct exchange *x, answer_fn *fn)
+replace(struct exchange *x, int narrows, answer_fn *fn)
 {
 	struct buf args = { 0 };
 
+	if (narrows)
+		attr_add_number(&args, A_NARROW, 1);
 	if (groups_add(x, &args, x->request) == 0)
 		engine_ask(x, CTL_GROUPS, &args, fn);
 	buf_free(&args);
@@ -90,7 +175,7 @@ put_groups(struct exchange *x)
 	if (!json_is_array(json_object_get(x->request, "groups")))
 		exchange_fail(x, 400, "groups is missing");
 	else
-		replace(x, reply_groups);
+		replace(x, 0, reply_groups);
 }
 
 static void
@@ -100,7 +185,7 @@ put_network(struct exchange *x)
 		exchange_fail(
 		    x, 501, "allowPublicTraffic can be given only at create");
 	else
-		replace(x, sandbox_reply_nothing);
+		replace(x, 1, sandbox_reply_nothing);
 }
 
 const struct route group_routes[] = {

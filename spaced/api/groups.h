@@ -9,4 +9,7 @@
  */
 int groups_add(struct exchange *x, struct buf *args, json_t *network);
 
+/* The same of a sandbox, in E2B's terms. */
+json_t *groups_network_json(json_t *sandbox);
+
 #endif

@@ -83,10 +83,9 @@ sandbox_json(const struct exchange *x, json_t *sb)
 
 	keys_port_token(port_token, x->client, route_text(sb, "id"));
 	json_object_update_new(value,
-	    json_pack("{ss ss ss s{sb} sb s{ss sb}}", "domain", ports_domain(),
+	    json_pack("{ss ss ss so sb s{ss sb}}", "domain", ports_domain(),
 		"envdAccessToken", token, "trafficAccessToken", port_token,
-		"network", "allowPublicTraffic", record_flag(sb, "public"),
-		"allowInternetAccess",
+		"network", groups_network_json(sb), "allowInternetAccess",
 		json_array_size(json_object_get(sb, "groups")) > 0, "lifecycle",
 		"onTimeout", route_text(sb, "lapse") != NULL ? "pause" : "kill",
 		"autoResume", sandbox_wakes(sb)));

@@ -17,6 +17,7 @@
 #include "proto/netd.h"
 #include "core/audit.h"
 #include "core/mask.h"
+#include "core/network.h"
 #include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
@@ -33,7 +34,7 @@ struct gateway {
 	/* Hides uplink's death from edge until the engine has seen it. */
 	int link;
 	json_t *owner; /* NULL until the cell is claimed */
-	struct buf groups;
+	struct buf groups, narrowing;
 	struct event *restart;
 	int64_t lost; /* when edge or uplink last died */
 	unsigned int losses;
@@ -108,6 +109,9 @@ send_grant(struct cell *cell, uint32_t serial)
 		{ p->groups.data, p->is_fenced ? 0 : p->groups.len } };
 
 	send_deadline(p);
+	if (p->narrowing.len > 0)
+		peer_send(peers.keyd, KEYD_NARROW, cell->number, -1,
+		    p->narrowing.data, p->narrowing.len);
 	peer_sendv(peers.keyd, KEYD_GRANT, cell->number, -1, iov, 2);
 }
 
@@ -134,7 +138,8 @@ gateway_claim(
 }
 
 void
-gateway_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg)
+gateway_grant(
+    struct cell *cell, json_t *groups, json_t *network, reply_fn *fn, void *arg)
 {
 	uint32_t serial = fn ? call_expect_keyd(cell, GRANT_WAIT, fn, arg) : 0;
 	json_t *name;
@@ -147,6 +152,8 @@ gateway_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg)
 		if (json_is_string(name))
 			buf_add(&cell->gateway->groups, json_string_value(name),
 			    json_string_length(name) + 1);
+	buf_free(&cell->gateway->narrowing);
+	network_add_attrs(&cell->gateway->narrowing, network);
 	send_grant(cell, serial);
 }
 
@@ -319,6 +326,7 @@ gateway_stop(struct cell *cell)
 	loop_free(&p->restart);
 	json_decref(p->owner);
 	buf_free(&p->groups);
+	buf_free(&p->narrowing);
 	free(p);
 	cell->gateway = NULL;
 }

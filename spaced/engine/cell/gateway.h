@@ -26,10 +26,12 @@ void gateway_claim(
     struct cell *cell, const char *sandbox, const char *client, uid_t uid);
 
 /*
- * Put an array of groups into force.  With fn this is a call (call.h), which is
- * answered once the connections that the groups do not allow have been cut.
+ * Put an array of groups into force, less what network (network.h) takes away.
+ * With fn this is a call (call.h), which is answered once the connections that
+ * are no longer allowed have been cut.
  */
-void gateway_grant(struct cell *cell, json_t *groups, reply_fn *fn, void *arg);
+void gateway_grant(struct cell *cell, json_t *groups, json_t *network,
+    reply_fn *fn, void *arg);
 
 /* Let keyd finish a reload, once every cell has its new grant. */
 void gateway_proceed(void);

@@ -279,7 +279,7 @@ on_builder_ready(void *arg, struct cell *cell)
 	env_merge(&env, &(struct attrs){ placeholders.data, placeholders.len });
 	buf_free(&placeholders);
 	gateway_claim(cell, t->snapshot->id, NULL, NO_UID);
-	gateway_grant(cell, groups, NULL, NULL);
+	gateway_grant(cell, groups, NULL, NULL, NULL);
 	guest_claim(cell, t->snapshot->id, "template", &env, 0,
 	    on_builder_claimed, cell);
 	buf_free(&env);

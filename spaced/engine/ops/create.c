@@ -8,6 +8,7 @@
 
 #include "proto/ctl.h"
 #include "core/db.h"
+#include "core/network.h"
 #include "snapshot/attachment.h"
 #include "cell/template.h"
 #include "store/courier.h"
@@ -59,6 +60,9 @@ batch_new(struct request *r, size_t count, const char *client,
 		sb->given = r->sandbox != NULL ?
 		    json_incref(r->sandbox->given) :
 		    grants_give(client, groups, 0);
+		sb->network = r->sandbox != NULL ?
+		    json_incref(r->sandbox->network) :
+		    network_from(&r->args);
 		grants_review(sb);
 		sb->idle = attrs_number(&r->args, A_IDLE, 0);
 		sb->expiry_action = r->sandbox != NULL ?
@@ -148,6 +152,9 @@ announce(struct batch *b)
 				"memory", (json_int_t)sb->memory, "disk",
 				(json_int_t)sb->disk, "image",
 				attrs_string(&r->args, A_IMAGE)));
+		if (sb->network != NULL)
+			json_object_set_new(b->members[i]->details, "network",
+			    network_json(sb->network));
 		if (sb->is_public)
 			json_object_set_new(
 			    b->members[i]->details, "public", json_true());
@@ -377,6 +384,8 @@ on_source_taken(void *arg, struct snapshot *s, const struct error *error)
 	for (size_t i = 0; i < b->count; i++) {
 		json_decref((sb = b->members[i]->sandbox)->given);
 		sb->given = json_incref(b->branch->sandbox->given);
+		json_decref(sb->network);
+		sb->network = json_incref(b->branch->sandbox->network);
 		grants_review(sb);
 	}
 	op_done(b->branch, NULL);

@@ -10,6 +10,7 @@
 
 #include "base/record.h"
 #include "proto/ctl.h"
+#include "core/network.h"
 #include "store/courier.h"
 #include "store/fetch.h"
 #include "store/upload.h"
@@ -199,6 +200,7 @@ on_source_taken(void *arg, struct snapshot *snapshot, const struct error *error)
 		attr_add_string(&s->body, A_GROUP, json_string_value(group));
 	if (json_array_size(source->groups) == 0)
 		attr_add_number(&s->body, A_NO_GROUPS, 1);
+	network_add_attrs(&s->body, source->network);
 	op_done(s->branch, NULL);
 	if (error == NULL)
 		send_on(s, snapshot);

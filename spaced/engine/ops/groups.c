@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "policy/policy.h"
+#include "core/network.h"
 #include "core/url.h"
 #include "core/vmmd.h"
 #include "cell/gateway.h"
@@ -92,6 +93,12 @@ groups_start(struct op *op)
 		return;
 	}
 	op->details = json_pack("{so}", "groups", next.groups);
+	next.network = attrs_number(&op->request->args, A_NARROW, 0) != 0 ?
+	    network_from(&op->request->args) :
+	    json_incref(sb->network);
+	if (next.network != NULL)
+		json_object_set_new(
+		    op->details, "network", network_json(next.network));
 	next.given = grants_give(
 	    sb->client, next.groups, op->request->is_admin);
 	if (json_array_size(next.groups) > 0 && !grants_have_client(sb->client))
@@ -100,6 +107,7 @@ groups_start(struct op *op)
 	else
 		error = op_commit(op, &next);
 	json_decref(next.given);
+	json_decref(next.network);
 	if (error != NULL) {
 		op_done(op,
 		    error_wrap(error, "cannot change the groups of sandbox %s",
@@ -148,6 +156,7 @@ verdict_request(struct request *r)
 	struct sandbox *sb;
 	struct verdict v;
 	struct url url;
+	struct buf narrowing = { 0 };
 	json_t *groups = NULL;
 
 	if ((why = url_parse(&url, attrs_string(&r->args, A_URL))) != NULL)
@@ -157,13 +166,17 @@ verdict_request(struct request *r)
 		    ERROR_INVALID, "%s is not an IPv4 or IPv6 address", given);
 	else if (attrs_count(&r->args, A_SANDBOX) == 0)
 		error = groups_requested(r, &groups);
-	else if ((error = sandbox_lookup(r, &sb)) == NULL)
+	else if ((error = sandbox_lookup(r, &sb)) == NULL) {
 		groups = json_incref(sb->groups);
+		network_add_attrs(&narrowing, sb->network);
+	}
 	if (error != NULL) {
 		request_fail(r, error);
 		return;
 	}
 	policy = gateway_policy(groups);
+	policy_narrow(policy, &(struct attrs){ narrowing.data, narrowing.len });
+	buf_free(&narrowing);
 	judge(policy, attrs_string(&r->args, A_METHOD), &url,
 	    given != NULL ? &address : NULL, &v);
 	request_reply(r,

@@ -187,9 +187,9 @@ size_t
 grants_send(struct sandbox *sb, reply_fn *fn, void *arg)
 {
 	if (sb->incoming != NULL)
-		gateway_grant(sb->incoming, sb->groups, fn, arg);
+		gateway_grant(sb->incoming, sb->groups, sb->network, fn, arg);
 	if (sb->cell != NULL)
-		gateway_grant(sb->cell, sb->groups, fn, arg);
+		gateway_grant(sb->cell, sb->groups, sb->network, fn, arg);
 	return ((sb->incoming != NULL) + (sb->cell != NULL));
 }
 

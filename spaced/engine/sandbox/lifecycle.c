@@ -143,7 +143,7 @@ sandbox_claim_gateway(const struct sandbox *sb, struct cell *cell)
 {
 	gateway_fence(cell, sandbox_is_fenced(sb));
 	gateway_claim(cell, sb->id, sb->client, sb->uid);
-	gateway_grant(cell, sb->groups, NULL, NULL);
+	gateway_grant(cell, sb->groups, sb->network, NULL, NULL);
 }
 
 void

@@ -52,6 +52,8 @@ sandbox_record(const struct sandbox *sb)
 		    record, "rewind", json_string(sb->checkpoint->id));
 	if (sb->given != NULL)
 		json_object_set(record, "given", sb->given);
+	if (sb->network != NULL)
+		json_object_set(record, "network", sb->network);
 	if (sandbox_awaits_resize(sb))
 		json_object_set_new(record, "resize", json_sizes(sb->resize));
 	if (sb->volumes != NULL)
@@ -125,6 +127,7 @@ sandbox_apply(struct sandbox *sb, const struct sandbox *next)
 	replace(&old.labels, sb->labels);
 	replace(&old.given, sb->given);
 	replace(&old.groups, sb->groups);
+	replace(&old.network, sb->network);
 	replace(&old.volumes, sb->volumes);
 	replace(&old.port_tokens, sb->port_tokens);
 	snapshot_replace(&old.saved, sb->saved);
@@ -163,11 +166,13 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	    expiry_action_names, nitems(expiry_action_names));
 	json_t *labels = json_object_get(record, "labels");
 	json_t *groups = json_object_get(record, "groups");
+	json_t *network = json_object_get(record, "network");
 	struct sandbox *sb;
 
 	if (state == SANDBOX_STATES || wake == nitems(wakes) ||
 	    !text_is_name(record_text(record, "client")) ||
-	    !json_is_object(labels) || !json_is_array(groups)) {
+	    !json_is_object(labels) || !json_is_array(groups) ||
+	    (network != NULL && !json_is_object(network))) {
 		log_warnx("sandbox %s: its record is damaged", id);
 		return (NULL);
 	}
@@ -187,6 +192,7 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	sb->groups = json_incref(groups);
 	if (json_is_object(json_object_get(record, "given")))
 		sb->given = json_incref(json_object_get(record, "given"));
+	sb->network = json_incref(network);
 	buf_add(&sb->env, env->data, env->len);
 	sb->created = record_number(record, "created");
 	sb->expires = record_number(record, "expires");

@@ -9,6 +9,7 @@
 #include "ipc/loop.h"
 #include "core/audit.h"
 #include "core/db.h"
+#include "core/network.h"
 #include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
@@ -115,6 +116,7 @@ sandbox_free(struct sandbox *sb)
 	json_decref(sb->labels);
 	json_decref(sb->given);
 	json_decref(sb->groups);
+	json_decref(sb->network);
 	json_decref(sb->volumes);
 	json_decref(sb->port_tokens);
 	buf_free(&sb->env);
@@ -249,6 +251,9 @@ sandbox_json(const struct sandbox *sb)
 	json_object_set_new(
 	    value, "volumes", attachments_json(sb->volumes, sb->id));
 	json_object_set_new(value, "withheld", grants_explain(sb));
+	if (sb->network != NULL)
+		json_object_set_new(
+		    value, "network", network_json(sb->network));
 	if (sandbox_awaits_resize(sb))
 		json_object_set_new(value, "resize", json_sizes(sb->resize));
 	if (sandbox_is_restarting(sb))

@@ -43,6 +43,7 @@ struct sandbox {
 	uid_t uid; /* of whoever made it */
 	json_t *labels;
 	json_t *given, *groups; /* the second are in force; see grants.c */
+	json_t *network;	/* what narrows those; see network.h */
 	struct buf env;
 	int64_t created; /* wall time; 0 while clients are not to know of it */
 	int64_t expires, ended; /* wall time, or 0 */

@@ -1,0 +1,51 @@
+/* A sandbox's narrowing, from attributes to JSON and back. */
+
+#include "base/util.h"
+#include "core/network.h"
+
+static const struct {
+	uint32_t key;
+	const char *name;
+} lists[] = {
+	{ A_ALLOW_OUT, "allow_out" },
+	{ A_DENY_OUT, "deny_out" },
+};
+
+json_t *
+network_from(const struct attrs *list)
+{
+	json_t *network = json_object(), *items;
+
+	for (size_t i = 0; i < nitems(lists); i++) {
+		if (attrs_count(list, lists[i].key) == 0)
+			continue;
+		json_object_set_new(
+		    network, lists[i].name, items = json_array());
+		ATTR_FOREACH(a, list, lists[i].key)
+			json_array_append_new(items, json_string(a.value));
+	}
+	if (json_object_size(network) > 0)
+		return (network);
+	json_decref(network);
+	return (NULL);
+}
+
+void
+network_add_attrs(struct buf *list, json_t *network)
+{
+	json_t *item;
+	size_t j;
+
+	for (size_t i = 0; i < nitems(lists); i++)
+		json_array_foreach(
+		    json_object_get(network, lists[i].name), j, item)
+			attr_add_string(list, lists[i].key,
+			    json_is_string(item) ? json_string_value(item) :
+						   "");
+}
+
+json_t *
+network_json(json_t *network)
+{
+	return (json_incref(network));
+}

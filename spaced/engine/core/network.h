@@ -1,0 +1,20 @@
+#ifndef NETWORK_H
+#define NETWORK_H
+
+/*
+ * A sandbox's narrowing (narrowing.h) as its record has it: an object with the
+ * arrays allow_out and deny_out, or NULL if nothing is taken away.  It is never
+ * changed in place, so sandboxes may share one.
+ */
+
+#include <jansson.h>
+
+#include "ipc/attr.h"
+
+json_t *network_from(const struct attrs *list);
+void network_add_attrs(struct buf *list, json_t *network);
+
+/* What its owner and the audit log are told of it; NULL for NULL. */
+json_t *network_json(json_t *network);
+
+#endif
