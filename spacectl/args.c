@@ -146,7 +146,7 @@ reject(struct args *args, const char *fmt, ...)
 }
 
 static int
-is_in(uint64_t options, int option)
+is_in(option_set options, int option)
 {
 	return ((options >> option & 1) != 0);
 }
@@ -389,7 +389,7 @@ args_has(const struct args *args, enum option option)
 }
 
 void
-args_encode(const struct args *args, uint64_t options, struct buf *request)
+args_encode(const struct args *args, option_set options, struct buf *request)
 {
 	for (int i = 0; i < OPT_COUNT; i++)
 		if (is_in(options, i))
@@ -398,7 +398,7 @@ args_encode(const struct args *args, uint64_t options, struct buf *request)
 }
 
 void
-args_print_options(uint64_t options)
+args_print_options(option_set options)
 {
 	char form[64];
 

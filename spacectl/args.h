@@ -65,7 +65,10 @@ enum option {
 	OPT_COUNT
 };
 
-#define OPT(name) ((uint64_t)1 << OPT_##name)
+typedef unsigned __int128 option_set;
+_Static_assert(OPT_COUNT <= 128, "a set has a bit for each option");
+
+#define OPT(name) ((option_set)1 << OPT_##name)
 #define OPTS_GLOBAL \
 	(OPT(SOCKET) | OPT(CLIENT) | OPT(JSON) | OPT(HELP) | OPT(VERSION))
 #define OPTS_SIZES (OPT(CPUS) | OPT(MEMORY) | OPT(DISK_SIZE))
@@ -103,7 +106,7 @@ struct command {
 	const char *synopsis;
 	const char *summary;
 	int (*fn)(const struct args *); /* returns an exit status or FAILED */
-	uint64_t options;
+	option_set options;
 	size_t min, max; /* words that are not options */
 	enum command_kind kind;
 };
@@ -135,9 +138,9 @@ int args_has(const struct args *args, enum option option);
 
 /* Add to a request those of these options that were given. */
 void args_encode(
-    const struct args *args, uint64_t options, struct buf *request);
+    const struct args *args, option_set options, struct buf *request);
 
-void args_print_options(uint64_t options);
+void args_print_options(option_set options);
 
 /* Report wrong usage, and return the exit status for it. */
 int args_misuse(const struct args *args, const char *why);

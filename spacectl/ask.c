@@ -44,7 +44,7 @@ ask_each(const struct args *args, uint32_t type, uint32_t key,
 
 int
 ask_each_then(const struct args *args, uint32_t type, uint32_t key,
-    const char *const *names, uint64_t options, void (*print)(const json_t *))
+    const char *const *names, option_set options, void (*print)(const json_t *))
 {
 	json_t *answers = json_array(), *answer;
 	int status = 0;

@@ -26,6 +26,7 @@ int ask_each(const struct args *args, uint32_t type, uint32_t key,
 
 /* The same, with those options in each request, and another way to print. */
 int ask_each_then(const struct args *args, uint32_t type, uint32_t key,
-    const char *const *names, uint64_t options, void (*print)(const json_t *));
+    const char *const *names, option_set options,
+    void (*print)(const json_t *));
 
 #endif
