@@ -24,6 +24,8 @@ enum attr_key {
 	A_SEED = ATTR_BYTES + 1,
 	A_CERTIFICATE, /* PEM */
 
+	A_BLOCKS = ATTR_BYTES + 32, /* an array of struct block_range */
+
 	A_ARG = ATTR_STRING + 1,
 	A_ENV, /* KEY=VALUE */
 	A_USER,
@@ -98,6 +100,13 @@ enum attr_key {
 	A_DISK_SIZE,
 
 	A_READ_ONLY = ATTR_NUMBER + 224,
+	A_UID,
+	A_GID,
+	A_FORCE,
+	A_ACCESS_TIME, /* as TIME */
+	A_CHANGE_TIME,
+	A_PATCH,
+	A_ASPECTS,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

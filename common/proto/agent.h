@@ -130,6 +130,37 @@ enum agent_msg {
 	 */
 	AGENT_INTERPRET,
 
+	/*
+	 * {COUNT, INDEX, PATH*, BLOCKS*}: have an inspector mount its disks.
+	 * OK. With a COUNT of 0 it has one volume, which becomes its root. With
+	 * 1 it has a snapshot's disk, and then a volume for each PATH, and its
+	 * root becomes what a boot would make of them.  With 2 it has each of
+	 * those twice, the earlier first, and BLOCKS says where each pair may
+	 * differ. INDEX is 1 if the earlier snapshot has an image of its own.
+	 */
+	AGENT_INSPECT = 48,
+	/*
+	 * {METHOD, PATH, INDEX?, CWD?}: as FILES, within one volume: an
+	 * inspector's, or else the INDEXth, which is mounted at CWD.  What has
+	 * been changed is synced before the OK.
+	 *	stat					ENTRY
+	 *	list {DEPTH}				an ENTRY for each
+	 *	read					STDOUT
+	 *	mkdir {UID?, GID?, MODE?, FORCE?}	ENTRY
+	 *	write, with the same			takes STDIN; ENTRY
+	 *	change {UID?, GID?, MODE?}		ENTRY
+	 *	remove					nothing
+	 * Its ENTRY is {PATH, MODE, SIZE, UID, GID, TIME, ACCESS_TIME,
+	 * CHANGE_TIME, TARGET if a link}.
+	 */
+	AGENT_VOLUME_FILES,
+	/*
+	 * {PATH?, PATCH?}, for an inspector with a COUNT of 2: a DIFFERENCE for
+	 * each file, or else a patch as STDOUT.  Then OK {COUNT}, of the
+	 * differences that a patch cannot hold.
+	 */
+	AGENT_DIFF,
+
 	/* From the agent. */
 	AGENT_OK = 64,
 	/*
@@ -158,8 +189,9 @@ enum agent_msg {
 	AGENT_DROPPED,
 	/* {PATH, MODE, SIZE, TIME, USER, GROUP, LABEL*, TARGET if a link} */
 	AGENT_ENTRY = 80,
-	AGENT_CHANGE,  /* {NAME, STATUS, and if described, as ENTRY} */
-	AGENT_READING, /* struct agent_gauge */
+	AGENT_CHANGE,	  /* {NAME, STATUS, and if described, as ENTRY} */
+	AGENT_READING,	  /* struct agent_gauge */
+	AGENT_DIFFERENCE, /* {PATH, STATUS, MODE, ASPECTS}; see difference.h */
 
 	/* From a client that is attached to a process. */
 	AGENT_STDIN = 96, /* raw; empty closes it */

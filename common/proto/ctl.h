@@ -135,6 +135,26 @@ enum ctl_msg {
 	CTL_INTERPRET,
 
 	/*
+	 * An inspector answers these three with a STREAM.  The first is
+	 * {TARGET, METHOD, PATH} and the rest of what agent.h lists; TARGET is
+	 * a volume.
+	 */
+	CTL_VOLUME_FILES = 56,
+	/*
+	 * {SANDBOX, SNAPSHOT?, TARGET?, PATH?, PATCH?}: compare SNAPSHOT, or
+	 * the sandbox's start, with the snapshot TARGET, or its present disks.
+	 */
+	CTL_DIFF,
+	CTL_GET_AT, /* {SANDBOX, SNAPSHOT, PATH, USER?}: as GET */
+	/*
+	 * {TARGET}: OK with the volume, once it durably has what the
+	 * connection's open VOLUME_FILES has changed.
+	 */
+	CTL_VOLUME_COMMIT,
+	/* {SANDBOX}: OK with an array of what it has used, oldest first */
+	CTL_SAMPLES,
+
+	/*
 	 * {TOKEN}: the client has closed that stream, so the daemon may close
 	 * its duplicate.  This is not a request: it has no answer and may come
 	 * at any time.  Closing the connection releases all its streams.
