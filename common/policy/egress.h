@@ -76,6 +76,8 @@ struct rule {
 	const struct credential *credential;
 	struct redact *redact; /* or NULL */
 	int proxy_resolves;
+	int limits_push; /* it has a push, which may be an empty list */
+	struct strings push, push_options;
 };
 
 struct egress_group {

@@ -30,6 +30,8 @@ void egress_free_credentials(struct egress *egress);
 void egress_read_groups(
     struct ydoc *doc, const struct ynode *node, struct egress *egress);
 void egress_free_groups(struct egress *egress);
+void egress_read_push(
+    struct ydoc *doc, const struct ynode *node, struct rule *rule);
 struct redact *egress_read_redact(struct ydoc *doc, const struct ynode *node);
 
 /* Rules that cannot hold together: in the whole config, or in one sandbox. */

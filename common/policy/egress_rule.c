@@ -25,7 +25,9 @@ refuse_empty(struct ydoc *doc, const struct ynode *node)
 		item = &node->items[i];
 		if (item->kind != YNODE_SCALAR && item->nitems == 0 &&
 		    strcmp(item->key, "networks") != 0 &&
-		    strcmp(item->key, "redact") != 0)
+		    strcmp(item->key, "redact") != 0 &&
+		    (item->kind != YNODE_LIST ||
+			strncmp(item->key, "push", strlen("push")) != 0))
 			ydoc_fail(
 			    doc, item, "give a value, or leave the key out");
 	}
@@ -193,9 +195,9 @@ check_rule(struct ydoc *doc, const struct ynode *node,
     const struct egress *egress, const struct rule *rule)
 {
 	static const char *const allowing[] = { "credential", "redact",
-		"protocol", "resolve", NULL };
+		"protocol", "resolve", "push", NULL };
 	static const char *const inspecting[] = { "credential", "methods",
-		"paths", "redact", NULL };
+		"paths", "redact", "push", NULL };
 	const struct ynode *networks = ynode_get(node, "networks"), *found;
 
 	if (rule->host == NULL && rule->networks.n == 0)
@@ -234,7 +236,8 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 {
 	static const char *const keys[] = { "name", "action", "host",
 		"networks", "ports", "protocol", "methods", "paths",
-		"credential", "redact", "resolve", NULL };
+		"credential", "redact", "resolve", "push", "push_options",
+		NULL };
 	static const char *const actions[] = { "allow", "deny", NULL };
 	static const char *const resolvers[] = { "local", "proxy", NULL };
 	/* In the order of their enum. */
@@ -271,6 +274,7 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 	    doc, ynode_get(node, "credential"), egress);
 	if ((item = ynode_get(node, "redact")) != NULL)
 		rule->redact = egress_read_redact(doc, item);
+	egress_read_push(doc, node, rule);
 	check_rule(doc, node, egress, rule);
 }
 
@@ -319,6 +323,8 @@ egress_free_groups(struct egress *egress)
 			free(rule->ports);
 			strings_free(&rule->methods);
 			strings_free(&rule->paths);
+			strings_free(&rule->push);
+			strings_free(&rule->push_options);
 			redact_release(rule->redact);
 		}
 		free(group->rules);

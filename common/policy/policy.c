@@ -245,7 +245,7 @@ policy_choose(const struct policy *policy, const struct host *host,
     uint16_t port, struct verdict *verdict)
 {
 	const struct rule *best = NULL;
-	int inspect = 0, known = 0, guarded = 0;
+	int inspect = 0, known = 0, guarded = 0, limits_push = 0;
 
 	RULE_FOREACH(rule, policy) {
 		if (!rule_has_host(rule, host))
@@ -257,6 +257,7 @@ policy_choose(const struct policy *policy, const struct host *host,
 		if (rule_denies_all(rule))
 			return (deny_by(verdict, rule));
 		inspect |= rule_needs_inspection(rule);
+		limits_push |= rule->limits_push;
 		if (!rule->deny && (best == NULL || rule_outranks(rule, best)))
 			best = rule;
 	}
@@ -267,6 +268,7 @@ policy_choose(const struct policy *policy, const struct host *host,
 	verdict->rule = best;
 	verdict->protocol = inspect ? PROTOCOL_HTTP : best->protocol;
 	verdict->guarded = guarded;
+	verdict->limits_push = limits_push;
 	return (1);
 }
 
@@ -610,6 +612,18 @@ policy_address(const struct policy *policy, const struct address *address,
 		return (deny(verdict, verdict->rule,
 		    "the address is internal, and not in the rule's networks"));
 	return (1);
+}
+
+const struct rule *
+policy_next_push_rule(const struct policy *policy, const struct host *host,
+    uint16_t port, size_t *at)
+{
+	const struct rule *rule;
+
+	while ((rule = policy->rules[(*at)++]) != NULL)
+		if (rule->limits_push && rule_applies(rule, host, port))
+			break;
+	return (rule);
 }
 
 const struct parent_proxy *

@@ -21,8 +21,9 @@ struct verdict {
 	enum protocol protocol;
 	const struct credential *credential; /* to use, or NULL */
 	int proxy_resolves; /* give the parent proxy the name, unchecked */
-	int guarded;   /* the reply may well hold a secret, or is redacted */
-	int is_spared; /* the narrowing allows the host, at any address */
+	int guarded;	 /* the reply may well hold a secret, or is redacted */
+	int is_spared;	 /* the narrowing allows the host, at any address */
+	int limits_push; /* a rule for this host and port has a push */
 
 	/* The rules whose redactions and networks apply. */
 	const struct rule *rules[VERDICT_RULES_MAX];
@@ -89,6 +90,10 @@ int policy_request(const struct policy *policy,
  */
 int policy_address(const struct policy *policy, const struct address *address,
     uint16_t port, const struct networks *own, struct verdict *verdict);
+
+/* Step *at, at first 0, through the host's rules that have a push. */
+const struct rule *policy_next_push_rule(const struct policy *policy,
+    const struct host *host, uint16_t port, size_t *at);
 
 /* The parent proxy by which to reach host, or NULL to dial it. */
 const struct parent_proxy *policy_proxy(

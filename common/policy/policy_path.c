@@ -198,6 +198,12 @@ path_matches(const char *pattern, unsigned int steps, const char *reading,
 }
 
 int
+pattern_matches(const char *pattern, const char *text)
+{
+	return (glob(pattern, strlen(pattern), text, strlen(text), 0));
+}
+
+int
 path_patterns_overlap(const char *a, const char *b)
 {
 	size_t i = strlen(a), j = strlen(b);

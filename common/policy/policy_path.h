@@ -34,6 +34,9 @@ size_t path_read(char *dst, const char *path, size_t len, unsigned int steps);
 int path_matches(const char *pattern, unsigned int steps, const char *reading,
     size_t len, int loose);
 
+/* Likewise for any other text, byte for byte. */
+int pattern_matches(const char *pattern, const char *text);
+
 /* Whether some path matches both. */
 int path_patterns_overlap(const char *a, const char *b);
 

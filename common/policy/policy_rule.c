@@ -54,7 +54,8 @@ rule_needs_inspection(const struct rule *rule)
 	if (rule->deny)
 		return (rule->methods.n > 0 || rule->paths.n > 0);
 	return (rule->protocol == PROTOCOL_HTTP &&
-	    (rule->credential != NULL || rule->redact != NULL));
+	    (rule->credential != NULL || rule->redact != NULL ||
+		rule->limits_push));
 }
 
 size_t

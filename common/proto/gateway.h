@@ -159,6 +159,11 @@ enum egress_msg {
 
 #define EGRESS_TEXTS_MAX 4096
 
+/* After the texts, a push has three more for each ref: name, old id, new id. */
+#define EGRESS_REF_TEXTS 3
+#define EGRESS_REFS_MAX	 4096
+#define EGRESS_BODY_MAX	 (EGRESS_TEXTS_MAX + EGRESS_REFS_MAX)
+
 struct egress_event {
 	uint16_t port;
 	uint16_t allowed; /* 1 or 0 */

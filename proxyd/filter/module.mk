@@ -7,6 +7,7 @@ POSTGRES_SRCS = $(wildcard proxyd/uplink/postgres*.c)
 POLICY_LIBS = -lyaml -lpcre2-8
 
 $(call fuzzer,narrowing)
+$(call fuzzer,push,proxyd/filter/push.c,$(POLICY_LIBS) -lz)
 $(foreach kind,unit fuzzer, \
 	$(call $(kind),egress,,$(POLICY_LIBS)) \
 	$(call $(kind),policy,,$(POLICY_LIBS)) \

@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "flow.h"
+#include "inspect.h"
 #include "origin.h"
 #include "postgres.h"
 
@@ -43,6 +44,7 @@ flow_free(struct flow *f)
 	link_close(&f->link);
 	TAILQ_REMOVE(&flows, f, entry);
 	filter_free(f->filter);
+	inspect_free(f);
 	range_free(f->range);
 	loop_free(&f->waited);
 	loop_free(&f->continue_timer);
@@ -66,6 +68,8 @@ flow_wake(struct flow *f)
 		origin_wake(f->origin);
 	else if (f->responding)
 		reply_deliver(f);
+	else if (f->inspecting)
+		inspect_run(f);
 	else if (f->kind == FLOW_POSTGRES && !f->wait.waiting)
 		login_hear_guest(f);
 }
@@ -128,7 +132,8 @@ flow_sent(struct flow *f, size_t len)
 	if (!f->body_spent)
 		return;
 	buf_drop(&f->body, f->body_sent);
-	link_consumed(&f->link, f->body_sent);
+	link_consumed(&f->link,
+	    f->was_inspected ? inspect_repay(f, f->body_sent) : f->body_sent);
 	f->body_sent = 0;
 	if (f->body.len == 0)
 		buf_free(&f->body);

@@ -68,6 +68,19 @@ struct flow {
 	int64_t body_total;
 	int body_ended, body_spent;
 
+	/* See inspect.h. */
+	int inspecting, was_inspected;
+	size_t body_credited; /* of body, to edge, before it was sent */
+	size_t charged;
+	unsigned int answer_status; /* not 0 if the gateway itself answers */
+	const char *answer_type;
+
+	/* For a git push. */
+	struct push *push;
+	size_t push_read; /* of body */
+	const char *push_error;
+	int has_refs; /* all of its list has been read */
+
 	/* From the server, and not yet filtered. */
 	struct filter *filter;
 	struct buf reply, reply_trailers;

@@ -9,9 +9,11 @@
 #include <bsd/string.h>
 
 #include "../filter/logpath.h"
+#include "../filter/push.h"
 #include "../rate.h"
 #include "flow.h"
 #include "grant.h"
+#include "inspect.h"
 #include "origin.h"
 #include "postgres.h"
 #include "record.h"
@@ -57,6 +59,8 @@ flow_record(struct flow *f, const char *reason)
 		r.texts[EGRESS_METHOD] = head->method;
 		r.texts[EGRESS_PATH] = path;
 	}
+	if (f->has_refs)
+		r.refs = &f->push->refs;
 	record(&r, &f->verdict);
 	f->recorded = 1;
 	if (f->verdict.allow)
@@ -251,6 +255,7 @@ flow_start(struct flow *f)
 	const struct parent_proxy *proxy;
 	int is_allowed;
 
+	f->inspecting = 0;
 	is_allowed = judge(f) && take_credential(f, f->verdict.credential);
 	if (!f->recorded && record_throttle() != NULL) {
 		verdict_deny(&f->verdict, record_throttle());
@@ -279,6 +284,8 @@ flow_start(struct flow *f)
 		deny_by_verdict(f);
 	else if (f->kind == FLOW_POSTGRES && !f->login_heard)
 		login_hear_guest(f);
+	else if (f->kind == FLOW_HTTP)
+		inspect_run(f);
 	else
 		flow_route(f);
 }
@@ -301,7 +308,7 @@ may_go_on(struct flow *f)
 		((f->partly_read || filter_has_excused(f->filter)) &&
 		    flow_is_guarded(f))))
 		return (verdict_deny(v, "its reply now needs to be filtered"));
-	return (1);
+	return (pushes_may_go_on(f));
 }
 
 void
@@ -316,6 +323,8 @@ flows_review(void)
 			origin_leave(f);
 		}
 	TAILQ_FOREACH_SAFE(f, &flows, entry, next) {
+		if (f->answer_status != 0)
+			continue;
 		if (!f->started)
 			flow_start(f);
 		else if (!may_go_on(f))

@@ -43,10 +43,30 @@ add_scrubbed(char *p, const char *text)
 	return (p + len);
 }
 
-static void
-send_event(const struct record *r)
+/* Add the refs from *at on that fit in one line, and step *at past them. */
+static char *
+add_refs(char *p, const struct buf *refs, size_t *at)
 {
-	static char body[sizeof(struct egress_event) + EGRESS_TEXTS_MAX];
+	const unsigned char *first = refs->data + *at;
+	size_t len = 0, next = 0;
+
+	for (int i = 1; *at + next < refs->len; i++) {
+		next += strlen((const char *)first + next) + 1;
+		if (next > EGRESS_REFS_MAX)
+			break;
+		if (i % EGRESS_REF_TEXTS == 0)
+			len = next;
+	}
+	*at += len;
+	if (len > 0)
+		scrub_scan(scrub, first, memcpy(p, first, len), len, 1);
+	return (p + len);
+}
+
+static void
+send_event(const struct record *r, size_t *refs_sent)
+{
+	static char body[sizeof(struct egress_event) + EGRESS_BODY_MAX];
 	struct egress_event event = { r->port, r->allowed != 0 };
 	char *p = mempcpy(body, &event, sizeof(event));
 
@@ -59,6 +79,8 @@ send_event(const struct record *r)
 			    p, r->texts[i], strnlen(r->texts[i], TEXT_MAX));
 		*p++ = '\0';
 	}
+	if (r->refs != NULL && r->refs->len > 0)
+		p = add_refs(p, r->refs, refs_sent);
 	peer_send(audit, EGRESS_EVENT, 0, -1, body, p - body);
 	mind_backlog();
 }
@@ -75,6 +97,8 @@ record_tally(int allowed, uint32_t count)
 void
 record(struct record *r, const struct verdict *verdict)
 {
+	size_t refs_sent = 0;
+
 	if (audit == NULL)
 		return;
 	if (verdict != NULL) {
@@ -86,10 +110,16 @@ record(struct record *r, const struct verdict *verdict)
 		if (verdict->allow && verdict->credential != NULL)
 			r->texts[EGRESS_CREDENTIAL] = verdict->credential->name;
 	}
-	if ((r->allowed && !r->sends_nothing) || rate_take(&rate))
-		send_event(r);
-	else
-		record_tally(r->allowed, 1);
+	/* A push of many refs takes several lines. */
+	do {
+		if ((!r->allowed || r->sends_nothing) && !rate_take(&rate)) {
+			record_tally(r->allowed, 1);
+			break;
+		}
+		if (r->allowed && refs_sent > 0)
+			uplink_charge(1);
+		send_event(r, &refs_sent);
+	} while (r->refs != NULL && refs_sent < r->refs->len);
 }
 
 int

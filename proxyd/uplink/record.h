@@ -3,6 +3,7 @@
 
 /* Telling audit of each decision. */
 
+#include "base/buf.h"
 #include "policy/policy.h"
 #include "proto/gateway.h"
 
@@ -13,6 +14,7 @@ struct record {
 	uint16_t port;
 	int allowed;
 	int sends_nothing; /* so, like a denial, it may be merely counted */
+	const struct buf *refs; /* of a push, as filter/push.h has them */
 };
 
 void record_init(int sock);

@@ -44,6 +44,38 @@ add_string(struct buf *out, const char *s)
 	out->len += p - start;
 }
 
+/* Whether the rest of an event is whole refs, and as short as it must be. */
+static int
+are_refs(const char *p, const char *end)
+{
+	size_t n = 0;
+
+	if (end - p > EGRESS_REFS_MAX)
+		return (0);
+	for (; p < end; p++, n++)
+		if ((p = memchr(p, '\0', end - p)) == NULL)
+			return (0);
+	return (n % EGRESS_REF_TEXTS == 0);
+}
+
+static void
+add_refs(struct buf *out, const char *p, const char *end)
+{
+	static const char *const keys[EGRESS_REF_TEXTS] = {
+		"{\"ref\":", ",\"old\":", ",\"new\":"
+	};
+
+	add(out, ",\"refs\":[");
+	while (p < end) {
+		for (size_t i = 0; i < EGRESS_REF_TEXTS; i++) {
+			add(out, keys[i]);
+			add_string(out, p);
+			p += strlen(p) + 1;
+		}
+		add(out, p < end ? "}," : "}]");
+	}
+}
+
 int
 egress_event_json(struct buf *out, const void *body, size_t len)
 {
@@ -51,7 +83,7 @@ egress_event_json(struct buf *out, const void *body, size_t len)
 	struct egress_event event;
 	char number[32];
 
-	if (len < sizeof(event) || len > sizeof(event) + EGRESS_TEXTS_MAX)
+	if (len < sizeof(event) || len > sizeof(event) + EGRESS_BODY_MAX)
 		return (-1);
 	memcpy(&event, p, sizeof(event));
 	p += sizeof(event);
@@ -60,7 +92,8 @@ egress_event_json(struct buf *out, const void *body, size_t len)
 		if ((p = memchr(p, '\0', end - p)) == NULL)
 			return (-1);
 	}
-	if (p != end || event.allowed > 1)
+	if (p - texts[0] > EGRESS_TEXTS_MAX || !are_refs(p, end) ||
+	    event.allowed > 1)
 		return (-1);
 
 	add(out,
@@ -76,5 +109,7 @@ egress_event_json(struct buf *out, const void *body, size_t len)
 		else
 			add_string(out, texts[i]);
 	}
+	if (p < end)
+		add_refs(out, p, end);
 	return (0);
 }

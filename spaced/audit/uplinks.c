@@ -278,7 +278,7 @@ uplinks_add(struct msg *msg)
 {
 	static const struct peer_handler handlers[] = {
 		{ EGRESS_EVENT,
-		    BODY_AFTER(struct egress_event, EGRESS_TEXTS_MAX), NO_FD,
+		    BODY_AFTER(struct egress_event, EGRESS_BODY_MAX), NO_FD,
 		    on_event },
 		{ EGRESS_TALLY, BODY_IS(uint32_t), NO_FD, on_tally },
 		{ 0 },

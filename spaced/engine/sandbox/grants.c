@@ -2,8 +2,8 @@
  * sandbox->given holds the groups that a sandbox was given, by name, and
  * sandbox->groups those that are in force.  A group is withheld while the
  * config lacks it or does not grant it to the sandbox's client.  If that group
- * restricts, by a denial or a redaction, the others would allow more without
- * it, so they are all withheld.
+ * restricts, by a denial, a redaction or a push rule, the others would allow
+ * more without it, so they are all withheld.
  *
  * Each member of given has two flags:
  *
@@ -54,7 +54,8 @@ static int
 group_restricts(const struct egress_group *group)
 {
 	for (size_t i = 0; i < group->nrules; i++)
-		if (group->rules[i].deny || group->rules[i].redact != NULL)
+		if (group->rules[i].deny || group->rules[i].redact != NULL ||
+		    group->rules[i].limits_push)
 			return (1);
 	return (0);
 }

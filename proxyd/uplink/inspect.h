@@ -1,0 +1,40 @@
+#ifndef INSPECT_H
+#define INSPECT_H
+
+/*
+ * Requests that are judged, or signed, by more than their head.  Such a flow
+ * waits with its body in f->body, and no server has heard of it.
+ */
+
+#include "flow.h"
+
+enum inspection {
+	INSPECT_PASS,
+	INSPECT_WAIT,	 /* for more of the body */
+	INSPECT_REFUSED, /* and perhaps freed */
+};
+
+/*
+ * inspect.c.  Route a prepared request once it has passed; call again for each
+ * piece of its body while f->inspecting.  This may free it.
+ */
+void inspect_run(struct flow *f);
+/* Whether f may keep so much in all.  If so, it counts until it is sent. */
+int inspect_has_room(struct flow *f, size_t size);
+/* Of len bytes that have been sent, how many edge is still to be credited. */
+size_t inspect_repay(struct flow *f, size_t len);
+void inspect_free(struct flow *f);
+
+#define INSPECT_NO_ROOM                                                    \
+	"the sandbox has 64 MiB of requests waiting to be judged; try it " \
+	"again"
+
+/* Answer with body, which is taken, once the guest has sent all of its own. */
+void inspect_answer(
+    struct flow *f, unsigned int status, const char *type, struct buf *body);
+
+/* pushes.c.  The last sets f->verdict if a new grant denies the push. */
+enum inspection pushes_inspect(struct flow *f);
+int pushes_may_go_on(struct flow *f);
+
+#endif
