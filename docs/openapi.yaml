@@ -77,6 +77,7 @@ components:
                 allowPublicTraffic: {type: boolean}
                 allowOut: {type: array, items: {type: string}}
                 denyOut: {type: array, items: {type: string}}
+                rules: {type: object, description: 'As given, with each value as ***'}
             allowInternetAccess: {type: boolean, description: Whether it has a group}
             lifecycle:
               type: object
@@ -161,6 +162,20 @@ components:
                     type: array
                     items: {type: string}
                     description: Addresses and networks. 0.0.0.0/0 is everywhere.
+                  rules: &rules
+                    type: object
+                    description: By exact host, headers to set on its requests. Values are kept sealed.
+                    maxProperties: 10
+                    additionalProperties:
+                      type: array
+                      maxItems: 1
+                      items:
+                        type: object
+                        properties:
+                          transform:
+                            type: object
+                            properties:
+                              headers: {type: object, additionalProperties: {type: string}}
     Connect:
       content:
         application/json:
@@ -323,7 +338,8 @@ paths:
           application/json:
             schema:
               type: object
-              properties: {allowOut: *allow, denyOut: *deny, allow_internet_access: *boolean}
+              properties:
+                {allowOut: *allow, denyOut: *deny, rules: *rules, allow_internet_access: *boolean}
       responses: *done
   /sandboxes/{id}/groups:
     parameters: *id

@@ -29,6 +29,7 @@ enum grant_key {
 	GRANT_RECENT,	/* each of its recent values, oldest first, to mask */
 	GRANT_ORIGINAL, /* likewise, as they were before SASLprep */
 	GRANT_NARROWING = ATTR_BYTES + 32, /* a list, as in narrowing.h */
+	GRANT_VALUES, /* its A_SECRETs; absent if they cannot be unsealed */
 	GRANT_GROUP = ATTR_STRING + 1,
 	GRANT_CREDENTIAL,
 	GRANT_CLAIMED = ATTR_NUMBER + 1,

@@ -15,6 +15,8 @@ $(call unit,http1)
 $(call unit,leaf,proxyd/edge/leaf.c proxyd/keyd/ca.c, \
 	-levent_core -lssl -lcrypto -Xlinker --wrap=wall_ms)
 
+$(call unit,keyd_seal,proxyd/keyd/seal.c,-lcrypto)
+$(call fuzzer,keyd_seal,proxyd/keyd/seal.c,-lcrypto)
 $(call fuzzer,dns,proxyd/edge/dnsmsg.c)
 $(call fuzzer,hello,proxyd/edge/hello.c)
 $(call fuzzer,hostfiles,proxyd/uplink/hostfiles.c)

@@ -52,6 +52,9 @@ enum attr_key {
 	/* See policy/narrowing.h. */
 	A_ALLOW_OUT = ATTR_STRING + 96,
 	A_DENY_OUT,
+	A_HEADER,
+	A_SECRET,
+	A_SEALED,
 
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */

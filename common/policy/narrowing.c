@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "http/http.h"
 #include "policy/narrowing.h"
 
 /* The pattern as host_matches() takes it, or NULL.  The caller frees it. */
@@ -37,6 +38,67 @@ narrowing_is_exception(const char *text)
 	return (is_pattern || narrowing_is_network(text));
 }
 
+int
+narrowing_is_header_name(const char *name)
+{
+	size_t len = strlen(name);
+	struct buf fields = { 0 };
+	struct field field = { 0 };
+
+	fields_add(&fields, name, len, "", 0);
+	fields_next(
+	    &(struct fields){ (char *)fields.data, fields.len }, &field);
+	buf_free(&fields);
+	return (len <= HEADER_NAME_MAX && http_is_token(name, len) &&
+	    (field.kind == FIELD_OTHER || field.kind == FIELD_COOKIE));
+}
+
+const char *
+narrowing_header_for(const char *text, const struct host *host)
+{
+	size_t len = strlen(host->name);
+
+	return (strncmp(text, host->name, len) == 0 && text[len] == ' ' ?
+		text + len + 1 :
+		NULL);
+}
+
+int
+narrowing_is_header(const char *text)
+{
+	const char *name;
+	struct host host;
+
+	return (host_parse(&host, text, strcspn(text, " ")) == 0 &&
+	    (name = narrowing_header_for(text, &host)) != NULL &&
+	    narrowing_is_header_name(name));
+}
+
+int
+narrowing_is_value(const char *text)
+{
+	size_t len = strlen(text);
+
+	/* HTTP/2 takes a value with a blank at either end for malformed. */
+	return (len <= HEADER_VALUE_MAX && http_is_value(text, len) &&
+	    strspn(text, " \t") == 0 &&
+	    (len == 0 || strchr(" \t", text[len - 1]) == NULL));
+}
+
+static void
+read_header_hosts(struct narrowing *n, const struct attrs *list)
+{
+	struct host host;
+
+	n->header_hosts = xcalloc(
+	    attrs_count(list, A_HEADER), sizeof(*n->header_hosts));
+	ATTR_FOREACH(a, list, A_HEADER)
+		if (host_parse(&host, a.value, strcspn(a.value, " ")) == 0 &&
+		    !narrowing_has_headers(n, &host))
+			n->header_hosts[n->nheader_hosts++] = xstrdup(
+			    host.name);
+}
+
 void
 narrowing_read(struct narrowing *n, const struct attrs *list)
 {
@@ -60,6 +122,7 @@ narrowing_read(struct narrowing *n, const struct attrs *list)
 		else
 			n->denied.v[n->denied.n++] = network;
 	}
+	read_header_hosts(n, list);
 }
 
 void
@@ -68,6 +131,9 @@ narrowing_clear(struct narrowing *n)
 	for (size_t i = 0; i < n->nnames; i++)
 		free(n->names[i]);
 	free(n->names);
+	for (size_t i = 0; i < n->nheader_hosts; i++)
+		free(n->header_hosts[i]);
+	free(n->header_hosts);
 	free(n->allowed.v);
 	free(n->denied.v);
 	*n = (struct narrowing){ 0 };
@@ -96,4 +162,13 @@ narrowing_reach(const struct narrowing *n, const struct host *host)
 			return (REACH_ALL);
 	return (
 	    n->denies_all && n->allowed.n == 0 ? REACH_NONE : REACH_BY_ADDRESS);
+}
+
+int
+narrowing_has_headers(const struct narrowing *n, const struct host *host)
+{
+	for (size_t i = 0; i < n->nheader_hosts; i++)
+		if (strcmp(n->header_hosts[i], host->name) == 0)
+			return (1);
+	return (0);
 }

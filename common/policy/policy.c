@@ -265,6 +265,10 @@ policy_choose(const struct policy *policy, const struct host *host,
 	    known ? "no rule allows this port" : "no rule allows this host");
 	if (best == NULL)
 		return (0);
+	if (narrowing_has_headers(&policy->narrowing, host)) {
+		inspect |= best->protocol == PROTOCOL_TLS;
+		guarded = 1;
+	}
 	verdict->rule = best;
 	verdict->protocol = inspect ? PROTOCOL_HTTP : best->protocol;
 	verdict->guarded = guarded;
@@ -560,7 +564,8 @@ policy_request(const struct policy *policy,
 	if (!verdict_narrow(policy, request->host, verdict))
 		return (0);
 
-	if (verdict->credential != NULL &&
+	if ((verdict->credential != NULL ||
+		narrowing_has_headers(&policy->narrowing, request->host)) &&
 	    (method_is(request, "TRACE", 1) || method_is(request, "TRACK", 1)))
 		return (deny(verdict, verdict->rule,
 		    "this method would echo the credential"));

@@ -70,8 +70,12 @@ enum keyd_msg {
 	 * the new configuration.  Until then uplinks go on with the old one.
 	 */
 	KEYD_PROCEED,
-	/* The narrowing (narrowing.h) that goes with the cell's next GRANT. */
+	/*
+	 * The narrowing (narrowing.h) that goes with the cell's next GRANT, and
+	 * the CLIENT whose it is.
+	 */
 	KEYD_NARROW,
+	KEYD_SEAL, /* for no cell: {CLIENT, HEADER*, SECRET*} */
 
 	/* To the engine. */
 	KEYD_CA = 48, /* after each COMMIT: what guests must trust, in PEM */
@@ -83,6 +87,9 @@ enum keyd_msg {
 	KEYD_GRANTED,
 	/* A byte for each of the text's: not 0 where that spells a secret. */
 	KEYD_FOUND,
+	/* To each SEAL in turn: an A_SEALED's text, or nothing without a key.
+	 */
+	KEYD_SEALED,
 };
 
 /* Which secrets are taken as expired, and do not fail the check. */
@@ -105,6 +112,10 @@ enum keyd_file {
 	KEYD_ROOTS,	  /* PEM: once for the system's, once for ca_file */
 	KEYD_RESOLV_CONF, /* resolv.conf(5) */
 	KEYD_HOSTS,	  /* hosts(5) */
+
+	/* What seals clients' header values; see keyd/seal.h. */
+	KEYD_OWN_KEY,	 /* keyd fills it if it is empty */
+	KEYD_SHARED_KEY, /* the cluster's snapshot key, if there is one */
 };
 
 /*

@@ -86,6 +86,9 @@ static const struct field {
 	{ A_GROUP, 512, 1, NAME_SIZE - 1,
 	    "no such group: that is not a name, or there are over 512",
 	    text_is_name, ERROR_NOT_FOUND },
+	{ A_HEADER, HEADERS_MAX, 1, HOST_SIZE + HEADER_NAME_MAX,
+	    "a header is given as a host and a name that a client may set",
+	    narrowing_is_header },
 	{ A_IDLE, 1, 0, TEN_YEARS, "an idle time is ten years at most" },
 	{ A_IMAGE, 1, 1, NAME_SIZE - 1, "no such image: that is not a name",
 	    text_is_name, ERROR_NOT_FOUND },
@@ -113,6 +116,10 @@ static const struct field {
 	{ A_SANDBOX, 1, 1, NAME_SIZE - 1,
 	    "no such sandbox: that is neither a name nor an id", text_is_name,
 	    ERROR_NO_SANDBOX },
+	{ A_SEALED, 1, 1, STRING_MAX, "bad sealed values", text_is_printable },
+	{ A_SECRET, HEADERS_MAX, 0, HEADER_VALUE_MAX,
+	    "a header's value is one line of up to 2048 bytes",
+	    narrowing_is_value },
 	{ A_SIGNAL, 1, 0, NSIG - 1, "no such signal", NULL, ERROR_NOT_FOUND },
 	{ A_SNAPSHOT, 1, 1, NAME_SIZE - 1,
 	    "no such snapshot: that is neither a name nor an id", text_is_name,
@@ -136,6 +143,8 @@ static const struct field {
 };
 static const struct field flag = { 0, 1, 0, 1, "a flag is 0 or 1, once" };
 
+#define NARROWING A_ALLOW_OUT, A_DENY_OUT, A_HEADER, A_SECRET, A_SEALED
+
 /* Both lists end at a zero. */
 static const struct request {
 	uint32_t type;
@@ -146,7 +155,7 @@ static const struct request {
 	    { A_TEMPLATE, A_NAME, A_LABEL, A_ENV, A_TTL, A_TIED, A_GROUP,
 		A_NO_GROUPS, A_SNAPSHOT, A_COLD, A_IDLE, A_EXPIRY_ACTION,
 		A_NODE, A_IMAGE, A_CPUS, A_MEMORY_SIZE, A_DISK_SIZE, A_USER,
-		A_VOLUME, A_PUBLIC, A_ALLOW_OUT, A_DENY_OUT } },
+		A_VOLUME, A_PUBLIC, NARROWING } },
 	{ CTL_LIST, { 0 }, { A_ALL, A_LABEL, A_NODE } },
 	{ CTL_SHOW, { A_SANDBOX }, { A_PORT, A_PORT_TOKEN } },
 	{ CTL_SET, { A_SANDBOX },
@@ -170,7 +179,7 @@ static const struct request {
 	{ CTL_REWIND_BEGIN, { A_SANDBOX } },
 	{ CTL_REWIND_END, { 0 }, { A_TEXT } },
 	{ CTL_GROUPS, { A_SANDBOX },
-	    { A_GROUP, A_NO_GROUPS, A_NARROW, A_ALLOW_OUT, A_DENY_OUT } },
+	    { A_GROUP, A_NO_GROUPS, A_NARROW, NARROWING } },
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_NODES },
 	{ CTL_METRICS },

@@ -59,7 +59,8 @@ struct pairs {
 };
 
 struct scrub {
-	struct value *values; /* oldest first */
+	const struct scrub *base; /* or NULL */
+	struct value *values;	  /* oldest first */
 	size_t nvalues;
 	struct pattern *patterns;
 	size_t npatterns;
@@ -319,14 +320,18 @@ scrub_mask(const struct scrub *scrub, const unsigned char *text,
 size_t
 scrub_reach(const struct scrub *scrub)
 {
-	return (scrub->longest * (ESCAPE_MAX + BREAK_MAX));
+	size_t longest = 0;
+
+	for (; scrub != NULL; scrub = scrub->base)
+		longest = MAX(longest, scrub->longest);
+	return (longest * (ESCAPE_MAX + BREAK_MAX));
 }
 
-size_t
-scrub_scan(const struct scrub *scrub, const unsigned char *text,
+static size_t
+scrub_scan_own(const struct scrub *scrub, const unsigned char *text,
     unsigned char *copy, size_t len, int last)
 {
-	size_t reach = scrub_reach(scrub);
+	size_t reach = scrub->longest * (ESCAPE_MAX + BREAK_MAX);
 
 	scrub_mask(scrub, text, copy, len);
 	for (size_t at = len - MIN(len, reach); !last && at < len; at++)
@@ -334,6 +339,19 @@ scrub_scan(const struct scrub *scrub, const unsigned char *text,
 		    scrub_is_open(scrub, text + at, len - at))
 			return (at);
 	return (len);
+}
+
+size_t
+scrub_scan(const struct scrub *scrub, const unsigned char *text,
+    unsigned char *copy, size_t len, int last)
+{
+	size_t settled = len, own;
+
+	for (; scrub != NULL; scrub = scrub->base) {
+		own = scrub_scan_own(scrub, text, copy, len, last);
+		settled = MIN(settled, own);
+	}
+	return (settled);
 }
 
 static void
@@ -570,6 +588,15 @@ scrub_new(void)
 	return (scrub);
 }
 
+struct scrub *
+scrub_new_over(const struct scrub *base)
+{
+	struct scrub *scrub = scrub_new();
+
+	scrub->base = base;
+	return (scrub);
+}
+
 void
 scrub_free(struct scrub *scrub)
 {
@@ -630,5 +657,7 @@ scrub_add_original(
 int
 scrub_is_empty(const struct scrub *scrub)
 {
-	return (scrub->npatterns == 0);
+	while (scrub != NULL && scrub->npatterns == 0)
+		scrub = scrub->base;
+	return (scrub == NULL);
 }

@@ -16,6 +16,8 @@ struct scrub;
 
 /* A process needs one.  It may change while filters use it. */
 struct scrub *scrub_new(void);
+/* This finds all that base does, now or later, and its own values too. */
+struct scrub *scrub_new_over(const struct scrub *base);
 void scrub_free(struct scrub *scrub);
 
 /* Earlier values under that name stay, since a server may still hold them. */

@@ -95,7 +95,7 @@ add_secrets(struct buf *body, const struct cell *cell)
 	const struct egress *egress = setup->config->egress;
 	struct policy *policy = cell_policy(cell);
 	const struct secret *s;
-	size_t room = 0;
+	size_t room = cell->narrowing.len; /* more than its values take */
 
 	/* Growing would leave copies behind. */
 	for (size_t i = 0; i < egress->ncredentials; i++) {
@@ -122,6 +122,17 @@ add_secrets(struct buf *body, const struct cell *cell)
 		    s->client_cert.len);
 	}
 	policy_free(policy);
+}
+
+static void
+add_values(struct buf *body, const struct cell *cell)
+{
+	const struct attrs list = { cell->narrowing.data, cell->narrowing.len };
+	struct buf values = { 0 };
+
+	if (seal_open(setup->seal_keys, &list, &values) == 0)
+		attr_add(body, GRANT_VALUES, values.data, values.len);
+	secret_wipe(&values);
 }
 
 /*
@@ -151,6 +162,7 @@ send_grant(struct cell *cell)
 	attr_add(
 	    &body, GRANT_NARROWING, cell->narrowing.data, cell->narrowing.len);
 	add_secrets(&body, cell);
+	add_values(&body, cell);
 
 	cell->owed = 0;
 	cell->subscribed = cell->claimed;
@@ -325,6 +337,22 @@ on_search(void *arg UNUSED, struct msg *msg)
 }
 
 static int
+on_seal(void *arg UNUSED, struct msg *msg)
+{
+	struct buf text = { 0 };
+	struct attrs list;
+
+	if (attrs_parse(&list, msg->data, msg->len) == -1)
+		return (-1);
+	if (setup != NULL)
+		seal_values(setup->seal_keys, &list, &text);
+	explicit_bzero((void *)msg->data, msg->len);
+	peer_send(engine, KEYD_SEALED, 0, -1, text.data, text.len);
+	buf_free(&text);
+	return (0);
+}
+
+static int
 on_proceed(void *arg UNUSED, struct msg *msg UNUSED)
 {
 	awaits_engine = 0;
@@ -340,6 +368,7 @@ cells_init(int sock)
 		{ KEYD_GRANT, BODY_AFTER(uint32_t, GRANT_MAX), NO_FD,
 		    on_grant },
 		{ KEYD_NARROW, BODY_UPTO(NARROWING_MAX), NO_FD, on_narrow },
+		{ KEYD_SEAL, 1, NARROWING_MAX, NO_FD, on_seal },
 		{ KEYD_PROCEED, BODY_NONE, NO_FD, on_proceed },
 		{ KEYD_SEARCH, BODY_UPTO(SEARCH_MAX), NO_FD, on_search },
 		{ 0 },

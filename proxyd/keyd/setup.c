@@ -226,6 +226,41 @@ read_host_file(struct setup *s, enum keyd_file kind, int fd)
 	buf_free(&text);
 }
 
+static const char *
+save(int fd, const struct buf *pem)
+{
+	static char why[128];
+
+	if (write_all(fd, pem->data, pem->len) == 0 && fsync(fd) == 0)
+		return (NULL);
+	snprintf(
+	    why, sizeof(why), "cannot save a new one: %s", strerror(errno));
+	return (why);
+}
+
+static void
+read_seal_key(struct setup *s, enum keyd_file kind, int fd)
+{
+	int is_own = kind == KEYD_OWN_KEY;
+	const char *what = is_own ? "seal.key in state_dir" :
+				    "cluster: snapshot_key_file";
+	const char *why = NULL;
+	struct buf file = { 0 };
+
+	if (read_file(s, what, fd, SECRET_MAX, &file) == 0 && is_own &&
+	    file.len == 0) {
+		seal_key_make(&file);
+		why = save(fd, &file);
+	}
+	if (why != NULL)
+		fail(s, "%s: %s", what, why);
+	else if (seal_key_derive(&s->seal_keys[is_own ? SEAL_OWN : SEAL_SHARED],
+		     &file) == -1)
+		fail(
+		    s, "%s is under %d bytes; restore it", what, SEAL_KEY_SIZE);
+	secret_wipe(&file);
+}
+
 struct setup *
 setup_new(const void *text, size_t len)
 {
@@ -255,20 +290,10 @@ setup_add_file(struct setup *s, enum keyd_file kind, const char *name, int *fd)
 		fd_close(kept);
 		*kept = *fd;
 		*fd = -1;
-	} else
+	} else if (kind == KEYD_OWN_KEY || kind == KEYD_SHARED_KEY)
+		read_seal_key(s, kind, *fd);
+	else
 		read_host_file(s, kind, *fd);
-}
-
-static const char *
-save(int fd, const struct buf *pem)
-{
-	static char why[128];
-
-	if (write_all(fd, pem->data, pem->len) == 0 && fsync(fd) == 0)
-		return (NULL);
-	snprintf(
-	    why, sizeof(why), "cannot save a new one: %s", strerror(errno));
-	return (why);
 }
 
 /* The key is saved first, so that a crash in between is mended next time. */
@@ -472,6 +497,7 @@ setup_free(struct setup *s)
 	scrub_free(s->scrub);
 	config_free(s->config);
 	ca_clear(&s->ca);
+	explicit_bzero(s->seal_keys, sizeof(s->seal_keys));
 	fd_close(&s->common);
 	drop_inputs(s);
 	free(s);

@@ -8,6 +8,7 @@
 #include "proto/gateway.h"
 #include "../filter/scrub.h"
 #include "ca.h"
+#include "seal.h"
 
 struct secret {
 	struct buf value; /* empty while there is none */
@@ -24,6 +25,7 @@ struct setup {
 	struct secret *secrets; /* one for each of its credentials */
 	struct scrub *scrub;	/* finds them all, once it is in force */
 	struct ca ca;
+	struct seal_key seal_keys[SEAL_KEYS];
 	int common; /* the sealed file for uplinks, once checked */
 	char error[CONFIG_ERROR_SIZE]; /* the first, or empty */
 

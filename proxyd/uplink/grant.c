@@ -8,6 +8,7 @@
 
 #include "base/util.h"
 #include "grant.h"
+#include "headers.h"
 
 struct grant *grant;
 struct scrub *scrub;
@@ -60,11 +61,14 @@ static void
 read_narrowing(struct grant *g, const struct attrs *list)
 {
 	struct attr a = first(list, GRANT_NARROWING);
-	struct attrs narrowing;
+	struct attr b = first(list, GRANT_VALUES);
+	struct attrs narrowing, values;
 
-	if (attrs_parse(&narrowing, a.value, a.len) == -1)
+	if (attrs_parse(&narrowing, a.value, a.len) == -1 ||
+	    attrs_parse(&values, b.value, b.len) == -1)
 		fatalx("keyd sent a malformed narrowing");
 	policy_narrow(g->policy, &narrowing);
+	headers_load(&narrowing, &values);
 }
 
 static void

@@ -14,6 +14,7 @@
 #include "flow.h"
 #include "grant.h"
 #include "inspect.h"
+#include "headers.h"
 #include "origin.h"
 #include "postgres.h"
 #include "record.h"
@@ -275,10 +276,17 @@ flow_start(struct flow *f)
 		deny(f, 503, "proxy_configuration_error");
 		return;
 	}
+	if (headers_are_lost(f)) {
+		verdict_deny(&f->verdict,
+		    "the sandbox's own headers for this host were sealed with "
+		    "another key; give them again with update_network");
+		deny(f, 503, "proxy_configuration_error");
+		return;
+	}
 
 	if (f->kind == FLOW_HTTP || f->kind == FLOW_POSTGRES) {
 		filter_free(f->filter);
-		f->filter = filter_new(scrub, &f->verdict);
+		f->filter = filter_new(headers_scrub(f), &f->verdict);
 	}
 	if (f->kind == FLOW_HTTP && !request_prepare(f))
 		deny_by_verdict(f);

@@ -8,6 +8,7 @@
 #include "../filter/inject.h"
 #include "flow.h"
 #include "grant.h"
+#include "headers.h"
 #include "origin.h"
 
 void
@@ -305,7 +306,7 @@ request_prepare(struct flow *f)
 			    "the placeholder is in a header that is not named "
 			    "as a credential's; if the server wants it there, "
 			    "set the credential's header"));
-		if (action == INJECT_KEEP)
+		if (action == INJECT_KEEP && !headers_replace(f, field.name))
 			fields_add_field(&f->fields, &field);
 		else if (action == INJECT_REPLACE)
 			add_secret_field(f, field.name, &value);
@@ -313,6 +314,7 @@ request_prepare(struct flow *f)
 	if (injection.credential != NULL &&
 	    (name = inject_finish(&injection, &value)) != NULL)
 		add_secret_field(f, name, &value);
+	headers_add(f);
 	if (origin_is_forwarded(f) &&
 	    request_proxy_login(
 		policy_proxy(grant->policy, &f->host)->credential, &value) == 0)
@@ -337,6 +339,7 @@ request_keep_trailers(struct flow *f, const struct fields *trailers)
 		return (-1);
 	FIELDS_FOREACH(field, trailers)
 		if (field.kind == FIELD_OTHER &&
+		    !headers_replace(f, field.name) &&
 		    (c == NULL || c->header == NULL ||
 			strcasecmp(field.name, c->header) != 0))
 			fields_add_field(&f->body_trailers, &field);

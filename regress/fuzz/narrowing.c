@@ -1,4 +1,4 @@
-/* The input is lines: a host, and then rules, each led by + or -. */
+/* The input is lines: a host, and then rules, each led by +, - or =. */
 
 #include "policy/narrowing.h"
 #include "egress_fuzz.h"
@@ -17,6 +17,10 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		if (*line == '+') {
 			attr_add_string(&list, A_ALLOW_OUT, line + 1);
 			has_exceptions |= narrowing_is_exception(line + 1);
+		} else if (*line == '=') {
+			attr_add_string(&list, A_HEADER, line + 1);
+			REQUIRE(!narrowing_is_header(line + 1) ||
+			    narrowing_is_value(line + 1));
 		} else if (*line == '-') {
 			attr_add_string(&list, A_DENY_OUT, line + 1);
 			is_damaged |= !narrowing_is_network(line + 1);

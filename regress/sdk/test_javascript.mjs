@@ -210,6 +210,20 @@ const cases = {
       assert.equal(await status(''), 403)
     }),
 
+  async egress_is_narrowed_and_opened() {
+    const [api, other] = ['api.example.test', 'other.example.test']
+    const rules = { [api]: [{ transform: { headers: { 'X-Key': 'caller-5f0c2a9e71d4b8' } } }] }
+    const network = { allowOut: [api], denyOut: ['0.0.0.0/0'], rules }
+    await using(Sandbox.create({ network }), async (sandbox) => {
+      const fetched = (host) => sandbox.commands.run(`curl -sS https://${host}`)
+      assert.match((await fetched(api)).stdout, /"x-key": "\*+"/)
+      await assert.rejects(fetched(other), { exitCode: 6 })
+      assert.deepEqual((await sandbox.getInfo()).network.allowOut, [api])
+      await sandbox.updateNetwork({})
+      await fetched(other)
+    })
+  },
+
   interpreter_keeps_state_interrupts_and_draws: () =>
     using(Interpreter.create(), async (sandbox) => {
       await sandbox.runCode('x = 41')

@@ -185,6 +185,43 @@ def test_network():
             sandbox.update_network({"allow_out": ["group:vault"]})
 
 
+API, OTHER = "api.example.test", "other.example.test"
+NARROW = {
+    "allow_out": [API],
+    "deny_out": ["0.0.0.0/0"],
+    "rules": {API: [{"transform": {"headers": {"X-Key": "caller-5f0c2a9e71d4b8"}}}]},
+}
+
+
+def egress_is_narrowed_and_opened():
+    with Sandbox.create(network=NARROW) as sandbox:
+        assert '"x-key": "****' in sandbox.commands.run(f"curl -sS https://{API}").stdout
+        with raises(e2b.CommandExitException, "Could not resolve"):
+            sandbox.commands.run(f"curl -sS https://{OTHER}")
+        shown = sandbox.get_info().network
+        assert (shown["allow_out"], [*shown["rules"]]) == ([API], [API])
+        with raises(e2b.SandboxException, "egressProxy is not supported"):
+            sandbox.update_network({"egress_proxy": {"address": "proxy.example.test:1080"}})
+        sandbox.update_network({})
+        sandbox.commands.run(f"curl -sS https://{OTHER}")
+    with raises(Exception, "/secrets is not supported"):
+        e2b.Secret.create("key", "a value")
+
+
+def egress_is_narrowed_and_opened_asynchronously():
+    async def work():
+        async with await AsyncSandbox.create() as sandbox:
+            await sandbox.update_network(NARROW)
+            assert "****" in (await sandbox.commands.run(f"curl -sS https://{API}")).stdout
+            with raises(e2b.CommandExitException, "Could not resolve"):
+                await sandbox.commands.run(f"curl -sS https://{OTHER}")
+            assert (await sandbox.get_info()).network["deny_out"] == ["0.0.0.0/0"]
+            await sandbox.update_network({})
+            await sandbox.commands.run(f"curl -sS https://{OTHER}")
+
+    asyncio.run(work())
+
+
 def test_commands():
     run, seen = shared().commands.run, []
     done = run("echo $OF_SANDBOX $OWN $E2B_SANDBOX; echo é >&2", envs={"OWN": "two"})

@@ -143,6 +143,8 @@ static unsigned int
 status_of(uint32_t code)
 {
 	switch (code) {
+	case ERROR_INVALID:
+		return (400);
 	case ERROR_DENIED:
 	case ERROR_LIMIT:
 		return (403);

@@ -10,12 +10,13 @@
 #include "policy/narrowing.h"
 #include "proto/ctl.h"
 #include "groups.h"
+#include "headers.h"
 #include "keys.h"
 #include "route.h"
 #include "sandboxes.h"
 
 #define GROUP_PREFIX "group:"
-#define RULES	     "allowOut:l denyOut:l"
+#define RULES	     "allowOut:l denyOut:l rules:o"
 
 /* The group that an item of allowOut names, or NULL. */
 static const char *
@@ -126,7 +127,8 @@ groups_add(struct exchange *x, struct buf *args, json_t *network)
 	if ((network != x->request &&
 		route_check(x, network, RULES " allowPublicTraffic:b") == -1) ||
 	    (exceptions = add_exceptions(x, args, network)) == -1 ||
-	    add_denials(x, args, network, exceptions > 0) == -1)
+	    add_denials(x, args, network, exceptions > 0) == -1 ||
+	    headers_add(x, args, json_object_get(network, "rules")) == -1)
 		return (-1);
 	add_groups(
 	    x, args, network, exceptions == 0 && denies_everywhere(x, network));
@@ -138,10 +140,11 @@ groups_network_json(json_t *sandbox)
 {
 	json_t *own = json_object_get(sandbox, "network");
 
-	return (json_pack("{sb sO* sO*}", "allowPublicTraffic",
+	return (json_pack("{sb sO* sO* so*}", "allowPublicTraffic",
 	    record_flag(sandbox, "public"), "allowOut",
 	    json_object_get(own, "allow_out"), "denyOut",
-	    json_object_get(own, "deny_out")));
+	    json_object_get(own, "deny_out"), "rules",
+	    headers_json(json_object_get(own, "headers"))));
 }
 
 static void

@@ -2,6 +2,7 @@
 
 #include "proto/cluster.h"
 #include "proto/ctl.h"
+#include "core/seal.h"
 #include "sandbox/ports.h"
 #include "sandbox/stream.h"
 #include "cluster/remote.h"
@@ -95,6 +96,9 @@ dispatch(struct request *r)
 		request_fail(r, error);
 	else if (!this_node.is_clustered && attrs_count(&r->args, A_NODE) > 0)
 		remote_fail_alone(r);
+	else if (attrs_count(&r->args, A_SECRET) > 0)
+		seal_request(
+		    r, r->sandbox != NULL ? r->sandbox->client : r->client);
 	else if (route->serve != NULL)
 		route->serve(r);
 	else

@@ -57,18 +57,19 @@ create_durably(const char *path, mode_t mode)
 
 /* keyd may write only to one that is still to be filled. */
 static int
-open_ca_file(const char *path, mode_t mode, int dry_run, char *error)
+open_or_make(
+    const char *what, const char *path, mode_t mode, int dry_run, char *error)
 {
 	struct stat st;
 	int fd;
 
 	if (stat(path, &st) == 0 ? st.st_size > 0 || !S_ISREG(st.st_mode) :
 				   errno != ENOENT)
-		return (secret_open_file("ca", path, error));
+		return (secret_open_file(what, path, error));
 	if ((fd = dry_run ? memfd_create("ca", MFD_CLOEXEC) :
 			    create_durably(path, mode)) == -1)
-		snprintf(error, CONFIG_ERROR_SIZE, "ca: cannot make %s: %s",
-		    path, strerror(errno));
+		snprintf(error, CONFIG_ERROR_SIZE, "%s: cannot make %s: %s",
+		    what, path, strerror(errno));
 	return (fd);
 }
 
@@ -92,14 +93,35 @@ send_ca(
 	int own = egress->ca.key == NULL, rv;
 
 	if ((rv = send_file(keyd, KEYD_CA_KEY,
-		 open_ca_file(
-		     own ? key : egress->ca.key, 0600, dry_run, error))) == 0)
+		 open_or_make("ca", own ? key : egress->ca.key, 0600, dry_run,
+		     error))) == 0)
 		rv = send_file(keyd, KEYD_CA_CERT,
-		    open_ca_file(
-			own ? cert : egress->ca.cert, 0644, dry_run, error));
+		    open_or_make("ca", own ? cert : egress->ca.cert, 0644,
+			dry_run, error));
 	free(key);
 	free(cert);
 	return (rv);
+}
+
+/* A recovery can do without the cluster's key, as it can without a secret. */
+static int
+send_seal_keys(struct peer *keyd, const struct config *config,
+    enum keys_mode mode, char *error)
+{
+	const char *shared = config->cluster.snapshot_key_file;
+	char *own = xasprintf("%s/seal.key", config->state_dir);
+	int rv = send_file(keyd, KEYD_OWN_KEY,
+	    open_or_make("state_dir", own, 0600, mode == KEYS_DRY_RUN, error));
+
+	free(own);
+	if (rv == -1 || shared == NULL ||
+	    send_file(keyd, KEYD_SHARED_KEY,
+		secret_open_file(
+		    "cluster: snapshot_key_file", shared, error)) == 0)
+		return (rv);
+	if (mode == KEYS_RECOVER)
+		log_warnx("%s; restore it and reload", error);
+	return (mode == KEYS_WHOLE ? -1 : 0);
 }
 
 /* Returns 1, or 0 if this host has no such file, or -1. */
@@ -140,7 +162,8 @@ trust_send(struct peer *keyd, const struct config *config, enum keys_mode mode,
 		keyd, config->egress->upstream.ca_file, mode, error) == -1 ||
 	    send_if_present(
 		keyd, KEYD_RESOLV_CONF, "/etc/resolv.conf", error) == -1 ||
-	    send_if_present(keyd, KEYD_HOSTS, "/etc/hosts", error) == -1)
+	    send_if_present(keyd, KEYD_HOSTS, "/etc/hosts", error) == -1 ||
+	    send_seal_keys(keyd, config, mode, error) == -1)
 		return (-1);
 	return (send_ca(keyd, config, mode == KEYS_DRY_RUN, error));
 }

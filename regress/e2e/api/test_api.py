@@ -187,6 +187,11 @@ def test_one_client_cannot_take_all_memory(api, guest):
     assert guest.call("POST", "/process.Process/SendInput", swelling).status == 429
 
 
+def setting(headers, hosts="a"):
+    rule = {"transform": {"headers": headers}}
+    return {"network": {"rules": {f"{host}.example": [rule] for host in hosts}}}
+
+
 @pytest.mark.parametrize(
     ("body", "status", "text"),
     [
@@ -198,7 +203,21 @@ def test_one_client_cannot_take_all_memory(api, guest):
         ({"network": {"allowOut": ["192.0.2.1"] * 1001}}, 400, "up to 1000"),
         ({"network": {"denyOut": ["example.com"]}}, 400, "list them in allowOut"),
         ({"network": {"egressProxy": {"address": "a:1"}}}, 501, "egressProxy is not supported"),
-        ({"network": {"rules": {"example.com": []}}}, 501, "rules is not supported"),
+        ({"network": {"dnsServers": ["192.0.2.1"]}}, 501, "dnsServers is not supported"),
+        ({"network": {"rules": {"*.example.com": []}}}, 400, "exact name"),
+        ({"network": {"rules": {"a.example": [{}, {}]}}}, 400, "one rule"),
+        ({"network": {"rules": {"a.example": [{"match": {"a": 1}}]}}}, 501, "match is not"),
+        ({"network": {"rules": {f"h{n}.example": [] for n in range(11)}}}, 400, "over 10 hosts"),
+        (setting({"X-Key": "${e2b.secrets.key}"}), 501, "e2b.secrets"),
+        (setting({"X-Key": "a\r\nHost: b"}), 400, "one line"),
+        (setting({"X-Key": "a" * 2049}), 400, "2048 bytes"),
+        (setting({"X-Key": "***"}), 400, "the value itself"),
+        (setting({"X-Key": "a", "x-key": "b"}), 400, "given twice"),
+        (setting({"Host": "b.example"}), 400, "Host cannot be set"),
+        (setting({"X-HTTP-Method-Override": "DELETE"}), 400, "cannot be set"),
+        (setting({"Range": "bytes=0-1"}), 400, "cannot be set"),
+        (setting({f"X-{n}": "a" for n in range(21)}), 400, "over 20 headers"),
+        (setting({f"X-{n}": "a" * 2048 for n in range(20)}, "ab"), 400, "64K in all"),
         ({"allowInternetAccess": False}, 501, "allowInternetAccess is not supported"),
         ({"network": {"allow_internet_access": False}}, 501, "allow_internet_access is not"),
         ({"network": {"groups": []}}, 501, "groups is not supported"),

@@ -19,6 +19,7 @@
 #include "core/mask.h"
 #include "core/network.h"
 #include "core/node.h"
+#include "core/seal.h"
 #include "core/settings.h"
 #include "core/value.h"
 #include "cell/gateway.h"
@@ -154,6 +155,9 @@ gateway_grant(
 			    json_string_length(name) + 1);
 	buf_free(&cell->gateway->narrowing);
 	network_add_attrs(&cell->gateway->narrowing, network);
+	if (network != NULL)
+		attr_add_string(&cell->gateway->narrowing, A_CLIENT,
+		    record_text(cell->gateway->owner, "client"));
 	send_grant(cell, serial);
 }
 
@@ -368,6 +372,7 @@ gateway_use_keyd(int channel, void (*committed)(void))
 		{ KEYD_CA, BODY_UPTO(CA_MAX), NO_FD, on_ca },
 		{ KEYD_GRANTED, BODY_IS(uint32_t), NO_FD, on_granted },
 		{ KEYD_FOUND, BODY_UPTO(SEARCH_MAX), NO_FD, mask_found },
+		{ KEYD_SEALED, BODY_UPTO(NARROWING_MAX), NO_FD, seal_answered },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "keyd", handlers, on_keyd_closed };

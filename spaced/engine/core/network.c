@@ -1,5 +1,6 @@
 /* A sandbox's narrowing, from attributes to JSON and back. */
 
+#include "base/record.h"
 #include "base/util.h"
 #include "core/network.h"
 
@@ -9,6 +10,7 @@ static const struct {
 } lists[] = {
 	{ A_ALLOW_OUT, "allow_out" },
 	{ A_DENY_OUT, "deny_out" },
+	{ A_HEADER, "headers" },
 };
 
 json_t *
@@ -24,6 +26,9 @@ network_from(const struct attrs *list)
 		ATTR_FOREACH(a, list, lists[i].key)
 			json_array_append_new(items, json_string(a.value));
 	}
+	if (attrs_count(list, A_SEALED) > 0)
+		json_object_set_new(network, "sealed",
+		    json_string(attrs_string(list, A_SEALED)));
 	if (json_object_size(network) > 0)
 		return (network);
 	json_decref(network);
@@ -42,10 +47,15 @@ network_add_attrs(struct buf *list, json_t *network)
 			attr_add_string(list, lists[i].key,
 			    json_is_string(item) ? json_string_value(item) :
 						   "");
+	if (*record_text(network, "sealed") != '\0')
+		attr_add_string(list, A_SEALED, record_text(network, "sealed"));
 }
 
 json_t *
 network_json(json_t *network)
 {
-	return (json_incref(network));
+	json_t *shown = json_copy(network);
+
+	json_object_del(shown, "sealed");
+	return (shown);
 }

@@ -3,8 +3,8 @@
 
 /*
  * A sandbox's narrowing (narrowing.h) as its record has it: an object with the
- * arrays allow_out and deny_out, or NULL if nothing is taken away.  It is never
- * changed in place, so sandboxes may share one.
+ * arrays allow_out, deny_out and headers, and the text sealed; or NULL if it
+ * has none.  It is never changed in place, so sandboxes may share one.
  */
 
 #include <jansson.h>
