@@ -39,13 +39,14 @@ struct standby {
 	struct event *start_slot; /* set while counted in starting */
 	int64_t started;
 	int ready, rehearsals;
-	int refill; /* started for no waiter, so its failure fails none */
+	uint64_t last_waiter; /* the newest that it was started for, or 0 */
 };
 
 struct waiter {
 	TAILQ_ENTRY(waiter) entry;
 	pool_fn *fn;
 	void *arg;
+	uint64_t number; /* in order of arrival, from 1 */
 };
 
 struct pool {
@@ -57,6 +58,7 @@ struct pool {
 	unsigned int peak;	  /* the largest burst since it last shrank */
 	unsigned int target;	  /* standbys that it wants and has room for */
 	unsigned int size, nwaiters;
+	uint64_t last_waiter;
 	struct event *shrink;
 	TAILQ_HEAD(standbys, standby) standbys; /* oldest first */
 	TAILQ_HEAD(, waiter) waiters;
@@ -159,7 +161,7 @@ pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg)
 	struct pool *pool = pool_of(snapshot);
 	struct waiter *w = xcalloc(1, sizeof(*w));
 
-	*w = (struct waiter){ .fn = fn, arg };
+	*w = (struct waiter){ .fn = fn, arg, ++pool->last_waiter };
 	note_demand(pool);
 	TAILQ_INSERT_TAIL(&pool->waiters, w, entry);
 	pool->nwaiters++;
@@ -327,12 +329,26 @@ rehearse(void *arg, struct cell *cell)
 		    on_claim_rehearsed, cell);
 }
 
+/*
+ * A standby's failure fails a waiter only if it was started for that waiter.
+ * One that came later may have met it already doomed, and gets a try of its
+ * own.
+ */
+static int
+is_awaited(const struct standby *s)
+{
+	const struct pool *pool = s->pool;
+
+	return (!s->ready && pool->nwaiters >= pool->size &&
+	    TAILQ_FIRST(&pool->waiters)->number <= s->last_waiter);
+}
+
 static void
 on_standby_ended(void *arg, struct cell *cell)
 {
 	struct standby *s = arg;
 	struct pool *pool = s->pool;
-	int awaited = !s->ready && !s->refill && pool->nwaiters >= pool->size;
+	int awaited = is_awaited(s);
 	int broken = !s->ready && ++pool->failures == BROKEN_AFTER;
 	int64_t delay = ((int64_t)pool->failures + s->ready) * RETRY_DELAY;
 
@@ -369,7 +385,7 @@ add_standby(struct pool *pool, int background)
 	*s = (struct standby){ .pool = pool,
 		cell,
 		.started = monotonic_ms(),
-		.refill = background };
+		.last_waiter = background ? 0 : pool->last_waiter };
 	TAILQ_INSERT_TAIL(&pool->standbys, s, entry);
 	pool->size++;
 	s->start_slot = loop_timer(on_start_slot_over, s);
