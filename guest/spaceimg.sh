@@ -428,19 +428,43 @@ use_mirror() {
 	    "updates are elsewhere, name their mirror with -s"
 }
 
+# Sort the arguments into Debian's $packages and PyPI's $wheels.
 check_packages() {
+	packages='' wheels=''
 	for package; do
 		case $package in
-		'' | [!a-z0-9]* | *[!a-z0-9.+-]*)
-			die "'$package' is not the name of a package" ;;
+		*[!A-Za-z0-9._+=-]* | *=*=*=*) ;;
+		[A-Za-z0-9]*==[0-9]*) wheels="$wheels $package" && continue ;;
+		*[!a-z0-9.+-]*) ;;
+		[a-z0-9]*) packages="$packages $package" && continue ;;
 		esac
+		die "'$package' is not the name of a package, nor NAME==VERSION"
 	done
-	[ $# -gt 0 ] || return 0
+	[ -n "$packages" ] || return 0
 	apt-cache -o APT::Cache::AllNames=true pkgnames >"$work/known"
-	for package; do
+	for package in $packages; do
 		grep -qxF "$package" "$work/known" ||
 		    die "unknown package $package; try apt-cache search"
 	done
+}
+
+# install_wheels ROOT, with this machine's settings for pip and its trusted
+# certificates.  A source release would run its own build script, so is refused.
+install_wheels() {
+	[ -n "$wheels" ] || return 0
+	say "installing$wheels"
+	lent=/tmp/pip
+	mkdir -m 700 "$1$lent"
+	cp "${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}" "$1$lent/ca.crt"
+	pip_settings=${PIP_CONFIG_FILE:-/etc/pip.conf}
+	[ ! -f "$pip_settings" ] || cp "$pip_settings" "$1$lent/pip.conf"
+	# shellcheck disable=SC2086
+	TMPDIR=$lent PIP_CONFIG_FILE=$lent/pip.conf PIP_CERT=$lent/ca.crt \
+	    REQUESTS_CA_BUNDLE=$lent/ca.crt chroot "$1" /usr/bin/pip install \
+	    --quiet --only-binary :all: --no-cache-dir --break-system-packages \
+	    --root-user-action ignore $wheels </dev/null ||
+	    die "cannot install from PyPI; the reason is above"
+	rm -rf "${1:?}$lent"
 }
 
 # Remove what the root learned of this machine, and what clones must not share.
@@ -506,12 +530,13 @@ cmd_build() {
 	# Packages record the host name, so they get one of their own.
 	unshare --uts sh -c 'hostname localhost && exec "$@"' sh \
 	    mmdebstrap --mode=root --variant=minbase --format=directory \
-	    --aptopt="$work/apt.conf" --include="$BASE_PACKAGES $*" \
+	    --aptopt="$work/apt.conf" --include="$BASE_PACKAGES$packages" \
 	    "$suite" "$work/root" "$work/sources.list" </dev/null ||
 	    die "cannot install Debian; the reason is above"
 	add_user "$work/root"
 	add_reboot "$work/root"
 	configure_git "$work/root"
+	install_wheels "$work/root"
 	scrub "$work/root"
 	make_image "$name" "$work/root"
 }

@@ -235,6 +235,8 @@ def guest(tmp_path_factory):
         (["pack", "name", "/nonexistent"], 1, "is not a folder"),
         (["pack", "name", "/"], 1, "would hold itself"),
         (["build", "name", "--help"], 1, "not the name of a package"),
+        (["build", "name", "--pre==1"], 1, "nor NAME==VERSION"),
+        (["build", "name", "six==1 --pre"], 1, "nor NAME==VERSION"),
         (["build", "name", "git", "no-such-package"], 1, "unknown package no-such-package"),
     ],
 )
