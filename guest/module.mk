@@ -22,7 +22,8 @@ $(B)/obj/static/%.o: %.c
 	@$(CC) $(BASE_CFLAGS) $(AGENT_HARDEN) $(CPPFLAGS) $(CFLAGS) $(DEPEND) \
 	    -c -o $@ $<
 
-$(B)/obj/static/guest/agent/interpret.o: guest/agent/interpreter.py
+$(B)/obj/static/guest/agent/interpret.o: guest/agent/interpreter.py \
+	guest/agent/formatters.py
 
 $(B)/libexec/spaced/spaced-agent: $(AGENT_SOURCES:%.c=$(B)/obj/static/%.o)
 $(B)/libexec/spaced/spaced-tool: $(TOOL_SOURCES:%.c=$(B)/obj/static/%.o)

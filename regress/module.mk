@@ -20,8 +20,8 @@ $(IMAGES)/services.erofs: IMAGE_PACKAGES = systemd-sysv dbus
 $(IMAGES)/containers.erofs: IMAGE_PACKAGES = systemd-sysv dbus docker.io \
 	docker-compose podman netavark slirp4netns uidmap \
 	$(if $(filter 12.%,$(file </etc/debian_version)),,docker-cli passt)
-$(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = python3-ipykernel \
-	python3-matplotlib
+$(IMAGES)/interpreter.erofs: IMAGE_PACKAGES = \
+	$(shell sed -n 's/.*spaceimg build interpreter//p' etc/interpreter.yaml)
 
 # The same images, with the minimal kernel.
 minimal-images: images $(IMAGES)/work.erofs

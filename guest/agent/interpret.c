@@ -22,24 +22,31 @@
 #define PROGRAM WORKER_FOLDER "/interpreter"
 #define SOCKET	WORKER_FOLDER "/interpreter.sock"
 
-extern const char interpreter_script[];
+extern const char interpreter_script[], formatters_script[];
 __asm__(".pushsection .rodata\n"
 	"interpreter_script: .incbin \"guest/agent/interpreter.py\"\n"
 	".byte 0\n"
+	"formatters_script: .incbin \"guest/agent/formatters.py\"\n"
+	".byte 0\n"
 	".popsection");
+
+static void
+write_script(const char *path, const char *text)
+{
+	int fd = boot_check(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0700),
+	    "make the code interpreter");
+
+	boot_check(
+	    write_all(fd, text, strlen(text)), "write the code interpreter");
+	close(fd);
+}
 
 void
 interpret_init(void)
 {
-	int fd;
-
 	boot_check(mkdir(WORKER_FOLDER, 0700), "make " WORKER_FOLDER);
-	fd = boot_check(open(PROGRAM, O_WRONLY | O_CREAT | O_CLOEXEC, 0700),
-	    "make " PROGRAM);
-	boot_check(
-	    write_all(fd, interpreter_script, strlen(interpreter_script)),
-	    "write " PROGRAM);
-	close(fd);
+	write_script(PROGRAM, interpreter_script);
+	write_script(WORKER_FOLDER "/formatters.py", formatters_script);
 }
 
 /* It lets go of standard error once it listens, or has said why not. */
@@ -56,6 +63,7 @@ start_interpreter(void)
 
 	attr_add_string(&request, A_ARG, "python3");
 	attr_add_string(&request, A_ARG, PROGRAM);
+	attr_add_string(&request, A_ARG, "--serve");
 	/* It is part of the workload, and no more precious than the rest. */
 	file_write(AT_FDCWD, "/proc/self/oom_score_adj", "0");
 	command_init();

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """The API's code interpreter: Jupyter kernels behind a socket, as the guest's root.
 
-The agent starts it at the first request.  A template's setup may run it to have
-a kernel ready in every sandbox, with arguments to be run there as a first cell.
+The agent starts it at the first request, with --serve.  A template's setup may run it to
+have a kernel ready in every sandbox, with arguments to be run there as a first cell.
 It speaks the messages of common/proto/agent.h.
 """
 
@@ -12,11 +12,13 @@ import contextlib
 import errno
 import fcntl
 import importlib
+import importlib.util
 import json
 import os
 import queue
 import re
 import select
+import shutil
 import socket
 import socketserver
 import struct
@@ -24,7 +26,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 FOLDER = "/run/spaced-agent"
@@ -32,8 +34,10 @@ HEADER, ATTRIBUTE = struct.Struct("<IHHI"), struct.Struct("<II")
 AGENT_OK, AGENT_ERROR, AGENT_STDOUT, AGENT_DATA_MAX = 64, 65, 67, 128 << 10
 A_ENV, A_PATH, A_TEXT, A_METHOD, A_ERRNO = 0x10002, 0x10006, 0x10009, 0x10010, 0x2000F
 
-BODY_MAX = 16 << 20
-POLL_SECONDS, KEEPALIVE_SECONDS, START_SECONDS = 1, 5, 600
+BODY_MAX, CONTEXTS_MAX, PATH_MAX = 16 << 20, 1000, 4096
+POLL_SECONDS, KEEPALIVE_SECONDS, INTERRUPT_SECONDS, START_SECONDS = 1, 5, 10, 600
+OWN_KERNEL = "spaced-"
+JAVASCRIPTS = "javascript", "typescript"
 ALIASES = {"js": "javascript", "ts": "typescript"}
 FORMATS = {
     "text/plain": "text",
@@ -46,6 +50,8 @@ FORMATS = {
     "application/pdf": "pdf",
     "application/json": "json",
     "application/javascript": "javascript",
+    "e2b/data": "data",
+    "e2b/chart": "chart",
 }
 QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)  # E2B gives a string's text without them
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -57,8 +63,22 @@ for name in "random", "numpy.random":
     if name in sys.modules:
         sys.modules[name].seed()
 """
-# What a cell's own variables replaced is kept on the module, out of the user's way.
-SET_VARIABLES = """\
+# Scripts in Node's manner expect require(), which Deno gives only to their files.
+REQUIRE = """\
+void (globalThis.require ??=
+    process.getBuiltinModule("node:module").createRequire(process.cwd() + "/"))
+"""
+# Each of these puts back what the last cell's own variables replaced, which it keeps out of the
+# user's way, and then sets the sandbox's new ones and this cell's.
+JAVASCRIPT_VARIABLES = """\
+((sandbox, cell, env = globalThis.process.env, replaced = Symbol.for("spaced.replaced")) => {
+    for (const [key, old] of globalThis[replaced] ?? [])
+        old === undefined ? delete env[key] : (env[key] = old)
+    Object.assign(env, sandbox)
+    globalThis[replaced] = Object.keys(cell).map((key) => [key, env[key]])
+    Object.assign(env, cell)
+})"""
+PYTHON_VARIABLES = """\
 import os
 for key, old in vars(os).pop("_spaced_replaced", {}).items():
     os.environ.pop(key, None) if old is None else os.environ.update({key: old})
@@ -92,9 +112,79 @@ def oom_kills() -> int:
     return 0
 
 
+def in_python(code: str, **names: Json) -> str:
+    return f"exec({code!r}, {names!r})"
+
+
+def python_variables(sandbox: Json, cell: Json) -> str:
+    return in_python(PYTHON_VARIABLES, sandbox=sandbox, cell=cell)
+
+
+def javascript_variables(sandbox: Json, cell: Json) -> str:
+    return f"{JAVASCRIPT_VARIABLES}({json.dumps(sandbox)}, {json.dumps(cell)})"
+
+
+def bash_variables(sandbox: Json, cell: Json) -> str:
+    """One line of plain ASCII, since it is typed at a terminal."""
+
+    def exports(variables: Json) -> str:
+        pairs = (os.fsencode(f"{key}={value}") for key, value in variables.items())
+        escaped = ("".join(f"\\x{byte:02x}" for byte in pair) for pair in pairs)
+        return "".join(f"export $'{pair}'; " for pair in escaped)
+
+    names = " ".join(cell)
+    undo = f'"unset {names}; $(declare -p {names} 2>/dev/null)"' if cell else ""
+    return f'eval "${{__spaced_undo-}}"; {exports(sandbox)}__spaced_undo={undo}; {exports(cell)}:'
+
+
+VARIABLE_SETTERS: dict[str, Callable[[Json, Json], str]] = {
+    "python": python_variables,
+    "bash": bash_variables,
+    "javascript": javascript_variables,
+    "typescript": javascript_variables,
+}
+
+
+def check_variables(cell: Json, language: str) -> None:
+    if cell and language not in VARIABLE_SETTERS:
+        known = ", ".join(VARIABLE_SETTERS)
+        raise RefusalError(errno.ENOSYS, f"env_vars is supported only for: {known}")
+    name = r"[A-Za-z_][A-Za-z0-9_]*" if language == "bash" else r"[^=\0]+"
+    for key, value in cell.items():
+        if not isinstance(value, str) or "\0" in value:
+            raise RefusalError(errno.EINVAL, "env_vars must be strings, without NUL")
+        if not re.fullmatch(name, key):
+            raise RefusalError(errno.EINVAL, f"{key!r} cannot name a variable in {language}")
+
+
+def kernel_specs() -> Any:
+    """Jupyter's list of kernels, with ours for those whose packages register none."""
+    ours: dict[str, Json] = {}
+    if importlib.util.find_spec("bash_kernel"):
+        ours["bash"] = {"argv": [sys.executable, "-Im", "bash_kernel", "-f", "{connection_file}"]}
+    if deno := shutil.which("deno"):
+        argv = [deno, "jupyter", "--kernel", "--conn", "{connection_file}"]
+        env = {"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1", "DENO_TLS_CA_STORE": "system"}
+        ours["javascript"] = ours["typescript"] = {
+            "argv": argv,
+            "env": env,
+            "interrupt_mode": "message",
+        }
+    for language, spec in ours.items():
+        if not os.path.exists(folder := f"{FOLDER}/kernels/{OWN_KERNEL}{language}"):
+            os.makedirs(folder)
+            with open(f"{folder}/kernel.json", "w") as file:
+                json.dump({"language": language, "display_name": language, **spec}, file)
+    specs = jupyter("kernelspec").KernelSpecManager()
+    specs.kernel_dirs.append(f"{FOLDER}/kernels")
+    return specs
+
+
 def kernel_for(language: str) -> str:
-    specs = jupyter("kernelspec").KernelSpecManager().get_all_specs()
-    languages = {found["spec"]["language"].lower(): name for name, found in specs.items()}
+    """One that the image has registered comes before ours."""
+    specs = kernel_specs().get_all_specs()
+    names = sorted(specs, key=lambda name: not name.startswith(OWN_KERNEL))
+    languages = {specs[name]["spec"]["language"].lower(): name for name in names}
     if language not in languages:
         known = ", ".join(sorted(languages)) or "none"
         raise RefusalError(
@@ -147,7 +237,9 @@ class Context:
         # Kernels from elsewhere may only know TCP.
         place = {"transport": "ipc", "ip": f"{FOLDER}/kernel.{uuid.uuid4().hex}"}
         manager = jupyter("manager").KernelManager(
-            kernel_name=self.kernel, **(place if self.language == "python" else {})
+            kernel_name=self.kernel,
+            kernel_spec_manager=kernel_specs(),
+            **(place if self.language in ("python", "bash") else {}),
         )
         manager.start_kernel(cwd=self.cwd, env={**os.environ, **variables})
         self.manager, self.client = manager, manager.client()
@@ -155,6 +247,11 @@ class Context:
         self.await_kernel()
         self.variables: tuple[Json, Json] = (variables, {})
         self.from_template = False
+        if self.language == "python":
+            with open(f"{FOLDER}/formatters.py") as file:
+                self.quietly(in_python(file.read()))
+        elif self.language in JAVASCRIPTS:
+            self.quietly(REQUIRE)
 
     def await_kernel(self) -> None:
         """wait_for_ready() alone asks each second, and a slow kernel then answers them all."""
@@ -172,23 +269,27 @@ class Context:
             self.manager.shutdown_kernel(now=True)
         self.manager = None
 
+    def kill(self) -> None:
+        with contextlib.suppress(RuntimeError, AttributeError):
+            self.manager.signal_kernel(9)
+
     def describe(self) -> Json:
         return {"id": self.id, "language": self.language, "cwd": self.cwd}
 
-    def quietly(self, code: str, **names: Json) -> None:
-        self.client.execute(f"exec({code!r}, {names!r})", silent=True, stop_on_error=False)
+    def quietly(self, code: str) -> None:
+        self.client.execute(code, silent=True, store_history=False, stop_on_error=False)
 
     def prepare(self, sandbox: Json, cell: Json) -> None:
         if self.manager is None or not self.manager.is_alive():
             self.stop()
             self.start(sandbox)
-        if self.language != "python":
+        if self.language not in VARIABLE_SETTERS:
             return
         if self.from_template:
-            self.quietly(RESEED)
-        if (sandbox, cell) != self.variables:
+            self.quietly(in_python(RESEED))
+        if cell or (sandbox, cell) != self.variables:
             changed = {k: v for k, v in sandbox.items() if self.variables[0].get(k) != v}
-            self.quietly(SET_VARIABLES, sandbox=changed, cell=cell)
+            self.quietly(VARIABLE_SETTERS[self.language](changed, cell))
         self.from_template, self.variables = False, (sandbox, cell)
 
     def run(self, code: str, counted: bool = True) -> Iterator[Json | None]:
@@ -301,14 +402,11 @@ class Request(socketserver.StreamRequestHandler):
         cell = body.get("env_vars", {})
         if "code" not in body or ("context_id" in body and "language" in body):
             raise RefusalError(errno.EINVAL, "give code, with a context_id or a language at most")
-        if not all(isinstance(value, str) for value in cell.values()):
-            raise RefusalError(errno.EINVAL, "env_vars must be strings")
         if "context_id" in body:
             context = find_context(body["context_id"])
         else:
             context = default_context(language_of(body))
-        if cell and context.language != "python":
-            raise RefusalError(errno.ENOSYS, "env_vars is supported for Python only")
+        check_variables(cell, context.language)
         with context.lock:
             find_context(context.id)
             if not self.has_left():
@@ -316,8 +414,11 @@ class Request(socketserver.StreamRequestHandler):
                 self.follow(context, body["code"])
 
     def follow(self, context: Context, code: str) -> None:
-        """To hang up is to interrupt the cell, once it has begun."""
-        begun = interrupted = False
+        """To hang up is to interrupt the cell, once it has begun.
+
+        Deno cannot interrupt a cell that awaits, which would hold its context for good.
+        """
+        begun, interrupted = False, 0.0
         self.spoke = time.monotonic()
         for event in context.run(code):
             if event is not None:
@@ -326,14 +427,16 @@ class Request(socketserver.StreamRequestHandler):
                 self.emit({"type": "keepalive"})
             if begun and not interrupted and self.has_left():
                 context.manager.interrupt_kernel()
-                interrupted = True
+                interrupted = time.monotonic()
+            is_overdue = interrupted and time.monotonic() - interrupted > INTERRUPT_SECONDS
+            if is_overdue and context.language in JAVASCRIPTS:
+                context.kill()
             begun |= event is not None
         self.emit({"type": "end_of_execution"})
 
     def end_kernel(self, context: Context, restart: bool) -> None:
         # A cell that is running holds the lock until its kernel dies.
-        with contextlib.suppress(RuntimeError, AttributeError):
-            context.manager.signal_kernel(9)
+        context.kill()
         with context.lock:
             find_context(context.id).stop()
             if not restart:
@@ -347,7 +450,13 @@ class Request(socketserver.StreamRequestHandler):
             self.end_kernel(find_context(path[1]), restart=method == "POST")
         elif method == "POST":
             body = check_fields(body, language=str, cwd=str)
-            self.emit(new_context(language_of(body), body.get("cwd")).describe())
+            if len(contexts) >= CONTEXTS_MAX:
+                raise RefusalError(errno.EINVAL, f"there are {CONTEXTS_MAX} contexts; remove one")
+            if len(cwd := body.get("cwd", "")) > PATH_MAX or "\0" in cwd:
+                raise RefusalError(errno.EINVAL, "cwd is not a path")
+            with table_lock:
+                context = new_context(language_of(body), cwd)
+            self.emit(context.describe())
         else:
             self.emit([context.describe() for context in list(contexts.values())])
 
@@ -395,7 +504,10 @@ def main() -> None:
     for fd in range(3):
         os.dup2(null, fd)
     try:
-        warm_up("\n".join(sys.argv[1:]))
+        if sys.argv[1:] == ["--serve"]:
+            default_context("python")
+        else:
+            warm_up("\n".join(sys.argv[1:]))
     except BaseException as error:
         os.write(errors, f"{error}\n".encode())
         raise

@@ -234,6 +234,12 @@ const cases = {
       const code = 'import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); plt.show()'
       const [chart] = (await sandbox.runCode(code, { timeoutMs: 300_000 })).results
       assert.equal(Buffer.from(chart.png, 'base64').toString('latin1', 1, 4), 'PNG')
+      assert.deepEqual([chart.chart.type, chart.chart.elements[0].points[2]], ['line', [2, 9]])
+      assert.deepEqual((await sandbox.runCode('[1, float("nan")]')).results[0].json, [1, null])
+      const frame = await sandbox.runCode('import pandas; pandas.DataFrame({"a": [1]})')
+      assert.deepEqual(frame.results[0].data, { a: [1] })
+      const options = { language: 'javascript', envs: { A: 'b' }, timeoutMs: 300_000 }
+      assert.equal((await sandbox.runCode('process.env.A', options)).text, 'b')
     }),
 }
 

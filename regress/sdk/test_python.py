@@ -486,8 +486,95 @@ def interpreter_draws_a_chart():
         code = "import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); plt.show()"
         execution = sandbox.run_code(code)
         assert execution.results, execution
-        (chart,) = execution.results
-        assert base64.b64decode(chart.png).startswith(b"\x89PNG\r\n\x1a\n")
+        (line,) = execution.results
+        assert base64.b64decode(line.png).startswith(b"\x89PNG\r\n\x1a\n")
+        assert line.chart.type == "line"
+        assert line.chart.elements[0].points == [(0, 1), (1, 4), (2, 9)]
+        code = "plt.bar(['a', 'b'], [2, 3]); plt.title('T'); plt.ylabel('Mass (kg)'); plt.show()"
+        bars = sandbox.run_code(code).results[0].chart
+        assert (bars.type, bars.title, bars.y_unit) == ("bar", "T", "kg")
+        assert [(bar.label, bar.value) for bar in bars.elements] == [("a", 2), ("b", 3)]
+        (image,) = sandbox.run_code("plt.imshow([[1]]); plt.show()").results
+        assert image.png and image.chart.type == "unknown"
+
+
+def interpreter_gives_json_and_data():
+    with interpreter() as sandbox:
+
+        def result(code):
+            execution = sandbox.run_code(code)
+            assert execution.results and not execution.logs.stderr, execution
+            return execution.results[0]
+
+        sandbox.run_code("import numpy as np, pandas as pd")
+        code = "{'a': np.arange(2), 1: (np.float32(.5), float('nan'), np.bool_(True))}"
+        assert result(code).json == {"a": [0, 1], "1": [0.5, None, True]}
+        long = result("list(range(3000))")
+        assert long.json == json.loads(long.text) == list(range(3000))
+        for code in "[object()]", "x = []; x.append(x); x", "'a string'":
+            assert result(code).formats() == ["text"]
+        assert result("from IPython.display import JSON; JSON({'b': 1})").json == {"b": 1}
+        frame = result(
+            "pd.DataFrame({'n': [1.5, None], 'at': pd.to_datetime(['2024-01-02', None])}, [7, 8])"
+        )
+        assert frame.data == {"n": [1.5, None], "at": ["2024-01-02T00:00:00", None]}
+        assert "<table" in frame.html and not frame.extra
+
+
+ODD = 'it\'s "é" \\ $(x)\t!\nend'
+SHOW = {
+    "bash": 'printf %s "${WHOSE-unset}|${OWN-unset}|$PWD"',
+    "js": "console.log([process.env.WHOSE, process.env.OWN ?? 'unset', process.cwd()].join('|'))",
+}
+
+
+def interpreter_runs_bash_and_javascript():
+    with interpreter(envs={"WHOSE": "sandbox's"}) as sandbox:
+
+        def output(code, **options):
+            execution = sandbox.run_code(code, timeout=300, **options)
+            assert execution.error is None, execution
+            return "".join(execution.logs.stdout).strip()
+
+        contexts = {name: sandbox.create_code_context("/srv/a b", name) for name in SHOW}
+        for name, context in contexts.items():
+            shown = output(SHOW[name], context=context, envs={"WHOSE": "cell's", "OWN": ODD})
+            assert shown == f"cell's|{ODD}|/srv/a b"
+            assert output(SHOW[name], context=context) == "sandbox's|unset|/srv/a b"
+        bash = functools.partial(sandbox.run_code, context=contexts["bash"])
+        js = functools.partial(sandbox.run_code, context=contexts["js"])
+
+        assert bash("x=41; (exit 3)").error.value == "3"
+        assert js("let x = 41; throw new TypeError('no')").error.name == "TypeError"
+        for run, endless in (bash, "sleep 10000"), (js, "for (;;);"):
+            with raises(e2b.TimeoutException):
+                run(endless, timeout=5)
+        assert bash("echo $((x + 1))").logs.stdout == ["42\n"]
+        assert js("await Promise.resolve(x + require('path').sep.length)").text == "42"
+        with raises(e2b.TimeoutException):
+            js("await new Promise((done) => setTimeout(done, 1e7))", timeout=5)
+        assert js("6 * 7", timeout=300).text == "42"
+        with raises(e2b.SandboxException, "cannot name a variable"):
+            bash(":", envs={"A; id": "1"})
+        assert output("const n: number = 42; console.log(n)", language="ts") == "42"
+
+
+def interpreter_serves_the_async_sdk():
+    import e2b_code_interpreter
+
+    async def use():
+        creating = e2b_code_interpreter.AsyncSandbox.create(timeout=3600, request_timeout=300)
+        async with await creating as sandbox:
+            context = await sandbox.create_code_context(language="bash", cwd="/tmp")
+            frame, shell = await asyncio.gather(
+                sandbox.run_code("import pandas; pandas.DataFrame({'a': [1]})"),
+                sandbox.run_code("echo $A $PWD", context=context, envs={"A": "b"}),
+            )
+            assert (frame.results[0].data, shell.logs.stdout) == ({"a": [1]}, ["b /tmp\n"])
+            await sandbox.remove_code_context(context)
+            assert len(await sandbox.list_code_contexts()) == 1
+
+    asyncio.run(use())
 
 
 def interpreter_has_contexts():
@@ -516,6 +603,9 @@ def interpreter_of_a_template_is_seeded_afresh():
 
 def interpreter_starts_on_demand_or_says_why_not():
     with interpreter("unprepared") as sandbox:
+        # These calls carry only the token for ports, which must start no kernel.
+        sandbox.restart_code_context(sandbox.create_code_context(request_timeout=300))
+        assert sandbox.commands.run("pgrep -fc '[i]pykernel' || :").stdout == "0\n"
         assert sandbox.run_code("6 * 7").text == "42"
     with interpreter("base") as sandbox, raises(e2b.SandboxException, "python3-ipykernel"):
         sandbox.run_code("1")
