@@ -21,8 +21,7 @@ $(call fuzzer,dns,proxyd/edge/dnsmsg.c)
 $(call fuzzer,hello,proxyd/edge/hello.c)
 $(call fuzzer,hostfiles,proxyd/uplink/hostfiles.c)
 $(call fuzzer,http1)
-$(call fuzzer,link,proxyd/link.c spaced/audit/event.c, \
-	-levent_core -ljansson)
+$(call fuzzer,link,proxyd/link.c,-levent_core -ljansson)
 $(call fuzzer,nflog,proxyd/edge/nflog.c)
 
 # Whole processes, with the target in place of their channels and sockets.
@@ -30,6 +29,6 @@ $(call fuzzer,edge,$(filter-out %/main.c %/syscalls.c, \
 	$(wildcard proxyd/edge/*.c)) $(WIRE_SRCS), \
 	$(WIRE_LIBS) $(call wraps,accept4 getsockname))
 $(call fuzzer,uplink,$(filter-out %/main.c %/syscalls.c, \
-	$(wildcard proxyd/uplink/*.c)) $(WIRE_SRCS) $(FILTER_SRCS) \
-	spaced/audit/event.c,$(WIRE_LIBS) $(FILTER_LIBS) -lcares -lyaml \
+	$(wildcard proxyd/uplink/*.c)) $(WIRE_SRCS) $(FILTER_SRCS), \
+	$(WIRE_LIBS) $(FILTER_LIBS) -lcares -lyaml \
 	$(call wraps,socket connect ares_send))

@@ -118,6 +118,8 @@ static const struct option_row {
 	    "go on to print new events" },
 	[OPT_AFTER] = { "after", 0, NUMBER, A_AFTER, "SEQ",
 	    "only events after this one" },
+	[OPT_DENIED] = { "denied", 0, FLAG, A_DENIED, NULL,
+	    "only what the gateway denied" },
 	[OPT_VERIFY] = { "verify", 0, FLAG, A_VERIFY, NULL,
 	    "check the hash chain instead" },
 	[OPT_FORCE] = { "force", 'f', FLAG, 0, NULL, "always so" },

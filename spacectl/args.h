@@ -52,6 +52,7 @@ enum option {
 	OPT_WAIT,
 	OPT_FOLLOW,
 	OPT_AFTER,
+	OPT_DENIED,
 	OPT_VERIFY,
 	OPT_FORCE,
 	OPT_RM,

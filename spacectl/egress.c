@@ -47,7 +47,7 @@ static void
 print_verdict(const json_t *verdict)
 {
 	static const char *const keys[] = { "rule", "reason", "credential",
-		"protocol" };
+		"protocol", "hint" };
 	struct table t = { 2 };
 
 	puts(field_text(verdict, "verdict"));

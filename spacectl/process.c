@@ -11,6 +11,7 @@
 #include "base/util.h"
 #include "client.h"
 #include "commands.h"
+#include "denials.h"
 #include "guest.h"
 #include "output.h"
 #include "reader.h"
@@ -54,7 +55,8 @@ execute(
     const struct args *args, const char *sandbox, char *const *argv, int flags)
 {
 	uint64_t timeout = args->options[OPT_TIMEOUT].number;
-	int64_t timeout_at = timeout > 0 ? monotonic_ms() + timeout : 0;
+	int64_t began = monotonic_ms();
+	int64_t timeout_at = timeout > 0 ? began + timeout : 0;
 	struct buf request = client_about(sandbox);
 	uint64_t token;
 	int status, stream;
@@ -73,6 +75,9 @@ execute(
 	if ((stream = client_stream(CTL_EXEC, &request, &token)) == -1)
 		return (client_failed());
 	status = session_run(stream, flags, timeout_at);
+	if (status > 0 &&
+	    (status <= EXIT_SIGNAL || status > EXIT_SIGNAL + NSIG))
+		denials_report(sandbox, began);
 	/* Or its timeout would be taken for that of the check that follows. */
 	if (args_has(args, OPT_CHECK))
 		client_release(token);

@@ -250,8 +250,8 @@ http_refusal(
     struct head *head, unsigned int status, const char *error, const char *why)
 {
 	static struct buf fields;
-	static char body[640];
-	char details[600], value[700];
+	static char body[1040];
+	char details[1000], value[1100];
 	size_t n;
 
 	/* A structured field's string is printable ASCII. */

@@ -90,6 +90,7 @@ enum attr_key {
 	A_PUBLIC,
 
 	A_NARROW = ATTR_NUMBER + 96,
+	A_DENIED,
 
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,

@@ -76,6 +76,12 @@ policy_narrow(struct policy *policy, const struct attrs *list)
 	narrowing_read(&policy->narrowing, list);
 }
 
+const struct rule *const *
+policy_rules(const struct policy *policy)
+{
+	return (policy->rules);
+}
+
 int
 policy_uses(const struct policy *policy, const struct credential *c)
 {
@@ -92,6 +98,7 @@ static int
 deny(struct verdict *verdict, const struct rule *rule, const char *reason)
 {
 	verdict->allow = verdict->proxy_resolves = verdict->guarded = 0;
+	verdict->is_by_default = 0;
 	verdict->reason = reason;
 	verdict->rule = rule;
 	verdict->protocol = PROTOCOL_HTTP;
@@ -110,8 +117,10 @@ static int
 deny_by_default(
     const struct policy *policy, struct verdict *verdict, const char *reason)
 {
-	return (deny(verdict, NULL,
-	    policy->nrules == 0 ? "the sandbox has no egress rules" : reason));
+	deny(verdict, NULL,
+	    policy->nrules == 0 ? "the sandbox has no egress rules" : reason);
+	verdict->is_by_default = 1;
+	return (0);
 }
 
 /* The last word on what the groups have allowed. */
@@ -167,21 +176,6 @@ verdict_add(struct verdict *verdict, const struct rule *rule)
 	if (rule->redact == NULL && rule->networks.n == 0)
 		return (1);
 	return (verdict_keep(verdict, rule));
-}
-
-static int
-rule_has_host(const struct rule *rule, const struct host *host)
-{
-	struct address inner;
-
-	if (rule->host != NULL)
-		return (
-		    !host->is_address && host_matches(rule->host, host->name));
-	if (!host->is_address)
-		return (0);
-	inner = address_unwrap(&host->address);
-	return (networks_contain(&rule->networks, &host->address) ||
-	    (rule->deny && networks_contain(&rule->networks, &inner)));
 }
 
 static int
@@ -427,7 +421,7 @@ policy_reading(const struct policy *policy,
 {
 	int loose;
 
-	deny(verdict, NULL, "no rule allows this method and path");
+	deny_by_default(policy, verdict, "no rule allows this method and path");
 	RULE_FOREACH(rule, policy) {
 		loose = rule->deny || rule->redact != NULL;
 		if (!rule_applies(rule, request->host, request->port) ||

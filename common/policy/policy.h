@@ -21,9 +21,10 @@ struct verdict {
 	enum protocol protocol;
 	const struct credential *credential; /* to use, or NULL */
 	int proxy_resolves; /* give the parent proxy the name, unchecked */
-	int guarded;	 /* the reply may well hold a secret, or is redacted */
-	int is_spared;	 /* the narrowing allows the host, at any address */
-	int limits_push; /* a rule for this host and port has a push */
+	int guarded;   /* the reply may well hold a secret, or is redacted */
+	int is_spared; /* the narrowing allows the host, at any address */
+	int is_by_default; /* it is denied for want of a rule */
+	int limits_push;   /* a rule for this host and port has a push */
 
 	/* The rules whose redactions and networks apply. */
 	const struct rule *rules[VERDICT_RULES_MAX];
@@ -90,6 +91,9 @@ int policy_request(const struct policy *policy,
  */
 int policy_address(const struct policy *policy, const struct address *address,
     uint16_t port, const struct networks *own, struct verdict *verdict);
+
+/* In the config's order, and ending with NULL. */
+const struct rule *const *policy_rules(const struct policy *policy);
 
 /* Step *at, at first 0, through the host's rules that have a push. */
 const struct rule *policy_next_push_rule(const struct policy *policy,

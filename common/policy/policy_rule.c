@@ -15,6 +15,21 @@ rule_has_range(const struct rule *rule, uint16_t first, uint16_t last)
 }
 
 int
+rule_has_host(const struct rule *rule, const struct host *host)
+{
+	struct address inner;
+
+	if (rule->host != NULL)
+		return (
+		    !host->is_address && host_matches(rule->host, host->name));
+	if (!host->is_address)
+		return (0);
+	inner = address_unwrap(&host->address);
+	return (networks_contain(&rule->networks, &host->address) ||
+	    (rule->deny && networks_contain(&rule->networks, &inner)));
+}
+
+int
 rule_has_port(const struct rule *rule, uint16_t port)
 {
 	return (rule_has_range(rule, port, port));

@@ -5,6 +5,7 @@
 
 #include "policy/egress.h"
 
+int rule_has_host(const struct rule *rule, const struct host *host);
 int rule_has_port(const struct rule *rule, uint16_t port);
 int rule_has_ports_of(const struct rule *rule, const struct rule *other);
 int rules_share_port(const struct rule *a, const struct rule *b);

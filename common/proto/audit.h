@@ -54,7 +54,8 @@ struct audit_verdicts {
 struct audit_read {
 	uint64_t after;
 	uint32_t follow;
-	uint32_t verify;	 /* send no lines, only the verdict */
+	uint16_t verify;	 /* send no lines, only the verdict */
+	uint16_t denied;	 /* only the gateway's denials */
 	char client[NAME_SIZE];	 /* only this client's lines, unless empty */
 	char sandbox[NAME_SIZE]; /* an id or a prefix of one, unless empty */
 };

@@ -56,8 +56,8 @@ enum ctl_msg {
 	CTL_STATUS,
 	CTL_RELOAD,
 	/*
-	 * {SANDBOX?, AFTER?, FOLLOW?, VERIFY?}: STREAM, with audit.h's
-	 * messages.
+	 * {SANDBOX?, AFTER?, FOLLOW?, VERIFY?, DENIED?}: STREAM, with
+	 * audit.h's messages.
 	 */
 	CTL_AUDIT,
 	CTL_SNAPSHOT,  /* {SANDBOX, NAME?}: OK with the snapshot */
@@ -89,8 +89,9 @@ enum ctl_msg {
 	CTL_GROUPS,
 	/*
 	 * {SANDBOX? or GROUP*, METHOD, URL, ADDRESS?}: OK with {"verdict",
-	 * "rule", "reason", "credential", "protocol"}, of which any but the
-	 * first may be null.  With neither, the client's default groups count.
+	 * "rule", "reason", "credential", "protocol", "hint"}, of which any but
+	 * the first may be null.  With neither, the client's default groups
+	 * count.
 	 */
 	CTL_POLICY,
 	CTL_NODES, /* OK with an array of the cluster's nodes */
@@ -173,6 +174,13 @@ enum ctl_msg {
 	CTL_STREAM_END,
 	/* struct error (error.h).  In 0.1.0 it was 65, and only a text. */
 	CTL_ERROR,
+
+	/* More requests. */
+	/*
+	 * {SANDBOX, TIMEOUT}: OK with an array of the gateway's latest denials
+	 * within so many milliseconds, as the audit log has them.
+	 */
+	CTL_DENIALS = 160,
 };
 
 #endif

@@ -25,6 +25,9 @@
 #define GATEWAY_LOG_GROUP 1  /* NFLOG */
 #define GATEWAY_LOG_BYTES 64 /* of each packet: enough for its ports */
 
+/* A name that the gateway serves itself, with its latest denials. */
+#define GATEWAY_WHY "why.spaced.internal"
+
 enum keyd_msg {
 	KEYD_ENGINE = 1, /* from the parent: the channel to the engine */
 	/*
@@ -142,6 +145,9 @@ enum uplink_msg {
 	 * the time for watchdog_set().
 	 */
 	UPLINK_DEADLINE,
+
+	/* To the engine, which does not trust it.  As an EGRESS_EVENT. */
+	UPLINK_DENIED = 16,
 };
 
 /* Beyond the base and event loop lists.  vmmd's filter must include both. */

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "proto/gateway.h"
 #include "proto/net.h"
 #include "boot.h"
 #include "etc.h"
@@ -30,7 +31,10 @@
 #define RUN_FOLDER	"/run/spaced"
 #define GENERATION_PATH RUN_FOLDER "/generation"
 #define UNCLAIMED_NAME	"spaced"
-#define RESOLV_CONF	"nameserver " NET_HOST_ADDR "\n"
+#define RESOLV_CONF                                                  \
+	"# A name that the egress policy denies does not resolve.\n" \
+	"# To see what was denied, and why: curl " GATEWAY_WHY "\n"  \
+	"nameserver " NET_HOST_ADDR "\n"
 
 /* /etc/profile resets PATH, so one that a client gave is put back after it. */
 #define PROFILE_FOLDER "/etc/profile.d"

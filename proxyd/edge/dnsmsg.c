@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proto/gateway.h"
 #include "cursor.h"
 #include "dnsmsg.h"
 
@@ -20,6 +21,11 @@
 
 #define ANSWER_TTL 300
 #define EDNS_SIZE  1232
+
+/* An extended error (RFC 8914), which dig and some resolvers show. */
+#define OPTION_ERROR  15
+#define ERROR_BLOCKED 15
+#define BLOCKED	      "denied by the sandbox's egress policy; see http://" GATEWAY_WHY
 
 /* A query's one name has nothing before it to point to. */
 static int
@@ -90,6 +96,16 @@ put(unsigned char *p, uint32_t n, size_t size)
 	return (p);
 }
 
+static unsigned char *
+put_blocked(unsigned char *p)
+{
+	p = put(p, 6 + strlen(BLOCKED), 2);
+	p = put(p, OPTION_ERROR, 2);
+	p = put(p, 2 + strlen(BLOCKED), 2);
+	p = put(p, ERROR_BLOCKED, 2);
+	return (mempcpy(p, BLOCKED, strlen(BLOCKED)));
+}
+
 /* A refusal has no SOA, so it is not cached and a new group works at once. */
 size_t
 dns_reply(unsigned char reply[DNS_REPLY_MAX], const struct dns_query *query,
@@ -121,7 +137,7 @@ dns_reply(unsigned char reply[DNS_REPLY_MAX], const struct dns_query *query,
 		p = put(p, TYPE_OPT, 3);
 		p = put(p, EDNS_SIZE, 2);
 		p = put(p, (uint32_t)code >> 4 << 24, 4);
-		p = put(p, 0, 2);
+		p = code == DNS_NXDOMAIN ? put_blocked(p) : put(p, 0, 2);
 	}
 	return (p - reply);
 }

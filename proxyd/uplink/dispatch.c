@@ -8,6 +8,7 @@
 
 #include "base/util.h"
 #include "dispatch.h"
+#include "explain.h"
 #include "flow.h"
 #include "grant.h"
 #include "record.h"
@@ -97,6 +98,16 @@ query_type(uint16_t type)
 	return (other);
 }
 
+static void
+judge_lookup(struct question *q, struct address *address)
+{
+	if (explain_is_name(&q->host, address))
+		q->verdict = (struct verdict){ 1, ANSWERS_ITSELF };
+	else if (policy_dns(grant->policy, &q->host, address, &q->verdict) &&
+	    !address_is_v4(address))
+		verdict_deny(&q->verdict, BAD_NAME);
+}
+
 static int
 on_resolve(void *arg UNUSED, struct msg *msg)
 {
@@ -104,10 +115,8 @@ on_resolve(void *arg UNUSED, struct msg *msg)
 	struct address address = { 0 };
 	struct question q;
 
-	if (question_parse(&q, msg, 1) &&
-	    policy_dns(grant->policy, &q.host, &address, &q.verdict) &&
-	    !address_is_v4(&address))
-		verdict_deny(&q.verdict, BAD_NAME);
+	if (question_parse(&q, msg, 1))
+		judge_lookup(&q, &address);
 	r.texts[EGRESS_HOST] = question_host(&q);
 	r.texts[EGRESS_METHOD] = query_type(q.place.port);
 	record(&r, &q.verdict);
@@ -146,8 +155,9 @@ on_connect(void *arg UNUSED, struct msg *msg)
 	struct question q;
 
 	if (!question_parse(&q, msg, 0) ||
-	    !policy_accept(
-		grant->policy, &q.dialled, q.place.port, &q.host, &q.verdict))
+	    (!policy_accept(grant->policy, &q.dialled, q.place.port, &q.host,
+		 &q.verdict) &&
+		!explain_is_place(&q.dialled, q.place.port)))
 		deny(msg->id, &q, "tcp");
 	else if (q.verdict.protocol == PROTOCOL_HTTP)
 		answer(msg->id, LINK_ALLOW, NULL, NULL, 0);
@@ -218,7 +228,8 @@ on_request(void *arg UNUSED, struct msg *msg)
 		return (0);
 	}
 	request_keep(f, msg, &request);
-	flow_start(f);
+	if (!explain_serve(f))
+		flow_start(f);
 	return (0);
 }
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "../filter/filter.h"
 #include "../link.h"
+#include "record.h"
 #include "resolve.h"
 
 /* The server is not read while this much of its reply waits for edge. */
@@ -129,6 +130,7 @@ void flow_lost(struct flow *f, int unprocessed, struct failure failure);
 void flow_start(struct flow *f);
 void flow_route(struct flow *f);
 void flows_review(void);
+struct record flow_describe(const struct flow *f); /* until the next call */
 void flow_record(struct flow *f, const char *reason);
 /* Whether its verdict lets it use a connection to one of these. */
 int flow_may_reach(const struct flow *f, const struct addresses *addresses);

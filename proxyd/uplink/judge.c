@@ -11,6 +11,7 @@
 #include "../filter/logpath.h"
 #include "../filter/push.h"
 #include "../rate.h"
+#include "explain.h"
 #include "flow.h"
 #include "grant.h"
 #include "inspect.h"
@@ -43,25 +44,35 @@ protocol_of(const struct flow *f)
 	return (f->kind == FLOW_TLS ? "tls" : "tcp");
 }
 
-void
-flow_record(struct flow *f, const char *reason)
+struct record
+flow_describe(const struct flow *f)
 {
 	static char path[LOGPATH_SIZE], address[ADDRESS_SIZE];
 	struct record r = { { protocol_of(f), f->host.name }, f->place.port };
 	const struct head *head = &f->request.head;
 
-	r.texts[EGRESS_REASON] = reason;
-	if (f->addresses.n > 0) {
-		f->logged = f->addresses.v[0];
-		r.texts[EGRESS_ADDRESS] = address_format(address, &f->logged);
-	}
+	if (f->addresses.n > 0)
+		r.texts[EGRESS_ADDRESS] = address_format(
+		    address, &f->addresses.v[0]);
 	if (f->kind == FLOW_HTTP) {
 		logpath(path, scrub, head->target, strlen(head->target));
 		r.texts[EGRESS_METHOD] = head->method;
 		r.texts[EGRESS_PATH] = path;
+		r.target = head->target;
 	}
 	if (f->has_refs)
 		r.refs = &f->push->refs;
+	return (r);
+}
+
+void
+flow_record(struct flow *f, const char *reason)
+{
+	struct record r = flow_describe(f);
+
+	r.texts[EGRESS_REASON] = reason;
+	if (f->addresses.n > 0)
+		f->logged = f->addresses.v[0];
 	record(&r, &f->verdict);
 	f->recorded = 1;
 	if (f->verdict.allow)
@@ -73,8 +84,11 @@ deny(struct flow *f, unsigned int status, const char *error)
 {
 	flow_record(f, NULL);
 	if (!f->responding) {
-		reply_refuse(
-		    f, (struct failure){ status, error, f->verdict.reason });
+		reply_refuse(f,
+		    (struct failure){ status, error,
+			f->kind == FLOW_HTTP && status == 403 ?
+			    explain_request(f) :
+			    f->verdict.reason });
 		return;
 	}
 	link_send(&f->link, LINK_RESET, NULL, 0);

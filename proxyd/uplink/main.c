@@ -23,7 +23,7 @@
 /* Of upstream.request_rate, that a sandbox may spend ahead of time. */
 #define ADVANCE_MS 100000
 
-struct peer *keyd;
+struct peer *engine, *keyd;
 
 static int have[UPLINK_EDGE + 1];
 static unsigned int holds = HOLD_FOR_GRANT;
@@ -188,7 +188,7 @@ main(int argc, char *argv[])
 
 	wire_init();
 	wire_on_tidy(tidy);
-	peer_new(ROLE_FD, &ops, "engine");
+	engine = peer_new(ROLE_FD, &ops, "engine");
 	confine_descriptors(GATEWAY_FDS_MAX);
 	confine_root();
 	confine_user(uid, 0, 0);

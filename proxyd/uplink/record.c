@@ -7,6 +7,7 @@
 #include "ipc/loop.h"
 #include "../link.h"
 #include "../rate.h"
+#include "explain.h"
 #include "flow.h"
 #include "grant.h"
 #include "origin.h"
@@ -64,7 +65,8 @@ add_refs(char *p, const struct buf *refs, size_t *at)
 }
 
 static void
-send_event(const struct record *r, size_t *refs_sent)
+send_event(struct peer *to, uint32_t type, uint32_t id, const struct record *r,
+    size_t *refs_sent)
 {
 	static char body[sizeof(struct egress_event) + EGRESS_BODY_MAX];
 	struct egress_event event = { r->port, r->allowed != 0 };
@@ -81,8 +83,17 @@ send_event(const struct record *r, size_t *refs_sent)
 	}
 	if (r->refs != NULL && r->refs->len > 0)
 		p = add_refs(p, r->refs, refs_sent);
-	peer_send(audit, EGRESS_EVENT, 0, -1, body, p - body);
-	mind_backlog();
+	peer_send(to, type, id, -1, body, p - body);
+}
+
+/* It is flushed, so that the engine knows before the guest can act on it. */
+void
+record_report(enum uplink_msg type, uint32_t id, const struct record *r)
+{
+	if (engine == NULL)
+		return;
+	send_event(engine, type, id, r, &(size_t){ 0 });
+	peer_flush(engine);
 }
 
 void
@@ -110,6 +121,8 @@ record(struct record *r, const struct verdict *verdict)
 		if (verdict->allow && verdict->credential != NULL)
 			r->texts[EGRESS_CREDENTIAL] = verdict->credential->name;
 	}
+	if (!r->allowed)
+		explain_denial(r, verdict);
 	/* A push of many refs takes several lines. */
 	do {
 		if ((!r->allowed || r->sends_nothing) && !rate_take(&rate)) {
@@ -118,7 +131,8 @@ record(struct record *r, const struct verdict *verdict)
 		}
 		if (r->allowed && refs_sent > 0)
 			uplink_charge(1);
-		send_event(r, &refs_sent);
+		send_event(audit, EGRESS_EVENT, 0, r, &refs_sent);
+		mind_backlog();
 	} while (r->refs != NULL && refs_sent < r->refs->len);
 }
 

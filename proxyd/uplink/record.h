@@ -12,6 +12,7 @@
 struct record {
 	const char *texts[EGRESS_NTEXTS]; /* any may be NULL */
 	uint16_t port;
+	const char *target; /* a request's, unmasked, and not for the log */
 	int allowed;
 	int sends_nothing; /* so, like a denial, it may be merely counted */
 	const struct buf *refs; /* of a push, as filter/push.h has them */
@@ -28,6 +29,8 @@ const char *record_throttle(void);
 
 /* Queue a line.  verdict, unless it is NULL, supplies what r leaves out. */
 void record(struct record *r, const struct verdict *verdict);
+/* Tell the engine of a complete record, with as many refs as fit. */
+void record_report(enum uplink_msg type, uint32_t id, const struct record *r);
 /* Decisions that are only counted. */
 void record_tally(int allowed, uint32_t count);
 

@@ -14,6 +14,6 @@ void uplink_charge(int64_t requests);
 /* The closed callback of its channels, with the peer's name as arg: exit. */
 _Noreturn void uplink_lost(void *name, const char *why);
 
-extern struct peer *keyd;
+extern struct peer *engine, *keyd;
 
 #endif

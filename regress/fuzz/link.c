@@ -11,7 +11,7 @@
 #include "http/write1.h"
 #include "proto/gateway.h"
 #include "../../proxyd/link.h"
-#include "../../spaced/audit/event.h"
+#include "proto/egress_event.h"
 
 static void
 check_request(const struct msg *msg)

@@ -23,7 +23,7 @@
 #include "../../proxyd/uplink/origin.h"
 #include "../../proxyd/uplink/record.h"
 #include "../../proxyd/uplink/uplink.h"
-#include "../../spaced/audit/event.h"
+#include "proto/egress_event.h"
 #include "channel.h"
 
 #define SECRET	    "open-sesame"
@@ -61,7 +61,7 @@ static struct question {
 	ares_callback answer; /* or NULL */
 	void *arg;
 } questions[2];
-struct peer *keyd;
+struct peer *engine, *keyd;
 
 int __wrap_socket(int, int, int);
 int __wrap_connect(int, const struct sockaddr *, socklen_t);

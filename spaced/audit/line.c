@@ -236,5 +236,8 @@ line_matches(const struct line *line, const struct audit_read *filter)
 {
 	return (line->seq > filter->after &&
 	    field_has(line, ",\"sandbox\":", filter->sandbox, 0) &&
-	    field_has(line, ",\"client\":", filter->client, 1));
+	    field_has(line, ",\"client\":", filter->client, 1) &&
+	    (!filter->denied ||
+		(field_has(line, ",\"event\":", "egress", 1) &&
+		    field_has(line, ",\"verdict\":", "deny", 1))));
 }

@@ -11,7 +11,7 @@
 #include "ipc/peer.h"
 #include "node_conn.h"
 
-#define SESSION_HANDLERS 64
+#define SESSION_HANDLERS 128
 
 struct routed_request;
 

@@ -24,7 +24,7 @@
 #define CONNECTIONS_PER_USER 1024
 #define FIRST_REQUEST_WAIT   10000	 /* milliseconds */
 #define UNREAD_MAX	     (256 * KIB) /* of earlier answers, at a request */
-#define REQUEST_TYPES_MAX    64
+#define REQUEST_TYPES_MAX    128
 
 struct client {
 	LIST_ENTRY(client) entry;

@@ -74,6 +74,7 @@ struct cell {
 
 	struct peer *bridge;	 /* private to bridge.c */
 	struct gateway *gateway; /* private to gateway.c */
+	struct reports *reports; /* private to reports.c */
 	uint64_t ca;		 /* the hash of the CA that the guest trusts */
 
 	/* Set by drive.c. */

@@ -1,6 +1,7 @@
 /*
  * Starting and restarting a cell's gateway, which is an edge and an uplink.
- * Neither process is trusted, so no message from them is accepted.
+ * Neither process is trusted.  No message of edge's is accepted, and uplink's
+ * reports only at a bounded rate.
  */
 
 #include <fcntl.h>
@@ -23,21 +24,26 @@
 #include "core/settings.h"
 #include "core/value.h"
 #include "cell/gateway.h"
+#include "cell/reports.h"
 
 #define CA_MAX		 (64 * KIB)
 #define GRANT_WAIT	 2000 /* milliseconds */
 #define RESTART_STEP	 20   /* doubles with each loss in a row */
 #define RESTART_DOUBLING 8
+#define REPORTS_PER_TURN 256
+#define REPORTS_TURN	 20 /* milliseconds */
 #define LOSSES_RESET	 10000
 
 struct gateway {
+	struct cell *cell;
 	struct peer *edge, *uplink;
 	/* Hides uplink's death from edge until the engine has seen it. */
 	int link;
 	json_t *owner; /* NULL until the cell is claimed */
 	struct buf groups, narrowing;
-	struct event *restart;
-	int64_t lost; /* when edge or uplink last died */
+	struct event *restart, *turn_over;
+	unsigned int reports; /* in this turn */
+	int64_t lost;	      /* when edge or uplink last died */
 	unsigned int losses;
 	int has_been_up;
 	int is_fenced;			 /* the groups are withheld */
@@ -175,6 +181,7 @@ close_pair(struct gateway *p)
 	peer_free(p->edge);
 	peer_free(p->uplink);
 	p->edge = p->uplink = NULL;
+	reports_forget(p->cell);
 	fd_close(&p->link);
 	p->deadline_sent = 0;
 }
@@ -253,15 +260,46 @@ on_closed(void *arg, const char *why UNUSED)
 }
 
 static void
+on_turn_over(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct gateway *p = arg;
+
+	p->reports = 0;
+	if (p->uplink != NULL)
+		peer_resume(p->uplink);
+}
+
+static int
+on_report(void *arg, struct msg *msg)
+{
+	struct gateway *p = ((struct cell *)arg)->gateway;
+
+	if (p->reports++ == 0)
+		loop_add(p->turn_over, REPORTS_TURN);
+	if (p->reports >= REPORTS_PER_TURN)
+		peer_pause(p->uplink);
+	return (reports_take(arg, msg));
+}
+
+#define REPORT \
+	BODY_AFTER(struct egress_event, EGRESS_BODY_MAX), NO_FD, on_report
+
+static void
 start_pair(struct cell *cell)
 {
 	static const struct peer_handler none[] = { { 0 } };
-	static const struct peer_ops ops = { "gateway", none, on_closed };
+	static const struct peer_handler reports[] = {
+		{ UPLINK_DENIED, REPORT },
+		{ 0 },
+	};
+	static const struct peer_ops edge = { "gateway", none, on_closed };
+	static const struct peer_ops uplink = { "gateway", reports, on_closed };
 	struct gateway *p = cell->gateway;
 	int pair[2];
 
-	if ((p->edge = call_start_helper(cell, UID_EDGE, &ops)) == NULL ||
-	    (p->uplink = call_start_helper(cell, UID_UPLINK, &ops)) == NULL ||
+	if ((p->edge = call_start_helper(cell, UID_EDGE, &edge)) == NULL ||
+	    (p->uplink = call_start_helper(cell, UID_UPLINK, &uplink)) ==
+		NULL ||
 	    call_socketpair(cell, pair) == -1)
 		return;
 	fd_close(&p->link);
@@ -314,7 +352,9 @@ void
 gateway_start(struct cell *cell)
 {
 	cell->gateway = xcalloc(1, sizeof(*cell->gateway));
+	cell->gateway->cell = cell;
 	cell->gateway->link = -1;
+	cell->gateway->turn_over = loop_timer(on_turn_over, cell->gateway);
 	cell->gateway->restart = loop_timer(on_restart, cell);
 	on_restart(-1, 0, cell);
 }
@@ -328,6 +368,7 @@ gateway_stop(struct cell *cell)
 		return;
 	close_pair(p);
 	loop_free(&p->restart);
+	loop_free(&p->turn_over);
 	json_decref(p->owner);
 	buf_free(&p->groups);
 	buf_free(&p->narrowing);

@@ -3,11 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/policy.h"
+#include "policy/policy_explain.h"
 #include "core/network.h"
 #include "core/url.h"
 #include "core/vmmd.h"
 #include "cell/gateway.h"
+#include "cell/reports.h"
 #include "sandbox/grants.h"
 #include "cluster/registry.h"
 #include "ops/ops.h"
@@ -125,11 +126,13 @@ groups_start(struct op *op)
 /* As uplink would, if the name resolved to address, which may be NULL. */
 static void
 judge(const struct policy *policy, const char *method, const struct url *url,
-    const struct address *address, struct verdict *v)
+    const struct address *address, struct verdict *v, char hint[HINT_SIZE])
 {
 	char *target = xasprintf("%s%.*s", url->target[0] == '/' ? "" : "/",
 	    (int)url->target_len, url->target);
 	const struct fixed_host *fixed = config->egress->upstream.hosts;
+	struct policy_request request = { &url->host, url->port, url->tls,
+		method, strlen(method), target, strlen(target) };
 
 	for (size_t i = 0; i < config->egress->upstream.nhosts; i++)
 		if (address == NULL &&
@@ -137,12 +140,11 @@ judge(const struct policy *policy, const char *method, const struct url *url,
 			address = &fixed[i].address;
 	if (url->host.is_address)
 		address = &url->host.address;
-	if (policy_request(policy,
-		&(struct policy_request){ &url->host, url->port, url->tls,
-		    method, strlen(method), target, strlen(target) },
-		v) &&
-	    address != NULL && !v->proxy_resolves)
+	if (policy_request(policy, &request, v) && address != NULL &&
+	    !v->proxy_resolves)
 		policy_address(policy, address, url->port, NULL, v);
+	request.target_len = strcspn(target, "?");
+	policy_hint(hint, policy, &request, v);
 	free(target);
 }
 
@@ -156,6 +158,7 @@ verdict_request(struct request *r)
 	struct sandbox *sb;
 	struct verdict v;
 	struct url url;
+	char hint[HINT_SIZE];
 	struct buf narrowing = { 0 };
 	json_t *groups = NULL;
 
@@ -178,14 +181,24 @@ verdict_request(struct request *r)
 	policy_narrow(policy, &(struct attrs){ narrowing.data, narrowing.len });
 	buf_free(&narrowing);
 	judge(policy, attrs_string(&r->args, A_METHOD), &url,
-	    given != NULL ? &address : NULL, &v);
+	    given != NULL ? &address : NULL, &v, hint);
 	request_reply(r,
-	    json_pack("{ss so so so ss?}", "verdict",
+	    json_pack("{ss so so so ss? so}", "verdict",
 		v.allow ? "allow" : "deny", "rule",
 		json_text(v.rule ? v.rule->name : NULL), "reason",
 		json_text(v.reason), "credential",
 		json_text(v.allow && v.credential ? v.credential->name : NULL),
-		"protocol", v.allow ? protocol_name(v.protocol) : NULL));
+		"protocol", v.allow ? protocol_name(v.protocol) : NULL, "hint",
+		json_text(hint)));
 	policy_free(policy);
 	json_decref(groups);
+}
+
+void
+denials_request(struct request *r)
+{
+	request_reply(r,
+	    reports_denials(r->sandbox->cell,
+		monotonic_ms() -
+		    (int64_t)attrs_number(&r->args, A_TIMEOUT, 0)));
 }

@@ -69,7 +69,7 @@ void expiry_review(struct sandbox *sandbox);
 
 /* groups.c.  A request that names no groups gets its client's defaults. */
 op_fn groups_start;
-request_fn verdict_request;
+request_fn verdict_request, denials_request;
 const struct error *groups_requested(
     const struct request *request, json_t **groups);
 

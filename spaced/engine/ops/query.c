@@ -183,7 +183,8 @@ audit_request(struct request *r)
 	const char *word = attrs_string(&r->args, A_SANDBOX);
 	struct audit_read query = { attrs_number(&r->args, A_AFTER, 0),
 		attrs_number(&r->args, A_FOLLOW, 0),
-		attrs_number(&r->args, A_VERIFY, 0) };
+		attrs_number(&r->args, A_VERIFY, 0),
+		attrs_number(&r->args, A_DENIED, 0) };
 	const struct error *error;
 	struct sandbox *sb;
 	struct buf body = { 0 };

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "proto/egress_event.h"
 #include "proto/gateway.h"
-#include "event.h"
 
 static const struct {
 	const char *key;
