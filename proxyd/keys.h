@@ -27,11 +27,13 @@ enum grant_key {
 	GRANT_SECRET,			  /* of the CREDENTIAL before it */
 	GRANT_CLIENT_CERT,		  /* likewise, in PEM */
 	GRANT_RECENT,	/* each of its recent values, oldest first, to mask */
-	GRANT_ORIGINAL, /* likewise, as they were before SASLprep */
+	GRANT_ORIGINAL, /* likewise, before SASLprep; or session tokens */
+	GRANT_SESSION_TOKEN, /* AWS's, of the CREDENTIAL before it */
 	GRANT_NARROWING = ATTR_BYTES + 32, /* a list, as in narrowing.h */
 	GRANT_VALUES, /* its A_SECRETs; absent if they cannot be unsealed */
 	GRANT_GROUP = ATTR_STRING + 1,
 	GRANT_CREDENTIAL,
+	GRANT_KEY_ID, /* AWS's, of the CREDENTIAL before it */
 	GRANT_CLAIMED = ATTR_NUMBER + 1,
 };
 

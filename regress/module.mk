@@ -67,7 +67,7 @@ clients:
 	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
 	    e2b-old e2b.node e2b-old.node)
 	+@$(SUBMAKE) $(IMAGES)/browser.erofs $(patsubst %,$(B)/venv/%/installed, \
-	    crewai langchain playwright)
+	    aws crewai langchain playwright)
 
 # What takes long to make is left out where ONLY is known not to need it.
 LAB_WORDS = lab firecracker kvm minimal

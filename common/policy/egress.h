@@ -17,8 +17,21 @@ enum credential_kind {
 	CREDENTIAL_HEADER,	/* header, value */
 	CREDENTIAL_BASIC,	/* basic_user; header is Authorization */
 	CREDENTIAL_CLIENT_CERT, /* client_cert; the secret is its key, in PEM */
-	CREDENTIAL_POSTGRES,	/* postgres_user */
+	CREDENTIAL_POSTGRES,	/* postgres_user, with a password */
+	CREDENTIAL_AWS,		/* aws */
 };
+
+#define AWS_KEY_ID_MAX 128
+
+struct aws {
+	char *key_id; /* or NULL, if it comes with the secret */
+	struct strings services, regions; /* for pattern_matches() */
+	struct strings may_mint;	  /* SERVICE:CALL */
+};
+
+/* Whether it may go in a header, and the second also in a signature's scope. */
+int aws_is_word(const void *text, size_t len);
+int aws_is_key_id(const void *text, size_t len);
 
 #define SECRET_MARK "{secret}"
 
@@ -40,7 +53,8 @@ struct credential {
 	char *value; /* holds SECRET_MARK once */
 	char *basic_user;
 	char *client_cert;
-	char *postgres_user;
+	char *postgres_user; /* also with CREDENTIAL_CLIENT_CERT */
+	struct aws aws;
 	int keep_guest;
 };
 

@@ -96,6 +96,7 @@ static void
 read_use(struct ydoc *doc, const struct ynode *node, struct credential *c)
 {
 	static const char *const booleans[] = { "false", "true", NULL };
+	const struct ynode *aws = ynode_get(node, "aws");
 
 	read_header(doc, node, c);
 	c->basic_user = read_line(doc, node, "basic_user");
@@ -104,12 +105,15 @@ read_use(struct ydoc *doc, const struct ynode *node, struct credential *c)
 	c->keep_guest = ydoc_choice(
 	    doc, ynode_get(node, "keep_guest"), booleans);
 
-	if ((c->header != NULL) + (c->basic_user != NULL) +
-		(c->client_cert != NULL) + (c->postgres_user != NULL) >
+	if ((c->header != NULL) + (c->basic_user != NULL) + (aws != NULL) +
+		(c->client_cert != NULL || c->postgres_user != NULL) >
 	    1) {
 		ydoc_fail(doc, node,
-		    "give at most one of header, basic_user, client_cert and "
-		    "postgres_user");
+		    "give at most one of header, basic_user, aws, client_cert "
+		    "and postgres_user; only the last two go together");
+	} else if (aws != NULL) {
+		c->kind = CREDENTIAL_AWS;
+		egress_read_aws(doc, aws, &c->aws);
 	} else if (c->header != NULL) {
 		c->kind = CREDENTIAL_HEADER;
 	} else if (c->basic_user != NULL) {
@@ -122,10 +126,10 @@ read_use(struct ydoc *doc, const struct ynode *node, struct credential *c)
 		c->kind = CREDENTIAL_CLIENT_CERT;
 	} else if (c->postgres_user != NULL) {
 		c->kind = CREDENTIAL_POSTGRES;
-		if (c->postgres_user[0] == '\0')
-			ydoc_fail(doc, ynode_get(node, "postgres_user"),
-			    "name the role to log in as");
 	}
+	if (c->postgres_user != NULL && c->postgres_user[0] == '\0')
+		ydoc_fail(doc, ynode_get(node, "postgres_user"),
+		    "name the role to log in as");
 	if (c->keep_guest && c->header == NULL)
 		ydoc_fail(doc, ynode_get(node, "keep_guest"),
 		    "this goes with header or basic_user");
@@ -137,7 +141,7 @@ read_credential(
 {
 	static const char *const keys[] = { "file", "env", "command", "user",
 		"ttl", "env_name", "header", "value", "basic_user",
-		"client_cert", "postgres_user", "keep_guest", NULL };
+		"client_cert", "postgres_user", "keep_guest", "aws", NULL };
 
 	c->name = config_name(doc, node, node->key);
 	c->line = node->line;
@@ -188,6 +192,7 @@ egress_free_credentials(struct egress *egress)
 		free(c->basic_user);
 		free(c->client_cert);
 		free(c->postgres_user);
+		egress_free_aws(&c->aws);
 	}
 	free(egress->credentials);
 }

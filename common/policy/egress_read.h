@@ -25,6 +25,8 @@ void egress_read_set(struct ydoc *doc, const struct ynode *node,
 void egress_read_credentials(
     struct ydoc *doc, const struct ynode *node, struct egress *egress);
 void egress_free_credentials(struct egress *egress);
+void egress_read_aws(struct ydoc *doc, const struct ynode *node, struct aws *);
+void egress_free_aws(struct aws *aws);
 
 /* After the credentials and upstream. */
 void egress_read_groups(

@@ -161,12 +161,12 @@ check_credential(
 		    "this rule is so wide that the secret could go to anyone; "
 		    "name the hosts that should get it");
 	else if (rule->protocol == PROTOCOL_POSTGRES &&
-	    c->kind != CREDENTIAL_POSTGRES)
+	    c->postgres_user == NULL)
 		ydoc_fail(doc, node,
 		    "for protocol postgres, give \"%s\" a postgres_user",
 		    c->name);
 	else if (rule->protocol != PROTOCOL_POSTGRES &&
-	    c->kind == CREDENTIAL_POSTGRES)
+	    c->postgres_user != NULL)
 		ydoc_fail(doc, node,
 		    "\"%s\" has a postgres_user, so the rule needs \"protocol: "
 		    "postgres\"",

@@ -330,6 +330,6 @@ address_synthetic(const struct network *pool, const char *name)
 void
 placeholder_make(char dst[PLACEHOLDER_LEN + 1], const char *credential)
 {
-	snprintf(dst, PLACEHOLDER_LEN + 1, "spaced-placeholder-%016" PRIx64,
+	snprintf(dst, PLACEHOLDER_LEN + 1, PLACEHOLDER_PREFIX "%016" PRIx64,
 	    name_hash(credential));
 }

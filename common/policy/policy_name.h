@@ -79,7 +79,8 @@ int networks_contain(const struct networks *list, const struct address *a);
 struct address address_synthetic(const struct network *pool, const char *name);
 
 /* What guests hold in place of a credential's secret; likewise for ever. */
-#define PLACEHOLDER_LEN 35
+#define PLACEHOLDER_PREFIX "spaced-placeholder-"
+#define PLACEHOLDER_LEN	   35
 void placeholder_make(char dst[PLACEHOLDER_LEN + 1], const char *credential);
 
 #endif

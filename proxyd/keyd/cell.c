@@ -100,7 +100,8 @@ add_secrets(struct buf *body, const struct cell *cell)
 	/* Growing would leave copies behind. */
 	for (size_t i = 0; i < egress->ncredentials; i++) {
 		s = &setup->secrets[i];
-		room += s->value.len + s->client_cert.len +
+		room += s->value.len + s->client_cert.len + s->original.len +
+		    sizeof(s->key_id) + 32 +
 		    strlen(egress->credentials[i].name) + 32;
 		for (size_t j = 0; j < SCRUB_KEPT; j++)
 			room += s->recent[j].len + s->originals[j].len + 32;
@@ -120,6 +121,12 @@ add_secrets(struct buf *body, const struct cell *cell)
 		attr_add(body, GRANT_SECRET, s->value.data, s->value.len);
 		attr_add(body, GRANT_CLIENT_CERT, s->client_cert.data,
 		    s->client_cert.len);
+		if (egress->credentials[i].kind != CREDENTIAL_AWS)
+			continue;
+		attr_add_string(body, GRANT_KEY_ID, s->key_id);
+		if (s->original.len > 0)
+			attr_add(body, GRANT_SESSION_TOKEN, s->original.data,
+			    s->original.len);
 	}
 	policy_free(policy);
 }

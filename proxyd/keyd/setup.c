@@ -122,6 +122,38 @@ prepare_password(struct secret *secret)
 	return (why);
 }
 
+/* Take [KEY_ID:]SECRET, and perhaps a line with a session token, apart. */
+static const char *
+split_aws_key(const struct credential *c, struct secret *secret)
+{
+	struct buf *value = &secret->value, *token = &secret->original;
+	const unsigned char *end;
+	size_t len;
+
+	if ((end = memchr(value->data, '\n', value->len)) != NULL) {
+		len = end - value->data;
+		buf_add(token, end + 1, value->len - len - 1);
+		value->len = len;
+		trim_secret(value);
+		if (token->len < SECRET_MIN ||
+		    !aws_is_word(token->data, token->len))
+			return ("its second line is not a session token");
+	}
+	if (c->aws.key_id != NULL) {
+		snprintf(secret->key_id, sizeof(secret->key_id), "%s",
+		    c->aws.key_id);
+		return (NULL);
+	}
+	if ((end = memchr(value->data, ':', value->len)) == NULL ||
+	    !aws_is_key_id(value->data, len = end - value->data))
+		return ("give it an aws.key_id, or write its secret as "
+			"KEY_ID:SECRET");
+	snprintf(secret->key_id, sizeof(secret->key_id), "%.*s", (int)len,
+	    (const char *)value->data);
+	buf_drop(value, len + 1);
+	return (NULL);
+}
+
 static int
 check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 {
@@ -134,7 +166,8 @@ check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 		why = "its secret is empty";
 	else if (c->kind == CREDENTIAL_CLIENT_CERT)
 		why = check_client_cert(secret);
-	else
+	else if (c->kind != CREDENTIAL_AWS ||
+	    (why = split_aws_key(c, secret)) == NULL)
 		for (size_t i = 0; i < value->len; i++)
 			if (iscntrl(value->data[i]))
 				why = "its secret holds a control byte; "
@@ -148,7 +181,9 @@ check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 		    "it would change ordinary text in replies, and a guest "
 		    "could guess it; set a longer one",
 		    c->name, SECRET_MIN,
-		    secret->original.len > 0 ? " after SASLprep" : ""));
+		    secret->original.len > 0 && c->kind == CREDENTIAL_POSTGRES ?
+			" after SASLprep" :
+			""));
 	return (why == NULL ? 0 : fail(s, "credential %s: %s", c->name, why));
 }
 

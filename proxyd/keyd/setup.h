@@ -15,9 +15,13 @@ struct secret {
 	struct buf client_cert;
 	/* The values to mask, oldest first.  The first few may be empty. */
 	struct buf recent[SCRUB_KEPT];
-	/* Likewise, passwords as they were given, if SASLprep changed them. */
+	/*
+	 * Likewise, the second texts that must be masked: passwords as they
+	 * were given, if SASLprep changed them, or AWS's session tokens.
+	 */
 	struct buf originals[SCRUB_KEPT];
 	struct buf original; /* that of value, or empty */
+	char key_id[AWS_KEY_ID_MAX + 1];
 };
 
 struct setup {

@@ -76,6 +76,8 @@ struct flow {
 	unsigned int answer_status; /* not 0 if the gateway itself answers */
 	const char *answer_type;
 
+	struct signing *signing; /* once it has been signed for AWS */
+
 	/* For a git push. */
 	struct push *push;
 	size_t push_read; /* of body */
@@ -161,6 +163,8 @@ void reply_cut(struct flow *f);
 void reply_lost(struct flow *f);
 int reply_deliver(struct flow *f);
 void reply_refuse(struct flow *f, struct failure failure);
+/* Send a short reply of our own, and free the flow. */
+void reply_with(struct flow *f, struct head *head, const void *body);
 void reply_trim(void);
 
 /* login.c: PostgreSQL, before there is an origin. */

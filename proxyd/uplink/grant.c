@@ -98,6 +98,11 @@ read_secrets(struct grant *g, const struct attrs *list)
 		s = &g->secrets[c - g->egress->credentials];
 		if (a.key == GRANT_CLIENT_CERT)
 			buf_add(&s->client_cert, a.value, a.len);
+		if (a.key == GRANT_KEY_ID && s->key_id == NULL)
+			s->key_id = xstrdup(a.value);
+		if (a.key == GRANT_SESSION_TOKEN && s->session_token == NULL)
+			s->session_token = xasprintf(
+			    "%.*s", (int)a.len, (const char *)a.value);
 		if (a.key == GRANT_RECENT)
 			scrub_add(scrub, c->name, a.value, a.len);
 		if (a.key == GRANT_ORIGINAL)
@@ -135,6 +140,8 @@ grant_new(const void *body, size_t len, int common_fd)
 void
 grant_free(struct grant *g)
 {
+	char *token;
+
 	if (g == NULL)
 		return;
 	for (size_t i = 0; i < g->egress->ncredentials; i++) {
@@ -142,6 +149,10 @@ grant_free(struct grant *g)
 			explicit_bzero(g->secrets[i].value, g->secrets[i].len);
 		free(g->secrets[i].value);
 		buf_free(&g->secrets[i].client_cert);
+		free(g->secrets[i].key_id);
+		if ((token = g->secrets[i].session_token) != NULL)
+			explicit_bzero(token, strlen(token));
+		free(token);
 	}
 	free(g->secrets);
 	free(g->own.v);

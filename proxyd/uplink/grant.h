@@ -12,6 +12,7 @@ struct secret {
 	char *value; /* NULL while keyd has none */
 	size_t len;
 	struct buf client_cert;
+	char *key_id, *session_token; /* for AWS; the second may be NULL */
 };
 
 struct grant {

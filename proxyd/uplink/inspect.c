@@ -38,6 +38,7 @@ inspect_free(struct flow *f)
 {
 	spent -= f->charged;
 	push_free(f->push);
+	signing_free(f);
 }
 
 /* The body may be larger than edge's window, and wait for a 100. */
@@ -100,7 +101,8 @@ inspect_run(struct flow *f)
 		drain(f);
 		return;
 	}
-	step = pushes_inspect(f);
+	if ((step = pushes_inspect(f)) == INSPECT_PASS)
+		step = signing_inspect(f);
 	if (step == INSPECT_WAIT)
 		ask_for_more(f);
 	if (step != INSPECT_PASS)

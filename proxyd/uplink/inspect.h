@@ -37,4 +37,13 @@ void inspect_answer(
 enum inspection pushes_inspect(struct flow *f);
 int pushes_may_go_on(struct flow *f);
 
+/* signing.c, likewise.  A request that passes has been signed. */
+enum inspection signing_inspect(struct flow *f);
+int signing_may_go_on(struct flow *f);
+void signing_free(struct flow *f);
+
+/* With f->signing: whether the head has been kept, and what became of it. */
+int signing_holds_reply(struct flow *f, const struct head *head);
+enum inspection signing_check_reply(struct flow *f);
+
 #endif

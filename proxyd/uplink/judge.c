@@ -330,7 +330,7 @@ may_go_on(struct flow *f)
 		((f->partly_read || filter_has_excused(f->filter)) &&
 		    flow_is_guarded(f))))
 		return (verdict_deny(v, "its reply now needs to be filtered"));
-	return (pushes_may_go_on(f));
+	return (pushes_may_go_on(f) && signing_may_go_on(f));
 }
 
 void

@@ -37,8 +37,8 @@ login_hear_guest(struct flow *f)
 	if (f->body.len == 0 && !f->body_ended)
 		return;
 	if (f->login == NULL)
-		f->login = postgres_new(
-		    c->postgres_user, secret->value, secret->len);
+		f->login = postgres_new(c->postgres_user, secret->value,
+		    c->kind == CREDENTIAL_POSTGRES ? secret->len : 0);
 	step = postgres_guest(f->login, &f->body, &text);
 	link_consumed(&f->link, before - f->body.len);
 	tell_guest(f, &text);
@@ -59,14 +59,20 @@ add_flow(struct origin *o, struct flow *f)
 	postgres_connected(f->login, &o->wire->out);
 }
 
+/* Not with o->identity, which a new grant may have freed by now. */
 static void
-start_tls(struct origin *o)
+start_tls(struct origin *o, struct flow *f)
 {
-	SSL *ssl;
+	const struct credential *c = f->verdict.credential;
+	SSL *ssl = trust_client(&o->host, 0,
+	    c->kind == CREDENTIAL_CLIENT_CERT ? grant_secret(c) : NULL);
 
-	if ((ssl = trust_client(&o->host, 0, NULL)) == NULL)
-		fatalx("out of memory");
-	wire_start_tls(o->wire, ssl);
+	if (ssl != NULL)
+		wire_start_tls(o->wire, ssl);
+	else
+		flow_fail(f,
+		    (struct failure){ 502, "proxy_configuration_error",
+			"the client certificate cannot be used" });
 }
 
 static void
@@ -97,7 +103,7 @@ run(struct origin *o)
 	} else if (w->eof)
 		flow_fail(f, origin_failure(o));
 	else if (step == POSTGRES_TLS)
-		start_tls(o);
+		start_tls(o, f);
 }
 
 const struct carrier carrier_login = { .run = run, .add = add_flow };

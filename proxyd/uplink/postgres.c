@@ -148,7 +148,7 @@ postgres_new(const char *user, const void *password, size_t len)
 	struct postgres *pg = xcalloc(1, sizeof(*pg));
 
 	pg->user = xstrdup(user);
-	pg->password = memcpy(xcalloc(len, 1), password, len);
+	pg->password = memcpy(xcalloc(len + 1, 1), password, len);
 	pg->password_len = len;
 	return (pg);
 }
@@ -299,6 +299,11 @@ postgres_authenticate(struct postgres *pg, const unsigned char *p, size_t len,
 	    (pg->state == STATE_STARTED || pg->state == STATE_VERIFIED)) {
 		pg->state = STATE_OVER;
 	} else if (pg->state == STATE_STARTED) {
+		if (pg->password_len == 0)
+			return (
+			    "the server wants a password, and the credential "
+			    "has only a certificate; use the method cert in "
+			    "pg_hba.conf");
 		if (code != AUTH_SASL)
 			return (
 			    "the server wants a login weaker than " MECHANISM);

@@ -23,7 +23,10 @@ enum postgres_step {
 
 struct postgres;
 
-/* It keeps copies of both, and wipes the password. */
+/*
+ * It keeps copies of both, and wipes the password.  With none, only a client
+ * certificate can log it in.
+ */
 struct postgres *postgres_new(
     const char *user, const void *password, size_t len);
 void postgres_free(struct postgres *pg);

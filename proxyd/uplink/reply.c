@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "flow.h"
+#include "inspect.h"
 #include "origin.h"
 #include "postgres.h"
 
@@ -407,6 +408,8 @@ reply_head(struct flow *f, const struct head *head)
 	loop_free(&f->continue_timer);
 	if (head->status == 407)
 		return (reject(f, "the parent proxy refused our login"));
+	if (f->signing != NULL && signing_holds_reply(f, head))
+		return (0);
 	if (head->flags & HEAD_END) {
 		/* The digest of a few bytes would give them away. */
 		send_head(f, *head,
@@ -488,7 +491,11 @@ reply_deliver(struct flow *f)
 {
 	enum filter_status status = FILTER_MORE;
 	const char *error = NULL;
+	enum inspection step;
 
+	if (f->signing != NULL &&
+	    (step = signing_check_reply(f)) != INSPECT_PASS)
+		return (step == INSPECT_WAIT ? 0 : -1);
 	while (f->reply_state != REPLY_DELIVERED && status == FILTER_MORE &&
 	    link_credit(&f->link) > 0)
 		status = deliver_piece(f, &error);
@@ -564,6 +571,19 @@ reply_lost(struct flow *f)
 	reply_cut(f);
 }
 
+void
+reply_with(struct flow *f, struct head *head, const void *body)
+{
+	if (strcmp(f->request.head.method, "HEAD") == 0)
+		head->flags = HEAD_END;
+	link_send_response(&f->link, head);
+	if (head->flags != HEAD_END) {
+		link_send_data(&f->link, body, head->length);
+		link_send(&f->link, LINK_END, NULL, 0);
+	}
+	flow_free(f);
+}
+
 /* In the guest's own protocol where there is one, so that it can say why. */
 void
 reply_refuse(struct flow *f, struct failure failure)
@@ -576,13 +596,8 @@ reply_refuse(struct flow *f, struct failure failure)
 	else if (f->kind == FLOW_HTTP) {
 		body = http_refusal(
 		    &head, failure.status, failure.error, failure.why);
-		if (strcmp(f->request.head.method, "HEAD") == 0)
-			head.flags = HEAD_END;
-		link_send_response(&f->link, &head);
-		if (head.flags != HEAD_END) {
-			link_send_data(&f->link, body, head.length);
-			link_send(&f->link, LINK_END, NULL, 0);
-		}
+		reply_with(f, &head, body);
+		return;
 	} else if (f->kind == FLOW_POSTGRES && f->login_heard) {
 		buf_drop(&filtered, filtered.len);
 		postgres_refuse(&filtered, failure.why);

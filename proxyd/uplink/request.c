@@ -300,7 +300,8 @@ request_prepare(struct flow *f)
 		if (action == INJECT_SIGNED)
 			return (verdict_deny(&f->verdict,
 			    "the request is signed with the placeholder, "
-			    "and the gateway cannot sign it again"));
+			    "and only a credential with aws can sign it "
+			    "again"));
 		if (action == INJECT_MISPLACED)
 			return (verdict_deny(&f->verdict,
 			    "the placeholder is in a header that is not named "
@@ -337,6 +338,8 @@ request_keep_trailers(struct flow *f, const struct fields *trailers)
 
 	if (!fields_are_valid(trailers))
 		return (-1);
+	if (c != NULL && c->kind == CREDENTIAL_AWS)
+		return (0);
 	FIELDS_FOREACH(field, trailers)
 		if (field.kind == FIELD_OTHER &&
 		    !headers_replace(f, field.name) &&

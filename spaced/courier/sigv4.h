@@ -10,7 +10,7 @@ void sigv4_use_region(const char *name);
 /* The key is ID:SECRET.  The token may be NULL. */
 void sigv4_use_key(const char *key, const char *session_token);
 
-/* The headers that sign a request, whose query must be sorted and encoded. */
+/* Host, and the headers that sign a request. */
 struct curl_slist *sigv4_headers(
     const char *method, const char *url, const struct buf *body);
 

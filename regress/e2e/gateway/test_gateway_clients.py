@@ -226,6 +226,21 @@ def test_psql_is_logged_in_over_tls(allow, postgres, mode):
     guest.logged(protocol="postgres", verdict="allow", credential="database")
 
 
+def test_psql_is_logged_in_by_a_certificate(allow, world, postgres):
+    def guest_with(stem, role="certified"):
+        cert = world.authority.issue(stem, "client.example.test")
+        keys = {"file": cert.with_suffix(".key"), "client_cert": cert, "postgres_user": role}
+        return allow(DATABASE, credentials={"database": keys})
+
+    psql(allow(DATABASE), "drop role if exists certified; create role certified login")
+    guest = guest_with("certified")
+    psql(guest, "alter role certified password 'the guest chose this'")
+    query = "select current_user, client_dn from pg_stat_ssl where pid = pg_backend_pid()"
+    assert psql(guest, query).stdout == "certified|/CN=certified\n"
+    assert "does not admit" in psql(guest_with("another"), "select", status=2).stderr
+    assert "use the method cert" in psql(guest_with(USER, USER), "select", status=2).stderr
+
+
 def test_psql_gets_long_results_without_the_password(allow, postgres):
     query = "select pg_read_file('../password') from generate_series(1, 20000)"
     rows = psql(allow(DATABASE), query).stdout.splitlines()

@@ -199,12 +199,18 @@ class Rig(Gateway):
     def environment(self, groups: Sequence[str]) -> dict[str, str]:
         """What a guest's commands start with."""
         roots = "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS"
+        others = "AWS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
         env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/mnt"}
-        env |= dict.fromkeys((*roots, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"), str(SYSTEM_ROOTS))
+        env |= dict.fromkeys((*roots, *others), str(SYSTEM_ROOTS))
         used = {rule.get("credential") for name in groups for rule in self.config["groups"][name]}
         for name, credential in self.config.get("credentials", {}).items():
             if name in used and "env_name" in credential:
                 env[credential["env_name"]] = placeholder(name)
+            if name in used and "aws" in credential:
+                env |= dict.fromkeys(
+                    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), placeholder(name)
+                )
+                env["AWS_DEFAULT_REGION"] = credential["aws"]["regions"][0]
         return env
 
     def create(self, *groups: str) -> "Cell":

@@ -184,8 +184,10 @@ def start_postgres(world: World) -> None:
     password = world.file("postgres/password", SECRETS["database"])
     initdb = programs / "initdb", "--no-sync", "--locale=C", "-U", USER, "--pwfile", password
     run([*initdb, home / "data"], cwd=home, **become)
-    (home / "data/pg_hba.conf").write_text("hostssl all all all scram-sha-256\n")
-    for name in "server.crt", "server.key":
+    methods = "hostssl all certified all cert\nhostssl all all all scram-sha-256\n"
+    (home / "data/pg_hba.conf").write_text(methods)
+    (home / "data/postgresql.auto.conf").write_text("ssl_ca_file = 'world.crt'\n")
+    for name in "server.crt", "server.key", "world.crt":
         shutil.chown(shutil.copy(world.dir / name, home / "data"), become["user"])
     server = programs / "postgres", "-D", home / "data", "-l", "-h", POSTGRES, "-k", home
     world.start(server, (POSTGRES, 5432), **become)

@@ -71,25 +71,51 @@ gateway_policy(json_t *groups)
 	return (policy);
 }
 
+static void
+add_default(
+    struct buf *env, const struct buf *own, const char *name, const char *value)
+{
+	char *variable = xasprintf("%s=%s", name, value);
+
+	if (!env_sets(&(struct attrs){ own->data, own->len }, variable) &&
+	    !env_sets(&(struct attrs){ env->data, env->len }, variable))
+		attr_add_string(env, A_ENV, variable);
+	free(variable);
+}
+
+/* Any placeholder will do for all such credentials: a request's rule chooses.
+ */
+static void
+add_aws_defaults(
+    struct buf *env, const struct buf *own, const struct credential *c)
+{
+	const struct attrs set = { own->data, own->len };
+	const char *region = c->aws.regions.v[0];
+
+	add_default(env, own, "AWS_ACCESS_KEY_ID", c->placeholder);
+	add_default(env, own, "AWS_SECRET_ACCESS_KEY", c->placeholder);
+	if (strchr(region, '*') != NULL || env_sets(&set, "AWS_REGION=") ||
+	    env_sets(&set, "AWS_DEFAULT_REGION="))
+		return;
+	add_default(env, own, "AWS_REGION", region);
+	add_default(env, own, "AWS_DEFAULT_REGION", region);
+}
+
 void
 gateway_add_placeholders(struct buf *env, json_t *groups, const struct buf *own)
 {
-	const struct attrs set = { own->data, own->len };
 	const struct credential *c;
 	struct policy *policy;
-	char *variable;
 
 	if (json_array_size(groups) == 0)
 		return;
 	policy = gateway_policy(groups);
 	for (size_t i = 0; i < config->egress->ncredentials; i++) {
 		c = &config->egress->credentials[i];
-		if (c->env_name == NULL || !policy_uses(policy, c))
-			continue;
-		variable = xasprintf("%s=%s", c->env_name, c->placeholder);
-		if (!env_sets(&set, variable))
-			attr_add_string(env, A_ENV, variable);
-		free(variable);
+		if (c->env_name != NULL && policy_uses(policy, c))
+			add_default(env, own, c->env_name, c->placeholder);
+		if (c->kind == CREDENTIAL_AWS && policy_uses(policy, c))
+			add_aws_defaults(env, own, c);
 	}
 	policy_free(policy);
 }
