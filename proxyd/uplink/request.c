@@ -300,8 +300,8 @@ request_prepare(struct flow *f)
 		if (action == INJECT_SIGNED)
 			return (verdict_deny(&f->verdict,
 			    "the request is signed with the placeholder, "
-			    "and only a credential with aws can sign it "
-			    "again"));
+			    "and the gateway cannot sign it again unless the "
+			    "credential has an aws"));
 		if (action == INJECT_MISPLACED)
 			return (verdict_deny(&f->verdict,
 			    "the placeholder is in a header that is not named "

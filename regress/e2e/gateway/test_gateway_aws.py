@@ -172,11 +172,12 @@ def test_other_services_are_signed_as_botocore_would_and_do_not_mint(aws, origin
         may_mint=["sts:GetSessionToken"],
     )
     script = """
+named = "iam:CreateAccessKey"
 role = {"RoleArn": "arn:aws:iam::123456789012:role/a", "RoleSessionName": "name"}
 for service, call, arguments in [
     ("sts", "get_caller_identity", {}),
     ("sts", "get_session_token", {}),
-    ("iam", "put_user_policy", dict(UserName="u", PolicyName="p", PolicyDocument="CreateAccessKey")),
+    ("iam", "put_user_policy", dict(UserName="u", PolicyName="p", PolicyDocument=named)),
     ("ecr", "describe_repositories", {}),
     ("dynamodb", "list_tables", {}),
     ("lambda", "invoke", dict(FunctionName="a:b", Qualifier="$LATEST", Payload=bytes(5 << 20))),

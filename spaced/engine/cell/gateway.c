@@ -83,8 +83,7 @@ add_default(
 	free(variable);
 }
 
-/* Any placeholder will do for all such credentials: a request's rule chooses.
- */
+/* One placeholder serves all such credentials, since the rules choose. */
 static void
 add_aws_defaults(
     struct buf *env, const struct buf *own, const struct credential *c)
