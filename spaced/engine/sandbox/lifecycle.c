@@ -42,14 +42,16 @@ sandbox_fail(struct sandbox *sb, const char *reason)
 
 /*
  * During an exec --rewind, a reboot is a failure like any other.  Nor does a
- * guest escape a halt by rebooting just before its VM stands still.
+ * guest escape a halt by rebooting just before its VM stands still, or while a
+ * stop has it flush.
  */
 static int
 is_to_restart(struct sandbox *sb, const struct cell *cell)
 {
 	if (op_running(sb, OP_RESTART) != NULL)
 		return (1);
-	if (!cell->has_rebooted || sb->checkpoint != NULL || cell->is_held)
+	if (!cell->has_rebooted || sb->checkpoint != NULL || cell->is_held ||
+	    (this_node.is_stopping && sb->state == SANDBOX_PAUSED))
 		return (0);
 	if (sb->uses != sb->uses_at_boot)
 		sb->reboots = 0;
