@@ -19,7 +19,7 @@ _spacectl_values() {
 		_spacectl_ask help |
 		    sed -nE 's/^  ([a-z][a-z-]*)(, ([a-z]+))? .*/\1 \3/p'
 		;;
-	SANDBOX* | S) _spacectl_names list ;;
+	SANDBOX* | S | BRANCH) _spacectl_names list ;;
 	SNAPSHOT*) _spacectl_names snapshots ;;
 	V:/DIR) _spacectl_ask volume list -q ;;
 	T) _spacectl_ask status | sed '1,/^TEMPLATE/d; s/ .*//' ;;

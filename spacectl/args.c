@@ -78,6 +78,10 @@ static const struct option_row {
 	    "destroy the sandbox after this long; 0 is never" },
 	[OPT_IDLE] = { "idle", 0, DURATION, A_IDLE, "D",
 	    "save to disk when unused for this long; 0 is never" },
+	[OPT_HISTORY] = { "history", 0, FLAG, A_HISTORY, NULL,
+	    "take a checkpoint before each command, for undo" },
+	[OPT_NO_HISTORY] = { "no-history", 0, FLAG, A_NO_HISTORY, NULL,
+	    "take none, whatever the default is" },
 	[OPT_DISK] = { "disk", 0, FLAG, A_DISK, NULL,
 	    "save to disk, and free the memory" },
 	[OPT_DETACH] = { "detach", 'd', FLAG, A_DETACH, NULL,
@@ -310,6 +314,7 @@ check_clashes(struct args *args)
 	static const enum option clashes[][2] = {
 		{ OPT_TEMPLATE, OPT_FROM },
 		{ OPT_GROUP, OPT_NO_GROUPS },
+		{ OPT_HISTORY, OPT_NO_HISTORY },
 		{ OPT_SANDBOX, OPT_GROUP },
 		{ OPT_DETACH, OPT_REWIND },
 		{ OPT_DETACH, OPT_CHECK },

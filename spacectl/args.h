@@ -31,6 +31,8 @@ enum option {
 	OPT_LABEL,
 	OPT_TTL,
 	OPT_IDLE,
+	OPT_HISTORY,
+	OPT_NO_HISTORY,
 	OPT_DISK,
 	OPT_DETACH,
 	OPT_STDIN,
@@ -72,11 +74,12 @@ _Static_assert(OPT_COUNT <= 128, "a set has a bit for each option");
 #define OPT(name) ((option_set)1 << OPT_##name)
 #define OPTS_GLOBAL \
 	(OPT(SOCKET) | OPT(CLIENT) | OPT(JSON) | OPT(HELP) | OPT(VERSION))
-#define OPTS_SIZES (OPT(CPUS) | OPT(MEMORY) | OPT(DISK_SIZE))
+#define OPTS_SIZES   (OPT(CPUS) | OPT(MEMORY) | OPT(DISK_SIZE))
+#define OPTS_HISTORY (OPT(HISTORY) | OPT(NO_HISTORY))
 #define OPTS_CREATE                                                          \
 	(OPT(TEMPLATE) | OPT(FROM) | OPT(COLD) | OPT(NAME) | OPT(GROUP) |    \
 	    OPT(NO_GROUPS) | OPT(LABEL) | OPT(TTL) | OPT(IDLE) | OPT(NODE) | \
-	    OPT(IMAGE) | OPT(VOLUME) | OPTS_SIZES)
+	    OPT(IMAGE) | OPT(VOLUME) | OPTS_HISTORY | OPTS_SIZES)
 #define OPTS_PROCESS (OPT(USER) | OPT(WORKDIR) | OPT(ENV) | OPT(TIMEOUT))
 #define OPTS_EXEC                                                           \
 	(OPTS_PROCESS | OPT(DETACH) | OPT(STDIN) | OPT(TTY) | OPT(REWIND) | \

@@ -241,6 +241,21 @@ send_request(uint32_t type, struct buf *request)
 	return (0);
 }
 
+/* Print a STREAM_END that ends no stream.  Returns whether it was one. */
+static int
+print_warning(const struct msg *msg)
+{
+	struct attrs attrs;
+
+	if (msg->type != CTL_STREAM_END || msg->fd != -1 ||
+	    attrs_parse(&attrs, msg->data, msg->len) == -1 ||
+	    attrs_count(&attrs, A_TOKEN) > 0 ||
+	    attrs_count(&attrs, A_TEXT) == 0)
+		return (0);
+	log_warnx("%s", attrs_string(&attrs, A_TEXT));
+	return (1);
+}
+
 static int
 exchange(uint32_t type, struct buf *request, uint32_t wanted, struct msg *reply)
 {
@@ -256,6 +271,7 @@ exchange(uint32_t type, struct buf *request, uint32_t wanted, struct msg *reply)
 	do {
 		if (receive(reply) == -1)
 			return (-1);
+		print_warning(reply);
 	} while (reply->type == CTL_STREAM_END && reply->fd == -1);
 	if ((reply->fd != -1) != (reply->type == CTL_STREAM))
 		return (unexpected(reply));
@@ -324,10 +340,8 @@ client_read_end(void)
 		return (END_OTHER);
 	}
 	text = attrs_string(&attrs, A_TEXT);
-	if (text != NULL && attrs_count(&attrs, A_TOKEN) == 0) {
-		log_warnx("%s", text);
+	if (print_warning(&msg))
 		return (END_NONE);
-	}
 	fail("%s", text != NULL ? text : "spaced ended the connection");
 	return (attrs_count(&attrs, A_TIMEOUT) > 0 ? END_TIMEOUT : END_OTHER);
 }

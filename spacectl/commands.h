@@ -27,6 +27,11 @@ int command_forget(const struct args *args);
 int command_rollback(const struct args *args);
 int command_branch(const struct args *args);
 
+/* history.c */
+int command_history(const struct args *args);
+int command_undo(const struct args *args);
+int command_promote(const struct args *args);
+
 /* volume.c */
 int command_volume(const struct args *args);
 

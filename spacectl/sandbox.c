@@ -129,7 +129,7 @@ print_sandbox(const json_t *s)
 {
 	static const char *const keys[] = { "id", "name", "state", "reason",
 		"template", "image", "user", "groups", "labels", "node",
-		"client", "created", "expires", "ended", "snapshot" };
+		"client", "created", "expires", "ended", "snapshot", "source" };
 	char size[UNITS_SIZE], used[UNITS_SIZE];
 	struct table t = { 2 };
 	json_t *value;
@@ -146,6 +146,8 @@ print_sandbox(const json_t *s)
 		table_add(&t, "%s", field_text(s, "withheld"));
 	}
 	add_network(&t, json_object_get(s, "network"));
+	table_add(&t, "history:");
+	table_add(&t, record_flag(s, "history") ? "on" : "off");
 	table_add(&t, "idle:");
 	table_add(&t, "%s",
 	    record_number(s, "idle") == 0 ?

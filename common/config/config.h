@@ -62,7 +62,14 @@ struct template_config {
 		uint64_t interval, timeout;
 		uint32_t keep;
 	} supervise;
+	struct {
+		int is_on; /* for its sandboxes, unless a create says otherwise
+			    */
+		uint32_t keep;
+	} history;
 };
+
+#define HISTORY_KEEP 100 /* steps, by default */
 
 /* For limits.memory and limits.disk: the engine derives it from the host. */
 #define LIMIT_AUTO 0

@@ -17,6 +17,7 @@
 #define ENV_SIZE_MAX  (256 * KIB)
 #define ARG_LEN_MAX   (128 * KIB - 1) /* execve(2)'s, for one string */
 #define KEEP_MAX      100
+#define STEPS_MAX     500
 #define SECOND	      ((uint64_t)1000)
 #define MINUTE	      (60 * SECOND)
 #define WEEK	      (MINUTE * 60 * 24 * 7)
@@ -167,6 +168,18 @@ read_supervise(
 		t->supervise.health = xstrdup(command);
 }
 
+static void
+read_history(
+    struct ydoc *doc, const struct ynode *node, struct template_config *t)
+{
+	static const char *const keys[] = { "keep", NULL };
+
+	ydoc_keys(doc, node, keys);
+	t->history.is_on = node != NULL;
+	t->history.keep = ydoc_number(
+	    doc, ynode_get(node, "keep"), 1, STEPS_MAX, HISTORY_KEEP);
+}
+
 /* Whoever asks for no standbys gets none, unless they give a pool_max. */
 static void
 read_pool(struct ydoc *doc, const struct ynode *node, struct template_config *t)
@@ -188,7 +201,8 @@ read_template(struct ydoc *doc, const struct ynode *node,
 {
 	static const char *const keys[] = { "image", "cpus", "memory", "disk",
 		"pool", "pool_max", "env", "volumes", "setup", "setup_timeout",
-		"setup_groups", "supervise", "durable", "init", NULL };
+		"setup_groups", "supervise", "history", "durable", "init",
+		NULL };
 	static const char *const inits[] = { "none", "systemd", NULL };
 	static const char *const booleans[] = { "true", "false", NULL };
 	const struct ynode *image = ynode_get(node, "image");
@@ -218,6 +232,7 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	t->setup_timeout = ydoc_duration(
 	    doc, ynode_get(node, "setup_timeout"), 1, WEEK, 10 * MINUTE);
 	read_supervise(doc, ynode_get(node, "supervise"), t);
+	read_history(doc, ynode_get(node, "history"), t);
 
 	/* Not so the disk, which is sparse and counts only as it is used. */
 	if (config->limits.memory != LIMIT_AUTO &&

@@ -56,6 +56,8 @@ enum attr_key {
 	A_SECRET,
 	A_SEALED,
 
+	A_TITLE = ATTR_STRING + 160,
+
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */
 	A_REHEARSE,
@@ -98,6 +100,10 @@ enum attr_key {
 
 	A_OOM_KILLS = ATTR_NUMBER + 160,
 	A_UNFINISHED,
+
+	A_HISTORY = ATTR_NUMBER + 176,
+	A_NO_HISTORY,
+	A_STEP,
 
 	A_CPUS = ATTR_NUMBER + 192,
 	A_MEMORY_SIZE, /* bytes */

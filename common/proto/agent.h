@@ -52,7 +52,7 @@ enum agent_msg {
 	AGENT_EXEC,
 	/* {PID}: STARTED, the output that nobody has had yet, more, EXIT. */
 	AGENT_ATTACH,
-	/* {PID}: EXIT. */
+	/* {PID or TOKEN}: EXIT. */
 	AGENT_WAIT,
 	/*
 	 * {PID or TOKEN, SIGNAL, WHOLE_GROUP?}: OK.  If the signal ends the

@@ -43,6 +43,7 @@ enum ctl_msg {
 	/*
 	 * {SANDBOX, NAME?, TTL?, IDLE?, LABEL*, CPUS?, MEMORY_SIZE?,
 	 * DISK_SIZE?}: a time of 0, or a label KEY=, removes that setting.
+	 * A TIED of TIE_NONE ends a renewable tie, so that the sandbox stays.
 	 */
 	CTL_SET,
 	/*
@@ -110,6 +111,15 @@ enum ctl_msg {
 	 * is null after CANCEL, which revokes it, and for a public sandbox.
 	 */
 	CTL_URL,
+
+	/*
+	 * CREATE takes HISTORY or NO_HISTORY.  So does EXEC, for that command
+	 * alone, and TITLE is then shown in place of its arguments.
+	 */
+	CTL_HISTORY = 112, /* {SANDBOX}: OK with its steps, oldest first */
+	/* {SANDBOX, STEP?, COLD?}: OK with the sandbox, and "undone", a step */
+	CTL_UNDO,
+	CTL_PROMOTE, /* {SANDBOX, COLD?}: OK with the source of that branch */
 
 	/*
 	 * Each request from here on is answered with a STREAM to the agent, on

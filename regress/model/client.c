@@ -11,12 +11,13 @@
 
 const char *const verb_names[VERBS] = { "create", "branch", "exec", "set",
 	"groups", "pause", "save", "resume", "restart", "snapshot", "forget",
-	"rollback", "rewind begin", "rewind keep", "rewind undo", "destroy" };
+	"rollback", "rewind begin", "rewind keep", "rewind undo", "destroy",
+	"undo", "promote" };
 
 static const uint32_t types[VERBS] = { CTL_CREATE, CTL_BRANCH, CTL_EXEC,
 	CTL_SET, CTL_GROUPS, CTL_PAUSE, CTL_PAUSE, CTL_RESUME, CTL_RESTART,
 	CTL_SNAPSHOT, CTL_FORGET, CTL_ROLLBACK, CTL_REWIND_BEGIN,
-	CTL_REWIND_END, CTL_REWIND_END, CTL_DESTROY };
+	CTL_REWIND_END, CTL_REWIND_END, CTL_DESTROY, CTL_UNDO, CTL_PROMOTE };
 
 static struct client clients[CLIENTS_MAX];
 static unsigned int nclients;
@@ -108,6 +109,11 @@ encode(struct buf *body, const struct ask *a)
 		attr_add_number(body, A_TIED, TIE_STRICT);
 	if (a->saves_at_expiry)
 		attr_add_number(body, A_EXPIRY_ACTION, EXPIRY_SAVE);
+	if (a->verb == CREATE)
+		attr_add_number(
+		    body, a->has_history ? A_HISTORY : A_NO_HISTORY, 1);
+	if (a->step != 0)
+		attr_add_number(body, A_STEP, a->step);
 	if (a->verb == BRANCH)
 		attr_add_number(body, A_COUNT, a->count);
 	if (a->verb == SAVE)
@@ -134,7 +140,7 @@ client_ask(struct client *c, const struct ask *a)
 	c->is_waiting = 1;
 	c->asked_at = world.now;
 	c->has_started = 0;
-	c->events = 0;
+	c->events = c->promotions = 0;
 	oracle_asked(c);
 	encode(&body, a);
 	deliver(control, types[a->verb], c->number, -1, body.data, body.len);

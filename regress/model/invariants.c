@@ -5,6 +5,7 @@
 #include "base/record.h"
 #include "core/value.h"
 #include "sandbox/history.h"
+#include "sandbox/steps.h"
 #include "sandbox/stream.h"
 #include "sandbox/volume.h"
 #include "oracle.h"
@@ -94,6 +95,20 @@ check_taken_back(struct box *b)
 	    "what %s wrote to its volume is lost", b->id);
 }
 
+/* The default template keeps two steps, and the start. */
+static void
+check_history(const struct sandbox *sb)
+{
+	struct snapshot *s = NULL;
+	size_t count = 0, kept = json_array_size(sb->steps);
+
+	while ((s = history_latest(sb, SNAPSHOT_STEP, s)) != NULL)
+		count++;
+	CHECK(count <= kept, "%s has checkpoints of no step", sb->id);
+	CHECK(kept <= 3 || strcmp(sb->template, "default") != 0,
+	    "the history of %s is not thinned", sb->id);
+}
+
 static void
 check_box(struct box *b)
 {
@@ -108,6 +123,8 @@ check_box(struct box *b)
 	CHECK(sb->is_unwritten || record_matches(b) ||
 		b->stale == sandbox_row(b->id)->written,
 	    "the record of %s is out of date", b->id);
+	if (sb->steps != NULL || b->has_history)
+		check_history(sb);
 	switch (sb->state) {
 	case SANDBOX_RUNNING:
 	case SANDBOX_PAUSED:

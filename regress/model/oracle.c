@@ -10,6 +10,7 @@
 #include "base/record.h"
 #include "core/node.h"
 #include "sandbox/history.h"
+#include "sandbox/steps.h"
 #include "sandbox/volume.h"
 #include "oracle.h"
 
@@ -62,8 +63,10 @@ outcome(enum verb verb, enum sandbox_state from)
 	case RESTART:
 	case ROLLBACK:
 	case REWIND_UNDO:
+	case UNDO:
 		return (SANDBOX_RUNNING);
 	case DESTROY:
+	case PROMOTE:
 		return (SANDBOX_ENDED);
 	default:
 		return (from);
@@ -83,6 +86,8 @@ event_of(enum verb verb, enum sandbox_state from)
 		return (outcome(verb, from) != from ? verb_names[verb] : NULL);
 	case REWIND_UNDO:
 		return ("rewind");
+	case PROMOTE:
+		return ("destroy");
 	case REWIND_BEGIN:
 	case REWIND_KEEP:
 		return (NULL);
@@ -94,6 +99,11 @@ event_of(enum verb verb, enum sandbox_state from)
 static void
 note_start(struct client *c)
 {
+	const struct sandbox *sb = c->ask.box->sandbox;
+
+	c->last_step = record_number(steps_find(sb, 0), "step");
+	record_copy(c->undoes, sizeof(c->undoes), steps_find(sb, c->ask.step),
+	    "snapshot");
 	c->has_started = 1;
 	c->from = c->ask.box->state;
 	c->before = *c->ask.box->sandbox;
@@ -174,6 +184,48 @@ note_writer(const struct client *c, struct box *b)
 	    sizeof(b->inherited));
 }
 
+/* The last step is of that kind, is recorded, and can be undone. */
+static void
+check_step(const struct client *c, const struct box *b, const char *kind)
+{
+	json_t *steps = json_object_get(sandbox_row(b->id)->record, "steps");
+	const json_t *step = json_array_get(steps, json_array_size(steps) - 1);
+	const struct snapshot *s = step_checkpoint(step);
+	int may_lack = is_one_of(c->ask.verb, EXEC, ROLLBACK);
+
+	CHECK(record_is(step, "kind", kind) &&
+		(b != c->ask.box ||
+		    record_number(step, "step") == c->last_step + 1),
+	    "a %s is not the next step", kind);
+	if (*record_text(step, "snapshot") == '\0')
+		CHECK(*record_text(step, "error") != '\0' &&
+			((may_lack && is_troubled_since(c->asked_at)) ||
+			    (b->state == SANDBOX_FAILED &&
+				(b->is_revived ||
+				    world.has_struck[FAULT_FILE]))),
+		    "a %s has no checkpoint, for no cause", kind);
+	else
+		CHECK(s == NULL ||
+			(strcmp(s->sandbox, b->id) == 0 &&
+			    (c->ask.verb != EXEC || b->tie != NULL ||
+				snapshot_is_synced(s))),
+		    "the checkpoint of a %s is not sound", kind);
+}
+
+static void
+note_promotion(struct client *c, struct box *b)
+{
+	const struct sandbox *sb = b->sandbox;
+
+	CHECK(c->ask.verb == PROMOTE && c->promotions++ == 0 &&
+		b == c->ask.box->source,
+	    "nobody asked to promote a branch of %s", b->id);
+	CHECK(sb->state == SANDBOX_RUNNING &&
+		strcmp(sb->cell->snapshot->sandbox, c->ask.box->id) == 0,
+	    "%s has not its branch's state", b->id);
+	check_step(c, b, "promote");
+}
+
 /* The audit log says that the client did this, and the state shows it. */
 void
 oracle_event(struct client *c, struct box *b, const char *event)
@@ -185,6 +237,9 @@ oracle_event(struct client *c, struct box *b, const char *event)
 	if (strcmp(event, "create") == 0) {
 		CHECK(is_one_of(verb, CREATE, BRANCH), "nobody made %s", b->id);
 		b->tie = c->ask.is_tied ? c : NULL;
+		b->source = c->ask.box;
+		b->has_history = b->source != NULL ? b->source->has_history :
+						     c->ask.has_history;
 		note_ttl(c, b);
 		note_writer(c, b);
 		c->events++;
@@ -192,6 +247,10 @@ oracle_event(struct client *c, struct box *b, const char *event)
 	}
 	if (strcmp(event, "forget") == 0 || strcmp(event, "branch") == 0) {
 		CHECK(strcmp(event, expected) == 0, "nobody asked for that");
+		return;
+	}
+	if (strcmp(event, "promote") == 0) {
+		note_promotion(c, b);
 		return;
 	}
 	CHECK(
@@ -213,6 +272,10 @@ oracle_event(struct client *c, struct box *b, const char *event)
 	    verb_names[verb], sandbox_state_names[b->state],
 	    sandbox_state_names[sb->state]);
 	c->written = sandbox_row(b->id)->written;
+	CHECK(
+	    verb != PROMOTE || c->promotions == 1, "a branch ends unpromoted");
+	if (verb == UNDO || (b->has_history && is_one_of(verb, EXEC, ROLLBACK)))
+		check_step(c, b, event);
 	if (verb == SET)
 		note_ttl(c, b);
 }
@@ -265,6 +328,9 @@ check_effect(const struct client *c, const struct sandbox *sb)
 	if (a->verb == ROLLBACK && a->snapshot[0] != '\0')
 		CHECK(strcmp(sb->cell->snapshot->id, a->snapshot) == 0,
 		    "it is rolled back to another snapshot");
+	if (a->verb == UNDO)
+		CHECK(strcmp(sb->cell->snapshot->id, c->undoes) == 0,
+		    "it is returned to before another step");
 	if (a->verb == REWIND_UNDO)
 		CHECK(strcmp(sb->cell->snapshot->id, c->checkpoint) == 0,
 		    "it is rewound to another snapshot");
@@ -302,6 +368,11 @@ oracle_succeeded(struct client *c, json_t *value)
 	if (b == NULL || verb == BRANCH)
 		return;
 	CHECK(c->has_started, "a %s succeeds unstarted", verb_names[verb]);
+	if (verb == PROMOTE) {
+		CHECK(c->promotions == 1 && b->state == SANDBOX_ENDED,
+		    "a promote succeeds, and has not happened");
+		return;
+	}
 	CHECK(c->events == (event_of(verb, c->from) != NULL),
 	    "a %s is audited %u times", verb_names[verb], c->events);
 	if (!may_be_overtaken(verb) &&
@@ -353,6 +424,14 @@ is_bad_argument(const struct client *c, uint32_t code)
 	const struct ask *a = &c->ask;
 	const struct snapshot *s = snapshot_find(a->snapshot);
 
+	if (a->verb == PROMOTE)
+		return (a->box->source == NULL ||
+		    a->box->source->state == SANDBOX_ENDED ||
+		    (c->from == SANDBOX_FAILED && c->before.saved == NULL) ||
+		    (code == ERROR_CONFLICT && a->box->source->writes));
+	if (a->verb == UNDO)
+		return ((code == ERROR_NOT_FOUND || code == ERROR_CONFLICT) &&
+		    ((s = snapshot_find(c->undoes)) == NULL || !s->listed));
 	if (code == ERROR_NOT_FOUND)
 		return (a->snapshot[0] != '\0' && (s == NULL || !s->listed));
 	if (code == ERROR_CONFLICT && a->volume != NULL &&
@@ -412,8 +491,9 @@ oracle_failed(struct client *c, uint32_t code, const char *text)
 	    verb == REWIND_UNDO ||
 	    (verb == RESUME && c->from == SANDBOX_PAUSED))
 		return;
-	CHECK(c->events == 0, "a %s takes effect, and fails: %s",
-	    verb_names[verb], text);
+	CHECK((c->events == 0 && c->promotions == 0) ||
+		(verb == PROMOTE && world.has_struck[FAULT_SYNC]),
+	    "a %s takes effect, and fails: %s", verb_names[verb], text);
 	if (b != NULL && c->has_started && b->changes == c->changes &&
 	    !may_be_overtaken(verb))
 		CHECK(is_unchanged(b->sandbox, &c->before),

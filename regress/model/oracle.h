@@ -25,6 +25,8 @@ enum verb {
 	REWIND_KEEP,
 	REWIND_UNDO,
 	DESTROY,
+	UNDO,
+	PROMOTE,
 	VERBS
 };
 
@@ -46,6 +48,8 @@ struct box {
 	struct client *holder; /* of its open rewind */
 	int owes_rewind;       /* its command failed, or its client went */
 	struct client *tie;
+	struct box *source; /* of a branch */
+	int has_history;
 	int writes; /* the volume, which has yet to be seen to change */
 	char inherited[ID_SIZE]; /* what the volume held then */
 
@@ -68,15 +72,17 @@ struct client {
 		const char *name, *template, *volume;
 		char snapshot[ID_SIZE];
 		int64_t ttl, idle; /* or -1 */
-		int is_cold, is_tied, saves_at_expiry;
-		unsigned int count, timeout;
+		int is_cold, is_tied, saves_at_expiry, has_history;
+		unsigned int count, timeout, step;
 	} ask;
 	op_fn *start;
 	int64_t asked_at;
 	int has_started, was_closed;
 	enum sandbox_state from;
 	struct sandbox before;
-	unsigned int changes, events;
+	int64_t last_step;    /* of its sandbox, when it started */
+	char undoes[ID_SIZE]; /* the checkpoint of its step, if any */
+	unsigned int changes, events, promotions;
 	uint64_t written; /* the write that came with its event */
 };
 

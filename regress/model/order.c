@@ -16,12 +16,14 @@ is_urgent(const struct op *op)
 	return (op->kind == OP_DESTROY || op->kind == OP_GROUPS);
 }
 
-/* Another rewind, and the daemon's own work that a rewind would undo. */
+/* Another rewind, a promote, and the daemon's own work that a rewind would
+ * undo. */
 static int
 yields_to_rewind(const struct op *op)
 {
 	switch (op->kind) {
 	case OP_CHECKPOINT:
+	case OP_PROMOTE:
 	case OP_EXPIRE_SAVE:
 	case OP_AUTOSAVE:
 	case OP_REBOOT:
@@ -120,6 +122,8 @@ is_promised(const struct op *op, enum op_target to)
 		return (to == TO_ENDED);
 	case OP_EXPIRE_SAVE:
 		return (to == (from == SANDBOX_FAILED ? TO_FAILED : TO_SAVED));
+	case OP_PROMOTION:
+		return (to == TO_RUNNING);
 	case OP_REBOOT:
 		return (from == SANDBOX_FAILED);
 	case OP_CHECK:

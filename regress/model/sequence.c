@@ -19,7 +19,7 @@
 static struct client *conns[CONNS];
 static struct {
 	unsigned int faults; /* a mask of those that strike between requests */
-	int is_supervised, has_timers, has_volume;
+	int is_supervised, has_timers, has_volume, has_history;
 } plan;
 
 static void
@@ -124,6 +124,7 @@ pick_create(void)
 	a.name = pick_name();
 	a.ttl = pick_time(3);
 	a.idle = pick_time(3);
+	a.has_history = plan.has_history && below(4) != 0;
 	a.is_tied = below(16) == 0;
 	a.saves_at_expiry = below(3) != 0;
 	if (plan.has_volume && (nboxes == 0 || below(4) != 0)) {
@@ -140,6 +141,8 @@ pick_verb(const struct client *c)
 		GROUPS, PAUSE, PAUSE, SAVE, SAVE, RESUME, RESUME, RESTART,
 		SNAPSHOT, SNAPSHOT, FORGET, ROLLBACK, ROLLBACK, REWIND_BEGIN,
 		REWIND_BEGIN, REWIND_BEGIN, DESTROY };
+	static const enum verb of_history[] = { EXEC, EXEC, UNDO, UNDO, BRANCH,
+		PROMOTE, PROMOTE };
 	enum verb verb = verbs[below(nitems(verbs))];
 
 	if (c->rewinding != NULL && (verb == REWIND_BEGIN || below(2)))
@@ -148,6 +151,8 @@ pick_verb(const struct client *c)
 		return (CREATE);
 	if (plan.has_volume && below(4) == 0)
 		verb = below(3) ? CREATE : DESTROY;
+	if (plan.has_history && below(2) == 0)
+		verb = of_history[below(nitems(of_history))];
 	return (verb <= BRANCH && nboxes >= MADE_MAX ? EXEC : verb);
 }
 
@@ -193,6 +198,14 @@ ask_anything(struct client *c)
 	case ROLLBACK:
 		if (below(3))
 			pick_snapshot(a.snapshot);
+		a.is_cold = below(6) == 0;
+		break;
+	case UNDO:
+		a.step = below(2) ? 0 : 1 + below(4);
+		a.is_cold = below(6) == 0;
+		break;
+	case PROMOTE:
+		a.box = &boxes[nboxes - 1];
 		a.is_cold = below(6) == 0;
 		break;
 	case REWIND_KEEP:
@@ -463,6 +476,7 @@ sequence_run(uint64_t seed)
 	start_engine();
 	if ((plan.has_volume = seed % 4 == 3))
 		volume_add("agents", "v", GIB, &(struct volume *){ NULL });
+	plan.has_history = seed % 3 == 2;
 	if (seed == 0)
 		run_expiry_in_rewind();
 	else if (seed == 1)

@@ -25,7 +25,7 @@ static const char config_text[] =
     "vmm: {accel: emulate}\n"
     "limits: {memory: 64G, disk: 64G}\n"
     "templates:\n"
-    "  default: {image: default}\n"
+    "  default: {image: default, history: {keep: 2}}\n"
     "  supervised:\n"
     "    image: default\n"
     "    supervise: {checkpoint: 2s, health: check, interval: 1s, keep: 2}\n"
@@ -168,6 +168,12 @@ audit_write_then(const char *event, json_t *subject, json_t *details,
 	    json_integer_value(json_array_get(subject, 1)), NULL, details);
 	json_decref(subject);
 	fn(arg, NULL);
+}
+
+void
+mask_json(json_t *value, mask_fn *fn, void *arg)
+{
+	fn(arg, value);
 }
 
 void

@@ -256,6 +256,7 @@ watch_event(const char *event, const char *id, uid_t uid, const char *reason,
 	    b->state != SANDBOX_STARTING)
 		CHECK(record_matches(b), "a %s takes effect unrecorded", event);
 	if (is_owed || strcmp(event, "rollback") == 0 ||
+	    strcmp(event, "undo") == 0 || strcmp(event, "promote") == 0 ||
 	    strcmp(event, "destroy") == 0)
 		close_rewind(b, event);
 	catch_up(b);

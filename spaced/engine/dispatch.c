@@ -4,21 +4,12 @@
 #include "proto/ctl.h"
 #include "core/seal.h"
 #include "sandbox/ports.h"
-#include "sandbox/stream.h"
 #include "cluster/remote.h"
 #include "ops/ops.h"
 #include "dispatch.h"
 
 #define NAMED(serve)	(serve), 1
 #define OP(kind, start) NULL, 1, (kind), (start)
-
-/* A stream does not occupy its sandbox, so its operation ends at once. */
-static void
-stream_start(struct op *op)
-{
-	stream_open(op_take_request(op));
-	op_done(op, NULL);
-}
 
 const struct route routes[] = {
 	{ CTL_CREATE, create_request },
@@ -40,6 +31,9 @@ const struct route routes[] = {
 	{ CTL_SNAPSHOTS, snapshots_request },
 	{ CTL_FORGET, forget_request },
 	{ CTL_ROLLBACK, OP(OP_ROLLBACK, rollback_start) },
+	{ CTL_HISTORY, NAMED(history_request) },
+	{ CTL_UNDO, OP(OP_UNDO, undo_start) },
+	{ CTL_PROMOTE, OP(OP_PROMOTE, promote_start) },
 	{ CTL_BRANCH, OP(OP_BRANCH, branch_start) },
 	{ CTL_REWIND_BEGIN, NAMED(rewind_begin_request) },
 	{ CTL_REWIND_END, rewind_end_request },

@@ -16,15 +16,16 @@ QUEUE_FLAGS = "(URGENT|FIRST|WAITS|OWED)"
 # Why a wrong row may go unnoticed.  Each mutant is "VERDICT ROW COLUMN CHANGE".
 REASONS = {
     r"\w+ (MOVE|TAKEOVER) .*": "only a cluster has them",
-    r"unreached (SYNC|DISMISS) (CLOSES|FORCED) .*": "it commits nothing of its own",
+    r"unreached (SYNC|DISMISS|PROMOTE) (CLOSES|FORCED) .*": "it commits nothing of its own",
     r"unreached \w+ starting .*": "no client knows of a sandbox that is starting",
     r"equal .*": "W where nothing wakes and B where there is no disk refuse; B with one is R",
     rf"unreached {NEVER_QUEUED} {QUEUE_FLAGS} .*": "it is never in the queue",
-    r"unreached (BRANCH|STREAM|SNAPSHOT|CHECKPOINT|EXPIRE|CHECK|AUTOSNAPSHOT) (CLOSES|FORCED) .*": (
+    r"unreached (BRANCH|SNAPSHOT|CHECKPOINT|EXPIRE|CHECK|AUTOSNAPSHOT) (CLOSES|FORCED) .*": (
         "it never calls op_commit()"
     ),
     r"unreached (CREATE|EXPIRE_SAVE|AUTOSAVE|REBOOT|RESCUE) CLOSES .*": "no rewind is open then",
     r"missed STOP_SAVE (WAITS|CLOSES) .*": "a stop has tried to close every rewind by then",
+    r"missed STREAM FORCED .*": "a command whose step is not recorded is refused either way",
     r"missed CREATE FORCED .*": "a create that is not recorded is destroyed unannounced",
     r"\w+ (GROUPS|DESTROY) (FIRST|WAITS|OWED) .*": "it is urgent, so it starts as it arrives",
     rf"\w+ (AUTOSAVE|AUTOSNAPSHOT) ({QUEUE_FLAGS}|paused|saved|failed|ended) .*": (

@@ -327,6 +327,8 @@ rollback_start(struct op *op)
 		    sandbox_title(op->sandbox));
 	if (error != NULL)
 		op_refuse(op, error);
+	else if (op->sandbox->has_history)
+		rollback_as_step(op, s);
 	else
 		restore_audited(op, s, attrs_number(args, A_COLD, 0) != 0,
 		    "it was rolled back", supervisor_restored);

@@ -71,6 +71,10 @@ batch_new(struct request *r, size_t count, const char *client,
 		sb->is_public = r->sandbox != NULL ?
 		    ports_are_public(r->sandbox) :
 		    attrs_number(&r->args, A_PUBLIC, 0) != 0;
+		if (r->sandbox != NULL) {
+			strlcpy(sb->source, r->sandbox->id, sizeof(sb->source));
+			sb->has_history = r->sandbox->has_history;
+		}
 		if (tie != TIE_NONE) {
 			sb->tie = r->conn;
 			sb->tie_is_renewable = tie == TIE_RENEWABLE;
@@ -243,6 +247,7 @@ create_from(struct request *r, struct snapshot *s)
 {
 	const char *name = attrs_string(&r->args, A_NAME);
 	json_t *labels = NULL, *groups = NULL;
+	const struct template_config *t;
 	const struct error *error;
 	struct sandbox *sb;
 	struct batch *b;
@@ -259,6 +264,9 @@ create_from(struct request *r, struct snapshot *s)
 	else {
 		b = batch_new(r, 1, r->client, s, labels, groups);
 		sb = b->members[0]->sandbox;
+		t = config_template(config, s->template);
+		sb->has_history = history_is_wanted(
+		    r, t != NULL && t->history.is_on);
 		strlcpy(sb->name, name != NULL ? name : "", sizeof(sb->name));
 		buf_add(&sb->env, s->env.data, s->env.len);
 		if (s->kind == SNAPSHOT_TEMPLATE)

@@ -226,6 +226,8 @@ describe_branches(struct remote_batch *s, json_t *labels)
 	ATTR_FOREACH(a, &r->args, 0)
 		if (a.key == A_TTL || a.key == A_TIED)
 			attr_add(&s->body, a.key, a.value, a.len);
+	attr_add_number(
+	    &s->body, r->sandbox->has_history ? A_HISTORY : A_NO_HISTORY, 1);
 	if (ports_are_public(r->sandbox))
 		attr_add_number(&s->body, A_PUBLIC, 1);
 	if (r->sandbox->expiry_action != EXPIRY_DESTROY)

@@ -97,6 +97,8 @@ void move_check_snapshots(const char *id, void (*check)(struct snapshot *));
 request_fn pause_request;
 op_fn resume_start, unpause_start, save_start;
 reply_fn pause_settle; /* ends an operation that has resumed the guest */
+/* Fail an operation that may have left the guest standing still. */
+void pause_run_on(struct op *op, const struct error *error);
 void save_submit(struct sandbox *sandbox, enum op_kind kind,
     enum sandbox_wake wake, const char *reason, done_fn *fn);
 
@@ -163,6 +165,16 @@ void shutdown_begin(void (*done)(void));
 void shutdown_review(void);
 
 /*
+ * step.c.  step_begin() frees words, sets op->step, takes its checkpoint, and
+ * gives fn the op and why there is none, perhaps at once.  Unless op is a
+ * stream's, the guest is left standing still.  steps_sweep() must follow.
+ */
+op_fn stream_start;
+request_fn history_request;
+int history_is_wanted(const struct request *request, int otherwise);
+void step_begin(struct op *op, const char *kind, json_t *words, done_fn *fn);
+
+/*
  * supervisor.c.  supervisor_restored() ends an operation by which a client
  * chose the sandbox's state, so that its earlier checkpoints are of another
  * past.
@@ -178,6 +190,10 @@ request_fn takeover_request;
 /* tie.c */
 request_fn tie_request;
 void ties_end(const struct conn *closed);
+
+/* undo.c */
+op_fn undo_start, promote_start;
+void rollback_as_step(struct op *op, struct snapshot *snapshot);
 
 /* url.c */
 op_fn url_start;

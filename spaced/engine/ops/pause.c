@@ -20,9 +20,8 @@ pause_settle(void *arg, struct reply *reply UNUSED)
 	op_done(op, NULL);
 }
 
-/* A pause or a save has failed, perhaps with the guest standing still. */
-static void
-run_on(struct op *op, const struct error *error)
+void
+pause_run_on(struct op *op, const struct error *error)
 {
 	struct sandbox *sb = op->sandbox;
 
@@ -53,7 +52,7 @@ on_save_synced(void *arg, struct snapshot *snapshot, const struct error *error)
 			next.expires = op->expires;
 		sandbox_apply(sb, &next);
 		sandbox_write(sb);
-		run_on(op, error);
+		pause_run_on(op, error);
 		return;
 	}
 	next.cell = NULL;
@@ -82,7 +81,7 @@ on_captured(void *arg, struct snapshot *snapshot, const struct error *error)
 	enum sandbox_wake wake = op->wake;
 
 	if (error != NULL) {
-		run_on(op, error);
+		pause_run_on(op, error);
 		return;
 	}
 	snapshot_replace(&sb->saved, snapshot);
@@ -121,7 +120,7 @@ on_paused(void *arg, struct reply *reply)
 	if (error == NULL && (error = op_commit(op, &next)) == NULL)
 		op_done(op, NULL);
 	else
-		run_on(op, error);
+		pause_run_on(op, error);
 }
 
 /* A sandbox that stands still already is only kept from waking by itself. */

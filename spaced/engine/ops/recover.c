@@ -9,6 +9,7 @@
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
 #include "sandbox/salvage.h"
+#include "sandbox/steps.h"
 #include "sandbox/volume.h"
 #include "ops/ops.h"
 
@@ -68,6 +69,7 @@ static void
 recover(struct sandbox *sb)
 {
 	rewind_recover(sb);
+	steps_sweep(sb);
 	if (sb->cell != NULL) {
 		if (sb->cell->state == CELL_READY)
 			sync_vm_state(sb);

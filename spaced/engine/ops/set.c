@@ -3,6 +3,7 @@
 #include <bsd/string.h>
 #include <string.h>
 
+#include "proto/ctl.h"
 #include "sandbox/lifecycle.h"
 #include "cluster/registry.h"
 #include "ops/ops.h"
@@ -47,6 +48,21 @@ name_is_taken(const char *client, const char *name, const struct sandbox *own)
 	    name, holder->id));
 }
 
+static const struct error *
+untie(struct sandbox *next, const struct request *r)
+{
+	if (attrs_count(&r->args, A_TIED) == 0)
+		return (NULL);
+	if (attrs_number(&r->args, A_TIED, 0) != TIE_NONE ||
+	    (next->tie != NULL && !next->tie_is_renewable))
+		return (error_new(ERROR_INVALID,
+		    "only the tie of a spacectl mcp can be changed, by ending "
+		    "it"));
+	next->tie = NULL;
+	next->tie_is_renewable = 0;
+	return (NULL);
+}
+
 /* The change stands even if the guest is in no state to hear of its name. */
 static void
 change(void *arg, json_t *answer UNUSED, const struct error *error)
@@ -63,6 +79,7 @@ change(void *arg, json_t *answer UNUSED, const struct error *error)
 		error = sandbox_wrong_state(sb);
 	if (error != NULL ||
 	    (error = name_is_taken(sb->client, name, sb)) != NULL ||
+	    (error = untie(&next, op->request)) != NULL ||
 	    (error = resize_edit(&next, op->request)) != NULL ||
 	    (error = labels_edit(&next.labels, op->request, 1)) != NULL) {
 		op_refuse(op, error);
@@ -76,6 +93,8 @@ change(void *arg, json_t *answer UNUSED, const struct error *error)
 	op->details = json_pack("{so so sI so}", "name", json_text(next.name),
 	    "expires", json_time(next.expires), "idle", (json_int_t)next.idle,
 	    "labels", next.labels);
+	if (sb->tie != next.tie)
+		json_object_set_new(op->details, "kept", json_true());
 	if (shape_is_given(op->request))
 		json_object_set_new(
 		    op->details, "resize", json_sizes(next.resize));

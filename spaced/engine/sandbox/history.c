@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "ipc/loop.h"
 #include "core/node.h"
 #include "snapshot/attachment.h"
 #include "cell/capture.h"
@@ -14,9 +15,13 @@
 #include "store/upload.h"
 #include "sandbox/history.h"
 #include "sandbox/record.h"
+#include "sandbox/steps.h"
 
 #define DISKS_KEPT   8
 #define STANDBYS_MAX 4 /* for rollbacks that come one right after another */
+
+/* Milliseconds.  A standby for each of many quick steps would slow them all. */
+#define SETTLE_WAIT 1000
 
 struct taking {
 	struct cell *cell;
@@ -86,16 +91,23 @@ history_describe(const struct sandbox *sb, enum snapshot_kind kind,
 }
 
 struct snapshot *
-history_take(
-    struct sandbox *sb, enum snapshot_kind kind, snapshot_fn *fn, void *arg)
+history_capture(struct sandbox *sb, enum snapshot_kind kind, int flags,
+    snapshot_fn *fn, void *arg)
 {
 	struct cell *cell = sb->cell;
 	struct snapshot *s = history_describe(
 	    sb, kind, cell->snapshot, cell->origin);
 
-	capture(cell, s, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, on_taken,
-	    taking_new(cell, s, fn, arg));
+	capture(cell, s, flags, on_taken, taking_new(cell, s, fn, arg));
 	return (s);
+}
+
+struct snapshot *
+history_take(
+    struct sandbox *sb, enum snapshot_kind kind, snapshot_fn *fn, void *arg)
+{
+	return (history_capture(
+	    sb, kind, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, fn, arg));
 }
 
 const struct error *
@@ -188,6 +200,12 @@ is_last_stored(const struct sandbox *sb, const struct snapshot *s)
 	return (1);
 }
 
+int
+history_must_stay(const struct sandbox *sb, const struct snapshot *s)
+{
+	return (is_last_stored(sb, s) || upload_is_sending(s));
+}
+
 void
 history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
 {
@@ -196,7 +214,7 @@ history_trim(const struct sandbox *sb, enum snapshot_kind kind, size_t keep)
 	while (oldest != NULL && --keep > 0)
 		oldest = history_latest(sb, kind, oldest);
 	while (oldest != NULL && (s = history_latest(sb, kind, oldest)) != NULL)
-		if (is_last_stored(sb, s) || upload_is_sending(s))
+		if (history_must_stay(sb, s))
 			oldest = s;
 		else
 			history_unlist(s);
@@ -211,7 +229,7 @@ history_trim_disks(const struct sandbox *sb)
 	while (s != NULL && (parent = snapshot_find(s->parent)) != NULL &&
 	    is_listed_for(parent, sb) && parent->created < s->created) {
 		if (parent->kind != SNAPSHOT_DISK ||
-		    is_last_stored(sb, parent) || upload_is_sending(parent))
+		    history_must_stay(sb, parent))
 			s = parent;
 		else
 			history_unlist(parent);
@@ -250,6 +268,30 @@ manual_head(const struct sandbox *sb)
 	return (s);
 }
 
+static struct snapshot *
+settled_step(const struct sandbox *sb)
+{
+	if (sb->steps == NULL ||
+	    (sb->settling != NULL &&
+		event_pending(sb->settling, EV_TIMEOUT, NULL)))
+		return (NULL);
+	return (step_checkpoint(steps_find(sb, 0)));
+}
+
+static void
+on_settled(int fd UNUSED, short what UNUSED, void *sb)
+{
+	history_review(sb);
+}
+
+void
+history_note_step(struct sandbox *sb)
+{
+	if (sb->settling == NULL)
+		sb->settling = loop_timer(on_settled, sb);
+	loop_add(sb->settling, SETTLE_WAIT);
+}
+
 void
 history_review(struct sandbox *sb)
 {
@@ -257,6 +299,7 @@ history_review(struct sandbox *sb)
 		if_loadable(sb, history_latest(sb, SNAPSHOT_MANUAL, NULL)),
 		if_loadable(sb, manual_head(sb)),
 		if_loadable(sb, sb->checkpoint),
+		if_loadable(sb, settled_step(sb)),
 	};
 
 	if (memcmp(wanted, sb->ways_back, sizeof(wanted)) == 0)

@@ -21,6 +21,10 @@ struct snapshot *history_describe(const struct sandbox *sandbox,
 struct snapshot *history_take(struct sandbox *sandbox, enum snapshot_kind kind,
     snapshot_fn *fn, void *arg);
 
+/* The same, with flags for capture(). */
+struct snapshot *history_capture(struct sandbox *sandbox,
+    enum snapshot_kind kind, int flags, snapshot_fn *fn, void *arg);
+
 const struct error *history_list(struct snapshot *snapshot);
 
 /* List a snapshot, and run fn once its record and the sandbox's are durable. */
@@ -29,6 +33,10 @@ void history_keep(struct sandbox *sandbox, struct snapshot *snapshot,
 
 /* Hide a snapshot from clients.  Its children become its parent's. */
 const struct error *history_unlist(struct snapshot *snapshot);
+
+/* Whether the store or the cluster still has a use for a listed snapshot. */
+int history_must_stay(
+    const struct sandbox *sandbox, const struct snapshot *snapshot);
 
 /* Unlist all but the newest snapshots of a kind; or all that have no name. */
 void history_trim(
@@ -42,7 +50,11 @@ void history_trim_disks(const struct sandbox *sandbox);
 struct snapshot *history_latest(const struct sandbox *sandbox,
     enum snapshot_kind kind, struct snapshot *before);
 
-/* Have standbys for what a rollback or a rewind would return to. */
+/* Have standbys for what a rollback, a rewind or an undo would return to. */
 void history_review(struct sandbox *sandbox);
+
+/* There is a new last step, which gets a standby unless another soon follows.
+ */
+void history_note_step(struct sandbox *sandbox);
 
 #endif

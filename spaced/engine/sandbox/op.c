@@ -13,9 +13,11 @@
 #include "core/node.h"
 #include "core/value.h"
 #include "core/vmmd.h"
+#include "sandbox/history.h"
 #include "sandbox/op.h"
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
+#include "sandbox/steps.h"
 
 static int
 has_flag(const struct op *op, int flag)
@@ -290,6 +292,7 @@ op_commit(struct op *op, struct sandbox *next)
 	struct sandbox *sb = op->sandbox;
 	enum op_target to = op_target(op->kind, sb);
 	const struct error *error;
+	json_t *steps = NULL;
 	char *shown = NULL;
 
 	if (to == TO_REFUSE || to == TO_WAKE_FIRST)
@@ -301,12 +304,17 @@ op_commit(struct op *op, struct sandbox *next)
 		    next->reason, strlen(next->reason), REASON_MAX);
 	if (has_flag(op, CLOSES))
 		next->checkpoint = NULL;
+	if (op->step != NULL) {
+		next->steps = steps = steps_with(sb, op->step);
+		history_note_step(sb);
+	}
 	if (has_flag(op, FORCED)) {
 		sandbox_apply(sb, next);
 		error = sandbox_write(sb);
 	} else
 		error = sandbox_commit(sb, next);
 	free(shown);
+	json_decref(steps);
 	if (error != NULL && !has_flag(op, FORCED))
 		return (error);
 	audit(op);
@@ -351,6 +359,7 @@ op_done(void *arg, const struct error *error)
 	sandbox_review(op->sandbox);
 	snapshot_release(op->snapshot);
 	json_decref(op->answer);
+	json_decref(op->step);
 	json_decref(op->details);
 	free(op->reason);
 	free(op->error);

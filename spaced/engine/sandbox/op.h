@@ -28,6 +28,8 @@ struct op {
 	char *reason;
 	json_t *details;
 
+	json_t *step; /* that op_commit() adds to the history; or NULL */
+
 	struct error *error;	   /* the first */
 	struct snapshot *snapshot; /* for its own use */
 	size_t awaited;		   /* parts of it that have yet to end */

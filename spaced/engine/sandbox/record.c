@@ -62,6 +62,12 @@ sandbox_record(const struct sandbox *sb)
 			sb->is_writer));
 	if (sb->port_tokens != NULL)
 		json_object_set(record, "port_tokens", sb->port_tokens);
+	if (sb->source[0] != '\0')
+		json_object_set_new(record, "source", json_string(sb->source));
+	if (sb->has_history)
+		json_object_set_new(record, "history", json_true());
+	if (sb->steps != NULL)
+		json_object_set(record, "steps", sb->steps);
 	if (sb->is_public)
 		json_object_set_new(record, "public", json_true());
 	if (sb->tie_is_renewable)
@@ -129,6 +135,7 @@ sandbox_apply(struct sandbox *sb, const struct sandbox *next)
 	replace(&old.groups, sb->groups);
 	replace(&old.network, sb->network);
 	replace(&old.volumes, sb->volumes);
+	replace(&old.steps, sb->steps);
 	replace(&old.port_tokens, sb->port_tokens);
 	snapshot_replace(&old.saved, sb->saved);
 	snapshot_replace(&old.fallback, sb->fallback);
@@ -213,6 +220,10 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	if (json_is_object(json_object_get(record, "port_tokens")))
 		sb->port_tokens = json_incref(
 		    json_object_get(record, "port_tokens"));
+	record_copy(sb->source, sizeof(sb->source), record, "source");
+	sb->has_history = record_flag(record, "history");
+	if (json_is_array(json_object_get(record, "steps")))
+		sb->steps = json_incref(json_object_get(record, "steps"));
 	sb->is_public = record_flag(record, "public");
 	record_copy(sb->head, sizeof(sb->head), record, "head");
 	snapshot_replace(

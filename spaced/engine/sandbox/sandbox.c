@@ -119,6 +119,8 @@ sandbox_free(struct sandbox *sb)
 	json_decref(sb->network);
 	json_decref(sb->volumes);
 	json_decref(sb->port_tokens);
+	json_decref(sb->steps);
+	loop_free(&sb->settling);
 	buf_free(&sb->env);
 	free(sb->reason);
 	free(sb);
@@ -250,6 +252,8 @@ sandbox_json(const struct sandbox *sb)
 	json_object_set_new(value, "user", json_text(env_user(&sb->env)));
 	json_object_set_new(
 	    value, "volumes", attachments_json(sb->volumes, sb->id));
+	json_object_set_new(value, "source", json_text(sb->source));
+	json_object_set_new(value, "history", json_boolean(sb->has_history));
 	json_object_set_new(value, "withheld", grants_explain(sb));
 	if (sb->network != NULL)
 		json_object_set_new(

@@ -7,8 +7,8 @@
 #include "core/request.h"
 #include "cell/call.h"
 
-/* The latest snapshot, the one last rolled back to, and a rewind's. */
-#define WAYS_BACK 3
+/* The latest snapshot, the one last rolled back to, a rewind's and a step's. */
+#define WAYS_BACK 4
 
 #define VISITS_LOGGED 8
 
@@ -57,6 +57,9 @@ struct sandbox {
 	int is_flushing;	/* for the last time */
 	json_t *port_tokens;	/* by port; or NULL.  See ports.h. */
 	int is_public;		/* as its creator asked */
+	char source[ID_SIZE];	/* of a branch; or empty */
+	int has_history;	/* so that each command is a step */
+	json_t *steps;		/* or NULL; see steps.h */
 	struct cell *cell;
 	struct cell *dead_cell; /* whose disk is being salvaged */
 	struct snapshot *saved; /* that holds its state while it has no cell */
@@ -88,11 +91,12 @@ struct sandbox {
 	} visits[VISITS_LOGGED]; /* that the audit log has had lately */
 	uint64_t uses; /* counted, to tell whether commands may have run */
 	uint64_t uses_at_boot;
-	unsigned int reboots; /* in a row */
-	uid_t rewinder;	      /* who opened the rewind */
-	int64_t tie_deadline; /* monotonic, while it awaits a renewal */
-	int is_offered;	      /* another node may take it */
-	int is_disputed;      /* or may have, as far as this one knows */
+	unsigned int reboots;	/* in a row */
+	uid_t rewinder;		/* who opened the rewind */
+	int64_t tie_deadline;	/* monotonic, while it awaits a renewal */
+	int is_offered;		/* another node may take it */
+	int is_disputed;	/* or may have, as far as this one knows */
+	struct event *settling; /* pending while its last step is new */
 	struct event *expiry;
 	struct idler *idler;
 	struct supervisor *supervisor;

@@ -45,6 +45,9 @@ const struct op_rule op_rules[OP_KINDS] = {
 [OP_RESTART] =    { "restart",    "restart",    {_,R,R,R,B,_} },
 [OP_SNAPSHOT] =   { "snapshot",   "snapshot",   {_,R,P,S,_,_} },
 [OP_ROLLBACK] =   { "roll back",  "rollback",   {_,R,R,R,R,_}, CLOSES },
+[OP_UNDO] =       { "undo a step of", "undo",   {_,R,R,R,R,_}, CLOSES },
+[OP_PROMOTE] =    { "promote",    NULL,         {_,E,E,E,E,_}, WAITS },
+[OP_PROMOTION] =  { NULL,         "promote",    {_,R,R,R,R,_}, CLOSES },
 [OP_DESTROY] =    { "destroy",    "destroy",    {E,E,E,E,E,E}, URGENT|CLOSES|
                                                                FORCED },
 [OP_DISMISS] =    { "destroy",    NULL,         {_,E,E,E,E,E}, OWED },

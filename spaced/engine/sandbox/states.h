@@ -18,6 +18,9 @@ enum op_kind {
 	OP_RESTART,
 	OP_SNAPSHOT,
 	OP_ROLLBACK,
+	OP_UNDO,
+	OP_PROMOTE, /* a branch's, which waits for the next and then ends it */
+	OP_PROMOTION, /* its source's */
 	OP_DESTROY,
 	OP_DISMISS,    /* a destroy that first has a volume's writer flush */
 	OP_CHECKPOINT, /* opens an exec --rewind */

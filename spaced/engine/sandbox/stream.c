@@ -36,6 +36,8 @@ struct stream {
 	uint32_t operation, call;
 	struct event *timer;
 	int timed_out;
+	stream_fn *fn;
+	void *arg;
 	char *ended; /* why its cell is going, if it has a request then */
 };
 
@@ -234,6 +236,8 @@ on_dialled(void *arg, struct reply *reply)
 	int fd;
 
 	s->request = NULL;
+	if (s->fn != NULL)
+		s->fn(s->arg, reply->error == NULL ? s->token : 0);
 	if (reply->error == NULL && r->conn != NULL &&
 	    !may_hold(r->conn, r->sandbox)) {
 		request_failf(r, ERROR_DENIED, "%s",
@@ -360,6 +364,8 @@ dial(void *arg, json_t *event UNUSED)
 
 	if (s->sandbox == NULL) {
 		request_failf(r, ERROR_WRONG_STATE, "%s", s->ended);
+		if (s->fn != NULL)
+			s->fn(s->arg, 0);
 		stream_free(s);
 		return;
 	}
@@ -370,7 +376,8 @@ dial(void *arg, json_t *event UNUSED)
 		    &body, s->sandbox->groups, &s->sandbox->env);
 	ATTR_FOREACH(a, &r->args, 0)
 		if (a.key != A_SANDBOX && a.key != A_CLIENT &&
-		    a.key != A_USER && a.key != A_PORT_TOKEN)
+		    a.key != A_USER && a.key != A_PORT_TOKEN &&
+		    a.key != A_TITLE)
 			attr_add(&body, a.key, a.value, a.len);
 	if (user_of(r) != NULL)
 		attr_add_string(&body, A_USER, user_of(r));
@@ -385,7 +392,7 @@ dial(void *arg, json_t *event UNUSED)
 }
 
 void
-stream_open(struct request *r)
+stream_open(struct request *r, stream_fn *fn, void *arg)
 {
 	const struct kind *kind = kinds;
 	const char *event;
@@ -395,12 +402,16 @@ stream_open(struct request *r)
 		request_failf(r, ERROR_NO_ROOM,
 		    "a connection has %d open streams at most",
 		    STREAMS_PER_CONN);
+		if (fn != NULL)
+			fn(arg, 0);
 		return;
 	}
 	while (kind->request != r->type)
 		kind++;
 	s = xcalloc(1, sizeof(*s));
 	s->request = r;
+	s->fn = fn;
+	s->arg = arg;
 	s->sandbox = r->sandbox;
 	LIST_INSERT_HEAD(&s->sandbox->streams, s, of_sandbox);
 	s->token = token_make();

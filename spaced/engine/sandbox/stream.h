@@ -5,7 +5,9 @@
 
 #include "sandbox/sandbox.h"
 
-void stream_open(struct request *request);
+/* fn, if not NULL, gets the open stream's token, or 0; perhaps at once. */
+typedef void stream_fn(void *arg, uint64_t token);
+void stream_open(struct request *request, stream_fn *fn, void *arg);
 
 /* The client has closed a stream.  A command's timeout still runs. */
 void stream_release(struct conn *conn, uint64_t token);

@@ -24,6 +24,7 @@ enum snapshot_kind {
 	SNAPSHOT_TEMPORARY, /* of a rewind or a branch: not listed or synced */
 	SNAPSHOT_DISK,	    /* what a VM left when it ended; see salvage.h */
 	SNAPSHOT_VOLUME,    /* the contents of one; see attachment.h */
+	SNAPSHOT_STEP,	    /* of a sandbox's history; see steps.h */
 };
 
 struct snapshot {

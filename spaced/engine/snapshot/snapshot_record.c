@@ -9,7 +9,7 @@
 #define SNAPSHOT_FORMAT 2
 
 static const char *const kinds[] = { "template", "manual", "checkpoint",
-	"saved", "passing", "disk", "volume" };
+	"saved", "passing", "disk", "volume", "step" };
 
 const char *
 snapshot_kind_name(const struct snapshot *s)

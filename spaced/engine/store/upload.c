@@ -579,10 +579,10 @@ is_superseded(const struct snapshot *s)
 {
 	const struct snapshot *later = s;
 
-	if (s->kind != SNAPSHOT_CHECKPOINT)
+	if (s->kind != SNAPSHOT_CHECKPOINT && s->kind != SNAPSHOT_STEP)
 		return (0);
 	while ((later = TAILQ_NEXT(later, entry)) != NULL)
-		if (later->listed && later->kind == SNAPSHOT_CHECKPOINT &&
+		if (later->listed && later->kind == s->kind &&
 		    strcmp(later->sandbox, s->sandbox) == 0)
 			return (1);
 	return (0);

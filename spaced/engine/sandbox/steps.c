@@ -1,0 +1,191 @@
+/*
+ * The record of a sandbox's steps.  All of it is the host's own word, but for
+ * exit statuses, which are the guest's.
+ */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "proto/agent.h"
+#include "core/settings.h"
+#include "core/value.h"
+#include "sandbox/history.h"
+#include "sandbox/record.h"
+#include "sandbox/steps.h"
+
+/* A cluster keeps the whole record in one value of etcd. */
+#define COMMAND_MAX 512
+#define UNQUOTED                                                      \
+	"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456" \
+	"789%+,-./:=@_"
+
+struct awaited {
+	struct sandbox *sandbox;
+	json_t *step;
+};
+
+static void
+add_quoted(struct buf *line, const char *word)
+{
+	buf_add(line, "'", 1);
+	for (; *word != '\0'; word++)
+		if (*word == '\'')
+			buf_add(line, "'\\''", 4);
+		else
+			buf_add(line, word, 1);
+	buf_add(line, "'", 1);
+}
+
+/* A lone word is a whole line already.  Others are quoted as for a shell. */
+static json_t *
+join(json_t *words)
+{
+	struct buf line = { 0 };
+	json_t *word, *joined;
+	const char *s;
+	size_t i, len;
+
+	json_array_foreach(words, i, word) {
+		s = json_string_value(word);
+		buf_add(&line, " ", i > 0);
+		if (json_array_size(words) == 1 ||
+		    (*s != '\0' && s[strspn(s, UNQUOTED)] == '\0'))
+			buf_add(&line, s, strlen(s));
+		else
+			add_quoted(&line, s);
+	}
+	len = line.len < COMMAND_MAX ? line.len : COMMAND_MAX;
+	buf_add(&line, "", 1);
+	while ((line.data[len] & 0xc0) == 0x80)
+		len--;
+	joined = json_sprintf("%.*s%s", (int)len, (char *)line.data,
+	    len + 1 < line.len ? "..." : "");
+	buf_free(&line);
+	return (joined);
+}
+
+json_t *
+step_new(const struct sandbox *sb, const char *kind, json_t *words)
+{
+	return (json_pack("{sI so ss so sn sn sn s[]}", "step",
+	    (json_int_t)record_number(steps_find(sb, 0), "step") + 1, "time",
+	    json_time(wall_ms()), "kind", kind, "command", join(words),
+	    "status", "snapshot", "error", "writes"));
+}
+
+struct snapshot *
+step_checkpoint(const json_t *step)
+{
+	struct snapshot *s = snapshot_find(record_text(step, "snapshot"));
+
+	return (s != NULL && s->listed ? s : NULL);
+}
+
+static void
+on_exit_status(void *arg, struct reply *reply)
+{
+	struct awaited *a = arg;
+
+	if (reply->error == NULL) {
+		json_object_set_new(
+		    a->step, "status", json_integer(reply->status & 0xff));
+		sandbox_write(a->sandbox);
+	}
+	json_decref(a->step);
+	free(a);
+}
+
+void
+step_await_status(struct sandbox *sb, json_t *step, uint64_t token)
+{
+	struct awaited *a = xcalloc(1, sizeof(*a));
+	struct buf body = { 0 };
+
+	*a = (struct awaited){ sb, json_incref(step) };
+	attr_add_number(&body, A_TOKEN, token);
+	call_agent(sb->cell, AGENT_WAIT, &body, -1, on_exit_status, a);
+}
+
+json_t *
+steps_find(const struct sandbox *sb, uint64_t number)
+{
+	json_t *step;
+
+	for (size_t i = json_array_size(sb->steps); i > 0; i--) {
+		step = json_array_get(sb->steps, i - 1);
+		if (number == 0 ||
+		    (uint64_t)record_number(step, "step") == number)
+			return (step);
+	}
+	return (NULL);
+}
+
+static size_t
+keep_of(const struct sandbox *sb)
+{
+	const struct template_config *t = config_template(config, sb->template);
+
+	return (t != NULL ? t->history.keep : HISTORY_KEEP);
+}
+
+/* The start is the oldest step that can still be returned to. */
+json_t *
+steps_with(const struct sandbox *sb, json_t *step)
+{
+	size_t count = json_array_size(sb->steps), keep = keep_of(sb), i;
+	json_t *kept = json_array(), *old;
+	int has_start = 0;
+
+	json_array_foreach(sb->steps, i, old) {
+		if (count - i < keep ||
+		    (!has_start && step_checkpoint(old) != NULL)) {
+			json_array_append(kept, old);
+			has_start = 1;
+		}
+	}
+	json_array_append(kept, step);
+	return (kept);
+}
+
+static int
+is_named(const struct sandbox *sb, const struct snapshot *s)
+{
+	const json_t *step;
+	size_t i;
+
+	json_array_foreach(sb->steps, i, step)
+		if (record_is(step, "snapshot", s->id))
+			return (sb->state != SANDBOX_ENDED);
+	return (0);
+}
+
+void
+steps_sweep(const struct sandbox *sb)
+{
+	struct snapshot *s, *kept = NULL;
+
+	while ((s = history_latest(sb, SNAPSHOT_STEP, kept)) != NULL)
+		if (is_named(sb, s) || s == sb->saved ||
+		    history_must_stay(sb, s))
+			kept = s;
+		else
+			history_unlist(s);
+}
+
+json_t *
+steps_json(const struct sandbox *sb)
+{
+	json_t *list = json_array(), *step, *shown;
+	size_t i;
+
+	json_array_foreach(sb->steps, i, step) {
+		json_array_append_new(list, shown = json_copy(step));
+		if (*record_text(step, "snapshot") != '\0' &&
+		    step_checkpoint(step) == NULL)
+			json_object_update_new(shown,
+			    json_pack("{sn ss}", "snapshot", "error",
+				"its snapshot is no longer kept"));
+	}
+	return (list);
+}
