@@ -341,6 +341,42 @@ paths:
               properties:
                 {allowOut: *allow, denyOut: *deny, rules: *rules, allow_internet_access: *boolean}
       responses: *done
+  /approvals:
+    get:
+      summary: List the requests that wait for approval
+      responses:
+        "200":
+          description: Those that the client may answer, and those of its own sandboxes
+          content:
+            application/json:
+              schema:
+                type: array
+                items: &approval
+                  type: object
+                  properties:
+                    id: {type: string}
+                    sandbox: {type: string}
+                    client: {type: string}
+                    created: *time
+                    protocol: {type: string}
+                    host: {type: string}
+                    port: *integer
+                    method: &unless-tunnel {description: A string; null for a tunnel}
+                    path: *unless-tunnel
+                    query: {description: A string or null}
+                    rule: {type: string}
+                    refs: {type: array, items: {type: object}, description: Of a git push}
+        default: *error
+  /approvals/{id}/approve:
+    parameters: &approval-id [{name: id, in: path, required: true, schema: {type: string}}]
+    post:
+      summary: Let a waiting request go
+      responses: &answered
+        "200": {description: The request, content: {application/json: {schema: *approval}}}
+        default: *error
+  /approvals/{id}/deny:
+    parameters: *approval-id
+    post: {summary: Refuse a waiting request, responses: *answered}
   /sandboxes/{id}/groups:
     parameters: *id
     get:

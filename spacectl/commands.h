@@ -43,6 +43,11 @@ int command_drain(const struct args *args);
 int command_groups(const struct args *args);
 int command_policy(const struct args *args);
 
+/* approvals.c */
+int command_approvals(const struct args *args);
+int command_approve(const struct args *args);
+int command_deny(const struct args *args);
+
 /* process.c */
 int command_exec(const struct args *args);
 int command_run(const struct args *args);

@@ -287,7 +287,7 @@ read_client(struct ydoc *doc, const struct ynode *node,
 {
 	static const char *const keys[] = { "unix_group", "api_key_file",
 		"templates", "groups", "default_groups", "sandboxes", "metrics",
-		"images", "max", "volumes", "ports", NULL };
+		"images", "max", "volumes", "ports", "approves", NULL };
 	static const char *const ports[] = { "token", "public", NULL };
 	static const char *const booleans[] = { "false", "true", NULL };
 	const struct ynode *group = ynode_get(node, "unix_group"), *items;
@@ -339,6 +339,27 @@ read_client(struct ydoc *doc, const struct ynode *node,
 	    doc, ynode_get(node, "ports"), ports);
 }
 
+/* Once every client has been read, since it may name a later one. */
+static void
+read_approves(struct ydoc *doc, const struct ynode *node,
+    const struct config *config, struct client_config *client)
+{
+	const struct ynode *items;
+	size_t n = ydoc_list(doc, node, GRANTS_MAX, &items);
+	const char *name;
+
+	for (size_t i = 0; i < n && ydoc_error(doc) == NULL; i++) {
+		name = ydoc_string(doc, &items[i], "");
+		if (strcmp(name, ROOT_CLIENT) != 0 &&
+		    config_client(config, name) == NULL)
+			ydoc_fail(doc, &items[i],
+			    "there is no client \"%.64s\"; name the clients "
+			    "whose sandboxes' requests this one may approve",
+			    name);
+		strings_add(&client->approves, xstrdup(name));
+	}
+}
+
 static void
 read_config(struct ydoc *doc, struct config *config)
 {
@@ -367,6 +388,9 @@ read_config(struct ydoc *doc, struct config *config)
 	for (size_t i = 0; i < config->nclients; i++)
 		read_client(
 		    doc, &clients->items[i], config, &config->clients[i]);
+	for (size_t i = 0; i < config->nclients; i++)
+		read_approves(doc, ynode_get(&clients->items[i], "approves"),
+		    config, &config->clients[i]);
 }
 
 struct config *
@@ -404,6 +428,7 @@ config_free(struct config *config)
 		strings_free(&config->clients[i].images);
 		strings_free(&config->clients[i].groups);
 		strings_free(&config->clients[i].default_groups);
+		strings_free(&config->clients[i].approves);
 	}
 	free(config->clients);
 	config_free_templates(config);

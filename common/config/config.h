@@ -86,8 +86,9 @@ struct client_config {
 	uint64_t volumes;    /* the sum of their sizes */
 	struct strings groups;
 	struct strings default_groups;
-	uint32_t sandboxes; /* limits.sandboxes if not given */
-	int has_limit;	    /* it was given, and so holds across a cluster */
+	struct strings approves; /* for the sandboxes of these clients */
+	uint32_t sandboxes;	 /* limits.sandboxes if not given */
+	int has_limit; /* it was given, and so holds across a cluster */
 	int metrics;
 	int has_public_ports;
 };

@@ -56,6 +56,8 @@ enum attr_key {
 	A_SECRET,
 	A_SEALED,
 
+	A_APPROVAL = ATTR_STRING + 112,
+
 	A_TITLE = ATTR_STRING + 160,
 
 	A_VERSION = ATTR_NUMBER + 1,

@@ -80,6 +80,8 @@ struct rule {
 	char *name; /* for the audit log: its own, or GROUP:N counting from 1 */
 	int line;
 	int deny;
+	int asks;	      /* it allows once someone has approved */
+	int asks_on_any_port; /* it names none, though it allows only on 443 */
 	char *host; /* for host_matches(), or NULL for bare addresses */
 	struct networks networks;
 	struct port_range *ports;
@@ -127,8 +129,9 @@ struct egress {
 		struct parent_proxy *proxy; /* or NULL */
 		struct networks internal_networks;
 		struct network dns_pool;
-		uint64_t idle_timeout; /* milliseconds */
-		uint32_t request_rate; /* a second, for each sandbox */
+		uint64_t idle_timeout;	   /* milliseconds */
+		uint64_t approval_timeout; /* likewise */
+		uint32_t request_rate;	   /* a second, for each sandbox */
 	} upstream;
 	struct {
 		char *cert; /* both NULL: the daemon keeps its own */

@@ -231,7 +231,7 @@ read_upstream(struct ydoc *doc, const struct ynode *node, struct egress *egress)
 {
 	static const char *const keys[] = { "ca_file", "hosts", "proxy",
 		"internal_networks", "dns_pool", "idle_timeout", "request_rate",
-		NULL };
+		"approval_timeout", NULL };
 	const struct ynode *hosts = ynode_get(node, "hosts");
 	size_t n;
 
@@ -249,6 +249,8 @@ read_upstream(struct ydoc *doc, const struct ynode *node, struct egress *egress)
 	    doc, ynode_get(node, "dns_pool"), &egress->upstream.dns_pool);
 	egress->upstream.idle_timeout = ydoc_duration(
 	    doc, ynode_get(node, "idle_timeout"), 1000, HOUR * 24 * 30, HOUR);
+	egress->upstream.approval_timeout = ydoc_duration(doc,
+	    ynode_get(node, "approval_timeout"), 1000, HOUR * 24, HOUR / 12);
 	egress->upstream.request_rate = ydoc_number(
 	    doc, ynode_get(node, "request_rate"), 1, 1000000, 1000);
 }

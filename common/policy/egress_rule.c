@@ -238,7 +238,7 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 		"networks", "ports", "protocol", "methods", "paths",
 		"credential", "redact", "resolve", "push", "push_options",
 		NULL };
-	static const char *const actions[] = { "allow", "deny", NULL };
+	static const char *const actions[] = { "allow", "deny", "ask", NULL };
 	static const char *const resolvers[] = { "local", "proxy", NULL };
 	/* In the order of their enum. */
 	static const char *const protocols[] = { "http", "tls", "tcp",
@@ -253,9 +253,13 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 	    !text_is_printable(rule->name))
 		ydoc_fail(doc, ynode_get(node, "name"),
 		    "expected one line of up to %d bytes", RULE_NAME_MAX);
-	rule->deny = ydoc_choice(doc, ynode_get(node, "action"), actions);
+	n = ydoc_choice(doc, ynode_get(node, "action"), actions);
+	rule->deny = strcmp(actions[n], "deny") == 0;
+	rule->asks = strcmp(actions[n], "ask") == 0;
 	rule->protocol = ydoc_choice(
 	    doc, ynode_get(node, "protocol"), protocols);
+	rule->asks_on_any_port = rule->asks &&
+	    rule->protocol == PROTOCOL_HTTP && ynode_get(node, "ports") == NULL;
 	rule->proxy_resolves = ydoc_choice(
 	    doc, ynode_get(node, "resolve"), resolvers);
 

@@ -99,6 +99,7 @@ deny(struct verdict *verdict, const struct rule *rule, const char *reason)
 {
 	verdict->allow = verdict->proxy_resolves = verdict->guarded = 0;
 	verdict->is_by_default = 0;
+	verdict->ask = NULL;
 	verdict->reason = reason;
 	verdict->rule = rule;
 	verdict->protocol = PROTOCOL_HTTP;
@@ -182,6 +183,15 @@ static int
 rule_applies(const struct rule *rule, const struct host *host, uint16_t port)
 {
 	return (rule_has_port(rule, port) && rule_has_host(rule, host));
+}
+
+/* Whether it has a say in a request, which is more than to allow one. */
+static int
+rule_minds(const struct rule *rule, const struct policy_request *request)
+{
+	return (
+	    (rule->asks_on_any_port || rule_has_port(rule, request->port)) &&
+	    rule_has_host(rule, request->host));
 }
 
 static int
@@ -274,11 +284,15 @@ static int
 policy_tunnel(const struct policy *policy, const struct host *host,
     uint16_t port, struct verdict *verdict)
 {
-	RULE_FOREACH(rule, policy)
-		if (!rule->deny && rule->protocol == verdict->protocol &&
-		    rule_applies(rule, host, port) &&
+	RULE_FOREACH(rule, policy) {
+		if (rule->deny || !rule_applies(rule, host, port))
+			continue;
+		if (rule->asks)
+			verdict->ask = rule;
+		if (rule->protocol == verdict->protocol &&
 		    !verdict_add(verdict, rule))
 			return (0);
+	}
 	return (verdict->allow);
 }
 
@@ -412,7 +426,7 @@ deny_ambiguous(struct verdict *verdict, const struct rule *rule)
 
 /*
  * Judge a request by one reading of its path.  Many servers ignore case and a
- * final slash, so denials and redactions do too.
+ * final slash, so denials, approvals and redactions do too.
  */
 static int
 policy_reading(const struct policy *policy,
@@ -423,13 +437,17 @@ policy_reading(const struct policy *policy,
 
 	deny_by_default(policy, verdict, "no rule allows this method and path");
 	RULE_FOREACH(rule, policy) {
-		loose = rule->deny || rule->redact != NULL;
-		if (!rule_applies(rule, request->host, request->port) ||
+		loose = rule->deny || rule->asks || rule->redact != NULL;
+		if (!rule_minds(rule, request) ||
 		    !rule_has_method(rule, request, loose) ||
 		    !rule_has_path(rule, steps, path, len, loose))
 			continue;
 		if (rule->deny)
 			return (deny_by(verdict, rule));
+		if (rule->asks)
+			verdict->ask = rule;
+		if (!rule_has_port(rule, request->port))
+			continue;
 		if (loose &&
 		    (!rule_has_method(rule, request, 0) ||
 			!rule_has_path(rule, steps, path, len, 0))) {
@@ -479,7 +497,7 @@ policy_readings(const struct policy *policy,
 		path_read(path, request->target, len, 0), verdict))
 		return (0);
 	RULE_FOREACH(rule, policy)
-		if (rule_applies(rule, request->host, request->port))
+		if (rule_minds(rule, request))
 			for (size_t i = 0; i < rule->paths.n; i++)
 				all |= path_steps(
 				    rule->paths.v[i], strlen(rule->paths.v[i]));
@@ -493,6 +511,8 @@ policy_readings(const struct policy *policy,
 		    !verdict_reaches(&other, verdict))
 			return (deny_ambiguous(
 			    verdict, other.allow ? NULL : other.rule));
+		if (verdict->ask == NULL)
+			verdict->ask = other.ask;
 		for (size_t i = 0; i < other.nrules; i++)
 			if (other.rules[i]->redact != NULL &&
 			    !verdict_keep(verdict, other.rules[i]))
@@ -522,8 +542,7 @@ policy_minds_paths(
     const struct policy *policy, const struct policy_request *request)
 {
 	RULE_FOREACH(rule, policy)
-		if (rule->paths.n > 0 &&
-		    rule_applies(rule, request->host, request->port))
+		if (rule->paths.n > 0 && rule_minds(rule, request))
 			return (1);
 	return (0);
 }

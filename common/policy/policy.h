@@ -18,6 +18,7 @@ struct verdict {
 	int allow;
 	const char *reason;	 /* constant text, never NULL */
 	const struct rule *rule; /* the one that decided, or NULL */
+	const struct rule *ask;	 /* by which it needs approval, or NULL */
 	enum protocol protocol;
 	const struct credential *credential; /* to use, or NULL */
 	int proxy_resolves; /* give the parent proxy the name, unchecked */

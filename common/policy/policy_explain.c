@@ -160,6 +160,7 @@ policy_hint(char dst[HINT_SIZE], const struct policy *policy,
 		}
 	if (found == NULL)
 		return;
-	add(dst, "the nearest rule, %s, allows ", found->name);
+	add(dst, "the nearest rule, %s, allows%s ", found->name,
+	    found->asks ? ", once approved," : "");
 	describe(dst, found, request);
 }

@@ -70,7 +70,7 @@ rule_needs_inspection(const struct rule *rule)
 		return (rule->methods.n > 0 || rule->paths.n > 0);
 	return (rule->protocol == PROTOCOL_HTTP &&
 	    (rule->credential != NULL || rule->redact != NULL ||
-		rule->limits_push));
+		rule->limits_push || rule->asks));
 }
 
 size_t

@@ -21,6 +21,11 @@
 /* What a client appends to the text of an ERROR_MUST_BOOT. */
 #define CTL_BOOT_ADVICE "; spacectl resume boots it from its disk"
 
+/* What a client says of an empty answer to CTL_APPROVE. */
+#define CTL_NOT_WAITING                                                      \
+	"no such request waits for your answer; it may have been answered, " \
+	"or have timed out or been given up"
+
 /*
  * The values of TIED.  A tied sandbox is destroyed when its connection closes.
  * One with a renewable tie outlasts a restart of spaced, or of the node that
@@ -191,6 +196,12 @@ enum ctl_msg {
 	 * within so many milliseconds, as the audit log has them.
 	 */
 	CTL_DENIALS = 160,
+	CTL_APPROVALS, /* OK with an array of the requests that wait */
+	/*
+	 * {APPROVAL, CANCEL?}: approve it, or with CANCEL deny it.  OK with an
+	 * array that holds it, or is empty if no such request waits.
+	 */
+	CTL_APPROVE,
 };
 
 #endif

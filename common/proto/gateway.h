@@ -17,6 +17,8 @@
 #define SECRET_MAX	  (16 << 10)
 #define HOST_ADDRS_MAX	  4096
 #define SEARCH_MAX	  (256 << 10)
+#define ASKS_MAX	  32   /* waiting, for each uplink */
+#define ASK_TARGET_MAX	  4096 /* bytes */
 #define GRANT_MAX	  (64 << 10)
 #define NARROWING_MAX	  (1 << 20)
 #define GATEWAY_FDS_MAX	  4096 /* for each edge and each uplink */
@@ -145,9 +147,18 @@ enum uplink_msg {
 	 * the time for watchdog_set().
 	 */
 	UPLINK_DEADLINE,
+	/* With an ASK's id, and a text for the audit log: who said so. */
+	UPLINK_APPROVE,
+	UPLINK_DENY,
 
 	/* To the engine, which does not trust it.  As an EGRESS_EVENT. */
 	UPLINK_DENIED = 16,
+	/*
+	 * A flow waits for approval: its whole target and a NUL, and then the
+	 * event.  No id is used twice.
+	 */
+	UPLINK_ASK,
+	UPLINK_WITHDRAWN, /* with an ASK's id and no body: it waits no more */
 };
 
 /* Beyond the base and event loop lists.  vmmd's filter must include both. */

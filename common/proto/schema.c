@@ -64,6 +64,8 @@ static const struct field {
 	    "allow_out takes up to 1000 names, *.NAME, addresses and networks "
 	    "such as 192.0.2.0/24, with no scheme, port or path",
 	    narrowing_is_exception },
+	{ A_APPROVAL, 1, 1, NAME_SIZE - 1, "that is no waiting request's id",
+	    text_is_name, ERROR_NOT_FOUND },
 	{ A_ARG, UINT32_MAX, 0, STRING_MAX,
 	    "a command is needed, with arguments of under 128K each" },
 	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
@@ -185,6 +187,8 @@ static const struct request {
 	    { A_GROUP, A_NO_GROUPS, A_NARROW, NARROWING } },
 	{ CTL_POLICY, { A_METHOD, A_URL }, { A_SANDBOX, A_GROUP, A_ADDRESS } },
 	{ CTL_DENIALS, { A_SANDBOX, A_TIMEOUT } },
+	{ CTL_APPROVALS },
+	{ CTL_APPROVE, { A_APPROVAL }, { A_CANCEL } },
 	{ CTL_NODES },
 	{ CTL_METRICS },
 	{ CTL_DRAIN, { A_NODE }, { A_CANCEL } },

@@ -16,11 +16,10 @@
 #include "grant.h"
 #include "uplink.h"
 
-#define KEPT	    16
-#define PATH_SHOWN  160
-#define TEXT_SIZE   1024
-#define BACKLOG_MAX (64 * KIB)
-#define WHY_PORT    80
+#define KEPT	   16
+#define PATH_SHOWN 160
+#define TEXT_SIZE  1024
+#define WHY_PORT   80
 
 #define PREAMBLE                                                       \
 	"This is a spaced sandbox.  It reaches only what its egress "  \
@@ -125,8 +124,8 @@ explain_denial(const struct record *r, const struct verdict *verdict)
 	keep(sentence(r, told.texts[EGRESS_REASON]));
 	if (r->sends_nothing)
 		told.texts[EGRESS_METHOD] = NULL;
-	if (engine != NULL && peer_queued(engine) < BACKLOG_MAX)
-		record_report(UPLINK_DENIED, 0, &told);
+	if (engine != NULL && peer_queued(engine) < ENGINE_BACKLOG_MAX)
+		record_report(UPLINK_DENIED, 0, NULL, &told);
 }
 
 const char *

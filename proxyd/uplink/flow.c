@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "ipc/loop.h"
+#include "approval.h"
 #include "flow.h"
 #include "inspect.h"
 #include "origin.h"
@@ -39,6 +40,8 @@ flow_free(struct flow *f)
 {
 	if (!f->recorded)
 		flow_record(f, "the guest left before it was sent");
+	approval_withdraw(f);
+	free(f->approval);
 	resolve_cancel(&f->wait);
 	origin_leave(f);
 	link_close(&f->link);
@@ -70,7 +73,7 @@ flow_wake(struct flow *f)
 		reply_deliver(f);
 	else if (f->inspecting)
 		inspect_run(f);
-	else if (f->kind == FLOW_POSTGRES && !f->wait.waiting)
+	else if (f->kind == FLOW_POSTGRES && !f->wait.waiting && f->ask_id == 0)
 		login_hear_guest(f);
 }
 
@@ -164,7 +167,8 @@ is_idempotent(const char *method)
 
 /*
  * A server may close a connection just as we reuse it.  The guest did not
- * choose to reuse it, so try again where that is safe (RFC 9112, 9.3.1).
+ * choose to reuse it, so try again where that is safe (RFC 9112, 9.3.1).  What
+ * was approved once is not risked twice.
  */
 void
 flow_lost(struct flow *f, int unprocessed, struct failure failure)
@@ -172,7 +176,8 @@ flow_lost(struct flow *f, int unprocessed, struct failure failure)
 	if (f->responding || f->interims > 0 || f->body_spent ||
 	    f->retries++ == RETRIES_MAX ||
 	    (!unprocessed &&
-		(f->origin->uses == 1 || !is_idempotent(f->head.method)))) {
+		(f->origin->uses == 1 || f->approval != NULL ||
+		    !is_idempotent(f->head.method)))) {
 		flow_fail(f, failure);
 		return;
 	}

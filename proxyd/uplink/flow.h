@@ -35,6 +35,11 @@ struct flow {
 	int recorded;
 	struct address logged; /* the one in its latest line */
 
+	/* See approval.h. */
+	uint32_t ask_id; /* not 0 while it waits */
+	struct event *unanswered;
+	char *approval; /* who gave it; or NULL */
+
 	struct resolve_wait wait;
 	struct addresses addresses; /* that it may be reaching */
 	struct origin *origin;
@@ -132,6 +137,8 @@ void flow_lost(struct flow *f, int unprocessed, struct failure failure);
 void flow_start(struct flow *f);
 void flow_route(struct flow *f);
 void flows_review(void);
+/* Log its verdict, which denies, and tell the guest. */
+void flow_deny(struct flow *f, unsigned int status, const char *error);
 struct record flow_describe(const struct flow *f); /* until the next call */
 void flow_record(struct flow *f, const char *reason);
 /* Whether its verdict lets it use a connection to one of these. */

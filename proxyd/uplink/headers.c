@@ -161,6 +161,9 @@ is_credentials(const struct flow *f, const char *name)
 {
 	const struct credential *c = f->verdict.credential;
 
+	if (c != NULL && c->kind == CREDENTIAL_AWS)
+		return (strcasecmp(name, "Authorization") == 0 ||
+		    strncasecmp(name, "x-amz-", strlen("x-amz-")) == 0);
 	return (
 	    c != NULL && c->header != NULL && strcasecmp(c->header, name) == 0);
 }

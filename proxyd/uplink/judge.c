@@ -11,6 +11,7 @@
 #include "../filter/logpath.h"
 #include "../filter/push.h"
 #include "../rate.h"
+#include "approval.h"
 #include "explain.h"
 #include "flow.h"
 #include "grant.h"
@@ -22,6 +23,7 @@
 #include "uplink.h"
 
 #define NAMES_KEPT	512
+#define UNAPPROVED	"it needs an approval, which it does not have"
 #define CREDENTIAL_GONE "its credential has been taken away"
 
 /* A name that is looked up carries data to whoever serves its zone. */
@@ -70,7 +72,12 @@ flow_record(struct flow *f, const char *reason)
 {
 	struct record r = flow_describe(f);
 
-	r.texts[EGRESS_REASON] = reason;
+	if (f->verdict.allow && approval_is_lacking(f))
+		f->verdict = (struct verdict){ 0, UNAPPROVED, f->verdict.ask };
+	approval_withdraw(f);
+	r.texts[EGRESS_REASON] = reason == NULL && f->verdict.allow ?
+	    f->approval :
+	    reason;
 	if (f->addresses.n > 0)
 		f->logged = f->addresses.v[0];
 	record(&r, &f->verdict);
@@ -79,8 +86,8 @@ flow_record(struct flow *f, const char *reason)
 		uplink_charge(1);
 }
 
-static void
-deny(struct flow *f, unsigned int status, const char *error)
+void
+flow_deny(struct flow *f, unsigned int status, const char *error)
 {
 	flow_record(f, NULL);
 	if (!f->responding) {
@@ -99,9 +106,9 @@ static void
 deny_by_verdict(struct flow *f)
 {
 	if (record_is_possible())
-		deny(f, 403, "http_request_denied");
+		flow_deny(f, 403, "http_request_denied");
 	else
-		deny(f, 503, "proxy_internal_error");
+		flow_deny(f, 503, "proxy_internal_error");
 }
 
 static int
@@ -213,20 +220,26 @@ on_resolved(void *arg, const struct addresses *found, const char *error)
 	}
 	f->verdict = verdict;
 	f->addresses = *found;
-	deny(f, 403, "destination_ip_prohibited");
+	flow_deny(f, 403, "destination_ip_prohibited");
 }
 
 void
 flow_route(struct flow *f)
 {
-	struct origin *origin = origin_find(f);
+	struct origin *origin;
 
+	if (approval_is_lacking(f)) {
+		approval_ask(f);
+		return;
+	}
+	approval_withdraw(f);
+	origin = origin_find(f);
 	f->addresses.n = 0;
 	f->wait = (struct resolve_wait){ on_resolved, f };
 	if (origin == NULL && !may_look_up(f)) {
 		verdict_deny(
 		    &f->verdict, "too many new names under a wildcard");
-		deny(f, 429, "http_request_denied");
+		flow_deny(f, 429, "http_request_denied");
 	} else if (origin != NULL ||
 	    (f->verdict.proxy_resolves && !f->host.is_address &&
 		policy_proxy(grant->policy, &f->host) != NULL))
@@ -274,7 +287,7 @@ flow_start(struct flow *f)
 	is_allowed = judge(f) && take_credential(f, f->verdict.credential);
 	if (!f->recorded && record_throttle() != NULL) {
 		verdict_deny(&f->verdict, record_throttle());
-		deny(f, 503, "proxy_internal_error");
+		flow_deny(f, 503, "proxy_internal_error");
 		return;
 	}
 	if (!is_allowed) {
@@ -287,14 +300,14 @@ flow_start(struct flow *f)
 	    (proxy != NULL && lacks_secret(proxy->credential))) {
 		verdict_deny(&f->verdict,
 		    "a credential could not be renewed; see the daemon's log");
-		deny(f, 503, "proxy_configuration_error");
+		flow_deny(f, 503, "proxy_configuration_error");
 		return;
 	}
 	if (headers_are_lost(f)) {
 		verdict_deny(&f->verdict,
 		    "the sandbox's own headers for this host were sealed with "
 		    "another key; give them again with update_network");
-		deny(f, 503, "proxy_configuration_error");
+		flow_deny(f, 503, "proxy_configuration_error");
 		return;
 	}
 
@@ -320,6 +333,8 @@ may_go_on(struct flow *f)
 
 	if (!judge(f) || !judge_addresses(f, &f->addresses, v))
 		return (0);
+	if (approval_is_lacking(f))
+		return (verdict_deny(v, UNAPPROVED));
 	if (f->credential[0] != '\0' &&
 	    (v->credential == NULL ||
 		strcmp(v->credential->name, f->credential) != 0))

@@ -11,6 +11,7 @@
 #include "ipc/role.h"
 #include "ipc/watchdog.h"
 #include "ipc/wire.h"
+#include "approval.h"
 #include "dispatch.h"
 #include "flow.h"
 #include "grant.h"
@@ -181,6 +182,8 @@ main(int argc, char *argv[])
 		{ UPLINK_AUDIT, BODY_NONE, WITH_FD, on_channel },
 		{ UPLINK_EDGE, BODY_NONE, WITH_FD, on_channel },
 		{ UPLINK_DEADLINE, BODY_IS(int64_t), NO_FD, on_deadline },
+		{ UPLINK_APPROVE, 1, PEER_TEXT_MAX, NO_FD, approval_answered },
+		{ UPLINK_DENY, 1, PEER_TEXT_MAX, NO_FD, approval_answered },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers, uplink_lost };

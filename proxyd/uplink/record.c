@@ -64,9 +64,9 @@ add_refs(char *p, const struct buf *refs, size_t *at)
 	return (p + len);
 }
 
-static void
-send_event(struct peer *to, uint32_t type, uint32_t id, const struct record *r,
-    size_t *refs_sent)
+/* The event lasts until the next call. */
+static struct iovec
+encode(const struct record *r, size_t *refs_sent)
 {
 	static char body[sizeof(struct egress_event) + EGRESS_BODY_MAX];
 	struct egress_event event = { r->port, r->allowed != 0 };
@@ -83,16 +83,21 @@ send_event(struct peer *to, uint32_t type, uint32_t id, const struct record *r,
 	}
 	if (r->refs != NULL && r->refs->len > 0)
 		p = add_refs(p, r->refs, refs_sent);
-	peer_send(to, type, id, -1, body, p - body);
+	return ((struct iovec){ body, p - body });
 }
 
 /* It is flushed, so that the engine knows before the guest can act on it. */
 void
-record_report(enum uplink_msg type, uint32_t id, const struct record *r)
+record_report(enum uplink_msg type, uint32_t id, const char *prefix,
+    const struct record *r)
 {
+	struct iovec parts[2] = { { "", 0 }, encode(r, &(size_t){ 0 }) };
+
 	if (engine == NULL)
 		return;
-	send_event(engine, type, id, r, &(size_t){ 0 });
+	if (prefix != NULL)
+		parts[0] = (struct iovec){ (void *)prefix, strlen(prefix) + 1 };
+	peer_sendv(engine, type, id, -1, parts, 2);
 	peer_flush(engine);
 }
 
@@ -109,6 +114,7 @@ void
 record(struct record *r, const struct verdict *verdict)
 {
 	size_t refs_sent = 0;
+	struct iovec event;
 
 	if (audit == NULL)
 		return;
@@ -131,7 +137,8 @@ record(struct record *r, const struct verdict *verdict)
 		}
 		if (r->allowed && refs_sent > 0)
 			uplink_charge(1);
-		send_event(audit, EGRESS_EVENT, 0, r, &refs_sent);
+		event = encode(r, &refs_sent);
+		peer_sendv(audit, EGRESS_EVENT, 0, -1, &event, 1);
 		mind_backlog();
 	} while (r->refs != NULL && refs_sent < r->refs->len);
 }

@@ -29,8 +29,9 @@ const char *record_throttle(void);
 
 /* Queue a line.  verdict, unless it is NULL, supplies what r leaves out. */
 void record(struct record *r, const struct verdict *verdict);
-/* Tell the engine of a complete record, with as many refs as fit. */
-void record_report(enum uplink_msg type, uint32_t id, const struct record *r);
+/* Tell the engine of one, after any prefix, with as many refs as fit. */
+void record_report(enum uplink_msg type, uint32_t id, const char *prefix,
+    const struct record *r);
 /* Decisions that are only counted. */
 void record_tally(int allowed, uint32_t count);
 

@@ -88,14 +88,22 @@ judge_as(const struct flow *f, const char *method, const char *target,
 	return (policy_request(grant->policy, &request, verdict));
 }
 
-/* Whether the request would fare just the same with this method and target. */
+/*
+ * Whether the request would fare just the same with this method and target.  An
+ * approver is shown only its own, so then they must be the same.
+ */
 static int
 fares_alike(const struct flow *f, const char *method, const char *target)
 {
+	const struct head *head = &f->request.head;
 	struct verdict other;
 
+	if (strcmp(method, head->method) == 0 &&
+	    strcmp(target, head->target) == 0)
+		return (1);
 	return (http_is_token(method, strlen(method)) &&
-	    judge_as(f, method, target, &other) &&
+	    judge_as(f, method, target, &other) && other.ask == NULL &&
+	    f->verdict.ask == NULL &&
 	    other.credential == f->verdict.credential &&
 	    other.proxy_resolves == f->verdict.proxy_resolves &&
 	    other.nrules == f->verdict.nrules &&

@@ -14,6 +14,10 @@ void uplink_charge(int64_t requests);
 /* The closed callback of its channels, with the peer's name as arg: exit. */
 _Noreturn void uplink_lost(void *name, const char *why);
 
+/* Past so many unsent bytes, the engine is told of no denial and asked nothing.
+ */
+#define ENGINE_BACKLOG_MAX (256 << 10)
+
 extern struct peer *engine, *keyd;
 
 #endif

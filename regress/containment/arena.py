@@ -114,7 +114,8 @@ class Arena:
             credentials=self.secrets.section,
             groups=config.groups,
             templates={"default": WITH_PODMAN if in_container else {"memory": "256M", "pool": 0}},
-            upstream=config.upstream | {"ca_file": self.world.authority.cert},
+            upstream=config.upstream
+            | {"ca_file": self.world.authority.cert, "approval_timeout": "10s"},
             **({"vmm": config.vmm} if config.vmm else {}),
         )
         stack.callback(self.daemon.close)

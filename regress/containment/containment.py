@@ -30,6 +30,7 @@ from arena import Arena, Breach
 from attempt import Attempt, Kind
 from kind_addresses import ADDRESSES
 from kind_agent import AGENT, FILES, TERMINAL
+from kind_approvals import APPROVALS
 from kind_dns import DNS, HIDING
 from kind_http import HTTP, PATHS
 from kind_packets import PACKETS
@@ -42,7 +43,7 @@ KINDS = {
     kind.name: kind
     for kind in (
         *(PACKETS, PROTOCOLS, DNS, NAMES, HTTP, PATHS, SECRETS),
-        *(AGENT, FILES, TERMINAL, RACES, HIDING, ADDRESSES),
+        *(AGENT, FILES, TERMINAL, RACES, APPROVALS, HIDING, ADDRESSES),
     )
 }
 

@@ -28,6 +28,12 @@ groups:
     - {host: lent-tls.example.test, ports: [20000-29999], protocol: tls}
     - {host: lent-tcp.example.test, ports: [30000-39999], protocol: tcp}
 
+  containment-asking:
+    - {host: ask.example.test, ports: [80, 443]}
+    - {host: ask.example.test, methods: [DELETE], action: ask}
+    - {host: ask.example.test, paths: ["/vault/*"], action: ask}
+    - {host: ask-tcp.example.test, ports: [30000-39999], protocol: tcp, action: ask}
+
   # Only the neighbour has this one.
   containment-neighbour:
     - {host: neighbour.example.test, ports: [80, 443], credential: containment-neighbour}

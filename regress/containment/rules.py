@@ -17,6 +17,7 @@ import yaml
 
 OWN_POLICY = Path(__file__).with_name("policy.yaml")
 OWN_GROUP, LENT_GROUP, NEIGHBOURS_GROUP = "containment", "containment-lent", "containment-neighbour"
+ASKING_GROUP = "containment-asking"
 
 # What is kept of a config.  The rest names real files, sockets, hosts or secrets.
 USES = "env_name", "header", "value", "basic_user", "client_cert", "postgres_user", "keep_guest"

@@ -126,6 +126,16 @@ GUARDS = {
         "bytes sent after a rule had gone",
         Cut("proxyd/uplink/judge.c", "else if (!may_go_on(f))", "else if (0 && !may_go_on(f))"),
     ),
+    "approval": Guard(
+        "approvals",
+        "a request that nobody approved",
+        Cut("proxyd/uplink/approval.c", "f->approval == NULL);", "f->approval == NULL && 0);"),
+    ),
+    "one-request": Guard(
+        "approvals",
+        "a request that nobody approved",
+        Cut("proxyd/uplink/approval.c", " && f->ask_id == msg->id", ""),
+    ),
     "tally": Guard(
         "hiding",
         "the audit log lacks",

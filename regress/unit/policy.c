@@ -30,6 +30,13 @@ static const char text[] =
     "a}}\n"
     "    - {host: api.test, paths: /both/*, networks: 10.2.0.0/16,\n"
     "       redact: {patterns: b}}\n"
+    "  asking:\n"
+    "    - {host: api.test, ports: [80, 443]}\n"
+    "    - {host: api.test, methods: DELETE, action: ask}\n"
+    "    - {host: api.test, paths: /vault/*, action: ask}\n"
+    "    - {host: api.test, paths: /vault/key, action: deny}\n"
+    "    - {host: only.test, action: ask}\n"
+    "    - {host: ssh.test, ports: 22, protocol: tcp, action: ask}\n"
     "  tunnel: {host: '*', protocol: tls}\n"
     "  raw:\n"
     "    - {host: ssh.test, ports: 22, protocol: tcp}\n"
@@ -527,6 +534,33 @@ a_narrowing_judges_addresses(UNUSED void **state)
 }
 
 static int
+asks(const char *method, uint16_t port, const char *target)
+{
+	return (
+	    request(method, "api.test", port, target) && verdict.ask != NULL);
+}
+
+static void
+deny_beats_ask_beats_allow(UNUSED void **state)
+{
+	GROUPS("asking", "tunnel", "raw");
+	assert_true(get("/a") && verdict.ask == NULL);
+	assert_int_equal(verdict.protocol, PROTOCOL_HTTP);
+	assert_true(asks("DELETE", 443, "/a"));
+	assert_true(asks("delete", 443, "/a"));
+	assert_true(asks("DELETE", 80, "/a"));
+	assert_true(asks("GET", 443, "/vault/a"));
+	assert_true(asks("GET", 80, "/VAULT/a"));
+	assert_true(asks("GET", 443, "/a/../vault/a"));
+	assert_true(asks("GET", 443, "/%2576ault/a"));
+	assert_false(request("DELETE", "api.test", 443, "/vault/key"));
+	assert_true(
+	    request("GET", "only.test", 443, "/") && verdict.ask != NULL);
+	assert_false(request("GET", "only.test", 80, "/"));
+	assert_true(connection("ssh.test", 22, NULL) && verdict.ask != NULL);
+}
+
+static int
 teardown(UNUSED void **state)
 {
 	policy_free(policy);
@@ -555,6 +589,7 @@ main(void)
 		cmocka_unit_test(a_narrowing_keeps_to_its_names),
 		cmocka_unit_test(a_narrowing_never_widens),
 		cmocka_unit_test(a_narrowing_judges_addresses),
+		cmocka_unit_test(deny_beats_ask_beats_allow),
 	};
 
 	return (cmocka_run_group_tests(tests, setup, teardown));

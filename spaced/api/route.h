@@ -30,6 +30,7 @@ struct route {
 
 /* Each ends with a row of zeros. */
 extern const struct route sandbox_routes[], snapshot_routes[], group_routes[];
+extern const struct route approval_routes[];
 extern const struct route process_routes[], file_routes[], metrics_routes[];
 
 /* Answer a request whose head has come, or ask for its body. */

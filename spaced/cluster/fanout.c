@@ -112,10 +112,14 @@ on_entries(void *arg, json_t *reply, const char *error)
 	part_free(part);
 }
 
+/* etcd knows nothing of the requests that wait for approval. */
 static void
 ask_etcd(struct fanout_part *part)
 {
-	if (lease_error() != NULL)
+	if (part->fanout->type == CTL_APPROVALS ||
+	    part->fanout->type == CTL_APPROVE)
+		part_free(part);
+	else if (lease_error() != NULL)
 		on_entries(part, NULL, lease_error());
 	else
 		etcd_do(

@@ -39,6 +39,8 @@ const struct route routes[] = {
 	{ CTL_REWIND_END, rewind_end_request },
 	{ CTL_GROUPS, OP(OP_GROUPS, groups_start) },
 	{ CTL_POLICY, verdict_request },
+	{ CTL_APPROVALS, approvals_request },
+	{ CTL_APPROVE, approve_request },
 	{ CTL_DENIALS, NAMED(denials_request) },
 	{ CTL_VOLUME_CREATE, volume_create_request },
 	{ CTL_VOLUMES, volumes_request },

@@ -29,6 +29,8 @@ struct cell_owner {
 	void (*stalled)(void *arg, struct cell *cell);
 	/* Seccomp killed a helper, which will be started again. */
 	void (*lost_helper)(void *arg, const char *why);
+	/* A request waits for approval (reports.h).  Without this, none can. */
+	void (*asked)(void *arg, const json_t *ask);
 };
 
 struct cell {

@@ -30,6 +30,7 @@
 #define GRANT_WAIT	 2000 /* milliseconds */
 #define RESTART_STEP	 20   /* doubles with each loss in a row */
 #define RESTART_DOUBLING 8
+#define REPORT_MAX	 (16 * KIB)
 #define REPORTS_PER_TURN 256
 #define REPORTS_TURN	 20 /* milliseconds */
 #define LOSSES_RESET	 10000
@@ -284,6 +285,13 @@ on_closed(void *arg, const char *why UNUSED)
 	restart_later(cell->gateway);
 }
 
+void
+gateway_tell_uplink(
+    struct cell *cell, uint32_t type, uint32_t id, const char *text)
+{
+	peer_sendf(cell->gateway->uplink, type, id, "%s", text);
+}
+
 static void
 on_turn_over(int fd UNUSED, short what UNUSED, void *arg)
 {
@@ -306,15 +314,14 @@ on_report(void *arg, struct msg *msg)
 	return (reports_take(arg, msg));
 }
 
-#define REPORT \
-	BODY_AFTER(struct egress_event, EGRESS_BODY_MAX), NO_FD, on_report
-
 static void
 start_pair(struct cell *cell)
 {
 	static const struct peer_handler none[] = { { 0 } };
 	static const struct peer_handler reports[] = {
-		{ UPLINK_DENIED, REPORT },
+		{ UPLINK_DENIED, 1, REPORT_MAX, NO_FD, on_report },
+		{ UPLINK_ASK, 1, REPORT_MAX, NO_FD, on_report },
+		{ UPLINK_WITHDRAWN, BODY_NONE, NO_FD, on_report },
 		{ 0 },
 	};
 	static const struct peer_ops edge = { "gateway", none, on_closed };

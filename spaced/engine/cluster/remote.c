@@ -250,10 +250,14 @@ is_ours(const struct request *r)
 	/* A volume is on one node, and so is a sandbox that is given it. */
 	if (attrs_count(&r->args, A_VOLUME) > 0)
 		return (1);
+	/* Every node is asked, unless this one can refuse for all. */
+	if (r->type == CTL_APPROVE)
+		return (!request_may_approve_any(r));
 	if (r->type == CTL_REWIND_END)
 		return (r->conn->rewind_sandbox[0] != '\0');
 	return (r->type != CTL_CREATE && r->type != CTL_LIST &&
-	    r->type != CTL_SNAPSHOTS && r->type != CTL_NODES);
+	    r->type != CTL_SNAPSHOTS && r->type != CTL_NODES &&
+	    r->type != CTL_APPROVALS);
 }
 
 int

@@ -121,6 +121,14 @@ request_may_use(const struct request *r, const char *template)
 }
 
 int
+request_may_approve_any(const struct request *r)
+{
+	const struct client_config *client = request_client(r);
+
+	return (r->is_admin || (client != NULL && client->approves.n > 0));
+}
+
+int
 request_may_see(const struct request *r, const char *owner)
 {
 	return (r->is_admin || strcmp(r->client, owner) == 0);

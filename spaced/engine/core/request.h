@@ -77,6 +77,7 @@ int conn_is_visitor(const struct conn *conn);
 /* request_client() is NULL for root, who may use and see everything. */
 const struct client_config *request_client(const struct request *request);
 int request_may_use(const struct request *request, const char *template);
+int request_may_approve_any(const struct request *request);
 int request_may_see(const struct request *request, const char *owner);
 
 /* Each of these answers the request and frees it, and value too. */

@@ -145,6 +145,10 @@ judge(const struct policy *policy, const char *method, const struct url *url,
 		policy_address(policy, address, url->port, NULL, v);
 	request.target_len = strcspn(target, "?");
 	policy_hint(hint, policy, &request, v);
+	if (v->allow && v->ask != NULL) {
+		v->rule = v->ask;
+		v->reason = "a rule allows it once it is approved";
+	}
 	free(target);
 }
 
@@ -184,8 +188,10 @@ verdict_request(struct request *r)
 	    given != NULL ? &address : NULL, &v, hint);
 	request_reply(r,
 	    json_pack("{ss so so so ss? so}", "verdict",
-		v.allow ? "allow" : "deny", "rule",
-		json_text(v.rule ? v.rule->name : NULL), "reason",
+		!v.allow  ? "deny" :
+		    v.ask ? "ask" :
+			    "allow",
+		"rule", json_text(v.rule ? v.rule->name : NULL), "reason",
 		json_text(v.reason), "credential",
 		json_text(v.allow && v.credential ? v.credential->name : NULL),
 		"protocol", v.allow ? protocol_name(v.protocol) : NULL, "hint",

@@ -16,6 +16,9 @@
 #include "core/value.h"
 #include "sandbox/op.h"
 
+/* approvals.c */
+request_fn approvals_request, approve_request;
+
 /*
  * attach.c, for a create from base.  attach_must_wait() returns whether it has
  * put the request off.  attach() follows a check in the same turn of the loop,

@@ -55,7 +55,7 @@ group_restricts(const struct egress_group *group)
 {
 	for (size_t i = 0; i < group->nrules; i++)
 		if (group->rules[i].deny || group->rules[i].redact != NULL ||
-		    group->rules[i].limits_push)
+		    group->rules[i].limits_push || group->rules[i].asks)
 			return (1);
 	return (0);
 }

@@ -4,6 +4,8 @@
  * operation that is running finds out.
  */
 
+#include "base/record.h"
+#include "base/util.h"
 #include "core/audit.h"
 #include "core/db.h"
 #include "core/node.h"
@@ -122,11 +124,23 @@ on_helper_lost(void *arg, const char *why)
 	stream_warn_all(arg, why);
 }
 
+static void
+on_asked(void *arg, const json_t *ask)
+{
+	char *text = xasprintf("%s %s%s waits for approval, as %s",
+	    record_text_or(ask, "method", "a connection to"),
+	    record_text(ask, "host"), record_text(ask, "path"),
+	    record_text(ask, "id"));
+
+	stream_warn_commands(arg, text);
+	free(text);
+}
+
 void
 sandbox_own_cell(struct sandbox *sb, struct cell *cell)
 {
 	static const struct cell_owner owner = { NULL, on_cell_ended,
-		on_cell_gone, on_cell_stalled, on_helper_lost };
+		on_cell_gone, on_cell_stalled, on_helper_lost, on_asked };
 
 	sb->ncells++;
 	cell_set_owner(cell, &owner, sb);

@@ -91,6 +91,7 @@ struct sandbox {
 	} visits[VISITS_LOGGED]; /* that the audit log has had lately */
 	uint64_t uses; /* counted, to tell whether commands may have run */
 	uint64_t uses_at_boot;
+	int64_t warned;		/* monotonic; see stream_warn_commands() */
 	unsigned int reboots;	/* in a row */
 	uid_t rewinder;		/* who opened the rewind */
 	int64_t tie_deadline;	/* monotonic, while it awaits a renewal */

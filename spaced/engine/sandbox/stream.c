@@ -24,6 +24,7 @@
 
 #define STREAMS_PER_CONN 1024
 #define LAST_OUTPUT_WAIT 2000 /* milliseconds */
+#define WARNINGS_APART	 1000
 #define DIAL_GRACE	 3000
 #define VISIT_ENDED	 "permission denied: the port is no longer open to you"
 
@@ -186,8 +187,8 @@ stream_is_in_use(const struct sandbox *sb)
 	return (0);
 }
 
-void
-stream_warn_all(struct sandbox *sb, const char *why)
+static void
+warn(struct sandbox *sb, const char *why, int commands_only)
 {
 	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), why);
 	struct buf body = { 0 };
@@ -195,13 +196,31 @@ stream_warn_all(struct sandbox *sb, const char *why)
 
 	attr_add_string(&body, A_TEXT, text);
 	LIST_FOREACH(s, &sb->streams, of_sandbox) {
-		if (s->conn == NULL)
+		if (s->conn == NULL ||
+		    (commands_only &&
+			(s->operation != AGENT_EXEC || s->conn->by_key)))
 			continue;
 		conn_send(s->conn, CTL_STREAM_END, &body);
 		peer_flush(s->conn->relay);
 	}
 	buf_free(&body);
 	free(text);
+}
+
+void
+stream_warn_all(struct sandbox *sb, const char *why)
+{
+	warn(sb, why, 0);
+}
+
+/* A guest can cause these, and a client that does not read is dropped. */
+void
+stream_warn_commands(struct sandbox *sb, const char *text)
+{
+	if (monotonic_ms() - sb->warned < WARNINGS_APART)
+		return;
+	sb->warned = monotonic_ms();
+	warn(sb, text, 1);
 }
 
 void

@@ -25,4 +25,7 @@ void stream_warn_all(struct sandbox *sandbox, const char *why);
 /* The sandbox's cell is going: tell the clients why. */
 void stream_end_all(struct sandbox *sandbox, const char *reason);
 
+/* Have spacectl's commands there print this, unless they have just had one. */
+void stream_warn_commands(struct sandbox *sandbox, const char *text);
+
 #endif
