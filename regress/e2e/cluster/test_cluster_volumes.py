@@ -1,6 +1,7 @@
 """A volume stays on its node, and so does whatever has a copy of it."""
 
 import contextlib
+import signal
 
 import pytest
 
@@ -9,7 +10,7 @@ from cluster_fixtures import HUB, TEMPLATES, Cluster
 from harness import wait_for
 from snapshot_tools import branch, snapshot, snapshots
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)]
+pytestmark = pytest.mark.slow
 
 DATA = ("--volume", "data:/data")
 STAYS = "stay on their node"
@@ -28,6 +29,7 @@ def cluster(new_daemon):
         yield made.start()
 
 
+@pytest.mark.skipif(s3.WEED is None, reason=s3.NO_WEED)
 def test_volumes_stay_on_their_node(cluster):
     a, b = cluster.daemons
     volume = a.json("volume", "create", "data", "--size", "64M", "--node", "b")
@@ -74,3 +76,25 @@ def test_volumes_stay_on_their_node(cluster):
     assert "snapshot taken has volumes" in a.ctl("drain", "b", status=1).stderr
     a.ctl("forget", "taken")
     a.ctl("drain", "b")
+
+
+def test_a_crash_while_a_lost_writer_is_dropped_keeps_its_writes(new_daemon):
+    with contextlib.closing(Cluster(new_daemon, "ab")) as cluster:
+        cluster.configure(templates={"default": TEMPLATES["default"] | {"pool": 0}})
+        a, b = cluster.start().daemons
+        b.ctl("volume", "create", "data", "--size", "64M")
+        writer = b.create(*DATA)
+        writer.sh("echo flushed >/data/file; sync")
+        cluster.nodes["b"].partition()
+        cluster.revoke("b")
+        wait_for(lambda: a.ctl("destroy", writer, status=None).returncode == 0, "the destroy")
+
+        # Without vmmd, the writer ends but its disks are not yet salvaged.
+        b.kill(vmmd := b.process("vmmd"), signal.SIGSTOP)
+        cluster.nodes["b"].heal()
+        wait_for(lambda: '"leave"' in b.audit_log.read_text(), "the writer to be dropped")
+        b.stop(signal.SIGKILL)
+        if vmmd.alive():
+            b.kill(vmmd)
+        cluster.start()
+        assert b.ctl("run", *DATA, "cat", "/data/file").stdout == "flushed\n"

@@ -348,6 +348,23 @@ def test_a_writer_whose_disk_was_lost_leaves_only_a_state_of_its_own(daemon):
 
 
 @slow
+def test_a_volume_does_not_go_with_its_writers_own_disk(daemon):
+    flush(first := daemon.create(*DATA), "earlier")
+    first.destroy()
+    flush(writer := daemon.create(*DATA), "flushed")
+    cell = daemon.state_dir / f"cells/{writer.show()['cell']}"
+    daemon.stop(signal.SIGKILL)
+    wait_for(daemon.end_cells, "the VMs to end")
+    (cell / "disk").unlink()
+    daemon.start()
+    writer.wait_state("failed")
+    assert "is damaged" in daemon.ctl("resume", writer, status=1).stderr
+    assert holds(daemon) == "flushed"
+    writer.destroy()
+    assert holds(daemon) == "flushed"
+
+
+@slow
 def test_a_destroy_says_when_the_guest_did_not_flush(daemon):
     flush(sandbox := daemon.create(*DATA), "flushed")
     sandbox.exec("python3", "-c", LINK_DOWN, flags=["--timeout", "10s"], status=None)

@@ -109,6 +109,12 @@ int cell_adopt_bases(struct cell *cell, json_t *record);
 /* Give a snapshot the disk and attachments that the cell of record has left. */
 const struct error *cell_left_disk(json_t *record, struct snapshot *snapshot);
 
+/*
+ * After that has failed, its disk is damaged.  Give it what is left of each
+ * attachment: its top, or else what it held at the cell's last snapshot.
+ */
+void cell_left_attachments(json_t *record, struct snapshot *snapshot);
+
 void cells_end_unowned(void);
 int cells_are_left_over(void); /* unadopted cells are still ending */
 

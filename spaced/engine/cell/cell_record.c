@@ -39,8 +39,9 @@ recorded_base(json_t *record, unsigned int drive, const struct layer *before)
 	    drive >= LAYERED ? attachment_base(s, drive - LAYERED) : s->layer);
 }
 
-/* One that is missing is reported as damage at its next use. */
-static void
+/* Returns -1 if its top is missing, which is reported as damage at its next
+ * use. */
+static int
 keep_attachment(json_t *record, struct snapshot *s, size_t i)
 {
 	struct layer *base = recorded_base(record, ATTACHMENT_DRIVE(i), NULL);
@@ -52,16 +53,17 @@ keep_attachment(json_t *record, struct snapshot *s, size_t i)
 	    id, sizeof(id), ID_FORMAT, attachment_layer(id_number(s->id), i));
 	if ((left = snapshot_find(id)) != NULL) {
 		snapshot_replace(&s->contents[i], left);
-		return;
+		return (0);
 	}
 
 	/* Without what lay beneath it, a top would pass for a whole disk. */
 	if (base == NULL && s->contents[i] != NULL)
-		return;
+		return (0);
 	left = attachment_renew(s, i);
 	strlcpy(left->id, id, sizeof(left->id));
 	if ((error = snapshot_keep_disk(left, base)) != NULL)
 		log_warnx("%s", error->text);
+	return (error != NULL ? -1 : 0);
 }
 
 const struct error *
@@ -78,6 +80,25 @@ cell_left_disk(json_t *record, struct snapshot *s)
 	for (size_t i = 0; i < s->machine.nattached; i++)
 		keep_attachment(record, s, i);
 	return (NULL);
+}
+
+void
+cell_left_attachments(json_t *record, struct snapshot *s)
+{
+	struct layer *base;
+
+	/* Whatever is left in its disk's folder is to go with it. */
+	if (s->layer != NULL)
+		s->layer->has_folder = 1;
+	for (size_t i = 0; i < s->machine.nattached; i++) {
+		if (keep_attachment(record, s, i) == 0)
+			continue;
+		base = recorded_base(record, ATTACHMENT_DRIVE(i), NULL);
+		if (base != NULL)
+			layer_replace(&s->contents[i]->layer, base);
+		else
+			snapshot_replace(&s->contents[i], NULL);
+	}
 }
 
 static struct layer *

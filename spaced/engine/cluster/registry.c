@@ -322,7 +322,11 @@ keep_last_state(struct sandbox *sb, const json_t *taken)
 	    json_pack("{ss ss}", "snapshot", s->id, "name", s->name));
 }
 
-/* Leave no trace of the sandbox, so that its requests go to the other node. */
+/*
+ * Leave no trace of the sandbox, so that its requests go to the other node. But
+ * a writer cannot run there, and after a crash only its record leads to what it
+ * has written, so it just ends.
+ */
 static void
 drop_sandbox(struct sandbox *sb, const char *node)
 {
@@ -332,11 +336,15 @@ drop_sandbox(struct sandbox *sb, const char *node)
 	if (sb->state != SANDBOX_ENDED)
 		sandbox_audit(sb, "leave", NO_UID, why,
 		    json_pack("{so}", "node", json_text(node)));
-	db_delete(CONSOLES, sb->id);
-	db_delete(SANDBOXES, sb->id);
-	sb->created = 0;
-	sandbox_destroy(sb, NO_UID, why);
-	sb->id[0] = '\0';
+	if (sb->is_writer)
+		sandbox_destroy(sb, NO_UID, why);
+	else {
+		db_delete(CONSOLES, sb->id);
+		db_delete(SANDBOXES, sb->id);
+		sb->created = 0;
+		sandbox_destroy(sb, NO_UID, why);
+		sb->id[0] = '\0';
+	}
 	free(why);
 }
 

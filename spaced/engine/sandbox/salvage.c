@@ -26,6 +26,21 @@ describe_disk(const struct sandbox *sb, const char *id,
 	return (s);
 }
 
+/* The volumes of a writer do not go with its own disk, so it has a last state.
+ */
+static const struct error *
+take_disks(const struct sandbox *sb, json_t *cell, struct snapshot *s)
+{
+	const struct error *error = cell_left_disk(cell, s);
+
+	if (error == NULL || !sb->is_writer)
+		return (error);
+	log_warnx(
+	    "sandbox %s: only its volumes are kept: %s", sb->id, error->text);
+	cell_left_attachments(cell, s);
+	return (NULL);
+}
+
 /* The disk of that cell's record, held for the caller; or NULL. */
 static struct snapshot *
 find_disk(const struct sandbox *sb, json_t *cell)
@@ -42,7 +57,7 @@ find_disk(const struct sandbox *sb, json_t *cell)
 		return (NULL);
 	s = describe_disk(sb, id, base, json_object_get(cell, "origin"));
 	s->base = snapshot_hold(base);
-	if (cell_left_disk(cell, s) == NULL)
+	if (take_disks(sb, cell, s) == NULL)
 		return (s);
 	snapshot_release(s);
 	return (NULL);
@@ -117,7 +132,7 @@ list_set_aside(struct sandbox *sb, json_t *cell)
 	struct snapshot *s = sb->set_aside;
 	const struct error *error;
 
-	if ((error = cell_left_disk(cell, s)) != NULL ||
+	if ((error = take_disks(sb, cell, s)) != NULL ||
 	    (error = history_list(s)) != NULL)
 		log_warnx("cannot keep snapshot %s: %s", s->name, error->text);
 	if (error == NULL && salvage_is_wanted(sb))
