@@ -21,6 +21,7 @@ components:
     key: {type: apiKey, in: header, name: X-API-Key}
     token: {type: apiKey, in: header, name: X-Access-Token}
     trafficToken: {type: apiKey, in: header, name: E2B-Traffic-Access-Token}
+    volumeToken: {type: http, scheme: bearer}
     signature:
       type: apiKey
       in: query
@@ -61,6 +62,7 @@ components:
         diskSizeMB: *integer
         metadata: &map {type: object, additionalProperties: *string}
         groups: &strings {type: array, items: *string}
+        volumeMounts: {type: array, items: {type: object, properties: {name: *string, path: *string}}}
         pausedRetentionSeconds: {type: integer, nullable: true, description: Always null}
         expiresAt: {type: string, nullable: true, description: Always null}
     Sandbox:
@@ -142,7 +144,17 @@ components:
               envVars: *map
               secure: {type: boolean, description: There is a token either way}
               autoPause: *boolean
-              autoPauseMemory: &always {type: boolean, enum: [true]}
+              autoPauseMemory: &memory {type: boolean, description: False keeps only the disk}
+              cpuCount: *integer
+              memoryMB: *integer
+              diskSizeMB: *integer
+              volumeMounts:
+                type: array
+                maxItems: 8
+                items:
+                  type: object
+                  required: [name, path]
+                  properties: {name: *string, path: *string, readOnly: *boolean}
               autoResume: {type: object, properties: {enabled: *boolean}}
               allow_internet_access: *boolean
               groups: *strings
@@ -285,7 +297,7 @@ paths:
     post:
       summary: Save it to disk, and keep it until it is killed
       requestBody:
-        content: {application/json: {schema: {type: object, properties: {memory: *always}}}}
+        content: {application/json: {schema: {type: object, properties: {memory: *memory}}}}
       responses: *done
   /v2/sandboxes/{id}/connect:
     parameters: *id
@@ -305,13 +317,13 @@ paths:
   /sandboxes/{id}/metrics:
     parameters: *id
     get:
-      summary: Measure it now
+      summary: What it has used, measured once more if it runs
       parameters:
         - {name: start, in: query, schema: *integer}
         - {name: end, in: query, schema: *integer}
       responses:
         "200":
-          description: One sample, in bytes; none if it is not running or now is out of range
+          description: The samples in that range, oldest first, in bytes
           content:
             application/json:
               schema:
@@ -329,6 +341,160 @@ paths:
                     diskUsed: *integer
                     diskTotal: *integer
         default: *error
+  /sandboxes/metrics:
+    get: {summary: "Not supported: ask for each sandbox's", responses: {"501": *error}}
+  /v2/sandboxes/{id}/logs:
+    parameters: *id
+    get:
+      summary: Its lines of the audit log
+      parameters:
+        - {name: cursor, in: query, schema: *integer, description: Milliseconds since 1970}
+        - &lines {name: limit, in: query, schema: {type: integer, maximum: 1000, default: 1000}}
+        - {name: direction, in: query, schema: {type: string, enum: [forward, backward]}}
+        - name: level
+          in: query
+          description: The least
+          schema: &level {type: string, enum: [debug, info, warn, error]}
+        - {name: search, in: query, schema: *string, description: A part of the message}
+      responses:
+        "200":
+          description: The entries from the cursor on, in that direction
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  logs: &logEntries
+                    type: array
+                    items:
+                      type: object
+                      properties: {timestamp: *time, level: *level, message: *string, fields: *map}
+        default: *error
+  /sandboxes/{id}/logs:
+    parameters: *id
+    get:
+      summary: The same, in the older form
+      parameters:
+        - {name: start, in: query, schema: *integer, description: Milliseconds since 1970}
+        - *lines
+      responses:
+        "200":
+          description: The entries, oldest first
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  logs:
+                    type: array
+                    items: {type: object, properties: {timestamp: *time, line: *string}}
+                  logEntries: *logEntries
+        default: *error
+  /volumes:
+    post:
+      summary: Make a volume
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, required: [name], properties: {name: *string, sizeMB: *integer}}
+      responses:
+        "201": &volumeWithToken
+          description: The volume, with the token for its files
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {volumeID: *string, name: *string, sizeMB: *integer, token: *string}
+        default: *error
+    get:
+      summary: List the client's volumes on this node
+      responses:
+        "200":
+          description: Oldest first
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties: {volumeID: *string, name: *string, sizeMB: *integer}
+        default: *error
+  /volumes/{id}:
+    parameters: *id
+    get: {summary: Show a volume, responses: {"200": *volumeWithToken, default: *error}}
+    delete: {summary: "Remove it, unless a sandbox has it (409)", responses: *done}
+  /volumecontent/{id}/path:
+    parameters: &volumePath
+      - {$ref: "#/components/parameters/id"}
+      - {name: path, in: query, required: true, schema: *string}
+    get:
+      summary: Describe what is at a path of a volume
+      security: &byVolumeToken [{volumeToken: []}]
+      responses:
+        "200": &volumeEntry
+          description: What is at the path
+          content:
+            application/json:
+              schema: &volumeEntrySchema
+                type: object
+                properties:
+                  name: *string
+                  path: *string
+                  type: {type: string, enum: [file, directory, symlink, unknown]}
+                  size: *integer
+                  mode: *integer
+                  uid: *integer
+                  gid: *integer
+                  atime: *time
+                  mtime: *time
+                  ctime: *time
+                  target: *string
+        default: *error
+    patch:
+      summary: Change its owner or mode
+      security: *byVolumeToken
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {uid: *integer, gid: *integer, mode: *integer}}
+      responses: {"200": *volumeEntry, default: *error}
+    delete: {summary: Remove it and all beneath it, security: *byVolumeToken, responses: *done}
+  /volumecontent/{id}/dir:
+    parameters: *volumePath
+    get:
+      summary: List a folder of a volume
+      security: *byVolumeToken
+      parameters: [{name: depth, in: query, schema: {type: integer, default: 1}}]
+      responses:
+        "200":
+          description: Its entries, by name
+          content: {application/json: {schema: {type: array, items: *volumeEntrySchema}}}
+        default: *error
+    post:
+      summary: Make a folder; with force, also those above it, and it may exist
+      security: *byVolumeToken
+      parameters: &making
+        - {name: uid, in: query, schema: *integer}
+        - {name: gid, in: query, schema: *integer}
+        - {name: mode, in: query, schema: *integer, description: In decimal}
+        - {name: force, in: query, schema: *boolean}
+      responses: {"201": *volumeEntry, default: *error}
+  /volumecontent/{id}/file:
+    parameters: *volumePath
+    get:
+      summary: Read a file of a volume
+      security: *byVolumeToken
+      responses:
+        "200":
+          description: Its bytes
+          content: &octets {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: *error
+    put:
+      summary: Write a file; with force, in place of one that exists
+      security: *byVolumeToken
+      parameters: *making
+      requestBody: {content: *octets}
+      responses: {"201": *volumeEntry, default: *error}
   /sandboxes/{id}/network:
     parameters: *id
     put:
@@ -390,7 +556,7 @@ paths:
       summary: Take a snapshot that outlives it
       requestBody:
         content:
-          application/json: {schema: {type: object, properties: {name: *string, memory: *always}}}
+          application/json: {schema: {type: object, properties: {name: *string, memory: *memory}}}
       responses: &taken {"201": {$ref: "#/components/responses/Snapshot"}, default: *error}
   /sandboxes/{id}/checkpoints:
     parameters: *id

@@ -1,6 +1,7 @@
 # The agent runs alone in an initramfs, where no sanitizer's runtime can, so it
 # is static and has objects of its own.
-AGENT_SOURCES = $(wildcard guest/agent/*.c) $(addprefix common/, \
+AGENT_SOURCES = $(wildcard guest/agent/*.c guest/agent/inspector/*.c) \
+	 $(addprefix common/, \
 	base/buf.c base/log.c base/text.c base/util.c \
 	ipc/attr.c ipc/loop.c ipc/msg.c ipc/peer.c proto/tree.c \
 	proto/tree_receive.c proto/tree_send.c base/space.c base/sparse.c)

@@ -54,7 +54,7 @@ static const struct option_row {
 	[OPT_FROM] = { "from", 0, TEXT, A_SNAPSHOT, "SNAPSHOT",
 	    "start from this snapshot" },
 	[OPT_COLD] = { "cold", 0, FLAG, A_COLD, NULL,
-	    "boot from the snapshot's disk, without its memory" },
+	    "save or boot the disk alone, without the memory" },
 	[OPT_NAME] = { "name", 0, TEXT, A_NAME, "N", "give it this name" },
 	[OPT_NODE] = { "node", 0, TEXT, A_NODE, "NODE",
 	    "on this node of the cluster" },

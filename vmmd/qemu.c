@@ -21,6 +21,7 @@
 #include <x86intrin.h>
 
 #include "base/util.h"
+#include "proto/agent.h"
 #include "proto/monitor.h"
 #include "proto/net.h"
 #include "folder.h"
@@ -207,7 +208,8 @@ add_machine(struct jail *jail, const struct launch *l)
 	 * QEMU 7.2's cmpxchg16b can set the direction flag, which now and then
 	 * has the kernel's allocator corrupt memory.
 	 */
-	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s %s",
+	option("-append", "console=ttyS0 quiet panic=-1 reboot=t%s%s %s",
+	    m->is_inspector ? INSPECTOR_OPTION : "",
 	    m->accel == ACCEL_KVM ?
 		" tsc=nowatchdog" :
 		xasprintf(" norandmaps clearcpuid=cx16 tsc=reliable "

@@ -18,6 +18,10 @@
 #define AGENT_DATA_MAX	   (128 << 10)	      /* any other body */
 #define AGENT_STDIN_WINDOW (1 << 20)
 
+/* The kernel passes this option on to an inspector's agent, as a variable. */
+#define INSPECTOR_VARIABLE "spaced_inspector"
+#define INSPECTOR_OPTION   " " INSPECTOR_VARIABLE "=1"
+
 /* The order of a guest's drives: vda, vdb, vdc... */
 enum { DRIVE_IMAGE, DRIVE_UPPER, DRIVE_FIRST_VOLUME };
 
@@ -212,11 +216,17 @@ enum agent_change {
 	CHANGE_CHMOD,
 };
 
-/* In bytes, but for the first two. */
 struct agent_gauge {
-	uint64_t cpus, busy; /* per cent of them all */
-	uint64_t memory, memory_used, memory_cached;
+	uint64_t cpus, busy; /* per cent of them all, for a moment */
+	uint64_t memory, memory_used, memory_cached; /* bytes */
 	uint64_t disk, disk_used;
+	uint64_t ticks,
+	    busy_ticks; /* since its boot; older agents end before */
+};
+
+/* Blocks of 4K, from first up to but without end. */
+struct block_range {
+	uint64_t first, end;
 };
 
 #endif

@@ -67,7 +67,9 @@ enum engine_bridge_msg {
 enum expiry_action {
 	EXPIRY_DESTROY,
 	EXPIRY_SAVE,
-	EXPIRY_SLEEP, /* as SAVE, but api resumes it when it is used */
+	EXPIRY_SLEEP,	  /* as SAVE, but api resumes it when it is used */
+	EXPIRY_SAVE_COLD, /* as SAVE, without its memory */
+	EXPIRY_ACTIONS
 };
 
 #endif

@@ -52,8 +52,9 @@ enum ctl_msg {
 	 */
 	CTL_SET,
 	/*
-	 * {SANDBOX, DISK?, TTL?}: DISK saves it.  A save with any TTL also
-	 * clears the sandbox's ttl.
+	 * {SANDBOX, DISK?, COLD?, TTL?}: DISK saves it, and COLD does so
+	 * without its memory.  A save with any TTL also clears the sandbox's
+	 * ttl.
 	 */
 	CTL_PAUSE,
 	CTL_RESUME,  /* {SANDBOX, COLD?, NODE?} */
@@ -66,7 +67,7 @@ enum ctl_msg {
 	 * audit.h's messages.
 	 */
 	CTL_AUDIT,
-	CTL_SNAPSHOT,  /* {SANDBOX, NAME?}: OK with the snapshot */
+	CTL_SNAPSHOT,  /* {SANDBOX, NAME?, COLD?}: OK with the snapshot */
 	CTL_SNAPSHOTS, /* {SANDBOX?}: OK with an array, oldest first */
 	CTL_FORGET,    /* {SNAPSHOT}: OK with the snapshot */
 	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?}: OK with the sandbox */
@@ -107,7 +108,11 @@ enum ctl_msg {
 	CTL_TIE,     /* {SANDBOX}: move its renewable tie to this connection */
 	CTL_RESTART, /* {SANDBOX}: OK with the sandbox */
 
-	CTL_VOLUME_CREATE, /* {NAME, DISK_SIZE?, NODE?}: OK with the volume */
+	/*
+	 * {NAME or TARGET, DISK_SIZE?, NODE?}: OK with the volume.  TARGET is a
+	 * name that may begin with a digit.
+	 */
+	CTL_VOLUME_CREATE,
 	CTL_VOLUMES,	   /* {NODE?}: OK with an array, oldest first */
 	CTL_VOLUME_REMOVE, /* {TARGET, NODE?}: OK with the volume */
 
@@ -147,13 +152,12 @@ enum ctl_msg {
 	CTL_FEED = 48,
 	CTL_FILES,
 	CTL_WATCHER,
-	CTL_GAUGE,
-	CTL_INTERPRET,
+	CTL_INTERPRET = 52,
 
 	/*
 	 * An inspector answers these three with a STREAM.  The first is
 	 * {TARGET, METHOD, PATH} and the rest of what agent.h lists; TARGET is
-	 * a volume.
+	 * a volume's whole id.
 	 */
 	CTL_VOLUME_FILES = 56,
 	/*
@@ -162,13 +166,6 @@ enum ctl_msg {
 	 */
 	CTL_DIFF,
 	CTL_GET_AT, /* {SANDBOX, SNAPSHOT, PATH, USER?}: as GET */
-	/*
-	 * {TARGET}: OK with the volume, once it durably has what the
-	 * connection's open VOLUME_FILES has changed.
-	 */
-	CTL_VOLUME_COMMIT,
-	/* {SANDBOX}: OK with an array of what it has used, oldest first */
-	CTL_SAMPLES,
 
 	/*
 	 * {TOKEN}: the client has closed that stream, so the daemon may close
@@ -191,6 +188,14 @@ enum ctl_msg {
 	CTL_ERROR,
 
 	/* More requests. */
+	/*
+	 * {TARGET}: OK once that volume durably has what the connection's open
+	 * VOLUME_FILES has changed.
+	 */
+	CTL_VOLUME_COMMIT = 120,
+	/* {SANDBOX}: OK with an array of what it has used, oldest first. */
+	CTL_SAMPLES,
+
 	/*
 	 * {SANDBOX, TIMEOUT}: OK with an array of the gateway's latest denials
 	 * within so many milliseconds, as the audit log has them.

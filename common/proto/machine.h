@@ -24,6 +24,7 @@ struct machine {
 	uint64_t nvolumes, volumes[VOLUMES_MAX];
 	uint64_t drops_flushes; /* its template is not durable */
 	uint64_t lacks_balloon; /* it was saved by a QEMU that had none */
+	uint64_t is_inspector;	/* its kernel is given INSPECTOR_OPTION */
 
 	/* The sizes of its attachments, which are disks for clients' volumes.
 	 */

@@ -28,7 +28,8 @@ enum monitor_msg {
 	/*
 	 * The body is a uint32_t from agent.h and that message's body.  CALL
 	 * sees the operation through and adds its output to the console; OK
-	 * holds a uint32_t, a command's status or how many PS found running.
+	 * holds a uint32_t, a command's status or how many PS found running;
+	 * or for GAUGE, a struct agent_gauge.
 	 * DIAL only opens it: SOCKET.
 	 */
 	MONITOR_CALL = 16,

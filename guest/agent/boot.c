@@ -31,7 +31,6 @@
 #include "varlib.h"
 #include "volume.h"
 
-#define DRIVE_PATH_SIZE	  16
 #define DRIVES_MAX	  26
 #define SUPERBLOCK_OFFSET 1024
 #define EXT4_HAS_ERRORS	  0x2
@@ -75,10 +74,11 @@ boot_check(int rv, const char *fmt, ...)
 	fatal("cannot reboot");
 }
 
-static void
-drive_path(char path[DRIVE_PATH_SIZE], unsigned int drive)
+char *
+boot_drive(char path[BOOT_DRIVE_SIZE], unsigned int drive)
 {
-	snprintf(path, DRIVE_PATH_SIZE, "/dev/vd%c", 'a' + drive);
+	snprintf(path, BOOT_DRIVE_SIZE, "/dev/vd%c", 'a' + drive);
+	return (path);
 }
 
 int
@@ -223,10 +223,10 @@ static void
 mount_upper(void)
 {
 	struct superblock super = { 0 };
-	char drive[DRIVE_PATH_SIZE];
+	char drive[BOOT_DRIVE_SIZE];
 	off_t size;
 
-	drive_path(drive, DRIVE_UPPER);
+	boot_drive(drive, DRIVE_UPPER);
 	size = read_superblock(drive, &super);
 	if (super.magic != EXT4_SUPER_MAGIC)
 		boot_check(format_upper(drive, size), "format the disk");
@@ -248,14 +248,24 @@ remove_entry(const char *path, const struct stat *st UNUSED, int type UNUSED,
 	return (0);
 }
 
+int
+boot_mount_overlay(const char *path, const char *image, const char *disk)
+{
+	char *options = xasprintf("lowerdir=%s,upperdir=%s/upper,"
+				  "workdir=%s/work,redirect_dir=on,xino=on",
+	    image, disk, disk);
+	int rv = boot_mount("overlay", path, "overlay", MS_NOATIME, options);
+
+	free(options);
+	return (rv);
+}
+
 static void
 enter_root(void)
 {
-	char image[DRIVE_PATH_SIZE];
+	char image[BOOT_DRIVE_SIZE];
 
-	boot_check(
-	    boot_mount("devtmpfs", "/dev", "devtmpfs", 0, NULL), "mount /dev");
-	drive_path(image, DRIVE_IMAGE);
+	boot_drive(image, DRIVE_IMAGE);
 	boot_check(boot_mount(image, BOOT_IMAGE, "erofs", MS_RDONLY, NULL),
 	    "mount the image");
 	/* From beneath the overlay, where the workload cannot spoil them. */
@@ -263,9 +273,7 @@ enter_root(void)
 	    image_load(BOOT_IMAGE IMAGE_FILE), "read the image's " IMAGE_FILE);
 	mount_upper();
 	volumes_format();
-	boot_check(boot_mount("overlay", "/root", "overlay", MS_NOATIME,
-		       "lowerdir=" BOOT_IMAGE ",upperdir=" BOOT_DISK "/upper,"
-		       "workdir=" BOOT_DISK "/work,redirect_dir=on,xino=on"),
+	boot_check(boot_mount_overlay("/root", BOOT_IMAGE, BOOT_DISK),
 	    "mount the root");
 	varlib_open();
 	toolbox_open();
@@ -281,10 +289,17 @@ enter_root(void)
 }
 
 void
-boot(void)
+boot_drives(void)
 {
 	umask(022);
 	load_modules();
+	boot_check(
+	    boot_mount("devtmpfs", "/dev", "devtmpfs", 0, NULL), "mount /dev");
+}
+
+void
+boot(void)
+{
 	enter_root();
 	varlib_attach();
 	stock_set_up();
@@ -296,13 +311,13 @@ boot(void)
 int
 boot_mount_volume(unsigned int index, const char *path)
 {
-	char drive[DRIVE_PATH_SIZE];
+	char drive[BOOT_DRIVE_SIZE];
 
 	if (index >= DRIVES_MAX - DRIVE_FIRST_VOLUME || path[0] != '/') {
 		errno = EINVAL;
 		return (-1);
 	}
-	drive_path(drive, DRIVE_FIRST_VOLUME + index);
+	boot_drive(drive, DRIVE_FIRST_VOLUME + index);
 	if (access(drive, F_OK) == -1)
 		return (-1);
 	return (boot_mount(drive, path, "erofs", MS_RDONLY | MS_NODEV, NULL));

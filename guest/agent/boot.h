@@ -9,8 +9,19 @@
 
 #define MS_INERT (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
-/* Load the modules, and leave the initramfs for the guest's own root. */
+#define BOOT_DRIVE_SIZE 16
+
+/* Load the modules, and mount /dev. */
+void boot_drives(void);
+
+/* Then leave the initramfs for the guest's own root. */
 void boot(void);
+
+/* The device of a drive, as agent.h numbers them.  Returns path. */
+char *boot_drive(char path[BOOT_DRIVE_SIZE], unsigned int drive);
+
+/* Mount at path the root that is made of an image and a disk, both mounted. */
+int boot_mount_overlay(const char *path, const char *image, const char *disk);
 
 /* Returns rv, unless it is -1: then says what failed, and reboots. */
 int boot_check(int rv, const char *fmt, ...) PRINTF_LIKE(2, 3);

@@ -5,11 +5,13 @@
 #include <linux/limits.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "proto/agent.h"
 #include "entry.h"
 #include "image.h"
 #include "worker.h"
@@ -173,4 +175,41 @@ entry_set_labels(int fd, const struct attrs *request)
 			return (-1);
 	}
 	return (0);
+}
+
+int
+entry_is_named(const struct dirent *entry)
+{
+	return (strcmp(entry->d_name, ".") != 0 &&
+	    strcmp(entry->d_name, "..") != 0);
+}
+
+/* A pipe or a device could keep the worker for ever. */
+int
+entry_open(const char *path, int flags)
+{
+	struct stat st;
+	int fd;
+
+	if ((fd = open(path, flags | O_NONBLOCK | O_NOCTTY, 0644)) == -1 ||
+	    fstat(fd, &st) == -1)
+		worker_fail(errno, "%s: %s", path, strerror(errno));
+	if (!S_ISREG(st.st_mode))
+		worker_fail(EISDIR, "%s is %s", path,
+		    S_ISDIR(st.st_mode) ? "a directory" : "not a regular file");
+	return (fd);
+}
+
+void
+entry_send_contents(const char *path)
+{
+	static char data[AGENT_DATA_MAX];
+	int fd = entry_open(path, O_RDONLY);
+	ssize_t n;
+
+	while ((n = read(fd, data, sizeof(data))) > 0)
+		worker_send(AGENT_STDOUT, data, n);
+	if (n == -1)
+		worker_fail(errno, "%s: %s", path, strerror(errno));
+	close(fd);
 }

@@ -3,6 +3,8 @@
 
 /* For a worker: paths as a user writes them, and what lies at them. */
 
+#include <dirent.h>
+
 #include "ipc/attr.h"
 #include "etc.h"
 
@@ -17,5 +19,12 @@ int entry_describe(struct buf *body, const char *path);
 
 /* Replace a file's metadata with the request's labels. */
 int entry_set_labels(int fd, const struct attrs *request);
+
+/* For scandir(3): whether it is neither . nor .. */
+int entry_is_named(const struct dirent *entry);
+
+/* Open a regular file, or send it as STDOUT.  A failure ends the operation. */
+int entry_open(const char *path, int flags);
+void entry_send_contents(const char *path);
 
 #endif

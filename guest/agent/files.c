@@ -159,33 +159,10 @@ remove_path(char *path, const struct attrs *request UNUSED)
 		fail(path);
 }
 
-/* A pipe or a device could keep the worker for ever. */
-static int
-open_regular(const char *path, int flags)
-{
-	struct stat st;
-	int fd;
-
-	if ((fd = open(path, flags | O_NONBLOCK | O_NOCTTY, 0644)) == -1 ||
-	    fstat(fd, &st) == -1)
-		fail(path);
-	if (!S_ISREG(st.st_mode))
-		worker_fail(EISDIR, "%s is %s", path,
-		    S_ISDIR(st.st_mode) ? "a directory" : "not a regular file");
-	return (fd);
-}
-
 static void
 read_file(char *path, const struct attrs *request UNUSED)
 {
-	static char data[AGENT_DATA_MAX];
-	int fd = open_regular(path, O_RDONLY);
-	ssize_t n;
-
-	while ((n = read(fd, data, sizeof(data))) > 0)
-		worker_send(AGENT_STDOUT, data, n);
-	if (n == -1)
-		fail(path);
+	entry_send_contents(path);
 }
 
 /* The message lasts until the next.  Returns -1 if the client has gone. */
@@ -263,7 +240,7 @@ write_file(char *path, const struct attrs *request)
 
 	make_parents(path);
 	is_new = lstat(path, &st) == -1;
-	fd = open_regular(path, O_WRONLY | O_CREAT);
+	fd = entry_open(path, O_WRONLY | O_CREAT);
 	is_empty = fstat(fd, &st) == 0 && st.st_size == 0;
 	if ((is_empty ? receive_into(fd) : replace_contents(fd, request)) ==
 		-1 ||

@@ -66,6 +66,8 @@ measure(const struct attrs *request UNUSED)
 	if (after.all > before.all)
 		g.busy = (after.busy - before.busy) * 100 /
 		    (after.all - before.all);
+	g.ticks = after.all;
+	g.busy_ticks = after.busy;
 	text = read_proc("/proc/meminfo");
 	g.memory = memory(text, "MemTotal:");
 	g.memory_used = g.memory - memory(text, "MemAvailable:");

@@ -25,6 +25,7 @@
 #include "gauge.h"
 #include "identity.h"
 #include "init.h"
+#include "inspector/inspector.h"
 #include "interpret.h"
 #include "network.h"
 #include "outside.h"
@@ -32,6 +33,7 @@
 #include "thrash.h"
 #include "trust.h"
 #include "volume.h"
+#include "volume_files.h"
 #include "watch.h"
 #include "worker.h"
 #include "workload.h"
@@ -207,6 +209,7 @@ on_request(struct conn *conn, uint32_t type, const struct attrs *request)
 		[AGENT_CONNECT] = worker_connect,
 		[AGENT_FEED] = process_feed,
 		[AGENT_FILES] = files_open,
+		[AGENT_VOLUME_FILES] = volume_files_open,
 		[AGENT_WATCHER] = watch_collect,
 		[AGENT_GAUGE] = gauge_open,
 		[AGENT_INTERPRET] = interpret_open,
@@ -274,6 +277,12 @@ main(void)
 	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 	setrlimit(RLIMIT_NOFILE, &descriptors);
 
+	boot_drives();
+	if (getenv(INSPECTOR_VARIABLE) != NULL) {
+		watch_signals();
+		conn_listen(network_start(), inspector_request);
+		loop_run();
+	}
 	boot();
 	identity_init();
 	trust_init();

@@ -19,6 +19,7 @@
 
 #include "base/util.h"
 #include "boot.h"
+#include "entry.h"
 #include "varlib.h"
 
 #define VARLIB	   "/var/lib"
@@ -30,13 +31,6 @@ static uint64_t room, weight;
 static int tree = -1;
 static struct dirent **unmoved;
 static int nunmoved;
-
-static int
-is_named(const struct dirent *entry)
-{
-	return (strcmp(entry->d_name, ".") != 0 &&
-	    strcmp(entry->d_name, "..") != 0);
-}
 
 static int
 weigh(const char *path UNUSED, const struct stat *st, int type UNUSED,
@@ -88,7 +82,8 @@ varlib_seed(off_t size)
 	boot_check(boot_make_folders(SEED "/lib"), "make " SEED);
 	if (fits && access(source, F_OK) == 0)
 		fits = mount(source, SEED "/lib", NULL, MS_BIND, NULL) == 0 &&
-		    (n = scandir(source, &entries, is_named, alphasort)) != -1;
+		    (n = scandir(
+			 source, &entries, entry_is_named, alphasort)) != -1;
 	for (int i = 0; i < n; i++) {
 		fits = fits && sow(entries[i]);
 		free(entries[i]);
@@ -105,7 +100,8 @@ varlib_open(void)
 {
 	umount2(SEED "/lib", MNT_DETACH);
 	tree = boot_take_tree(BOOT_DISK "/lib");
-	nunmoved = scandir(BOOT_DISK "/unmoved", &unmoved, is_named, NULL);
+	nunmoved = scandir(
+	    BOOT_DISK "/unmoved", &unmoved, entry_is_named, NULL);
 }
 
 void

@@ -22,9 +22,8 @@
 #include "etc.h"
 #include "volume.h"
 
-#define DRIVE_PATH_SIZE 16
-#define INDEX_LIMIT	(26 - DRIVE_FIRST_VOLUME)
-#define OPTIONS		"discard,noinit_itable,no_prefetch_block_bitmaps"
+#define INDEX_LIMIT (26 - DRIVE_FIRST_VOLUME)
+#define OPTIONS	    "discard,noinit_itable,no_prefetch_block_bitmaps"
 
 /* Left to draw its own, mke2fs would wait seconds for randomness. */
 #define UUID "73706163-6564-4000-8000-000000000002"
@@ -34,11 +33,9 @@
 #define LAYOUT "nodiscard,lazy_itable_init,lazy_journal_init,hash_seed=" UUID
 
 static char *
-path_of(char drive[DRIVE_PATH_SIZE], unsigned int index)
+path_of(char drive[BOOT_DRIVE_SIZE], unsigned int index)
 {
-	snprintf(drive, DRIVE_PATH_SIZE, "/dev/vd%c",
-	    'a' + DRIVE_FIRST_VOLUME + index);
-	return (drive);
+	return (boot_drive(drive, DRIVE_FIRST_VOLUME + index));
 }
 
 /*
@@ -67,21 +64,27 @@ format(char *drive, off_t size)
 	return (boot_run(argv, (char *[]){ NULL }));
 }
 
+int
+volume_format(char *drive)
+{
+	int fd = open(drive, O_RDONLY | O_CLOEXEC);
+	off_t size;
+
+	if (fd == -1)
+		return (-1);
+	size = is_blank(fd) ? lseek(fd, 0, SEEK_END) : 0;
+	close(fd);
+	return (size <= 0 ? 0 : format(drive, size) == -1 ? -1 : 1);
+}
+
 void
 volumes_format(void)
 {
-	char drive[DRIVE_PATH_SIZE];
-	off_t size;
-	int fd;
+	char drive[BOOT_DRIVE_SIZE];
 
-	for (unsigned int i = 0; i < INDEX_LIMIT &&
-	     (fd = open(path_of(drive, i), O_RDONLY | O_CLOEXEC)) != -1;
-	     i++) {
-		size = is_blank(fd) ? lseek(fd, 0, SEEK_END) : 0;
-		close(fd);
-		if (size > 0)
-			boot_check(format(drive, size), "format a volume");
-	}
+	for (unsigned int i = 0;
+	     i < INDEX_LIMIT && access(path_of(drive, i), F_OK) == 0; i++)
+		boot_check(volume_format(drive), "format a volume");
 }
 
 /* Whether the folder is as mke2fs left it. */
@@ -120,8 +123,8 @@ give_to(int root, const char *user)
  * initdb want it.  lost+found goes last, since it shows that this is to be
  * done.
  */
-static int
-open_up(const char *path, const char *user)
+int
+volume_open_up(const char *path, const char *user)
 {
 	DIR *dir = opendir(path);
 	int rv = 0;
@@ -158,14 +161,14 @@ volume_mount(struct conn *conn, const struct attrs *request)
 {
 	uint64_t index = attrs_number(request, A_INDEX, UINT64_MAX);
 	const char *path = attrs_string(request, A_PATH);
-	char drive[DRIVE_PATH_SIZE];
+	char drive[BOOT_DRIVE_SIZE];
 
 	if (path == NULL || index >= INDEX_LIMIT)
 		conn_error(conn, EINVAL, "a mount needs an index and a path");
 	else if (boot_make_folders(path) == -1 ||
 	    mount(path_of(drive, index), path, "ext4", MS_NOATIME, OPTIONS) ==
 		-1 ||
-	    open_up(path, attrs_string(request, A_USER)) == -1 ||
+	    volume_open_up(path, attrs_string(request, A_USER)) == -1 ||
 	    (attrs_number(request, A_READ_ONLY, 0) &&
 		make_read_only(drive, path) == -1))
 		conn_error(conn, errno, "%s: %s", path, strerror(errno));

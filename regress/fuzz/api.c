@@ -167,7 +167,7 @@ serve(void)
 	if ((flags & STRANGER) ||
 	    ((flags & ENGINE_FAILS) && msg.type != CTL_SHOW))
 		answer_with_error(&msg);
-	else if (msg.type >= CTL_EXEC)
+	else if (msg.type >= CTL_EXEC && msg.type < CTL_RELEASE)
 		answer_with_job(&msg);
 	else
 		answer_with_json(&msg);

@@ -24,7 +24,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 
 	/* The engine relies on these. */
 	if (attrs_parse(&list, data + 1, len - 1) == -1 ||
-	    (data[0] >= CTL_EXEC && attrs_count(&list, A_SANDBOX) != 1))
+	    (data[0] >= CTL_EXEC && data[0] < CTL_VOLUME_FILES &&
+		attrs_count(&list, A_SANDBOX) != 1))
 		abort();
 	return (0);
 }

@@ -9,7 +9,8 @@ import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 
 const require = createRequire(`${process.cwd()}/`)
-const { Sandbox } = require('e2b')
+const e2b = require('e2b')
+const { Sandbox } = e2b
 const Interpreter = require('@e2b/code-interpreter').Sandbox
 
 class TooOld extends Error {}
@@ -221,6 +222,52 @@ const cases = {
       assert.deepEqual((await sandbox.getInfo()).network.allowOut, [api])
       await sandbox.updateNetwork({})
       await fetched(other)
+    })
+  },
+
+  async storage_of_volumes() {
+    needs(e2b, 'Volume')
+    const { Volume } = e2b
+    const volume = await Volume.create('of-node')
+    try {
+      assert.deepEqual((await Volume.list()).map((v) => v.name), ['of-node'])
+      const made = await volume.makeDir('/a/b', { uid: 7, mode: 0o750, force: true })
+      assert.deepEqual([made.path, made.type, made.uid, made.mode], ['/a/b', 'directory', 7, 0o750])
+      const large = randomBytes(3 << 20)
+      assert.equal((await volume.writeFile('/a/large', new Blob([large]))).size, large.length)
+      assert.ok(large.equals(await volume.readFile('/a/large', { format: 'bytes' })))
+      await volume.writeFile('/note', 'one')
+      await assert.rejects(volume.writeFile('/note', 'two'), /409/)
+      await volume.writeFile('/note', 'outside', { force: true })
+      assert.equal((await volume.updateMetadata('/note', { gid: 5 })).gid, 5)
+      assert.ok((await volume.getInfo('/note')).mtime > Date.now() - 60_000)
+      assert.deepEqual((await volume.list('/a')).map((e) => e.name), ['b', 'large'])
+      await volume.remove('/a')
+      assert.equal(await volume.exists('/a'), false)
+      await using(Sandbox.create({ volumeMounts: { '/data': volume } }), async (sandbox) => {
+        const ran = await sandbox.commands.run('cat /data/note; echo -n inside >/data/note')
+        assert.equal(ran.stdout, 'outside')
+      })
+      assert.equal(await (await Volume.connect(volume.volumeId)).readFile('/note'), 'inside')
+    } finally {
+      assert.ok(await Volume.destroy(volume.volumeId))
+    }
+    assert.equal(await Volume.destroy(volume.volumeId), false)
+  },
+
+  async storage_metrics_and_a_pause_without_memory() {
+    await using(Sandbox.create(), async (sandbox) => {
+      await sandbox.commands.run('echo kept >~/file; touch /dev/shm/memory')
+      await until(async () => (await sandbox.getMetrics()).length > 1)
+      const { snapshotId } = await sandbox.createSnapshot({ mode: 'filesystem' })
+      await using(Sandbox.create(snapshotId), async (copy) =>
+        assert.equal((await copy.commands.run('cat ~/file; ls /dev/shm')).stdout, 'kept\n'),
+      )
+      assert.ok(await Sandbox.deleteSnapshot(snapshotId))
+      assert.ok(await sandbox.pause({ mode: 'filesystem' }))
+      assert.ok((await sandbox.getMetrics()).length > 1)
+      await sandbox.connect()
+      assert.equal((await sandbox.commands.run('cat ~/file; ls /dev/shm')).stdout, 'kept\n')
     })
   },
 

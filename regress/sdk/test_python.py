@@ -120,7 +120,7 @@ def test_refusals():
 
 
 def test_metrics():
-    (sample,) = shared().get_metrics()
+    sample = shared().get_metrics()[-1]
     assert sample.cpu_count == 1 and 0 <= sample.cpu_used_pct <= 100
     assert 0 < sample.mem_used < sample.mem_total <= 256 << 20
     assert 0 < sample.disk_used < sample.disk_total
@@ -609,6 +609,158 @@ def interpreter_starts_on_demand_or_says_why_not():
         assert sandbox.run_code("6 * 7").text == "42"
     with interpreter("base") as sandbox, raises(e2b.SandboxException, "python3-ipykernel"):
         sandbox.run_code("1")
+
+
+def storage_of_volumes():
+    needs(e2b, "Volume")
+    volume = e2b.Volume.create("7-days_data")
+    try:
+        assert [(v.volume_id, v.name) for v in e2b.Volume.list()] == [
+            (volume.volume_id, "7-days_data")
+        ]
+        with raises(e2b.VolumeException, "400: volume 7-days_data exists"):
+            e2b.Volume.create("7-days_data")
+        assert volume.list("/") == [] and not volume.exists("/a")
+
+        large = os.urandom(3 << 20)
+        made = volume.make_dir("/a/b", uid=7, gid=8, mode=0o750, force=True)
+        assert (made.name, made.path, made.type.value) == ("b", "/a/b", "directory")
+        assert (made.uid, made.gid, made.mode) == (7, 8, 0o750)
+        written = volume.write_file("a/b/é f", io.BytesIO(large), mode=0o600)
+        assert (written.path, written.size, written.mode) == ("/a/b/é f", len(large), 0o600)
+        assert abs(written.mtime - datetime.now(UTC)) < timedelta(minutes=1)
+        assert volume.read_file("/a/b/é f", format="bytes") == large
+        assert b"".join(volume.read_file("/a/b/é f", format="stream")) == large
+        volume.write_file("/note", "one")
+        with raises(e2b.VolumeException, "409"):
+            volume.write_file("/note", "two")
+        volume.write_file("/note", "", force=True)
+        assert volume.read_file("/note") == ""
+        volume.write_file("/note", "from outside", force=True)
+        changed = volume.update_metadata("/a", uid=3, mode=0o711)
+        assert (changed.uid, changed.gid, changed.mode) == (3, 8, 0o711)
+        assert [e.path for e in volume.list("/")] == ["/a", "/note"]
+        assert [e.path for e in volume.list("/a", depth=2)] == ["/a/b", "/a/b/é f"]
+        volume.remove("/a")
+        for call in volume.read_file, volume.get_info, volume.list, volume.remove:
+            with raises(e2b.NotFoundException):
+                call("/a")
+
+        # While a sandbox has it, both see the same files.
+        with Sandbox.create(volume_mounts={"/data": volume}) as sandbox:
+            assert sandbox.get_info().volume_mounts == [{"name": volume.name, "path": "/data"}]
+            script = "cat /data/note; echo -n inside >/data/note; ln -s note /data/link"
+            assert sandbox.commands.run(script).stdout == "from outside"
+            assert volume.read_file("/note") == "inside"
+            volume.write_file("/live", "meanwhile")
+            assert sandbox.files.read("/data/live") == "meanwhile"
+            with raises(e2b.VolumeException, "409"):
+                e2b.Volume.destroy(volume.volume_id)
+        again = e2b.Volume.connect(volume.volume_id)
+        assert again.read_file("/link") == "inside" and again.read_file("/live") == "meanwhile"
+        link = again.get_info("/link")
+        assert (link.type.value, link.target) == ("symlink", "note")
+    finally:
+        assert e2b.Volume.destroy(volume.volume_id)
+    assert not e2b.Volume.destroy(volume.volume_id)
+    with raises(e2b.NotFoundException):
+        e2b.Volume.get_info(volume.volume_id)
+    with raises(e2b.SandboxException, "400: no such volume"):
+        Sandbox.create(volume_mounts={"/data": "7-days_data"})
+
+
+def storage_of_volumes_with_asyncio():
+    needs(e2b, "AsyncVolume")
+
+    async def use():
+        volume = await e2b.AsyncVolume.create("parallel")
+        try:
+            assert [v.name for v in await e2b.AsyncVolume.list()] == ["parallel"]
+            await volume.make_dir("/many")
+            names = [f"/many/{n:02}" for n in range(12)]
+            await asyncio.gather(*(volume.write_file(name, name * 1000) for name in names))
+            assert [entry.path for entry in await volume.list("/many")] == names
+            assert (await volume.update_metadata(names[0], gid=5)).gid == 5
+            await volume.remove(names.pop())
+            assert not await volume.exists("/many/11")
+            async with await AsyncSandbox.create(volume_mounts={"/v": "parallel"}) as sandbox:
+                ran = await sandbox.commands.run("cat /v/many/*")
+                assert ran.stdout == "".join(name * 1000 for name in names)
+            again = await e2b.AsyncVolume.connect(volume.volume_id)
+            assert await again.read_file(names[3]) == names[3] * 1000
+        finally:
+            assert await e2b.AsyncVolume.destroy(volume.volume_id)
+
+    asyncio.run(use())
+
+
+MARK = "echo kept >~/file; touch /dev/shm/memory"
+MARKS = "cat ~/file; ls /dev/shm"
+
+
+def storage_without_memory():
+    needs(Sandbox, "pause", "mode")
+    with Sandbox.create() as sandbox:
+        sandbox.commands.run(MARK)
+        taken = sandbox.create_snapshot(mode="filesystem").snapshot_id
+        assert sandbox.commands.run(MARKS).stdout == "kept\nmemory\n"
+        with Sandbox.create(taken) as copy:
+            assert copy.commands.run(MARKS).stdout == "kept\n"
+        Sandbox.delete_snapshot(taken)
+        sandbox.commands.run("echo later >~/file")
+        assert sandbox.pause(mode="filesystem") and sandbox.get_info().state == "paused"
+        assert sandbox.connect().commands.run(MARKS).stdout == "later\n"
+
+
+def storage_sizes_and_a_timeout_without_memory_with_asyncio():
+    needs(AsyncSandbox, "create", "memory_mb")
+
+    async def use():
+        lifecycle = {"on_timeout": {"action": "pause", "mode": "filesystem"}}
+        async with await AsyncSandbox.create(
+            cpu_count=1, memory_mb=192, lifecycle=lifecycle
+        ) as sandbox:
+            assert (await sandbox.get_info()).memory_mb == 192
+            assert 128 << 20 < (await sandbox.get_metrics())[-1].mem_total < 192 << 20
+            await sandbox.commands.run(MARK)
+            await sandbox.set_timeout(0)
+            until(lambda: Sandbox.get_info(sandbox.sandbox_id).state == "paused")
+            await sandbox.connect()
+            assert (await sandbox.commands.run(MARKS)).stdout == "kept\n"
+            assert await sandbox.pause(mode="filesystem")
+
+    asyncio.run(use())
+    with raises(e2b.SandboxException, "max.memory"):
+        Sandbox.create(memory_mb=4096)
+
+
+def storage_of_metrics():
+    with Sandbox.create() as sandbox:
+        began = datetime.now(UTC)
+        sandbox.commands.run("timeout 12 sh -c 'while :; do :; done'; true")
+        sandbox.beta_pause()
+        samples = sandbox.get_metrics()
+        times = [sample.timestamp for sample in samples]
+        assert len(samples) >= 2 and times == sorted(times) and began < times[0]
+        assert samples[1].cpu_used_pct > 50
+        assert sandbox.get_metrics(start=times[1]) == samples[1:]
+        assert sandbox.get_metrics(end=times[0]) == samples[:1]
+
+
+def storage_of_logs():
+    """The SDK has no method for them, only a generated call."""
+    needs(e2b, "Volume")
+    from e2b.api.client.api.sandboxes import get_v_2_sandboxes_sandbox_id_logs as logs
+    from e2b.api.client.api.sandboxes import get_sandboxes_sandbox_id_logs as old_logs
+    from e2b.api.client_sync import get_api_client
+
+    with Sandbox.create() as sandbox:
+        sandbox.commands.run("echo needle")
+    client = get_api_client(e2b.ConnectionConfig())
+    (entry,) = logs.sync(sandbox.sandbox_id, client=client, search="needle").logs
+    assert entry.level.value == "info" and entry.fields["event"] == "exec"
+    old = old_logs.sync(sandbox.sandbox_id, client=client)
+    assert old.logs[0].line == old.log_entries[0].message == "create"
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@
 #include "proto/ctl_error.h"
 #include "proto/schema.h"
 #include "engine.h"
+#include "logs.h"
 #include "ports.h"
 #include "relay.h"
 #include "route.h"
@@ -149,6 +150,7 @@ status_of(uint32_t code)
 	case ERROR_LIMIT:
 		return (403);
 	case ERROR_NOT_FOUND:
+	case ERROR_NO_VOLUME:
 		return (404);
 	case ERROR_CONFLICT:
 		return (409);
@@ -169,6 +171,15 @@ lacks_room(const struct exchange *x, uint32_t code)
 	    (code == ERROR_LIMIT || code == ERROR_NO_ROOM));
 }
 
+/* E2B's status for a volume's name that is in use, or for an unknown one. */
+static int
+is_bad_volume(const struct exchange *x, uint32_t code)
+{
+	if (x->asked == CTL_VOLUME_CREATE)
+		return (code == ERROR_CONFLICT);
+	return (x->asked == CTL_CREATE && code == ERROR_NO_VOLUME);
+}
+
 static int
 on_error(void *arg UNUSED, struct msg *msg)
 {
@@ -186,10 +197,12 @@ on_error(void *arg UNUSED, struct msg *msg)
 		ports_refuse(x, code);
 	else if (lacks_room(x, code))
 		exchange_fail(x, 429, NO_ROOM ": %s", text);
+	else if (is_bad_volume(x, code))
+		exchange_fail(x, 400, "%s", text);
 	else if (code == ERROR_NO_SANDBOX)
 		route_not_found(x, NULL);
 	else if (status != 403 && status != 503 && x->relay != NULL &&
-	    x->trouble == NULL)
+	    x->sandbox != NULL && x->trouble == NULL)
 		route_look_again(x, text);
 	else
 		exchange_fail(x, status, "%s", text);
@@ -209,12 +222,15 @@ on_stream(void *arg UNUSED, struct msg *msg)
 	if (x == NULL)
 		return (0);
 	if (msg->type == CTL_STREAM) {
-		relay_start(x, msg->fd);
+		(x->asked == CTL_AUDIT ? logs_start : relay_start)(x, msg->fd);
 		msg->fd = -1;
 	} else if (attrs_count(&list, A_TOKEN) == 0)
 		relay_note_kill(x, attrs_string(&list, A_TEXT));
 	else if (attrs_count(&list, A_TIMEOUT) > 0)
 		exchange_fail(x, 504, "%s", attrs_string(&list, A_TEXT));
+	else if (x->sandbox == NULL || x->asked == CTL_DIFF ||
+	    x->asked == CTL_GET_AT)
+		exchange_fail(x, 500, "%s", attrs_string(&list, A_TEXT));
 	else
 		route_not_found(x, attrs_string(&list, A_TEXT));
 	return (0);

@@ -19,6 +19,7 @@
 #include "ipc/wire.h"
 #include "engine.h"
 #include "exchange.h"
+#include "logs.h"
 #include "relay.h"
 #include "route.h"
 #include "share.h"
@@ -70,6 +71,7 @@ release(struct exchange *x)
 {
 	x->answered = 1;
 	relay_end(x);
+	logs_end(x);
 	engine_close(x);
 }
 
@@ -513,8 +515,8 @@ exchange_end(struct exchange *x)
 	exchange_wake(x);
 }
 
-static void
-conclude(struct exchange *x, unsigned int status, struct buf *body)
+void
+exchange_reply_bytes(struct exchange *x, unsigned int status, struct buf *body)
 {
 	if (!x->responding)
 		write_own_head(x, status, body->len);
@@ -530,7 +532,7 @@ exchange_reply(struct exchange *x, unsigned int status, json_t *value)
 
 	if (value != NULL)
 		dialect_add_json(&body, value);
-	conclude(x, status, &body);
+	exchange_reply_bytes(x, status, &body);
 }
 
 int
@@ -557,5 +559,6 @@ exchange_fail(struct exchange *x, unsigned int status, const char *fmt, ...)
 	len = strlen(why);
 	if (x->killed != NULL)
 		snprintf(why + len, sizeof(why) - len, "; %s", x->killed);
-	conclude(x, dialect_add_failure(&body, x->dialect, status, why), &body);
+	exchange_reply_bytes(
+	    x, dialect_add_failure(&body, x->dialect, status, why), &body);
 }

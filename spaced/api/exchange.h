@@ -62,6 +62,9 @@ struct exchange {
 	struct relay *relay;
 	struct relay **kept; /* where its connection keeps one for the next */
 
+	/* logs.c's */
+	struct logs *logs;
+
 	/* share.c's */
 	LIST_ENTRY(exchange) sharing;
 	int is_counted;
@@ -103,6 +106,8 @@ void exchange_wake(struct exchange *x);
 
 /* The whole answer.  value is used up; NULL is no body. */
 void exchange_reply(struct exchange *x, unsigned int status, json_t *value);
+void exchange_reply_bytes(
+    struct exchange *x, unsigned int status, struct buf *body);
 
 /* An answer in parts, all of one status.  Send no more while it is full. */
 void exchange_send(

@@ -194,6 +194,8 @@ mismatch(json_t *value, char type)
 		return (json_is_boolean(value) ? NULL : "true or false");
 	case 'o':
 		return (json_is_object(value) ? NULL : "an object");
+	case 'v':
+		return (json_is_array(value) ? NULL : "a list");
 	case 'm':
 		return (json_is_object(value) && holds_only_strings(value) ?
 			NULL :

@@ -34,10 +34,11 @@ size_t form_count_values(const unsigned char *text, size_t len);
 /*
  * Hold an object against a list such as "path:s depth:n".  The types are s
  * for a string, n for a whole number below 2^32, b for a boolean, o for an
- * object, m for a map of strings and l for a list of them.  Null is as good as
- * absent.  So is a false or empty value of a key that is not listed, as SDKs
- * send for each new feature, unless it would take something away.  Returns the
- * first key at fault or NULL, and sets *wanted: to NULL if it is not listed.
+ * object, m for a map of strings, l for a list of them and v for a list of
+ * anything.  Null is as good as absent.  So is a false or empty value of a key
+ * that is not listed, as SDKs send for each new feature, unless it would take
+ * something away.  Returns the first key at fault or NULL, and sets *wanted: to
+ * NULL if it is not listed.
  */
 const char *form_check(json_t *object, const char *list, const char **wanted);
 

@@ -21,6 +21,7 @@
 /* What a token's MAC covers before the id, which cannot hold a space. */
 #define FOR_COMMANDS ""
 #define FOR_PORTS    "ports "
+#define FOR_VOLUME   "volume "
 
 struct clients {
 	struct client *v;
@@ -236,6 +237,23 @@ const struct client *
 keys_check_port_token(const char *token, char sandbox[NAME_SIZE])
 {
 	return (check_token(token, FOR_PORTS, sandbox));
+}
+
+void
+keys_volume_token(
+    char token[TOKEN_SIZE], const char *client, const char *volume)
+{
+	make_token(token, find_client(client), FOR_VOLUME, volume);
+}
+
+const struct client *
+keys_check_volume_token(const char *token, const char *volume)
+{
+	const struct client *c;
+	char id[NAME_SIZE];
+
+	c = check_token(token, FOR_VOLUME, id);
+	return (c != NULL && strcmp(id, volume) == 0 ? c : NULL);
 }
 
 /* The signature is v1_ and the SHA-256 of before, a token and after. */

@@ -48,6 +48,12 @@ void keys_port_token(
 const struct client *keys_check_port_token(
     const char *token, char sandbox[NAME_SIZE]);
 
+/* Likewise, for the files of one volume. */
+void keys_volume_token(
+    char token[TOKEN_SIZE], const char *client, const char *volume);
+const struct client *keys_check_volume_token(
+    const char *token, const char *volume);
+
 /* It has been destroyed. */
 void keys_forget(const char *client, const char *sandbox);
 

@@ -14,3 +14,4 @@ $(call fuzzer,api_form,spaced/api/form.c spaced/api/dialect.c,-ljansson -lcrypto
 $(call fuzzer,api_visit,spaced/api/visit.c)
 $(call fuzzer,bridge,$(BRIDGE_PARTS),$(BRIDGE_LIBS))
 $(call fuzzer,multipart,spaced/api/bridge/multipart.c)
+$(call fuzzer,api_log,spaced/api/log_entry.c spaced/api/form.c,-ljansson -lcrypto)

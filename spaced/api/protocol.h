@@ -52,9 +52,10 @@ enum job_kind {
 	JOB_WATCH,
 	JOB_WATCHER,
 	JOB_CHANGES,
-	JOB_METRICS,
+	JOB_VOLUME_ENTRY, /* which sends its input on, if it has any */
 	JOB_INTERPRET,
 	JOB_PORT,
+	JOB_VOLUME_ENTRIES,
 	JOB_KINDS,
 };
 

@@ -40,6 +40,10 @@ struct relay {
 	struct buf input;
 	int closed; /* and the bridge has been told so */
 
+	/* After relay_hold(). */
+	step_fn *on_held;
+	struct buf held;
+
 	/* Once it has been kept for a connection's next request. */
 	char *visit;	 /* who opened it, and to where */
 	uint32_t number; /* of the engine's connection that has its stream */
@@ -184,6 +188,15 @@ on_output(void *arg, struct msg *msg)
 	if (is_expendable(r) ||
 	    (msg->id != 200 && (msg->id < 400 || msg->id > 599)))
 		return (-1);
+	if (r->on_held != NULL && msg->id == 200) {
+		if (msg->type != JOB_END)
+			return (-1);
+		buf_add(&r->held, msg->data, msg->len);
+		peer_free(r->channel);
+		r->channel = NULL;
+		r->on_held(x);
+		return (0);
+	}
 	exchange_send(x, msg->id, msg->data, msg->len);
 	if (msg->type == JOB_END)
 		exchange_end(x);
@@ -351,6 +364,22 @@ relay_open(struct exchange *x, uint32_t type, struct buf *args,
 }
 
 void
+relay_hold(struct exchange *x, step_fn *fn)
+{
+	if (x->relay != NULL)
+		x->relay->on_held = fn;
+}
+
+void
+relay_reply_held(struct exchange *x, unsigned int status)
+{
+	struct buf body = x->relay->held;
+
+	x->relay->held = (struct buf){ 0 };
+	exchange_reply_bytes(x, status, &body);
+}
+
+void
 relay_free(struct relay *r)
 {
 	if (r == NULL)
@@ -363,6 +392,7 @@ relay_free(struct relay *r)
 	loop_free(&r->deadline);
 	loop_free(&r->kill_wait);
 	buf_free(&r->input);
+	buf_free(&r->held);
 	free(r->visit);
 	free(r);
 }

@@ -19,6 +19,13 @@ int relay_may_share(const struct exchange *x);
 void relay_open(struct exchange *x, uint32_t type, struct buf *args,
     const struct job_start *job, input_fn *input);
 
+/*
+ * After relay_open(): if the job succeeds, keep its answer back and run fn. The
+ * stream stays open until the answer is given, with a status of the caller's.
+ */
+void relay_hold(struct exchange *x, step_fn *fn);
+void relay_reply_held(struct exchange *x, unsigned int status);
+
 /* The job's channel has come, and is the relay's. */
 void relay_start(struct exchange *x, int channel);
 

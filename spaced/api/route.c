@@ -58,6 +58,14 @@ route_add_pairs(struct exchange *x, struct buf *args, uint32_t key, json_t *map)
 	return (0);
 }
 
+void
+route_add_number(const json_t *object, const char *name, struct buf *args,
+    uint32_t key, uint64_t unit)
+{
+	if (json_is_integer(json_object_get(object, name)))
+		attr_add_number(args, key, record_number(object, name) * unit);
+}
+
 int
 route_check(struct exchange *x, json_t *object, const char *list)
 {
@@ -135,7 +143,7 @@ on_shown(struct exchange *x, json_t *sandbox)
 	x->sandbox = json_incref(sandbox);
 	if (ports_is_stranger(x) && ports_admit(x) == -1)
 		return;
-	if (strcmp(state, "ended") == 0 ||
+	if ((strcmp(state, "ended") == 0 && !(flags & ROUTE_EVEN_ENDED)) ||
 	    (sandbox_is_lost(sandbox) && !(flags & ROUTE_EVEN_FAILED)))
 		route_not_found(x, route_text(sandbox, "reason"));
 	else if (x->trouble != NULL && !sandbox_is_paused(sandbox))
@@ -255,8 +263,9 @@ static const struct route *
 find_route(struct exchange *x)
 {
 	static const struct route *const tables[] = { process_routes,
-		sandbox_routes, file_routes, snapshot_routes, group_routes,
-		approval_routes, metrics_routes };
+		usage_routes, log_routes, volume_routes, sandbox_routes,
+		file_routes, snapshot_routes, group_routes, approval_routes,
+		metrics_routes };
 
 	for (size_t i = 0; i < nitems(tables); i++)
 		for (const struct route *r = tables[i]; r->fn != NULL; r++)
@@ -329,8 +338,8 @@ find_key(const struct exchange *x)
 {
 	const char *field = exchange_field(x, "Authorization");
 
-	if ((x->route->flags & ROUTE_BEARER) && field != NULL &&
-	    strncasecmp(field, BEARER, strlen(BEARER)) == 0)
+	if ((x->route->flags & (ROUTE_BEARER | ROUTE_VOLUME)) &&
+	    field != NULL && strncasecmp(field, BEARER, strlen(BEARER)) == 0)
 		return (field + strlen(BEARER));
 	return (exchange_field(x, "X-API-Key"));
 }
@@ -350,6 +359,11 @@ authenticate(struct exchange *x)
 			client = NULL;
 			why = "signature is already expired"; /* E2B's words */
 		}
+	} else if (x->route->flags & ROUTE_VOLUME) {
+		client = key != NULL ?
+		    keys_check_volume_token(key, x->subject) :
+		    NULL;
+		why = "the volume's token is missing or wrong";
 	} else if (x->route->flags & ROUTE_GUEST) {
 		client = check_token(x);
 		why = "the access token is missing or wrong";

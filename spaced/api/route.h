@@ -18,6 +18,8 @@
 #define ROUTE_LARGE	  0x80
 #define ROUTE_BEARER	  0x100 /* the key may also come as Prometheus sends it */
 #define ROUTE_CONTEXTS	  0x200 /* the SDKs send it only the token for ports */
+#define ROUTE_VOLUME	  0x4000 /* its subject is a volume, by that one's token */
+#define ROUTE_EVEN_ENDED  0x8000
 
 struct route {
 	const char *method;
@@ -32,6 +34,7 @@ struct route {
 extern const struct route sandbox_routes[], snapshot_routes[], group_routes[];
 extern const struct route approval_routes[];
 extern const struct route process_routes[], file_routes[], metrics_routes[];
+extern const struct route volume_routes[], usage_routes[], log_routes[];
 
 /* Answer a request whose head has come, or ask for its body. */
 void route_dispatch(struct exchange *x);
@@ -56,6 +59,10 @@ const char *route_encoding(const struct exchange *x);
 
 /* A member of a request, or NULL: an empty string counts as absent. */
 const char *route_text(const json_t *object, const char *key);
+
+/* Add a member that is a number of such units, if there is one. */
+void route_add_number(const json_t *object, const char *name, struct buf *args,
+    uint32_t key, uint64_t unit);
 
 /* Add each member of a map as KEY=VALUE.  Returns as route_check(). */
 int route_add_pairs(

@@ -13,10 +13,10 @@
 #include "keys.h"
 #include "page.h"
 #include "ports.h"
-#include "relay.h"
 #include "route.h"
 #include "sandboxes.h"
 #include "turn.h"
+#include "volumes.h"
 
 /* Of E2B's agent: the SDKs choose by it what they may ask. */
 #define ENVD_VERSION	    "0.6.4"
@@ -60,7 +60,7 @@ listed_json(const struct exchange *x, json_t *sb)
 {
 	const char *expires = route_text(sb, "expires");
 
-	return (json_pack("{ss ss ss ss ss ss ss sI sI sI sO sO sn sn}",
+	return (json_pack("{ss ss ss ss ss ss ss sI sI sI sO sO so sn sn}",
 	    "sandboxID", route_text(sb, "id"), "templateID",
 	    route_text(sb, "template"), "clientID", x->client, "envdVersion",
 	    ENVD_VERSION, "state", sandbox_is_paused(sb) ? "paused" : "running",
@@ -70,8 +70,8 @@ listed_json(const struct exchange *x, json_t *sb)
 	    (json_int_t)(record_number(sb, "memory") / MIB), "diskSizeMB",
 	    (json_int_t)(record_number(sb, "disk") / MIB), "metadata",
 	    json_object_get(sb, "labels"), "groups",
-	    json_object_get(sb, "groups"), "pausedRetentionSeconds",
-	    "expiresAt"));
+	    json_object_get(sb, "groups"), "volumeMounts",
+	    volumes_mounts_json(sb), "pausedRetentionSeconds", "expiresAt"));
 }
 
 json_t *
@@ -136,9 +136,14 @@ add_lapse(struct exchange *x, struct buf *args)
 
 	if (route_check(x, resume, "enabled:b") == -1)
 		return (-1);
-	if (is_off(x->request, "autoPauseMemory"))
-		exchange_fail(x, 501,
-		    "pausing without memory is not supported by spaced");
+	if (is_off(x->request, "autoPauseMemory") &&
+	    (!record_flag(x->request, "autoPause") ||
+		record_flag(resume, "enabled")))
+		exchange_fail(x, 400,
+		    "autoPauseMemory: false needs autoPause, and rules out "
+		    "autoResume");
+	else if (is_off(x->request, "autoPauseMemory"))
+		attr_add_number(args, A_EXPIRY_ACTION, EXPIRY_SAVE_COLD);
 	else if (record_flag(x->request, "autoPause"))
 		attr_add_number(args, A_EXPIRY_ACTION,
 		    record_flag(resume, "enabled") ? EXPIRY_SLEEP :
@@ -172,6 +177,9 @@ create_from(struct exchange *x, uint32_t key, const char *source)
 	attr_add_string(&args, A_ENV, origin);
 	if (wants_public(x))
 		attr_add_number(&args, A_PUBLIC, 1);
+	route_add_number(x->request, "cpuCount", &args, A_CPUS, 1);
+	route_add_number(x->request, "memoryMB", &args, A_MEMORY_SIZE, MIB);
+	route_add_number(x->request, "diskSizeMB", &args, A_DISK_SIZE, MIB);
 	sandbox_add_ttl(x, &args,
 	    strncmp(x->path, "/v2/", 4) == 0 ? DEFAULT_TIMEOUT :
 					       OLD_DEFAULT_TIMEOUT);
@@ -179,7 +187,7 @@ create_from(struct exchange *x, uint32_t key, const char *source)
 		x, &args, A_ENV, json_object_get(x->request, "envVars")) == 0 &&
 	    route_add_pairs(x, &args, A_LABEL,
 		json_object_get(x->request, "metadata")) == 0 &&
-	    add_lapse(x, &args) == 0 &&
+	    add_lapse(x, &args) == 0 && volumes_add_mounts(x, &args) == 0 &&
 	    groups_add(x, &args, json_object_get(x->request, "network")) == 0)
 		engine_ask(x, CTL_CREATE, &args, on_created);
 	buf_free(&args);
@@ -404,11 +412,7 @@ pause_sandbox(struct exchange *x)
 {
 	struct buf args = { 0 };
 
-	if (is_off(x->request, "memory"))
-		exchange_fail(x, 501,
-		    "pausing without memory is not supported by spaced; a "
-		    "connect can still reboot");
-	else if (stays_paused(x->sandbox))
+	if (stays_paused(x->sandbox))
 		exchange_fail(
 		    x, 409, "sandbox %s is already paused", x->subject);
 	else if (record_is(x->sandbox, "state", "failed")) {
@@ -416,6 +420,8 @@ pause_sandbox(struct exchange *x)
 		engine_ask(x, CTL_SET, &args, sandbox_reply_nothing);
 	} else {
 		attr_add_number(&args, A_DISK, 1);
+		if (is_off(x->request, "memory"))
+			attr_add_number(&args, A_COLD, 1);
 		attr_add_number(&args, A_TTL, 0);
 		engine_ask(x, CTL_PAUSE, &args, sandbox_reply_nothing);
 	}
@@ -481,25 +487,6 @@ resume(struct exchange *x)
 		    x, 409, "sandbox %s is already running", x->subject);
 }
 
-/* No history is kept, which would keep idle guests awake. */
-static void
-metrics(struct exchange *x)
-{
-	const char *from = route_text(x->params, "start");
-	const char *to = route_text(x->params, "end");
-	uint64_t now = wall_ms() / 1000, start = 0, end = now;
-
-	if ((from != NULL && units_parse_number(from, 0, INT64_MAX, &start)) ||
-	    (to != NULL && units_parse_number(to, 0, INT64_MAX, &end)))
-		exchange_fail(x, 400, "start and end are seconds since 1970");
-	else if (!record_is(x->sandbox, "state", "running") ||
-	    start > now + 1 || end + 1 < now)
-		exchange_reply(x, 200, json_array());
-	else
-		relay_open(x, CTL_GAUGE, &(struct buf){ 0 },
-		    &(struct job_start){ JOB_METRICS }, NULL);
-}
-
 static void
 health(struct exchange *x)
 {
@@ -510,7 +497,7 @@ health(struct exchange *x)
 #define CREATING                                                            \
 	"templateID:s timeout:n metadata:m envVars:m secure:b autoPause:b " \
 	"autoPauseMemory:b autoResume:o allow_internet_access:b network:o " \
-	"groups:l"
+	"groups:l volumeMounts:v cpuCount:n memoryMB:n diskSizeMB:n"
 #define OF_SANDBOX ROUTE_SANDBOX, DIALECT_REST
 
 const struct route sandbox_routes[] = {
@@ -530,8 +517,6 @@ const struct route sandbox_routes[] = {
 	    "timeout:n memory:b" },
 	{ "POST", "/sandboxes/*/resume", resume, OF_SANDBOX,
 	    "timeout:n memory:b" },
-	{ "GET", "/sandboxes/*/metrics", metrics, OF_SANDBOX, NULL,
-	    "start:s end:s" },
 	{ "GET", "/health", health, ROUTE_GUEST | ROUTE_PASSIVE, DIALECT_REST },
 	{ 0 },
 };

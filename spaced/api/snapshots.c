@@ -33,11 +33,8 @@ take(struct exchange *x)
 	struct buf args = { 0 };
 	char *made_up;
 
-	if (json_is_false(json_object_get(x->request, "memory"))) {
-		exchange_fail(x, 501,
-		    "a snapshot without memory is not supported by spaced");
-		return;
-	}
+	if (json_is_false(json_object_get(x->request, "memory")))
+		attr_add_number(&args, A_COLD, 1);
 	made_up = xasprintf(MADE_UP "%08x%08x", arc4random(), arc4random());
 	attr_add_string(&args, A_NAME, name != NULL ? name : made_up);
 	free(made_up);

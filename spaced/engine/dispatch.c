@@ -45,6 +45,9 @@ const struct route routes[] = {
 	{ CTL_VOLUME_CREATE, volume_create_request },
 	{ CTL_VOLUMES, volumes_request },
 	{ CTL_VOLUME_REMOVE, volume_remove_request },
+	{ CTL_VOLUME_FILES, volume_files_request },
+	{ CTL_VOLUME_COMMIT, volume_commit_request },
+	{ CTL_SAMPLES, NAMED(samples_request) },
 	{ CTL_NODES, remote_fail_alone },
 	{ CTL_DRAIN, drain_request },
 	{ CLUSTER_FIND, remote_find },
@@ -61,7 +64,6 @@ const struct route routes[] = {
 	{ CTL_FEED, OP(OP_STREAM, stream_start) },
 	{ CTL_FILES, OP(OP_STREAM, stream_start) },
 	{ CTL_WATCHER, OP(OP_STREAM, stream_start) },
-	{ CTL_GAUGE, OP(OP_STREAM, stream_start) },
 	{ CTL_INTERPRET, OP(OP_STREAM, stream_start) },
 };
 const size_t nroutes = nitems(routes);

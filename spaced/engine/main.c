@@ -60,6 +60,7 @@ on_sandbox_changed(struct sandbox *sb)
 	history_review(sb);
 	expiry_review(sb);
 	idle_review(sb);
+	samples_review(sb);
 	supervisor_review(sb);
 	volumes_review(sb);
 	shutdown_review();
@@ -70,6 +71,7 @@ on_sandbox_freed(struct sandbox *sb)
 {
 	loop_free(&sb->expiry);
 	idle_free(sb);
+	samples_free(sb);
 	supervisor_free(sb);
 }
 

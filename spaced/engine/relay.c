@@ -11,6 +11,7 @@
 #include "proto/control.h"
 #include "proto/ctl.h"
 #include "proto/schema.h"
+#include "sandbox/inspector.h"
 #include "sandbox/stream.h"
 #include "cluster/remote.h"
 #include "ops/ops.h"
@@ -48,6 +49,7 @@ on_request(void *arg, struct msg *msg)
 		return (-1);
 	if (msg->type == CTL_RELEASE) {
 		stream_release(conn, attrs_number(&args, A_TOKEN, 0));
+		inspectors_release(conn, attrs_number(&args, A_TOKEN, 1));
 		remote_release(conn, msg);
 		return (0);
 	}
@@ -100,6 +102,7 @@ on_closed(void *arg, struct msg *msg)
 	if (conn->request != NULL)
 		orphan(conn->request);
 	stream_release_all(conn);
+	inspectors_release(conn, 0);
 	if (conn->has_tied)
 		ties_end(conn);
 	rewind_abandon(conn);

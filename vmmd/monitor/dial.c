@@ -122,6 +122,22 @@ on_end(void *arg, struct msg *msg)
 	return (0);
 }
 
+/* An older agent's reading is shorter, and a newer one's may be longer. */
+static int
+on_reading(void *arg, struct msg *msg)
+{
+	struct agent_gauge gauge = { 0 };
+	struct dial *d = arg;
+
+	if (d->operation != AGENT_GAUGE || msg->len == 0)
+		return (-1);
+	memcpy(&gauge, msg->data,
+	    msg->len < sizeof(gauge) ? msg->len : sizeof(gauge));
+	peer_send(engine, MONITOR_OK, d->id, -1, &gauge, sizeof(gauge));
+	dial_free(d);
+	return (0);
+}
+
 static void
 on_closed(void *arg, const char *why)
 {
@@ -152,6 +168,7 @@ static const struct peer_handler agent_handlers[] = {
 	{ AGENT_STDOUT, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_output },
 	{ AGENT_STDERR, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_output },
 	{ AGENT_PROCESS, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_process },
+	{ AGENT_READING, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_reading },
 	{ AGENT_STARTED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
 	{ AGENT_DROPPED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
 	{ 0 },

@@ -8,6 +8,7 @@
 #include <jansson.h>
 
 #include "base/util.h"
+#include "proto/agent.h"
 #include "proto/net.h"
 #include "../firecracker.h"
 #include "answer.h"
@@ -154,9 +155,11 @@ boot(const struct monitor_start *s)
 	    (int)s->machine.cpus, "mem_size_mib",
 	    (json_int_t)(s->machine.memory / MIB), "track_dirty_pages", 1);
 	forbid_nesting();
-	call("PUT", "/boot-source", "{ss ss ss+}", "kernel_image_path",
+	call("PUT", "/boot-source", "{ss ss ss+++}", "kernel_image_path",
 	    FIRECRACKER_KERNEL, "initrd_path", FIRECRACKER_INITRAMFS,
-	    "boot_args", KERNEL_OPTIONS " ", s->kernel_options);
+	    "boot_args", KERNEL_OPTIONS,
+	    s->machine.is_inspector ? INSPECTOR_OPTION : "", " ",
+	    s->kernel_options);
 	each_drive(s, add_drive);
 	call("PUT", "/network-interfaces/net", "{ss ss ss}", "iface_id", "net",
 	    "host_dev_name", NET_TAP, "guest_mac", NET_GUEST_MAC);

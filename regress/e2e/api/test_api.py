@@ -90,7 +90,13 @@ def test_wrong_key_is_refused_and_audited(api):
 
 
 def test_another_clients_sandbox_is_as_good_as_absent(api, guest):
-    calls = [("GET", ""), ("DELETE", ""), ("GET", "/metrics"), ("PUT", "/network")]
+    calls = [
+        ("GET", ""),
+        ("DELETE", ""),
+        ("GET", "/metrics"),
+        ("GET", "/logs"),
+        ("PUT", "/network"),
+    ]
     calls += [
         ("POST", f"/{verb}") for verb in ("connect", "pause", "fork", "snapshots", "rollback")
     ]
@@ -196,8 +202,9 @@ def setting(headers, hosts="a"):
     ("body", "status", "text"),
     [
         ({"mcp": {"github": {}}}, 501, "mcp is not supported"),
-        ({"cpuCount": 8}, 501, "cpuCount is not supported"),
-        ({"autoPause": True, "autoPauseMemory": False}, 501, "without memory"),
+        ({"cpuCount": 8}, 403, "have its max.cpus raised"),
+        ({"memoryMB": 1}, 400, "memory is from 64M"),
+        ({"autoPauseMemory": False}, 400, "needs autoPause"),
         ({"network": {"allowOut": ["example.com"]}}, 400, "add 0.0.0.0/0 to denyOut"),
         ({"network": {"allowOut": ["https://example.com"]}}, 400, "leave out any scheme"),
         ({"network": {"allowOut": ["192.0.2.1"] * 1001}}, 400, "up to 1000"),
@@ -247,7 +254,8 @@ def test_a_full_quota_is_a_rate_limit(api, guest):
 
 
 def test_what_is_not_supported_says_so(api, guest):
-    refusal(api.call("GET", "/volumes"), 501, "GET /volumes is not supported")
+    for path in "/events/sandboxes", "/events/webhooks", "/sandboxes/metrics":
+        refusal(api.call("GET", path), 501, f"GET {path} is not supported")
     refusal(api.call("GET", "/v2/sandboxes?team=a"), 501, "team is not supported")
     refusal(api.call("GET", "/v2/sandboxes?limit=0"), 400, "limit")
     refusal(api.call("GET", "/v2/sandboxes?state=runing"), 400, "state must be")
@@ -573,6 +581,6 @@ def test_openapi_file_has_just_the_routes_that_there_are():
     for line in (TOP / "docs/openapi.yaml").read_text().splitlines():
         if found := re.fullmatch(r"  (/.*):", line):
             path = re.sub(r"\{\w+\}", "*", found[1])
-        elif found := re.match(r"    (get|put|post|delete):", line):
+        elif found := re.match(r"    (get|put|post|patch|delete):", line):
             described.add((found[1].upper(), path))
     assert len(routes) > 40 and described == routes

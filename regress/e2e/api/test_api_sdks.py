@@ -114,6 +114,18 @@ def test_python_ports(sdks, release, case):
 
 
 @slow
+@pytest.mark.parametrize("case", cases(PYTHON_CASES, "storage"))
+def test_python_storage(sdks, case):
+    sdks.python("e2b", case)
+
+
+@slow
+@pytest.mark.parametrize("case", cases(JAVASCRIPT_CASES, "storage"))
+def test_javascript_storage(sdks, case):
+    sdks.javascript("e2b", case)
+
+
+@slow
 @pytest.mark.parametrize("case", cases(JAVASCRIPT_CASES, "test"))
 @pytest.mark.parametrize("release", ["e2b", "e2b-old"])
 def test_javascript(sdks, release, case):

@@ -56,6 +56,7 @@ class Api:
                 "templates": list(daemon.config["templates"]),
                 "groups": ["mirrors", "forge"],
                 "default_groups": ["mirrors"],
+                "volumes": "40G",
             }
             for name in CLIENTS
         }
@@ -78,6 +79,7 @@ class Api:
         return {
             "E2B_API_URL": self.url,
             "E2B_SANDBOX_URL": self.url,
+            "E2B_VOLUME_API_URL": self.url,
             "E2B_DOMAIN": "invalid",
             "E2B_API_KEY": self.keys["agents"],
         }

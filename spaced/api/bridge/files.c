@@ -1,5 +1,5 @@
-/* Jobs that describe, read and watch files; and metrics, and the interpreter.
- */
+/* Jobs that describe, read and watch files, also a volume's; and the
+ * interpreter. */
 
 #include <sys/stat.h>
 
@@ -12,30 +12,36 @@
 #include "job.h"
 
 static json_t *
-time_json(int64_t ms)
+time_json(const struct attrs *list, uint32_t key)
 {
 	char text[TIME_SIZE];
 
-	text_time(text, ms);
+	text_time(text, (int64_t)attrs_number(list, key, 0) / 1000000);
 	return (json_string(text));
+}
+
+static const char *
+name_of(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return (slash == NULL || slash[1] == '\0' ? path : slash + 1);
 }
 
 static json_t *
 entry_json(const struct attrs *list)
 {
-	const char *path = attrs_string(list, A_PATH), *name;
+	const char *path = attrs_string(list, A_PATH);
 	const char *target = attrs_string(list, A_TARGET);
 	mode_t mode = attrs_number(list, A_MODE, 0);
 	char permissions[12];
 
 	if (path == NULL)
 		return (NULL);
-	if ((name = strrchr(path, '/')) == NULL || *++name == '\0')
-		name = path;
 	strmode(mode, permissions);
 	permissions[10] = '\0';
 	return (json_pack("{so so ss so si ss so so so so* sb so}", "name",
-	    dialect_string(name), "path", dialect_string(path), "type",
+	    dialect_string(name_of(path)), "path", dialect_string(path), "type",
 	    S_ISDIR(mode)     ? "FILE_TYPE_DIRECTORY" :
 		S_ISLNK(mode) ? "FILE_TYPE_SYMLINK" :
 				"FILE_TYPE_FILE",
@@ -44,9 +50,9 @@ entry_json(const struct attrs *list)
 	    "mode", (int)(mode & ALLPERMS), "permissions", permissions, "owner",
 	    dialect_string(attrs_string(list, A_USER)), "group",
 	    dialect_string(attrs_string(list, A_GROUP)), "modifiedTime",
-	    time_json((int64_t)attrs_number(list, A_TIME, 0) / 1000000),
-	    "symlinkTarget", target != NULL ? dialect_string(target) : NULL,
-	    "isSymlink", target != NULL, "metadata", job_pairs(list, A_LABEL)));
+	    time_json(list, A_TIME), "symlinkTarget",
+	    target != NULL ? dialect_string(target) : NULL, "isSymlink",
+	    target != NULL, "metadata", job_pairs(list, A_LABEL)));
 }
 
 static json_t *
@@ -125,30 +131,38 @@ on_watcher(struct job *job, const struct msg *msg, const struct attrs *list)
 }
 
 static json_t *
-size_json(uint64_t n)
+number_json(const struct attrs *list, uint32_t key)
 {
-	return (json_integer(n & INT64_MAX));
+	return (json_integer(attrs_number(list, key, 0) & INT64_MAX));
+}
+
+static json_t *
+volume_entry_json(const struct attrs *list)
+{
+	const char *path = attrs_string(list, A_PATH);
+	const char *target = attrs_string(list, A_TARGET);
+	mode_t mode = attrs_number(list, A_MODE, 0);
+
+	return (json_pack("{so so ss so si so so so so so so*}", "name",
+	    dialect_string(name_of(path)), "path", dialect_string(path), "type",
+	    S_ISDIR(mode)     ? "directory" :
+		S_ISLNK(mode) ? "symlink" :
+		S_ISREG(mode) ? "file" :
+				"unknown",
+	    "size", number_json(list, A_SIZE), "mode", (int)(mode & ALLPERMS),
+	    "uid", number_json(list, A_UID), "gid", number_json(list, A_GID),
+	    "atime", time_json(list, A_ACCESS_TIME), "mtime",
+	    time_json(list, A_TIME), "ctime", time_json(list, A_CHANGE_TIME),
+	    "target", target != NULL ? dialect_string(target) : NULL));
 }
 
 static int
-on_reading(
-    struct job *job, const struct msg *msg, const struct attrs *list UNUSED)
+on_volume_entry(
+    struct job *job, const struct msg *msg, const struct attrs *list)
 {
-	struct agent_gauge g;
-	int64_t now = wall_ms();
-
-	if (msg->type != AGENT_READING || msg->len < sizeof(g))
-		return (-1);
-	memcpy(&g, msg->data, sizeof(g));
-	job_add_item(job,
-	    json_pack("{so sI so sf so so so so so}", "timestamp",
-		time_json(now), "timestampUnix", (json_int_t)(now / 1000),
-		"cpuCount", size_json(g.cpus), "cpuUsedPct", (double)g.busy,
-		"memTotal", size_json(g.memory), "memUsed",
-		size_json(g.memory_used), "memCache",
-		size_json(g.memory_cached), "diskTotal", size_json(g.disk),
-		"diskUsed", size_json(g.disk_used)));
-	job_finish(job);
+	if (msg->type != AGENT_ENTRY || attrs_string(list, A_PATH) == NULL)
+		return (on_done(job, msg, list));
+	job_add_item(job, volume_entry_json(list));
 	return (0);
 }
 
@@ -170,6 +184,8 @@ const struct job_ops changes_ops = { "{\"events\":[", "]}", on_item };
 const struct job_ops download_ops = { .message = on_bytes };
 const struct job_ops watch_ops = { .message = on_watched };
 const struct job_ops watcher_ops = { .message = on_watcher };
-const struct job_ops metrics_ops = { "[", "]", on_reading };
+const struct job_ops volume_entry_ops = { .message = on_volume_entry,
+	.pump = pass_request };
+const struct job_ops volume_entries_ops = { "[", "]", on_volume_entry };
 const struct job_ops interpret_ops = { .message = on_bytes,
 	.pump = pass_request };

@@ -24,7 +24,8 @@ static const struct job_ops *const kinds[JOB_KINDS] = {
 	[JOB_WATCH] = &watch_ops,
 	[JOB_WATCHER] = &watcher_ops,
 	[JOB_CHANGES] = &changes_ops,
-	[JOB_METRICS] = &metrics_ops,
+	[JOB_VOLUME_ENTRY] = &volume_entry_ops,
+	[JOB_VOLUME_ENTRIES] = &volume_entries_ops,
 	[JOB_INTERPRET] = &interpret_ops,
 	[JOB_PORT] = &port_ops,
 };
@@ -184,7 +185,6 @@ on_agent(void *arg, struct msg *msg)
 	const char *text;
 
 	if (msg->type != AGENT_STDOUT && msg->type != AGENT_STDERR &&
-	    msg->type != AGENT_READING &&
 	    attrs_parse(&list, msg->data, msg->len) == -1)
 		return (-1);
 	if (msg->type == AGENT_ERROR) {
@@ -248,7 +248,7 @@ on_start(void *arg, struct msg *msg)
 		TAKE(AGENT_OK), TAKE(AGENT_ERROR), TAKE(AGENT_STARTED),
 		TAKE(AGENT_STDOUT), TAKE(AGENT_STDERR), TAKE(AGENT_EXIT),
 		TAKE(AGENT_PROCESS), TAKE(AGENT_CREDIT), TAKE(AGENT_DROPPED),
-		TAKE(AGENT_ENTRY), TAKE(AGENT_CHANGE), TAKE(AGENT_READING),
+		TAKE(AGENT_ENTRY), TAKE(AGENT_CHANGE),
 		{ 0 },
 	};
 	/* clang-format on */

@@ -72,6 +72,7 @@ int port_again(struct job *job);
 extern const struct job_ops process_ops, processes_ops, feed_ops;
 extern const struct job_ops done_ops, entry_ops, entries_ops, download_ops;
 extern const struct job_ops upload_ops, watch_ops, watcher_ops, changes_ops;
-extern const struct job_ops metrics_ops, interpret_ops, port_ops;
+extern const struct job_ops interpret_ops, port_ops;
+extern const struct job_ops volume_entry_ops, volume_entries_ops;
 
 #endif

@@ -68,18 +68,32 @@ give(struct capture *c, enum saver_file as, int fd)
 	saver_give(orders(c), as, fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
+static int
+has_memory(const struct capture *c)
+{
+	return (!c->snapshot->is_disk_only);
+}
+
+/* Of an inspector, only the attachments are wanted. */
+static int
+has_root(const struct capture *c)
+{
+	return (!c->cell->machine.is_inspector);
+}
+
 /* Firecracker writes its memory to a file, and only when it is asked to. */
 static int
 is_dumped(const struct capture *c)
 {
-	return (c->cell->driver == DRIVER_FIRECRACKER);
+	return (has_memory(c) && c->cell->driver == DRIVER_FIRECRACKER);
 }
 
 /* A restored QEMU's changes are read from its memory. */
 static int
 is_peeked(const struct capture *c)
 {
-	return (c->cell->mode == CELL_RESTORE && !is_dumped(c));
+	return (
+	    has_memory(c) && c->cell->mode == CELL_RESTORE && !is_dumped(c));
 }
 
 /* The memory of a VM that was booted has nothing in common with its base's. */
@@ -183,7 +197,7 @@ static int
 is_source(const struct capture *c, size_t n)
 {
 	if (n == PART_MEMORY)
-		return (!is_peeked(c));
+		return (has_memory(c) && !is_peeked(c));
 	return (n < PARTS || n == PARTS + VIEW_STATM || is_peeked(c));
 }
 
@@ -292,18 +306,29 @@ check_space(struct capture *c)
 }
 
 /* What it inherits is as sound as it was there. */
-static int
-make_layer(struct capture *c)
+static void
+make_root_layer(struct capture *c)
 {
 	struct snapshot *s = c->snapshot;
 	struct layer *l, *beneath;
 
 	l = s->layer = snapshot_new_layer(s, s->id, c->cell->base);
-	l->memory = has_base_memory(c->cell) ? MEMORY_CHANGES : MEMORY_WHOLE;
+	l->memory = !has_memory(c)   ? MEMORY_NONE :
+	    has_base_memory(c->cell) ? MEMORY_CHANGES :
+				       MEMORY_WHOLE;
 	for (enum part part = 0; part < LAYERED; part++)
 		l->verified[part] = (beneath = layer_beneath(l, part)) ==
 			NULL ||
 		    beneath->verified[part];
+}
+
+static int
+make_layers(struct capture *c)
+{
+	struct snapshot *s;
+
+	if (has_root(c))
+		make_root_layer(c);
 	for (size_t i = 0; i < nattached(c); i++) {
 		s = attachment_renew(c->snapshot, i);
 		s->layer = snapshot_new_layer(s, s->id, c->cell->attached[i]);
@@ -311,18 +336,40 @@ make_layer(struct capture *c)
 	return (0);
 }
 
+/* A snapshot that is kept without memory would lose what is only there. */
+static int
+needs_flush(const struct capture *c)
+{
+	return (!has_memory(c) && c->snapshot->kind != SNAPSHOT_TEMPORARY);
+}
+
+static void
+on_stopped(void *arg, struct reply *reply)
+{
+	if (reply->error == NULL && reply->status != 1 && needs_flush(arg))
+		reply->error = error_new(ERROR_TIMEOUT,
+		    "its guest did not flush its disk, so its memory is needed "
+		    "too");
+	advance(arg, reply);
+}
+
 /* Even a temporary snapshot's attachments may be used without its memory. */
 static int
 stop(struct capture *c)
 {
-	if ((c->has_stopped_it = c->was_running))
+	if (c->cell->is_held && needs_flush(c))
+		note_error(c,
+		    error_new(ERROR_WRONG_STATE,
+			"it was halted before it could flush its disk; resume "
+			"it first, or keep its memory too"));
+	else if ((c->has_stopped_it = c->was_running))
 		guest_pause(c->cell,
 		    c->snapshot->kind != SNAPSHOT_TEMPORARY ||
-			    nattached(c) > 0 ?
+			    nattached(c) > 0 || !has_memory(c) ?
 			GUEST_SYNC :
 			0,
-		    advance, c);
-	return (c->was_running);
+		    on_stopped, c);
+	return (c->has_stopped_it);
 }
 
 static int
@@ -331,6 +378,8 @@ save_devices(struct capture *c)
 	struct cell *cell = c->cell;
 	struct monitor_save save = { 0, cell->save_in_doubt };
 
+	if (!has_memory(c))
+		return (0);
 	if (is_dumped(c))
 		save.wait = (cell->machine.memory + cell->disk_used) /
 		    SLOWEST_SAVE;
@@ -348,13 +397,15 @@ save_devices(struct capture *c)
 static int
 copy_parts(struct capture *c)
 {
-	copy_top(c, c->snapshot, c->parts[PART_DISK], c->parts[PART_MARKS]);
+	if (has_root(c))
+		copy_top(
+		    c, c->snapshot, c->parts[PART_DISK], c->parts[PART_MARKS]);
 	for (size_t i = 0; i < nattached(c); i++)
 		copy_top(c, c->snapshot->contents[i], c->tops[i][TOP_DATA],
 		    c->tops[i][TOP_MARKS]);
 	if (is_dumped(c))
 		c->cell->save_in_doubt = 0;
-	else
+	else if (has_memory(c))
 		copy_memory(c);
 	saver_report(c->cell, advance, c);
 	return (1);
@@ -382,14 +433,16 @@ seal(struct capture *c)
 
 	if (is_dumped(c))
 		copy_memory(c);
-	saver_sync_part(orders(c), top, PART_DISK);
-	if (c->snapshot->kind != SNAPSHOT_TEMPORARY) {
+	if (has_root(c))
+		saver_sync_part(orders(c), top, PART_DISK);
+	if (has_memory(c) && c->snapshot->kind != SNAPSHOT_TEMPORARY) {
 		saver_sync_part(orders(c), top, PART_STATE);
 		for (l = top; l != NULL; l = layer_beneath(l, PART_MEMORY))
 			if (!l->is_synced)
 				saver_sync_part(orders(c), l, PART_MEMORY);
 	}
-	saver_sync_folders(orders(c), top);
+	if (has_root(c))
+		saver_sync_folders(orders(c), top);
 	for (size_t i = 0; i < nattached(c); i++) {
 		l = c->snapshot->contents[i]->layer;
 		saver_sync_part(orders(c), l, PART_DISK);
@@ -420,7 +473,7 @@ merge(struct capture *c)
 		l->is_synced = 1;
 	for (size_t i = 0; i < nattached(c); i++)
 		calls += merge_if_deep(c, c->snapshot->contents[i]);
-	return (calls + merge_if_deep(c, c->snapshot));
+	return (has_root(c) ? calls + merge_if_deep(c, c->snapshot) : calls);
 }
 
 /* Record the layer as the next after base for that drive, unless c has failed.
@@ -440,6 +493,7 @@ rebase(struct capture *c, unsigned int drive, const struct layer *base,
 		drive_set_base(c->cell, drive, l);
 }
 
+/* The cell's next memory must rest on its last, so only that moves the base. */
 static int
 publish(struct capture *c)
 {
@@ -447,15 +501,19 @@ publish(struct capture *c)
 	struct snapshot *s = c->snapshot;
 	struct layer *l = s->layer;
 
-	note_error(c, folder_hash_state(s, &s->state_hash));
+	if (has_memory(c))
+		note_error(c, folder_hash_state(s, &s->state_hash));
 	for (size_t i = 0; i < nattached(c); i++)
 		rebase(c, ATTACHMENT_DRIVE(i), cell->attached[i],
 		    s->contents[i]->layer);
-	rebase(c, PART_DISK, cell->base, l);
-	if (c->orders.error != NULL)
+	if (has_memory(c))
+		rebase(c, PART_DISK, cell->base, l);
+	if (c->orders.error != NULL || !has_root(c))
 		return (0);
-	cell->save_in_doubt = 0;
-	cell->memory_saved = c->written;
+	if (has_memory(c)) {
+		cell->save_in_doubt = 0;
+		cell->memory_saved = c->written;
+	}
 	s->size = l->size;
 	note_error(c, snapshot_publish(s));
 	return (0);
@@ -492,7 +550,7 @@ static void
 advance(void *arg, struct reply *reply)
 {
 	static int (*const steps[])(struct capture *) = { await_drives,
-		open_sources, open_tops, check_space, make_layer, stop,
+		open_sources, open_tops, check_space, make_layers, stop,
 		save_devices, copy_parts, seal, merge, publish, empty_dump };
 	struct capture *c = arg;
 
@@ -515,6 +573,7 @@ capture(struct cell *cell, struct snapshot *snapshot, int flags, reply_fn *fn,
 	*c = (struct capture){ cell, snapshot, flags, !cell->paused,
 		.parts = { -1, -1, -1, -1 }, { -1, -1, -1, -1, -1 }, .fn = fn,
 		arg };
+	snapshot->is_disk_only = (flags & CAPTURE_DISKS) != 0;
 	advance(c, &(struct reply){ 0 });
 }
 

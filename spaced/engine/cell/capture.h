@@ -5,12 +5,16 @@
 
 #include "cell/call.h"
 
-#define CAPTURE_LAST 0x1 /* if all goes well, leave a running cell paused */
+#define CAPTURE_LAST  0x1 /* if all goes well, leave a running cell paused */
+#define CAPTURE_DISKS 0x2 /* leave out its memory */
 
 /*
  * Publish the cell's state as snapshot, a new one that the caller holds.  Its
  * disk is synced, and so is the rest unless it is SNAPSHOT_TEMPORARY.  After a
  * power cut such a one's disk boots, and sums tell whether its memory is whole.
+ *
+ * An inspector's gets only its
+ * attachments' contents, and is not published.
  */
 void capture(struct cell *cell, struct snapshot *snapshot, int flags,
     reply_fn *fn, void *arg);

@@ -270,7 +270,7 @@ on_agent_up(void *arg, struct reply *reply)
 	if (failed(
 		cell, reply, cell->mounted ? "mount a volume" : "start the VM"))
 		return;
-	if (cell->mode != CELL_RESTORE &&
+	if (cell->mode != CELL_RESTORE && !cell->machine.is_inspector &&
 	    (operation = describe_mount(
 		 &mount, cell->snapshot, cell->mounted++)) != 0) {
 		call_agent(

@@ -15,6 +15,7 @@
 #include "snapshot/folder.h"
 #include "cell/prepare.h"
 #include "sandbox/history.h"
+#include "sandbox/inspector.h"
 #include "sandbox/volume.h"
 #include "ops/ops.h"
 
@@ -162,7 +163,8 @@ attach_must_wait(struct request *r)
 	ATTR_FOREACH(given, &r->args, A_VOLUME) {
 		volume_spec_parse(&spec, given.value);
 		if ((v = volume_by_name(r->client, spec.name)) != NULL &&
-		    volume_await_writer(r, v))
+		    (volume_await_writer(r, v) ||
+			(!spec.is_read_only && inspector_await(r, v, 0))))
 			return (1);
 	}
 	return (0);
@@ -237,7 +239,7 @@ see_writer(struct op *op)
 	struct sandbox *sb = op->sandbox;
 
 	if (sb->cell != NULL)
-		history_take(sb, SNAPSHOT_TEMPORARY, on_writer_seen, op);
+		history_take_disks(sb, SNAPSHOT_TEMPORARY, on_writer_seen, op);
 	else
 		on_writer_seen(op, sb->saved, NULL);
 }

@@ -237,6 +237,7 @@ take(void *arg, json_t *namesakes, const struct error *error)
 {
 	struct op *op = arg;
 	const char *name = attrs_string(&op->request->args, A_NAME);
+	int cold = attrs_number(&op->request->args, A_COLD, 0) != 0;
 	struct sandbox *sb = op->sandbox;
 	struct snapshot *s;
 	json_t *other;
@@ -254,10 +255,17 @@ take(void *arg, json_t *namesakes, const struct error *error)
 		op_requeue(op);
 	else if (error != NULL || (error = cannot_add(sb, name)) != NULL)
 		op_refuse(op, error);
+	else if (sb->state == SANDBOX_SAVED && cold && !sb->saved->is_disk_only)
+		op_refuse(op,
+		    error_new(ERROR_CONFLICT,
+			"sandbox %s is saved with its memory, and so is its "
+			"snapshot; resume it first",
+			sandbox_title(sb)));
 	else if (sb->state == SANDBOX_SAVED)
 		promote(op, name);
 	else {
-		s = history_take(sb, SNAPSHOT_MANUAL, on_taken, op);
+		s = (cold ? history_take_disks : history_take)(
+		    sb, SNAPSHOT_MANUAL, on_taken, op);
 		strlcpy(s->name, name != NULL ? name : "", sizeof(s->name));
 	}
 }

@@ -142,6 +142,11 @@ void rewind_abandon(struct conn *closing);
 void rewind_interrupt(struct sandbox *sandbox, const char *reason);
 void rewind_recover(struct sandbox *sandbox);
 
+/* samples.c */
+request_fn samples_request;
+void samples_review(struct sandbox *sandbox);
+void samples_free(struct sandbox *sandbox);
+
 /* set.c.  labels_edit() replaces *labels, which is lent, with a new copy. */
 op_fn set_start;
 const struct error *labels_edit(
@@ -201,12 +206,19 @@ void rollback_as_step(struct op *op, struct snapshot *snapshot);
 /* url.c */
 op_fn url_start;
 
-/* volume.c.  volume_await_writer() returns whether it has put a request off. */
+/*
+ * volume.c.  These return whether they have put a request off: the first until
+ * a writer that is ending has gone, the second also until one has started.
+ */
 struct volume;
 request_fn volume_create_request, volumes_request, volume_remove_request;
 int volume_await_writer(struct request *request, const struct volume *volume);
+int volume_await_settled(struct request *request, const struct volume *volume);
 const struct error *volume_is_unknown(const char *name);
 const struct error *volumes_lack_grant(const struct request *request);
 void volumes_review(const struct sandbox *sandbox);
+
+/* volume_files.c */
+request_fn volume_files_request, volume_commit_request;
 
 #endif

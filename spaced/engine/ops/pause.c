@@ -94,10 +94,22 @@ on_captured(void *arg, struct snapshot *snapshot, const struct error *error)
 	history_keep(sb, snapshot, on_save_synced, op);
 }
 
+/* A halted guest has not flushed, so at the end of its ttl it keeps its memory.
+ */
+static int
+is_cold(const struct op *op)
+{
+	if (op->kind == OP_SAVE)
+		return (attrs_number(&op->request->args, A_COLD, 0) != 0);
+	return (op->kind == OP_EXPIRE_SAVE && !op->sandbox->cell->is_held &&
+	    op->sandbox->expiry_action == EXPIRY_SAVE_COLD);
+}
+
 void
 save_start(struct op *op)
 {
-	history_take(op->sandbox, SNAPSHOT_SAVED, on_captured, op);
+	(is_cold(op) ? history_take_disks : history_take)(
+	    op->sandbox, SNAPSHOT_SAVED, on_captured, op);
 }
 
 void
@@ -134,6 +146,12 @@ pause_start(struct op *op)
 		op_refuse(op, quota_lacks_disk());
 	else if (op->kind == OP_SAVE && sb->cell != NULL)
 		save_start(op);
+	else if (op->kind == OP_SAVE && is_cold(op) && !sb->saved->is_disk_only)
+		op_refuse(op,
+		    error_new(ERROR_CONFLICT,
+			"sandbox %s is saved already, with its memory; resume "
+			"--cold boots it without that",
+			sandbox_title(sb)));
 	else if (sb->state == SANDBOX_RUNNING)
 		guest_pause(sb->cell, GUEST_SYNC, on_paused, op);
 	else {
@@ -149,8 +167,10 @@ pause_start(struct op *op)
 void
 pause_request(struct request *r)
 {
-	op_request(r, attrs_number(&r->args, A_DISK, 0) ? OP_SAVE : OP_PAUSE,
-	    pause_start);
+	int saves = attrs_number(&r->args, A_DISK, 0) ||
+	    attrs_number(&r->args, A_COLD, 0);
+
+	op_request(r, saves ? OP_SAVE : OP_PAUSE, pause_start);
 }
 
 /* The guest is claimed again, since its name or the CA may have changed. */

@@ -79,7 +79,8 @@ recover(struct sandbox *sb)
 		if (sb->saved == NULL)
 			sandbox_fail(
 			    sb, "the record of its snapshot is damaged");
-	} else if (sb->saved != NULL && !sb->saved->is_disk_only)
+	} else if (sb->saved != NULL &&
+	    (!sb->saved->is_disk_only || sb->saved->kind == SNAPSHOT_SAVED))
 		finish_save(sb);
 	else
 		sandbox_fail(sb, "its VM ended while spaced was not running");

@@ -83,7 +83,7 @@ static const char *
 kind_of(const struct request *r)
 {
 	static const char *const changes[] = { "write", "mkdir", "move",
-		"remove" };
+		"remove", "change" };
 
 	switch (r->type) {
 	case CTL_EXEC:
@@ -91,6 +91,7 @@ kind_of(const struct request *r)
 	case CTL_PUT:
 		return ("cp");
 	case CTL_FILES:
+	case CTL_VOLUME_FILES:
 		return (index_of(attrs_string(&r->args, A_METHOD), changes,
 			    nitems(changes)) < nitems(changes) ?
 			"file" :

@@ -8,6 +8,8 @@
 #include "base/name.h"
 #include "base/units.h"
 #include "core/vmmd.h"
+#include "store/fetch.h"
+#include "sandbox/inspector.h"
 #include "sandbox/quota.h"
 #include "sandbox/volume.h"
 #include "ops/ops.h"
@@ -68,6 +70,18 @@ volume_await_writer(struct request *r, const struct volume *v)
 	return (1);
 }
 
+int
+volume_await_settled(struct request *r, const struct volume *v)
+{
+	const struct sandbox *writer = volume_writer(v);
+
+	if (writer == NULL ||
+	    (writer->created != 0 && !sandbox_is_restarting(writer)))
+		return (volume_await_writer(r, v));
+	request_park(r, &awaiting_writer);
+	return (1);
+}
+
 void
 volumes_review(const struct sandbox *sb)
 {
@@ -91,7 +105,7 @@ volumes_lack_grant(const struct request *r)
 const struct error *
 volume_is_unknown(const char *name)
 {
-	return (error_new(ERROR_NOT_FOUND,
+	return (error_new(ERROR_NO_VOLUME,
 	    "no such volume%s%s: %s; see spacectl volume list and volume "
 	    "create",
 	    this_node.is_clustered ? " on node " : "",
@@ -159,15 +173,32 @@ conclude(struct request *r, const char *event, json_t *volume)
 	vmmd_sync_database(on_synced, p);
 }
 
+/* The new volume's name, or NULL.  One like an id could hide another volume. */
+static const char *
+name_wanted(const struct request *r)
+{
+	const char *name = attrs_string(&r->args, A_TARGET);
+
+	if (name == NULL)
+		return (attrs_string(&r->args, A_NAME));
+	return (text_is_name(name) && !fetch_is_id(name) ? name : NULL);
+}
+
 void
 volume_create_request(struct request *r)
 {
-	const char *name = attrs_string(&r->args, A_NAME);
+	const char *name = name_wanted(r);
 	const struct error *error;
 	struct volume *v;
 	uint64_t size = 0;
 
-	if (volume_by_name(r->client, name) != NULL)
+	if (name == NULL)
+		request_failf(r, ERROR_INVALID,
+		    "a volume's name has up to 63 letters, digits, '.', '_' "
+		    "and "
+		    "'-', begins with a letter or a digit, and is not like an "
+		    "id");
+	else if (volume_by_name(r->client, name) != NULL)
 		request_failf(
 		    r, ERROR_CONFLICT, "volume %s exists already", name);
 	else if (this_node.is_draining)
@@ -208,7 +239,7 @@ lookup(const struct request *r, struct volume **found)
 
 	*found = NULL;
 	if (!text_is_name(word))
-		return (error_new(ERROR_NOT_FOUND,
+		return (error_new(ERROR_NO_VOLUME,
 		    "no such volume: that is neither a name nor an id"));
 	TAILQ_FOREACH(v, &volumes, entry) {
 		if (!request_may_see(r, v->client) ||
@@ -239,7 +270,7 @@ volume_remove_request(struct request *r)
 		request_fail(r, error);
 		return;
 	}
-	if (volume_await_writer(r, v))
+	if (volume_await_writer(r, v) || inspector_await(r, v, 0))
 		return;
 	if ((sb = volume_writer(v)) != NULL ||
 	    (sb = volume_reader(v)) != NULL) {

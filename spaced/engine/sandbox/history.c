@@ -110,6 +110,15 @@ history_take(
 	    sb, kind, kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0, fn, arg));
 }
 
+struct snapshot *
+history_take_disks(
+    struct sandbox *sb, enum snapshot_kind kind, snapshot_fn *fn, void *arg)
+{
+	return (history_capture(sb, kind,
+	    CAPTURE_DISKS | (kind == SNAPSHOT_SAVED ? CAPTURE_LAST : 0), fn,
+	    arg));
+}
+
 const struct error *
 history_list(struct snapshot *s)
 {

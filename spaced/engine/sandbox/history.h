@@ -25,6 +25,10 @@ struct snapshot *history_take(struct sandbox *sandbox, enum snapshot_kind kind,
 struct snapshot *history_capture(struct sandbox *sandbox,
     enum snapshot_kind kind, int flags, snapshot_fn *fn, void *arg);
 
+/* As history_take(), without its memory.  The guest is asked to flush first. */
+struct snapshot *history_take_disks(struct sandbox *sandbox,
+    enum snapshot_kind kind, snapshot_fn *fn, void *arg);
+
 const struct error *history_list(struct snapshot *snapshot);
 
 /* List a snapshot, and run fn once its record and the sandbox's are durable. */

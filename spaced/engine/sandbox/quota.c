@@ -6,6 +6,7 @@
 #include "core/hostdisk.h"
 #include "core/settings.h"
 #include "cell/template.h"
+#include "sandbox/inspector.h"
 #include "sandbox/quota.h"
 #include "sandbox/sandbox.h"
 
@@ -13,8 +14,10 @@ struct usage
 quota_used_by(const char *client)
 {
 	const struct sandbox *sb;
-	struct usage used = { .memory = client == NULL ? templates_memory() : 0,
-		.disk = layers_size(client) };
+	struct usage used = { .memory = client == NULL ?
+		    templates_memory() + inspectors_memory() :
+		    0,
+		.disk = layers_size(client) + inspectors_disk(client) };
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->state == SANDBOX_ENDED ||

@@ -28,8 +28,8 @@ static struct event *pruning;
 
 const char *const sandbox_state_names[SANDBOX_STATES] = { "starting", "running",
 	"paused", "saved", "failed", "ended" };
-const char *const expiry_action_names[EXPIRY_SLEEP + 1] = { "destroy", "save",
-	"sleep" };
+const char *const expiry_action_names[EXPIRY_ACTIONS] = { "destroy", "save",
+	"sleep", "save-cold" };
 
 const char *
 sandbox_title(const struct sandbox *sb)

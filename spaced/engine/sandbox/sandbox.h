@@ -100,13 +100,14 @@ struct sandbox {
 	struct event *settling; /* pending while its last step is new */
 	struct event *expiry;
 	struct idler *idler;
+	struct sampler *sampler;
 	struct supervisor *supervisor;
 };
 TAILQ_HEAD(sandboxes, sandbox);
 
 extern struct sandboxes sandboxes; /* oldest first */
 extern const char *const sandbox_state_names[SANDBOX_STATES];
-extern const char *const expiry_action_names[EXPIRY_SLEEP + 1];
+extern const char *const expiry_action_names[EXPIRY_ACTIONS];
 
 /* How the layers above hear of sandboxes.  main.c sets it. */
 extern const struct sandbox_observer {

@@ -21,6 +21,7 @@
 #include "cell/guest.h"
 #include "sandbox/ports.h"
 #include "sandbox/stream.h"
+#include "sandbox/volume.h"
 
 #define STREAMS_PER_CONN 1024
 #define LAST_OUTPUT_WAIT 2000 /* milliseconds */
@@ -59,7 +60,7 @@ static const struct kind {
 	{ CTL_FEED, AGENT_FEED },
 	{ CTL_FILES, AGENT_FILES, "file" },
 	{ CTL_WATCHER, AGENT_WATCHER },
-	{ CTL_GAUGE, AGENT_GAUGE },
+	{ CTL_VOLUME_FILES, AGENT_VOLUME_FILES, "volume-file" },
 	{ CTL_INTERPRET, AGENT_INTERPRET, "interpret" },
 };
 
@@ -84,19 +85,26 @@ stream_free(struct stream *s)
 	free(s);
 }
 
-static void
-tell_why(const struct stream *s, const char *text, int timed_out)
+void
+stream_tell_end(
+    const struct conn *conn, uint64_t token, const char *text, uint64_t timeout)
 {
 	struct buf body = { 0 };
 
-	if (s->conn == NULL)
-		return;
-	attr_add_number(&body, A_TOKEN, s->token);
+	attr_add_number(&body, A_TOKEN, token);
 	attr_add_string(&body, A_TEXT, text);
-	if (timed_out)
-		attr_add_number(&body, A_TIMEOUT, s->timeout);
-	conn_send(s->conn, CTL_STREAM_END, &body);
+	if (timeout != 0)
+		attr_add_number(&body, A_TIMEOUT, timeout);
+	conn_send(conn, CTL_STREAM_END, &body);
 	buf_free(&body);
+}
+
+static void
+tell_why(const struct stream *s, const char *text, int timed_out)
+{
+	if (s->conn != NULL)
+		stream_tell_end(
+		    s->conn, s->token, text, timed_out ? s->timeout : 0);
 }
 
 static void
@@ -187,6 +195,17 @@ stream_is_in_use(const struct sandbox *sb)
 	return (0);
 }
 
+int
+stream_is_held_by(const struct sandbox *sb, const struct conn *conn)
+{
+	const struct stream *s;
+
+	LIST_FOREACH(s, &sb->streams, of_sandbox)
+		if (s->conn == conn)
+			return (1);
+	return (0);
+}
+
 static void
 warn(struct sandbox *sb, const char *why, int commands_only)
 {
@@ -246,13 +265,31 @@ stream_end_all(struct sandbox *sb, const char *reason)
 	free(text);
 }
 
+int
+stream_hand_over(
+    struct request *r, struct cell *cell, uint64_t token, struct reply *reply)
+{
+	int is_held = r->conn != NULL, fd = reply->fd;
+	struct buf body = { 0 };
+
+	attr_add_number(&body, A_TOKEN, token);
+	if (is_held && r->conn->by_key)
+		fd = bridge_job(cell, reply->fd);
+	else
+		reply->fd = -1;
+	if (fd == -1)
+		request_failf(r, ERROR_BUSY, API_TOO_MANY);
+	else
+		request_send(r, CTL_STREAM, fd, body.data, body.len);
+	buf_free(&body);
+	return (is_held && fd != -1 ? 0 : -1);
+}
+
 static void
 on_dialled(void *arg, struct reply *reply)
 {
 	struct stream *s = arg;
 	struct request *r = s->request;
-	struct buf body = { 0 };
-	int fd;
 
 	s->request = NULL;
 	if (s->fn != NULL)
@@ -279,19 +316,7 @@ on_dialled(void *arg, struct reply *reply)
 		LIST_INSERT_HEAD(&s->conn->streams, s, of_conn);
 		s->conn->nstreams++;
 	}
-	attr_add_number(&body, A_TOKEN, s->token);
-	if (s->conn != NULL && s->conn->by_key)
-		fd = bridge_job(s->sandbox->cell, reply->fd);
-	else {
-		fd = reply->fd;
-		reply->fd = -1;
-	}
-	if (fd == -1)
-		request_failf(r, ERROR_BUSY, API_TOO_MANY);
-	else
-		request_send(r, CTL_STREAM, fd, body.data, body.len);
-	buf_free(&body);
-	if (s->conn == NULL || fd == -1)
+	if (stream_hand_over(r, s->sandbox->cell, s->token, reply) == -1)
 		release(s);
 }
 
@@ -352,7 +377,9 @@ describe(const struct request *r)
 			    mask_string(a.value));
 		if (a.key == A_METHOD || a.key == A_TARGET)
 			json_object_set_new(details,
-			    a.key == A_METHOD ? "method" : "target",
+			    a.key == A_METHOD		    ? "method" :
+				r->type == CTL_VOLUME_FILES ? "volume" :
+							      "target",
 			    mask_string(a.value));
 		if (a.key == A_PID || a.key == A_SIGNAL || a.key == A_PORT)
 			json_object_set_new(details,
@@ -402,12 +429,25 @@ dial(void *arg, json_t *event UNUSED)
 		attr_add_string(&body, A_USER, user_of(r));
 	if (r->type == CTL_EXEC)
 		attr_add_number(&body, A_TOKEN, s->token);
+	if (r->type == CTL_VOLUME_FILES)
+		volume_add_mount(
+		    &body, attrs_string(&r->args, A_TARGET), s->sandbox);
 	/* An agent of 0.1.0 reaches a command's children in no other way. */
 	if (r->type == CTL_KILL &&
 	    attrs_number(&r->args, A_SIGNAL, 0) == SIGKILL)
 		attr_add_number(&body, A_WHOLE_GROUP, 1);
 	s->call = call_dial(
 	    s->sandbox->cell, s->operation, &body, dial_wait(s), on_dialled, s);
+}
+
+int
+stream_refuses_more(struct request *r)
+{
+	if (r->conn == NULL || r->conn->nstreams < STREAMS_PER_CONN)
+		return (0);
+	request_failf(r, ERROR_NO_ROOM,
+	    "a connection has %d open streams at most", STREAMS_PER_CONN);
+	return (1);
 }
 
 void
@@ -417,10 +457,7 @@ stream_open(struct request *r, stream_fn *fn, void *arg)
 	const char *event;
 	struct stream *s;
 
-	if (r->conn->nstreams >= STREAMS_PER_CONN) {
-		request_failf(r, ERROR_NO_ROOM,
-		    "a connection has %d open streams at most",
-		    STREAMS_PER_CONN);
+	if (stream_refuses_more(r)) {
 		if (fn != NULL)
 			fn(arg, 0);
 		return;

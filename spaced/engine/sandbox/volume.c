@@ -26,8 +26,8 @@ row_of(char row[ROW_SIZE], const struct volume *v)
 	return (row);
 }
 
-static const struct error *
-put(struct volume *v, struct snapshot *contents)
+const struct error *
+volume_set_contents(struct volume *v, struct snapshot *contents)
 {
 	const struct error *error;
 	char row[ROW_SIZE];
@@ -91,7 +91,7 @@ volume_add(
 	strlcpy(v->client, client, sizeof(v->client));
 	v->size = size;
 	v->created = wall_ms();
-	if ((error = put(v, NULL)) != NULL) {
+	if ((error = volume_set_contents(v, NULL)) != NULL) {
 		free(v);
 		return (error);
 	}
@@ -193,6 +193,16 @@ volume_contents_in(const struct volume *v, const struct snapshot *s)
 	return (i != -1 ? s->contents[i] : v->contents);
 }
 
+void
+volume_add_mount(struct buf *body, const char *id, const struct sandbox *writer)
+{
+	int i = index_in(writer->volumes, volume_find(id), has_writer);
+
+	attr_add_number(body, A_INDEX, writer->cell->machine.nvolumes + i);
+	attr_add_string(body, A_CWD,
+	    record_text(json_array_get(writer->volumes, i), "path"));
+}
+
 /*
  * The attachments name their writer, so they are the same only in snapshots of
  * this sandbox and of its branches.  All of those began with what the volumes
@@ -227,7 +237,8 @@ take_back(struct sandbox *sb)
 	TAILQ_FOREACH(v, &volumes, entry)
 		if (sb->saved != NULL &&
 		    index_in(sb->volumes, v, has_writer) != -1 &&
-		    (error = put(v, volume_contents_in(v, sb->saved))) != NULL)
+		    (error = volume_set_contents(
+			 v, volume_contents_in(v, sb->saved))) != NULL)
 			return (error);
 	next.is_writer = 0;
 	next.saved = NULL;

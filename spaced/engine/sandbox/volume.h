@@ -3,8 +3,9 @@
 
 /*
  * Clients' volumes.  Every sandbox works on a copy, an attachment, which is in
- * its snapshots and is salvaged with its disk.  So a volume itself changes at
- * only one moment: when its writer has ended, it takes that sandbox's copy.
+ * its snapshots and is salvaged with its disk.  So a volume itself changes only
+ * when its writer has ended, and it takes that sandbox's copy; or while it has
+ * no writer, when it takes an inspector's (inspector.h).
  *
  * A sandbox is the writer from its create until that is recorded.  Meanwhile
  * its own record leads to its last state, even once it has ended.
@@ -32,6 +33,8 @@ void volumes_load(void);
 const struct error *volume_add(
     const char *client, const char *name, uint64_t size, struct volume **made);
 const struct error *volume_remove(struct volume *volume);
+const struct error *volume_set_contents(
+    struct volume *volume, struct snapshot *contents);
 
 struct volume *volume_find(const char *id);
 struct volume *volume_by_name(const char *client, const char *name);
@@ -43,6 +46,10 @@ struct sandbox *volume_reader(const struct volume *volume);
 /* What the volume holds in that snapshot of its writer. */
 struct snapshot *volume_contents_in(
     const struct volume *volume, const struct snapshot *snapshot);
+
+/* Add the INDEX and the CWD of AGENT_VOLUME_FILES, for its running writer. */
+void volume_add_mount(
+    struct buf *body, const char *id, const struct sandbox *writer);
 
 /* Why the sandbox may not go on from that snapshot, or NULL. */
 const struct error *volumes_forbid(

@@ -1,0 +1,13 @@
+#ifndef DISKS_H
+#define DISKS_H
+
+/*
+ * Mounting an inspector's disks, as an AGENT_INSPECT asks.  Each returns NULL,
+ * or what could not be mounted, with errno.
+ */
+
+#include "ipc/attr.h"
+
+const char *disks_mount_volume(const struct attrs *request);
+
+#endif

@@ -1,0 +1,29 @@
+/* A line of the audit log, on its way to an entry of a sandbox's logs. */
+
+#include <stdlib.h>
+
+#include "../../spaced/api/log_entry.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
+
+int
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+	enum level level = LEVELS;
+	const char *key;
+	json_t *entry, *value;
+	int64_t ms;
+
+	if ((entry = log_entry((const char *)data, len, &ms, &level)) == NULL)
+		return (0);
+
+	/* The SDKs take nothing else. */
+	if (level >= LEVELS ||
+	    !json_is_string(json_object_get(entry, "message")))
+		abort();
+	json_object_foreach(json_object_get(entry, "fields"), key, value)
+		if (!json_is_string(value))
+			abort();
+	json_decref(entry);
+	return (0);
+}
