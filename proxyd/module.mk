@@ -9,6 +9,7 @@ $(call role,uplink,$(wildcard proxyd/uplink/*.c) $(WIRE_SRCS) \
 	$(FILTER_SRCS),$(WIRE_LIBS) $(FILTER_LIBS) -lcares -lyaml)
 $(call role,keyd,$(wildcard proxyd/keyd/*.c) proxyd/filter/scrub.c, \
 	-levent_core -lcrypto -lidn -lyaml -lpcre2-8)
+$(call role,token,$(wildcard proxyd/token/*.c),-lcurl -lssl -lcrypto -ljansson)
 
 $(call unit,http1)
 
@@ -22,6 +23,7 @@ $(call fuzzer,hello,proxyd/edge/hello.c)
 $(call fuzzer,hostfiles,proxyd/uplink/hostfiles.c)
 $(call fuzzer,http1)
 $(call fuzzer,link,proxyd/link.c,-levent_core -ljansson)
+$(call fuzzer,token,proxyd/token/answer.c,-ljansson)
 $(call fuzzer,nflog,proxyd/edge/nflog.c)
 
 # Whole processes, with the target in place of their channels and sockets.

@@ -52,6 +52,7 @@ static const struct kind kinds[] = {
 	{ "api", "api", NO_CELL },
 	{ "cluster", "cluster", NO_CELL },
 	{ "courier", "courier", NO_CELL },
+	{ "token", "token", NO_CELL },
 	{ "monitor", "vmmd", UID_MONITOR },
 	{ "saver", "vmmd", UID_SAVER },
 	{ "edge", "vmmd", UID_EDGE },

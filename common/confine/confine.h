@@ -78,6 +78,8 @@ struct syscall_rule {
 extern const struct syscall_rule syscalls_base[];
 /* loop.h and peer.h. */
 extern const struct syscall_rule syscalls_loop[];
+/* libcurl and getaddrinfo(3), which reach the host's network. */
+extern const struct syscall_rule syscalls_curl[];
 
 /*
  * Seccomp: kill the process on any call that is in none of these lists, which

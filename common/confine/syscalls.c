@@ -1,5 +1,6 @@
 /* Seccomp filters, from the lists that each role keeps beside its code. */
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -87,6 +88,26 @@ const struct syscall_rule syscalls_loop[] = {
 	ALLOW(shutdown),
 	SYSCALLS_END,
 };
+
+/* clang-format off */
+const struct syscall_rule syscalls_curl[] = {
+	/* libcurl dials, but never listens, and reaches no local socket. */
+	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
+	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
+	ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
+	ALLOW(getsockopt), ALLOW(setsockopt),
+	ALLOW_IF(fcntl, 1, F_SETFL),
+	ALLOW(rt_sigaction),
+	REFUSE(access, ENOENT), /* Red Hat's OpenSSL, for its ciphers */
+
+	/* getaddrinfo(3), which would ask nscd and netlink too. */
+	ALLOW(openat), ALLOW(newfstatat), ALLOW(lseek), ALLOW(sendmmsg),
+	ALLOW_IF(ioctl, 1, FIONREAD),
+	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
+	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
+	SYSCALLS_END,
+};
+/* clang-format on */
 
 static void
 add_rule(scmp_filter_ctx filter, const struct syscall_rule *r)

@@ -20,6 +20,7 @@ enum daemon_uid {
 	UID_SENDER, /* the couriers */
 	UID_FETCHER,
 	UID_NODE_SAVER, /* the savers that belong to no cell */
+	UID_TOKEN,	/* those that fetch credentials' tokens */
 };
 enum cell_uid {
 	UID_VMM,

@@ -55,6 +55,8 @@ struct credential {
 	char *client_cert;
 	char *postgres_user; /* also with CREDENTIAL_CLIENT_CERT */
 	struct aws aws;
+	/* If not NULL, the secret only gets tokens, which take its place. */
+	struct token_source *token;
 	int keep_guest;
 };
 
@@ -95,6 +97,28 @@ struct rule {
 	int limits_push; /* it has a push, which may be an empty list */
 	struct strings push, push_options;
 };
+
+enum token_login {
+	TOKEN_LOGIN_AUTO, /* Basic, and then the form if that is refused */
+	TOKEN_LOGIN_BASIC,
+	TOKEN_LOGIN_FORM,
+	TOKEN_LOGIN_GITHUB, /* a JWT, which the secret signs */
+};
+
+/* A credential's oauth or github_app. */
+struct token_source {
+	char *url;
+	struct host host; /* the URL's */
+	char *client;	  /* its id, or the app's */
+	enum token_login login;
+	char *body;	    /* a form, or JSON for GitHub; with no secret */
+	struct rule denial; /* keeps the credential's guests from the URL */
+};
+
+/* Whether a token from one is as good as from the other.  Either may be NULL.
+ */
+int token_sources_agree(
+    const struct token_source *a, const struct token_source *b);
 
 struct egress_group {
 	char *name;

@@ -53,7 +53,7 @@ read_command(struct ydoc *doc, const struct ynode *node, struct credential *c)
 	c->user = read_line(doc, node, "user");
 	c->ttl = ydoc_duration(doc, ynode_get(node, "ttl"), 1000, TTL_MAX, 0);
 	if (n == 0) {
-		if (c->user != NULL || c->ttl != 0)
+		if (c->user != NULL || (c->ttl != 0 && c->token == NULL))
 			ydoc_fail(doc, node, "user and ttl go with a command");
 		return;
 	}
@@ -92,6 +92,21 @@ read_header(struct ydoc *doc, const struct ynode *node, struct credential *c)
 		    "\"Bearer " SECRET_MARK "\"");
 }
 
+/* A token goes in a header, and by default as a bearer's. */
+static void
+settle_token_use(
+    struct ydoc *doc, const struct ynode *node, struct credential *c)
+{
+	if (c->kind != CREDENTIAL_PLAIN && c->header == NULL)
+		ydoc_fail(doc, node,
+		    "a token goes with header, basic_user or env_name");
+	if (c->header != NULL || c->env_name != NULL || c->value != NULL)
+		return;
+	c->kind = CREDENTIAL_HEADER;
+	c->header = xstrdup("Authorization");
+	c->value = xstrdup("Bearer " SECRET_MARK);
+}
+
 static void
 read_use(struct ydoc *doc, const struct ynode *node, struct credential *c)
 {
@@ -127,6 +142,8 @@ read_use(struct ydoc *doc, const struct ynode *node, struct credential *c)
 	} else if (c->postgres_user != NULL) {
 		c->kind = CREDENTIAL_POSTGRES;
 	}
+	if (c->token != NULL)
+		settle_token_use(doc, node, c);
 	if (c->postgres_user != NULL && c->postgres_user[0] == '\0')
 		ydoc_fail(doc, ynode_get(node, "postgres_user"),
 		    "name the role to log in as");
@@ -141,7 +158,8 @@ read_credential(
 {
 	static const char *const keys[] = { "file", "env", "command", "user",
 		"ttl", "env_name", "header", "value", "basic_user",
-		"client_cert", "postgres_user", "keep_guest", "aws", NULL };
+		"client_cert", "postgres_user", "keep_guest", "aws", "oauth",
+		"github_app", NULL };
 
 	c->name = config_name(doc, node, node->key);
 	c->line = node->line;
@@ -154,6 +172,7 @@ read_credential(
 	ydoc_keys(doc, node, keys);
 	c->file = config_file(doc, ynode_get(node, "file"), NULL);
 	c->env = read_variable(doc, node, "env");
+	c->token = egress_read_token(doc, node);
 	read_command(doc, node, c);
 	if ((c->file != NULL) + (c->env != NULL) + (c->command.n > 0) != 1)
 		ydoc_fail(doc, node,
@@ -193,6 +212,7 @@ egress_free_credentials(struct egress *egress)
 		free(c->client_cert);
 		free(c->postgres_user);
 		egress_free_aws(&c->aws);
+		egress_free_token(c->token);
 	}
 	free(egress->credentials);
 }

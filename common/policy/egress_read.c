@@ -190,6 +190,11 @@ read_proxy(struct ydoc *doc, const struct ynode *node, struct egress *egress)
 		ydoc_fail(doc, login,
 		    "a proxy's credential needs basic_user, or header and "
 		    "value");
+	if (proxy->credential != NULL && proxy->credential->token != NULL)
+		ydoc_fail(doc, login,
+		    "tokens are fetched through the proxy, so its own "
+		    "credential "
+		    "cannot be one");
 	n = ydoc_list(doc, ynode_get(node, "except"), EGRESS_LIST_MAX, &items);
 	for (size_t i = 0; i < n; i++)
 		if (strchr(items[i].text, '/') != NULL)

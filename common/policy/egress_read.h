@@ -26,6 +26,9 @@ void egress_read_credentials(
     struct ydoc *doc, const struct ynode *node, struct egress *egress);
 void egress_free_credentials(struct egress *egress);
 void egress_read_aws(struct ydoc *doc, const struct ynode *node, struct aws *);
+struct token_source *egress_read_token(
+    struct ydoc *doc, const struct ynode *credential);
+void egress_free_token(struct token_source *token);
 void egress_free_aws(struct aws *aws);
 
 /* After the credentials and upstream. */

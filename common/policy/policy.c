@@ -35,6 +35,22 @@ group_is_listed(const char *name, char *const groups[], size_t ngroups)
 	return (0);
 }
 
+static void
+deny_token_endpoints(struct policy *policy)
+{
+	const struct credential *c;
+
+	for (size_t i = 0; i < policy->egress->ncredentials; i++) {
+		c = &policy->egress->credentials[i];
+		if (c->token == NULL || !policy_uses(policy, c))
+			continue;
+		policy->rules = xreallocarray(
+		    policy->rules, policy->nrules + 2, sizeof(*policy->rules));
+		policy->rules[policy->nrules++] = &c->token->denial;
+		policy->rules[policy->nrules] = NULL;
+	}
+}
+
 struct policy *
 policy_new(const struct egress *egress, char *const groups[], size_t ngroups)
 {
@@ -56,6 +72,7 @@ policy_new(const struct egress *egress, char *const groups[], size_t ngroups)
 			policy->rules[policy->nrules++] = &group->rules[j];
 		policy->rules[policy->nrules] = NULL;
 	}
+	deny_token_endpoints(policy);
 	return (policy);
 }
 

@@ -51,7 +51,7 @@ enum keyd_msg {
 	KEYD_ABORT,
 
 	/*
-	 * From the parent, when a command's ttl has run out; the body is the
+	 * From the parent, when a ttl or a token runs out; the body is the
 	 * credential's name.  RENEW carries the new output as KEYD_SECRET does.
 	 * After EXPIRE, requests that need the credential fail until a RENEW.
 	 */
@@ -105,6 +105,7 @@ enum keyd_file {
 	/*
 	 * One for each credential, which the body names: its file, a memfd with
 	 * its variable, or the pipe of its command once that has exited with 0.
+	 * For one with tokens it is a pipe with the token, and may be absent.
 	 */
 	KEYD_SECRET = 1,
 	KEYD_CLIENT_CERT, /* for each credential that has one */

@@ -403,6 +403,21 @@ cells_update(const struct setup *new_setup, const struct buf *new_addresses)
 }
 
 void
+cells_renew(const struct credential *c)
+{
+	struct policy *policy;
+
+	for (size_t i = 0; c != NULL && i < CELLS_MAX; i++) {
+		if (cells[i] == NULL || !cells[i]->subscribed)
+			continue;
+		policy = cell_policy(cells[i]);
+		cells[i]->owed |= policy_uses(policy, c);
+		policy_free(policy);
+		send_grant(cells[i]);
+	}
+}
+
+void
 cells_announce_ca(void)
 {
 	if (engine != NULL && setup != NULL)

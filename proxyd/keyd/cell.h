@@ -13,6 +13,8 @@ void cells_init(int sock);
  * another setup, only after KEYD_PROCEED.
  */
 void cells_update(const struct setup *setup, const struct buf *addresses);
+/* Only that credential's secret has changed: tell those that use it. */
+void cells_renew(const struct credential *c);
 void cells_announce_ca(void);
 
 #endif

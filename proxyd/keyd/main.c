@@ -113,7 +113,7 @@ on_renew(void *arg UNUSED, struct msg *msg)
 	if (current == NULL)
 		return (-1);
 	setup_renew(current, name_of(msg), msg->fd);
-	cells_update(current, &addresses);
+	cells_renew(egress_credential(current->config->egress, name_of(msg)));
 	return (0);
 }
 

@@ -407,7 +407,9 @@ setup_check(struct setup *s, enum keyd_check excuse)
 	for (size_t i = 0;
 	     s->error[0] == '\0' && i < s->config->egress->ncredentials; i++) {
 		secret = &s->secrets[i];
-		if (excuse != KEYD_EXCUSE_NONE && secret->value.base == NULL)
+		if (secret->value.base == NULL &&
+		    (excuse != KEYD_EXCUSE_NONE ||
+			s->config->egress->credentials[i].token != NULL))
 			continue;
 		if (check_secret(
 			s, &s->config->egress->credentials[i], secret) == -1 &&
@@ -486,10 +488,18 @@ setup_succeed(struct setup *s, struct setup *old)
 	for (size_t i = 0; i < s->config->egress->ncredentials; i++) {
 		c = &s->config->egress->credentials[i];
 		secret = &s->secrets[i];
-		if (old != NULL &&
-		    (before = egress_credential(
-			 old->config->egress, c->name)) != NULL)
+		before = old != NULL ?
+		    egress_credential(old->config->egress, c->name) :
+		    NULL;
+		if (before != NULL)
 			inherit(secret, secret_of(old, before));
+		/* Its server is down, and the parent says when this one ends.
+		 */
+		if (before != NULL && secret->value.len == 0 &&
+		    token_sources_agree(before->token, c->token))
+			buf_add(&secret->value,
+			    secret_of(old, before)->value.data,
+			    secret_of(old, before)->value.len);
 		remember(c, secret);
 		learn(s, c);
 	}

@@ -50,6 +50,7 @@ flow_free(struct flow *f)
 	inspect_free(f);
 	range_free(f->range);
 	loop_free(&f->waited);
+	loop_free(&f->token_wait);
 	loop_free(&f->continue_timer);
 	buf_free(&f->waiting_text);
 	postgres_free(f->login);

@@ -40,6 +40,9 @@ struct flow {
 	struct event *unanswered;
 	char *approval; /* who gave it; or NULL */
 
+	struct event *token_wait; /* while its credential has none */
+	int token_is_late;
+
 	struct resolve_wait wait;
 	struct addresses addresses; /* that it may be reaching */
 	struct origin *origin;

@@ -8,6 +8,7 @@
 
 #include <bsd/string.h>
 
+#include "ipc/loop.h"
 #include "../filter/logpath.h"
 #include "../filter/push.h"
 #include "../rate.h"
@@ -22,6 +23,7 @@
 #include "record.h"
 #include "uplink.h"
 
+#define TOKEN_WAIT_MS	10000
 #define NAMES_KEPT	512
 #define UNAPPROVED	"it needs an approval, which it does not have"
 #define CREDENTIAL_GONE "its credential has been taken away"
@@ -254,6 +256,30 @@ lacks_secret(const struct credential *c)
 	return (c != NULL && grant_secret(c) == NULL);
 }
 
+static void
+on_token_late(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct flow *f = arg;
+
+	f->token_is_late = 1;
+	flow_start(f);
+}
+
+/* The parent is fetching one for all, and its grant starts the flow again. */
+static int
+awaits_token(struct flow *f, const struct credential *c)
+{
+	if (!lacks_secret(c) || c->token == NULL || f->token_is_late) {
+		loop_free(&f->token_wait);
+		return (0);
+	}
+	if (f->token_wait == NULL) {
+		f->token_wait = loop_timer(on_token_late, f);
+		loop_add(f->token_wait, TOKEN_WAIT_MS);
+	}
+	return (1);
+}
+
 /*
  * A new grant may have changed the credential of a flow that is yet to be sent.
  * Returns 0 if a login has been prepared with the old one.
@@ -295,6 +321,8 @@ flow_start(struct flow *f)
 		return;
 	}
 	c = f->verdict.credential;
+	if (awaits_token(f, c))
+		return;
 	proxy = policy_proxy(grant->policy, &f->host);
 	if (lacks_secret(c) ||
 	    (proxy != NULL && lacks_secret(proxy->credential))) {

@@ -33,23 +33,8 @@
 /* clang-format off */
 static const struct syscall_rule courier_syscalls[] = {
 	/* The engine's files. */
-	ALLOW(lseek), ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
-	ALLOW(fsync), ALLOW(newfstatat), ALLOW(fstatfs),
-
-	/* libcurl dials, but never listens, and reaches no local socket. */
-	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
-	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
-	ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
-	ALLOW(getsockopt), ALLOW(setsockopt),
-	ALLOW_IF(fcntl, 1, F_SETFL),
-	ALLOW(rt_sigaction),
-	REFUSE(access, ENOENT), /* Red Hat's OpenSSL, for its ciphers */
-
-	/* getaddrinfo(3), which would ask nscd and netlink too. */
-	ALLOW(openat), ALLOW(sendmmsg),
-	ALLOW_IF(ioctl, 1, FIONREAD),
-	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
-	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
+	ALLOW(pread64), ALLOW(pwrite64), ALLOW(ftruncate),
+	ALLOW(fsync), ALLOW(fstatfs),
 	SYSCALLS_END,
 };
 /* clang-format on */
@@ -246,7 +231,7 @@ main(int argc, char *argv[])
 	confine_user(uid, 0, 0);
 	confine_files((struct file_rule[]){ { "/", FILES_READ }, { NULL } });
 	confine_syscalls((const struct syscall_rule *[]){
-	    syscalls_base, courier_syscalls, NULL });
+	    syscalls_base, syscalls_curl, courier_syscalls, NULL });
 
 	if (role_is_on_trial())
 		stand_trial();

@@ -58,6 +58,8 @@ static struct child {
 static struct peer *engine;
 static char *killed_file; /* see CTL_KILLED_SUFFIX */
 static int one_was_killed;
+static char *token_libexec;
+static uid_t token_uid;
 
 /* By a rename, so that no client reads half of it. */
 static void
@@ -209,6 +211,20 @@ spawn(struct child *child, enum daemon_uid who, const struct state *state,
 	child->channel = pair[0];
 }
 
+pid_t
+children_start_token(int channel)
+{
+	pid_t pid;
+	int root;
+
+	if ((pid = fork()) != 0)
+		return (pid);
+	if ((root = make_resolver_root()) == -1 || fchdir(root) == -1 ||
+	    setsid() == -1)
+		fatal("cannot start token");
+	role_exec(token_libexec, "token", token_uid, channel);
+}
+
 /*
  * A child that cannot be told has died, which is dealt with when it is reaped.
  * One that stops reading is killed, since it would hang us.
@@ -347,6 +363,9 @@ children_start(const struct state *state, const struct setup *setup,
 		 state->dir, "audit.head", O_RDWR | O_CREAT, 0600)) == -1)
 		fatal("state_dir: audit.head");
 	watch_for_kills(setup->config);
+	free(token_libexec);
+	token_libexec = xstrdup(setup->vmmd.libexec);
+	token_uid = state->uid_base + UID_TOKEN;
 	for (size_t who = 0; who < nitems(children); who++)
 		if (is_wanted(who, setup->config))
 			spawn(&children[who], who, state, setup->vmmd.libexec);

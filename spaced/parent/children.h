@@ -16,6 +16,9 @@ struct peer *children_start(const struct state *state,
 /* For checking a config: keyd alone, as nobody.  Returns its channel. */
 int children_start_keyd(const struct setup *setup);
 
+/* After that: start a process that fetches a token.  Returns -1, or its pid. */
+pid_t children_start_token(int channel);
+
 /*
  * End every child and wait for it.  Their channels are freed.  audit has grace
  * milliseconds for its last lines: a sync can take many seconds, but a restart

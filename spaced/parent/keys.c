@@ -19,10 +19,12 @@
 #include "addresses.h"
 #include "keys.h"
 #include "secret.h"
+#include "token.h"
 #include "trust.h"
 
-#define RETRY_MIN 250 /* milliseconds */
-#define RETRY_MAX 30000
+#define RETRY_MIN     250 /* milliseconds */
+#define RETRY_MAX     30000
+#define RETRY_REFUSED 300000 /* so that no server locks the client out */
 
 /* So that thousands of credentials use few descriptors and processes. */
 #define QUEUED_MAX  (4 * KIB)
@@ -36,6 +38,11 @@ struct source {
 	int64_t asked_at; /* its ttl counts from here */
 	int64_t retry_after;
 	int sent; /* with the config */
+
+	const struct egress *egress;
+	struct token_run *fetch;
+	int64_t ttl; /* the credential's, or the life of its latest token */
+	int64_t expires;
 };
 
 struct ring {
@@ -71,13 +78,14 @@ send_named(const struct source *s, uint32_t type, uint32_t id, int fd)
 static void
 schedule(struct source *s)
 {
-	int64_t ttl = s->credential->ttl, age = monotonic_ms() - s->asked_at;
+	int64_t ttl = s->ttl, age = monotonic_ms() - s->asked_at;
 
 	s->retry_after = RETRY_MIN;
 	if (ttl == 0)
 		return;
 	loop_add(s->renewal, MAX(ttl / 4 * 3 - age, RETRY_MIN));
 	loop_add(s->expiry, MAX(ttl - age, RETRY_MIN));
+	s->expires = s->asked_at + ttl;
 }
 
 static void
@@ -97,13 +105,28 @@ on_renewed(void *arg, int fd, const char *error)
 }
 
 static void
+on_token_renewed(void *arg, const struct token_result *result)
+{
+	struct source *s = arg;
+
+	s->fetch = NULL;
+	s->ttl = result->life;
+	if (result->is_refusal)
+		s->retry_after = RETRY_REFUSED;
+	on_renewed(s, result->fd, result->error);
+}
+
+static void
 on_renewal(int fd UNUSED, short what UNUSED, void *arg)
 {
 	char error[CONFIG_ERROR_SIZE];
 	struct source *s = arg;
 
 	s->asked_at = monotonic_ms();
-	if (s->credential->command.n == 0)
+	if (s->credential->token != NULL)
+		s->fetch = token_run(
+		    s->egress, s->credential, on_token_renewed, s);
+	else if (s->credential->command.n == 0)
 		on_renewed(s, secret_open(s->credential, error), error);
 	else if ((s->run = secret_run(s->credential, on_renewed, s, error)) ==
 	    NULL)
@@ -118,6 +141,7 @@ on_expiry(int fd UNUSED, short what UNUSED, void *arg)
 	log_warnx("credential %s has run out; requests that need it will fail",
 	    s->credential->name);
 	send_named(s, KEYD_EXPIRE, 0, -1);
+	s->expires = 0;
 }
 
 static void
@@ -131,7 +155,8 @@ ring_fill(struct ring *ring, const struct egress *egress)
 		s = &ring->sources[i];
 		*s = (struct source){ &egress->credentials[i], NULL,
 			loop_timer(on_renewal, s), loop_timer(on_expiry, s), 0,
-			RETRY_MIN };
+			RETRY_MIN, .egress = egress,
+			.ttl = egress->credentials[i].ttl };
 	}
 }
 
@@ -140,6 +165,7 @@ ring_clear(struct ring *ring)
 {
 	for (size_t i = 0; i < ring->nsources; i++) {
 		secret_cancel(ring->sources[i].run);
+		token_cancel(ring->sources[i].fetch);
 		loop_free(&ring->sources[i].renewal);
 		loop_free(&ring->sources[i].expiry);
 	}
@@ -162,12 +188,32 @@ keys_abort(void)
 	end_load();
 }
 
+/* While its server is down, keyd keeps the token of the config before. */
+static void
+inherit_expiry(struct source *s)
+{
+	const struct credential *c = s->credential;
+	const struct source *old;
+
+	for (size_t i = 0; i < current.nsources; i++) {
+		old = &current.sources[i];
+		if (strcmp(old->credential->name, c->name) != 0 ||
+		    !token_sources_agree(old->credential->token, c->token) ||
+		    (s->expires = old->expires) == 0)
+			continue;
+		loop_add(s->expiry, MAX(s->expires - monotonic_ms(), 0));
+	}
+}
+
 void
 keys_commit(void)
 {
 	peer_send(keyd, KEYD_COMMIT, 0, -1, NULL, 0);
 	/* So that keyd has it before the engine can act on the new config. */
 	peer_flush(keyd);
+	for (size_t i = 0; i < load.ring.nsources; i++)
+		if (!load.ring.sources[i].sent)
+			inherit_expiry(&load.ring.sources[i]);
 	ring_clear(&current);
 	current = load.ring;
 	load.ring = (struct ring){ 0 };
@@ -235,6 +281,23 @@ on_fetched(void *arg, int fd, const char *error)
 	advance();
 }
 
+/* A server that is down must hold up neither a start nor a change of rules. */
+static void
+on_token_fetched(void *arg, const struct token_result *result)
+{
+	struct source *s = arg;
+
+	s->fetch = NULL;
+	s->ttl = result->life;
+	if (!result->is_outage) {
+		on_fetched(s, result->fd, result->error);
+		return;
+	}
+	log_warnx("%s; trying again", result->error);
+	load.running--;
+	advance();
+}
+
 static int
 open_client_cert(const struct credential *c, char *error)
 {
@@ -252,6 +315,12 @@ start_source(struct source *s, char *error)
 	int fd;
 
 	s->asked_at = monotonic_ms();
+	if (c->token != NULL && load.mode == KEYS_WHOLE) {
+		s->fetch = token_run(s->egress, c, on_token_fetched, s);
+		load.running++;
+	}
+	if (c->token != NULL)
+		return (0);
 	if (c->client_cert != NULL) {
 		if ((fd = open_client_cert(c, error)) == -1)
 			return (load.mode == KEYS_WHOLE ? -1 : 0);
@@ -307,7 +376,9 @@ keys_hurry(void)
 	load.mode = KEYS_RECOVER;
 	for (size_t i = 0; i < load.ring.nsources; i++) {
 		secret_cancel(load.ring.sources[i].run);
+		token_cancel(load.ring.sources[i].fetch);
 		load.ring.sources[i].run = NULL;
+		load.ring.sources[i].fetch = NULL;
 	}
 	load.running = 0;
 	advance();

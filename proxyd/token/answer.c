@@ -1,0 +1,119 @@
+/*
+ * A token endpoint's reply, from OAuth (RFC 6749, 5) or GitHub.  The server has
+ * just been sent the secret, so none of its words are passed on.
+ */
+
+#include <sys/param.h>
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include <jansson.h>
+
+#include "base/util.h"
+#include "proto/gateway.h"
+#include "answer.h"
+
+#define YEAR	    (365 * 24 * 60 * 60)
+#define GITHUB_LIFE (60 * 60)
+
+static const char *
+text_of(const json_t *reply, const char *key)
+{
+	const char *text = json_string_value(json_object_get(reply, key));
+
+	return (text != NULL ? text : "");
+}
+
+static uint32_t
+life_of(const json_t *reply, int64_t now)
+{
+	const json_t *given = json_object_get(reply, "expires_in");
+	double seconds = json_is_string(given) ?
+	    strtod(json_string_value(given), NULL) :
+	    json_number_value(given);
+	struct tm tm = { 0 };
+
+	/* GitHub gives a time by its own clock, which ours may lag. */
+	if (given == NULL &&
+	    strptime(text_of(reply, "expires_at"), "%Y-%m-%dT%H:%M:%S", &tm) !=
+		NULL)
+		seconds = (double)MIN(timegm(&tm) - now, GITHUB_LIFE);
+	return (seconds > 0 ? (uint32_t)MAX(MIN(seconds, YEAR), 1) : 0);
+}
+
+static int
+is_usable(const char *token)
+{
+	size_t len = 0;
+
+	while (isgraph((unsigned char)token[len]))
+		len++;
+	return (token[len] == '\0' && len >= SECRET_MIN && len <= SECRET_MAX);
+}
+
+static void
+read_error(struct answer *a, long status, const json_t *reply)
+{
+	static const char *const known[][2] = {
+		{ "invalid_client", "check the client_id and the secret" },
+		{ "unauthorized_client",
+		    "let the client use the grant client_credentials" },
+		{ "unsupported_grant_type",
+		    "let the client use the grant client_credentials" },
+		{ "invalid_scope", "check the scope" },
+		{ "invalid_grant", "check the client's settings there" },
+		{ "invalid_request", "check the scope and the params" },
+	};
+	const char *error = text_of(reply, "error"), *name = "";
+	const char *advice = "check the credential's settings";
+
+	if (status >= 500 || status == 408 || status == 429 ||
+	    strcmp(error, "temporarily_unavailable") == 0 ||
+	    strcasestr(text_of(reply, "message"), "rate limit") != NULL) {
+		a->outcome = TOKEN_OUTAGE;
+		snprintf(
+		    a->why, sizeof(a->why), "the server answered %ld", status);
+		return;
+	}
+	if (status == 401)
+		advice = "check the id, the secret and this host's clock";
+	else if (status == 404)
+		advice = "check the URL, or the app's installation";
+	else if (status == 422)
+		advice = "check the repositories and permissions";
+	else if (status < 300 && *error == '\0')
+		advice = "it held no token of 12 bytes or more; check the URL";
+	for (size_t i = 0; i < nitems(known); i++)
+		if (strcmp(error, known[i][0]) == 0) {
+			name = known[i][0];
+			advice = known[i][1];
+		}
+	a->outcome = TOKEN_REFUSED;
+	a->blames_login = status == 401 || strstr(name, "_client") != NULL ||
+	    (status == 400 &&
+		(*name == '\0' || strcmp(name, "invalid_request") == 0));
+	snprintf(a->why, sizeof(a->why), "the server answered %ld%s%s; %s",
+	    status, *name != '\0' ? " " : "", name, advice);
+}
+
+void
+answer_read(struct answer *a, long status, const struct buf *body, int64_t now)
+{
+	json_t *reply = json_loadb(
+	    body->len > 0 ? (const char *)body->data : "", body->len, 0, NULL);
+	const char *token = text_of(reply, "access_token");
+
+	*a = (struct answer){ TOKEN_WRITTEN };
+	if (*token == '\0')
+		token = text_of(reply, "token");
+	if (status >= 200 && status < 300 && is_usable(token)) {
+		buf_add(&a->token, token, strlen(token));
+		a->seconds = life_of(reply, now);
+	} else
+		read_error(a, status, reply);
+	json_decref(reply);
+}
