@@ -71,6 +71,8 @@ components:
         - type: object
           properties:
             envdAccessToken: *string
+            history: {type: boolean}
+            sourceID: {type: string, nullable: true, description: Of a fork}
             trafficAccessToken: {type: string, description: For its ports and /contexts}
             domain: {type: string, description: "api.domain, or else one that never resolves"}
             network:
@@ -87,6 +89,17 @@ components:
                 onTimeout: {type: string, enum: [kill, pause]}
                 autoResume: &boolean {type: boolean}
     Snapshot: {type: object, properties: {snapshotID: *string, names: *strings}}
+    Step:
+      type: object
+      properties:
+        step: *integer
+        time: *time
+        kind: {type: string, enum: [exec, cp, file, interpret, rollback, undo, promote]}
+        command: *string
+        status: {type: integer, nullable: true}
+        snapshot: {type: string, nullable: true, description: The checkpoint before it}
+        error: {type: string, nullable: true, description: Why it has none}
+        writes: {type: array, items: {type: object}}
     Groups: {type: object, required: [groups], properties: {groups: *strings}}
     Selector: {type: object, properties: {pid: *integer, tag: *string}}
     Input:
@@ -158,6 +171,7 @@ components:
               autoResume: {type: object, properties: {enabled: *boolean}}
               allow_internet_access: *boolean
               groups: *strings
+              history: {type: boolean, description: By default as its template says}
               network:
                 type: object
                 properties:
@@ -569,6 +583,52 @@ paths:
         content:
           application/json:
             schema: {type: object, properties: {snapshotID: *string, memory: *warm}}
+      responses: {"200": *sandbox, default: *error}
+  /sandboxes/{id}/history:
+    parameters: *id
+    get:
+      summary: List its steps, oldest first
+      responses:
+        "200":
+          description: The steps
+          content:
+            application/json: {schema: {type: array, items: &step {$ref: "#/components/schemas/Step"}}}
+        default: *error
+  /sandboxes/{id}/undo:
+    parameters: *id
+    post:
+      summary: Return it to just before a step, by default the last
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {step: {type: integer, minimum: 1}, memory: *warm}}
+      responses:
+        "200":
+          description: The sandbox, and the step
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - $ref: "#/components/schemas/Sandbox"
+                  - {type: object, properties: {undone: *step}}
+        default: *error
+  /sandboxes/{id}/branches:
+    parameters: *id
+    get:
+      summary: List the forks of it that have not ended
+      responses:
+        "200":
+          description: The forks
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}}
+        default: *error
+  /sandboxes/{id}/promote:
+    parameters: *id
+    post:
+      summary: Give this fork's state to its source, end the fork, and show the source
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {memory: *warm}}}
       responses: {"200": *sandbox, default: *error}
   /sandboxes/{id}/fork:
     parameters: *id

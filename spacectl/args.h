@@ -126,6 +126,7 @@ struct args {
 	struct value options[OPT_COUNT];
 	char **words;
 	size_t count;
+	const char *title; /* that mcp gives a command's step; or NULL */
 	char why[512];
 };
 

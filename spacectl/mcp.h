@@ -41,6 +41,7 @@ typedef int job_filter(int from, int to, const void *arg);
 
 struct job_spec {
 	const struct args *exec; /* as for command_exec() */
+	const char *title;	 /* of its step; or NULL, if it only reads */
 	const void *input;	 /* or NULL */
 	size_t input_len;
 
@@ -84,12 +85,19 @@ struct mcp_use {
 
 void tools_answer(const struct mcp_use *use, int failed, const char *fmt, ...)
     PRINTF_LIKE(3, 4);
+/* The daemon's answer, or NULL once the call has been told why not. */
+json_t *tools_ask(
+    const struct mcp_use *use, uint32_t type, struct buf *request);
 const char *tools_text(const struct mcp_use *use, const char *name);
 uint64_t tools_number(
     const struct mcp_use *use, const char *name, uint64_t otherwise);
 /* Have the guest's /bin/sh run a script, with words that end at a NULL. */
 void tools_execute(const struct mcp_use *use, const char *script,
     const char *const *words, struct job_spec spec);
+
+/* mcp_history.c */
+void tool_history(const struct mcp_use *use);
+void tool_undo(const struct mcp_use *use);
 
 /* mcp_file.c: the file tools. */
 void tool_read(const struct mcp_use *use);

@@ -313,6 +313,9 @@ store(struct task *t, const struct file_version *old, const char *data,
     size_t len)
 {
 	char length[UNITS_SIZE], present[2 * UNITS_SIZE] = "";
+	char *title = xasprintf("%s %s",
+	    t->replaced > 0 ? "edit_file" : "write_file",
+	    tools_text(&t->use, "path"));
 
 	if (old != NULL)
 		snprintf(present, sizeof(present), "%" PRIu64 " %" PRIu64,
@@ -320,7 +323,9 @@ store(struct task *t, const struct file_version *old, const char *data,
 	t->next = on_written;
 	task_run(t, SCRIPT_WRITE,
 	    (const char *[]){ digits(length, len), present, NULL },
-	    (struct job_spec){ .input = data, .input_len = len });
+	    (struct job_spec){
+		.title = title, .input = data, .input_len = len });
+	free(title);
 }
 
 static void

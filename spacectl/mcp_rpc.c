@@ -25,8 +25,9 @@
 
 #define INSTRUCTIONS                                                         \
 	"These tools work in a sandbox: a Linux virtual machine that keeps " \
-	"its files and processes between calls. Take a snapshot before a "   \
-	"risky step, and roll back if it goes wrong."
+	"its files and processes between calls. If a step goes wrong, undo " \
+	"it. To compare several ways, try each in a branch and promote the " \
+	"best."
 
 enum rpc_error {
 	RPC_PARSE = -32700,

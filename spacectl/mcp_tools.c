@@ -59,8 +59,10 @@ struct tool {
 };
 
 static const struct args *options;
-static char *main_sandbox;	     /* NULL until one is needed */
-static json_t *branches, *snapshots; /* their ids are the keys */
+static char *main_sandbox; /* NULL until one is needed */
+static int is_main_kept;
+/* Their ids are the keys.  A branch is true if it ends with the server. */
+static json_t *branches, *snapshots;
 static int64_t renew_at;
 
 void
@@ -88,9 +90,8 @@ tools_number(const struct mcp_use *use, const char *name, uint64_t otherwise)
 					otherwise);
 }
 
-/* The daemon's answer, or NULL once the call has been told why not. */
-static json_t *
-ask_daemon(const struct mcp_use *use, uint32_t type, struct buf *request)
+json_t *
+tools_ask(const struct mcp_use *use, uint32_t type, struct buf *request)
 {
 	json_t *result;
 	char *why;
@@ -114,6 +115,22 @@ timeout_of(const struct mcp_use *use)
 		return (asked == 0 || (limit != 0 && asked > limit) ? limit :
 								      asked);
 	return (asked != 0 ? asked : TIMEOUT_MS);
+}
+
+/* Even in a sandbox of the user's that has no history of its own. */
+static void
+choose_step(struct args *exec, const char *title)
+{
+	static struct value on, off;
+
+	if (on.attrs.len == 0) {
+		attr_add_number(&on.attrs, A_HISTORY, 1);
+		attr_add_number(&off.attrs, A_NO_HISTORY, 1);
+	}
+	if ((exec->title = title) == NULL)
+		exec->options[OPT_NO_HISTORY] = off;
+	else if (!args_has(options, OPT_NO_HISTORY))
+		exec->options[OPT_HISTORY] = on;
 }
 
 void
@@ -154,6 +171,7 @@ tools_execute(const struct mcp_use *use, const char *script,
 		if (workdir == NULL)
 			merged.options[OPT_WORKDIR] =
 			    options->options[OPT_WORKDIR];
+		choose_step(&merged, spec.title);
 		spec.exec = &merged;
 		job_start(use->call, &spec);
 	}
@@ -165,7 +183,7 @@ tool_run(const struct mcp_use *use)
 {
 	tools_execute(use, SCRIPT_RUN,
 	    (const char *[]){ tools_text(use, "command"), NULL },
-	    (struct job_spec){ 0 });
+	    (struct job_spec){ .title = tools_text(use, "command") });
 }
 
 static void
@@ -174,7 +192,7 @@ tool_snapshot(const struct mcp_use *use)
 	struct buf request = client_about(use->sandbox);
 	json_t *made;
 
-	if ((made = ask_daemon(use, CTL_SNAPSHOT, &request)) == NULL)
+	if ((made = tools_ask(use, CTL_SNAPSHOT, &request)) == NULL)
 		return;
 	json_object_set_new(snapshots, field_text(made, "id"), json_true());
 	tools_answer(use, 0, "%s", field_text(made, "id"));
@@ -196,7 +214,7 @@ tool_rollback(const struct mcp_use *use)
 	request = client_about(use->sandbox);
 	if (snapshot != NULL)
 		attr_add_string(&request, A_SNAPSHOT, snapshot);
-	if ((result = ask_daemon(use, CTL_ROLLBACK, &request)) != NULL)
+	if ((result = tools_ask(use, CTL_ROLLBACK, &request)) != NULL)
 		tools_answer(use, 0, "rolled back");
 	json_decref(result);
 }
@@ -207,7 +225,7 @@ tool_restart(const struct mcp_use *use)
 	struct buf request = client_about(use->sandbox);
 	json_t *result;
 
-	if ((result = ask_daemon(use, CTL_RESTART, &request)) != NULL)
+	if ((result = tools_ask(use, CTL_RESTART, &request)) != NULL)
 		tools_answer(use, 0, "restarted");
 	json_decref(result);
 }
@@ -222,7 +240,7 @@ tool_branch(const struct mcp_use *use)
 
 	attr_add_number(&request, A_COUNT, tools_number(use, "count", 1));
 	attr_add_number(&request, A_TIED, TIE_RENEWABLE);
-	if ((made = ask_daemon(use, CTL_BRANCH, &request)) == NULL)
+	if ((made = tools_ask(use, CTL_BRANCH, &request)) == NULL)
 		return;
 	json_array_foreach(made, i, branch) {
 		id = field_text(branch, "id");
@@ -233,6 +251,87 @@ tool_branch(const struct mcp_use *use)
 	tools_answer(use, 0, "%.*s", (int)ids.len, ids.data);
 	buf_free(&ids);
 	json_decref(made);
+}
+
+static void
+tool_branches(const struct mcp_use *use)
+{
+	struct buf text = { 0 };
+	json_t *all, *sb, *ends;
+	char *line;
+	size_t i;
+
+	if ((all = tools_ask(use, CTL_LIST, NULL)) == NULL)
+		return;
+	json_array_foreach(all, i, sb) {
+		if ((ends = json_object_get(branches, field_text(sb, "id"))) ==
+		    NULL)
+			continue;
+		line = xasprintf("%s%s: %s, from %s%s%s",
+		    text.len > 0 ? "\n" : "", field_text(sb, "id"),
+		    field_text(sb, "state"),
+		    main_sandbox != NULL &&
+			    record_is(sb, "source", main_sandbox) ?
+			"the main sandbox" :
+			field_text(sb, "source"),
+		    json_is_false(ends) ? ", kept as " : "",
+		    json_is_false(ends) ? field_text(sb, "name") : "");
+		buf_add(&text, line, strlen(line));
+		free(line);
+	}
+	if (text.len == 0)
+		tools_answer(use, 0, "[no branches]");
+	else
+		tools_answer(use, 0, "%.*s", (int)text.len, text.data);
+	buf_free(&text);
+	json_decref(all);
+}
+
+/* The user's own sandbox may be a branch of one that the model must not reach.
+ */
+static void
+tool_promote(const struct mcp_use *use)
+{
+	struct buf request;
+	json_t *result;
+
+	if (use->sandbox == main_sandbox) {
+		tools_answer(
+		    use, 1, "sandbox must be an id from the tool branch");
+		return;
+	}
+	request = client_about(use->sandbox);
+	if (record_flag(use->given, "cold"))
+		attr_add_number(&request, A_COLD, 1);
+	if ((result = tools_ask(use, CTL_PROMOTE, &request)) == NULL)
+		return;
+	tools_answer(use, 0, "promoted");
+	json_object_del(branches, use->sandbox);
+	json_decref(result);
+}
+
+static void
+tool_keep(const struct mcp_use *use)
+{
+	struct buf request;
+	json_t *result;
+
+	if (use->sandbox == main_sandbox && options->count > 0) {
+		tools_answer(use, 1,
+		    "the main sandbox is the user's, and stays as it is named");
+		return;
+	}
+	request = client_about(use->sandbox);
+	attr_add_string(&request, A_NAME, tools_text(use, "name"));
+	attr_add_number(&request, A_TIED, TIE_NONE);
+	if ((result = tools_ask(use, CTL_SET, &request)) == NULL)
+		return;
+	if (use->sandbox == main_sandbox)
+		is_main_kept = 1;
+	else
+		json_object_set_new(branches, use->sandbox, json_false());
+	tools_answer(use, 0, "kept as %s", field_text(result, "name"));
+	json_decref(result);
 }
 
 /* It is not while it stops or restarts. */
@@ -256,7 +355,7 @@ tool_destroy(const struct mcp_use *use)
 		return;
 	}
 	request = client_about(use->sandbox);
-	if ((result = ask_daemon(use, CTL_DESTROY, &request)) != NULL)
+	if ((result = tools_ask(use, CTL_DESTROY, &request)) != NULL)
 		tools_answer(use, 0, "destroyed");
 	else if (!is_daemon_serving())
 		return;
@@ -265,6 +364,7 @@ tool_destroy(const struct mcp_use *use)
 	if (is_main) {
 		free(main_sandbox);
 		main_sandbox = NULL;
+		is_main_kept = 0;
 	} else
 		json_object_del(branches, use->sandbox);
 }
@@ -316,13 +416,24 @@ static const struct tool tools[] = {
 	      { "replace_all", BOOLEAN, 0, "Let old_text occur many times, and "
 		"replace each." },
 	      SANDBOX } },
+	{ "history", tool_history, READS,
+	    "List the sandbox's last steps by number, oldest first. Each command "
+	    "and each change to a file is a step.",
+	    { { "count", POSITIVE, 0, "How many. By default 20." }, SANDBOX } },
+	{ "undo", tool_undo, CHANGES,
+	    "Return the sandbox's files, memory and processes to just before a "
+	    "step, however broken it is. What was sent outside stays done. An "
+	    "undo is a step too, so a second one takes the first back; to go "
+	    "further back, give step.",
+	    { { "step", POSITIVE, 0,
+		"A number from the tool history. By default the last." },
+	      SANDBOX } },
 	{ "snapshot", tool_snapshot, ADDS,
 	    "Save the sandbox's files, memory and running processes. Returns "
 	    "an id for the tool rollback.",
 	    { SANDBOX } },
 	{ "rollback", tool_rollback, CHANGES,
-	    "Return the sandbox to a snapshot, however broken it is. All that "
-	    "happened in it since is lost.",
+	    "Return the sandbox to a snapshot, however broken it is.",
 	    { { "snapshot", WORD, 0,
 		"An id from the tool snapshot. By default the latest." },
 	      SANDBOX } },
@@ -335,6 +446,19 @@ static const struct tool tools[] = {
 	    "things side by side. Returns an id on each line, which the other "
 	    "tools take as their sandbox.",
 	    { { "count", POSITIVE, 0, "How many copies. By default one." },
+	      SANDBOX } },
+	{ "branches", tool_branches, READS,
+	    "List the branches, each with its state and its source." },
+	{ "promote", tool_promote, CHANGES,
+	    "Give a branch's files, memory and processes to the sandbox that it "
+	    "was copied from, and end the branch. There, undo takes this back.",
+	    { { "sandbox", WORD, 1, "An id from the tool branch." },
+	      { "cold", BOOLEAN, 0, "Take only its files, and boot afresh." } } },
+	{ "keep", tool_keep, ADDS,
+	    "Name the sandbox or a branch, and leave it for the user. Any other "
+	    "is destroyed when this session ends.",
+	    { { "name", WORD, 1,
+		"Up to 63 letters, digits, '.', '_' and '-'; first a letter." },
 	      SANDBOX } },
 	{ "destroy", tool_destroy, CHANGES,
 	    "Destroy a branch, or the main sandbox, in which case the next "
@@ -447,8 +571,10 @@ choose_sandbox(struct mcp_use *use)
 	}
 	if (main_sandbox == NULL) {
 		args_encode(options, OPTS_CREATE | OPT(ENV), &request);
+		if (!args_has(options, OPT_HISTORY))
+			attr_add_number(&request, A_HISTORY, 1);
 		attr_add_number(&request, A_TIED, TIE_RENEWABLE);
-		if ((made = ask_daemon(use, CTL_CREATE, &request)) == NULL)
+		if ((made = tools_ask(use, CTL_CREATE, &request)) == NULL)
 			return (-1);
 		main_sandbox = xstrdup(field_text(made, "id"));
 		json_decref(made);
@@ -483,7 +609,19 @@ tools_cancel(const json_t *id)
 static int
 owns_main(void)
 {
-	return (main_sandbox != NULL && options->count == 0);
+	return (main_sandbox != NULL && options->count == 0 && !is_main_kept);
+}
+
+static int
+owns_any(void)
+{
+	const char *id;
+	json_t *value;
+
+	json_object_foreach(branches, id, value)
+		if (json_is_true(value))
+			return (1);
+	return (owns_main());
 }
 
 static void
@@ -505,6 +643,8 @@ tell_about_own(uint32_t type)
 	if (owns_main())
 		tell_about(type, main_sandbox);
 	json_object_foreach(branches, id, value) {
+		if (json_is_false(value))
+			continue;
 		tell_about(type, id);
 		if (client_fd() == -1)
 			break;
@@ -516,7 +656,7 @@ tools_renew(void)
 {
 	int64_t now = monotonic_ms();
 
-	if (!owns_main() && json_object_size(branches) == 0)
+	if (!owns_any())
 		return (-1);
 	if (client_fd() == -1 || now >= renew_at) {
 		tell_about_own(CTL_TIE);
@@ -546,7 +686,8 @@ tools_init(const struct args *args)
 	if (args->count == 0)
 		return (0);
 	for (int i = 0; i < OPT_COUNT; i++)
-		if ((OPTS_CREATE >> i & 1) && args_has(args, i))
+		if (((OPTS_CREATE & ~OPTS_HISTORY) >> i & 1) &&
+		    args_has(args, i))
 			return (args_misuse(args,
 			    "give SANDBOX or options for a new one, not both"));
 	request = client_about(args->words[0]);

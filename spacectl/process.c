@@ -68,7 +68,9 @@ execute(
 	/* Before the user's variables, so that their TERM wins. */
 	if (flags & SESSION_TTY)
 		describe_terminal(&request);
-	args_encode(args, OPTS_PROCESS | OPT(DETACH), &request);
+	args_encode(args, OPTS_PROCESS | OPTS_HISTORY | OPT(DETACH), &request);
+	if (args->title != NULL)
+		attr_add_string(&request, A_TITLE, args->title);
 
 	if (args_has(args, OPT_DETACH))
 		return (ask_agent(args, CTL_EXEC, &request, guest_print_pid));

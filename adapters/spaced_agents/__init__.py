@@ -1,8 +1,8 @@
-"""Checkpoint and rewind: what the E2B SDKs, and the frameworks built on them, lack.
+"""Checkpoints and history: what the E2B SDKs, and the frameworks built on them, lack.
 
 The server and the key are the SDKs' own: E2B_API_URL and E2B_API_KEY.
 """
 
-from .api import SpacedError, checkpoint, rewind
+from .api import SpacedError, branches, checkpoint, history, promote, rewind, undo
 
-__all__ = ["SpacedError", "checkpoint", "rewind"]
+__all__ = ["SpacedError", "branches", "checkpoint", "history", "promote", "rewind", "undo"]

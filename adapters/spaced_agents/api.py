@@ -1,11 +1,14 @@
 """The routes that spaced adds to the E2B API."""
 
+import contextlib
 import http.client
 import json
 import os
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Mapping
+from typing import Any
 
 TIMEOUT = 600
 
@@ -16,7 +19,7 @@ class SpacedError(Exception):
 
 def checkpoint(sandbox_id: str, *, api_key: str | None = None) -> str:
     """Save a sandbox's files, memory and processes.  The id lasts as long as the sandbox."""
-    return _field(_post(sandbox_id, "checkpoints", {}, api_key), "snapshotID")
+    return str(_field(_ask(sandbox_id, "checkpoints", {}, api_key), "snapshotID"))
 
 
 def rewind(
@@ -25,7 +28,28 @@ def rewind(
     """Return a sandbox to a checkpoint, by default its latest.  The SDKs' objects stay valid."""
     body = {"snapshotID": checkpoint_id} if checkpoint_id else {}
     # Another server, or a redirect, could answer 200 and rewind nothing.
-    _field(_post(sandbox_id, "rollback", body, api_key), "sandboxID")
+    _field(_ask(sandbox_id, "rollback", body, api_key), "sandboxID")
+
+
+def history(sandbox_id: str, *, api_key: str | None = None) -> list[dict[str, Any]]:
+    """A sandbox's steps, oldest first, each with step, command, status, snapshot and writes."""
+    return _list(_ask(sandbox_id, "history", None, api_key))
+
+
+def undo(sandbox_id: str, step: int | None = None, *, api_key: str | None = None) -> dict[str, Any]:
+    """Return a sandbox to just before a step, by default its last.  Gives that step."""
+    body = {} if step is None else {"step": step}
+    return dict(_field(_ask(sandbox_id, "undo", body, api_key), "undone"))
+
+
+def branches(sandbox_id: str, *, api_key: str | None = None) -> list[str]:
+    """The ids of a sandbox's forks."""
+    return [each["sandboxID"] for each in _list(_ask(sandbox_id, "branches", None, api_key))]
+
+
+def promote(branch_id: str, *, cold: bool = False, api_key: str | None = None) -> str:
+    """Give a fork's state, or only its disk, to its source, and end it.  Gives the source's id."""
+    return str(_field(_ask(branch_id, "promote", {"memory": not cold}, api_key), "sandboxID"))
 
 
 def _setting(name: str) -> str:
@@ -34,19 +58,33 @@ def _setting(name: str) -> str:
     return value
 
 
-def _field(reply: bytes, name: str) -> str:
+def _stranger(reply: bytes) -> SpacedError:
+    return SpacedError(f"E2B_API_URL is not spaced's API: it said {reply[:200]!r}")
+
+
+def _field(reply: bytes, name: str) -> Any:
     try:
-        return str(json.loads(reply)[name])
+        return json.loads(reply)[name]
     except (ValueError, TypeError, KeyError):
-        raise SpacedError(f"E2B_API_URL is not spaced's API: it said {reply[:200]!r}") from None
+        raise _stranger(reply) from None
 
 
-def _post(sandbox_id: str, route: str, body: dict[str, str], api_key: str | None) -> bytes:
+def _list(reply: bytes) -> list[Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(found := json.loads(reply), list):
+            return found
+    raise _stranger(reply)
+
+
+def _ask(
+    sandbox_id: str, route: str, body: Mapping[str, object] | None, api_key: str | None
+) -> bytes:
+    """A POST, or without a body a GET."""
     base = _setting("E2B_API_URL").rstrip("/")
     url = f"{base}/sandboxes/{urllib.parse.quote(sandbox_id, safe='')}/{route}"
     if not base.startswith(("http://", "https://")):
         raise SpacedError("E2B_API_URL must begin with http:// or https://")
-    request = urllib.request.Request(url, json.dumps(body).encode())
+    request = urllib.request.Request(url, None if body is None else json.dumps(body).encode())
     request.add_header("Content-Type", "application/json")
     request.add_unredirected_header("X-API-KEY", api_key or _setting("E2B_API_KEY"))
     try:

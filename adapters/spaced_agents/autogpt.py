@@ -15,7 +15,7 @@ from backend.sdk import (
     SchemaField,
 )
 
-from .api import SpacedError, checkpoint, rewind
+from .api import SpacedError, checkpoint, rewind, undo
 
 
 class SandboxInput(BlockSchema):
@@ -84,4 +84,33 @@ class RewindSandboxBlock(Block):
         except SpacedError as error:
             yield "error", str(error)
         else:
+            yield "sandbox_id", sandbox_id
+
+
+class UndoSandboxStepBlock(Block):
+    class Input(SandboxInput):
+        step: int = SchemaField(description="Its number; by default the last", default=0)
+
+    class Output(SandboxOutput):
+        command: str = SchemaField(description="That of the step")
+
+    def __init__(self) -> None:
+        super().__init__(
+            id="3e9a52d6-71c4-4b08-b6f1-d05c8a27e4f9",
+            description="Returns a sandbox that has a history to just before a step.",
+            categories={BlockCategory.DEVELOPER_TOOLS},
+            input_schema=self.Input,
+            output_schema=self.Output,
+        )
+
+    async def run(
+        self, input_data: Input, *, credentials: APIKeyCredentials, **_: object
+    ) -> BlockOutput:
+        key, sandbox_id = credentials.api_key.get_secret_value(), input_data.sandbox_id
+        try:
+            step = await asyncio.to_thread(undo, sandbox_id, input_data.step or None, api_key=key)
+        except SpacedError as error:
+            yield "error", str(error)
+        else:
+            yield "command", step["command"]
             yield "sandbox_id", sandbox_id

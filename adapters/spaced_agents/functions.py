@@ -1,6 +1,7 @@
 """Tools as plain functions, whose names and docstrings are what a model reads."""
 
 from collections.abc import Callable
+from typing import Any
 
 from . import api
 
@@ -35,3 +36,33 @@ def rewind_functions(sandbox_id: str, api_key: str | None = None) -> list[Callab
         return "The sandbox is back at the checkpoint."
 
     return [checkpoint, rewind]
+
+
+def history_functions(sandbox_id: str, api_key: str | None = None) -> list[Callable[..., str]]:
+    """history and undo, for one sandbox that has a history.  They don't raise either."""
+
+    def history(count: int = 20) -> str:
+        """List the sandbox's last steps by number: each command, and each change to a file."""
+        try:
+            steps = api.history(sandbox_id, api_key=api_key)[-max(count, 1) :]
+        except api.SpacedError as error:
+            return f"Error: {error}"
+        return "\n".join(map(describe, steps)) or "There are no steps."
+
+    def undo(step: int | None = None) -> str:
+        """Return the sandbox to just before a step, by default the last, however broken it is.
+
+        What was sent outside stays done. A second undo takes the first back; to go further
+        back, give a number from the tool history.
+        """
+        try:
+            return f"Back before step {describe(api.undo(sandbox_id, step, api_key=api_key))}"
+        except api.SpacedError as error:
+            return f"Error: {error}"
+
+    return [history, undo]
+
+
+def describe(step: dict[str, Any]) -> str:
+    status = f" [exit status {step['status']}]" if step["status"] else ""
+    return f"{step['step']}: {step['command']}{status}"

@@ -28,6 +28,10 @@ async def tour(client: Any) -> None:
     await call("rollback", snapshot=snapshot)
     assert await call("run", command="python3 add.py", workdir="src") == "42\n"
 
+    await call("run", command="rm -r src")
+    assert (await call("history", count=1)).endswith(": rm -r src")
+    await call("undo")
+
     one, two = (await call("branch", count=2)).split()
     await call("run", command="rm -r src", sandbox=one)
     await call("read_file", fails=True, path="src/add.py", sandbox=one)
@@ -37,6 +41,9 @@ async def tour(client: Any) -> None:
     await call("read_file", path="src/add.py", sandbox=two)
     await call("destroy", sandbox=one)
     await call("run", fails=True, command="true", sandbox=one)
+    await call("keep", name="best", sandbox=two)
+    assert await call("branches") == f"{two}: running, from the main sandbox, kept as best"
+    await call("promote", sandbox=two)
 
     stubborn = "trap '' TERM INT HUP; sleep 9999 & echo $! >pid; wait"
     alive = asyncio.Event()

@@ -265,7 +265,7 @@ find_route(struct exchange *x)
 	static const struct route *const tables[] = { process_routes,
 		usage_routes, log_routes, volume_routes, sandbox_routes,
 		file_routes, snapshot_routes, group_routes, approval_routes,
-		metrics_routes };
+		history_routes, metrics_routes };
 
 	for (size_t i = 0; i < nitems(tables); i++)
 		for (const struct route *r = tables[i]; r->fn != NULL; r++)

@@ -32,7 +32,7 @@ struct route {
 
 /* Each ends with a row of zeros. */
 extern const struct route sandbox_routes[], snapshot_routes[], group_routes[];
-extern const struct route approval_routes[];
+extern const struct route approval_routes[], history_routes[];
 extern const struct route process_routes[], file_routes[], metrics_routes[];
 extern const struct route volume_routes[], usage_routes[], log_routes[];
 

@@ -89,6 +89,9 @@ sandbox_json(const struct exchange *x, json_t *sb)
 		json_array_size(json_object_get(sb, "groups")) > 0, "lifecycle",
 		"onTimeout", route_text(sb, "lapse") != NULL ? "pause" : "kill",
 		"autoResume", sandbox_wakes(sb)));
+	json_object_update_new(value,
+	    json_pack("{sb ss?}", "history", record_flag(sb, "history"),
+		"sourceID", route_text(sb, "source")));
 	return (value);
 }
 
@@ -175,6 +178,11 @@ create_from(struct exchange *x, uint32_t key, const char *source)
 	attr_add_string(&args, key, source);
 	attr_add_string(&args, A_ENV, "E2B_SANDBOX=true");
 	attr_add_string(&args, A_ENV, origin);
+	if (json_is_boolean(json_object_get(x->request, "history")))
+		attr_add_number(&args,
+		    record_flag(x->request, "history") ? A_HISTORY :
+							 A_NO_HISTORY,
+		    1);
 	if (wants_public(x))
 		attr_add_number(&args, A_PUBLIC, 1);
 	route_add_number(x->request, "cpuCount", &args, A_CPUS, 1);
@@ -495,7 +503,8 @@ health(struct exchange *x)
 
 /* Every sandbox is secure: it has a token, whether one is asked for or not. */
 #define CREATING                                                            \
-	"templateID:s timeout:n metadata:m envVars:m secure:b autoPause:b " \
+	"history:b templateID:s timeout:n metadata:m envVars:m secure:b "   \
+	"autoPause:b "                                                      \
 	"autoPauseMemory:b autoResume:o allow_internet_access:b network:o " \
 	"groups:l volumeMounts:v cpuCount:n memoryMB:n diskSizeMB:n"
 #define OF_SANDBOX ROUTE_SANDBOX, DIALECT_REST

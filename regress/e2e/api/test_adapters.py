@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from api_fixtures import Api
+from api_fixtures import Api, Guest
 from harness import TOP, VENVS, run
 
 pytestmark = pytest.mark.once
@@ -58,6 +58,24 @@ def test_checkpoint_and_rewind(api, load):
     api.call("DELETE", guest.path)
     assert checkpoint().startswith("Error: nothing was saved")
     assert rewind().startswith("Error")
+
+
+@pytest.mark.slow
+def test_history_undo_and_promote(api, load):
+    agents, guest = load(), api.create(history=True)
+    history, undo = load(".functions").history_functions(guest.id)
+    assert history() == "There are no steps." and undo().startswith("Error")
+    guest.sh("touch a")
+    guest.sh("touch b")
+    assert history(1) == "2: /bin/sh -c 'touch b'"
+    assert undo() == "Back before step 2: /bin/sh -c 'touch b'"
+    assert agents.undo(guest.id, 3)["command"] == "undo 2"
+    assert [step["kind"] for step in agents.history(guest.id)] == ["exec", "exec", "undo", "undo"]
+    fork = Guest(api, api.call("POST", f"{guest.path}/fork", {}).json[0]["sandbox"])
+    fork.sh("touch c")
+    assert agents.branches(guest.id) == [fork.id]
+    assert agents.promote(fork.id) == guest.id
+    assert (agents.branches(guest.id), guest.sh("ls").split()) == ([], ["a", "b", "c"])
 
 
 @pytest.mark.parametrize(
@@ -115,6 +133,12 @@ def test_autogpt_blocks_on_a_stand_in_for_its_classes(api, load):
     assert outputs(back, checkpoint_id=saved["checkpoint_id"]) == {"sandbox_id": guest.id}
     assert guest.sh("ls") == ""
 
+    undo, guest = blocks.UndoSandboxStepBlock(), api.create(history=True)
+    assert outputs(undo, step=0).keys() == {"error"}
+    guest.sh("touch file")
+    assert outputs(undo, step=0) == {"sandbox_id": guest.id, "command": "/bin/sh -c 'touch file'"}
+    assert guest.sh("ls") == ""
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["langchain", "crewai"])
@@ -131,3 +155,17 @@ def test_an_agent_breaks_its_sandbox_rewinds_and_finishes(api, borrow, framework
     assert done.stdout.splitlines()[-1] == "the answer is 42"
     assert [line["event"] for line in daemon.audit("--after", seen)].count("rollback") == 3
     assert daemon.json("list") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework, call", [("langchain", "invoke({})"), ("crewai", "run()")])
+def test_a_frameworks_history_tools(api, borrow, framework, call, tmp_path):
+    borrow(api.daemon)
+    (guest := api.create(history=True)).sh("touch file")
+    code = f"""from spaced_agents.{framework} import history_tools
+for tool in history_tools("{guest.id}"): print(tool.name, tool.{call})"""
+    paths = {"PYTHONPATH": str(ADAPTERS), "HOME": str(tmp_path)}
+    python = VENVS / framework / "bin/python"
+    said = run([python, "-Bc", code], env=api.environment | paths | QUIET, timeout=600).stdout
+    assert "history 1: /bin/sh" in said and "undo Back before step 1" in said
+    assert guest.sh("ls") == ""

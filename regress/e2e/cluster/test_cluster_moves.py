@@ -7,7 +7,7 @@ import pytest
 
 import s3
 from cluster_fixtures import HUB, PORT, TEMPLATES, Cluster
-from harness import DEADLINE, wait_for
+from harness import DEADLINE, Sandbox, wait_for
 from snapshot_tools import clear, mark, marked, snapshots
 from test_cluster_faults import LEASE, hear, stored_snapshot, talker, turns
 
@@ -200,3 +200,24 @@ def test_the_store_is_cut_off_from_either(cluster, sandbox):
     cluster["a"].ctl(*DRAIN)
     assert_runs(cluster, sandbox, "ab")
     assert_nothing_is_lost(cluster, sandbox, "b")
+
+
+def test_history_moves_with_its_sandbox(cluster):
+    a, b = cluster["a"], cluster["b"]
+    sandbox = b.create("--history", "--node", "a")
+    for value in "one", "two", "three":
+        mark(sandbox, value)
+    near, far = (b.ctl("branch", "--node", node, sandbox).stdout.strip() for node in "ab")
+    assert b.json("show", far)["history"]
+    assert "another node" in a.ctl("promote", far, status=1).stderr
+    mark(Sandbox(b, near), "near")
+    b.ctl("promote", near)
+    steps = b.json("history", sandbox)
+    assert [step["status"] for step in steps] == [0] * 4
+
+    a.ctl("resume", "--node", "b", sandbox)
+    assert sandbox.show()["node"] == "b" and a.json("history", sandbox) == steps
+    a.ctl("undo", sandbox, 3)
+    assert marked(sandbox) == "two"
+    a.ctl("undo", sandbox, 5)
+    assert marked(sandbox) == "near"

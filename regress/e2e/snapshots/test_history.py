@@ -281,3 +281,34 @@ def test_a_volume_goes_with_an_undo_and_a_promote(daemon):
     read = daemon.ctl("run", "--volume", "work:/work:ro", "cat", "/work/file")
     assert read.stdout.split() == ["one", "three"]
     daemon.ctl("volume", "rm", "work")
+
+
+@slow
+def test_the_apis_changes_are_steps(api, daemon):
+    guest, files = api.create(history=True), "/filesystem.Filesystem"
+    kind = "application/octet-stream"
+    assert guest.call("POST", "/files?path=/srv/a", b"text", Content_Type=kind).status == 200
+    assert guest.call("GET", "/files?path=/srv/a").body == b"text"
+    guest.call("POST", f"{files}/ListDir", {"path": "/srv"})
+    guest.call("POST", f"{files}/MakeDir", {"path": "/srv/d"})
+    guest.call("POST", f"{files}/Move", {"source": "/srv/a", "destination": "/srv/d/b"})
+    guest.call("POST", f"{files}/Remove", {"path": "/srv/d"})
+    guest.call("GET", "/contexts")
+    guest.call("POST", "/execute", {"code": "1"})
+    steps = api.call("GET", f"{guest.path}/history").json
+    done = ["write /srv/a", "mkdir /srv/d", "move /srv/a /srv/d/b", "remove /srv/d", "run_code"]
+    assert [step["command"] for step in steps] == done
+    assert api.call("POST", f"{guest.path}/undo", {"step": 4}).json["undone"] == steps[3]
+    assert guest.call("GET", "/files?path=/srv/d/b").body == b"text"
+
+    for body, status in ({"step": 99}, 404), ({"step": 0}, 400), ({"step": "1"}, 400):
+        assert api.call("POST", f"{guest.path}/undo", body).status == status
+    assert api.call("POST", f"{guest.path}/promote", {}).status == 409
+    for method, route in map(
+        str.split, ["GET history", "POST undo", "GET branches", "POST promote"]
+    ):
+        assert api.call(method, f"{guest.path}/{route}", client="others").status == 404
+        assert guest.call(method, f"{guest.path}/{route}").status == 401
+    for asked, has in ({}, True), ({"history": False}, False):
+        made = api.create(templateID="brief", **asked)
+        assert api.call("GET", made.path).json["history"] is has

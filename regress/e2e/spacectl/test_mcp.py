@@ -287,11 +287,70 @@ def test_restart_saves_the_work_of_a_guest_that_panicked(daemon, sandbox):
 
 def test_tools_reach_nothing_but_their_own(server, sandbox, daemon):
     snapshot = daemon.ctl("snapshot", "--name", "private", sandbox).stdout.strip()
-    for tool in "snapshot", "rollback", "restart", "branch", "destroy":
+    for tool in (
+        "snapshot",
+        "rollback",
+        "restart",
+        "branch",
+        "destroy",
+        "history",
+        "undo",
+        "promote",
+    ):
         assert "must be an id from" in server.call(tool, fails=True, sandbox=sandbox.id)
     assert "must be an id from" in server.run("true", fails=True, sandbox=sandbox.id)
     assert "must be an id from" in server.call("rollback", fails=True, snapshot=snapshot)
+    assert "must be an id from" in server.call("keep", fails=True, sandbox=sandbox.id, name="x")
     daemon.ctl("forget", snapshot)
+
+
+@pytest.mark.slow
+def test_the_users_sandbox_is_neither_promoted_nor_renamed(daemon, sandbox):
+    server = Server(daemon, given := daemon.ctl("branch", sandbox).stdout.strip())
+    assert "must be an id from" in server.call("promote", fails=True, sandbox=given)
+    assert "the user's" in server.call("keep", fails=True, name="mine")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_given", [False, True])
+def test_history_is_on_by_default_and_has_no_reads(daemon, is_given):
+    server = Server(daemon, *[daemon.create()] * is_given)
+    assert server.call("history") == "[no steps]"
+    server.call("write_file", path="/file", content="one")
+    server.call("edit_file", path="/file", old_text="one", new_text="two")
+    server.run("true --token=hunter2hunter2; exit 3", fails=True)
+    server.call("read_file", path="/file")
+    steps = [
+        "1: write_file /file",
+        "2: edit_file /file",
+        "3: true --token=***; exit 3 [exit status 3]",
+    ]
+    assert server.call("history").splitlines() == steps
+    assert server.call("undo", step=2) == "back before step 2: edit_file /file"
+    assert server.call("read_file", path="/file") == "one"
+    server.call("undo")
+    assert server.call("read_file", path="/file") == "two"
+
+    without = Server(daemon, "--no-history", *[daemon.create()] * is_given)
+    without.run("true")
+    assert without.call("history") == "[no steps]"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["close", "kill"])
+def test_a_winner_is_named_and_outlasts_the_server(server, daemon, how):
+    winner, loser = server.call("branch", count=2).split()
+    server.run("touch /won", sandbox=winner)
+    assert server.call("keep", name="winner", sandbox=winner) == "kept as winner"
+    assert "is taken" in server.call("keep", fails=True, name="winner", sandbox=loser)
+    assert "begins with a letter" in server.call("keep", fails=True, name="../x", sandbox=loser)
+    assert len(server.call("branches").splitlines()) == 2
+    server.call("keep", name="base")
+    server.process.kill() if how == "kill" else server.process.stdin.close()
+    server.process.wait(DEADLINE)
+    wait_for(lambda: len(daemon.json("list")) < 3, "the loser to end")
+    assert [sandbox["name"] for sandbox in daemon.json("list")] == ["base", "winner"]
+    daemon.ctl("exec", "winner", "test", "-e", "/won")
 
 
 def test_a_killed_server_leaves_no_sandbox(server, daemon):

@@ -110,25 +110,23 @@ kind_of(const struct request *r)
 static json_t *
 words_of(const struct request *r)
 {
+	static const uint32_t keys[] = { A_ARG, A_METHOD, A_PATH, A_TARGET };
 	const char *title = attrs_string(&r->args, A_TITLE);
-	json_t *words = json_array();
 	size_t total = 0;
+	json_t *words;
 
+	if (title != NULL)
+		return (json_pack("[o]", mask_string(title)));
 	if (r->type == CTL_INTERPRET)
-		title = "run_code";
-	if (title != NULL || r->type == CTL_PUT)
-		json_array_append_new(
-		    words, mask_string(title != NULL ? title : "cp"));
-	ATTR_FOREACH(a, &r->args, 0) {
-		if (title != NULL || total >= AUDIT_ARGV_MAX ||
-		    (a.key != A_ARG && a.key != A_METHOD && a.key != A_PATH &&
-			a.key != A_TARGET))
-			continue;
-		json_array_insert_new(words,
-		    a.key == A_METHOD ? 0 : json_array_size(words),
-		    mask_string(a.value));
-		total += a.len;
-	}
+		return (json_pack("[s]", "run_code"));
+	words = json_pack("[s*]", r->type == CTL_PUT ? "cp" : NULL);
+	for (size_t i = 0; i < nitems(keys); i++)
+		ATTR_FOREACH(a, &r->args, keys[i]) {
+			if (total < AUDIT_ARGV_MAX)
+				json_array_append_new(
+				    words, mask_string(a.value));
+			total += a.len;
+		}
 	return (words);
 }
 
