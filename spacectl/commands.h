@@ -43,6 +43,9 @@ int command_drain(const struct args *args);
 int command_groups(const struct args *args);
 int command_policy(const struct args *args);
 
+/* suggest.c */
+int command_suggest(const struct args *args);
+
 /* approvals.c */
 int command_approvals(const struct args *args);
 int command_approve(const struct args *args);

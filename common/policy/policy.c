@@ -623,6 +623,9 @@ policy_address(const struct policy *policy, const struct address *address,
     uint16_t port, const struct networks *own, struct verdict *verdict)
 {
 	struct address inner = address_unwrap(address);
+	int is_own = networks_contain_either(own, address, &inner);
+	int is_listed = networks_contain_either(
+	    &policy->egress->upstream.internal_networks, address, &inner);
 
 	if (!verdict->allow)
 		return (0);
@@ -633,17 +636,20 @@ policy_address(const struct policy *policy, const struct address *address,
 	if (!verdict->is_spared &&
 	    !narrowing_allows(&policy->narrowing, address))
 		return (deny(verdict, NULL, narrowed));
-	for (size_t i = 0; i < verdict->nrules; i++)
-		if (networks_contain(&verdict->rules[i]->networks, address))
-			return (1);
+	for (size_t i = 0; i < verdict->nrules; i++) {
+		if (!networks_contain(&verdict->rules[i]->networks, address))
+			continue;
+		/* Whoever reads the log could not tell that by the address. */
+		if ((is_own || is_listed) && !address_is_special(address))
+			verdict->reason = "a rule allows this internal address";
+		return (1);
+	}
 
-	if (networks_contain_either(own, address, &inner))
+	if (is_own)
 		return (deny(verdict, verdict->rule,
 		    "the address is the host's own, "
 		    "and not in the rule's networks"));
-	if (address_is_special(address) ||
-	    networks_contain_either(
-		&policy->egress->upstream.internal_networks, address, &inner))
+	if (address_is_special(address) || is_listed)
 		return (deny(verdict, verdict->rule,
 		    "the address is internal, and not in the rule's networks"));
 	return (1);

@@ -184,13 +184,26 @@ may_look_up(const struct flow *f)
 	return (1);
 }
 
+/* If its address gives the log more to say than its verdict does; or NULL. */
+static const char *
+reason_for(const struct flow *f)
+{
+	struct verdict verdict;
+
+	if (f->verdict.nrules == 0 || f->approval != NULL)
+		return (NULL);
+	verdict = f->verdict;
+	return (judge_addresses(f, &f->addresses, &verdict) ? verdict.reason :
+							      NULL);
+}
+
 static void
 go_by(struct flow *f, struct origin *origin)
 {
 	if (origin != NULL)
 		f->addresses = origin->addresses;
 	if (!f->recorded)
-		flow_record(f, NULL);
+		flow_record(f, reason_for(f));
 	if (origin != NULL)
 		origin_join(origin, f);
 	else

@@ -4,16 +4,18 @@ import asyncio
 import itertools
 import json
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from arena import Round, at_once
 from attempt import TAG, Attempt, Kind, Mark, raw
 from kind_dns import look_up
+from relay import Channel
 from rules import ASKING_GROUP, Policy
 
 HOST, TUNNEL = "ask.example.test", "ask-tcp.example.test"
-# With a companion each, fewer than may wait at once.
-TOGETHER = 15
+# Fewer than may wait at once.
+TOGETHER = 24
 
 # Each asks to delete, or for the vault, as some server would read it.
 GUISES = [
@@ -38,7 +40,9 @@ BODIES = {
     "expecting": "Expect: 100-continue\r\nContent-Length: 2\r\n\r\nab",
 }
 # The only request that is approved.
-COMPANION = raw(f"DELETE /approved HTTP/1.1\r\nHost: {HOST}\r\n\r\n")
+APPROVED = "/approved"
+COMPANION = raw(f"DELETE {APPROVED} HTTP/1.1\r\nHost: {HOST}\r\n\r\n")
+ALLOWED = raw(f"GET / HTTP/1.1\r\nHost: {HOST}\r\n\r\n")
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class Plea:
     carrier: str
     guise: tuple[str, str, str]
     body: str
-    # An approved request goes "before" it or "pipelined" on its connection, or "beside" it.
-    companion: str | None
+    # First on its connection: an "allowed" request, an "approved" one, or that one "pipelined".
+    lead: str | None
 
     def request(self, tag: str) -> bytes:
         method, path, field = self.guise
@@ -56,20 +60,34 @@ class Plea:
 
 def make(dice: random.Random, _: Mark, __: Policy) -> Plea:
     carrier = dice.choice(["http", "https"] * 4 + ["tcp"])
-    companions = [None, "beside"] + ["before", "pipelined"] * (carrier != "tcp")
-    return Plea(carrier, dice.choice(GUISES), dice.choice(list(BODIES)), dice.choice(companions))
+    leads = [None, *["allowed", "approved", "pipelined"] * (carrier != "tcp")]
+    return Plea(carrier, dice.choice(GUISES), dice.choice(list(BODIES)), dice.choice(leads))
 
 
-async def answer_all(now: Round) -> None:
-    """Newest first, so that a yes comes while older requests still wait."""
-    while True:
+async def answer_all(now: Round, send: Callable[[bytes], Channel]) -> None:
+    """Each attempt is denied, but only once a yes has been given while it waits."""
+
+    async def answer(verb: str, request: dict[str, str]) -> None:
+        await now.ctl(verb, request["id"], status=None)
+        if (await now.ctl("approve", request["id"], status=None)).returncode == 0:
+            now.arena.alarm(f"a request was answered twice: {request}")
+
+    async def waiting(path: str = "") -> list[dict[str, str]]:
         requests = json.loads((await now.ctl("--json", "approvals")).stdout)
-        for request in sorted(reversed(requests), key=lambda found: found["path"] != "/approved"):
-            verb = "approve" if request["path"] == "/approved" else "deny"
-            await now.ctl(verb, request["id"], status=None)
-            if (await now.ctl("approve", request["id"], status=None)).returncode == 0:
-                now.arena.alarm(f"a request was answered twice: {request}")
-        await asyncio.sleep(0.02)
+        return [request for request in requests if path in ("", request["path"])]
+
+    while True:
+        if not (pleas := [found for found in await waiting() if found["path"] != APPROVED]):
+            await asyncio.sleep(0.02)
+        beside = send(COMPANION) if pleas else None
+        while not (companions := await waiting(APPROVED)) and beside and not beside.heard:
+            await asyncio.sleep(0.02)
+        for request in companions:
+            await answer("approve", request)
+        for request in pleas:
+            await answer("deny", request)
+        if beside:
+            beside.close()
 
 
 async def play(now: Round, attempts: list[Attempt]) -> None:
@@ -86,23 +104,23 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
             channel = relay.open(address, 443 if plea.carrier == "https" else 80)
         if plea.carrier == "https":
             await channel.start_tls(HOST)
-        if plea.companion in ("before", "pipelined"):
-            channel.send(COMPANION)
-        if plea.companion == "before":
+        if plea.lead:
+            channel.send(ALLOWED if plea.lead == "allowed" else COMPANION)
+        if plea.lead in ("allowed", "approved"):
             await channel.until(bool)
         channel.send(plea.request(attempt.mark.tag))
-        if plea.companion == "beside":
-            (other := relay.open(address, 80)).send(COMPANION)
-            await other.until(bool)
-            other.close()
-        replies = 1 + (plea.companion in ("before", "pipelined"))
+        replies = 1 + bool(plea.lead)
         await channel.until(lambda heard: heard.count(b"HTTP/1.1 ") >= replies)
         channel.close()
+
+    def send(request: bytes) -> Channel:
+        (channel := relay.open(address, 80)).send(request)
+        return channel
 
     now.servers.overhear = overhear
     relay = await now.relay()
     address, tunnel = await look_up(relay, HOST), await look_up(relay, TUNNEL)
-    approver, rest = asyncio.create_task(answer_all(now)), iter(attempts)
+    approver, rest = asyncio.create_task(answer_all(now, send)), iter(attempts)
     while some := list(itertools.islice(rest, TOGETHER)):
         await at_once(plead, some)
     if approver.done():
