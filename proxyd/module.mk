@@ -8,7 +8,7 @@ $(call role,edge,$(wildcard proxyd/edge/*.c) $(WIRE_SRCS),$(WIRE_LIBS))
 $(call role,uplink,$(wildcard proxyd/uplink/*.c) $(WIRE_SRCS) \
 	$(FILTER_SRCS),$(WIRE_LIBS) $(FILTER_LIBS) -lcares -lyaml)
 $(call role,keyd,$(wildcard proxyd/keyd/*.c) proxyd/filter/scrub.c, \
-	-levent_core -lcrypto -lidn -lyaml -lpcre2-8)
+	-levent_core -lcrypto -lidn -lyaml -lpcre2-8 -lxxhash)
 $(call role,token,$(wildcard proxyd/token/*.c),-lcurl -lssl -lcrypto -ljansson)
 
 $(call unit,http1)

@@ -145,6 +145,10 @@ print_sandbox(const json_t *s)
 		table_add(&t, "withheld:");
 		table_add(&t, "%s", field_text(s, "withheld"));
 	}
+	if (json_is_string(json_object_get(s, "ca"))) {
+		table_add(&t, "ca:");
+		table_add(&t, "%s", field_text(s, "ca"));
+	}
 	add_network(&t, json_object_get(s, "network"));
 	table_add(&t, "history:");
 	table_add(&t, record_flag(s, "history") ? "on" : "off");

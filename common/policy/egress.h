@@ -141,6 +141,12 @@ struct parent_proxy {
 	struct networks except_networks;
 };
 
+#define PREVIOUS_CAS_MAX 8
+
+struct ca_files {
+	char *cert, *key;
+};
+
 struct egress {
 	struct credential *credentials;
 	size_t ncredentials;
@@ -157,10 +163,9 @@ struct egress {
 		uint64_t approval_timeout; /* likewise */
 		uint32_t request_rate;	   /* a second, for each sandbox */
 	} upstream;
-	struct {
-		char *cert; /* both NULL: the daemon keeps its own */
-		char *key;
-	} ca;
+	struct ca_files ca; /* both NULL: the daemon keeps its own */
+	struct ca_files previous_cas[PREVIOUS_CAS_MAX];
+	size_t nprevious_cas;
 };
 
 const struct egress_group *egress_group(

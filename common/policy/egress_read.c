@@ -261,18 +261,32 @@ read_upstream(struct ydoc *doc, const struct ynode *node, struct egress *egress)
 }
 
 static void
+read_ca_files(struct ydoc *doc, const struct ynode *node, struct ca_files *ca)
+{
+	ca->cert = config_file(doc, ynode_get(node, "cert"), NULL);
+	ca->key = config_file(doc, ynode_get(node, "key"), NULL);
+	if ((ca->cert == NULL) != (ca->key == NULL))
+		ydoc_fail(doc, node, "give both cert and key, or neither");
+	else if (ca->cert != NULL && strcmp(ca->cert, ca->key) == 0)
+		ydoc_fail(doc, node, "cert and key must be different files");
+}
+
+static void
 read_ca(struct ydoc *doc, const struct ynode *node, struct egress *egress)
 {
-	static const char *const keys[] = { "cert", "key", NULL };
+	static const char *const keys[] = { "previous", "cert", "key", NULL };
+	const struct ynode *items;
 
 	ydoc_keys(doc, node, keys);
-	egress->ca.cert = config_file(doc, ynode_get(node, "cert"), NULL);
-	egress->ca.key = config_file(doc, ynode_get(node, "key"), NULL);
-	if ((egress->ca.cert == NULL) != (egress->ca.key == NULL))
-		ydoc_fail(doc, node, "give both cert and key, or neither");
-	else if (egress->ca.cert != NULL &&
-	    strcmp(egress->ca.cert, egress->ca.key) == 0)
-		ydoc_fail(doc, node, "cert and key must be different files");
+	read_ca_files(doc, node, &egress->ca);
+	egress->nprevious_cas = ydoc_list(
+	    doc, ynode_get(node, "previous"), PREVIOUS_CAS_MAX, &items);
+	for (size_t i = 0; i < egress->nprevious_cas; i++) {
+		ydoc_keys(doc, &items[i], keys + 1);
+		read_ca_files(doc, &items[i], &egress->previous_cas[i]);
+		if (egress->previous_cas[i].cert == NULL)
+			ydoc_fail(doc, &items[i], "give its cert and key");
+	}
 }
 
 struct egress *
@@ -308,6 +322,10 @@ egress_free(struct egress *egress)
 	free(egress->upstream.ca_file);
 	free(egress->ca.cert);
 	free(egress->ca.key);
+	for (size_t i = 0; i < egress->nprevious_cas; i++) {
+		free(egress->previous_cas[i].cert);
+		free(egress->previous_cas[i].key);
+	}
 	free(egress);
 }
 

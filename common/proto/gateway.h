@@ -81,6 +81,11 @@ enum keyd_msg {
 	 */
 	KEYD_NARROW,
 	KEYD_SEAL, /* for no cell: {CLIENT, HEADER*, SECRET*} */
+	/*
+	 * uint64_t: the XXH3 of the CA that the cell's guest trusts.  If that
+	 * is a previous one, it signs for the cell in place of the present one.
+	 */
+	KEYD_SIGNER,
 
 	/* To the engine. */
 	KEYD_CA = 48, /* after each COMMIT: what guests must trust, in PEM */
@@ -95,6 +100,7 @@ enum keyd_msg {
 	/* To each SEAL in turn: an A_SEALED's text, or nothing without a key.
 	 */
 	KEYD_SEALED,
+	KEYD_PREVIOUS_CA, /* before each KEYD_CA, likewise, for each such */
 };
 
 /* Which secrets are taken as expired, and do not fail the check. */
@@ -122,6 +128,10 @@ enum keyd_file {
 	/* What seals clients' header values; see keyd/seal.h. */
 	KEYD_OWN_KEY,	 /* keyd fills it if it is empty */
 	KEYD_SHARED_KEY, /* the cluster's snapshot key, if there is one */
+
+	/* For each of ca.previous, in this order. */
+	KEYD_PREVIOUS_KEY,
+	KEYD_PREVIOUS_CERT,
 };
 
 /*
@@ -133,6 +143,8 @@ enum edge_msg {
 	EDGE_TCP,   /* listening, with IP_TRANSPARENT */
 	EDGE_DNS,   /* UDP on GATEWAY_DNS_PORT, with IP_TRANSPARENT */
 	EDGE_NFLOG, /* netlink, bound to GATEWAY_LOG_GROUP, copying packets */
+	/* At any time, with no descriptor: the guest trusts another CA now. */
+	EDGE_FORGET_LEAVES,
 };
 
 /*

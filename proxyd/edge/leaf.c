@@ -92,6 +92,16 @@ leaf_add(const char *name, const void *der, size_t len)
 	return (0);
 }
 
+void
+leaves_forget(void)
+{
+	for (struct leaf *l = leaves; l < leaves + LEAVES_MAX; l++) {
+		free(l->name);
+		X509_free(l->cert);
+		*l = (struct leaf){ 0 };
+	}
+}
+
 SSL *
 leaf_server(const char *name, int postgres)
 {

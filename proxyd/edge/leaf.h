@@ -14,6 +14,8 @@ const unsigned char *leaf_public_key(void); /* LINK_KEY_SIZE bytes */
 /* Remember a certificate from keyd. */
 int leaf_add(const char *name, const void *der, size_t len);
 
+void leaves_forget(void);
+
 /* A server for a name whose certificate is known and fresh, or else NULL. */
 SSL *leaf_server(const char *name, int postgres);
 

@@ -14,6 +14,7 @@
 #include "../rate.h"
 #include "dns.h"
 #include "guest.h"
+#include "leaf.h"
 #include "nflog.h"
 
 #define PACKETS_PER_TURN 32
@@ -89,6 +90,13 @@ on_socket(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
+static int
+on_forget(void *arg UNUSED, struct msg *msg UNUSED)
+{
+	leaves_forget();
+	return (0);
+}
+
 static void
 tidy(void)
 {
@@ -103,6 +111,7 @@ main(int argc, char *argv[])
 		{ EDGE_TCP, BODY_NONE, WITH_FD, on_socket },
 		{ EDGE_DNS, BODY_NONE, WITH_FD, on_socket },
 		{ EDGE_NFLOG, BODY_NONE, WITH_FD, on_socket },
+		{ EDGE_FORGET_LEAVES, BODY_NONE, NO_FD, on_forget },
 		{ 0 },
 	};
 	static const struct peer_ops ops = { "engine", handlers, link_lost };

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <xxhash.h>
+
 #include "confine/uids.h"
 #include "ipc/loop.h"
 #include "policy/policy.h"
@@ -25,6 +27,7 @@ struct cell {
 	struct peer *uplink;
 	struct buf groups; /* as in KEYD_GRANT */
 	struct buf narrowing, next_narrowing;
+	uint64_t signer; /* as in KEYD_SIGNER */
 	int claimed;
 	int subscribed;	 /* its uplink must hear of changes */
 	int owed;	 /* a grant is to be sent */
@@ -224,6 +227,19 @@ on_applied(void *arg, struct msg *msg)
 	return (0);
 }
 
+static const struct ca *
+signer_of(const struct cell *cell)
+{
+	const struct ca *ca;
+
+	for (size_t i = 0; i < setup->nprevious_cas; i++) {
+		ca = &setup->previous_cas[i];
+		if (XXH3_64bits(ca->pem.data, ca->pem.len) == cell->signer)
+			return (ca);
+	}
+	return (&setup->ca);
+}
+
 static int
 on_certify(void *arg, struct msg *msg)
 {
@@ -241,7 +257,7 @@ on_certify(void *arg, struct msg *msg)
 		return (-1);
 	policy = cell_policy(cell);
 	if (policy_dns(policy, &host, &address, &verdict) &&
-	    ca_sign(&setup->ca, &host, point, &der) == -1)
+	    ca_sign(signer_of(cell), &host, point, &der) == -1)
 		log_warnx("cannot sign a certificate for %s", host.name);
 	peer_send(cell->uplink, KEYS_LEAF, msg->id, -1, der.data, der.len);
 	policy_free(policy);
@@ -281,6 +297,16 @@ on_uplink(void *arg UNUSED, struct msg *msg)
 	cell->rested = loop_timer(on_rested, cell);
 	cell->uplink = peer_new(msg->fd, &ops, cell);
 	msg->fd = -1;
+	return (0);
+}
+
+static int
+on_signer(void *arg UNUSED, struct msg *msg)
+{
+	if (msg->id >= CELLS_MAX)
+		return (-1);
+	if (cells[msg->id] != NULL)
+		memcpy(&cells[msg->id]->signer, msg->data, sizeof(uint64_t));
 	return (0);
 }
 
@@ -376,6 +402,7 @@ cells_init(int sock)
 		    on_grant },
 		{ KEYD_NARROW, BODY_UPTO(NARROWING_MAX), NO_FD, on_narrow },
 		{ KEYD_SEAL, 1, NARROWING_MAX, NO_FD, on_seal },
+		{ KEYD_SIGNER, BODY_IS(uint64_t), NO_FD, on_signer },
 		{ KEYD_PROCEED, BODY_NONE, NO_FD, on_proceed },
 		{ KEYD_SEARCH, BODY_UPTO(SEARCH_MAX), NO_FD, on_search },
 		{ 0 },
@@ -420,7 +447,14 @@ cells_renew(const struct credential *c)
 void
 cells_announce_ca(void)
 {
-	if (engine != NULL && setup != NULL)
-		peer_send(engine, KEYD_CA, 0, -1, setup->ca.pem.data,
-		    setup->ca.pem.len);
+	const struct buf *pem;
+
+	if (engine == NULL || setup == NULL)
+		return;
+	for (size_t i = 0; i < setup->nprevious_cas; i++) {
+		pem = &setup->previous_cas[i].pem;
+		peer_send(engine, KEYD_PREVIOUS_CA, 0, -1, pem->data, pem->len);
+	}
+	peer_send(
+	    engine, KEYD_CA, 0, -1, setup->ca.pem.data, setup->ca.pem.len);
 }

@@ -73,7 +73,7 @@ static int
 on_file(void *arg UNUSED, struct msg *msg)
 {
 	if (pending == NULL || pending->common != -1 || msg->id < KEYD_SECRET ||
-	    msg->id > KEYD_SHARED_KEY)
+	    msg->id > KEYD_PREVIOUS_CERT)
 		return (-1);
 	setup_add_file(pending, msg->id, name_of(msg), &msg->fd);
 	return (0);

@@ -312,6 +312,26 @@ setup_new(const void *text, size_t len)
 	return (s);
 }
 
+static void
+read_previous_ca(struct setup *s, enum keyd_file kind, int fd)
+{
+	struct ca *ca = &s->previous_cas[s->nprevious_cas];
+	struct buf pem = { 0 };
+	const char *why = NULL;
+
+	if (s->nprevious_cas == PREVIOUS_CAS_MAX)
+		fatalx("parent: too many CAs");
+	if (read_file(s, "ca: previous: a file", fd, CERTS_MAX, &pem) == 0)
+		why = kind == KEYD_PREVIOUS_KEY ? ca_load_key(ca, &pem) :
+						  ca_load_cert(ca, &pem);
+	if (why != NULL)
+		fail(s, "ca: previous: %s: %s",
+		    s->config->egress->previous_cas[s->nprevious_cas].cert,
+		    why);
+	s->nprevious_cas += kind == KEYD_PREVIOUS_CERT;
+	secret_wipe(&pem);
+}
+
 void
 setup_add_file(struct setup *s, enum keyd_file kind, const char *name, int *fd)
 {
@@ -327,6 +347,8 @@ setup_add_file(struct setup *s, enum keyd_file kind, const char *name, int *fd)
 		*fd = -1;
 	} else if (kind == KEYD_OWN_KEY || kind == KEYD_SHARED_KEY)
 		read_seal_key(s, kind, *fd);
+	else if (kind == KEYD_PREVIOUS_KEY || kind == KEYD_PREVIOUS_CERT)
+		read_previous_ca(s, kind, *fd);
 	else
 		read_host_file(s, kind, *fd);
 }
@@ -542,6 +564,8 @@ setup_free(struct setup *s)
 	scrub_free(s->scrub);
 	config_free(s->config);
 	ca_clear(&s->ca);
+	for (size_t i = 0; i < PREVIOUS_CAS_MAX; i++)
+		ca_clear(&s->previous_cas[i]);
 	explicit_bzero(s->seal_keys, sizeof(s->seal_keys));
 	fd_close(&s->common);
 	drop_inputs(s);

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "../filter/push.h"
+#include "approval.h"
 #include "inspect.h"
 
 #define BUDGET (64 * MIB)
@@ -85,6 +86,7 @@ void
 inspect_answer(
     struct flow *f, unsigned int status, const char *type, struct buf *body)
 {
+	approval_withdraw(f);
 	f->answer_status = status;
 	f->answer_type = type;
 	buf_move(&f->reply, body, body->len);
@@ -108,8 +110,7 @@ inspect_run(struct flow *f)
 	if (step != INSPECT_PASS)
 		return;
 
-	/* The guest has had its 100, and the server need not be asked for one.
-	 */
+	/* The guest has had its 100, so the server is not asked for one. */
 	if (f->was_inspected)
 		f->head.flags &= ~HEAD_CONTINUE;
 	f->inspecting = 0;

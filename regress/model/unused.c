@@ -37,8 +37,6 @@
 	}
 
 const struct syscall_rule syscalls_base[1], syscalls_loop[1];
-struct buf gateway_ca;
-uint64_t gateway_ca_hash;
 json_t *audit_counts;
 char *audit_error;
 
@@ -65,6 +63,7 @@ IGNORED(void journal_start(void))
 IGNORED(void templates_stop(void))
 IGNORED(void template_pool_failed(struct snapshot *snapshot, const char *why))
 IGNORED(void gateway_stop(struct cell *cell))
+IGNORED(void gateway_follow_ca(struct cell *cell))
 IGNORED(void gateway_restart(struct cell *cell))
 IGNORED(void gateway_fence(struct cell *cell, int fenced))
 IGNORED(void gateway_claim(struct cell *cell, const char *sandbox,

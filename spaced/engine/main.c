@@ -21,6 +21,7 @@
 #include "sandbox/grants.h"
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
+#include "sandbox/record.h"
 #include "cluster/registry.h"
 #include "ops/ops.h"
 #include "dispatch.h"
@@ -152,8 +153,9 @@ apply_config(void)
 		pools_review();
 		clocks_set();
 		TAILQ_FOREACH(sb, &sandboxes, entry) {
-			if (sb->state == SANDBOX_RUNNING)
-				guest_trust(sb->cell);
+			if (sb->state == SANDBOX_RUNNING &&
+			    guest_trust(sb->cell))
+				sandbox_write(sb);
 			sandbox_review(sb);
 		}
 	}

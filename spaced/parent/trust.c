@@ -82,6 +82,24 @@ send_file(struct peer *keyd, enum keyd_file kind, int fd)
 	return (0);
 }
 
+static int
+send_previous_cas(struct peer *keyd, const struct egress *egress, char *error)
+{
+	const struct ca_files *ca;
+
+	for (size_t i = 0; i < egress->nprevious_cas; i++) {
+		ca = &egress->previous_cas[i];
+		if (send_file(keyd, KEYD_PREVIOUS_KEY,
+			secret_open_file("ca: previous", ca->key, error)) ==
+			-1 ||
+		    send_file(keyd, KEYD_PREVIOUS_CERT,
+			secret_open_file("ca: previous", ca->cert, error)) ==
+			-1)
+			return (-1);
+	}
+	return (0);
+}
+
 /* By default it lies above the engine's part of the state folder. */
 static int
 send_ca(
@@ -163,6 +181,7 @@ trust_send(struct peer *keyd, const struct config *config, enum keys_mode mode,
 	    send_if_present(
 		keyd, KEYD_RESOLV_CONF, "/etc/resolv.conf", error) == -1 ||
 	    send_if_present(keyd, KEYD_HOSTS, "/etc/hosts", error) == -1 ||
+	    send_previous_cas(keyd, config->egress, error) == -1 ||
 	    send_seal_keys(keyd, config, mode, error) == -1)
 		return (-1);
 	return (send_ca(keyd, config, mode == KEYS_DRY_RUN, error));

@@ -545,7 +545,8 @@ cell_adopt(json_t *record)
 		cell->machine = snapshot->machine;
 		set_origin(cell, json_incref(origin));
 		cell->frozen = record_flag(record, "frozen");
-		cell->save_in_doubt = 1;
+		cell->ca = record_hex(record, "ca");
+		cell->save_in_doubt = cell->ca_in_doubt = 1;
 		cell->has_drive = record_flag(record, "drive");
 		if (cell_adopt_bases(cell, record) == -1)
 			cell_end(cell, "the record of a volume is damaged");

@@ -78,6 +78,7 @@ struct cell {
 	struct gateway *gateway; /* private to gateway.c */
 	struct reports *reports; /* private to reports.c */
 	uint64_t ca;		 /* the hash of the CA that the guest trusts */
+	int ca_in_doubt;	 /* spaced may have ended before it was told */
 
 	/* Set by drive.c. */
 	struct drive *drives[CELL_DRIVES];

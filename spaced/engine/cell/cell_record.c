@@ -7,6 +7,7 @@
 #include "core/value.h"
 #include "snapshot/attachment.h"
 #include "snapshot/folder.h"
+#include "cell/ca.h"
 #include "cell/cell.h"
 
 uint64_t
@@ -18,10 +19,11 @@ cell_drive_serial(uint64_t serial, unsigned int drive)
 json_t *
 cell_record(const struct cell *cell)
 {
-	return (json_pack("{so ss sb sb sO sb}", "serial",
+	return (json_pack("{so ss sb sb sO sb so}", "serial",
 	    json_hex(cell->serial), "snapshot", cell->snapshot->id, "cold",
 	    cell->mode == CELL_COLD, "frozen", cell->frozen, "origin",
-	    cell->origin, "drive", cell->has_drive));
+	    cell->origin, "drive", cell->has_drive, "ca",
+	    json_hex(ca_for(cell->ca)->hash)));
 }
 
 /* With before, the one that the drive rested on before that one. */

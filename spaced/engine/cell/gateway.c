@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <xxhash.h>
-
 #include "base/util.h"
 #include "confine/uids.h"
 #include "ipc/loop.h"
@@ -23,10 +21,10 @@
 #include "core/seal.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "cell/ca.h"
 #include "cell/gateway.h"
 #include "cell/reports.h"
 
-#define CA_MAX		 (64 * KIB)
 #define GRANT_WAIT	 2000 /* milliseconds */
 #define RESTART_STEP	 20   /* doubles with each loss in a row */
 #define RESTART_DOUBLING 8
@@ -50,9 +48,6 @@ struct gateway {
 	int is_fenced;			 /* the groups are withheld */
 	int64_t deadline, deadline_sent; /* for uplink; 0 is none */
 };
-
-struct buf gateway_ca;
-uint64_t gateway_ca_hash;
 
 static void (*on_committed)(void);
 
@@ -146,6 +141,22 @@ send_grant(struct cell *cell, uint32_t serial)
 		peer_send(peers.keyd, KEYD_NARROW, cell->number, -1,
 		    p->narrowing.data, p->narrowing.len);
 	peer_sendv(peers.keyd, KEYD_GRANT, cell->number, -1, iov, 2);
+}
+
+static void
+send_signer(struct cell *cell)
+{
+	peer_send(peers.keyd, KEYD_SIGNER, cell->number, -1, &cell->ca,
+	    sizeof(cell->ca));
+}
+
+void
+gateway_follow_ca(struct cell *cell)
+{
+	if (cell->gateway == NULL || cell->gateway->edge == NULL)
+		return;
+	send_signer(cell);
+	peer_send(cell->gateway->edge, EDGE_FORGET_LEAVES, 0, -1, NULL, 0);
 }
 
 static void
@@ -345,6 +356,7 @@ start_pair(struct cell *cell)
 	if (call_socketpair(cell, pair) == -1)
 		return;
 	peer_send(peers.keyd, KEYD_UPLINK, cell->number, pair[0], NULL, 0);
+	send_signer(cell);
 	peer_send(p->uplink, UPLINK_KEYD, 0, pair[1], NULL, 0);
 	if (p->owner != NULL)
 		send_grant(cell, 0);
@@ -411,9 +423,7 @@ gateway_stop(struct cell *cell)
 static int
 on_ca(void *arg UNUSED, struct msg *msg)
 {
-	buf_free(&gateway_ca);
-	buf_add(&gateway_ca, msg->data, msg->len);
-	gateway_ca_hash = XXH3_64bits(gateway_ca.data, gateway_ca.len);
+	ca_commit(msg);
 	on_committed();
 	return (0);
 }
@@ -443,6 +453,7 @@ gateway_use_keyd(int channel, void (*committed)(void))
 {
 	static const struct peer_handler handlers[] = {
 		{ KEYD_CA, BODY_UPTO(CA_MAX), NO_FD, on_ca },
+		{ KEYD_PREVIOUS_CA, BODY_UPTO(CA_MAX), NO_FD, ca_add_previous },
 		{ KEYD_GRANTED, BODY_IS(uint32_t), NO_FD, on_granted },
 		{ KEYD_FOUND, BODY_UPTO(SEARCH_MAX), NO_FD, mask_found },
 		{ KEYD_SEALED, BODY_UPTO(NARROWING_MAX), NO_FD, seal_answered },

@@ -10,9 +10,8 @@
 /* committed runs each time that keyd has put a config into force. */
 void gateway_use_keyd(int channel, void (*committed)(void));
 
-/* The certificate that guests must trust, and its hash. */
-extern struct buf gateway_ca;
-extern uint64_t gateway_ca_hash;
+/* cell->ca has changed: have that one sign for the cell from now on. */
+void gateway_follow_ca(struct cell *cell);
 
 /* The policy of an array of groups.  Free it with policy_free(). */
 struct policy *gateway_policy(json_t *groups);

@@ -9,6 +9,7 @@
 #include "proto/monitor.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "cell/ca.h"
 #include "cell/gateway.h"
 #include "cell/guest.h"
 
@@ -63,7 +64,11 @@ on_trusted(void *arg, struct reply *reply)
 	struct guest_op *g = arg;
 
 	if (reply->error == NULL)
+		g->cell->ca_in_doubt = 0;
+	if (reply->error == NULL && g->cell->ca != g->ca) {
 		g->cell->ca = g->ca;
+		gateway_follow_ca(g->cell);
+	}
 	if (g->claim.len > 0 && g->cell->state == CELL_READY &&
 	    !error_is(reply->error, ERROR_TIMEOUT))
 		call_with_time(g->cell, AGENT_CLAIM, &g->claim,
@@ -78,19 +83,28 @@ static void
 send_ca(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 {
 	struct guest_op *g = guest_op_new(cell, 0, fn, arg);
+	const struct gateway_ca *ca = ca_for(cell->ca);
 	struct buf body = { 0 };
 
-	g->ca = gateway_ca_hash;
+	g->ca = ca->hash;
 	g->claim = claim;
-	attr_add(&body, A_CERTIFICATE, gateway_ca.data, gateway_ca.len);
+	attr_add(&body, A_CERTIFICATE, ca->pem.data, ca->pem.len);
 	call_agent(cell, AGENT_TRUST, &body, CALL_WAIT, on_trusted, g);
 }
 
-void
+static int
+lacks_ca(const struct cell *cell)
+{
+	return (cell->ca_in_doubt || cell->ca != ca_for(cell->ca)->hash);
+}
+
+int
 guest_trust(struct cell *cell)
 {
-	if (cell->ca != gateway_ca_hash)
-		send_ca(cell, (struct buf){ 0 }, NULL, NULL);
+	if (!lacks_ca(cell))
+		return (0);
+	send_ca(cell, (struct buf){ 0 }, NULL, NULL);
+	return (1);
 }
 
 void
@@ -111,7 +125,7 @@ guest_claim(struct cell *cell, const char *id, const char *name,
 		attr_add_number(&body, A_REHEARSE, 1);
 	else
 		cell->frozen = 0;
-	if (cell->ca != gateway_ca_hash)
+	if (lacks_ca(cell))
 		send_ca(cell, body, fn, arg);
 	else
 		call_with_time(

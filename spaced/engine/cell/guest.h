@@ -12,8 +12,11 @@
 void guest_claim(struct cell *cell, const char *id, const char *name,
     const struct buf *env, int flags, reply_fn *fn, void *arg);
 
-/* Give the guest the gateway's CA if it lacks that.  A claim does so too. */
-void guest_trust(struct cell *cell);
+/*
+ * Give the guest the gateway's CA, and return 1, unless it has one that the
+ * config still lists.  A claim does so too.
+ */
+int guest_trust(struct cell *cell);
 
 /* Have a running guest bring its clock into line with the host's. */
 void guest_tell_time(struct cell *cell);

@@ -13,6 +13,7 @@
 #include "core/settings.h"
 #include "core/value.h"
 #include "snapshot/accel.h"
+#include "cell/ca.h"
 #include "cell/capture.h"
 #include "cell/gateway.h"
 #include "cell/guest.h"
@@ -342,7 +343,7 @@ plan(const struct template_config *tc, const struct machine *m)
 	s->recipe = json_pack("{so so so so ss}", "setup",
 	    json_strings(&tc->setup), "env",
 	    tc->setup.n > 0 ? json_strings(&tc->env) : json_array(), "groups",
-	    json_strings(&tc->setup_groups), "ca", json_hex(gateway_ca_hash),
+	    json_strings(&tc->setup_groups), "ca", json_hex(gateway_ca.hash),
 	    "kernel_options", config->vmm.kernel_options);
 
 	/* Firecracker fixes at boot whether a drive is flushed. */

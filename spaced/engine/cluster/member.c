@@ -21,6 +21,7 @@
 #include "core/settings.h"
 #include "core/value.h"
 #include "core/vmmd.h"
+#include "cell/ca.h"
 #include "cell/gateway.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
@@ -192,7 +193,7 @@ load_json(void)
 	    (json_int_t)config->limits.disk, "templates", templates, "images",
 	    settings_images(), "draining", this_node.is_draining, "gateway",
 	    json_hex(
-		XXH3_64bits_withSeed(pool, sizeof(*pool), gateway_ca_hash))));
+		XXH3_64bits_withSeed(pool, sizeof(*pool), gateway_ca.hash))));
 }
 
 static void

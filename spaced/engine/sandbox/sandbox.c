@@ -16,6 +16,7 @@
 #include "snapshot/attachment.h"
 #include "store/courier.h"
 #include "store/upload.h"
+#include "cell/ca.h"
 #include "sandbox/grants.h"
 #include "sandbox/ports.h"
 #include "sandbox/sandbox.h"
@@ -231,6 +232,14 @@ sandbox_disk_used(const struct sandbox *sb)
 	return (sb->cell ? sb->cell->disk_used + sb->cell->layers_used : 0);
 }
 
+static int
+has_previous_ca(const struct sandbox *sb)
+{
+	if (sb->cell != NULL)
+		return (ca_for(sb->cell->ca) != &gateway_ca);
+	return (sb->saved != NULL && ca_for(sb->saved->ca) != &gateway_ca);
+}
+
 json_t *
 sandbox_json(const struct sandbox *sb)
 {
@@ -258,6 +267,8 @@ sandbox_json(const struct sandbox *sb)
 	if (sb->network != NULL)
 		json_object_set_new(
 		    value, "network", network_json(sb->network));
+	if (has_previous_ca(sb))
+		json_object_set_new(value, "ca", json_string("previous"));
 	if (sandbox_awaits_resize(sb))
 		json_object_set_new(value, "resize", json_sizes(sb->resize));
 	if (sandbox_is_restarting(sb))

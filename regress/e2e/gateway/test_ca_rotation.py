@@ -1,0 +1,87 @@
+"""A new CA breaks no guest, not even a program that read its roots long ago."""
+
+import pytest
+
+from gateway_fixtures import URL, rule
+from gateway_guest import ConfigError
+from gateway_whole import Whole
+from harness import wait_for
+
+# It reads its roots once, and then fetches each URL that is written to a pipe.
+OLD_PROGRAM = """
+import os, ssl, urllib.request
+context = ssl.create_default_context(cafile="/etc/spaced/ca.crt")
+os.mkfifo("/tmp/out"), os.mkfifo("/tmp/in")
+while True:
+    try:
+        said = urllib.request.urlopen(open("/tmp/in").read(), context=context).read()
+    except OSError as error:
+        said = str(error).encode()
+    with open("/tmp/out", "wb") as out:
+        out.write(said)
+"""
+
+
+@pytest.fixture
+def gateway(world, new_daemon):
+    templates = {"default": {"memory": "256M", "pool": 0}}
+    return Whole(world, new_daemon(start=False, templates=templates))
+
+
+def pair(cert):
+    return {"cert": cert, "key": cert.with_suffix(".key")}
+
+
+def old_program_gets(guest, name):
+    script = f"printf https://{name}.example.test >/tmp/in && cat /tmp/out"
+    return guest.sh(f"until [ -p /tmp/in ]; do sleep 0.1; done; {script}")
+
+
+def trusts(guest, cert):
+    return guest.sh("cat /etc/spaced/ca.crt") == cert.read_text().strip()
+
+
+@pytest.mark.slow
+def test_guests_keep_their_ca_until_they_boot_or_it_is_retired(allow, origin, gateway, tmp_path):
+    daemon, first, second = gateway.daemon, gateway.ca, tmp_path / "second.crt"
+    running, saved = allow(rule("*.example.test")), gateway.create("main")
+    daemon.ctl("restart", running.sandbox)
+    for guest in running, saved:
+        daemon.ctl("exec", "--detach", guest.sandbox, "--", "python3", "-c", OLD_PROGRAM)
+        assert old_program_gets(guest, "before") == "hello"
+    daemon.ctl("pause", "--disk", saved.sandbox)
+
+    # Each name is new, so that no certificate is one that edge has kept.
+    gateway.reload(ca=pair(second) | {"previous": [pair(first)]})
+    assert [found.get("ca") for found in daemon.json("list")] == ["previous"] * 2
+    assert old_program_gets(running, "rotated") == "hello"
+    running.crash("keyd")
+    assert old_program_gets(running, "adopted") == "hello"
+    daemon.ctl("resume", saved.sandbox)
+    assert old_program_gets(saved, "resumed") == "hello"
+    assert trusts(saved, first) and saved.status(URL) == 200
+
+    daemon.ctl("restart", running.sandbox)
+    daemon.ctl("status", "--wait", "5m")
+    for guest in running, gateway.create("main"):
+        assert trusts(guest, second) and guest.status(URL) == 200
+        assert "ca" not in guest.sandbox.show()
+
+    # edge has a certificate for this name from the first CA.
+    gateway.reload(ca=pair(second))
+    wait_for(lambda: saved.status(URL) == 200 and trusts(saved, second), "the new CA")
+    assert "CERTIFICATE_VERIFY_FAILED" in old_program_gets(saved, "retired")
+
+
+@pytest.mark.sanitized
+def test_a_previous_ca_must_be_whole(gateway, world, tmp_path):
+    for previous, cause in [
+        (pair(tmp_path / "absent.crt"), "absent.key: No such file"),
+        (
+            pair(gateway.ca) | {"cert": world.authority.cert},
+            "world.crt: its certificate is not for",
+        ),
+        ({"cert": gateway.ca}, "give both"),
+    ]:
+        with pytest.raises(ConfigError, match=cause):
+            gateway.reload(ca={"previous": [previous]})
