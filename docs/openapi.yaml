@@ -72,6 +72,21 @@ components:
           properties:
             envdAccessToken: *string
             history: {type: boolean}
+            noWrites: {type: boolean}
+            writes: &writes
+              type: array
+              description: >-
+                Requests that may have changed something outside. A sandbox has them in the
+                answer to a rollback or an undo: those that stay done.
+              items:
+                type: object
+                properties:
+                  method: {type: string}
+                  host: {type: string}
+                  port: {type: integer, nullable: true}
+                  path: {type: string, nullable: true}
+                  count: {type: integer}
+                  time: {type: string, format: date-time}
             sourceID: {type: string, nullable: true, description: Of a fork}
             trafficAccessToken: {type: string, description: For its ports and /contexts}
             domain: {type: string, description: "api.domain, or else one that never resolves"}
@@ -99,7 +114,7 @@ components:
         status: {type: integer, nullable: true}
         snapshot: {type: string, nullable: true, description: The checkpoint before it}
         error: {type: string, nullable: true, description: Why it has none}
-        writes: {type: array, items: {type: object}}
+        writes: *writes
     Groups: {type: object, required: [groups], properties: {groups: *strings}}
     Selector: {type: object, properties: {pid: *integer, tag: *string}}
     Input:
@@ -172,6 +187,7 @@ components:
               allow_internet_access: *boolean
               groups: *strings
               history: {type: boolean, description: By default as its template says}
+              noWrites: &no-writes {type: boolean, description: Only reads leave it or any copy}
               network:
                 type: object
                 properties:
@@ -541,9 +557,9 @@ paths:
                     protocol: {type: string}
                     host: {type: string}
                     port: *integer
-                    method: &unless-tunnel {description: A string; null for a tunnel}
+                    method: &unless-tunnel {type: string, nullable: true, description: Null for a tunnel}
                     path: *unless-tunnel
-                    query: {description: A string or null}
+                    query: {type: string, nullable: true}
                     rule: {type: string}
                     refs: {type: array, items: {type: object}, description: Of a git push}
         default: *error
@@ -639,7 +655,10 @@ paths:
           application/json:
             schema:
               type: object
-              properties: {timeout: *timeout, count: {type: integer, minimum: 1, default: 1}}
+              properties:
+                timeout: *timeout
+                count: {type: integer, minimum: 1, default: 1}
+                noWrites: *no-writes
       responses:
         "201":
           description: The copies

@@ -66,6 +66,8 @@ static const struct option_row {
 	    "an egress group, in place of the defaults; may repeat" },
 	[OPT_NO_GROUPS] = { "no-groups", 0, FLAG, A_NO_GROUPS, NULL,
 	    "no egress, not even the default groups" },
+	[OPT_NO_WRITES] = { "no-writes", 0, FLAG, A_NO_WRITES, NULL,
+	    "let only reads out, from it and from any copy" },
 	[OPT_NONE] = { "none", 0, FLAG, A_NO_GROUPS, NULL,
 	    "take every group away" },
 	[OPT_ADDRESS] = { "address", 0, TEXT, A_ADDRESS, "A",

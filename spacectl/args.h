@@ -25,6 +25,7 @@ enum option {
 	OPT_SANDBOX,
 	OPT_GROUP,
 	OPT_NO_GROUPS,
+	OPT_NO_WRITES,
 	OPT_NONE,
 	OPT_ADDRESS,
 	OPT_BRANCHES,
@@ -76,10 +77,11 @@ _Static_assert(OPT_COUNT <= 128, "a set has a bit for each option");
 	(OPT(SOCKET) | OPT(CLIENT) | OPT(JSON) | OPT(HELP) | OPT(VERSION))
 #define OPTS_SIZES   (OPT(CPUS) | OPT(MEMORY) | OPT(DISK_SIZE))
 #define OPTS_HISTORY (OPT(HISTORY) | OPT(NO_HISTORY))
-#define OPTS_CREATE                                                          \
-	(OPT(TEMPLATE) | OPT(FROM) | OPT(COLD) | OPT(NAME) | OPT(GROUP) |    \
-	    OPT(NO_GROUPS) | OPT(LABEL) | OPT(TTL) | OPT(IDLE) | OPT(NODE) | \
-	    OPT(IMAGE) | OPT(VOLUME) | OPTS_HISTORY | OPTS_SIZES)
+#define OPTS_CREATE                                                           \
+	(OPT(TEMPLATE) | OPT(FROM) | OPT(COLD) | OPT(NAME) | OPT(GROUP) |     \
+	    OPT(NO_GROUPS) | OPT(NO_WRITES) | OPT(LABEL) | OPT(TTL) |         \
+	    OPT(IDLE) | OPT(NODE) | OPT(IMAGE) | OPT(VOLUME) | OPTS_HISTORY | \
+	    OPTS_SIZES)
 #define OPTS_PROCESS (OPT(USER) | OPT(WORKDIR) | OPT(ENV) | OPT(TIMEOUT))
 #define OPTS_EXEC                                                           \
 	(OPTS_PROCESS | OPT(DETACH) | OPT(STDIN) | OPT(TTY) | OPT(REWIND) | \

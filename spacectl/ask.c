@@ -3,6 +3,7 @@
 #include "ask.h"
 #include "client.h"
 #include "output.h"
+#include "writes.h"
 
 static void
 show(const struct args *args, json_t *answer, void (*print)(const json_t *))
@@ -11,6 +12,7 @@ show(const struct args *args, json_t *answer, void (*print)(const json_t *))
 		output_json(answer);
 	else if (print != NULL)
 		print(answer);
+	writes_warn(answer);
 	json_decref(answer);
 }
 

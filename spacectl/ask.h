@@ -3,7 +3,8 @@
 
 /*
  * Commands that come down to a request and its answer, which is printed as JSON
- * or else with print, if that is not NULL.  Each returns 0 or FAILED.
+ * or else with print, if that is not NULL.  Any outside writes that it names
+ * are warned of.  Each returns 0 or FAILED.
  */
 
 #include <jansson.h>

@@ -2,12 +2,29 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/record.h"
 #include "ask.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
+#include "writes.h"
+
+static void
+add_writes(struct table *t, const json_t *step)
+{
+	const json_t *write;
+	char *line;
+	size_t i;
+
+	json_array_foreach(json_object_get(step, "writes"), i, write) {
+		for (size_t column = 1; column < t->columns; column++)
+			table_add(t, "%s", "");
+		table_add(t, WRITE_INDENT "%s", line = write_describe(write));
+		free(line);
+	}
+}
 
 static void
 print_steps(const json_t *list)
@@ -26,6 +43,7 @@ print_steps(const json_t *list)
 		else
 			table_add(&t, "-");
 		table_add(&t, "%s", field_text(step, "command"));
+		add_writes(&t, step);
 	}
 	table_print(&t);
 }

@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "client.h"
 #include "mcp.h"
+#include "writes.h"
 
 #define STEPS_SHOWN 20
 
@@ -15,6 +16,8 @@ static void
 add_step(struct buf *text, const json_t *step)
 {
 	char *line, *status = NULL;
+	const json_t *write;
+	size_t i;
 
 	if (record_number(step, "status") != 0)
 		status = xasprintf(" [exit status %" PRId64 "]",
@@ -26,6 +29,12 @@ add_step(struct buf *text, const json_t *step)
 	buf_add(text, line, strlen(line));
 	free(status);
 	free(line);
+	json_array_foreach(json_object_get(step, "writes"), i, write) {
+		line = write_describe(write);
+		buf_add(text, "\n" WRITE_INDENT, strlen("\n" WRITE_INDENT));
+		buf_add(text, line, strlen(line));
+		free(line);
+	}
 }
 
 void
@@ -54,13 +63,16 @@ tool_undo(const struct mcp_use *use)
 {
 	struct buf request = client_about(use->sandbox);
 	json_t *result, *step;
+	char *writes;
 
 	if (tools_number(use, "step", 0) != 0)
 		attr_add_number(&request, A_STEP, tools_number(use, "step", 0));
 	if ((result = tools_ask(use, CTL_UNDO, &request)) == NULL)
 		return;
 	step = json_object_get(result, "undone");
-	tools_answer(use, 0, "back before step %" PRId64 ": %s",
-	    record_number(step, "step"), record_text(step, "command"));
+	tools_answer(use, 0, "back before step %" PRId64 ": %s%s",
+	    record_number(step, "step"), record_text(step, "command"),
+	    writes = writes_describe(result));
+	free(writes);
 	json_decref(result);
 }

@@ -16,6 +16,7 @@
 #include "commands.h"
 #include "mcp.h"
 #include "output.h"
+#include "writes.h"
 
 #define TIMEOUT_MS     300000 /* unless --timeout or the call gives another */
 #define PARAMETERS_MAX 5
@@ -205,6 +206,7 @@ tool_rollback(const struct mcp_use *use)
 	const char *snapshot = tools_text(use, "snapshot");
 	struct buf request;
 	json_t *result;
+	char *writes;
 
 	if (snapshot != NULL && json_object_get(snapshots, snapshot) == NULL) {
 		tools_answer(
@@ -214,8 +216,10 @@ tool_rollback(const struct mcp_use *use)
 	request = client_about(use->sandbox);
 	if (snapshot != NULL)
 		attr_add_string(&request, A_SNAPSHOT, snapshot);
-	if ((result = tools_ask(use, CTL_ROLLBACK, &request)) != NULL)
-		tools_answer(use, 0, "rolled back");
+	if ((result = tools_ask(use, CTL_ROLLBACK, &request)) == NULL)
+		return;
+	tools_answer(use, 0, "rolled back%s", writes = writes_describe(result));
+	free(writes);
 	json_decref(result);
 }
 
@@ -239,6 +243,8 @@ tool_branch(const struct mcp_use *use)
 	size_t i;
 
 	attr_add_number(&request, A_COUNT, tools_number(use, "count", 1));
+	attr_add_number(
+	    &request, A_NO_WRITES, record_flag(use->given, "no_writes"));
 	attr_add_number(&request, A_TIED, TIE_RENEWABLE);
 	if ((made = tools_ask(use, CTL_BRANCH, &request)) == NULL)
 		return;
@@ -446,6 +452,8 @@ static const struct tool tools[] = {
 	    "things side by side. Returns an id on each line, which the other "
 	    "tools take as their sandbox.",
 	    { { "count", POSITIVE, 0, "How many copies. By default one." },
+	      { "no_writes", BOOLEAN, 0, "For trials: the copies can only read "
+		"from the network, and so change nothing outside." },
 	      SANDBOX } },
 	{ "branches", tool_branches, READS,
 	    "List the branches, each with its state and its source." },

@@ -17,6 +17,7 @@
 #include "reader.h"
 #include "session.h"
 #include "terminal.h"
+#include "writes.h"
 
 #define ANSWER_SECONDS 30 /* for what an agent should answer at once */
 
@@ -151,13 +152,14 @@ judge(const char *reason)
 		return (FAILED);
 	}
 	rewound = record_flag(answer, "rewound");
-	json_decref(answer);
 	if (rewound)
 		log_warnx("rewound, since %s",
 		    reason != NULL ? reason :
 				     "the guest died after the command");
 	else if (reason != NULL)
 		log_warnx("%s, but the sandbox was not rewound", reason);
+	writes_warn(answer);
+	json_decref(answer);
 	return (rewound == (reason != NULL) ? 0 : FAILED);
 }
 

@@ -120,7 +120,10 @@ add_network(struct table *t, json_t *network)
 
 	json_object_foreach(network, key, value) {
 		table_add(t, "%s:", key);
-		add_joined(t, value);
+		if (json_is_true(value))
+			table_add(t, "yes");
+		else
+			add_joined(t, value);
 	}
 }
 

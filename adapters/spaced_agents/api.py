@@ -37,9 +37,13 @@ def history(sandbox_id: str, *, api_key: str | None = None) -> list[dict[str, An
 
 
 def undo(sandbox_id: str, step: int | None = None, *, api_key: str | None = None) -> dict[str, Any]:
-    """Return a sandbox to just before a step, by default its last.  Gives that step."""
+    """Return a sandbox to just before a step, by default its last.
+
+    Gives that step, with "not_undone": the requests since then that may have changed something.
+    """
     body = {} if step is None else {"step": step}
-    return dict(_field(_ask(sandbox_id, "undo", body, api_key), "undone"))
+    answer = _ask(sandbox_id, "undo", body, api_key)
+    return dict(_field(answer, "undone"), not_undone=_field(answer, "writes"))
 
 
 def branches(sandbox_id: str, *, api_key: str | None = None) -> list[str]:

@@ -56,9 +56,13 @@ def history_functions(sandbox_id: str, api_key: str | None = None) -> list[Calla
         back, give a number from the tool history.
         """
         try:
-            return f"Back before step {describe(api.undo(sandbox_id, step, api_key=api_key))}"
+            undone = api.undo(sandbox_id, step, api_key=api_key)
         except api.SpacedError as error:
             return f"Error: {error}"
+        return f"Back before step {describe(undone)}" + "".join(
+            f"\nNot undone: {write['method']} {write['host']}{write['path'] or ''}"
+            for write in undone["not_undone"]
+        )
 
     return [history, undo]
 

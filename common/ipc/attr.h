@@ -95,6 +95,7 @@ enum attr_key {
 
 	A_NARROW = ATTR_NUMBER + 96,
 	A_DENIED,
+	A_NO_WRITES,
 
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,

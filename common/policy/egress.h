@@ -94,6 +94,7 @@ struct rule {
 	const struct credential *credential;
 	struct redact *redact; /* or NULL */
 	int proxy_resolves;
+	int is_safe;	 /* what it allows changes nothing outside */
 	int limits_push; /* it has a push, which may be an empty list */
 	struct strings push, push_options;
 };

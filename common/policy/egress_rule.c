@@ -195,7 +195,7 @@ check_rule(struct ydoc *doc, const struct ynode *node,
     const struct egress *egress, const struct rule *rule)
 {
 	static const char *const allowing[] = { "credential", "redact",
-		"protocol", "resolve", "push", NULL };
+		"protocol", "resolve", "push", "safe", NULL };
 	static const char *const inspecting[] = { "credential", "methods",
 		"paths", "redact", "push", NULL };
 	const struct ynode *networks = ynode_get(node, "networks"), *found;
@@ -237,8 +237,9 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 	static const char *const keys[] = { "name", "action", "host",
 		"networks", "ports", "protocol", "methods", "paths",
 		"credential", "redact", "resolve", "push", "push_options",
-		NULL };
+		"safe", NULL };
 	static const char *const actions[] = { "allow", "deny", "ask", NULL };
+	static const char *const booleans[] = { "false", "true", NULL };
 	static const char *const resolvers[] = { "local", "proxy", NULL };
 	/* In the order of their enum. */
 	static const char *const protocols[] = { "http", "tls", "tcp",
@@ -260,6 +261,7 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 	    doc, ynode_get(node, "protocol"), protocols);
 	rule->asks_on_any_port = rule->asks &&
 	    rule->protocol == PROTOCOL_HTTP && ynode_get(node, "ports") == NULL;
+	rule->is_safe = ydoc_choice(doc, ynode_get(node, "safe"), booleans);
 	rule->proxy_resolves = ydoc_choice(
 	    doc, ynode_get(node, "resolve"), resolvers);
 

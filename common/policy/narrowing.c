@@ -106,6 +106,7 @@ narrowing_read(struct narrowing *n, const struct attrs *list)
 	struct network network;
 
 	*n = (struct narrowing){ 0 };
+	n->no_writes = attrs_number(list, A_NO_WRITES, 0) != 0;
 	n->names = xcalloc(exceptions, sizeof(*n->names));
 	n->allowed.v = xcalloc(exceptions, sizeof(network));
 	n->denied.v = xcalloc(attrs_count(list, A_DENY_OUT), sizeof(network));

@@ -8,6 +8,7 @@
  *	A_DENY_OUT	A network that the sandbox may not reach.  0.0.0.0/0 is
  *			everywhere, by IPv6 too.
  *	A_ALLOW_OUT	An exception to those: a network, a name, *.NAME or *.
+ *	A_NO_WRITES	Nothing may leave that could change something outside.
  *
  * The same list has the headers that the client wants on allowed requests:
  *
@@ -32,7 +33,7 @@ struct narrowing {
 	char **names; /* for host_matches() */
 	size_t nnames;
 	struct networks allowed, denied;
-	int denies_all;
+	int denies_all, no_writes;
 	char **header_hosts;
 	size_t nheader_hosts;
 };

@@ -115,7 +115,7 @@ static int
 deny(struct verdict *verdict, const struct rule *rule, const char *reason)
 {
 	verdict->allow = verdict->proxy_resolves = verdict->guarded = 0;
-	verdict->is_by_default = 0;
+	verdict->is_by_default = verdict->is_safe = verdict->writes = 0;
 	verdict->ask = NULL;
 	verdict->reason = reason;
 	verdict->rule = rule;
@@ -159,6 +159,17 @@ verdict_narrow(const struct policy *policy, const struct host *host,
 	return (verdict->allow);
 }
 
+int
+policy_write(const struct policy *policy, struct verdict *verdict)
+{
+	verdict->writes = verdict->allow && !verdict->is_safe;
+	if (verdict->writes && policy->narrowing.no_writes)
+		return (deny(verdict, verdict->rule,
+		    "it may change something outside, and the sandbox has "
+		    "--no-writes"));
+	return (verdict->allow);
+}
+
 /* Keep a rule's redactions and networks. */
 static int
 verdict_keep(struct verdict *verdict, const struct rule *rule)
@@ -191,6 +202,7 @@ verdict_add(struct verdict *verdict, const struct rule *rule)
 	verdict->allow = 1;
 	verdict->reason = "a rule allows it";
 	verdict->proxy_resolves |= rule->proxy_resolves;
+	verdict->is_safe |= rule->is_safe;
 	if (rule->redact == NULL && rule->networks.n == 0)
 		return (1);
 	return (verdict_keep(verdict, rule));
@@ -310,7 +322,7 @@ policy_tunnel(const struct policy *policy, const struct host *host,
 		    !verdict_add(verdict, rule))
 			return (0);
 	}
-	return (verdict->allow);
+	return (policy_write(policy, verdict));
 }
 
 int
@@ -530,6 +542,7 @@ policy_readings(const struct policy *policy,
 			    verdict, other.allow ? NULL : other.rule));
 		if (verdict->ask == NULL)
 			verdict->ask = other.ask;
+		verdict->is_safe &= other.is_safe;
 		for (size_t i = 0; i < other.nrules; i++)
 			if (other.rules[i]->redact != NULL &&
 			    !verdict_keep(verdict, other.rules[i]))
@@ -552,6 +565,24 @@ target_path_len(const char *target, size_t len)
 			return (0);
 	query = memchr(target, '?', len);
 	return (query == NULL ? len : (size_t)(query - target));
+}
+
+/* Whether, by HTTP's word or git's, it changes nothing. */
+static int
+only_reads(const struct policy_request *request)
+{
+	static const char fetch[] = "/git-upload-pack";
+	const char *target = request->target;
+	size_t len = request->target_len, tail = strlen(fetch);
+
+	if (method_is(request, "POST", 0))
+		return (len >= tail && memchr(target, '?', len) == NULL &&
+		    memcmp(target + len - tail, fetch, tail) == 0 &&
+		    !path_may_end_early(target, len));
+	return (
+	    (method_is(request, "GET", 0) || method_is(request, "HEAD", 0) ||
+		method_is(request, "OPTIONS", 0)) &&
+	    !query_overrides_method(target, len));
 }
 
 static int
@@ -591,7 +622,8 @@ policy_request(const struct policy *policy,
 		deny(verdict, NULL, "the path is too long");
 	else
 		policy_readings(policy, request, len, verdict);
-	if (!verdict_narrow(policy, request->host, verdict))
+	if (!verdict_narrow(policy, request->host, verdict) ||
+	    (!only_reads(request) && !policy_write(policy, verdict)))
 		return (0);
 
 	if ((verdict->credential != NULL ||

@@ -24,6 +24,8 @@ struct verdict {
 	int proxy_resolves; /* give the parent proxy the name, unchecked */
 	int guarded;   /* the reply may well hold a secret, or is redacted */
 	int is_spared; /* the narrowing allows the host, at any address */
+	int is_safe;   /* by a rule's word, it changes nothing outside */
+	int writes;    /* it may change something outside */
 	int is_by_default; /* it is denied for want of a rule */
 	int limits_push;   /* a rule for this host and port has a push */
 
@@ -92,6 +94,12 @@ int policy_request(const struct policy *policy,
  */
 int policy_address(const struct policy *policy, const struct address *address,
     uint16_t port, const struct networks *own, struct verdict *verdict);
+
+/*
+ * Given a verdict that allows: more than its method and path shows that it may
+ * change something outside.  Then a narrowing may deny it after all.
+ */
+int policy_write(const struct policy *policy, struct verdict *verdict);
 
 /* In the config's order, and ending with NULL. */
 const struct rule *const *policy_rules(const struct policy *policy);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 #include "policy/policy_path.h"
 
@@ -221,4 +222,40 @@ path_patterns_overlap(const char *a, const char *b)
 		if (a[i] != b[j])
 			return (0);
 	return (1);
+}
+
+int
+path_may_end_early(const char *path, size_t len)
+{
+	char read[PATH_LEN_MAX];
+
+	if (len > sizeof(read))
+		return (1);
+	len = path_read(read, path, len, PATH_DECODE | PATH_DECODE_AGAIN);
+	for (size_t i = 0; i < len; i++)
+		if (strchr(";?#", read[i]) != NULL)
+			return (1);
+	return (0);
+}
+
+int
+query_overrides_method(const char *target, size_t len)
+{
+	static const char override[] = "_method";
+	const char *end = target + len, *p = memchr(target, '?', len), *name;
+	char read[3 * sizeof(override)];
+
+	while (p != NULL && p < end) {
+		for (name = ++p;
+		     p < end && *p != '=' && *p != '&' && *p != ';';)
+			p++;
+		if ((size_t)(p - name) < sizeof(read) &&
+		    path_read(read, name, p - name, PATH_DECODE) ==
+			strlen(override) &&
+		    strncasecmp(read, override, strlen(override)) == 0)
+			return (1);
+		while (p < end && *p != '&' && *p != ';')
+			p++;
+	}
+	return (0);
 }

@@ -40,4 +40,10 @@ int pattern_matches(const char *pattern, const char *text);
 /* Whether some path matches both. */
 int path_patterns_overlap(const char *a, const char *b);
 
+/* Whether a server might take the rest for parameters, a query or nothing. */
+int path_may_end_early(const char *path, size_t len);
+
+/* Whether a target's query has _method, as Rails and others heed it. */
+int query_overrides_method(const char *target, size_t len);
+
 #endif

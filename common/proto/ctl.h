@@ -72,8 +72,8 @@ enum ctl_msg {
 	CTL_FORGET,    /* {SNAPSHOT}: OK with the snapshot */
 	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?}: OK with the sandbox */
 	/*
-	 * {SANDBOX, COUNT?, LABEL*, TTL?, TIED?}: OK with an array of the new
-	 * sandboxes.
+	 * {SANDBOX, COUNT?, LABEL*, TTL?, TIED?, NO_WRITES?}: OK with an array
+	 * of the new sandboxes.
 	 */
 	CTL_BRANCH,
 	/*

@@ -172,6 +172,11 @@ enum uplink_msg {
 	 */
 	UPLINK_ASK,
 	UPLINK_WITHDRAWN, /* with an ASK's id and no body: it waits no more */
+	/*
+	 * A flow that may change something outside is about to be sent.  With
+	 * id 1, it is a tunnel that was reported before, and carries more.
+	 */
+	UPLINK_WRITE,
 };
 
 /* Beyond the base and event loop lists.  vmmd's filter must include both. */

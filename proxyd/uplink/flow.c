@@ -103,6 +103,8 @@ flow_add_body(struct flow *f, const void *data, size_t len)
 		refuse_body(f);
 		return;
 	}
+	if (f->tunnel && f->started)
+		flow_report_write(f);
 	buf_add(&f->body, data, len);
 	flow_wake(f);
 }

@@ -33,7 +33,8 @@ struct flow {
 	struct verdict verdict;
 	char credential[NAME_SIZE]; /* that it was sent with */
 	int recorded;
-	struct address logged; /* the one in its latest line */
+	int64_t write_reported; /* when the engine was last told; or 0 */
+	struct address logged;	/* the one in its latest line */
 
 	/* See approval.h. */
 	uint32_t ask_id; /* not 0 while it waits */
@@ -140,6 +141,8 @@ void flow_lost(struct flow *f, int unprocessed, struct failure failure);
 void flow_start(struct flow *f);
 void flow_route(struct flow *f);
 void flows_review(void);
+/* If it may change something outside, tell the engine before it does. */
+void flow_report_write(struct flow *f);
 /* Log its verdict, which denies, and tell the guest. */
 void flow_deny(struct flow *f, unsigned int status, const char *error);
 struct record flow_describe(const struct flow *f); /* until the next call */

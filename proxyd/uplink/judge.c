@@ -24,6 +24,7 @@
 #include "uplink.h"
 
 #define TOKEN_WAIT_MS	10000
+#define REPORTS_APART	100 /* milliseconds, for a tunnel that goes on */
 #define NAMES_KEPT	512
 #define UNAPPROVED	"it needs an approval, which it does not have"
 #define CREDENTIAL_GONE "its credential has been taken away"
@@ -86,6 +87,24 @@ flow_record(struct flow *f, const char *reason)
 	f->recorded = 1;
 	if (f->verdict.allow)
 		uplink_charge(1);
+}
+
+void
+flow_report_write(struct flow *f)
+{
+	int is_again = f->write_reported != 0;
+	struct record r;
+
+	if (!f->verdict.writes ||
+	    (is_again &&
+		(!f->tunnel ||
+		    monotonic_ms() - f->write_reported < REPORTS_APART)))
+		return;
+	f->write_reported = monotonic_ms();
+	r = flow_describe(f);
+	r.allowed = 1;
+	r.refs = NULL;
+	record_report(UPLINK_WRITE, is_again, NULL, &r);
 }
 
 void
@@ -204,6 +223,7 @@ go_by(struct flow *f, struct origin *origin)
 		f->addresses = origin->addresses;
 	if (!f->recorded)
 		flow_record(f, reason_for(f));
+	flow_report_write(f);
 	if (origin != NULL)
 		origin_join(origin, f);
 	else

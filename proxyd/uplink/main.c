@@ -186,7 +186,8 @@ main(int argc, char *argv[])
 		{ UPLINK_DENY, 1, PEER_TEXT_MAX, NO_FD, approval_answered },
 		{ 0 },
 	};
-	static const struct peer_ops ops = { "engine", handlers, uplink_lost };
+	static const struct peer_ops ops = { "engine", handlers, uplink_lost,
+		record_resume };
 	uid_t uid = role_init(argc, argv);
 
 	wire_init();

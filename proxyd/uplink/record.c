@@ -19,6 +19,7 @@
 
 static struct peer *audit;
 static int healthy, stalled;
+static int owes_engine; /* a write's report may not have left yet */
 static char throttle[256];
 
 /* Denials and lookups cost a guest nothing, so a flood of them is counted. */
@@ -99,6 +100,7 @@ record_report(enum uplink_msg type, uint32_t id, const char *prefix,
 		parts[0] = (struct iovec){ (void *)prefix, strlen(prefix) + 1 };
 	peer_sendv(engine, type, id, -1, parts, 2);
 	peer_flush(engine);
+	owes_engine |= type == UPLINK_WRITE;
 }
 
 void
@@ -146,7 +148,8 @@ record(struct record *r, const struct verdict *verdict)
 int
 record_flush(void)
 {
-	if (audit == NULL || peer_flush(audit) == 0)
+	owes_engine = owes_engine && peer_flush(engine) == -1;
+	if ((audit == NULL || peer_flush(audit) == 0) && !owes_engine)
 		return (0);
 	stalled = 1;
 	return (-1);
@@ -186,16 +189,22 @@ on_health(void *arg UNUSED, struct msg *msg)
 	return (0);
 }
 
-static void
-on_drained(void *arg UNUSED)
+void
+record_resume(void *arg UNUSED)
 {
-	uplink_hold(HOLD_FOR_AUDIT, 0);
 	if (!stalled)
 		return;
 	stalled = 0;
 	origins_resume();
 	if (link_peer != NULL)
 		peer_release(link_peer);
+}
+
+static void
+on_drained(void *arg)
+{
+	uplink_hold(HOLD_FOR_AUDIT, 0);
+	record_resume(arg);
 }
 
 void

@@ -36,10 +36,11 @@ void record_report(enum uplink_msg type, uint32_t id, const char *prefix,
 void record_tally(int allowed, uint32_t count);
 
 /*
- * Returns 0 once every line is in audit's socket, where it outlives this
- * process.  After -1, origins and edge are written to again when that has come
- * about.
+ * Returns 0 once every line is in audit's socket, and every write in the
+ * engine's, where they outlive this process.  After -1, origins and edge are
+ * written to again when that has come about.
  */
 int record_flush(void);
+void record_resume(void *arg); /* the engine's channel has drained */
 
 #endif

@@ -103,7 +103,7 @@ fares_alike(const struct flow *f, const char *method, const char *target)
 		return (1);
 	return (http_is_token(method, strlen(method)) &&
 	    judge_as(f, method, target, &other) && other.ask == NULL &&
-	    f->verdict.ask == NULL &&
+	    f->verdict.ask == NULL && other.is_safe == f->verdict.is_safe &&
 	    other.credential == f->verdict.credential &&
 	    other.proxy_resolves == f->verdict.proxy_resolves &&
 	    other.nrules == f->verdict.nrules &&
@@ -134,6 +134,8 @@ judge_overrides(struct flow *f)
 			    "the method or path that a header asks for "
 			    "falls under other rules"));
 	}
+	if (methods + targets > 0 || (head->flags & HEAD_WEBSOCKET))
+		return (policy_write(grant->policy, &f->verdict));
 	return (1);
 }
 

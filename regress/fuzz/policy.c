@@ -36,6 +36,10 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		    policy, &host.address, r.port, NULL, &verdict));
 	r.target = (const char *)newline + 1;
 	r.target_len = data + len - newline - 1;
+	REQUIRE(!query_overrides_method(r.target, r.target_len) ||
+	    memchr(r.target, '?', r.target_len) != NULL);
+	REQUIRE(path_may_end_early(r.target, r.target_len) ||
+	    memchr(r.target, '?', r.target_len) == NULL);
 	if (!policy_request(policy, &r, &verdict) || host.is_address)
 		return (0);
 	if ((newline = memchr(r.target, '?', r.target_len)) != NULL)

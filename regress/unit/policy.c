@@ -37,6 +37,10 @@ static const char text[] =
     "    - {host: api.test, paths: /vault/key, action: deny}\n"
     "    - {host: only.test, action: ask}\n"
     "    - {host: ssh.test, ports: 22, protocol: tcp, action: ask}\n"
+    "  trial:\n"
+    "    - {host: api.test}\n"
+    "    - {host: api.test, methods: POST, paths: /chat/*, safe: true}\n"
+    "    - {host: read.test, ports: 5432, protocol: tcp, safe: true}\n"
     "  tunnel: {host: '*', protocol: tls}\n"
     "  raw:\n"
     "    - {host: ssh.test, ports: 22, protocol: tcp}\n"
@@ -560,6 +564,53 @@ deny_beats_ask_beats_allow(UNUSED void **state)
 	assert_true(connection("ssh.test", 22, NULL) && verdict.ask != NULL);
 }
 
+static void
+only_reads_leave_a_trial(UNUSED void **state)
+{
+	static const struct {
+		const char *method, *target;
+		int writes;
+	} cases[] = {
+		{ "GET", "/a?method=x&a_method=y", 0 },
+		{ "HEAD", "/a", 0 },
+		{ "OPTIONS", "*", 0 },
+		{ "POST", "/a.git/git-upload-pack", 0 },
+		{ "POST", "/my%20repo/git-upload-pack", 0 },
+		{ "POST", "/chat/a", 0 },
+		{ "POST", "/a", 1 },
+		{ "get", "/a", 1 },
+		{ "PUT", "/chat/a", 1 },
+		{ "POST", "/chat/../send", 1 },
+		{ "GET", "/a?_method=DELETE", 1 },
+		{ "GET", "/a?b=c&%5FMethod=PUT", 1 },
+		{ "PUT", "/a/git-upload-pack", 1 },
+		{ "POST", "/send?/git-upload-pack", 1 },
+		{ "POST", "/send;/git-upload-pack", 1 },
+		{ "POST", "/send%3f/git-upload-pack", 1 },
+		{ "POST", "/a.git/git-receive-pack", 1 },
+	};
+	struct buf list = { 0 };
+
+	GROUPS("trial", "raw");
+	for (size_t i = 0; i < nitems(cases); i++) {
+		assert_true(
+		    request(cases[i].method, "api.test", 443, cases[i].target));
+		assert_int_equal(verdict.writes, cases[i].writes);
+	}
+	assert_true(connection("ssh.test", 22, NULL) && verdict.writes);
+
+	attr_add_number(&list, A_NO_WRITES, 1);
+	policy_narrow(policy, &(struct attrs){ list.data, list.len });
+	buf_free(&list);
+	for (size_t i = 0; i < nitems(cases); i++)
+		assert_int_equal(
+		    request(cases[i].method, "api.test", 443, cases[i].target),
+		    !cases[i].writes);
+	assert_false(connection("ssh.test", 22, NULL));
+	assert_false(connection("db.test", 5432, NULL));
+	assert_true(connection("read.test", 5432, NULL));
+}
+
 static int
 teardown(UNUSED void **state)
 {
@@ -590,6 +641,7 @@ main(void)
 		cmocka_unit_test(a_narrowing_never_widens),
 		cmocka_unit_test(a_narrowing_judges_addresses),
 		cmocka_unit_test(deny_beats_ask_beats_allow),
+		cmocka_unit_test(only_reads_leave_a_trial),
 	};
 
 	return (cmocka_run_group_tests(tests, setup, teardown));

@@ -90,8 +90,10 @@ sandbox_json(const struct exchange *x, json_t *sb)
 		"onTimeout", route_text(sb, "lapse") != NULL ? "pause" : "kill",
 		"autoResume", sandbox_wakes(sb)));
 	json_object_update_new(value,
-	    json_pack("{sb ss?}", "history", record_flag(sb, "history"),
-		"sourceID", route_text(sb, "source")));
+	    json_pack("{sb ss? sb sO*}", "history", record_flag(sb, "history"),
+		"sourceID", route_text(sb, "source"), "noWrites",
+		record_flag(sb, "no_writes"), "writes",
+		json_object_get(sb, "writes")));
 	return (value);
 }
 
@@ -183,6 +185,8 @@ create_from(struct exchange *x, uint32_t key, const char *source)
 		    record_flag(x->request, "history") ? A_HISTORY :
 							 A_NO_HISTORY,
 		    1);
+	if (record_flag(x->request, "noWrites"))
+		attr_add_number(&args, A_NO_WRITES, 1);
 	if (wants_public(x))
 		attr_add_number(&args, A_PUBLIC, 1);
 	route_add_number(x->request, "cpuCount", &args, A_CPUS, 1);
@@ -504,7 +508,7 @@ health(struct exchange *x)
 /* Every sandbox is secure: it has a token, whether one is asked for or not. */
 #define CREATING                                                            \
 	"history:b templateID:s timeout:n metadata:m envVars:m secure:b "   \
-	"autoPause:b "                                                      \
+	"noWrites:b autoPause:b "                                           \
 	"autoPauseMemory:b autoResume:o allow_internet_access:b network:o " \
 	"groups:l volumeMounts:v cpuCount:n memoryMB:n diskSizeMB:n"
 #define OF_SANDBOX ROUTE_SANDBOX, DIALECT_REST

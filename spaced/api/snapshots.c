@@ -122,6 +122,8 @@ branch(struct exchange *x)
 
 	attr_add_number(
 	    &args, A_COUNT, record_number_or(x->request, "count", 1));
+	if (record_flag(x->request, "noWrites"))
+		attr_add_number(&args, A_NO_WRITES, 1);
 	sandbox_add_ttl(x, &args, DEFAULT_TIMEOUT);
 	engine_ask(x, CTL_BRANCH, &args, on_branched);
 }
@@ -146,7 +148,7 @@ const struct route snapshot_routes[] = {
 	    "name:s memory:b" },
 	{ "POST", "/sandboxes/*/checkpoints", checkpoint, OF_SANDBOX },
 	{ "POST", "/sandboxes/*/fork", branch, OF_SANDBOX,
-	    "timeout:n count:n" },
+	    "timeout:n count:n noWrites:b" },
 	{ "POST", "/sandboxes/*/rollback", roll_back,
 	    ROUTE_EVEN_FAILED | OF_SANDBOX, "snapshotID:s memory:b" },
 	{ "GET", "/snapshots", list, 0, DIALECT_REST, NULL,

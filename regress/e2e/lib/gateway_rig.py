@@ -12,6 +12,7 @@ import os
 import socket
 import struct
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,15 @@ def expect(channel: Channel, kind: int) -> Message:
     message = channel.receive()
     assert message is not None and message.type == kind, message
     return message
+
+
+def discard(channel: Channel) -> None:
+    """An uplink sends no write until the engine has room for its report."""
+    with contextlib.suppress(OSError):
+        while True:
+            with contextlib.suppress(TimeoutError):
+                if not channel.sock.recv(65536):
+                    return
 
 
 def listener(network: Network, kind: int, port: int) -> socket.socket:
@@ -264,6 +274,7 @@ class Cell(Guest):
     def start_uplink(self) -> Channel:
         """Returns the channel that is for edge."""
         self.uplink = self.rig.start("uplink", self.rig.world.host)
+        threading.Thread(target=discard, args=[self.uplink.parent], daemon=True).start()
         subject = json.dumps({"sandbox": self.id, "client": "root", "uid": 0}).encode()
         with self.uplink.parent.introduce(UPLINK_KEYD).sock as end:
             self.rig.keyd.engine.send(KEYD_UPLINK, ident=self.number, fd=end.fileno())

@@ -31,6 +31,9 @@ struct cell_owner {
 	void (*lost_helper)(void *arg, const char *why);
 	/* A request waits for approval (reports.h).  Without this, none can. */
 	void (*asked)(void *arg, const json_t *ask);
+	/* A request may change something outside; see UPLINK_WRITE. */
+	void (*writes)(
+	    void *arg, struct cell *cell, const json_t *event, int is_again);
 };
 
 struct cell {

@@ -332,6 +332,7 @@ start_pair(struct cell *cell)
 	static const struct peer_handler reports[] = {
 		{ UPLINK_DENIED, 1, REPORT_MAX, NO_FD, on_report },
 		{ UPLINK_ASK, 1, REPORT_MAX, NO_FD, on_report },
+		{ UPLINK_WRITE, 1, REPORT_MAX, NO_FD, on_report },
 		{ UPLINK_WITHDRAWN, BODY_NONE, NO_FD, on_report },
 		{ 0 },
 	};

@@ -93,6 +93,19 @@ take_ask(struct cell *cell, const struct msg *msg)
 	return (0);
 }
 
+static int
+take_write(struct cell *cell, const struct msg *msg)
+{
+	json_t *event = parse_event(msg->data, msg->len);
+
+	if (event == NULL)
+		return (-1);
+	if (cell->owner != NULL && cell->owner->writes != NULL)
+		cell->owner->writes(cell->arg, cell, event, msg->id != 0);
+	json_decref(event);
+	return (0);
+}
+
 static void
 withdraw(struct reports *r, uint32_t number)
 {
@@ -118,6 +131,8 @@ reports_take(void *arg, struct msg *msg)
 		return (take_denial(cell->reports, msg));
 	if (msg->type == UPLINK_ASK)
 		return (take_ask(cell, msg));
+	if (msg->type == UPLINK_WRITE)
+		return (take_write(cell, msg));
 	withdraw(cell->reports, msg->id);
 	return (0);
 }

@@ -29,6 +29,8 @@ network_from(const struct attrs *list)
 	if (attrs_count(list, A_SEALED) > 0)
 		json_object_set_new(network, "sealed",
 		    json_string(attrs_string(list, A_SEALED)));
+	if (attrs_number(list, A_NO_WRITES, 0) != 0)
+		json_object_set_new(network, "no_writes", json_true());
 	if (json_object_size(network) > 0)
 		return (network);
 	json_decref(network);
@@ -47,8 +49,23 @@ network_add_attrs(struct buf *list, json_t *network)
 			attr_add_string(list, lists[i].key,
 			    json_is_string(item) ? json_string_value(item) :
 						   "");
+	if (record_flag(network, "no_writes"))
+		attr_add_number(list, A_NO_WRITES, 1);
 	if (*record_text(network, "sealed") != '\0')
 		attr_add_string(list, A_SEALED, record_text(network, "sealed"));
+}
+
+json_t *
+network_forbid_writes(json_t *network, int is_forbidden)
+{
+	json_t *copy;
+
+	if (!is_forbidden)
+		return (network);
+	copy = json_pack("{sb}", "no_writes", 1);
+	json_object_update_missing(copy, network);
+	json_decref(network);
+	return (copy);
 }
 
 json_t *

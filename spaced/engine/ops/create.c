@@ -36,6 +36,13 @@ struct batch {
 static struct requests awaiting_template = TAILQ_HEAD_INITIALIZER(
     awaiting_template);
 
+json_t *
+branch_network(const struct request *r, const struct sandbox *source)
+{
+	return (network_forbid_writes(json_incref(source->network),
+	    attrs_number(&r->args, A_NO_WRITES, 0) != 0));
+}
+
 /*
  * They count against the limits from here on.  labels and groups are copied;
  * branches need no groups, since they are given their source's.
@@ -61,8 +68,9 @@ batch_new(struct request *r, size_t count, const char *client,
 		    json_incref(r->sandbox->given) :
 		    grants_give(client, groups, 0);
 		sb->network = r->sandbox != NULL ?
-		    json_incref(r->sandbox->network) :
-		    network_from(&r->args);
+		    branch_network(r, r->sandbox) :
+		    network_forbid_writes(
+			network_from(&r->args), shape->no_writes);
 		grants_review(sb);
 		sb->idle = attrs_number(&r->args, A_IDLE, 0);
 		sb->expiry_action = r->sandbox != NULL ?
@@ -393,7 +401,7 @@ on_source_taken(void *arg, struct snapshot *s, const struct error *error)
 		json_decref((sb = b->members[i]->sandbox)->given);
 		sb->given = json_incref(b->branch->sandbox->given);
 		json_decref(sb->network);
-		sb->network = json_incref(b->branch->sandbox->network);
+		sb->network = branch_network(b->request, b->branch->sandbox);
 		grants_review(sb);
 	}
 	op_done(b->branch, NULL);

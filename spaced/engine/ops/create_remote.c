@@ -193,14 +193,15 @@ on_source_taken(void *arg, struct snapshot *snapshot, const struct error *error)
 {
 	struct remote_batch *s = arg;
 	struct sandbox *source = s->branch->sandbox;
-	json_t *group;
+	json_t *group, *network = branch_network(s->request, source);
 	size_t i;
 
 	json_array_foreach(source->groups, i, group)
 		attr_add_string(&s->body, A_GROUP, json_string_value(group));
 	if (json_array_size(source->groups) == 0)
 		attr_add_number(&s->body, A_NO_GROUPS, 1);
-	network_add_attrs(&s->body, source->network);
+	network_add_attrs(&s->body, network);
+	json_decref(network);
 	op_done(s->branch, NULL);
 	if (error == NULL)
 		send_on(s, snapshot);

@@ -95,7 +95,8 @@ groups_start(struct op *op)
 	}
 	op->details = json_pack("{so}", "groups", next.groups);
 	next.network = attrs_number(&op->request->args, A_NARROW, 0) != 0 ?
-	    network_from(&op->request->args) :
+	    network_forbid_writes(
+		network_from(&op->request->args), sandbox_has_no_writes(sb)) :
 	    json_incref(sb->network);
 	if (next.network != NULL)
 		json_object_set_new(

@@ -46,6 +46,8 @@ void clocks_set(void); /* every running guest's, now */
 /* create.c */
 request_fn create_request;
 op_fn branch_start;
+json_t *branch_network(
+    const struct request *request, const struct sandbox *source);
 void create_from(struct request *request, struct snapshot *snapshot);
 void create_retry(void); /* the creates that wait for a template */
 

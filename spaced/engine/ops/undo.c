@@ -13,6 +13,7 @@
 #include "sandbox/restore.h"
 #include "sandbox/steps.h"
 #include "sandbox/volume.h"
+#include "sandbox/writes.h"
 #include "ops/ops.h"
 
 /* A save's snapshot, or a dead VM's disk, would be trimmed by the next one. */
@@ -140,7 +141,9 @@ undo_start(struct op *op)
 	op->snapshot = snapshot_hold(step_checkpoint(step));
 	op->details = audit_details(op->snapshot, op->request);
 	json_object_set(op->details, "step", json_object_get(step, "step"));
-	op->answer = json_pack("{sO}", "undone", step);
+	op->answer = json_pack("{so}", "undone", step = json_copy(step));
+	json_object_set_new(step, "writes",
+	    writes_of_step(op->sandbox, record_number(step, "step")));
 	replace(op, json_sprintf("%" PRId64, record_number(step, "step")));
 }
 

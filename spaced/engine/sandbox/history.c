@@ -80,6 +80,7 @@ history_describe(const struct sandbox *sb, enum snapshot_kind kind,
 	attachments_copy(s, base);
 	s->kind = kind;
 	s->created = history_now(sb);
+	s->no_writes = sandbox_has_no_writes(sb);
 	strlcpy(s->image, sb->image, sizeof(s->image));
 	strlcpy(s->client, sb->client, sizeof(s->client));
 	strlcpy(s->sandbox, sb->id, sizeof(s->sandbox));

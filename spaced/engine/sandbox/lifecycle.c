@@ -19,6 +19,7 @@
 #include "sandbox/salvage.h"
 #include "sandbox/stream.h"
 #include "sandbox/volume.h"
+#include "sandbox/writes.h"
 
 #define REBOOTS_MAX 5 /* in a row, with no client's command between them */
 
@@ -136,11 +137,18 @@ on_asked(void *arg, const json_t *ask)
 	free(text);
 }
 
+static void
+on_write(void *arg, struct cell *cell, const json_t *event, int is_again)
+{
+	writes_add(arg, cell, event, is_again);
+}
+
 void
 sandbox_own_cell(struct sandbox *sb, struct cell *cell)
 {
 	static const struct cell_owner owner = { NULL, on_cell_ended,
-		on_cell_gone, on_cell_stalled, on_helper_lost, on_asked };
+		on_cell_gone, on_cell_stalled, on_helper_lost, on_asked,
+		on_write };
 
 	sb->ncells++;
 	cell_set_owner(cell, &owner, sb);

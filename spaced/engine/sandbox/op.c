@@ -18,6 +18,7 @@
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
 #include "sandbox/steps.h"
+#include "sandbox/writes.h"
 
 static int
 has_flag(const struct op *op, int flag)
@@ -322,6 +323,18 @@ op_commit(struct op *op, struct sandbox *next)
 	return (error);
 }
 
+static json_t *
+result(const struct op *op)
+{
+	json_t *value = op->answer != NULL ? json_incref(op->answer) :
+					     sandbox_json(op->sandbox);
+
+	if (op->back_to != 0)
+		json_object_set_new(
+		    value, "writes", writes_since(op->sandbox, op->back_to));
+	return (value);
+}
+
 static void
 answer(struct op *op, struct request *r)
 {
@@ -329,9 +342,7 @@ answer(struct op *op, struct request *r)
 	struct sandbox *sb = op->sandbox;
 
 	if (op->error == NULL)
-		request_reply(r,
-		    op->answer != NULL ? json_incref(op->answer) :
-					 sandbox_json(sb));
+		request_reply(r, result(op));
 	else if (verb == NULL)
 		request_fail(r, op->error);
 	else {

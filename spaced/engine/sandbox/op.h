@@ -30,6 +30,9 @@ struct op {
 
 	json_t *step; /* that op_commit() adds to the history; or NULL */
 
+	int64_t
+	    back_to; /* wall time; its answer has the writes since.  Or 0. */
+
 	struct error *error;	   /* the first */
 	struct snapshot *snapshot; /* for its own use */
 	size_t awaited;		   /* parts of it that have yet to end */

@@ -68,6 +68,8 @@ sandbox_record(const struct sandbox *sb)
 		json_object_set_new(record, "history", json_true());
 	if (sb->steps != NULL)
 		json_object_set(record, "steps", sb->steps);
+	if (sb->writes != NULL)
+		json_object_set(record, "writes", sb->writes);
 	if (sb->is_public)
 		json_object_set_new(record, "public", json_true());
 	if (sb->tie_is_renewable)
@@ -224,6 +226,8 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	sb->has_history = record_flag(record, "history");
 	if (json_is_array(json_object_get(record, "steps")))
 		sb->steps = json_incref(json_object_get(record, "steps"));
+	if (json_is_array(json_object_get(record, "writes")))
+		sb->writes = json_deep_copy(json_object_get(record, "writes"));
 	sb->is_public = record_flag(record, "public");
 	record_copy(sb->head, sizeof(sb->head), record, "head");
 	snapshot_replace(

@@ -219,6 +219,9 @@ restore(struct op *op, struct snapshot *s, int cold, const char *farewell,
 
 	*r = (struct restoring){ op, op->sandbox, snapshot_hold(s), farewell,
 		cold, .fn = fn };
+	if (op->kind == OP_ROLLBACK || op->kind == OP_UNDO ||
+	    op->kind == OP_REWIND)
+		op->back_to = s->created;
 	if (s->absent)
 		fetch_snapshot(s->id, begin, r);
 	else

@@ -92,6 +92,12 @@ sandbox_is_fenced(const struct sandbox *sb)
 }
 
 int
+sandbox_has_no_writes(const struct sandbox *sb)
+{
+	return (record_flag(sb->network, "no_writes"));
+}
+
+int
 sandbox_is_durable(const struct sandbox *sb)
 {
 	return (sb->is_writer ||
@@ -121,6 +127,8 @@ sandbox_free(struct sandbox *sb)
 	json_decref(sb->volumes);
 	json_decref(sb->port_tokens);
 	json_decref(sb->steps);
+	json_decref(sb->writes);
+	loop_free(&sb->writes_due);
 	loop_free(&sb->settling);
 	buf_free(&sb->env);
 	free(sb->reason);
@@ -264,6 +272,8 @@ sandbox_json(const struct sandbox *sb)
 	json_object_set_new(value, "source", json_text(sb->source));
 	json_object_set_new(value, "history", json_boolean(sb->has_history));
 	json_object_set_new(value, "withheld", grants_explain(sb));
+	json_object_set_new(
+	    value, "no_writes", json_boolean(sandbox_has_no_writes(sb)));
 	if (sb->network != NULL)
 		json_object_set_new(
 		    value, "network", network_json(sb->network));

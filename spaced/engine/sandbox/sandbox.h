@@ -77,6 +77,12 @@ struct sandbox {
 	struct event *advance;
 	int is_unwritten; /* its record is out of date, after a failed write */
 
+	/* writes.c's.  The first is in its record too, and grows in place. */
+	json_t *writes;
+	struct event *writes_due;
+	size_t writes_open; /* the first that may still grow */
+	uint64_t writes_era[3];
+
 	unsigned int ncells; /* the current one, and those still going */
 	struct restoring *restoring;
 	struct cell *incoming;	  /* that a restore is claiming */
@@ -152,6 +158,9 @@ int sandbox_is_restarting(const struct sandbox *sandbox);
 
 /* A fenced sandbox has no egress, since it may be running on another node. */
 int sandbox_is_fenced(const struct sandbox *sandbox);
+
+/* Whether only reads may leave it. */
+int sandbox_has_no_writes(const struct sandbox *sandbox);
 
 /* A durable sandbox is meant to outlast a power cut. */
 int sandbox_is_durable(const struct sandbox *sandbox);

@@ -13,6 +13,7 @@
 #include "sandbox/history.h"
 #include "sandbox/record.h"
 #include "sandbox/steps.h"
+#include "sandbox/writes.h"
 
 /* A cluster keeps the whole record in one value of etcd. */
 #define COMMAND_MAX 512
@@ -68,10 +69,10 @@ join(json_t *words)
 json_t *
 step_new(const struct sandbox *sb, const char *kind, json_t *words)
 {
-	return (json_pack("{sI so ss so sn sn sn s[]}", "step",
+	return (json_pack("{sI so ss so sn sn sn}", "step",
 	    (json_int_t)record_number(steps_find(sb, 0), "step") + 1, "time",
 	    json_time(wall_ms()), "kind", kind, "command", join(words),
-	    "status", "snapshot", "error", "writes"));
+	    "status", "snapshot", "error"));
 }
 
 struct snapshot *
@@ -181,6 +182,8 @@ steps_json(const struct sandbox *sb)
 
 	json_array_foreach(sb->steps, i, step) {
 		json_array_append_new(list, shown = json_copy(step));
+		json_object_set_new(shown, "writes",
+		    writes_of_step(sb, record_number(step, "step")));
 		if (*record_text(step, "snapshot") != '\0' &&
 		    step_checkpoint(step) == NULL)
 			json_object_update_new(shown,

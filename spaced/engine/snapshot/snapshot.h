@@ -42,6 +42,7 @@ struct snapshot {
 	uint64_t ca;	  /* the hash of the CA that its guest trusts */
 	int frozen;	  /* its workload does not run until it is claimed */
 	int is_disk_only; /* no memory or state, so it boots cold */
+	int no_writes;	  /* its sandbox had that, and so has any copy */
 	int has_grown;	  /* its disk is larger than its file system */
 	int64_t created;
 	struct layer *layer; /* NULL until it has files */

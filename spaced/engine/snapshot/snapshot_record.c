@@ -45,6 +45,8 @@ snapshot_record(const struct snapshot *s)
 	json_object_set_new(record, "image_name", json_text(s->image));
 	if (s->is_disk_only)
 		json_object_set_new(record, "disk_only", json_true());
+	if (s->no_writes)
+		json_object_set_new(record, "no_writes", json_true());
 	if (m->drops_flushes)
 		json_object_set_new(record, "drops_flushes", json_true());
 	if (!m->lacks_balloon)
@@ -108,6 +110,7 @@ snapshot_read_contents(struct snapshot *s, json_t *record)
 	take_member(&s->recipe, record, "recipe");
 	s->ca = record_hex(record, "ca");
 	s->frozen = record_flag(record, "frozen");
+	s->no_writes = record_flag(record, "no_writes");
 	s->is_disk_only = record_flag(record, "disk_only");
 	s->size = record_number(record, "size");
 	s->state_hash = record_hex(record, "state_hash");

@@ -230,7 +230,7 @@ fetch_describe(const struct snapshot *s)
 {
 	static const char *const keys[] = { "format", "kind", "name", "client",
 		"sandbox", "parent", "template", "created", "size", "cpus",
-		"memory", "disk", "disk_only" };
+		"memory", "disk", "disk_only", "no_writes" };
 	json_t *record = snapshot_record(s);
 	json_t *described = json_pack("{ss}", "id", s->id);
 
