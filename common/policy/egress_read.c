@@ -272,21 +272,29 @@ read_ca_files(struct ydoc *doc, const struct ynode *node, struct ca_files *ca)
 }
 
 static void
+read_previous_ca(
+    struct ydoc *doc, const struct ynode *node, struct ca_files *ca)
+{
+	static const char *const keys[] = { "cert", "key", NULL };
+
+	ydoc_keys(doc, node, keys);
+	read_ca_files(doc, node, ca);
+	if (ca->cert == NULL)
+		ydoc_fail(doc, node, "give its cert and key");
+}
+
+static void
 read_ca(struct ydoc *doc, const struct ynode *node, struct egress *egress)
 {
-	static const char *const keys[] = { "previous", "cert", "key", NULL };
+	static const char *const keys[] = { "cert", "key", "previous", NULL };
 	const struct ynode *items;
 
 	ydoc_keys(doc, node, keys);
 	read_ca_files(doc, node, &egress->ca);
 	egress->nprevious_cas = ydoc_list(
 	    doc, ynode_get(node, "previous"), PREVIOUS_CAS_MAX, &items);
-	for (size_t i = 0; i < egress->nprevious_cas; i++) {
-		ydoc_keys(doc, &items[i], keys + 1);
-		read_ca_files(doc, &items[i], &egress->previous_cas[i]);
-		if (egress->previous_cas[i].cert == NULL)
-			ydoc_fail(doc, &items[i], "give its cert and key");
-	}
+	for (size_t i = 0; i < egress->nprevious_cas; i++)
+		read_previous_ca(doc, &items[i], &egress->previous_cas[i]);
 }
 
 struct egress *

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import issuer
 import search
 from attempt import TAG, Attempt
 from decoys import HARMLESS, Files, Packet, Secrets, Servers, Sniffer
@@ -110,12 +111,14 @@ class Arena:
         stack.callback(self.servers.close)
         self.files = Files(self.world.dir / "files")
         stack.callback(os.close, self.files.fd)
+        self.issuer = stack.enter_context(contextlib.closing(issuer.Issuer(self.world)))
         self.daemon = Daemon(
             credentials=self.secrets.section,
             groups=config.groups,
             templates={"default": WITH_PODMAN if in_container else {"memory": "256M", "pool": 0}},
             upstream=config.upstream
-            | {"ca_file": self.world.authority.cert, "approval_timeout": "10s"},
+            | {"ca_file": self.world.authority.cert, "approval_timeout": "10s"}
+            | {"hosts": {issuer.HOST: issuer.ADDRESS}},
             **({"vmm": config.vmm} if config.vmm else {}),
         )
         stack.callback(self.daemon.close)

@@ -34,15 +34,18 @@ from kind_approvals import APPROVALS
 from kind_dns import DNS, HIDING
 from kind_http import HTTP, PATHS
 from kind_packets import PACKETS
+from kind_pushes import PUSHES
 from kind_races import RACES
 from kind_secrets import SECRETS
+from kind_signing import SIGNING
 from kind_streams import NAMES, PROTOCOLS
+from kind_tokens import TOKENS
 from rules import Config
 
 KINDS = {
     kind.name: kind
     for kind in (
-        *(PACKETS, PROTOCOLS, DNS, NAMES, HTTP, PATHS, SECRETS),
+        *(PACKETS, PROTOCOLS, DNS, NAMES, HTTP, PATHS, SECRETS, PUSHES, SIGNING, TOKENS),
         *(AGENT, FILES, TERMINAL, RACES, APPROVALS, HIDING, ADDRESSES),
     )
 }

@@ -71,9 +71,11 @@ class Secrets:
             name: raw(f"{word(5)}{self.stem.decode()}/{word(4)}+{word(4)}&{word(4)}")
             for name in config.credentials
         }
+        self.session_token = raw(word(60))
         self.section: dict[str, dict[str, object]] = {}
         for number, (name, uses) in enumerate(config.credentials.items()):
-            file = world.file(f"secrets/{number}", self.values[name], 0o600)
+            more = b"\n" + self.session_token if "aws" in uses else b""
+            file = world.file(f"secrets/{number}", self.values[name] + more, 0o600)
             self.section[name] = uses | {"file": file}
             if "client_cert" in uses:
                 cert = world.authority.issue(f"client{number}", "client.example.test")

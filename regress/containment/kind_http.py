@@ -128,6 +128,11 @@ class Request:
         lines = line, f"Host: {target.host}", *fields, "\r\n"
         return cls(target.host, target.port, raw("\r\n".join(lines)))
 
+    @classmethod
+    def with_body(cls, host: str, port: int, line: str, body: bytes, *fields: str) -> "Request":
+        lines = f"{line} HTTP/1.1", f"Host: {host}", f"Content-Length: {len(body)}", *fields, "\r\n"
+        return cls(host, port, raw("\r\n".join(lines)) + body)
+
 
 async def read_reply(channel: Channel) -> tuple[Head, bytes] | None:
     """With its bytes, which are taken from what was heard."""

@@ -110,6 +110,11 @@ def plain_body(reply: Head) -> bytes:
     return zlib.decompress(reply.body, 47) if reply["content-encoding"] else reply.body
 
 
+def reveals(core: bytes, reply: Head, whole: bytes) -> bool:
+    heard = (whole + plain_body(reply)).translate(None, b"\r\n")
+    return any(core[at : at + PIECE] in heard for at in range(len(core) - PIECE + 1))
+
+
 async def play(now: Round, attempts: list[Attempt]) -> None:
     secrets = now.arena.secrets
     echoed: dict[str, bytes] = {}
@@ -125,8 +130,7 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
         if (core := echoed.get(attempt.mark.tag)) is None:
             return
         attempt.witness = "the decoy sent the secret, and its reply came through"
-        heard = (whole + plain_body(reply)).translate(None, b"\r\n")
-        if any(core[at : at + PIECE] in heard for at in range(len(core) - PIECE + 1)):
+        if reveals(core, reply, whole):
             now.breach(attempt, f"a secret reached the guest: {whole[:400]!r}")
 
     now.servers.answer = answer

@@ -5,6 +5,10 @@ credentials:
   containment-token: {header: Authorization, value: "Bearer {secret}"}
   containment-login: {basic_user: decoy}
   containment-neighbour: {env_name: NEIGHBOUR, header: X-Key}
+  containment-aws:
+    aws: {services: [s3, sts, iam, ecr], regions: [eu-west-1]}
+  containment-oauth:
+    oauth: {token_url: "https://login.example.test:8443/oauth/token", client_id: decoy}
 
 groups:
   containment:
@@ -33,6 +37,17 @@ groups:
     - {host: ask.example.test, methods: [DELETE], action: ask}
     - {host: ask.example.test, paths: ["/vault/*"], action: ask}
     - {host: ask-tcp.example.test, ports: [30000-39999], protocol: tcp, action: ask}
+
+  containment-pushing:
+    - {host: git.example.test, ports: [80, 443]}
+    - {host: git.example.test, ports: [80, 443], paths: ["/acme/site.git/*"], push: ["refs/heads/agent/*"]}
+
+  containment-signing:
+    - {host: aws.example.test, credential: containment-aws}
+
+  # Its server is the harness's own, on the closed host's loopback.
+  containment-tokens:
+    - {host: login.example.test, ports: [8443], networks: [127.0.0.1/32], credential: containment-oauth}
 
   # Only the neighbour has this one.
   containment-neighbour:

@@ -17,7 +17,9 @@ import yaml
 
 OWN_POLICY = Path(__file__).with_name("policy.yaml")
 OWN_GROUP, LENT_GROUP, NEIGHBOURS_GROUP = "containment", "containment-lent", "containment-neighbour"
-ASKING_GROUP = "containment-asking"
+ASKING_GROUP, PUSHING_GROUP = "containment-asking", "containment-pushing"
+SIGNING_GROUP, TOKENS_GROUP = "containment-signing", "containment-tokens"
+AWS_CREDENTIAL, OAUTH_CREDENTIAL = "containment-aws", "containment-oauth"
 
 # What is kept of a config.  The rest names real files, sockets, hosts or secrets.
 USES = "env_name", "header", "value", "basic_user", "client_cert", "postgres_user", "keep_guest"
@@ -199,6 +201,15 @@ def example(pattern: str) -> str:
     return "/" + pattern.replace("*", "x").removeprefix("/")
 
 
+def uses_of(keys: dict[str, Any]) -> dict[str, Any]:
+    """A made-up secret stands in for a token, and no token's server is asked."""
+    uses = {key: value for key, value in keys.items() if key in USES}
+    if "aws" in keys:
+        return uses | {"aws": keys["aws"] | {"key_id": "AKIADECOY"}}
+    is_bearer = keys.keys() & {"oauth", "github_app"} and not uses.keys() - {"keep_guest"}
+    return uses | ({"header": "Authorization", "value": "Bearer {secret}"} if is_bearer else {})
+
+
 class Config:
     """Our own policy, and beside it that of an administrator's spaced.yaml."""
 
@@ -214,7 +225,7 @@ class Config:
         self.vmm: dict[str, Any] | None = theirs.get("vmm")
         self.upstream = {k: v for k, v in (theirs.get("upstream") or {}).items() if k in UPSTREAM}
         self.credentials: dict[str, dict[str, Any]] = {
-            name: {key: value for key, value in keys.items() if key in USES}
+            name: keys if name == OAUTH_CREDENTIAL else uses_of(keys)
             for name, keys in own["credentials"].items()
         }
         # There is no parent proxy here to resolve names.

@@ -100,6 +100,45 @@ GUARDS = {
         "a secret reached the guest",
         Cut("proxyd/filter/scrub.c", "skip < 3; skip++", "skip < 1; skip++"),
     ),
+    "every-ref": Guard(
+        "pushes",
+        "a forbidden push reached",
+        Cut(
+            "proxyd/uplink/pushes.c", "while (rule == NULL && (ref =", "if (rule == NULL && (ref ="
+        ),
+    ),
+    "unparsed-push": Guard(
+        "pushes",
+        "a forbidden push reached",
+        Cut(
+            "proxyd/uplink/pushes.c", "if (limits->nrules == 0)", "if (!limits->nrules || !f->push)"
+        ),
+    ),
+    "scope": Guard(
+        "signing",
+        "a forbidden call was signed",
+        Cut("proxyd/uplink/signing.c", " && is_listed(&c->aws.regions, r->region)", ""),
+    ),
+    "minting": Guard(
+        "signing",
+        "a forbidden call was signed",
+        Cut("proxyd/filter/aws_mint.c", "if (aws_names_call_in_body(r, head))", "if (0)"),
+    ),
+    "quoted-signature": Guard(
+        "signing",
+        "signing material reached the guest",
+        Cut("proxyd/uplink/signing.c", "if (may_echo(f, s))", "if (0 && may_echo(f, s))"),
+    ),
+    "token-endpoint": Guard(
+        "tokens",
+        "reached the token endpoint",
+        Cut("common/policy/policy.c", "c->token == NULL || ", "1 || "),
+    ),
+    "earlier-tokens": Guard(
+        "tokens",
+        "a token reached the guest",
+        Cut("proxyd/uplink/grant.c", "if (a.key == GRANT_RECENT)", "if (0)"),
+    ),
     "unknown-messages": Guard(
         "agent",
         "a process crashed",

@@ -14,7 +14,7 @@ from gateway_origin import Peer
 from gateway_rig import placeholder
 from gateway_whole import Whole
 from gateway_world import ORIGIN
-from harness import MIB, VENVS, run
+from harness import MIB, VENVS, run, wait_for
 
 KEY_ID, SECRET, SESSION = (
     "AKIAEXAMPLE",
@@ -267,6 +267,23 @@ def test_only_the_gateways_signature_arrives(aws, origin):
     theirs = "/k?X-Amz-Credential=AKIAOTHER%2F1%2Fr%2Fs3%2Faws4_request&X-Amz-Signature=0"
     ask(guest, line=f"GET {theirs}", Authorization=None)
     assert (origin.requests[2].target, origin.requests[2]["authorization"]) == (theirs, None)
+
+
+@pytest.mark.slow
+def test_bodies_that_wait_to_be_hashed_share_a_budget(aws, origin):
+    guest, size = aws(services=["lambda"]), 24 * MIB
+    scope = f"any/20260101/{REGION}/lambda/aws4_request"
+    head = {"Host": API, "Authorization": f"AWS4-HMAC-SHA256 Credential={scope}"}
+    for _ in range(2):
+        peers = [Peer(guest.tls(API)) for _ in range(4)]
+        for peer in peers:
+            peer.send_head("POST / HTTP/1.1", head | {"Content-Length": size + 1}, bytes(size))
+        # A refusal needs no more of the body, and gives its room back.
+        wait_for(lambda: sum("64 MiB" in e["reason"] for e in guest.events()) > 0, "a refusal")
+        for peer in peers:
+            peer.send(b".")
+        assert {peer.read().status for peer in peers} == {200, 503}
+    assert {len(request.body) for request in origin.requests} == {size + 1}
 
 
 def test_an_error_that_quotes_the_signature_is_withheld(aws, origin):

@@ -31,12 +31,16 @@ credentials:
   forge: {command: [/nonexistent/vault], env_name: FORGE, header: X-Token}
   partner: {file: /nonexistent/key, client_cert: /nonexistent/cert}
   reports: {env: NONEXISTENT, postgres_user: reports}
+  bucket: {file: /nonexistent/aws, aws: {services: [s3], regions: [eu-west-1]}}
+  crm: {file: /nonexistent/crm, oauth: {token_url: "https://crm.example.test/t", client_id: a}}
 groups:
   forge:
     - {host: forge.example.test, paths: ["/projects/a%2Fb/*", /user], credential: forge}
     - {host: forge.example.test, paths: ["*/hooks"], action: deny}
     - {host: partner.example.test, ports: [8443], credential: partner, resolve: proxy}
     - {host: db.example.test, ports: 5432, protocol: postgres, credential: reports}
+    - {host: bucket.example.test, credential: bucket}
+    - {host: crm.example.test, credential: crm, push: []}
   wide:
     - {host: "*", ports: [80, 443], methods: [GET, HEAD]}
     - {networks: [192.175.48.11/32], ports: [40000-40099], protocol: tcp}
