@@ -105,7 +105,7 @@ MAKE_IMAGE = $(SPACEIMG) $(if $(DEBIAN_MIRROR),-m '$(DEBIAN_MIRROR)')
 images: $(IMAGES)/default.erofs $(IMAGES)/.refreshed
 
 # A stamp, since spaceimg leaves an initramfs alone that would not change.
-$(IMAGES)/.refreshed: $(GUEST_PROGRAMS) $(SPACEIMG)
+$(IMAGES)/.refreshed: $(GUEST_PROGRAMS) $(BUILDER_FILES) $(SPACEIMG)
 	@echo "==> Making the guest's kernel and initramfs"
 	@[ -f $(IMAGES)/vmlinux ] || apt-get -qq update || true
 	@$(MAKE_IMAGE) -d $(IMAGES) kernel
@@ -165,7 +165,8 @@ uninstall: not-running
 	@$(each_installed); do \
 		rm -fv "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
-	@for d in libexec/spaced share/spaced share/doc/spaced; do \
+	@for d in libexec/spaced share/spaced/build share/spaced \
+	    share/doc/spaced; do \
 		[ ! -d "$(DESTDIR)$(PREFIX)/$$d" ] || \
 		    rmdir "$(DESTDIR)$(PREFIX)/$$d" || exit; \
 	done

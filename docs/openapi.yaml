@@ -685,9 +685,190 @@ paths:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}
         default: *error
+
+  /v3/templates:
+    post:
+      summary: Begin a build, and boot its builder
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                name: {type: string, description: "NAME or NAME:TAG"}
+                alias: {type: string, description: In place of name}
+                tags: *strings
+                cpuCount: *integer
+                memoryMB: *integer
+                minFreeDiskMb: {type: integer, description: Counts if it is over 8192}
+                maxCpuCount: &unused {type: integer, description: The client's max holds instead}
+                maxMemoryMB: *unused
+      responses:
+        "202":
+          description: It waits for its files and its steps
+          content:
+            application/json:
+              schema:
+                type: object
+                properties: {templateID: *string, buildID: *string, names: *strings, tags: *strings}
+        default: *error
+  /templates/{id}/files/{hash}:
+    parameters: [{$ref: "#/components/parameters/id"}, {name: hash, in: path, required: true, schema: *string}]
+    get:
+      summary: Get a URL to PUT a COPY step's tar file to, good for an hour
+      responses:
+        "201":
+          description: present is always false
+          content:
+            application/json:
+              schema: {type: object, properties: {present: {type: boolean}, url: *string}}
+        default: *error
+  /v2/templates/{id}/builds/{build}:
+    parameters: &build
+      - $ref: "#/components/parameters/id"
+      - {name: build, in: path, required: true, schema: {type: string, format: uuid}}
+    post:
+      summary: Start it
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                fromImage: *string
+                fromTemplate: *string
+                force: {type: boolean}
+                startCmd: *string
+                readyCmd: *string
+                steps:
+                  type: array
+                  maxItems: 1000
+                  items:
+                    type: object
+                    properties:
+                      type: {type: string, enum: [RUN, COPY, ENV, WORKDIR, USER]}
+                      args: *strings
+                      filesHash: *string
+                      force: {type: boolean}
+      responses: {"202": {description: Started}, default: *error}
+  /templates/{id}/builds/{build}/status:
+    parameters: *build
+    get:
+      summary: Show how it goes, with its output
+      parameters: [{name: logsOffset, in: query, schema: *integer}, *limit]
+      responses:
+        "200":
+          description: The build
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  templateID: *string
+                  buildID: *string
+                  status: &status {type: string, enum: [waiting, building, ready, error]}
+                  reason: {type: object, properties: {message: *string, step: *string}}
+                  logs: *strings
+                  logEntries:
+                    type: array
+                    items:
+                      type: object
+                      properties: {timestamp: *time, level: *string, message: *string}
+        default: *error
+  /templates/{id}/builds:
+    parameters: *id
+    get:
+      summary: List a template's builds
+      parameters:
+        - {name: statuses, in: query, schema: *string}
+        - {name: tags, in: query, schema: *string}
+        - *limit
+        - *next
+      responses:
+        "200":
+          description: The newest first
+          headers: *paged
+          content:
+            application/json:
+              schema:
+                type: array
+                items: &built
+                  type: object
+                  properties:
+                    buildID: *string
+                    status: *status
+                    tags: *strings
+                    createdAt: *time
+                    finishedAt: *time
+                    cpuCount: *integer
+                    memoryMB: *integer
+                    diskSizeMB: *integer
+        default: *error
+  /v2/templates:
+    get:
+      summary: List the client's built templates
+      parameters: [*limit, *next]
+      responses: &templates
+        "200":
+          description: The newest first
+          headers: *paged
+          content:
+            application/json:
+              schema:
+                type: array
+                items: &template
+                  type: object
+                  properties:
+                    templateID: {type: string, description: Its name}
+                    names: *strings
+                    buildCount: *integer
+                    buildStatus: *status
+                    defaultBuild: *built
+        default: *error
+  /templates:
+    get: {summary: "The same, all at once", responses: *templates}
+  /v2/templates/{id}:
+    parameters: *id
+    get:
+      summary: Show one
+      responses:
+        "200": {description: The template, content: {application/json: {schema: *template}}}
+        default: *error
+  /templates/aliases/{id}:
+    parameters: *id
+    get:
+      summary: Say whether a template is there, or being built; 404 if not
+      responses:
+        "200":
+          description: It is
+          content: {application/json: {schema: {type: object, properties: {templateID: *string}}}}
+        default: *error
+  /templates/{id}/tags:
+    parameters: *id
+    get:
+      summary: List its tags
+      responses:
+        "200":
+          description: Each with the ready build that has it, or else the one that is to have it
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {type: object, properties: {tag: *string, buildID: *string, createdAt: *time}}
+        default: *error
+  /templates/tags:
+    post:
+      summary: Move tags to a ready build
+      requestBody:
+        content:
+          application/json: {schema: {type: object, properties: {target: *string, tags: *strings}}}
+      responses: {"201": {description: With its buildID}, default: *error}
+    delete:
+      summary: Remove tags, given as {name, tags} in the body
+      responses: *done
   /templates/{id}:
     parameters: *id
-    delete: {summary: Delete a snapshot, responses: *done}
+    delete: {summary: "Delete a built template, one build of it, or a snapshot", responses: *done}
 
   /health:
     get:
@@ -815,6 +996,11 @@ paths:
           description: Its bytes
           content: {application/octet-stream: {schema: &binary {type: string, format: binary}}}
         default: *error
+    put:
+      summary: Write one file
+      security: *signed
+      requestBody: {content: {"*/*": {schema: *binary}}}
+      responses: {"200": {description: As for POST}, default: *error}
     post:
       summary: Write files, and make their folders
       description: >-

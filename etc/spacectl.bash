@@ -22,7 +22,7 @@ _spacectl_values() {
 	SANDBOX* | S | BRANCH) _spacectl_names list ;;
 	SNAPSHOT*) _spacectl_names snapshots ;;
 	V:/DIR) _spacectl_ask volume list -q ;;
-	T) _spacectl_ask status | sed '1,/^TEMPLATE/d; s/ .*//' ;;
+	T) _spacectl_ask templates -q | sed 's/:.*//' ;;
 	esac
 }
 
@@ -69,6 +69,11 @@ _spacectl() {
 		case $verb in
 		'') found='create list rm' ;;
 		rm) found=$(_spacectl_values V:/DIR) ;;
+		esac
+	elif [[ $command == templates ]]; then
+		case $verb in
+		'') found='prune rm tag' ;;
+		rm | tag) found=$(_spacectl_values T) ;;
 		esac
 	elif [[ ${synopsis[0]} == *... ]]; then
 		found=$(_spacectl_values "${synopsis[0]}")

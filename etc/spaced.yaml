@@ -67,6 +67,7 @@ clients:
   #   templates: [default]
   #   max: {cpus: 4, memory: 8G, disk: 50G}
   #   volumes: 100G # in all
+  #   build: true
   #   groups: [forge, mirrors]
   #   default_groups: [mirrors]
   #   sandboxes: 50

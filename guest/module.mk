@@ -14,8 +14,10 @@ AGENT_HARDEN = -fstack-protector-strong -fstack-clash-protection -fPIE \
 AGENT_UNUSED = freeaddrinfo getaddrinfo getprotobynumber getservbyname
 
 GUEST_PROGRAMS = $(B)/libexec/spaced/spaced-agent $(B)/libexec/spaced/spaced-tool
+BUILDER_FILES = $(patsubst guest/%,$(B)/share/spaced/%, \
+	$(wildcard guest/build/*.py guest/build/*.sh))
 PROGRAMS += $(GUEST_PROGRAMS) $(B)/sbin/spaceimg
-DATA += $(B)/share/spaced/kernel.config
+DATA += $(B)/share/spaced/kernel.config $(BUILDER_FILES)
 
 $(B)/obj/static/%.o: %.c
 	@mkdir -p $(@D)
@@ -39,7 +41,7 @@ $(GUEST_PROGRAMS):
 $(B)/sbin/spaceimg: guest/spaceimg.sh
 	@install -D -m 755 $< $@
 
-$(B)/share/spaced/kernel.config: guest/kernel.config
+$(B)/share/spaced/%: guest/%
 	@install -D -m 644 $< $@
 
 $(call unit,agent_backlog,guest/agent/backlog.c)

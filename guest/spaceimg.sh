@@ -3,7 +3,7 @@
 # Make the kernel, initramfs and images that guests boot from.
 #
 # Runs with its caller's privilege, which for build and import is root's.  It
-# trusts the machine's apt settings, but nothing in an imported image.
+# trusts the machine's apt settings.  An imported image is opened only in a guest.
 # Everything is made in a scratch folder beside its destination and then renamed.
 
 set -eu
@@ -12,6 +12,9 @@ export LC_ALL=C PATH="$PATH:/usr/sbin:/sbin"
 
 BASE_PACKAGES="ca-certificates curl git kmod openssh-server p11-kit procps
 	python3 python3-pip python3-venv rsync sudo"
+# Builds and imports run in the image named default, under this second name.
+BUILDER=spaced-builder
+BUILDER_PACKAGES="buildah crun erofs-utils iproute2 skopeo"
 KERNEL_MIN=6.12
 KERNEL_PACKAGES="linux-image-$KERNEL_MIN-cloud-amd64 linux-image-cloud-amd64"
 SOURCE_PACKAGE=linux-source-$KERNEL_MIN
@@ -25,13 +28,14 @@ LATER_MODULES="net/8021q/ net/bridge/ net/ipv4/ net/ipv6/ net/netfilter/
 	fs/fat/ fs/isofs/ fs/nls/nls_ascii. fs/nls/nls_cp437. fs/nls/nls_utf8.
 	fs/overlayfs/ fs/squashfs/"
 CLOUD_RECIPE=$(echo "$MODULES; $LATER_MODULES" | cksum)
-SETTINGS_MAX=1048576
 MIRROR_SUITE=trixie
 KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 
 prefix=$(dirname "$(dirname "$(realpath "$0")")")
 dir=/var/lib/spaced/images
 work=
+run=
+daemon=
 mirror=
 security=
 suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release 2>/dev/null || true)
@@ -90,6 +94,8 @@ restrict() {
 
 # apt's group is nobody's too, so it is let in only while there is work.
 end_work() {
+	stop_daemon
+	[ -z "$run" ] || rm -rf "$run"
 	rm -rf --one-file-system "$work"
 	set -- "$dir"/.work.*
 	if $is_private && [ ! -e "$1" ]; then
@@ -321,6 +327,8 @@ make_toolbox() {
 	for name in crun modprobe runc untrust; do
 		ln -s entrypoint "$box/bin/$name"
 	done
+	install -D -m 644 -t "$box/bin/build.d" "$prefix"/share/spaced/build/*
+	install "$box/bin/build.d/build.sh" "$box/bin/build"
 	[ ! -d "$cache/toolbox" ] || cp -R "$cache/toolbox/." "$box"
 	mkfs -T0 --all-root "$box.erofs" "$box" || die "cannot pack the toolbox"
 	install -D -m 444 "$box.erofs" "$1/$(sha256sum <"$box.erofs" | cut -c -16)"
@@ -509,14 +517,14 @@ configure_git() {
 	    die "cannot configure git"
 }
 
-cmd_build() {
-	[ $# -ge 1 ] || usage
+# install_debian NAME [PACKAGE ...]
+install_debian() {
 	name=$1
 	shift
-	check_name "$name"
-	[ "$(id -u)" -eq 0 ] || die "build needs root; run it with sudo"
 	need mmdebstrap:mmdebstrap mkfs.erofs:erofs-utils
-	start_work
+	case $name in
+	default | "$BUILDER") BASE_PACKAGES="$BASE_PACKAGES $BUILDER_PACKAGES" ;;
+	esac
 	use_mirror
 	check_packages "$@"
 	(umask 077 && debian_sources >"$work/sources.list" &&
@@ -541,74 +549,162 @@ cmd_build() {
 	make_image "$name" "$work/root"
 }
 
-# fetch_oci SOURCE: leave its layers in $jail/oci and its settings in $config.
-fetch_oci() {
+cmd_build() {
+	[ $# -ge 1 ] || usage
+	check_name "$1"
+	[ "$(id -u)" -eq 0 ] || die "build needs root; run it with sudo"
+	start_work
+	install_debian "$@"
+	[ "$1" != default ] || publish "$dir/default.erofs" $BUILDER.erofs
+}
+
+# print_logins REGISTRY: root's, as one file.  A helper answers only to root.
+print_logins() {
+	for file in "${REGISTRY_AUTH_FILE-}" \
+	    "${XDG_RUNTIME_DIR:-/nonexistent}/containers/auth.json" \
+	    /run/containers/0/auth.json "$HOME/.config/containers/auth.json" \
+	    "${DOCKER_CONFIG:-$HOME/.docker}/config.json"; do
+		[ ! -f "$file" ] || cat "$file"
+	done | jq -s 'reduce .[] as $next ({}; $next * .)' >"$jail/logins" ||
+	    die "one of skopeo's files of logins is not JSON"
+	helper=$(jq -r --arg at "$1" '.credHelpers[$at] // ""' "$jail/logins")
+	if [ -n "$helper" ]; then
+		echo "$1" | "docker-credential-$helper" get
+	fi | jq -s --arg at "$1" --slurpfile all "$jail/logins" '{auths:
+	    (($all[0].auths // {}) + (map({($at): {auth:
+	    ("\(.Username):\(.Secret)" | @base64)}}) | add // {}))}'
+}
+
+# Fetch from a registry under a uid that owns nothing else, with a copy of root's
+# settings.  $jail is its /var/tmp, since it could not reach the folders above.
+fetch_unprivileged() {
+	need jq:jq setpriv:util-linux
+	uid=$((0x7f000000 + $$))
+	own=$jail/home/.config/containers
+	mkdir -p "$own/certs.d"
+	for folder in /etc/docker/certs.d /etc/containers/certs.d; do
+		[ ! -d $folder ] || cp -RL $folder/. "$own/certs.d"
+	done
+	[ ! -d "$HOME/.config/containers" ] ||
+	    cp -RL "$HOME/.config/containers/." "$own"
+	registry=${1#docker://}
+	print_logins "${registry%%/*}" >"$own/auth.json"
+	chown -R $uid:$uid "$jail"
+	# shellcheck disable=SC2016
+	escaped unshare --mount sh -c 'mount --bind "$0" /var/tmp && exec "$@"' \
+	    "$jail" setpriv --reuid=$uid --regid=$uid --clear-groups \
+	    --no-new-privs env -u XDG_CONFIG_HOME -u XDG_DATA_HOME \
+	    -u DOCKER_CONFIG -C /var/tmp HOME=/var/tmp/home TMPDIR=/var/tmp \
+	    XDG_RUNTIME_DIR=/var/tmp/home \
+	    REGISTRY_AUTH_FILE=/var/tmp/home/.config/containers/auth.json \
+	    skopeo copy --quiet --remove-signatures -- "$1" dir:/var/tmp/image
+}
+
+# fetch SOURCE: leave its layers, still packed, in $jail/image.
+fetch() {
+	need skopeo:skopeo
 	say "fetching $1"
-	# umoci knows no other compression.
-	escaped skopeo --tmpdir "$jail" copy --quiet --remove-signatures \
-	    --format oci --dest-compress-format gzip --dest-compress-level 1 \
-	    -- "$1" "oci:$jail/oci:image" </dev/null ||
-	    die "cannot fetch $1; the reason is above"
-	escaped skopeo inspect --config "oci:$jail/oci:image" >"$config" ||
-	    die "$1 is not a container image"
-	platform=$(jq -a '"\(.os)/\(.architecture)"' "$config")
-	[ "$platform" = '"linux/amd64"' ] ||
-	    die "$1 is for $platform, and guests are \"linux/amd64\""
+	case $1 in
+	docker:*) fetch_unprivileged "$1" ;;
+	*) escaped skopeo --tmpdir "$jail" copy --quiet --remove-signatures \
+	    -- "$1" "dir:$jail/image" ;;
+	esac </dev/null || die "cannot fetch $1; the reason is above"
 }
 
-# umoci keeps each layer's paths and links inside the root.  Should it ever fail
-# to, there is nothing else within its reach.
-unpack_oci() {
-	say "unpacking the layers"
-	add_program umoci "$jail"
-	escaped unshare --net --root="$jail" /sbin/umoci --log error raw unpack \
-	    --image /oci:image /root </dev/null ||
-	    die "cannot unpack the layers; the reason is above"
-	rm -rf "$jail/oci"
-	is_folder "$jail/root" || die "the image's root is not a folder"
+ctl() {
+	"$prefix/bin/spacectl" --socket "$run/socket" "$@"
 }
 
-# Whether this is a folder that no link leads to.
-is_folder() {
-	[ -d "$1" ] && [ "$(realpath -- "$1")" = "$1" ]
+stop_daemon() {
+	[ -n "$daemon" ] || return 0
+	ctl destroy builder >/dev/null 2>&1 || true
+	kill "$daemon" 2>/dev/null || true
+	wait "$daemon" || true
+	daemon=
 }
 
-# write_settings ROOT, in the format of guest/agent/image.h.  A name that the
-# image has taken may be a link, so it is removed first.
-write_settings() {
-	rm -rf "$1/.spaced-image"
-	jq -j '.config | "version=1",
-	    "user=\(.User // "")", "cwd=\(.WorkingDir // "")", "env=\(.Env[]?)",
-	    "entrypoint=\(.Entrypoint[]?)", "cmd=\(.Cmd[]?)",
-	    "volume=\(.Volumes // {} | keys[])" |
-	    if explode | all(. != 0) then . + "\u0000"
-	    else error("a setting holds a NUL") end' \
-	    "$config" >"$1/.spaced-image" || die "cannot use the image's settings"
-	[ "$(wc -c <"$1/.spaced-image")" -le $SETTINGS_MAX ] ||
-	    die "the image's settings exceed $SETTINGS_MAX bytes"
-
-	# /etc/profile gives a login shell the distribution's PATH.
-	is_folder "$1/etc/profile.d" || return 0
-	rm -rf "$1/etc/profile.d/00-spaced-image.sh"
-	jq -r '.config.Env[]? | select(startswith("PATH=")) | @sh "export \(.)"' \
-	    "$config" >"$1/etc/profile.d/00-spaced-image.sh"
-}
-
-# As configure_git, but without running the image's programs or following its
-# links.  The image's own settings come later in the file, and so win.
-configure_imported_git() {
-	is_folder "$1/etc" && [ ! -L "$1/etc/gitconfig" ] || return 0
-	printf '[http]\n\tversion = HTTP/1.1\n' >"$work/gitconfig"
-	if [ -f "$1/etc/gitconfig" ]; then
-		cat "$1/etc/gitconfig" >>"$work/gitconfig"
-		chmod --reference="$1/etc/gitconfig" "$work/gitconfig"
-		chown --reference="$1/etc/gitconfig" "$work/gitconfig"
-	elif [ -e "$1/etc/gitconfig" ]; then
-		return 0
-	else
-		chmod 644 "$work/gitconfig"
+# start_daemon ACCEL: a spaced of our own, so that none need be running.  Fails
+# if it has no KVM.
+start_daemon() {
+	cat >"$run/spaced.yaml" <<-END
+	socket: $run/socket
+	state_dir: '$(echo "$jail" | sed "s/'/''/g")/state'
+	image_dir: $run/images
+	audit_log: $run/audit.jsonl
+	vmm: {accel: $1}
+	templates:
+	  default: {image: $BUILDER, memory: 1G, disk: 128G, pool: 0, durable: false}
+	END
+	setsid "$prefix/sbin/spaced" -d -f "$run/spaced.yaml" </dev/null \
+	    >"$run/log" 2>&1 &
+	daemon=$!
+	until [ -S "$run/socket" ] || ! kill -0 $daemon 2>/dev/null; do
+		sleep 0.05
+	done
+	[ -S "$run/socket" ] && ctl status --wait 10m >"$run/status" 2>&1 && return
+	if [ "$1" != auto ] || ! grep -qs '^accel: *none' "$run/status"; then
+		tail -n 10 "$run/log" >&2
+		die "cannot start a guest to unpack it in; the reason is above"
 	fi
-	mv "$work/gitconfig" "$1/etc/gitconfig"
+	stop_daemon
+	return 1
+}
+
+start_builder() {
+	# Not beside the images, whose path may be too long for a socket.
+	run=$(mktemp -d)
+	ln -s "$dir" "$run/images"
+	if ! start_daemon "${SPACED_ACCEL:-auto}"; then
+		say "KVM boots no guest here, so one is emulated"
+		start_daemon emulate
+	fi
+	ctl create --name builder >/dev/null
+}
+
+# lend PATH: copy it to the same path in the builder.
+lend() {
+	ctl exec builder mkdir -p -- "$(dirname "$1")"
+	ctl cp "$(realpath -- "$1")" "builder:$1"
+}
+
+# The host's signature policy may name the source's path, and the paths of keys.
+lend_policy() {
+	for policy in "$HOME/.config/containers/policy.json" \
+	    /etc/containers/policy.json; do
+		[ -f "$policy" ] || continue
+		ctl cp "$(realpath -- "$policy")" builder:/etc/containers/policy.json
+		grep -o '"/[^"]*"' "$policy" | tr -d '"' | while read -r key; do
+			[ ! -f "$key" ] || lend "$key"
+		done
+		return
+	done
+}
+
+# hand_over SOURCE: copy it into the builder unread, and set $inside, its name there.
+hand_over() {
+	transport=${1%%:*} rest=${1#*:}
+	case $transport in
+	dir) path=$rest ;;
+	oci | *-archive) path=${rest%%:*} ;;
+	*)
+		fetch "$1"
+		start_builder
+		ctl cp "$jail/image" builder:/var/tmp/fetched
+		inside=dir:/var/tmp/fetched
+		return
+		;;
+	esac
+	rest=${rest#"$path"}
+	[ -e "$path" ] || die "cannot fetch $1: there is no $path"
+	if [ ! -f "$path" ] && [ ! -d "$path" ]; then
+		cat "$path" >"$jail/piped"
+		path=$jail/piped
+	fi
+	path=$(realpath -- "$path")
+	start_builder
+	lend_policy
+	lend "$path"
+	inside=$transport:$path$rest
 }
 
 cmd_import() {
@@ -620,17 +716,26 @@ cmd_import() {
 	    "write docker://$2" ;;
 	esac
 	[ "$(id -u)" -eq 0 ] || die "import needs root; run it with sudo"
-	need skopeo:skopeo umoci:umoci jq:jq mkfs.erofs:erofs-utils
 	start_work
-	# Nobody else may reach the image's devices and setuid programs.
-	jail=$work/jail config=$work/config.json
-	mkdir -m 700 "$jail"
-	fetch_oci "$2"
-	unpack_oci
-	write_settings "$jail/root"
-	configure_imported_git "$jail/root"
+	if [ ! -f "$dir/$BUILDER.erofs" ]; then
+		say "making the image in which others are unpacked"
+		install_debian $BUILDER
+	fi
 	ensure_kernel
-	make_image "$1" "$jail/root"
+	jail=$work/jail
+	mkdir -m 700 "$jail"
+	HOME=${HOME:-/root}
+	hand_over "$2"
+	say "unpacking $1"
+	escaped ctl exec builder sh -c 'exec "$@" >&2' sh /run/spaced/bin/build \
+	    import --text="$inside" </dev/null ||
+	    die "cannot import $2; the reason is above"
+	escaped ctl cp builder:/var/tmp/image "$jail/made" ||
+	    die "cannot keep the image; the reason is above"
+	if [ ! -f "$jail/made" ] || [ -L "$jail/made" ]; then
+		die "the builder has made no image"
+	fi
+	publish "$jail/made" "$1.erofs"
 }
 
 cmd_pack() {

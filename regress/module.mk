@@ -51,6 +51,17 @@ seaweedfs:
 	    micromamba create --quiet --yes --override-channels \
 	    --channel conda-forge --prefix $(abspath $(B))/venv/seaweedfs seaweedfs; }
 
+# Harbor needs Python 3.12.  Without that or micromamba, its test is skipped.
+harbor:
+	+@if $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then \
+		$(SUBMAKE) $(B)/venv/harbor/installed; \
+	elif [ ! -x $(B)/venv/harbor/bin/harbor ] && command -v micromamba >/dev/null; then \
+		echo "==> Installing Harbor"; \
+		micromamba create --quiet --yes --override-channels \
+		    --channel conda-forge --prefix $(abspath $(B))/venv/harbor python=3.12 pip && \
+		$(B)/venv/harbor/bin/pip install --quiet -r regress/venv/harbor.txt; \
+	fi
+
 test-setup: root
 	@$(DEPS) build run test
 	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs \
@@ -67,7 +78,7 @@ clients:
 	+@$(SUBMAKE) $(IMAGES)/interpreter.erofs $(patsubst %,$(B)/venv/%/installed, \
 	    e2b-old e2b.node e2b-old.node)
 	+@$(SUBMAKE) $(IMAGES)/browser.erofs $(patsubst %,$(B)/venv/%/installed, \
-	    aws crewai langchain playwright)
+	    aws crewai langchain playwright) harbor
 
 # What takes long to make is left out where ONLY is known not to need it.
 LAB_WORDS = lab firecracker kvm minimal
@@ -176,6 +187,6 @@ $(RUFF):
 	$(PYTHON) -m venv $(@:/bin/ruff=)
 	$(@D)/pip install --quiet ruff==$(RUFF_VERSION)
 
-.PHONY: soak mitmproxy debian13-build test-debian13 test-debian13-all
+.PHONY: harbor soak mitmproxy debian13-build test-debian13 test-debian13-all
 .PHONY: minimal-images clients seaweedfs test-setup test test-slow bench fuzz lint lint-format lint-tidy \
 	lint-shell lint-man lint-python

@@ -38,6 +38,19 @@ static const struct option_row {
 	const char *value;
 	const char *help;
 } rows[OPT_COUNT] = {
+	[OPT_TAG] = { "tag", 't', ITEM, A_BUILD_TAG, "NAME[:TAG]",
+	    "what to call the template; may repeat" },
+	[OPT_FILE] = { "file", 'f', TEXT, 0, "FILE",
+	    "the Dockerfile, if not DIR's own; - is standard input" },
+	[OPT_BUILD_ARG] = { "build-arg", 0, VARIABLE, A_ENV, "K=V",
+	    "set an ARG, by default to your own value; may repeat" },
+	[OPT_STAGE] = { "target", 0, TEXT, 0, "STAGE", "stop at this stage" },
+	[OPT_NO_CACHE] = { "no-cache", 0, FLAG, 0, NULL,
+	    "run every step afresh" },
+	[OPT_PULL] = { "pull", 0, FLAG, 0, NULL,
+	    "ask the registries for newer base images" },
+	[OPT_TIME_LIMIT] = { "timeout", 0, DURATION, A_TIMEOUT, "D",
+	    "give the build up after this long" },
 	[OPT_TEMPLATE] = { "template", 0, TEXT, A_TEMPLATE, "T",
 	    "start from this template" },
 	[OPT_IMAGE] = { "image", 0, TEXT, A_IMAGE, "NAME",

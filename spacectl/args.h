@@ -10,6 +10,13 @@
 
 /* In the order that help lists them. */
 enum option {
+	OPT_TAG,
+	OPT_FILE,
+	OPT_BUILD_ARG,
+	OPT_STAGE,
+	OPT_NO_CACHE,
+	OPT_PULL,
+	OPT_TIME_LIMIT,
 	OPT_TEMPLATE,
 	OPT_IMAGE,
 	OPT_CPUS,

@@ -89,6 +89,16 @@ const struct command commands[] = {
 	{ "volume", NULL, "create [--size SIZE] NAME | list [-q] | rm NAME...",
 	    "manage disks that outlive sandboxes", command_volume,
 	    OPT(SIZE) | OPT(QUIET) | OPT(NODE), 1, WORDS_ANY },
+	{ "build", NULL, "-t NAME[:TAG] [options] DIR",
+	    "make a template from a Dockerfile", command_build,
+	    OPT(TAG) | OPT(FILE) | OPT(BUILD_ARG) | OPT(STAGE) | OPT(NO_CACHE) |
+		OPT(PULL) | OPT(TIME_LIMIT) | OPTS_SIZES | OPT(GROUP) |
+		OPT(NO_GROUPS) | OPT(NODE) | OPT(QUIET),
+	    1, 1 },
+	{ "templates", NULL,
+	    "[-q] | rm NAME[:TAG]... | tag NAME[:TAG] TAG... | prune",
+	    "list templates, or manage the built ones", command_templates,
+	    OPT(QUIET) | OPT(NODE), 0, WORDS_ANY },
 	{ "groups", NULL, "SANDBOX [GROUP... | --none]",
 	    "print or replace a sandbox's egress groups", command_groups,
 	    OPT(NONE), 1, WORDS_ANY },

@@ -72,6 +72,8 @@ int command_reload(const struct args *args);
 int command_audit(const struct args *args);
 
 /* Each in the file of its name. */
+int command_build(const struct args *args);
+int command_templates(const struct args *args);
 int command_cp(const struct args *args);
 int command_forward(const struct args *args);
 int command_url(const struct args *args);

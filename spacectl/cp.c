@@ -17,6 +17,7 @@
 #include "proto/tree.h"
 #include "client.h"
 #include "commands.h"
+#include "cp.h"
 #include "reader.h"
 
 #define PROGRESS_MS 500
@@ -155,6 +156,20 @@ copy_out(const struct copy *c)
 	else
 		status = run_copy(c, &rule);
 	free(folder);
+	return (status);
+}
+
+int
+cp_send(const struct args *args, const char *from, const char *sandbox,
+    const char *to, int (*leaves_out)(const char *))
+{
+	struct copy c = { args,
+		{ .progress = isatty(STDERR_FILENO) ? show_progress : NULL,
+		    leaves_out },
+		xstrdup(sandbox), to, from, 1 };
+	int status = copy_in(&c);
+
+	free(c.sandbox);
 	return (status);
 }
 

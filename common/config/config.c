@@ -19,14 +19,18 @@
 #include "policy/egress_read.h"
 #include "proto/ctl.h"
 
-#define CLIENTS_MAX	 4096
-#define GRANTS_MAX	 1024
-#define PATH_LEN_MAX	 (PATH_MAX / 4) /* leaves room for what lies beneath */
-#define LIMIT_MAX	 (GIB << 20)
-#define STOP_TIMEOUT	 1500000 /* ms; spaced.service waits longer */
-#define STOP_TIMEOUT_MAX 86400000
-#define UID_FIRST	 65536 /* clear of accounts, and of "nobody" */
-#define UID_LAST	 (UINT32_MAX - 1)
+#define CLIENTS_MAX	  4096
+#define GRANTS_MAX	  1024
+#define PATH_LEN_MAX	  (PATH_MAX / 4) /* leaves room for what lies beneath */
+#define LIMIT_MAX	  (GIB << 20)
+#define STOP_TIMEOUT	  1500000 /* ms; spaced.service waits longer */
+#define BUILD_DISK	  (20 * GIB)
+#define BUILD_DISK_MIN	  (256 * MIB)
+#define BUILD_TIMEOUT	  3600000 /* milliseconds */
+#define BUILD_TIMEOUT_MAX (24 * BUILD_TIMEOUT)
+#define STOP_TIMEOUT_MAX  86400000
+#define UID_FIRST	  65536 /* clear of accounts, and of "nobody" */
+#define UID_LAST	  (UINT32_MAX - 1)
 
 const char *const size_names[SIZES] = { "cpus", "memory", "disk" };
 
@@ -282,12 +286,30 @@ read_max(struct ydoc *doc, const struct ynode *node, uint64_t max[SIZES])
 }
 
 static void
+read_build(struct ydoc *doc, const struct ynode *node, struct build_config *b)
+{
+	static const char *const keys[] = { "disk", "timeout", NULL };
+	static const char *const booleans[] = { "false", "true", NULL };
+
+	if (node != NULL && node->kind == YNODE_MAP)
+		ydoc_keys(doc, node, keys);
+	else if (!ydoc_choice(doc, node, booleans))
+		return;
+	b->disk = ydoc_size(doc, ynode_get(node, "disk"), BUILD_DISK_MIN,
+		      DISK_MAX, BUILD_DISK) /
+	    MIB * MIB;
+	b->timeout = ydoc_duration(doc, ynode_get(node, "timeout"), 1000,
+	    BUILD_TIMEOUT_MAX, BUILD_TIMEOUT);
+}
+
+static void
 read_client(struct ydoc *doc, const struct ynode *node,
     const struct config *config, struct client_config *client)
 {
 	static const char *const keys[] = { "unix_group", "api_key_file",
 		"templates", "groups", "default_groups", "sandboxes", "metrics",
-		"images", "max", "volumes", "ports", "approves", NULL };
+		"images", "max", "volumes", "ports", "approves", "build",
+		NULL };
 	static const char *const ports[] = { "token", "public", NULL };
 	static const char *const booleans[] = { "false", "true", NULL };
 	const struct ynode *group = ynode_get(node, "unix_group"), *items;
@@ -337,6 +359,7 @@ read_client(struct ydoc *doc, const struct ynode *node,
 	    doc, ynode_get(node, "metrics"), booleans);
 	client->has_public_ports = ydoc_choice(
 	    doc, ynode_get(node, "ports"), ports);
+	read_build(doc, ynode_get(node, "build"), &client->build);
 }
 
 /* Once every client has been read, since it may name a later one. */

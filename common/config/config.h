@@ -20,7 +20,9 @@
 #define SANDBOXES_MAX	    2000
 #define POOL_MAX	    256
 #define KERNEL_OPTIONS_SIZE 512
-#define DOMAIN_MAX	    230	   /* leaves room for a port and an id */
+#define DOMAIN_MAX	    230 /* leaves room for a port and an id */
+#define TEMPLATE_MEMORY	    ((uint64_t)512 << 20) /* by default */
+#define TEMPLATE_DISK	    ((uint64_t)8 << 30)
 #define ROOT_CLIENT	    "root" /* owns what root makes; no client's name */
 
 enum vmm_driver { DRIVER_AUTO, DRIVER_QEMU, DRIVER_FIRECRACKER };
@@ -74,6 +76,12 @@ struct template_config {
 /* For limits.memory and limits.disk: the engine derives it from the host. */
 #define LIMIT_AUTO 0
 
+/* The limits of each of a client's builds. */
+struct build_config {
+	uint64_t disk;	  /* 0 if the client may not build */
+	uint64_t timeout; /* milliseconds */
+};
+
 struct client_config {
 	char *name;
 	int line;
@@ -91,6 +99,7 @@ struct client_config {
 	int has_limit; /* it was given, and so holds across a cluster */
 	int metrics;
 	int has_public_ports;
+	struct build_config build;
 };
 
 struct cluster_config {
@@ -153,6 +162,10 @@ const struct template_config *config_template(
     const struct config *config, const char *name);
 const struct client_config *config_client(
     const struct config *config, const char *name);
+
+/* strings_add() takes s over. */
+void strings_add(struct strings *list, char *s);
+void strings_free(struct strings *list);
 int strings_contain(const struct strings *list, const char *s);
 
 /* ADDRESS:PORT.  Returns whether it is a loopback address, or -1. */

@@ -10,8 +10,6 @@
 #include "config/yamldoc.h"
 
 /* Takes over s. */
-void strings_add(struct strings *list, char *s);
-void strings_free(struct strings *list);
 
 /* A copy of name, which node gave and which must pass text_is_name(). */
 char *config_name(struct ydoc *doc, const struct ynode *node, const char *name);

@@ -215,10 +215,10 @@ read_template(struct ydoc *doc, const struct ynode *node,
 	ydoc_keys(doc, node, keys);
 	t->image = config_name(doc, image, ydoc_string(doc, image, "default"));
 	t->cpus = ydoc_number(doc, ynode_get(node, "cpus"), 1, CPUS_MAX, 1);
-	bytes = ydoc_size(doc, memory, MEMORY_MIN, MEMORY_MAX, 512 * MIB);
+	bytes = ydoc_size(doc, memory, MEMORY_MIN, MEMORY_MAX, TEMPLATE_MEMORY);
 	t->memory = roundup(bytes, MIB);
 	bytes = ydoc_size(
-	    doc, ynode_get(node, "disk"), DISK_MIN, DISK_MAX, 8 * GIB);
+	    doc, ynode_get(node, "disk"), DISK_MIN, DISK_MAX, TEMPLATE_DISK);
 	t->disk = roundup(bytes, MIB);
 	read_pool(doc, node, t);
 	t->durable = ydoc_choice(doc, ynode_get(node, "durable"), booleans) ==

@@ -60,6 +60,9 @@ enum attr_key {
 
 	A_TITLE = ATTR_STRING + 160,
 
+	A_BUILD_TAG = ATTR_STRING + 768,
+	A_BASE, /* a reference (proto/build.h) */
+
 	A_VERSION = ATTR_NUMBER + 1,
 	A_TIME, /* nanoseconds since 1970 */
 	A_REHEARSE,
@@ -96,6 +99,8 @@ enum attr_key {
 	A_NARROW = ATTR_NUMBER + 96,
 	A_DENIED,
 	A_NO_WRITES,
+
+	A_SETUP = ATTR_NUMBER + 768,
 
 	A_DEPTH = ATTR_NUMBER + 128,
 	A_DESCRIBE,

@@ -207,6 +207,38 @@ enum ctl_msg {
 	 * array that holds it, or is empty if no such request waits.
 	 */
 	CTL_APPROVE,
+
+	/*
+	 * Requests about built templates, whose TEMPLATE is a reference
+	 * (build.h).  A build has the id of its builder, a sandbox that takes
+	 * only files.
+	 */
+	/*
+	 * {TEMPLATE, BUILD_TAG*, GROUP* or NO_GROUPS?, CPUS?, MEMORY_SIZE?,
+	 * DISK_SIZE?, TIMEOUT?, TIED?, NODE?}: OK with the builder.
+	 */
+	CTL_BUILD = 96,
+	/*
+	 * {SANDBOX, ARG*, BASE*, SETUP?}: OK with the build, which goes on.
+	 * The builder gets the ARGs, and those BASEs that are here.  With SETUP
+	 * the template runs BUILT_SETUP.
+	 */
+	CTL_BUILD_START,
+	/*
+	 * {TEMPLATE, AFTER?, COUNT?, NODE?}: OK with the build, and as "log"
+	 * its output after so many lines.
+	 */
+	CTL_BUILD_LOG,
+	/* {TEMPLATE?, NODE?}: OK with an array of builds, oldest first. */
+	CTL_BUILDS,
+	/*
+	 * {TEMPLATE, BUILD_TAG*, CANCEL?, NODE?}: OK with the build that gets
+	 * the tags.  With CANCEL the template loses them.
+	 */
+	CTL_TEMPLATE_TAG,
+	/* {TEMPLATE, NODE?}: OK with an array of the builds that have gone. */
+	CTL_TEMPLATE_REMOVE,
+	CTL_BUILD_PRUNE, /* {NODE?}: OK with {"freed": the cache's bytes} */
 };
 
 #endif

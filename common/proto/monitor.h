@@ -36,6 +36,16 @@ enum monitor_msg {
 	MONITOR_DIAL,
 	MONITOR_RELEASE, /* give up that CALL or DIAL; it has no answer */
 
+	/*
+	 * As CALL, after a uint64_t: the most bytes that may pass.  LISTEN
+	 * sends the output on as OUTPUT, and FETCH writes it to the message's
+	 * file.  FEED opens a "write" of AGENT_FILES, and sends that file to
+	 * its PATH.
+	 */
+	MONITOR_LISTEN,
+	MONITOR_FETCH,
+	MONITOR_FEED,
+
 	MONITOR_OK = 32,
 	MONITOR_SOCKET,
 	MONITOR_FAILED, /* text */
@@ -45,6 +55,8 @@ enum monitor_msg {
 			  */
 	MONITOR_HALTED,	 /* the console says that the guest's kernel has halted
 			  */
+
+	MONITOR_OUTPUT = 48, /* raw, under the id of a LISTEN */
 };
 
 struct monitor_start {

@@ -11,6 +11,7 @@
 #include "ipc/attr.h"
 #include "policy/narrowing.h"
 #include "proto/api.h"
+#include "proto/build.h"
 #include "proto/ctl.h"
 #include "proto/schema.h"
 #include "proto/volume.h"
@@ -48,6 +49,12 @@ is_volume(const char *s)
 	return (volume_spec_parse(&(struct volume_spec){ 0 }, s) == 0);
 }
 
+static int
+is_reference(const char *s)
+{
+	return (reference_parse(&(struct reference){ 0 }, s) == 0);
+}
+
 /* The range is of a number's value, or of a string's length. */
 static const struct field {
 	uint32_t key;
@@ -68,6 +75,14 @@ static const struct field {
 	    text_is_name, ERROR_NOT_FOUND },
 	{ A_ARG, UINT32_MAX, 0, STRING_MAX,
 	    "a command is needed, with arguments of under 128K each" },
+	{ A_BASE, BASES_MAX, 1, STRING_MAX,
+	    "a build starts from 16 images or templates of this host at most, "
+	    "each as NAME or NAME:TAG",
+	    is_reference },
+	{ A_BUILD_TAG, BUILT_TAGS_MAX, 1, NAME_SIZE - 1,
+	    "a tag has up to 63 letters, digits, '.', '_' and '-', and is not "
+	    "like a build's id; 64 at most",
+	    reference_is_new_tag },
 	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
 	    text_is_name },
 	{ A_COLS, 1, 0, USHRT_MAX, "bad terminal size" },
@@ -132,8 +147,8 @@ static const struct field {
 	{ A_STEP, 1, 1, INT_MAX, "steps are numbered from 1" },
 	{ A_TAG, 1, 1, 1024, "a tag has 1 to 1024 bytes" },
 	{ A_TARGET, 1, 1, PATH_MAX - 1, "a path has 1 to 4095 bytes" },
-	{ A_TEMPLATE, 1, 1, NAME_SIZE - 1,
-	    "no such template: that is not a name", text_is_name,
+	{ A_TEMPLATE, 1, 1, STRING_MAX,
+	    "no such template: that is not a name, nor NAME:TAG", is_reference,
 	    ERROR_NOT_FOUND },
 	{ A_TEXT, 1, 1, STRING_MAX, "a reason is under 128K" },
 	{ A_TIED, 1, 0, TIE_RENEWABLE, "no such tie", NULL, ERROR_NOT_FOUND },
@@ -208,6 +223,15 @@ static const struct request {
 	{ CTL_HISTORY, { A_SANDBOX } },
 	{ CTL_UNDO, { A_SANDBOX }, { A_STEP, A_COLD } },
 	{ CTL_PROMOTE, { A_SANDBOX }, { A_COLD } },
+	{ CTL_BUILD, { A_TEMPLATE },
+	    { A_BUILD_TAG, A_GROUP, A_NO_GROUPS, A_CPUS, A_MEMORY_SIZE,
+		A_DISK_SIZE, A_TIMEOUT, A_TIED, A_NODE } },
+	{ CTL_BUILD_START, { A_SANDBOX, A_ARG }, { A_BASE, A_SETUP } },
+	{ CTL_BUILD_LOG, { A_TEMPLATE }, { A_AFTER, A_COUNT, A_NODE } },
+	{ CTL_BUILDS, { 0 }, { A_TEMPLATE, A_NODE } },
+	{ CTL_TEMPLATE_TAG, { A_TEMPLATE, A_BUILD_TAG }, { A_CANCEL, A_NODE } },
+	{ CTL_TEMPLATE_REMOVE, { A_TEMPLATE }, { A_NODE } },
+	{ CTL_BUILD_PRUNE, { 0 }, { A_NODE } },
 	{ CTL_EXEC, { A_SANDBOX, A_ARG },
 	    { A_ENV, A_USER, A_CWD, A_STDIN, A_TTY, A_ROWS, A_COLS, A_DETACH,
 		A_TIMEOUT, A_TAG, A_HISTORY, A_NO_HISTORY, A_TITLE } },

@@ -51,6 +51,8 @@ struct tree_options {
 	uid_t uid;
 	gid_t gid;
 	void (*progress)(uint64_t bytes); /* of files so far; or NULL */
+	/* Whether a sender is to pass over that path from the top; or NULL. */
+	int (*leaves_out)(const char *path);
 };
 
 int tree_send(int sock, const char *path, const struct tree_options *options,

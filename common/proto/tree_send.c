@@ -85,18 +85,25 @@ queue_entry(struct copy *c, uint32_t type, const char *name,
 	return (rv);
 }
 
+static const char *
+path_from_top(const struct copy *c)
+{
+	const char *path = (char *)c->path.data + c->top_len;
+
+	return (path + (*path == '/'));
+}
+
 /* The path, from the top, under which this file was sent before, or NULL. */
 static const char *
 earlier_name(struct copy *c, const struct stat *st)
 {
-	const char *path = (char *)c->path.data + c->top_len;
 	const struct inode *inode;
 
 	if (st->st_nlink < 2)
 		return (NULL);
 	if ((inode = copy_find_inode(c, st)) != NULL)
 		return (inode->path);
-	copy_remember_inode(c, st, path + (*path == '/'));
+	copy_remember_inode(c, st, path_from_top(c));
 	return (NULL);
 }
 
@@ -229,7 +236,9 @@ send_folder(struct copy *c, int dir, const char *path, const char *name,
 		if (copy_is_dots(d->d_name))
 			continue;
 		len = copy_push(c, d->d_name);
-		rv = send_entry(c, fd, d->d_name, d->d_name, depth + 1);
+		if (c->options->leaves_out == NULL ||
+		    !c->options->leaves_out(path_from_top(c)))
+			rv = send_entry(c, fd, d->d_name, d->d_name, depth + 1);
 		copy_pop(c, len);
 	}
 	closedir(folder);

@@ -6,6 +6,7 @@
  * named after its hash, and alone in the initramfs's /toolbox:
  *
  *	bin/			guest/tool under each of its names
+ *	bin/build, build.d/	guest/build, which a builder runs
  *	lib/modules/RELEASE/	the modules that are loaded on demand
  */
 

@@ -144,6 +144,21 @@ template_vary(const struct template **found UNUSED,
 	return (NULL);
 }
 
+const struct error *
+template_from(const struct template **found UNUSED,
+    const struct blueprint *plan UNUSED, const char *client UNUSED,
+    const struct error *refusal UNUSED)
+{
+	CHECK(0, "no request here builds");
+	return (NULL);
+}
+
+void
+templates_forget_image(uint64_t pin UNUSED)
+{
+	CHECK(0, "no request here builds");
+}
+
 void
 audit_write(const char *event, const char *sandbox, const char *client UNUSED,
     uid_t uid, const char *reason, json_t *details)

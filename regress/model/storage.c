@@ -305,6 +305,11 @@ folder_sweep_pins(void)
 }
 
 void
+folder_release_pins(const struct machine *machine UNUSED)
+{
+}
+
+void
 folder_spare_pins(int spare UNUSED)
 {
 }

@@ -763,13 +763,17 @@ def storage_of_logs():
     assert old.logs[0].line == old.log_entries[0].message == "create"
 
 
-if __name__ == "__main__":
+def serve_cases(cases):
     for line in sys.stdin:
         try:
-            globals()[line.strip()]()
+            cases[line.strip()]()
             outcome = ["passed", ""]
         except TooOldError as reason:
             outcome = ["skipped", str(reason)]
         except Exception:
             outcome = ["failed", traceback.format_exc()]
         print(json.dumps(outcome), flush=True)
+
+
+if __name__ == "__main__":
+    serve_cases(globals())

@@ -167,7 +167,8 @@ status_of(uint32_t code)
 static int
 lacks_room(const struct exchange *x, uint32_t code)
 {
-	return ((x->asked == CTL_CREATE || x->asked == CTL_BRANCH) &&
+	return ((x->asked == CTL_CREATE || x->asked == CTL_BRANCH ||
+		    x->asked == CTL_BUILD) &&
 	    (code == ERROR_LIMIT || code == ERROR_NO_ROOM));
 }
 
@@ -178,6 +179,13 @@ is_bad_volume(const struct exchange *x, uint32_t code)
 	if (x->asked == CTL_VOLUME_CREATE)
 		return (code == ERROR_CONFLICT);
 	return (x->asked == CTL_CREATE && code == ERROR_NO_VOLUME);
+}
+
+static int
+is_bad_build(const struct exchange *x, uint32_t code)
+{
+	return (code == ERROR_INVALID && x->asked >= CTL_BUILD &&
+	    x->asked <= CTL_BUILD_PRUNE);
 }
 
 static int
@@ -197,7 +205,7 @@ on_error(void *arg UNUSED, struct msg *msg)
 		ports_refuse(x, code);
 	else if (lacks_room(x, code))
 		exchange_fail(x, 429, NO_ROOM ": %s", text);
-	else if (is_bad_volume(x, code))
+	else if (is_bad_volume(x, code) || is_bad_build(x, code))
 		exchange_fail(x, 400, "%s", text);
 	else if (code == ERROR_NO_SANDBOX)
 		route_not_found(x, NULL);

@@ -90,6 +90,7 @@ exchange_free(struct exchange *x)
 	free(x->token);
 	free(x->next_token);
 	free(x->subject);
+	free(x->detail);
 	free(x->trouble);
 	free(x->killed);
 	buf_free(&x->fields);

@@ -34,6 +34,7 @@ struct exchange {
 	const struct route *route;
 	char client[NAME_SIZE];
 	char *subject;	 /* the sandbox or snapshot that it names */
+	char *detail;	 /* what a second * of its route stands for */
 	json_t *params;	 /* of the query */
 	json_t *request; /* the body, or its first frame */
 	json_t *sandbox; /* as the engine shows it */

@@ -206,6 +206,21 @@ upload(struct exchange *x)
 	}
 }
 
+/* The SDKs send a build's files so, with no type. */
+static void
+put_file(struct exchange *x)
+{
+	const char *path = route_text(x->params, "path");
+	struct job_start job = { JOB_UPLOAD };
+
+	if (path == NULL || route_encoding(x) != NULL) {
+		exchange_fail(x, 400, "send the file as it is, with a path");
+		return;
+	}
+	strlcpy(job.path, path, sizeof(job.path));
+	open_files(x, "write", path, &(struct buf){ 0 }, &job);
+}
+
 #define RPC(name) "POST", "/filesystem.Filesystem/" name
 #define UNARY	  ROUTE_GUEST, DIALECT_UNARY
 #define WATCHING  "path:s recursive:b includeEntry:b allowNetworkMounts:b"
@@ -215,6 +230,8 @@ const struct route file_routes[] = {
 	{ "GET", "/files", download, ROUTE_GUEST | ROUTE_SIGNED, DIALECT_BYTES,
 	    NULL, LOCATING },
 	{ "POST", "/files", upload, ROUTE_GUEST | ROUTE_SIGNED | ROUTE_RAW,
+	    DIALECT_REST, NULL, LOCATING },
+	{ "PUT", "/files", put_file, ROUTE_GUEST | ROUTE_SIGNED | ROUTE_RAW,
 	    DIALECT_REST, NULL, LOCATING },
 	{ RPC("Stat"), stat_path, UNARY, "path:s" },
 	{ RPC("MakeDir"), make_folder, UNARY, "path:s" },

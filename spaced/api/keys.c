@@ -256,6 +256,25 @@ keys_check_volume_token(const char *token, const char *volume)
 	return (c != NULL && strcmp(id, volume) == 0 ? c : NULL);
 }
 
+char *
+keys_sign(const char *client, const char *sandbox, const char *before,
+    const char *after)
+{
+	char *text = xasprintf(
+	    "%s%s%s", before, keys_token(client, sandbox), after);
+	unsigned char digest[DIGEST_SIZE];
+	struct buf encoded = { 0 };
+	char *signature;
+
+	if (!EVP_Digest(text, strlen(text), digest, NULL, EVP_sha256(), NULL))
+		fatalx("cannot hash");
+	base64_add(&encoded, digest, sizeof(digest));
+	signature = xasprintf("v1_%.*s", (int)encoded.len, encoded.data);
+	buf_free(&encoded);
+	freezero(text, strlen(text));
+	return (signature);
+}
+
 /* The signature is v1_ and the SHA-256 of before, a token and after. */
 const struct client *
 keys_check_signature(const char *signature, const char *before,

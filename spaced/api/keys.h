@@ -41,7 +41,11 @@ const struct client *keys_check_signature(const char *signature,
  */
 const char *keys_token(const char *client, const char *sandbox);
 
-/* The same for its ports alone.  Neither token can be worked out from the
+/* What keys_check_signature() takes for that sandbox.  The caller frees it. */
+char *keys_sign(const char *client, const char *sandbox, const char *before,
+    const char *after);
+
+/* The token for its ports alone.  Neither token can be worked out from the
  * other. */
 void keys_port_token(
     char token[TOKEN_SIZE], const char *client, const char *sandbox);

@@ -240,22 +240,24 @@ on_body(struct exchange *x)
 		route_find_subject(x);
 }
 
-/* Sets the subject if path is of that pattern. */
+/* Sets the subject and the detail if the path is of that pattern. */
 static int
 match(struct exchange *x, const char *pattern)
 {
-	size_t before = strcspn(pattern, "*"), len;
-	const char *rest;
+	const char *path = x->path, *starts[2];
+	char **words[] = { &x->subject, &x->detail };
+	size_t n = 0;
 
-	if (pattern[before] == '\0')
-		return (strcmp(x->path, pattern) == 0);
-	if (strncmp(x->path, pattern, before) != 0)
+	for (; *pattern != '\0'; pattern++)
+		if (*pattern == '*' && *path != '/' && *path != '\0')
+			path += strcspn(starts[n++] = path, "/");
+		else if (*pattern != *path++)
+			return (0);
+	if (*path != '\0')
 		return (0);
-	rest = x->path + before;
-	if ((len = strcspn(rest, "/")) == 0 ||
-	    strcmp(rest + len, pattern + before + 1) != 0)
-		return (0);
-	x->subject = xasprintf("%.*s", (int)len, rest);
+	while (n-- > 0)
+		*words[n] = xasprintf(
+		    "%.*s", (int)strcspn(starts[n], "/"), starts[n]);
 	return (1);
 }
 
@@ -263,9 +265,9 @@ static const struct route *
 find_route(struct exchange *x)
 {
 	static const struct route *const tables[] = { process_routes,
-		usage_routes, log_routes, volume_routes, sandbox_routes,
-		file_routes, snapshot_routes, group_routes, approval_routes,
-		history_routes, metrics_routes };
+		build_routes, template_routes, usage_routes, log_routes,
+		volume_routes, sandbox_routes, file_routes, snapshot_routes,
+		group_routes, approval_routes, history_routes, metrics_routes };
 
 	for (size_t i = 0; i < nitems(tables); i++)
 		for (const struct route *r = tables[i]; r->fn != NULL; r++)

@@ -23,7 +23,7 @@
 
 struct route {
 	const char *method;
-	const char *path; /* a * is its subject */
+	const char *path; /* a * is its subject, and a second its detail */
 	step_fn *fn;
 	int flags;
 	enum dialect dialect;
@@ -35,6 +35,7 @@ extern const struct route sandbox_routes[], snapshot_routes[], group_routes[];
 extern const struct route approval_routes[], history_routes[];
 extern const struct route process_routes[], file_routes[], metrics_routes[];
 extern const struct route volume_routes[], usage_routes[], log_routes[];
+extern const struct route build_routes[], template_routes[];
 
 /* Answer a request whose head has come, or ask for its body. */
 void route_dispatch(struct exchange *x);

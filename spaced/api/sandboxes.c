@@ -15,11 +15,10 @@
 #include "ports.h"
 #include "route.h"
 #include "sandboxes.h"
+#include "templates.h"
 #include "turn.h"
 #include "volumes.h"
 
-/* Of E2B's agent: the SDKs choose by it what they may ask. */
-#define ENVD_VERSION	    "0.6.4"
 #define NEVER		    "2999-12-31T00:00:00Z"
 #define OLD_DEFAULT_TIMEOUT 15
 #define IDEMPOTENCY_KEY_MAX 256
@@ -55,16 +54,25 @@ sandbox_wakes(const json_t *sb)
 	return (record_is(sb, "lapse", "sleep"));
 }
 
+static const char *
+template_id(const json_t *sb)
+{
+	const char *template = record_text(sb, "template");
+	const char *built = reference_built_name(template);
+
+	return (built != NULL ? built : template);
+}
+
 static json_t *
 listed_json(const struct exchange *x, json_t *sb)
 {
 	const char *expires = route_text(sb, "expires");
 
 	return (json_pack("{ss ss ss ss ss ss ss sI sI sI sO sO so sn sn}",
-	    "sandboxID", route_text(sb, "id"), "templateID",
-	    route_text(sb, "template"), "clientID", x->client, "envdVersion",
-	    ENVD_VERSION, "state", sandbox_is_paused(sb) ? "paused" : "running",
-	    "startedAt", route_text(sb, "created"), "endAt",
+	    "sandboxID", route_text(sb, "id"), "templateID", template_id(sb),
+	    "clientID", x->client, "envdVersion", ENVD_VERSION, "state",
+	    sandbox_is_paused(sb) ? "paused" : "running", "startedAt",
+	    route_text(sb, "created"), "endAt",
 	    expires != NULL ? expires : NEVER, "cpuCount",
 	    (json_int_t)record_number(sb, "cpus"), "memoryMB",
 	    (json_int_t)(record_number(sb, "memory") / MIB), "diskSizeMB",
@@ -206,24 +214,30 @@ create_from(struct exchange *x, uint32_t key, const char *source)
 	free(origin);
 }
 
-/* If it is no snapshot either, the engine refuses the template and logs it. */
+/* If it is no snapshot, it is a built template, or one that the engine refuses.
+ */
 static void
 on_snapshots(struct exchange *x, json_t *snapshots)
 {
 	const char *source = route_text(x->request, "templateID");
-	uint32_t key = A_TEMPLATE;
+	char text[REFERENCE_SIZE];
+	struct reference ref;
 	json_t *snapshot;
 	size_t i;
 
 	json_array_foreach(snapshots, i, snapshot)
 		if (record_is(snapshot, "id", source) ||
-		    record_is(snapshot, "name", source))
-			key = A_SNAPSHOT;
-	create_from(x, key, source);
+		    record_is(snapshot, "name", source)) {
+			create_from(x, A_SNAPSHOT, source);
+			return;
+		}
+	create_from(x, A_TEMPLATE,
+	    template_parse(&ref, source) == 0 ? template_format(text, &ref) :
+						source);
 }
 
-static int
-is_granted(const struct exchange *x, const char *template)
+int
+sandbox_template_is_granted(const struct exchange *x, const char *template)
 {
 	struct attrs grants = keys_grants(x->client);
 
@@ -238,7 +252,7 @@ create_anew(struct exchange *x)
 {
 	const char *source = route_text(x->request, "templateID");
 
-	if (is_granted(x, source))
+	if (sandbox_template_is_granted(x, source))
 		create_from(x, A_TEMPLATE, source);
 	else if (strcmp(source, "base") == 0)
 		create_from(x, A_TEMPLATE, "default");
@@ -299,8 +313,9 @@ is_wanted(const struct exchange *x, const json_t *sb, int64_t after)
 		states = "running";
 	form_parse_time(route_text(sb, "created"), &created);
 	return (!sandbox_is_lost(sb) && created >= after &&
-	    (template == NULL || record_is(sb, "template", template) ||
-		(strcmp(template, "base") == 0 && !is_granted(x, template) &&
+	    (template == NULL || strcmp(template_id(sb), template) == 0 ||
+		(strcmp(template, "base") == 0 &&
+		    !sandbox_template_is_granted(x, template) &&
 		    record_is(sb, "template", "default"))) &&
 	    (states == NULL ||
 		http_list_has(

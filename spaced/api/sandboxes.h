@@ -7,6 +7,12 @@
 
 #define DEFAULT_TIMEOUT 300 /* seconds */
 
+/* Of E2B's agent: the SDKs choose by it what they may ask. */
+#define ENVD_VERSION "0.6.4"
+
+/* Whether the config grants the exchange's client that template. */
+int sandbox_template_is_granted(const struct exchange *x, const char *template);
+
 /* Whether it has failed, and has no disk to boot from. */
 int sandbox_is_lost(const json_t *sandbox);
 int sandbox_is_paused(const json_t *sandbox);

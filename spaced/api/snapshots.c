@@ -9,6 +9,7 @@
 #include "page.h"
 #include "route.h"
 #include "sandboxes.h"
+#include "templates.h"
 
 /* E2B's snapshots outlive their sandbox, as only named ones do here. */
 #define MADE_UP "e2b-"
@@ -94,11 +95,12 @@ on_candidates(struct exchange *x, json_t *all)
 			return;
 		}
 	}
-	exchange_fail(x, 404, "no such snapshot: %.64s", x->subject);
+	exchange_fail(
+	    x, 404, "no such snapshot or template: %.64s", x->subject);
 }
 
-static void
-forget(struct exchange *x)
+void
+snapshot_forget(struct exchange *x)
 {
 	engine_ask(x, CTL_SNAPSHOTS, &(struct buf){ 0 }, on_candidates);
 }
@@ -153,6 +155,5 @@ const struct route snapshot_routes[] = {
 	    ROUTE_EVEN_FAILED | OF_SANDBOX, "snapshotID:s memory:b" },
 	{ "GET", "/snapshots", list, 0, DIALECT_REST, NULL,
 	    "sandboxID:s name:s " PAGE_PARAMS },
-	{ "DELETE", "/templates/*", forget, 0, DIALECT_REST },
 	{ 0 },
 };

@@ -48,6 +48,13 @@ const struct route routes[] = {
 	{ CTL_VOLUME_FILES, volume_files_request },
 	{ CTL_VOLUME_COMMIT, volume_commit_request },
 	{ CTL_SAMPLES, NAMED(samples_request) },
+	{ CTL_BUILD, build_request },
+	{ CTL_BUILD_START, NAMED(build_start_request) },
+	{ CTL_BUILD_LOG, build_log_request },
+	{ CTL_BUILDS, builds_request },
+	{ CTL_TEMPLATE_TAG, template_tag_request },
+	{ CTL_TEMPLATE_REMOVE, template_remove_request },
+	{ CTL_BUILD_PRUNE, build_prune_request },
 	{ CTL_NODES, remote_fail_alone },
 	{ CTL_DRAIN, drain_request },
 	{ CLUSTER_FIND, remote_find },
@@ -87,6 +94,8 @@ dispatch(struct request *r)
 		error = conn_is_visitor(r->conn) ?
 		    ports_lookup(r, &r->sandbox) :
 		    sandbox_lookup(r, &r->sandbox);
+	if (error == NULL && r->sandbox != NULL)
+		error = build_forbids(r);
 	/* An expiry that is due goes first, even if its timer is late. */
 	if (r->sandbox != NULL)
 		expiry_review(r->sandbox);

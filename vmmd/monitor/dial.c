@@ -13,6 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/space.h"
 #include "base/util.h"
 #include "ipc/attr.h"
 #include "ipc/loop.h"
@@ -32,8 +33,9 @@
 
 struct dial {
 	LIST_ENTRY(dial) entry;
-	uint32_t id;
-	int hand_over;
+	uint32_t id, type; /* of the engine's message */
+	int file;	   /* to fetch to, or until it is all fed; or -1 */
+	uint64_t room;	   /* for more bytes of output */
 	uint32_t operation;
 	struct buf opening;
 	uint32_t running; /* of the processes that it has listed */
@@ -61,23 +63,64 @@ static void
 dial_free(struct dial *d)
 {
 	hang_up(d);
+	fd_close(&d->file);
 	buf_free(&d->opening);
 	LIST_REMOVE(d, entry);
 	free(d);
 }
 
 static void
-fail(struct dial *d, const char *why)
+fail_at(struct dial *d, const char *where, const char *why)
 {
-	peer_sendf(engine, MONITOR_FAILED, d->id, "the guest's agent: %s", why);
+	peer_sendf(engine, MONITOR_FAILED, d->id, "%s: %s", where, why);
 	dial_free(d);
 }
 
-static int
-on_output(void *arg UNUSED, struct msg *msg)
+static void
+fail(struct dial *d, const char *why)
 {
-	console_add(msg->data, msg->len);
+	fail_at(d, "the guest's agent", why);
+}
+
+static int
+on_output(void *arg, struct msg *msg)
+{
+	struct dial *d = arg;
+
+	if (d->type == MONITOR_CALL) {
+		console_add(msg->data, msg->len);
+		return (0);
+	}
+	if (msg->len > d->room) {
+		fail(d, "it sends too much");
+		return (0);
+	}
+	d->room -= msg->len;
+	if (d->type == MONITOR_LISTEN)
+		peer_send(
+		    engine, MONITOR_OUTPUT, d->id, -1, msg->data, msg->len);
+	else if (space_admit(d->file, msg->len) == -1 ||
+	    write_all(d->file, msg->data, msg->len) == -1)
+		fail_at(d, "the host's disk", strerror(errno));
 	return (0);
+}
+
+/* One piece at a time, so that the guest sets the pace. */
+static void
+feed(struct dial *d)
+{
+	static char piece[AGENT_DATA_MAX];
+	ssize_t n;
+
+	if ((n = read(d->file, piece, sizeof(piece))) == -1) {
+		fail_at(d, "the host's disk", strerror(errno));
+		return;
+	}
+	if (n == 0)
+		fd_close(&d->file);
+	peer_send(d->agent, AGENT_STDIN, 0, -1, piece, n);
+	if (n == 0)
+		peer_send(d->agent, AGENT_OK, 0, -1, NULL, 0);
 }
 
 static int
@@ -144,14 +187,18 @@ on_closed(void *arg, const char *why)
 	fail(arg, why != NULL ? why : "it closed the connection");
 }
 
-/* The opening message has left; the rest is between the agent and a client. */
+/* After a DIAL's opening, the rest is between the agent and a client. */
 static void
 on_drained(void *arg)
 {
 	struct dial *d = arg;
 	int copy;
 
-	if (!d->hand_over)
+	if (d->type == MONITOR_FEED && d->file != -1) {
+		feed(d);
+		return;
+	}
+	if (d->type != MONITOR_DIAL)
 		return;
 	peer_free(d->agent);
 	d->agent = NULL;
@@ -170,6 +217,7 @@ static const struct peer_handler agent_handlers[] = {
 	{ AGENT_PROCESS, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_process },
 	{ AGENT_READING, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_reading },
 	{ AGENT_STARTED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
+	{ AGENT_ENTRY, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
 	{ AGENT_DROPPED, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_ignored },
 	{ 0 },
 };
@@ -210,10 +258,13 @@ on_connected(int sock, short what, void *arg)
 		return;
 	}
 	d->agent = peer_new(copy, &agent_ops, d);
-	if (d->hand_over)
+	if (d->type == MONITOR_DIAL)
 		peer_pause(d->agent);
 	peer_send(
 	    d->agent, d->operation, 0, -1, d->opening.data, d->opening.len);
+	if (d->type == MONITOR_FEED)
+		peer_send(d->agent, AGENT_NEXT_FILE, 0, -1, d->opening.data,
+		    d->opening.len);
 	buf_free(&d->opening);
 }
 
@@ -250,16 +301,22 @@ connect_agent(struct dial *d)
 }
 
 void
-dial_start(struct peer *peer, const struct msg *msg)
+dial_start(struct peer *peer, struct msg *msg)
 {
 	struct dial *d = xcalloc(1, sizeof(*d));
 
 	engine = peer;
 	d->id = msg->id;
-	d->hand_over = msg->type == MONITOR_DIAL;
-	memcpy(&d->operation, msg->data, sizeof(d->operation));
-	buf_add(&d->opening, (const char *)msg->data + sizeof(d->operation),
-	    msg->len - sizeof(d->operation));
+	d->type = msg->type;
+	d->file = msg->fd;
+	msg->fd = -1;
+	buf_add(&d->opening, msg->data, msg->len);
+	if (d->type >= MONITOR_LISTEN) {
+		memcpy(&d->room, d->opening.data, sizeof(d->room));
+		buf_drop(&d->opening, sizeof(d->room));
+	}
+	memcpy(&d->operation, d->opening.data, sizeof(d->operation));
+	buf_drop(&d->opening, sizeof(d->operation));
 	d->retry = d->operation == AGENT_PING ? BOOT_RETRY_FIRST : -1;
 	LIST_INSERT_HEAD(&dials, d, entry);
 	connect_agent(d);
@@ -291,6 +348,6 @@ dial_shutdown_all(void)
 	struct dial *d;
 
 	LIST_FOREACH(d, &dials, entry)
-		if (d->hand_over && d->sock != -1)
+		if (d->type == MONITOR_DIAL && d->sock != -1)
 			shutdown(d->sock, SHUT_RDWR);
 }

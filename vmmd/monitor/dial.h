@@ -5,8 +5,8 @@
 
 #include "ipc/peer.h"
 
-/* For MONITOR_CALL and MONITOR_DIAL.  The answer goes to engine. */
-void dial_start(struct peer *engine, const struct msg *msg);
+/* For MONITOR_CALL and its kin.  The answer goes to engine. */
+void dial_start(struct peer *engine, struct msg *msg);
 void dial_release(uint32_t id);
 
 /* The VM is about to vanish, and will not say so to those who read from it. */

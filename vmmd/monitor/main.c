@@ -115,6 +115,12 @@ static const struct peer_handler engine_handlers[] = {
 	{ MONITOR_FINISH, BODY_NONE, NO_FD, on_console },
 	{ MONITOR_CALL, BODY_AFTER(uint32_t, AGENT_OPEN_MAX), NO_FD, on_dial },
 	{ MONITOR_DIAL, BODY_AFTER(uint32_t, AGENT_OPEN_MAX), NO_FD, on_dial },
+	{ MONITOR_LISTEN, BODY_AFTER(uint32_t[3], AGENT_OPEN_MAX), NO_FD,
+	    on_dial },
+	{ MONITOR_FETCH, BODY_AFTER(uint32_t[3], AGENT_OPEN_MAX), WITH_FD,
+	    on_dial },
+	{ MONITOR_FEED, BODY_AFTER(uint32_t[3], AGENT_OPEN_MAX), WITH_FD,
+	    on_dial },
 	{ MONITOR_RELEASE, BODY_NONE, NO_FD, on_release },
 	{ 0 },
 };

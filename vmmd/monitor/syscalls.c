@@ -19,5 +19,6 @@ const struct syscall_rule *const monitor_syscalls =
 	    ALLOW_IF(ioctl, 1, TIOCOUTQ),
 	    ALLOW_IF(fcntl, 1, F_SETFL),
 	    ALLOW_IF(fcntl, 1, F_DUPFD_CLOEXEC),
+	    ALLOW(fstatfs), /* to keep a built image out of the reserve */
 	    SYSCALLS_END,
     };

@@ -29,6 +29,16 @@ def cases(file, prefix):
     return re.findall(rf"^(?:def|  async| ) ({prefix}_\w+)[(:]", file.read_text(), re.M)
 
 
+def node_for(folder):
+    """Node.js, unless it is too old for the SDK in that folder."""
+    package = json.loads((folder / "node_modules/e2b/package.json").read_text())
+    least = re.search(r"[\d.]+", package["engines"]["node"])[0]
+    found = run([NODE, "--version"]).stdout.strip("v\n")
+    if [*map(int, found.split("."))] < [*map(int, least.split("."))]:
+        pytest.skip(f"this SDK needs Node.js {least}, not {found}; name one in SPACED_NODE")
+    return NODE
+
+
 class Sdks:
     """One SDK at a time, which has the daemon to itself."""
 
@@ -65,12 +75,7 @@ class Sdks:
 
     def javascript(self, release, case):
         folder = VENVS / f"{release}.node"
-        package = json.loads((folder / "node_modules/e2b/package.json").read_text())
-        least = re.search(r"[\d.]+", package["engines"]["node"])[0]
-        found = run([NODE, "--version"]).stdout.strip("v\n")
-        if [*map(int, found.split("."))] < [*map(int, least.split("."))]:
-            pytest.skip(f"this SDK needs Node.js {least}, not {found}; name one in SPACED_NODE")
-        self.check(case, folder, NODE, JAVASCRIPT_CASES)
+        self.check(case, folder, node_for(folder), JAVASCRIPT_CASES)
 
 
 @pytest.fixture(scope="module")

@@ -47,3 +47,12 @@ def test_a_cgroup_that_a_program_makes_lies_beneath_the_freezer_and_the_limit(sa
 
 def test_the_initramfs_leaves_its_last_page_to_the_acpi_tables():
     assert (IMAGES / "initramfs").stat().st_size % 4096 == 4
+
+
+@pytest.mark.once
+def test_a_built_image_has_a_user_with_sudo(sandbox):
+    script = "echo $USER $PWD; touch mine; sudo -n sh -c 'echo $(id -u) $HOME $KEPT'"
+    done = sandbox.exec("sh", "-ec", script, flags=["-u", "-", "-e", "KEPT=kept"])
+    assert (done.stdout, done.stderr) == ("user /home/user\n0 /root kept\n", "")
+    sandbox.sh("sed -i /^user:/d /etc/passwd")
+    assert sandbox.sh("id -u", flags=["-u", "-"]) == "0"

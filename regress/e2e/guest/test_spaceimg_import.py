@@ -1,14 +1,18 @@
-"""spaceimg import, on OCI images that are made here, and the account that build adds."""
+"""spaceimg import, on OCI images that are made here."""
 
+import base64
+import json
 import os
 from pathlib import Path
 
 import pytest
 
+from build_fixtures import registry
+from gateway_world import ORIGIN
 from harness import run
 from oci import PACKERS, entry, folder, hardlink, imports, oci_image, programs, symlink
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.slow
 
 NET_RAW = "\x01\x00\x00\x02\x00\x20" + "\x00" * 14
 
@@ -130,14 +134,6 @@ def test_one_static_program_and_no_shell(importer):
     sandbox.exec("sh", status=127)
 
 
-def test_a_built_image_has_a_user_with_sudo(sandbox):
-    script = "echo $USER $PWD; touch mine; sudo -n sh -c 'echo $(id -u) $HOME $KEPT'"
-    done = sandbox.exec("sh", "-ec", script, flags=["-u", "-", "-e", "KEPT=kept"])
-    assert (done.stdout, done.stderr) == ("user /home/user\n0 /root kept\n", "")
-    sandbox.sh("sed -i /^user:/d /etc/passwd")
-    assert sandbox.sh("id -u", flags=["-u", "-"]) == "0"
-
-
 @pytest.mark.parametrize("packing", PACKERS)
 def test_layers_may_be_packed_in_any_way(tmp_path, packing):
     source = oci_image(tmp_path / "oci", [entry("file", b"text")], packing=packing)
@@ -220,7 +216,7 @@ def test_bad_sources_are_named_and_keep_the_old_image(tmp_path):
     blob.write_bytes(blob.read_bytes().replace(bytes(9000), b"x" * 9000, 1))
     for source, text in [
         ("python:3", "write docker://python:3"),
-        (f"oci:{tmp_path}/absent", "cannot fetch"),
+        (f"oci:{tmp_path}/absent", "there is no"),
         (corrupt, "Digest did not match"),
         (oci_image(tmp_path / "arm", layer, architecture="arm64"), 'is for "linux/arm64"'),
         (oci_image(tmp_path / "nul", layer, Env=["A=\0user=0"]), "holds a NUL"),
@@ -228,3 +224,47 @@ def test_bad_sources_are_named_and_keep_the_old_image(tmp_path):
     ]:
         assert text in imports(images, "image", source, status=1).stderr
     assert {path: path.stat().st_ino for path in images.iterdir()} == before
+
+
+def test_a_piped_archive(tmp_path):
+    source = oci_image(tmp_path / "oci", [entry("file", b"piped")])
+    run(["skopeo", "copy", source, f"docker-archive:{tmp_path}/saved"])
+    saved = (tmp_path / "saved").read_bytes()
+    imports(tmp_path / "images", "image", "docker-archive:/dev/stdin", input=saved)
+    assert b"piped" in (tmp_path / "images/image.erofs").read_bytes()
+
+
+def test_the_signature_policy_holds_for_a_folder(tmp_path):
+    source = oci_image(tmp_path / "oci", [entry("file")])
+    policy = {"default": [{"type": "insecureAcceptAnything"}]}
+    policy["transports"] = {"oci": {f"{tmp_path}/oci": [{"type": "reject"}]}}
+    (settings := tmp_path / ".config/containers").mkdir(parents=True)
+    (settings / "policy.json").write_text(json.dumps(policy))
+    done = imports(tmp_path / "images", "image", source, status=1, env={"HOME": str(tmp_path)})
+    assert "rejected by policy" in done.stderr
+
+
+def test_a_registry_is_asked_with_roots_logins_but_not_by_root(world, tmp_path):
+    at, source = f"{ORIGIN}:5000", oci_image(tmp_path / "oci", [entry("file", b"pulled")])
+    (trusted := tmp_path / f".config/containers/certs.d/{at}").mkdir(parents=True)
+    (trusted / "ca.crt").write_bytes(world.authority.cert.read_bytes())
+    (tmp_path / ".docker").mkdir()
+    (helper := tmp_path / "docker-credential-mine").touch(0o700)
+    helper.write_text("""#!/bin/sh\necho '{"Username": "me", "Secret": "opensesame"}'\n""")
+    login = {"auths": {at: {"auth": base64.b64encode(b"me:opensesame").decode()}}}
+    environment = {"HOME": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    # A fetcher that was root would get through this rule.
+    no_root = "add table ip t; add chain ip t c { type filter hook output priority 0; }; "
+    no_root += "add rule ip t c tcp flags syn tcp dport 5000 meta skuid 0 reject"
+    with registry(world, tmp_path, login="me:opensesame"), world.host.enter():
+        copy = "skopeo", "copy", "--dest-tls-verify=false", "--dest-creds=me:opensesame"
+        run([*copy, source, f"docker://{at}/private"])
+        run(["nft", no_root])
+        try:
+            for settings, status in ({}, 1), (login, 0), ({"credHelpers": {at: "mine"}}, 0):
+                (tmp_path / ".docker/config.json").write_text(json.dumps(settings))
+                imports(tmp_path / "images", "i", f"docker://{at}/private", status, env=environment)
+        finally:
+            run(["nft", "delete table ip t"])
+    assert b"pulled" in (tmp_path / "images/i.erofs").read_bytes()

@@ -4,13 +4,14 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import re
 import tarfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import IMAGES, SPACEIMG, Result, run
+from harness import DEADLINE, IMAGES, SPACEIMG, VMM, Result, run
 
 Entry = tuple[tarfile.TarInfo, bytes]
 
@@ -101,10 +102,14 @@ def oci_image(
     return f"oci:{path}"
 
 
-def imports(images: Path, name: str, source: object, status: int | None = 0) -> Result:
+def imports(
+    images: Path, name: str, source: object, status: int | None = 0, **options: Any
+) -> Result:
     """spaceimg import, into a folder that is made if need be."""
     if not images.exists():
         images.mkdir()
-        for file in "vmlinux", "initramfs":
+        for file in "vmlinux", "initramfs", "spaced-builder.erofs":
             run(["cp", IMAGES / file, images])
-    return run([SPACEIMG, "-d", images, "import", name, source], status)
+    environment = os.environ | {"SPACED_ACCEL": VMM.get("accel", "auto")} | options.pop("env", {})
+    argv = SPACEIMG, "-d", images, "import", name, source
+    return run(argv, status, 5 * DEADLINE, env=environment, **options)

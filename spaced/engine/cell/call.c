@@ -32,6 +32,7 @@ struct call {
 	struct event *deadline;
 	reply_fn *fn;
 	void *arg;
+	output_fn *output; /* of a MONITOR_LISTEN */
 };
 
 struct ticket {
@@ -179,6 +180,16 @@ on_monitor_answer(void *arg, struct msg *msg)
 	return (0);
 }
 
+static int
+on_monitor_output(void *arg, struct msg *msg)
+{
+	struct call *call = find(arg, MONITOR, &msg->id);
+
+	if (call != NULL && call->output != NULL)
+		call->output(call->arg, msg->data, msg->len);
+	return (0);
+}
+
 /* A VM that will not resume is taken to be stalled, and so is tried again. */
 static void
 on_nudged(void *cell, struct reply *reply)
@@ -223,6 +234,7 @@ static const struct peer_handler monitor_handlers[] = {
 	{ MONITOR_OK, BODY_UPTO(CONSOLE_SIZE), NO_FD, on_monitor_answer },
 	{ MONITOR_SOCKET, BODY_NONE, WITH_FD, on_monitor_answer },
 	{ MONITOR_FAILED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_monitor_answer },
+	{ MONITOR_OUTPUT, BODY_UPTO(AGENT_DATA_MAX), NO_FD, on_monitor_output },
 	{ MONITOR_STALLED, BODY_NONE, NO_FD, cell_monitor_event },
 	{ MONITOR_HALTED, BODY_NONE, NO_FD, cell_monitor_event },
 	{ 0 },
@@ -240,23 +252,26 @@ calls_start_monitor(struct cell *cell)
 }
 
 static void
-ask_monitor(
-    struct call *call, uint32_t type, const struct iovec iov[2], int64_t wait)
+ask_monitor(struct call *call, uint32_t type, int fd, const struct iovec iov[2],
+    int64_t wait)
 {
 	call->type = type;
 	if (wait != -1)
 		loop_add(call->deadline, wait);
 	if (iov[1].iov_len > AGENT_OPEN_MAX)
 		fail_soon(call, "the command and environment are over 1M");
-	else if (call->cell->monitor != NULL)
-		peer_sendv(call->cell->monitor, type, call->id, -1, iov, 2);
+	else if (call->cell->monitor != NULL) {
+		peer_sendv(call->cell->monitor, type, call->id, fd, iov, 2);
+		return;
+	}
+	fd_close(&fd);
 }
 
 void
 call_monitor(struct cell *cell, uint32_t type, const void *data, size_t len,
     int64_t wait, reply_fn *fn, void *arg)
 {
-	ask_monitor(call_new(cell, MONITOR, fn, arg), type,
+	ask_monitor(call_new(cell, MONITOR, fn, arg), type, -1,
 	    (struct iovec[2]){ { (void *)data, len } }, wait);
 }
 
@@ -268,7 +283,7 @@ ask_agent(struct call *call, uint32_t type, uint32_t operation,
 
 	if (body != NULL)
 		iov[1] = (struct iovec){ body->data, body->len };
-	ask_monitor(call, type, iov, wait);
+	ask_monitor(call, type, -1, iov, wait);
 	if (body != NULL)
 		buf_free(body);
 	return (call->id);
@@ -288,6 +303,24 @@ call_dial(struct cell *cell, uint32_t operation, struct buf *body, int64_t wait,
 {
 	return (ask_agent(call_new(cell, MONITOR, fn, arg), MONITOR_DIAL,
 	    operation, body, wait));
+}
+
+void
+call_transfer(struct cell *cell, const struct transfer *t, struct buf *body,
+    reply_fn *fn, void *arg)
+{
+	struct call *call = call_new(cell, MONITOR, fn, arg);
+	struct buf head = { 0 };
+
+	call->output = t->output;
+	buf_add(&head, &t->most, sizeof(t->most));
+	buf_add(&head, &t->operation, sizeof(t->operation));
+	ask_monitor(call, t->type, t->file,
+	    (struct iovec[2]){
+		{ head.data, head.len }, { body->data, body->len } },
+	    -1);
+	buf_free(&head);
+	buf_free(body);
 }
 
 void

@@ -37,6 +37,20 @@ uint32_t call_dial(struct cell *cell, uint32_t operation, struct buf *body,
     int64_t wait, reply_fn *fn, void *arg);
 void call_release(struct cell *cell, uint32_t id);
 
+typedef void output_fn(void *arg, const void *data, size_t len);
+
+/* A call to the agent with no time limit, and with bytes that pass unread. */
+struct transfer {
+	uint32_t type; /* MONITOR_LISTEN, FETCH or FEED */
+	uint32_t operation;
+	uint64_t most;	   /* bytes of output */
+	int file;	   /* which the call closes; -1 for LISTEN */
+	output_fn *output; /* for LISTEN */
+};
+
+void call_transfer(struct cell *cell, const struct transfer *transfer,
+    struct buf *body, reply_fn *fn, void *arg);
+
 /* Ask vmmd for a descriptor.  call_open() and call_peek() are shorthands. */
 void call_vmmd(struct cell *cell, uint32_t type, const void *data, size_t len,
     reply_fn *fn, void *arg);

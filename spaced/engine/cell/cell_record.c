@@ -19,11 +19,11 @@ cell_drive_serial(uint64_t serial, unsigned int drive)
 json_t *
 cell_record(const struct cell *cell)
 {
-	return (json_pack("{so ss sb sb sO sb so}", "serial",
+	return (json_pack("{so ss sb sb sb sO sb so}", "serial",
 	    json_hex(cell->serial), "snapshot", cell->snapshot->id, "cold",
-	    cell->mode == CELL_COLD, "frozen", cell->frozen, "origin",
-	    cell->origin, "drive", cell->has_drive, "ca",
-	    json_hex(ca_for(cell->ca)->hash)));
+	    cell->mode == CELL_COLD, "fresh", cell->mode == CELL_FRESH,
+	    "frozen", cell->frozen, "origin", cell->origin, "drive",
+	    cell->has_drive, "ca", json_hex(ca_for(cell->ca)->hash)));
 }
 
 /* With before, the one that the drive rested on before that one. */
@@ -74,7 +74,8 @@ cell_left_disk(json_t *record, struct snapshot *s)
 	struct layer *base = recorded_base(record, PART_DISK, NULL);
 	const struct error *error;
 
-	if (base == NULL && record_flag(record, "drive"))
+	if (base == NULL && record_flag(record, "drive") &&
+	    !record_flag(record, "fresh"))
 		return (error_new(
 		    ERROR_DAMAGED, "the layer beneath it has no record"));
 	if ((error = snapshot_keep_disk(s, base)) != NULL)

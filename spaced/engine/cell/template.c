@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "base/util.h"
 #include "proto/agent.h"
+#include "proto/build.h"
 #include "core/audit.h"
 #include "core/mask.h"
 #include "core/node.h"
@@ -23,6 +24,9 @@
 
 #define QUOTE_MAX      200   /* of a setup command, in a reason */
 #define KVM_AGENT_WAIT 10000 /* milliseconds; a guest boots in about one */
+
+#define BUILT_POOL_MAX	    16
+#define BUILT_SETUP_TIMEOUT 660000 /* more than its ready command may take */
 
 #define VARIANTS_MAX 16
 #define RETRY_AFTER  10000 /* milliseconds, for a variant that has failed */
@@ -46,7 +50,7 @@ template_find(const char *name)
 static const struct template_config *
 config_of(const struct template *t)
 {
-	return (config_template(config, t->name));
+	return (t->shape.pin != 0 ? &t->own : config_template(config, t->name));
 }
 
 static struct shape
@@ -65,6 +69,7 @@ has_shape(const struct template *t, const struct shape *wanted)
 	struct shape own = shape_of(t);
 
 	return (strcmp(own.image, wanted->image) == 0 &&
+	    own.pin == wanted->pin &&
 	    memcmp(own.sizes, wanted->sizes, sizeof(own.sizes)) == 0);
 }
 
@@ -92,6 +97,8 @@ drop(struct template *t)
 {
 	reset(t);
 	TAILQ_REMOVE(&templates, t, entry);
+	strings_free(&t->own.setup);
+	strings_free(&t->own.setup_groups);
 	free(t);
 }
 
@@ -107,7 +114,8 @@ announce(const struct template *t)
 		json_object_set_new(
 		    details, "image", json_text(t->shape.image));
 	}
-	audit_write("template", NULL, NULL, NO_UID, t->reason, details);
+	audit_write("template", NULL, t->shape.pin != 0 ? t->client : NULL,
+	    NO_UID, t->reason, details);
 	on_settled();
 }
 
@@ -279,7 +287,8 @@ on_builder_ready(void *arg, struct cell *cell)
 	gateway_add_placeholders(&placeholders, groups, &env);
 	env_merge(&env, &(struct attrs){ placeholders.data, placeholders.len });
 	buf_free(&placeholders);
-	gateway_claim(cell, t->snapshot->id, NULL, NO_UID);
+	gateway_claim(cell, t->snapshot->id,
+	    t->shape.pin != 0 ? t->client : NULL, NO_UID);
 	gateway_grant(cell, groups, NULL, NULL, NULL);
 	guest_claim(cell, t->snapshot->id, "template", &env, 0,
 	    on_builder_claimed, cell);
@@ -309,8 +318,10 @@ describe(const struct template *t, struct machine *m)
 {
 	const struct template_config *tc = config_of(t);
 	const struct shape shape = shape_of(t);
+	const struct pin built = { shape.pin };
 	const struct pin *pins[3 + VOLUMES_MAX] = {
-		settings_pin(shape.image, PIN_IMAGE_TYPE),
+		shape.pin != 0 ? &built :
+				 settings_pin(shape.image, PIN_IMAGE_TYPE),
 		settings_pin(PIN_KERNEL, ""),
 		settings_pin(PIN_INITRAMFS, ""),
 	};
@@ -525,7 +536,10 @@ templates_memory(void)
 	return (memory);
 }
 
-/* The variant that the client's next must wait for; or NULL, with room made. */
+/*
+ * The variant that the client's next must wait for; or NULL, with room made.
+ * With no client it waits for none.
+ */
 static struct template *
 take_turn(const char *client)
 {
@@ -534,7 +548,8 @@ take_turn(const char *client)
 
 	TAILQ_FOREACH(t, &templates, entry) {
 		count += t->is_variant;
-		if (is_building_variant(t) && strcmp(t->client, client) == 0)
+		if (is_building_variant(t) && client != NULL &&
+		    strcmp(t->client, client) == 0)
 			return (t);
 		if (is_building_variant(t))
 			building = t;
@@ -544,7 +559,7 @@ take_turn(const char *client)
 	if (count < VARIANTS_MAX)
 		return (NULL);
 	if (oldest == NULL)
-		return (building);
+		return (client != NULL ? building : NULL);
 	drop(oldest);
 	return (NULL);
 }
@@ -587,6 +602,54 @@ template_vary(const struct template **found, const struct shape *shape,
 	}
 	*found = t;
 	return (NULL);
+}
+
+static struct template *
+add_built(const struct blueprint *plan, const char *client)
+{
+	struct template *t = add_variant(plan->name, &plan->shape, client);
+	json_t *group;
+	size_t i;
+
+	t->own = (struct template_config){ t->name, .image = t->shape.image,
+		.pool_max = BUILT_POOL_MAX, .durable = 1,
+		.setup_timeout = BUILT_SETUP_TIMEOUT };
+	if (plan->has_setup)
+		strings_add(&t->own.setup, xstrdup(BUILT_SETUP));
+	json_array_foreach(plan->groups, i, group)
+		strings_add(
+		    &t->own.setup_groups, xstrdup(json_string_value(group)));
+	return (t);
+}
+
+const struct error *
+template_from(const struct template **found, const struct blueprint *plan,
+    const char *client, const struct error *refusal)
+{
+	struct template *t;
+
+	if ((t = find_variant(plan->name, &plan->shape)) == NULL &&
+	    refusal != NULL)
+		return (refusal);
+	if (t == NULL &&
+	    (t = take_turn(plan->is_as_built ? NULL : client)) == NULL) {
+		update(t = add_built(plan, client), 1);
+		pools_review();
+	}
+	*found = t;
+	return (NULL);
+}
+
+void
+templates_forget_image(uint64_t pin)
+{
+	struct template *t, *next;
+
+	TAILQ_FOREACH_SAFE(t, &templates, entry, next)
+		if (pin != 0 && t->shape.pin == pin) {
+			drop(t);
+			on_settled();
+		}
 }
 
 /* A variant that a reload has outdated is built again only when asked for. */
@@ -647,7 +710,8 @@ templates_apply(void (*settled)(void))
 
 	on_settled = settled;
 	TAILQ_FOREACH_SAFE(t, &templates, entry, next)
-		if (config_of(t) == NULL || (t->is_variant && is_outdated(t)))
+		if (config_template(config, t->name) == NULL ||
+		    (t->is_variant && is_outdated(t)))
 			drop(t);
 	for (size_t i = 0; i < config->ntemplates; i++)
 		if (template_find(config->templates[i].name) == NULL)

@@ -5,7 +5,8 @@
  * The config's templates, each with a snapshot that is ready or being built.  A
  * variant is one of them with another image or size.  It is built when a client
  * first asks for it, and is kept while there is room for it in the list, from
- * one run to the next too.
+ * one run to the next too.  What a client has built is started as a variant
+ * too, of no template of the config's.
  */
 
 #include "cell/cell.h"
@@ -13,6 +14,16 @@
 struct shape {
 	char image[NAME_SIZE];
 	uint64_t sizes[SIZES];
+	uint64_t pin; /* of a built image; or 0, for image_dir's of that name */
+};
+
+/* A template that a client has built. */
+struct blueprint {
+	char name[NAME_SIZE];
+	struct shape shape;
+	int has_setup;
+	json_t *groups;	 /* for that setup */
+	int is_as_built; /* in its sizes, so it waits for no other variant */
 };
 
 struct template
@@ -25,8 +36,9 @@ struct template
 	int is_variant;
 
 	/* Private to template.c. */
-	struct shape shape;	/* a variant's */
-	char client[NAME_SIZE]; /* who first asked for it */
+	struct shape shape;	    /* a variant's */
+	char client[NAME_SIZE];	    /* who first asked for it */
+	struct template_config own; /* if its shape has a pin */
 	int64_t failed_at;
 	struct cell *builder;
 	size_t commands_run;
@@ -48,6 +60,14 @@ struct template *template_find(const char *name);
  */
 const struct error *template_vary(const struct template **template,
     const struct shape *shape, const char *client, const struct error *refusal);
+
+/* As template_vary(), for a built image.  Its snapshot is used if it holds. */
+const struct error *template_from(const struct template **template,
+    const struct blueprint *blueprint, const char *client,
+    const struct error *refusal);
+
+/* No build has that image any longer. */
+void templates_forget_image(uint64_t pin);
 
 /* The memory of the VMs that are building variants. */
 uint64_t templates_memory(void);

@@ -16,6 +16,7 @@
 #include "core/node.h"
 #include "core/settings.h"
 #include "core/value.h"
+#include "sandbox/build.h"
 #include "sandbox/op.h"
 #include "cluster/remote.h"
 
@@ -234,6 +235,16 @@ has_snapshot(const struct request *r, const char *word)
 }
 
 static int
+has_built(const struct request *r)
+{
+	const char *word = attrs_string(&r->args, A_TEMPLATE);
+	struct reference ref;
+
+	return (word != NULL && reference_parse(&ref, word) == 0 &&
+	    build_latest(r->client, ref.name) != NULL);
+}
+
+static int
 is_ours(const struct request *r)
 {
 	const char *sandbox = attrs_string(&r->args, A_SANDBOX);
@@ -247,8 +258,9 @@ is_ours(const struct request *r)
 	if (node != NULL)
 		return (strcmp(node, host.node) == 0);
 
-	/* A volume is on one node, and so is a sandbox that is given it. */
-	if (attrs_count(&r->args, A_VOLUME) > 0)
+	/* Volumes and built templates are on one node, where sandboxes start.
+	 */
+	if (attrs_count(&r->args, A_VOLUME) > 0 || has_built(r))
 		return (1);
 	/* Every node is asked, unless this one can refuse for all. */
 	if (r->type == CTL_APPROVE)

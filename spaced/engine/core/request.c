@@ -7,16 +7,24 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "ipc/peer.h"
+#include "proto/build.h"
 #include "proto/cluster.h"
 #include "proto/ctl.h"
 #include "core/audit.h"
 #include "core/request.h"
 #include "core/settings.h"
+#include "core/vmmd.h"
 
 #define REFUSALS_PER_SECOND 20 /* in the audit log; more are only counted */
 
 /* The most bytes of answers to queue for a relay, since overflow is fatal. */
 #define UNSENT_MAX (PEER_QUEUE_MAX / 4 * 3)
+
+/* An answer that is held back until the database is synced. */
+struct promise {
+	struct request *request;
+	json_t *value;
+};
 
 request_fn *request_dispatcher;
 
@@ -63,6 +71,30 @@ request_reply(struct request *r, json_t *value)
 		request_send(r, CTL_OK, -1, text, strlen(text));
 	json_decref(value);
 	free(text);
+}
+
+static void
+on_synced(void *arg, const struct error *error)
+{
+	struct promise *p = arg;
+
+	if (error != NULL)
+		request_fail(p->request,
+		    error_wrap(
+			error, "it is done, but a power cut may undo it"));
+	else
+		request_reply(p->request, json_incref(p->value));
+	json_decref(p->value);
+	free(p);
+}
+
+void
+request_promise(struct request *r, json_t *value)
+{
+	struct promise *p = xcalloc(1, sizeof(*p));
+
+	*p = (struct promise){ r, value };
+	vmmd_sync_database(on_synced, p);
 }
 
 void
@@ -116,8 +148,11 @@ request_may_use(const struct request *r, const char *template)
 {
 	const struct client_config *client = request_client(r);
 
-	return (r->is_admin ||
-	    (client != NULL && strings_contain(&client->templates, template)));
+	if (r->is_admin || client == NULL)
+		return (r->is_admin);
+	if (reference_built_name(template) != NULL)
+		return (client->build.disk > 0);
+	return (strings_contain(&client->templates, template));
 }
 
 int

@@ -82,6 +82,8 @@ int request_may_see(const struct request *request, const char *owner);
 
 /* Each of these answers the request and frees it, and value too. */
 void request_reply(struct request *request, json_t *value);
+/* This one waits until the database would outlast a power cut. */
+void request_promise(struct request *request, json_t *value);
 void request_send(struct request *request, uint32_t type, int fd,
     const void *data, size_t len);
 /* ERROR_DENIED and ERROR_LIMIT are audited, as refusals. */

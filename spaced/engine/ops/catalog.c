@@ -8,6 +8,7 @@
 #include "proto/cluster.h"
 #include "core/vmmd.h"
 #include "store/upload.h"
+#include "sandbox/build.h"
 #include "sandbox/history.h"
 #include "sandbox/quota.h"
 #include "sandbox/restore.h"
@@ -127,7 +128,7 @@ means_template(const char *owner, const char *name)
 	const struct client_config *client = config_client(config, owner);
 
 	return (client != NULL && client->api_key_file != NULL &&
-	    (strcmp(name, "base") == 0 ||
+	    (strcmp(name, "base") == 0 || build_latest(owner, name) != NULL ||
 		strings_contain(&client->templates, name)));
 }
 

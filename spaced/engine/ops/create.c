@@ -250,18 +250,19 @@ start_with_volumes(struct batch *b, struct snapshot *s)
 	attach(b->members[0]->sandbox, b->request, s, on_start_made, b);
 }
 
-void
+struct sandbox *
 create_from(struct request *r, struct snapshot *s)
 {
+	const struct template_config *tc = config_template(config, s->template);
 	const char *name = attrs_string(&r->args, A_NAME);
 	json_t *labels = NULL, *groups = NULL;
 	const struct template_config *t;
 	const struct error *error;
-	struct sandbox *sb;
+	struct sandbox *sb = NULL;
 	struct batch *b;
 
 	if (attach_must_wait(r))
-		return;
+		return (NULL);
 	if ((error = name_is_taken(r->client, name, NULL)) != NULL ||
 	    (error = ports_check_create(r)) != NULL ||
 	    (error = attach_check(r, s)) != NULL ||
@@ -277,9 +278,8 @@ create_from(struct request *r, struct snapshot *s)
 		    r, t != NULL && t->history.is_on);
 		strlcpy(sb->name, name != NULL ? name : "", sizeof(sb->name));
 		buf_add(&sb->env, s->env.data, s->env.len);
-		if (s->kind == SNAPSHOT_TEMPLATE)
-			env_merge_strings(&sb->env,
-			    &config_template(config, s->template)->env);
+		if (s->kind == SNAPSHOT_TEMPLATE && tc != NULL)
+			env_merge_strings(&sb->env, &tc->env);
 		env_merge(&sb->env, &r->args);
 		if (attach_is_asked(r))
 			start_with_volumes(b, s);
@@ -288,6 +288,24 @@ create_from(struct request *r, struct snapshot *s)
 	}
 	json_decref(labels);
 	json_decref(groups);
+	return (sb);
+}
+
+static void
+create_from_built(struct request *r, const char *name)
+{
+	const struct template *t;
+	const struct error *error;
+
+	if ((error = built_choose(r, &t)) != NULL)
+		request_fail(r, error);
+	else if (t->state == TEMPLATE_FAILED)
+		request_failf(r, ERROR_FAILED, "template %s did not start: %s",
+		    name, t->reason);
+	else if (t->state == TEMPLATE_BUILDING)
+		request_park(r, &awaiting_template);
+	else
+		create_from(r, t->snapshot);
 }
 
 static void
@@ -298,7 +316,8 @@ create_from_template(struct request *r, const char *name)
 
 	if (t == NULL && r->is_admin)
 		request_failf(r, ERROR_NOT_FOUND,
-		    "no such template: %s; spacectl status lists them", name);
+		    "no such template: %s; spacectl templates lists them",
+		    name);
 	else if (t == NULL || !request_may_use(r, name))
 		request_failf(r, ERROR_DENIED,
 		    "client %s is not granted a template named %s; spacectl "
@@ -340,6 +359,7 @@ create_retry(void)
 {
 	while (!TAILQ_EMPTY(&awaiting_template))
 		request_retry(TAILQ_FIRST(&awaiting_template));
+	builds_retry();
 }
 
 static const struct error *
@@ -349,6 +369,16 @@ cannot_audit(void)
 		return (NULL);
 	return (error_new(ERROR_UNAVAILABLE,
 	    "the audit log cannot be written: %s", audit_error));
+}
+
+const struct error *
+create_is_barred(void)
+{
+	const struct error *error = NULL;
+
+	if (this_node.is_clustered && (error = member_lacks_room(1, 0)) != NULL)
+		return (error_new(ERROR_LIMIT, "%s", error->text));
+	return (cannot_audit());
 }
 
 /* The node that lists a snapshot may send its creates on, and so takes them. */
@@ -375,6 +405,9 @@ create_request(struct request *r)
 		remote_decline(r, error);
 	else if ((error = cannot_audit()) != NULL)
 		request_fail(r, error);
+	else if (given != NULL && attrs_count(&r->args, A_SNAPSHOT) == 0 &&
+	    built_is_meant(r, given))
+		create_from_built(r, given);
 	else if (attrs_count(&r->args, A_SNAPSHOT) == 0)
 		create_from_template(r, template);
 	else if (given != NULL)

@@ -31,6 +31,31 @@ const struct error *attach_check(
 void attach(struct sandbox *sandbox, const struct request *request,
     struct snapshot *base, snapshot_fn *fn, void *arg);
 
+/* build.c and build_run.c.  build_forbids() is for a request to a builder. */
+struct build;
+struct template;
+request_fn build_request, build_start_request;
+const struct error *builds_lack_grant(const struct request *request);
+const struct error *build_forbids(const struct request *request);
+void build_abort(struct build *build, const struct error *error);
+void build_review(struct sandbox *sandbox);
+void builds_retry(void); /* those that wait for their template */
+
+/*
+ * built.c.  built_choose() is for a create whose template built_is_meant() has
+ * found to be a built one.  built_base() finds what a build may start from.
+ */
+request_fn builds_request, build_log_request, build_prune_request,
+    template_tag_request, template_remove_request;
+int built_is_meant(const struct request *request, const char *word);
+const struct error *built_choose(
+    const struct request *request, const struct template **found);
+const struct error *built_template(struct build *build,
+    const uint64_t sizes[SIZES], const struct error *refusal,
+    const struct template **found);
+const struct error *built_base(const struct request *request, const char *word,
+    uint64_t *pin, int *is_kept);
+
 /* catalog.c.  catalog_loadable() finds the snapshot that a request names. */
 op_fn snapshot_start, rollback_start;
 request_fn snapshots_request, forget_request;
@@ -43,12 +68,14 @@ const struct error *catalog_may_load(
 void clocks_start(void);
 void clocks_set(void); /* every running guest's, now */
 
-/* create.c */
+/* create.c.  create_from() returns the sandbox that is starting, or NULL. */
 request_fn create_request;
 op_fn branch_start;
 json_t *branch_network(
     const struct request *request, const struct sandbox *source);
 void create_from(struct request *request, struct snapshot *snapshot);
+struct sandbox *create_from(struct request *request, struct snapshot *snapshot);
+const struct error *create_is_barred(void); /* of any sandbox, on this node */
 void create_retry(void); /* the creates that wait for a template */
 
 /* create_remote.c.  With a store, it serves every create from a snapshot. */
@@ -160,12 +187,12 @@ const struct error *name_is_taken(
  * shape.c.  If shape_admit() returns 0, it has refused or parked the request.
  * Otherwise shape_apply() replaces *template with the variant to start from.
  */
-struct template;
 int shape_is_given(const struct request *request);
 uint64_t shape_size(
     const struct request *request, enum size size, uint64_t otherwise);
 const struct error *shape_check_sizes(
     const struct request *request, const char *template);
+void shape_of_build(const struct request *request, uint64_t sizes[SIZES]);
 int shape_admit(struct request *request, const char *template);
 const struct error *shape_apply(
     const struct request *request, const struct template **template);

@@ -41,7 +41,9 @@ list_request(struct request *r)
 	const struct sandbox *sb;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if (sb->created != 0 && (all || sb->state != SANDBOX_ENDED) &&
+		if (sb->created != 0 &&
+		    (all ||
+			(sb->state != SANDBOX_ENDED && sb->building == NULL)) &&
 		    request_may_see(r, sb->client) && has_labels(sb, &r->args))
 			json_array_append_new(list, sandbox_json(sb));
 	request_reply(r, list);

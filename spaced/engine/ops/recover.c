@@ -4,6 +4,8 @@
 #include "core/db.h"
 #include "snapshot/accel.h"
 #include "cell/guest.h"
+#include "sandbox/build.h"
+#include "sandbox/build_cache.h"
 #include "sandbox/history.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/record.h"
@@ -93,6 +95,8 @@ recover_sandboxes(void)
 	struct sandbox *sb;
 
 	volumes_load();
+	builds_load();
+	build_caches_load();
 	db_read(SANDBOXES, NULL, load, NULL);
 	ties_end(&lost_conn);
 	TAILQ_FOREACH(sb, &sandboxes, entry)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "proto/build.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
 #include "cluster/remote.h"
@@ -41,19 +42,45 @@ format(char text[UNITS_SIZE], enum size size, uint64_t n)
 	return (text);
 }
 
-const struct error *
-shape_check_sizes(const struct request *r, const char *template)
+/*
+ * The sizes that a client has without a max.  For what it builds they are those
+ * of the template named default, or else what a template has by default.
+ */
+static void
+usual_sizes(const struct request *r, const char *template, uint64_t own[SIZES])
 {
-	const struct template_config *tc = config_template(config, template);
-	const struct client_config *client = request_client(r);
-	uint64_t own[SIZES] = { 0 }, most;
-	char a[UNITS_SIZE], b[UNITS_SIZE];
+	const struct template_config *tc;
 
-	if (tc != NULL && request_may_use(r, template)) {
+	if (reference_built_name(template) != NULL) {
+		own[SIZE_CPUS] = 1;
+		own[SIZE_MEMORY] = TEMPLATE_MEMORY;
+		own[SIZE_DISK] = TEMPLATE_DISK;
+		template = "default";
+	}
+	if ((tc = config_template(config, template)) != NULL &&
+	    request_may_use(r, template)) {
 		own[SIZE_CPUS] = tc->cpus;
 		own[SIZE_MEMORY] = tc->memory;
 		own[SIZE_DISK] = tc->disk;
 	}
+}
+
+void
+shape_of_build(const struct request *r, uint64_t sizes[SIZES])
+{
+	usual_sizes(r, BUILT_PREFIX, sizes);
+	for (enum size i = 0; i < SIZES; i++)
+		sizes[i] = shape_size(r, i, sizes[i]);
+}
+
+const struct error *
+shape_check_sizes(const struct request *r, const char *template)
+{
+	const struct client_config *client = request_client(r);
+	uint64_t own[SIZES] = { 0 }, most;
+	char a[UNITS_SIZE], b[UNITS_SIZE];
+
+	usual_sizes(r, template, own);
 	for (enum size i = 0; i < SIZES && !r->is_admin; i++) {
 		most = MAX(own[i], client != NULL ? client->max[i] : 0);
 		if (attrs_number(&r->args, keys[i], 0) > most)

@@ -7,7 +7,6 @@
 
 #include "base/name.h"
 #include "base/units.h"
-#include "core/vmmd.h"
 #include "store/fetch.h"
 #include "sandbox/inspector.h"
 #include "sandbox/quota.h"
@@ -16,12 +15,6 @@
 
 #define DEFAULT_SIZE	   (10 * GIB)
 #define VOLUMES_PER_CLIENT 4096
-
-/* An answer that is held back until the database is synced. */
-struct promise {
-	struct request *request;
-	json_t *volume;
-};
 
 static struct requests awaiting_writer = TAILQ_HEAD_INITIALIZER(
     awaiting_writer);
@@ -144,33 +137,15 @@ choose_size(const struct request *r, uint64_t *size)
 	    units_format_size(b, *size), units_format_size(c, used)));
 }
 
-static void
-on_synced(void *arg, const struct error *error)
-{
-	struct promise *p = arg;
-
-	if (error != NULL)
-		request_fail(p->request,
-		    error_wrap(
-			error, "it is done, but a power cut may undo it"));
-	else
-		request_reply(p->request, json_incref(p->volume));
-	json_decref(p->volume);
-	free(p);
-}
-
 /* Uses up volume. */
 static void
 conclude(struct request *r, const char *event, json_t *volume)
 {
-	struct promise *p = xcalloc(1, sizeof(*p));
-
 	audit_write(event, NULL, record_text(volume, "client"), r->uid, NULL,
 	    json_pack("{ss ss sI}", "volume", record_text(volume, "id"), "name",
 		record_text(volume, "name"), "size",
 		(json_int_t)record_number(volume, "size")));
-	*p = (struct promise){ r, volume };
-	vmmd_sync_database(on_synced, p);
+	request_promise(r, volume);
 }
 
 /* The new volume's name, or NULL.  One like an id could hide another volume. */

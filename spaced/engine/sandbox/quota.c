@@ -6,6 +6,7 @@
 #include "core/hostdisk.h"
 #include "core/settings.h"
 #include "cell/template.h"
+#include "sandbox/build.h"
 #include "sandbox/inspector.h"
 #include "sandbox/quota.h"
 #include "sandbox/sandbox.h"
@@ -17,7 +18,8 @@ quota_used_by(const char *client)
 	struct usage used = { .memory = client == NULL ?
 		    templates_memory() + inspectors_memory() :
 		    0,
-		.disk = layers_size(client) + inspectors_disk(client) };
+		.disk = layers_size(client) + inspectors_disk(client) +
+		    builds_size(client) };
 
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		if (sb->state == SANDBOX_ENDED ||

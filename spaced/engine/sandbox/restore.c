@@ -143,7 +143,10 @@ boot(struct restoring *r)
 {
 	static const struct cell_owner owner = { on_booted, on_booted };
 
-	if ((r->booting = cell_start(r->snapshot, CELL_COLD, 0)) == NULL)
+	/* A client's first builder has no disk yet. */
+	if ((r->booting = cell_start(r->snapshot,
+		 r->snapshot->layer != NULL ? CELL_COLD : CELL_FRESH, 0)) ==
+	    NULL)
 		return (
 		    error_new(ERROR_NO_ROOM, "spaced can start no more VMs"));
 	cell_set_owner(r->booting, &owner, r);

@@ -133,8 +133,10 @@ list_set_aside(struct sandbox *sb, json_t *cell)
 	const struct error *error;
 
 	if ((error = take_disks(sb, cell, s)) != NULL ||
-	    (error = history_list(s)) != NULL)
-		log_warnx("cannot keep snapshot %s: %s", s->name, error->text);
+	    (error = s->name[0] != '\0' ? history_list(s) :
+					  snapshot_publish(s)) != NULL)
+		log_warnx("cannot keep snapshot %s: %s", snapshot_title(s),
+		    error->text);
 	if (error == NULL && salvage_is_wanted(sb))
 		snapshot_replace(&sb->saved, s);
 	snapshot_replace(&sb->set_aside, NULL);

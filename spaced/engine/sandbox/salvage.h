@@ -17,8 +17,8 @@ void salvage_finish(struct sandbox *sandbox, struct cell *cell);
 
 /*
  * Just before the sandbox is destroyed: have its VM's disk outlive it.  Returns
- * the snapshot that this will be, for the caller to name, or NULL if it has no
- * VM.
+ * the snapshot that this will be, or NULL if it has no VM.  The caller names it
+ * to have it listed, or else holds it.
  */
 struct snapshot *salvage_set_aside(struct sandbox *sandbox);
 

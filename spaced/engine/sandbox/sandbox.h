@@ -108,6 +108,7 @@ struct sandbox {
 	struct idler *idler;
 	struct sampler *sampler;
 	struct supervisor *supervisor;
+	struct building *building; /* if it is a builder; see ops/building.h */
 };
 TAILQ_HEAD(sandboxes, sandbox);
 

@@ -203,9 +203,8 @@ remove_from(const char *path, int (*wanted)(const char *))
 }
 
 static int
-is_needed_pin(const char *name)
+is_used(uint64_t pin)
 {
-	uint64_t pin = id_number(name);
 	const struct snapshot *s;
 
 	TAILQ_FOREACH(s, &snapshots, entry) {
@@ -219,11 +218,29 @@ is_needed_pin(const char *name)
 	return (settings_use_pin(pin));
 }
 
+static int
+is_needed_pin(const char *name)
+{
+	return (is_used(id_number(name)));
+}
+
 void
 folder_sweep_pins(void)
 {
 	if (!sparing_pins)
 		remove_from("/pins", is_needed_pin);
+}
+
+void
+folder_release_pins(const struct machine *m)
+{
+	int all_used = is_used(m->kernel) && is_used(m->initramfs) &&
+	    is_used(m->image);
+
+	for (size_t i = 0; i < m->nvolumes; i++)
+		all_used &= is_used(m->volumes[i]);
+	if (!all_used)
+		folder_sweep_pins();
 }
 
 void

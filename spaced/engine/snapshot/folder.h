@@ -29,4 +29,7 @@ void folder_spare(uint64_t layer);
 void folder_sweep_pins(void);
 void folder_spare_pins(int spare);
 
+/* Sweep if a machine that has gone was the last to use one of its pins. */
+void folder_release_pins(const struct machine *machine);
+
 #endif

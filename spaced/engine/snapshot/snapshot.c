@@ -147,6 +147,7 @@ discard(struct snapshot *s)
 void
 snapshot_release(struct snapshot *s)
 {
+	struct machine machine;
 	struct layer *l;
 	int is_gone;
 
@@ -167,9 +168,10 @@ snapshot_release(struct snapshot *s)
 		for (size_t i = 0; i < VOLUMES_MAX; i++)
 			snapshot_release(s->contents[i]);
 	}
+	machine = s->machine;
 	discard(s);
 	if (is_gone)
-		folder_sweep_pins();
+		folder_release_pins(&machine);
 }
 
 void
