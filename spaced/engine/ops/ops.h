@@ -73,7 +73,6 @@ request_fn create_request;
 op_fn branch_start;
 json_t *branch_network(
     const struct request *request, const struct sandbox *source);
-void create_from(struct request *request, struct snapshot *snapshot);
 struct sandbox *create_from(struct request *request, struct snapshot *snapshot);
 const struct error *create_is_barred(void); /* of any sandbox, on this node */
 void create_retry(void); /* the creates that wait for a template */
