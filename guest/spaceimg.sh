@@ -351,8 +351,8 @@ make_initramfs() (
 	truncate -s +4 "$tree.cpio"
 )
 
-# make_kernel cloud|minimal
-make_kernel() {
+# prepare_kernel cloud|minimal: leave it in $cache, and the folder locked.
+prepare_kernel() {
 	need apt-get:apt cpio:cpio mke2fs:e2fsprogs flock:util-linux \
 	    mkfs.erofs:erofs-utils
 	agent=$prefix/libexec/spaced/spaced-agent
@@ -365,6 +365,10 @@ make_kernel() {
 	flock 9
 	"update_$1"
 	make_initramfs
+}
+
+make_kernel() {
+	prepare_kernel "$1"
 	publish "$cache/vmlinux" vmlinux
 	publish "$work/initramfs.cpio" initramfs
 	exec 9<&-
@@ -568,31 +572,39 @@ print_logins() {
 	done | jq -s 'reduce .[] as $next ({}; $next * .)' >"$jail/logins" ||
 	    die "one of skopeo's files of logins is not JSON"
 	helper=$(jq -r --arg at "$1" '.credHelpers[$at] // ""' "$jail/logins")
-	if [ -n "$helper" ]; then
-		echo "$1" | "docker-credential-$helper" get
+	if [ -n "$helper" ] &&
+	    login=$(echo "$1" | "docker-credential-$helper" get); then
+		printf '%s\n' "$login"
 	fi | jq -s --arg at "$1" --slurpfile all "$jail/logins" '{auths:
 	    (($all[0].auths // {}) + (map({($at): {auth:
 	    ("\(.Username):\(.Secret)" | @base64)}}) | add // {}))}'
 }
 
 # Fetch from a registry under a uid that owns nothing else, with a copy of root's
-# settings.  $jail is its /var/tmp, since it could not reach the folders above.
+# settings.  $fetched is its /var/tmp, since it could not reach the folders above.
 fetch_unprivileged() {
 	need jq:jq setpriv:util-linux
 	uid=$((0x7f000000 + $$))
-	own=$jail/home/.config/containers
+	own=$fetched/home/.config/containers
 	mkdir -p "$own/certs.d"
 	for folder in /etc/docker/certs.d /etc/containers/certs.d; do
 		[ ! -d $folder ] || cp -RL $folder/. "$own/certs.d"
 	done
 	[ ! -d "$HOME/.config/containers" ] ||
 	    cp -RL "$HOME/.config/containers/." "$own"
-	registry=${1#docker://}
-	print_logins "${registry%%/*}" >"$own/auth.json"
-	chown -R $uid:$uid "$jail"
+	reference=${1#docker://}
+	case ${reference%%/*} in
+	"$reference") registry=docker.io ;;
+	localhost | *[.:]*) registry=${reference%%/*} ;;
+	*) registry=docker.io ;;
+	esac
+	print_logins "$registry" >"$own/auth.json"
+	chown -R $uid:$uid "$fetched"
+	# With processes of its own, it leaves none behind.
 	# shellcheck disable=SC2016
-	escaped unshare --mount sh -c 'mount --bind "$0" /var/tmp && exec "$@"' \
-	    "$jail" setpriv --reuid=$uid --regid=$uid --clear-groups \
+	escaped unshare --mount-proc --pid --kill-child \
+	    sh -c 'mount --bind "$0" /var/tmp && exec "$@"' \
+	    "$fetched" setpriv --reuid=$uid --regid=$uid --clear-groups \
 	    --no-new-privs env -u XDG_CONFIG_HOME -u XDG_DATA_HOME \
 	    -u DOCKER_CONFIG -C /var/tmp HOME=/var/tmp/home TMPDIR=/var/tmp \
 	    XDG_RUNTIME_DIR=/var/tmp/home \
@@ -600,14 +612,16 @@ fetch_unprivileged() {
 	    skopeo copy --quiet --remove-signatures -- "$1" dir:/var/tmp/image
 }
 
-# fetch SOURCE: leave its layers, still packed, in $jail/image.
+# fetch SOURCE: leave its layers, still packed, in $fetched/image.
 fetch() {
 	need skopeo:skopeo
 	say "fetching $1"
+	fetched=$jail/fetched
+	mkdir "$fetched"
 	case $1 in
 	docker:*) fetch_unprivileged "$1" ;;
 	*) escaped skopeo --tmpdir "$jail" copy --quiet --remove-signatures \
-	    -- "$1" "dir:$jail/image" ;;
+	    -- "$1" "dir:$fetched/image" ;;
 	esac </dev/null || die "cannot fetch $1; the reason is above"
 }
 
@@ -651,9 +665,20 @@ start_daemon() {
 }
 
 start_builder() {
+	mkdir "$jail/images"
+	ln "$dir/$BUILDER.erofs" "$jail/images"
+	# An older release's initramfs is left to the templates that use it.
+	if grep -qF build.d "$dir/initramfs"; then
+		ln "$dir/vmlinux" "$dir/initramfs" "$jail/images"
+	else
+		prepare_kernel cloud
+		install -m 444 "$cache/vmlinux" "$jail/images/vmlinux"
+		install -m 444 "$work/initramfs.cpio" "$jail/images/initramfs"
+		exec 9<&-
+	fi
 	# Not beside the images, whose path may be too long for a socket.
 	run=$(mktemp -d)
-	ln -s "$dir" "$run/images"
+	ln -s "$jail/images" "$run/images"
 	if ! start_daemon "${SPACED_ACCEL:-auto}"; then
 		say "KVM boots no guest here, so one is emulated"
 		start_daemon emulate
@@ -661,10 +686,14 @@ start_builder() {
 	ctl create --name builder >/dev/null
 }
 
-# lend PATH: copy it to the same path in the builder.
+# lend PATH: give the builder a copy at the same path, but kept on its disk.
 lend() {
-	ctl exec builder mkdir -p -- "$(dirname "$1")"
-	ctl cp "$(realpath -- "$1")" "builder:$1"
+	lent=$(ctl exec builder mktemp -u -p /var/lib)
+	ctl cp "$(realpath -- "$1")" "builder:$lent"
+	# shellcheck disable=SC2016
+	ctl exec builder sh -ec 'mkdir -p "$(dirname "$1")"
+	    if [ -d "$0" ]; then mkdir -p "$1"; else touch "$1"; fi
+	    mount --bind "$0" "$1"' "$lent" "$1"
 }
 
 # The host's signature policy may name the source's path, and the paths of keys.
@@ -689,7 +718,7 @@ hand_over() {
 	*)
 		fetch "$1"
 		start_builder
-		ctl cp "$jail/image" builder:/var/tmp/fetched
+		ctl cp "$fetched/image" builder:/var/tmp/fetched
 		inside=dir:/var/tmp/fetched
 		return
 		;;

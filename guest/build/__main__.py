@@ -9,10 +9,11 @@ import argparse
 import os
 import signal
 import sys
+from pathlib import Path
 from types import FrameType
 
 import store
-from buildah import Build
+from buildah import Build, binds_files
 from pack import pack
 from recipe import Recipe
 from report import UNCHANGED, Failure, say
@@ -44,6 +45,8 @@ def on_alarm(number: int, frame: FrameType | None) -> None:
 
 
 def make_image(args: argparse.Namespace, text: bytes) -> int:
+    if not Path("/lib/modules", os.uname().release).exists():
+        raise Failure("the minimal kernel runs no builds; run spaceimg kernel", spoils=True)
     store.name_bases(dict(args.base))
     build = Build(dict(args.missing))
     if args.mode == "steps":
@@ -52,7 +55,7 @@ def make_image(args: argparse.Namespace, text: bytes) -> int:
     else:
         options = [f"--build-arg={variable}" for variable in args.build_arg]
         options += [f"--target={args.target}"] * (args.target is not None)
-        options += ["--no-cache"] * args.no_cache
+        options += ["--no-cache"] * (args.no_cache or binds_files(text))
         if args.pull:
             store.forget_pulled()
         image = build.run(text, options)

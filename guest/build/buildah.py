@@ -105,3 +105,12 @@ class Build:
 def shortened(text: str) -> str:
     text = " ".join(text.split())
     return text if len(text) <= 200 else text[:197] + "..."
+
+
+def binds_files(dockerfile: bytes) -> bool:
+    """buildah would use its cache for a step even though the files that it mounts have changed."""
+    mounts = re.findall(rb"--mount=\S*", dockerfile, re.IGNORECASE)
+    binds = any(not re.search(rb"type=(cache|tmpfs|secret|ssh)\b", mount) for mount in mounts)
+    if binds:
+        say("No step is cached, since one has a bind mount")
+    return binds

@@ -159,10 +159,16 @@ def test_an_upload_reaches_nothing_of_the_builder(api, source, entries):
 def test_a_build_counts_as_a_sandbox(api):
     clients = api.daemon.config["clients"]
     api.daemon.reload(clients=clients | {"agents": clients["agents"] | {"sandboxes": 1}})
-    Build(api)
-    refused = api.call("POST", "/v3/templates", {"name": "second"})
+    build = Build(api)
+    refused = [api.call("POST", "/v3/templates", {"name": "second"})]
+    never_ready = {"fromImage": "localhost/small", "readyCmd": "false"}
+    assert api.call("POST", f"/v2{build.path}", never_ready).status == 202
+    wait_for(lambda: "Starting the template" in build.status().json["logs"], "its boot", PATIENCE)
+    refused.append(api.call("POST", "/v3/templates", {"name": "second"}))
     api.daemon.reload(clients=clients)
-    assert refused.status == 429 and b"maximum number of concurrent" in refused.body
+    assert all(a.status == 429 and b"maximum number of concurrent" in a.body for a in refused)
+    assert api.call("DELETE", "/templates/shared").status == 204
+    wait_for(lambda: not api.daemon.processes("monitor"), "its VM to go")
 
 
 FETCH = "curl -sSf -m 60 https://{}.example.test/"

@@ -100,7 +100,25 @@ def test_only_what_has_changed_runs_again(host, tmp_path):
     assert inside(host, "cached", "cat /one") == fresh
     assert host.json("templates", "prune")["freed"] > 0
     assert len(ran(build(host, "cached", tmp_path))) == 4
-    assert [b["tags"] for b in builds(host) if b["name"] == "cached"] == [[], [], [], ["default"]]
+
+    def is_trimmed():
+        host.ctl("templates", "tag", "cached", "default")
+        return [b["tags"] for b in builds(host) if b["name"] == "cached"] == [
+            [],
+            [],
+            [],
+            ["default"],
+        ]
+
+    wait_for(is_trimmed, "old builds to go")
+
+
+@slow
+def test_a_mounted_file_is_never_stale(host, tmp_path):
+    text = TINY + "RUN --mount=type=bind,source=file,target=/mounted cat /mounted >/saw\n"
+    for content in "old", "new":
+        build(host, "mounted", context(tmp_path, text, file=content))
+        assert inside(host, "mounted", "cat /saw") == content
 
 
 @slow

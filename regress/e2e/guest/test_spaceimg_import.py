@@ -9,7 +9,7 @@ import pytest
 
 from build_fixtures import registry
 from gateway_world import ORIGIN
-from harness import run
+from harness import IMAGES, run
 from oci import PACKERS, entry, folder, hardlink, imports, oci_image, programs, symlink
 
 pytestmark = pytest.mark.slow
@@ -268,3 +268,14 @@ def test_a_registry_is_asked_with_roots_logins_but_not_by_root(world, tmp_path):
         finally:
             run(["nft", "delete table ip t"])
     assert b"pulled" in (tmp_path / "images/i.erofs").read_bytes()
+
+
+def test_an_older_releases_folder_stays_as_it_is(tmp_path):
+    """Its initramfs lacks the builder's program."""
+    (images := tmp_path / "images").mkdir()
+    run(["cp", "-a", *(IMAGES / name for name in (".kernel", "spaced-builder.erofs")), images])
+    for name in "vmlinux", "initramfs":
+        (images / name).write_text("old")
+    imports(images, "image", oci_image(tmp_path / "oci", [entry("file", b"imported")]))
+    assert b"imported" in (images / "image.erofs").read_bytes()
+    assert (images / "initramfs").read_text() == "old"

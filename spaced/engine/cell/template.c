@@ -622,6 +622,20 @@ add_built(const struct blueprint *plan, const char *client)
 	return (t);
 }
 
+static int is_outdated(const struct template *);
+
+static int
+needs_boot(const struct blueprint *plan, const char *client)
+{
+	struct template *t = add_built(plan, client);
+	int needs;
+
+	t->snapshot = snapshot_hold(plan->snapshot);
+	needs = is_outdated(t);
+	drop(t);
+	return (needs);
+}
+
 const struct error *
 template_from(const struct template **found, const struct blueprint *plan,
     const char *client, const struct error *refusal)
@@ -632,7 +646,9 @@ template_from(const struct template **found, const struct blueprint *plan,
 	    refusal != NULL)
 		return (refusal);
 	if (t == NULL &&
-	    (t = take_turn(plan->is_as_built ? NULL : client)) == NULL) {
+	    (t = take_turn(
+		 !plan->is_new && needs_boot(plan, client) ? client : NULL)) ==
+		NULL) {
 		update(t = add_built(plan, client), 1);
 		pools_review();
 	}
@@ -661,7 +677,7 @@ is_outdated(const struct template *t)
 	int is_same;
 
 	if (t->snapshot == NULL || describe(t, &m) != NULL ||
-	    has_shape(template_find(t->name), &t->shape))
+	    (t->shape.pin == 0 && has_shape(template_find(t->name), &t->shape)))
 		return (1);
 	m.accel = accel_wanted();
 	is_same = is_as_planned(t->snapshot, planned = plan(config_of(t), &m));

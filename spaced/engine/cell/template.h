@@ -22,8 +22,10 @@ struct blueprint {
 	char name[NAME_SIZE];
 	struct shape shape;
 	int has_setup;
-	json_t *groups;	 /* for that setup */
-	int is_as_built; /* in its sizes, so it waits for no other variant */
+	json_t *groups;		   /* for that setup */
+	struct snapshot *snapshot; /* that its build keeps */
+	int is_new; /* its build is under way, and so waits for no other variant
+		     */
 };
 
 struct template

@@ -93,6 +93,7 @@ building_end(struct building *w)
 	free(w->error);
 	free(w);
 	b->work = NULL;
+	b->is_past_builder = 0;
 	strlcpy(client, b->client, sizeof(client));
 	strlcpy(name, b->name, sizeof(name));
 	if (b->is_removed)

@@ -108,8 +108,10 @@ building_make_template(struct building *w)
 	}
 	if (w->error != NULL)
 		building_end(w);
-	else
+	else {
+		loop_free(&w->limit);
 		vmmd_sync_database(on_recorded, w);
+	}
 }
 
 static void
@@ -150,7 +152,7 @@ on_cache_prepared(void *arg, const struct error *error)
 {
 	struct building *w = arg;
 
-	if (error == NULL)
+	if (error == NULL && !w->is_pruned)
 		build_cache_set(w->build->client, w->cache);
 	sync_image(w);
 }
@@ -177,7 +179,7 @@ dismiss(struct building *w, const struct error *error)
 	if (error != NULL && w->builder->state > SANDBOX_RUNNING)
 		error = building_lost(w->builder);
 	error_keep(&w->error, error);
-	loop_free(&w->limit);
+	w->build->is_past_builder = 1;
 	w->builder->building = NULL;
 	sandbox_destroy(w->builder, NO_UID, "its build is over");
 	op_await_cells(w->op, on_builder_gone);
@@ -267,7 +269,12 @@ on_built(void *arg, struct reply *reply)
 	struct building *w = arg;
 	uint32_t status = reply->status;
 
-	if (reply->error != NULL)
+	if (error_is(reply->error, ERROR_VM) && w->build->log.text.len == 0)
+		dismiss(w,
+		    error_wrap(reply->error,
+			"its builder did not start, and may need spaceimg "
+			"kernel and spacectl reload"));
+	else if (reply->error != NULL)
 		dismiss(w, error_wrap(reply->error, "its builder failed"));
 	else if (status == BUILDER_MADE)
 		fetch_image(w);
@@ -349,17 +356,6 @@ next_base(struct building *w)
 	    w);
 }
 
-void
-building_run(struct op *op)
-{
-	struct building *w = op->arg;
-
-	if (w->builder->state != SANDBOX_RUNNING)
-		dismiss(w, building_lost(w->builder));
-	else
-		next_base(w);
-}
-
 /* The builder says why a base is missing, but only if a step does want it. */
 static void
 add_base(struct building *w, const struct request *r, const char *word)
@@ -429,7 +425,8 @@ build_start_request(struct request *r)
 		add_base(w, r, a.value);
 	add_arg(w, "--pin=" PIN_FORMAT, w->pin);
 	note_previous(w);
-	w->op = op_submit(r->sandbox, OP_SYNC, NULL, building_run);
+	w->op = op_begin(r->sandbox, OP_SYNC, NO_UID, NULL);
 	w->op->arg = w;
 	request_reply(r, build_json(w->build));
+	next_base(w);
 }

@@ -32,14 +32,15 @@ struct building {
 	size_t nbases, given;
 	uint64_t pin;		/* for the image, if that is a new one */
 	struct snapshot *cache; /* what the builder leaves, if it is kept */
+	int is_pruned; /* so its cache, which rests on the old one, is not kept
+			*/
 	struct worker worker;
 	int awaits_template;
 	struct error *error; /* the first */
 	int is_own_fault;    /* the log's last line says why it failed */
 };
 
-/* build_run.c.  The operation's arg is the building. */
-op_fn building_run;
+/* build_run.c */
 void building_make_template(struct building *building);
 
 /* build.c.  The build has failed if it has an error.  This frees building. */

@@ -10,7 +10,7 @@
 #include "sandbox/build_cache.h"
 #include "sandbox/grants.h"
 #include "sandbox/quota.h"
-#include "ops/ops.h"
+#include "ops/building.h"
 
 #define LOG_PAGE 1000 /* lines */
 
@@ -60,8 +60,8 @@ built_template(struct build *b, const uint64_t sizes[SIZES],
     const struct error *refusal, const struct template **found)
 {
 	struct blueprint plan = { BUILT_PREFIX, { .pin = build_image(b) },
-		b->has_setup, json_array(),
-		memcmp(sizes, b->sizes, sizeof(b->sizes)) == 0 };
+		b->has_setup, json_array(), b->snapshot,
+		b->state != BUILD_READY };
 	const struct error *error;
 	json_t *group;
 	size_t i;
@@ -77,7 +77,8 @@ built_template(struct build *b, const uint64_t sizes[SIZES],
 	json_decref(plan.groups);
 
 	/* A new kernel or VMM has called for a new snapshot. */
-	if (error == NULL && plan.is_as_built && b->state == BUILD_READY &&
+	if (error == NULL && b->state == BUILD_READY &&
+	    memcmp(sizes, b->sizes, sizeof(b->sizes)) == 0 &&
 	    (*found)->state == TEMPLATE_READY &&
 	    (*found)->snapshot != b->snapshot) {
 		snapshot_replace(&b->snapshot, (*found)->snapshot);
@@ -305,6 +306,7 @@ build_prune_request(struct request *r)
 	const struct snapshot *cache = build_cache(r->client);
 	const struct layer *l = cache != NULL ? cache->layer : NULL;
 	const struct error *error;
+	const struct build *b;
 	uint64_t size = 0;
 
 	for (; l != NULL; l = l->base)
@@ -313,6 +315,9 @@ build_prune_request(struct request *r)
 		request_fail(r, error);
 		return;
 	}
+	TAILQ_FOREACH(b, &builds, entry)
+		if (b->work != NULL && strcmp(b->client, r->client) == 0)
+			b->work->is_pruned = 1;
 	audit_write("build-prune", NULL, r->client, r->uid, NULL, NULL);
 	request_promise(r, json_pack("{sI}", "freed", (json_int_t)size));
 }

@@ -19,6 +19,8 @@
 #define FAILED_KEPT	3   /* of a template's */
 #define FAILED_KEPT_ALL 256 /* of a client's */
 #define LOGS_KEPT	(64 * MIB)
+#define READING_TIME \
+	30000 /* milliseconds, for a client to learn how one ended */
 
 struct builds builds = TAILQ_HEAD_INITIALIZER(builds);
 
@@ -291,13 +293,14 @@ builds_trim(const char *client, const char *name)
 {
 	size_t untagged = 0, failed = 0, all_failed = 0, logs = 0;
 	struct build *b, *older;
-	int is_old;
+	int is_old, is_fresh;
 
 	TAILQ_FOREACH_REVERSE_SAFE(b, &builds, builds, entry, older)
 	{
 		if (b->work != NULL)
 			continue;
-		if ((logs += transcript_size(&b->log)) > LOGS_KEPT)
+		is_fresh = wall_ms() - b->ended < READING_TIME;
+		if ((logs += transcript_size(&b->log)) > LOGS_KEPT && !is_fresh)
 			transcript_free(&b->log);
 		if (strcmp(b->client, client) != 0)
 			continue;
@@ -309,7 +312,7 @@ builds_trim(const char *client, const char *name)
 			is_old = strcmp(b->name, name) == 0 &&
 			    json_array_size(b->tags) == 0 &&
 			    ++untagged > UNTAGGED_KEPT;
-		if (is_old)
+		if (is_old && !is_fresh)
 			build_remove(b);
 	}
 }
@@ -332,6 +335,18 @@ builds_size(const char *client)
 	}
 	json_decref(counted);
 	return (size);
+}
+
+uint64_t
+builds_past_builder(const char *client)
+{
+	const struct build *b;
+	uint64_t count = 0;
+
+	TAILQ_FOREACH(b, &builds, entry)
+		count += b->is_past_builder &&
+		    (client == NULL || strcmp(b->client, client) == 0);
+	return (count);
 }
 
 json_t *

@@ -34,6 +34,8 @@ struct build {
 	/* These are not in its record. */
 	struct transcript log;
 	struct building *work; /* while it is under way */
+	int is_past_builder;   /* that work now has a template's VM in its place
+				*/
 	int is_removed;	       /* but for the end of that work */
 };
 
@@ -76,6 +78,9 @@ void builds_trim(const char *client, const char *name);
 
 /* The bytes of one client's images, or with NULL of all. */
 uint64_t builds_size(const char *client);
+
+/* How many builds count as a sandbox that they no longer have. */
+uint64_t builds_past_builder(const char *client);
 
 json_t *build_json(const struct build *build);
 

@@ -15,7 +15,8 @@ struct usage
 quota_used_by(const char *client)
 {
 	const struct sandbox *sb;
-	struct usage used = { .memory = client == NULL ?
+	struct usage used = { builds_past_builder(client),
+		.memory = client == NULL ?
 		    templates_memory() + inspectors_memory() :
 		    0,
 		.disk = layers_size(client) + inspectors_disk(client) +
