@@ -24,7 +24,7 @@ enum saver_file {
 enum saver_msg {
 	SAVER_FILE = 1, /* id: enum saver_file */
 	SAVER_LAYER,	/* for the stack, as stack_add() takes them */
-	SAVER_SYNC,	/* a file or a folder */
+	SAVER_SYNC,	/* a file or a folder, by the next job or report */
 	SAVER_REPORT,	/* DONE */
 
 	/* Jobs.  The body is a struct saver_job. */

@@ -5,6 +5,7 @@
  */
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,6 +19,8 @@
 #include "peek.h"
 #include "sums.h"
 
+static int syncing[16]; /* until the next job or report */
+static size_t nsyncing;
 static int files[SAVER_FILES];
 static struct stack stack;
 static struct buf seen; /* by each SEE since the last TRIM */
@@ -105,10 +108,31 @@ do_job(uint32_t type, const struct saver_job *job)
 }
 
 static int
+finish_syncs(void)
+{
+	int rv = 0;
+
+	for (size_t i = 0; i < nsyncing && rv == 0; i++)
+		if ((rv = fsync(syncing[i])) == 0)
+			close(syncing[i]);
+	nsyncing = 0;
+	return (rv);
+}
+
+/* Files whose writeback has all begun share one commit of the host's journal.
+ */
+static int
+begin_sync(int fd)
+{
+	sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+	syncing[nsyncing++] = fd;
+	return (nsyncing == nitems(syncing) ? finish_syncs() : 0);
+}
+
+static int
 obey(struct msg *msg)
 {
 	struct saver_job job;
-	int rv;
 
 	if (msg->type == SAVER_FILE && msg->id < SAVER_FILES && msg->fd != -1) {
 		fd_close(&files[msg->id]);
@@ -117,11 +141,10 @@ obey(struct msg *msg)
 	}
 	if (msg->type == SAVER_LAYER && msg->fd != -1)
 		return (stack_add(&stack, msg->fd));
-	if (msg->type == SAVER_SYNC) {
-		rv = fsync(msg->fd);
-		fd_close(&msg->fd);
-		return (rv);
-	}
+	if (msg->type == SAVER_SYNC)
+		return (begin_sync(msg->fd));
+	if (finish_syncs() == -1)
+		return (-1);
 	if (msg->type == SAVER_REPORT)
 		return (msg_write(ROLE_FD, SAVER_DONE, 0, -1, NULL, 0));
 	if (msg->type < SAVER_COPY || msg->type > SAVER_ADOPT ||

@@ -15,5 +15,6 @@ const struct syscall_rule *const saver_syscalls = (const struct syscall_rule[]){
 	ALLOW(pwrite64),
 	ALLOW(ftruncate),
 	ALLOW(fsync),
+	ALLOW_IF(sync_file_range, 3, SYNC_FILE_RANGE_WRITE),
 	SYSCALLS_END,
 };
