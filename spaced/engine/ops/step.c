@@ -137,6 +137,8 @@ on_opened(void *arg, uint64_t token)
 
 	if (token != 0 && record_is(op->step, "kind", "exec"))
 		step_await_status(op->sandbox, op->step, token);
+	else if (op->step != NULL)
+		history_step_ends(op->sandbox);
 	op_done(op, NULL);
 }
 
@@ -215,9 +217,10 @@ stream_start(struct op *op)
 	struct request *r = op->request;
 	const char *kind = kind_of(r);
 
-	if (kind != NULL && history_is_wanted(r, op->sandbox->has_history))
+	if (kind != NULL && history_is_wanted(r, op->sandbox->has_history)) {
+		history_step_begins(op->sandbox);
 		step_begin(op, kind, words_of(r), on_checkpointed);
-	else if (kind != NULL && attrs_number(&r->args, A_NO_HISTORY, 0))
+	} else if (kind != NULL && attrs_number(&r->args, A_NO_HISTORY, 0))
 		stream_open(op_take_request(op), on_opened, op);
 	else {
 		stream_open(op_take_request(op), NULL, NULL);

@@ -18,10 +18,8 @@
 #include "sandbox/steps.h"
 
 #define DISKS_KEPT   8
-#define STANDBYS_MAX 4 /* for rollbacks that come one right after another */
-
-/* Milliseconds.  A standby for each of many quick steps would slow them all. */
-#define SETTLE_WAIT 1000
+#define STANDBYS_MAX 4	  /* for rollbacks that come one right after another */
+#define LONG_STEP    5000 /* milliseconds */
 
 struct taking {
 	struct cell *cell;
@@ -295,11 +293,20 @@ on_settled(int fd UNUSED, short what UNUSED, void *sb)
 }
 
 void
-history_note_step(struct sandbox *sb)
+history_step_begins(struct sandbox *sb)
 {
 	if (sb->settling == NULL)
 		sb->settling = loop_timer(on_settled, sb);
-	loop_add(sb->settling, SETTLE_WAIT);
+	loop_add(sb->settling, LONG_STEP);
+	history_review(sb);
+}
+
+void
+history_step_ends(struct sandbox *sb)
+{
+	if (sb->settling != NULL)
+		event_del(sb->settling);
+	history_review(sb);
 }
 
 void

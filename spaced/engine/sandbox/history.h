@@ -57,8 +57,11 @@ struct snapshot *history_latest(const struct sandbox *sandbox,
 /* Have standbys for what a rollback, a rewind or an undo would return to. */
 void history_review(struct sandbox *sandbox);
 
-/* There is a new last step, which gets a standby unless another soon follows.
+/*
+ * A command's step begins, and ends.  Loading a standby would slow the command,
+ * so meanwhile the last step has none, unless the command runs for long.
  */
-void history_note_step(struct sandbox *sandbox);
+void history_step_begins(struct sandbox *sandbox);
+void history_step_ends(struct sandbox *sandbox);
 
 #endif

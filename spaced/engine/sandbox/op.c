@@ -13,7 +13,6 @@
 #include "core/node.h"
 #include "core/value.h"
 #include "core/vmmd.h"
-#include "sandbox/history.h"
 #include "sandbox/op.h"
 #include "sandbox/record.h"
 #include "sandbox/restore.h"
@@ -305,10 +304,8 @@ op_commit(struct op *op, struct sandbox *next)
 		    next->reason, strlen(next->reason), REASON_MAX);
 	if (has_flag(op, CLOSES))
 		next->checkpoint = NULL;
-	if (op->step != NULL) {
+	if (op->step != NULL)
 		next->steps = steps = steps_with(sb, op->step);
-		history_note_step(sb);
-	}
 	if (has_flag(op, FORCED)) {
 		sandbox_apply(sb, next);
 		error = sandbox_write(sb);

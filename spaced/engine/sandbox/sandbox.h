@@ -103,7 +103,7 @@ struct sandbox {
 	int64_t tie_deadline;	/* monotonic, while it awaits a renewal */
 	int is_offered;		/* another node may take it */
 	int is_disputed;	/* or may have, as far as this one knows */
-	struct event *settling; /* pending while its last step is new */
+	struct event *settling; /* pending while a step is under way */
 	struct event *expiry;
 	struct idler *idler;
 	struct sampler *sampler;

@@ -93,6 +93,8 @@ on_exit_status(void *arg, struct reply *reply)
 		    a->step, "status", json_integer(reply->status & 0xff));
 		sandbox_write(a->sandbox);
 	}
+	if (a->step == steps_find(a->sandbox, 0))
+		history_step_ends(a->sandbox);
 	json_decref(a->step);
 	free(a);
 }
