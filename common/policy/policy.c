@@ -298,10 +298,7 @@ policy_choose(const struct policy *policy, const struct host *host,
 	    known ? "no rule allows this port" : "no rule allows this host");
 	if (best == NULL)
 		return (0);
-	if (narrowing_has_headers(&policy->narrowing, host)) {
-		inspect |= best->protocol == PROTOCOL_TLS;
-		guarded = 1;
-	}
+	guarded |= narrowing_has_headers(&policy->narrowing, host);
 	verdict->rule = best;
 	verdict->protocol = inspect ? PROTOCOL_HTTP : best->protocol;
 	verdict->guarded = guarded;
@@ -354,6 +351,12 @@ policy_connect(const struct policy *policy, const struct host *host,
 		verdict->reason = "a rule allows it";
 		verdict->allow = 1;
 	}
+
+	/* A client's headers need a tunnel opened, under its own rules. */
+	verdict->is_opened_tunnel = verdict->protocol == PROTOCOL_TLS &&
+	    narrowing_has_headers(&policy->narrowing, host);
+	if (verdict->is_opened_tunnel)
+		verdict->protocol = PROTOCOL_HTTP;
 	return (verdict_narrow(policy, host, verdict));
 }
 
@@ -595,6 +598,18 @@ policy_minds_paths(
 	return (0);
 }
 
+static void
+policy_path(const struct policy *policy, const struct policy_request *request,
+    size_t len, struct verdict *verdict)
+{
+	if (!policy_minds_paths(policy, request))
+		policy_reading(policy, request, 0, "", 0, verdict);
+	else if (len > PATH_LEN_MAX)
+		deny(verdict, NULL, "the path is too long");
+	else
+		policy_readings(policy, request, len, verdict);
+}
+
 int
 policy_request(const struct policy *policy,
     const struct policy_request *request, struct verdict *verdict)
@@ -608,7 +623,8 @@ policy_request(const struct policy *policy,
 	if (!policy_connect(
 		policy, request->host, request->port, NULL, verdict))
 		return (0);
-	if (verdict->protocol == PROTOCOL_TLS && !request->tls)
+	if ((verdict->protocol == PROTOCOL_TLS || verdict->is_opened_tunnel) &&
+	    !request->tls)
 		return (deny(verdict, verdict->rule, "only TLS is allowed"));
 	if (verdict->protocol != PROTOCOL_HTTP)
 		return (1);
@@ -616,12 +632,8 @@ policy_request(const struct policy *policy,
 		return (deny(verdict, NULL, "the path is malformed"));
 
 	guarded = verdict->guarded;
-	if (!policy_minds_paths(policy, request))
-		policy_reading(policy, request, 0, "", 0, verdict);
-	else if (len > PATH_LEN_MAX)
-		deny(verdict, NULL, "the path is too long");
-	else
-		policy_readings(policy, request, len, verdict);
+	if (!verdict->is_opened_tunnel)
+		policy_path(policy, request, len, verdict);
 	if (!verdict_narrow(policy, request->host, verdict) ||
 	    (!only_reads(request) && !policy_write(policy, verdict)))
 		return (0);

@@ -21,7 +21,8 @@ struct verdict {
 	const struct rule *ask;	 /* by which it needs approval, or NULL */
 	enum protocol protocol;
 	const struct credential *credential; /* to use, or NULL */
-	int proxy_resolves; /* give the parent proxy the name, unchecked */
+	int proxy_resolves;   /* give the parent proxy the name, unchecked */
+	int is_opened_tunnel; /* its rules are those of a TLS tunnel */
 	int guarded;   /* the reply may well hold a secret, or is redacted */
 	int is_spared; /* the narrowing allows the host, at any address */
 	int is_safe;   /* by a rule's word, it changes nothing outside */

@@ -76,8 +76,8 @@ enum keyd_msg {
 	 */
 	KEYD_PROCEED,
 	/*
-	 * The narrowing (narrowing.h) that goes with the cell's next GRANT, and
-	 * the CLIENT whose it is.
+	 * The narrowing (narrowing.h) that goes with the cell's GRANTs from the
+	 * next on, and the CLIENT whose it is.
 	 */
 	KEYD_NARROW,
 	KEYD_SEAL, /* for no cell: {CLIENT, HEADER*, SECRET*} */

@@ -342,8 +342,8 @@ on_grant(void *arg UNUSED, struct msg *msg)
 		buf_free(&cell->groups);
 		buf_add(&cell->groups, names, len);
 		buf_free(&cell->narrowing);
-		cell->narrowing = cell->next_narrowing;
-		cell->next_narrowing = (struct buf){ 0 };
+		buf_add(&cell->narrowing, cell->next_narrowing.data,
+		    cell->next_narrowing.len);
 	}
 	if (cell == NULL || !cell->subscribed) {
 		confirm(msg->id, &serial);

@@ -471,7 +471,10 @@ use_narrowing(const char *const rules[])
 
 	for (; *rules != NULL; rules++)
 		attr_add_string(&list,
-		    **rules == '+' ? A_ALLOW_OUT : A_DENY_OUT, *rules + 1);
+		    **rules == '+'     ? A_ALLOW_OUT :
+			**rules == '=' ? A_HEADER :
+					 A_DENY_OUT,
+		    *rules + 1);
 	policy_narrow(policy, &(struct attrs){ list.data, list.len });
 	buf_free(&list);
 }
@@ -507,6 +510,14 @@ a_narrowing_never_widens(UNUSED void **state)
 	assert_false(request("GET", "a.example.org", 444, "/"));
 	assert_false(get("/a"));
 	assert_false(connection("8.8.8.8", 443, NULL));
+
+	/* A header has a tunnel opened, which gains nothing of the wider rule.
+	 */
+	NARROW("=pinned.example.org X-Key");
+	assert_true(request("GET", "pinned.example.org", 443, "/"));
+	assert_int_equal(verdict.protocol, PROTOCOL_HTTP);
+	assert_true(resolves_to("pinned.example.org", "8.8.8.8"));
+	assert_false(resolves_to("pinned.example.org", "10.1.0.1"));
 }
 
 static void

@@ -64,6 +64,7 @@ on_sandbox_changed(struct sandbox *sb)
 	samples_review(sb);
 	supervisor_review(sb);
 	volumes_review(sb);
+	volume_files_review(sb);
 	build_review(sb);
 	shutdown_review();
 }

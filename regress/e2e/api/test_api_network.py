@@ -10,7 +10,7 @@ from api_fixtures import Api
 from gateway_fixtures import API, KEY, TOKEN, credential, rule
 from gateway_whole import Whole
 from gateway_world import DECOY, ORIGIN
-from harness import Sandbox
+from harness import Sandbox, wait_for
 from snapshot_tools import clear, events
 from test_api_sdks import JAVASCRIPT_CASES, PYTHON_CASES, Sdks, cases
 
@@ -106,6 +106,21 @@ def test_rules_only_narrow_the_groups(api):
         update(api, sandbox, **network)
         assert reach(sandbox) == reached, network
     assert api.call("PUT", f"/sandboxes/{sandbox.id}/network", {}, "others").status == 404
+
+
+@pytest.mark.slow
+def test_long_rules_last_and_crowd_nothing_out(api):
+    names = [f"{'x' * 60}.{n}.example.test" for n in range(999)]
+    sandbox = create(api, allowOut=[*names, API], denyOut=[ALL])
+    (event,) = (line for line in api.daemon.audit(sandbox) if line["event"] == "create")
+    (listed,) = api.daemon.json("list")
+    assert event["groups"] == ["mirrors"]
+    assert event["network"] == listed["network"] == {"allow_out": 1000, "deny_out": 1}
+    api.daemon.ctl("reload")
+    assert reach(sandbox) == [API]
+    api.daemon.kill(uplink := sandbox.process("uplink"))
+    wait_for(lambda: not uplink.alive() and reach(sandbox), "a new uplink")
+    assert reach(sandbox) == [API]
 
 
 @pytest.mark.slow

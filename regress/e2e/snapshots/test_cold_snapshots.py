@@ -47,3 +47,5 @@ def test_a_cold_save_outlasts_a_crash_and_needs_a_flush(daemon):
     wait_for(lambda: sandbox.exec("true", flags=["--timeout", "2s"], status=None).returncode, "it")
     assert "did not flush" in daemon.ctl("pause", "--cold", sandbox, status=1).stderr
     assert sandbox.show()["state"] == "running"
+    daemon.ctl("pause", sandbox)
+    assert "could flush" in daemon.ctl("pause", "--cold", sandbox, status=1).stderr

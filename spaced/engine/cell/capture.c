@@ -357,10 +357,10 @@ on_stopped(void *arg, struct reply *reply)
 static int
 stop(struct capture *c)
 {
-	if (c->cell->is_held && needs_flush(c))
+	if (guest_is_unflushed(c->cell) && needs_flush(c))
 		note_error(c,
 		    error_new(ERROR_WRONG_STATE,
-			"it was halted before it could flush its disk; resume "
+			"it was stopped before it could flush its disk; resume "
 			"it first, or keep its memory too"));
 	else if ((c->has_stopped_it = c->was_running))
 		guest_pause(c->cell,

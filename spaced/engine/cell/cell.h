@@ -50,7 +50,8 @@ struct cell {
 	uint32_t driver; /* the enum vmm_driver of origin */
 	int paused, frozen; /* the VM is paused; the workload is frozen */
 	int is_held;	    /* paused by guest_hold(); resumes do nothing */
-	int is_unsavable;   /* the VM must stop, but saving it failed */
+	int is_flushed;	  /* its guest had synced when the VM was last paused */
+	int is_unsavable; /* the VM must stop, but saving it failed */
 	int background;
 	int64_t
 	    calm; /* milliseconds to leave for its first command; see pool.c */

@@ -40,6 +40,7 @@ struct gateway {
 	int link;
 	json_t *owner; /* NULL until the cell is claimed */
 	struct buf groups, narrowing;
+	int narrowing_is_due; /* it may be large, so keyd gets each only once */
 	struct event *restart, *turn_over;
 	unsigned int reports; /* in this turn */
 	int64_t lost;	      /* when edge or uplink last died */
@@ -137,9 +138,10 @@ send_grant(struct cell *cell, uint32_t serial)
 		{ p->groups.data, p->is_fenced ? 0 : p->groups.len } };
 
 	send_deadline(p);
-	if (p->narrowing.len > 0)
+	if (p->narrowing_is_due)
 		peer_send(peers.keyd, KEYD_NARROW, cell->number, -1,
 		    p->narrowing.data, p->narrowing.len);
+	p->narrowing_is_due = 0;
 	peer_sendv(peers.keyd, KEYD_GRANT, cell->number, -1, iov, 2);
 }
 
@@ -181,6 +183,22 @@ gateway_claim(
 		connect_audit(cell);
 }
 
+static void
+set_narrowing(struct gateway *p, json_t *network)
+{
+	struct buf list = { 0 };
+
+	network_add_attrs(&list, network);
+	if (network != NULL)
+		attr_add_string(
+		    &list, A_CLIENT, record_text(p->owner, "client"));
+	p->narrowing_is_due |= list.len != p->narrowing.len ||
+	    (list.len > 0 &&
+		memcmp(list.data, p->narrowing.data, list.len) != 0);
+	buf_free(&p->narrowing);
+	p->narrowing = list;
+}
+
 void
 gateway_grant(
     struct cell *cell, json_t *groups, json_t *network, reply_fn *fn, void *arg)
@@ -196,11 +214,7 @@ gateway_grant(
 		if (json_is_string(name))
 			buf_add(&cell->gateway->groups, json_string_value(name),
 			    json_string_length(name) + 1);
-	buf_free(&cell->gateway->narrowing);
-	network_add_attrs(&cell->gateway->narrowing, network);
-	if (network != NULL)
-		attr_add_string(&cell->gateway->narrowing, A_CLIENT,
-		    record_text(cell->gateway->owner, "client"));
+	set_narrowing(cell->gateway, network);
 	send_grant(cell, serial);
 }
 
@@ -359,6 +373,7 @@ start_pair(struct cell *cell)
 	peer_send(peers.keyd, KEYD_UPLINK, cell->number, pair[0], NULL, 0);
 	send_signer(cell);
 	peer_send(p->uplink, UPLINK_KEYD, 0, pair[1], NULL, 0);
+	p->narrowing_is_due = 1;
 	if (p->owner != NULL)
 		send_grant(cell, 0);
 }

@@ -177,6 +177,7 @@ on_paused(void *arg, struct reply *reply)
 	struct guest_op *g = arg;
 
 	g->cell->paused = reply->error == NULL;
+	g->cell->is_flushed = g->has_synced;
 	finish(g, reply->error);
 }
 
@@ -294,6 +295,12 @@ guest_hold(struct cell *cell, reply_fn *fn, void *arg)
 	cell->is_held = 1;
 	cell->pauses++;
 	set_vm_state(guest_op_new(cell, 0, fn, arg));
+}
+
+int
+guest_is_unflushed(const struct cell *cell)
+{
+	return (cell->is_held || (cell->paused && !cell->is_flushed));
 }
 
 void

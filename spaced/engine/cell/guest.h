@@ -45,6 +45,9 @@ void guest_hold(struct cell *cell, reply_fn *fn, void *arg);
  */
 void guest_flush(struct cell *cell, reply_fn *fn, void *arg);
 
+/* Whether its VM stands still with writes that are only in its memory. */
+int guest_is_unflushed(const struct cell *cell);
+
 /* Kill the command that was started with token, and its process group. */
 void guest_kill(struct cell *cell, uint64_t token);
 

@@ -4,6 +4,8 @@
 #include "base/util.h"
 #include "core/network.h"
 
+#define SUMMARY_MAX 4096 /* bytes */
+
 static const struct {
 	uint32_t key;
 	const char *name;
@@ -74,5 +76,19 @@ network_json(json_t *network)
 	json_t *shown = json_copy(network);
 
 	json_object_del(shown, "sealed");
+	return (shown);
+}
+
+json_t *
+network_summary(json_t *network)
+{
+	json_t *shown = network_json(network), *items;
+
+	if (json_dumpb(shown, NULL, 0, JSON_COMPACT) <= SUMMARY_MAX)
+		return (shown);
+	for (size_t i = 0; i < nitems(lists); i++)
+		if ((items = json_object_get(shown, lists[i].name)) != NULL)
+			json_object_set_new(shown, lists[i].name,
+			    json_integer(json_array_size(items)));
 	return (shown);
 }

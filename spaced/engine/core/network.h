@@ -21,4 +21,8 @@ json_t *network_forbid_writes(json_t *network, int is_forbidden);
 /* What its owner and the audit log are told of it; NULL for NULL. */
 json_t *network_json(json_t *network);
 
+/* The same for a list or the audit log: long rules are given as their counts.
+ */
+json_t *network_summary(json_t *network);
+
 #endif

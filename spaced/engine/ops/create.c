@@ -166,7 +166,7 @@ announce(struct batch *b)
 				attrs_string(&r->args, A_IMAGE)));
 		if (sb->network != NULL)
 			json_object_set_new(b->members[i]->details, "network",
-			    network_json(sb->network));
+			    network_summary(sb->network));
 		if (sb->is_public)
 			json_object_set_new(
 			    b->members[i]->details, "public", json_true());

@@ -100,7 +100,7 @@ groups_start(struct op *op)
 	    json_incref(sb->network);
 	if (next.network != NULL)
 		json_object_set_new(
-		    op->details, "network", network_json(next.network));
+		    op->details, "network", network_summary(next.network));
 	next.given = grants_give(
 	    sb->client, next.groups, op->request->is_admin);
 	if (json_array_size(next.groups) > 0 && !grants_have_client(sb->client))

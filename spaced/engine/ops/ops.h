@@ -248,5 +248,6 @@ void volumes_review(const struct sandbox *sandbox);
 
 /* volume_files.c */
 request_fn volume_files_request, volume_commit_request;
+void volume_files_review(struct sandbox *sandbox);
 
 #endif

@@ -94,14 +94,14 @@ on_captured(void *arg, struct snapshot *snapshot, const struct error *error)
 	history_keep(sb, snapshot, on_save_synced, op);
 }
 
-/* A halted guest has not flushed, so at the end of its ttl it keeps its memory.
- */
+/* A guest that has not flushed keeps its memory at the end of its ttl. */
 static int
 is_cold(const struct op *op)
 {
 	if (op->kind == OP_SAVE)
 		return (attrs_number(&op->request->args, A_COLD, 0) != 0);
-	return (op->kind == OP_EXPIRE_SAVE && !op->sandbox->cell->is_held &&
+	return (op->kind == OP_EXPIRE_SAVE &&
+	    !guest_is_unflushed(op->sandbox->cell) &&
 	    op->sandbox->expiry_action == EXPIRY_SAVE_COLD);
 }
 

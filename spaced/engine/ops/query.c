@@ -11,6 +11,7 @@
 #include "proto/monitor.h"
 #include "core/db.h"
 #include "core/hostdisk.h"
+#include "core/network.h"
 #include "snapshot/accel.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
@@ -33,6 +34,17 @@ has_labels(const struct sandbox *sb, const struct attrs *args)
 	return (1);
 }
 
+static json_t *
+listed_json(const struct sandbox *sb)
+{
+	json_t *value = sandbox_json(sb);
+
+	if (sb->network != NULL)
+		json_object_set_new(
+		    value, "network", network_summary(sb->network));
+	return (value);
+}
+
 void
 list_request(struct request *r)
 {
@@ -45,7 +57,7 @@ list_request(struct request *r)
 		    (all ||
 			(sb->state != SANDBOX_ENDED && sb->building == NULL)) &&
 		    request_may_see(r, sb->client) && has_labels(sb, &r->args))
-			json_array_append_new(list, sandbox_json(sb));
+			json_array_append_new(list, listed_json(sb));
 	request_reply(r, list);
 }
 

@@ -87,13 +87,15 @@ static struct sandbox *
 make_sandbox(struct takeover *a, const struct snapshot *s)
 {
 	json_t *record = json_copy(json_object_get(a->sandbox, "kept"));
+	int is_salvage = s != NULL && s->is_disk_only &&
+	    s->kind != SNAPSHOT_SAVED;
 	struct sandbox *sb;
 
 	json_object_update_new(record,
 	    json_pack("{sO? sO? ss ss sb sn}", "labels",
 		json_object_get(a->sandbox, "labels"), "groups",
 		json_object_get(a->sandbox, "groups"), "state",
-		s != NULL && !s->is_disk_only ? "saved" : "failed", "saved",
+		s != NULL && !is_salvage ? "saved" : "failed", "saved",
 		s != NULL ? s->id : "", "tied", 0, "cell"));
 
 	if (!record_flag(a->found, "offered") || s == NULL)
@@ -111,7 +113,7 @@ make_sandbox(struct takeover *a, const struct snapshot *s)
 	/*
 	 * The supervisor must not replace that disk with an older checkpoint.
 	 */
-	if (s != NULL && s->is_disk_only) {
+	if (is_salvage) {
 		sb->epoch = history_now(sb);
 		snapshot_replace(&sb->fallback, NULL);
 	}

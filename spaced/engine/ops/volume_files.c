@@ -69,8 +69,11 @@ static void
 on_writer_seen(void *arg, struct snapshot *s, const struct error *error)
 {
 	struct request *r = op_take_request(arg);
+	struct sandbox *sb = ((struct op *)arg)->sandbox;
 	const struct volume *v;
 
+	if (sb->state == SANDBOX_PAUSED)
+		snapshot_replace(&sb->still, s);
 	if (error != NULL || (error = lookup(r, &v)) != NULL)
 		request_fail(r, error);
 	else
@@ -84,10 +87,19 @@ see_writer(struct op *op)
 {
 	struct sandbox *sb = op->sandbox;
 
-	if (sb->cell != NULL)
+	if (sb->still != NULL)
+		on_writer_seen(op, sb->still, NULL);
+	else if (sb->cell != NULL)
 		history_take_disks(sb, SNAPSHOT_TEMPORARY, on_writer_seen, op);
 	else
 		on_writer_seen(op, sb->saved, NULL);
+}
+
+void
+volume_files_review(struct sandbox *sb)
+{
+	if (sb->state != SANDBOX_PAUSED)
+		snapshot_replace(&sb->still, NULL);
 }
 
 static void

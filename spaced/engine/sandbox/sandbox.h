@@ -88,7 +88,8 @@ struct sandbox {
 	struct cell *incoming;	  /* that a restore is claiming */
 	uint64_t incoming_memory; /* from when the restore asks for it */
 	struct snapshot *ways_back[WAYS_BACK]; /* which have standbys */
-	struct snapshot *set_aside;	       /* see salvage.h */
+	struct snapshot *still;	    /* its disks, while it is paused; or NULL */
+	struct snapshot *set_aside; /* see salvage.h */
 	uint64_t disk_allowed; /* over limits.disk, what it was resumed with */
 	LIST_HEAD(, stream) streams;
 	struct {
