@@ -79,8 +79,6 @@ UNREACHED(void audit_ask_verdicts(void (*fn)(const struct audit_verdicts *)))
 UNREACHED(struct policy *gateway_policy(json_t *groups))
 UNREACHED(void gateway_from_netd(struct cell *cell, struct msg *msg))
 UNREACHED(void gateway_proceed(void))
-UNREACHED(void gateway_tell_uplink(struct cell *cell, uint32_t type,
-    uint32_t id, const char *text))
 UNREACHED(struct event *loop_event(int fd, short what, event_callback_fn fn,
     void *arg))
 /* clang-format on */

@@ -17,7 +17,7 @@ JOB = f"""
 cd "$(mktemp -d)"
 git clone -q https://{GIT}/git/repo.git
 python3 -m pip -q install --no-cache-dir -i https://{PYPI}/pypi -t lib demo
-npm install --no-audit --no-update-notifier --cache cache --registry https://{WWW}/npm/ @acme/demo >&2
+npm install --no-audit --no-update-notifier --cache c --registry https://{WWW}/npm/ @acme/demo >&2
 cat repo/file; python3 lib/demo.py; node node_modules/@acme/demo
 """
 

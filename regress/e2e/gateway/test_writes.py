@@ -153,7 +153,8 @@ def test_only_reads_leave_a_trial(daemon, web, serve):
     reads = "send 'GET /a'; send 'HEAD /a'; send 'POST /chat'; send 'POST /r/git-upload-pack'"
     assert bash(trial, reads).stdout.split() == ["200"] * 4
     web.requests.clear()
-    writes = rf"""send 'POST /a'; send 'DELETE /a'; send 'GET /a' '{UPGRADE}'; send 'GET /a?_method=PUT'
+    writes = rf"""send 'POST /a'; send 'DELETE /a'; send 'GET /a' '{UPGRADE}'
+        send 'GET /a?_method=PUT'
         send 'GET /a' 'X-HTTP-Method-Override: PUT\r\n'; send 'POST /chat' 'X-Original-URL: /a\r\n'
         send 'POST /r/git-upload-pack' 'X-Original-URL: /a\r\n'; cat </dev/tcp/{SHELL}/22; false"""
     done = bash(trial, writes, status=1)

@@ -80,7 +80,7 @@ struct cell {
 
 	struct peer *bridge;	 /* private to bridge.c */
 	struct gateway *gateway; /* private to gateway.c */
-	struct reports *reports; /* private to reports.c */
+	struct reports *reports; /* its uplink's, or NULL; set by gateway.c */
 	uint64_t ca;		 /* the hash of the CA that the guest trusts */
 	int ca_in_doubt;	 /* spaced may have ended before it was told */
 

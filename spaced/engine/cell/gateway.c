@@ -232,7 +232,8 @@ close_pair(struct gateway *p)
 	peer_free(p->edge);
 	peer_free(p->uplink);
 	p->edge = p->uplink = NULL;
-	reports_forget(p->cell);
+	reports_free(p->cell->reports);
+	p->cell->reports = NULL;
 	fd_close(&p->link);
 	p->deadline_sent = 0;
 }
@@ -310,13 +311,6 @@ on_closed(void *arg, const char *why UNUSED)
 	restart_later(cell->gateway);
 }
 
-void
-gateway_tell_uplink(
-    struct cell *cell, uint32_t type, uint32_t id, const char *text)
-{
-	peer_sendf(cell->gateway->uplink, type, id, "%s", text);
-}
-
 static void
 on_turn_over(int fd UNUSED, short what UNUSED, void *arg)
 {
@@ -327,16 +321,41 @@ on_turn_over(int fd UNUSED, short what UNUSED, void *arg)
 		peer_resume(p->uplink);
 }
 
+static void
+on_asked(void *arg, const json_t *ask)
+{
+	struct cell *cell = arg;
+
+	if (cell->owner != NULL && cell->owner->asked != NULL)
+		cell->owner->asked(cell->arg, ask);
+	else
+		reports_answer(cell->reports, record_text(ask, "id"), 0,
+		    "it needs approval, which a template's setup cannot get");
+}
+
+static void
+on_write(void *arg, const json_t *event, int is_again)
+{
+	struct cell *cell = arg;
+
+	if (cell->owner != NULL && cell->owner->writes != NULL)
+		cell->owner->writes(cell->arg, cell, event, is_again);
+}
+
 static int
 on_report(void *arg, struct msg *msg)
 {
-	struct gateway *p = ((struct cell *)arg)->gateway;
+	static const struct reports_ops ops = { on_asked, on_write };
+	struct cell *cell = arg;
+	struct gateway *p = cell->gateway;
 
+	if (cell->reports == NULL)
+		cell->reports = reports_new(p->uplink, &ops, cell);
 	if (p->reports++ == 0)
 		loop_add(p->turn_over, REPORTS_TURN);
 	if (p->reports >= REPORTS_PER_TURN)
 		peer_pause(p->uplink);
-	return (reports_take(arg, msg));
+	return (reports_take(cell->reports, msg));
 }
 
 static void

@@ -41,10 +41,6 @@ void gateway_restart(struct cell *cell);
 /* Withhold a cell's groups at once, or restore them until egress_deadline. */
 void gateway_fence(struct cell *cell, int fenced);
 
-/* For reports.c, and so only while the cell has an uplink. */
-void gateway_tell_uplink(
-    struct cell *cell, uint32_t type, uint32_t id, const char *text);
-
 /* For cell.c.  gateway_start() leads to cell_step_done() or cell_end(). */
 void gateway_start(struct cell *cell);
 void gateway_from_netd(struct cell *cell, struct msg *msg);

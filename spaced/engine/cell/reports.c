@@ -11,12 +11,14 @@
 #include "proto/egress_event.h"
 #include "proto/gateway.h"
 #include "core/value.h"
-#include "cell/gateway.h"
 #include "cell/reports.h"
 
 #define DENIALS_KEPT 16
 
 struct reports {
+	struct peer *uplink;
+	const struct reports_ops *ops;
+	void *arg;
 	json_t *asks;
 	struct {
 		json_t *event;
@@ -55,19 +57,22 @@ keep_denial(struct reports *r, json_t *event)
 }
 
 static int
-take_denial(struct reports *r, const struct msg *msg)
+take_event(struct reports *r, const struct msg *msg)
 {
 	json_t *event = parse_event(msg->data, msg->len);
 
 	if (event == NULL)
 		return (-1);
-	keep_denial(r, event);
+	if (msg->type == UPLINK_DENIED)
+		keep_denial(r, event);
+	else
+		r->ops->writes(r->arg, event, msg->id != 0);
 	json_decref(event);
 	return (0);
 }
 
 static int
-take_ask(struct cell *cell, const struct msg *msg)
+take_ask(struct reports *r, const struct msg *msg)
 {
 	const char *target = msg->data;
 	size_t len = strnlen(target, msg->len);
@@ -75,7 +80,7 @@ take_ask(struct cell *cell, const struct msg *msg)
 	json_t *ask;
 
 	if (len == msg->len || len > ASK_TARGET_MAX ||
-	    json_object_size(cell->reports->asks) == ASKS_MAX ||
+	    json_object_size(r->asks) == ASKS_MAX ||
 	    (ask = parse_event(target + len + 1, msg->len - len - 1)) == NULL)
 		return (-1);
 	id_make(id);
@@ -84,29 +89,13 @@ take_ask(struct cell *cell, const struct msg *msg)
 	    json_pack("{ss ss so sI}", "id", id, "target", shown, "created",
 		json_time(wall_ms()), "number", (json_int_t)msg->id));
 	free(shown);
-	json_object_set_new(cell->reports->asks, id, ask);
-	if (cell->owner != NULL && cell->owner->asked != NULL)
-		cell->owner->asked(cell->arg, ask);
-	else
-		reports_answer(cell, id, 0,
-		    "it needs approval, which a template's setup cannot get");
+	json_object_set(r->asks, id, ask);
+	r->ops->asked(r->arg, ask);
+	json_decref(ask);
 	return (0);
 }
 
 static int
-take_write(struct cell *cell, const struct msg *msg)
-{
-	json_t *event = parse_event(msg->data, msg->len);
-
-	if (event == NULL)
-		return (-1);
-	if (cell->owner != NULL && cell->owner->writes != NULL)
-		cell->owner->writes(cell->arg, cell, event, msg->id != 0);
-	json_decref(event);
-	return (0);
-}
-
-static void
 withdraw(struct reports *r, uint32_t number)
 {
 	const char *id;
@@ -116,45 +105,42 @@ withdraw(struct reports *r, uint32_t number)
 	json_object_foreach_safe(
 	    r->asks, next, id, ask) if (record_number(ask, "number") == number)
 	    json_object_del(r->asks, id);
-}
-
-int
-reports_take(void *arg, struct msg *msg)
-{
-	struct cell *cell = arg;
-
-	if (cell->reports == NULL) {
-		cell->reports = xcalloc(1, sizeof(*cell->reports));
-		cell->reports->asks = json_object();
-	}
-	if (msg->type == UPLINK_DENIED)
-		return (take_denial(cell->reports, msg));
-	if (msg->type == UPLINK_ASK)
-		return (take_ask(cell, msg));
-	if (msg->type == UPLINK_WRITE)
-		return (take_write(cell, msg));
-	withdraw(cell->reports, msg->id);
 	return (0);
 }
 
-void
-reports_forget(struct cell *cell)
+int
+reports_take(struct reports *r, const struct msg *msg)
 {
-	struct reports *r = cell->reports;
+	if (msg->type == UPLINK_ASK)
+		return (take_ask(r, msg));
+	if (msg->type == UPLINK_WITHDRAWN)
+		return (withdraw(r, msg->id));
+	return (take_event(r, msg));
+}
 
+struct reports *
+reports_new(struct peer *uplink, const struct reports_ops *ops, void *arg)
+{
+	struct reports *r = xcalloc(1, sizeof(*r));
+
+	*r = (struct reports){ uplink, ops, arg, json_object() };
+	return (r);
+}
+
+void
+reports_free(struct reports *r)
+{
 	if (r == NULL)
 		return;
 	for (size_t i = 0; i < DENIALS_KEPT; i++)
 		json_decref(r->denials[i].event);
 	json_decref(r->asks);
 	free(r);
-	cell->reports = NULL;
 }
 
 json_t *
-reports_denials(const struct cell *cell, int64_t since)
+reports_denials(const struct reports *r, int64_t since)
 {
-	const struct reports *r = cell != NULL ? cell->reports : NULL;
 	json_t *list = json_array();
 
 	for (size_t i = 0; r != NULL && i < DENIALS_KEPT; i++)
@@ -164,19 +150,17 @@ reports_denials(const struct cell *cell, int64_t since)
 }
 
 json_t *
-reports_asks(const struct cell *cell)
+reports_asks(const struct reports *r)
 {
-	return (
-	    cell != NULL && cell->reports != NULL ? cell->reports->asks : NULL);
+	return (r != NULL ? r->asks : NULL);
 }
 
 void
 reports_answer(
-    struct cell *cell, const char *id, int is_approved, const char *why)
+    struct reports *r, const char *id, int is_approved, const char *why)
 {
-	json_t *asks = reports_asks(cell);
-
-	gateway_tell_uplink(cell, is_approved ? UPLINK_APPROVE : UPLINK_DENY,
-	    record_number(json_object_get(asks, id), "number"), why);
-	json_object_del(asks, id);
+	peer_send(r->uplink, is_approved ? UPLINK_APPROVE : UPLINK_DENY,
+	    record_number(json_object_get(r->asks, id), "number"), -1, why,
+	    strlen(why));
+	json_object_del(r->asks, id);
 }

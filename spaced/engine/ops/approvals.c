@@ -47,7 +47,8 @@ approvals_request(struct request *r)
 
 	TAILQ_FOREACH(sb, &sandboxes, entry)
 		if (may_approve(r, sb) || request_may_see(r, sb->client))
-			json_object_foreach(reports_asks(sb->cell), id, ask)
+			json_object_foreach(
+			    reports_asks(sandbox_reports(sb)), id, ask)
 				json_array_append_new(
 				    list, approval_json(sb, ask));
 	request_reply(r, list);
@@ -82,7 +83,8 @@ answer(const struct request *r, struct sandbox *sb, json_t *ask)
 		json_object_get(ask, "host"), "port",
 		json_object_get(ask, "port"), "path",
 		json_object_get(ask, "path")));
-	reports_answer(sb->cell, record_text(shown, "id"), is_approved, why);
+	reports_answer(
+	    sandbox_reports(sb), record_text(shown, "id"), is_approved, why);
 	json_object_set_new(shown, "approved", json_boolean(is_approved));
 	free(why);
 	return (shown);
@@ -96,7 +98,8 @@ approve_request(struct request *r)
 	json_t *ask = NULL;
 
 	TAILQ_FOREACH(sb, &sandboxes, entry)
-		if ((ask = json_object_get(reports_asks(sb->cell), id)) != NULL)
+		if ((ask = json_object_get(
+			 reports_asks(sandbox_reports(sb)), id)) != NULL)
 			break;
 	if (ask != NULL && may_approve(r, sb))
 		request_reply(r, json_pack("[o]", answer(r, sb, ask)));

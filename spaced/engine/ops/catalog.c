@@ -334,14 +334,16 @@ rollback_start(struct op *op)
 		    "sandbox %s has no snapshot to roll back to; make one with "
 		    "spacectl snapshot, or name one of spacectl snapshots",
 		    sandbox_title(op->sandbox));
-	if (error == NULL && s->no_writes &&
-	    !sandbox_has_no_writes(op->sandbox))
-		error = error_new(ERROR_CONFLICT,
-		    "snapshot %s is of a sandbox with --no-writes, and %s may "
-		    "write; create a sandbox from it, or promote the branch",
-		    snapshot_title(s), sandbox_title(op->sandbox));
 	if (error != NULL)
 		op_refuse(op, error);
+	else if (s != NULL && s->no_writes &&
+	    !sandbox_has_no_writes(op->sandbox))
+		op_refuse(op,
+		    error_new(ERROR_CONFLICT,
+			"snapshot %s is of a sandbox with --no-writes, and %s "
+			"may write; create a sandbox from it, or promote the "
+			"branch",
+			snapshot_title(s), sandbox_title(op->sandbox)));
 	else if (op->sandbox->has_history)
 		rollback_as_step(op, s);
 	else

@@ -205,7 +205,7 @@ void
 denials_request(struct request *r)
 {
 	request_reply(r,
-	    reports_denials(r->sandbox->cell,
+	    reports_denials(sandbox_reports(r->sandbox),
 		monotonic_ms() -
 		    (int64_t)attrs_number(&r->args, A_TIMEOUT, 0)));
 }

@@ -91,6 +91,12 @@ sandbox_is_fenced(const struct sandbox *sb)
 	    this_node.is_clustered && (this_node.is_fenced || sb->is_disputed));
 }
 
+struct reports *
+sandbox_reports(const struct sandbox *sb)
+{
+	return (sb->cell != NULL ? sb->cell->reports : NULL);
+}
+
 int
 sandbox_has_no_writes(const struct sandbox *sb)
 {

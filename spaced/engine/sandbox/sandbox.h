@@ -161,6 +161,9 @@ int sandbox_is_restarting(const struct sandbox *sandbox);
 /* A fenced sandbox has no egress, since it may be running on another node. */
 int sandbox_is_fenced(const struct sandbox *sandbox);
 
+/* Those of its present uplink (reports.h), or NULL. */
+struct reports *sandbox_reports(const struct sandbox *sandbox);
+
 /* Whether only reads may leave it. */
 int sandbox_has_no_writes(const struct sandbox *sandbox);
 

@@ -103,6 +103,7 @@ fold_oldest(struct sandbox *sb)
 	json_t *a = json_array_get(sb->writes, 0);
 	json_t *b = json_array_get(sb->writes, 1);
 	int64_t last = record_number(a, "last");
+	uint64_t count = record_number(a, "count");
 
 	for (size_t i = 0; i < nitems(keys); i++)
 		if (!json_equal(json_object_get(a, keys[i]),
@@ -114,11 +115,10 @@ fold_oldest(struct sandbox *sb)
 		json_object_set_new(b, "port", json_null());
 	if (last > record_number(b, "last"))
 		json_object_set_new(b, "last", json_integer(last));
+	count += record_number(b, "count");
 	json_object_update_new(b,
 	    json_pack("{sI sI}", "from", (json_int_t)record_number(a, "from"),
-		"count",
-		(json_int_t)((uint64_t)record_number(a, "count") +
-		    record_number(b, "count"))));
+		"count", (json_int_t)count));
 	json_array_remove(sb->writes, 0);
 	sb->writes_open -= sb->writes_open > 0;
 }
