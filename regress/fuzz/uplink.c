@@ -35,7 +35,8 @@ enum { ANSWER_V4 = 58, ANSWER_V6, SERVER_SENDS, SERVER_CLOSES, NEW_GRANT };
 
 /* d.b is looked up, and e.b is behind the parent proxy. */
 static const char config[] =
-    "credentials: {k: {env: K, header: X}, p: {env: P, postgres_user: u}}\n"
+    "credentials: {k: {env: K, header: X}, p: {env: P, postgres_user: u},\n"
+    "  s: {env: S, aws: {services: [s3, sts], regions: r}}}\n"
     "upstream:\n"
     "  hosts: {a.b: 192.0.2.1, c.b: 192.0.2.2, e.b: 192.0.2.3}\n"
     "  proxy:\n"
@@ -45,6 +46,8 @@ static const char config[] =
     "  g:\n"
     "    - {host: a.b, ports: 80, networks: 192.0.2.0/24}\n"
     "    - {host: a.b, ports: 80, paths: '/shut*', action: deny}\n"
+    "    - {host: a.b, ports: 80, paths: '/r/*', push: 'refs/heads/a*'}\n"
+    "    - {host: a.b, networks: 192.0.2.0/24, credential: s}\n"
     "    - {host: c.b, networks: 192.0.2.0/24, credential: k}\n"
     "    - {networks: 192.0.2.0/24, ports: 81, protocol: tcp}\n"
     "    - {host: d.b, ports: 8080, networks: 192.0.2.0/24}\n"
@@ -167,6 +170,9 @@ set_up(void)
 	attr_add(&body, GRANT_SECRET, SECRET, strlen(SECRET));
 	attr_add_string(&body, GRANT_CREDENTIAL, "p");
 	attr_add(&body, GRANT_SECRET, SECRET, strlen(SECRET));
+	attr_add_string(&body, GRANT_CREDENTIAL, "s");
+	attr_add(&body, GRANT_SECRET, SECRET, strlen(SECRET));
+	attr_add_string(&body, GRANT_KEY_ID, "id");
 	grant = grant_new(body.data, body.len, fd);
 	buf_free(&common);
 	buf_free(&body);
