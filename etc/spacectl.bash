@@ -20,7 +20,7 @@ _spacectl_values() {
 		    sed -nE 's/^  ([a-z][a-z-]*)(, ([a-z]+))? .*/\1 \3/p'
 		;;
 	SANDBOX* | S | BRANCH) _spacectl_names list ;;
-	SNAPSHOT*) _spacectl_names snapshots ;;
+	SNAPSHOT* | FROM | TO) _spacectl_names snapshots ;;
 	V:/DIR) _spacectl_ask volume list -q ;;
 	T) _spacectl_ask templates -q | sed 's/:.*//' ;;
 	esac

@@ -4,7 +4,8 @@ AGENT_SOURCES = $(wildcard guest/agent/*.c guest/agent/inspector/*.c) \
 	 $(addprefix common/, \
 	base/buf.c base/log.c base/text.c base/util.c \
 	ipc/attr.c ipc/loop.c ipc/msg.c ipc/peer.c proto/tree.c \
-	proto/tree_receive.c proto/tree_send.c base/space.c base/sparse.c)
+	proto/tree_receive.c proto/tree_send.c base/space.c base/sparse.c \
+	base/ranges.c)
 TOOL_SOURCES = $(wildcard guest/tool/*.c) guest/agent/etc.c \
 	guest/agent/image.c $(addprefix common/, base/buf.c base/log.c \
 	base/text.c base/util.c ipc/attr.c)
@@ -36,7 +37,8 @@ $(GUEST_PROGRAMS):
 	@mkdir -p $(@D)
 	@echo "  LD $@"
 	@$(CC) $(BASE_LDFLAGS) $(LDFLAGS) -static-pie -s -Wl,--build-id=none \
-	    $(AGENT_UNUSED:%=-Wl,--defsym=%=abort) -o $@ $^ -levent_core -ljansson
+	    $(AGENT_UNUSED:%=-Wl,--defsym=%=abort) -o $@ $^ -levent_core -ljansson \
+	    -lmd
 
 $(B)/sbin/spaceimg: guest/spaceimg.sh
 	@install -D -m 755 $< $@
@@ -51,3 +53,5 @@ $(call fuzzer,agent_image,guest/agent/image.c guest/agent/etc.c)
 $(call unit,tool_spec,guest/tool/spec.c,-ljansson)
 $(call fuzzer,tool_spec,guest/tool/spec.c,-ljansson)
 $(call fuzzer,tool_modules,guest/tool/modules.c)
+EXT4_PARTS = $(addprefix guest/agent/inspector/,ext4.c ext4_journal.c unchanged.c)
+$(call fuzzer,agent_ext4,$(EXT4_PARTS))

@@ -340,6 +340,7 @@ make_initramfs() (
 	install -D "$agent" "$tree/init"
 	add_program mke2fs "$tree"
 	add_program resize2fs "$tree"
+	add_program diff "$tree"
 	cp -R "$cache/modules" "$tree/modules"
 	find "$tree" -exec touch -d @0 {} +
 	(cd "$tree" && find . -mindepth 1 | sort |
@@ -354,7 +355,7 @@ make_initramfs() (
 # prepare_kernel cloud|minimal: leave it in $cache, and the folder locked.
 prepare_kernel() {
 	need apt-get:apt cpio:cpio mke2fs:e2fsprogs flock:util-linux \
-	    mkfs.erofs:erofs-utils
+	    mkfs.erofs:erofs-utils diff:diffutils
 	agent=$prefix/libexec/spaced/spaced-agent
 	guest_tool=$prefix/libexec/spaced/spaced-tool
 	for file in "$agent" "$guest_tool"; do

@@ -27,6 +27,9 @@ int command_forget(const struct args *args);
 int command_rollback(const struct args *args);
 int command_branch(const struct args *args);
 
+/* diff.c */
+int command_diff(const struct args *args);
+
 /* history.c */
 int command_history(const struct args *args);
 int command_undo(const struct args *args);

@@ -115,9 +115,12 @@ run_copy(const struct copy *c, const struct file_rule *rule)
 	struct buf request = client_about(c->sandbox);
 
 	attr_add_string(&request, A_PATH, c->guest_path);
-	args_encode(c->args, OPT(USER), &request);
+	args_encode(c->args, OPT(USER) | OPT(AT), &request);
 	return (reader_run(&task,
-	    client_stream(c->inward ? CTL_PUT : CTL_GET, &request, NULL)));
+	    client_stream(c->inward	      ? CTL_PUT :
+		    args_has(c->args, OPT_AT) ? CTL_GET_AT :
+						CTL_GET,
+		&request, NULL)));
 }
 
 static int
@@ -187,6 +190,9 @@ command_cp(const struct args *args)
 		return (args_misuse(args,
 		    "exactly one side must be SANDBOX:PATH; "
 		    "write a local name with a colon as ./NAME"));
+	if (c.inward && args_has(args, OPT_AT))
+		return (
+		    args_misuse(args, "--at only copies out of a snapshot"));
 	remote = args->words[c.inward];
 	c.guest_path = c.inward ? to : from;
 	c.host_path = args->words[!c.inward];

@@ -25,14 +25,8 @@
 #define PROCESSES_MAX 16384
 #define COMMAND_SHOWN 200 /* bytes of it in the table; JSON has them all */
 
-struct answer {
-	struct msg msg;
-	struct attrs attrs;
-	int status; /* to return, once there is no next answer */
-};
-
-static int
-nonsense(void)
+int
+guest_nonsense(void)
 {
 	log_warnx("the sandbox's agent broke the protocol; "
 		  "the sandbox can still be destroyed");
@@ -49,9 +43,8 @@ refusal(const struct attrs *attrs)
 	return (status == 126 || status == 127 ? (int)status : FAILED);
 }
 
-/* Returns whether there is one, other than an error. */
-static int
-next_answer(int stream, struct answer *a)
+int
+guest_next(int stream, struct answer *a)
 {
 	static struct buf store;
 	int rv;
@@ -63,10 +56,11 @@ next_answer(int stream, struct answer *a)
 			  "see \"spacectl console\"");
 		a->status = FAILED;
 	} else if (rv != 1)
-		a->status = rv == -1 && errno == EMSGSIZE ? nonsense() : LOST;
+		a->status = rv == -1 && errno == EMSGSIZE ? guest_nonsense() :
+							    LOST;
 	else if (a->msg.type != AGENT_STDOUT && a->msg.type != AGENT_STDERR &&
 	    attrs_parse(&a->attrs, a->msg.data, a->msg.len) == -1)
-		a->status = nonsense();
+		a->status = guest_nonsense();
 	else if (a->msg.type == AGENT_ERROR)
 		a->status = refusal(&a->attrs);
 	else
@@ -134,7 +128,7 @@ guest_relay(int stream, UNUSED const void *unused)
 	struct answer a;
 	uint64_t count;
 
-	while (next_answer(stream, &a)) {
+	while (guest_next(stream, &a)) {
 		switch (a.msg.type) {
 		case AGENT_STDOUT:
 		case AGENT_STDERR:
@@ -167,11 +161,11 @@ guest_relay(int stream, UNUSED const void *unused)
 			break;
 		case AGENT_EXIT:
 			if ((status = exit_status(&a.attrs)) == -1)
-				return (nonsense());
+				return (guest_nonsense());
 			explain_exit(&a.attrs, status);
 			return (status);
 		default:
-			return (nonsense());
+			return (guest_nonsense());
 		}
 	}
 	return (a.status);
@@ -182,7 +176,7 @@ guest_print_output(int stream, UNUSED const void *unused)
 {
 	struct answer a;
 
-	while (next_answer(stream, &a)) {
+	while (guest_next(stream, &a)) {
 		if (a.msg.type == AGENT_OK)
 			return (0);
 		if (a.msg.type == AGENT_DROPPED)
@@ -191,7 +185,7 @@ guest_print_output(int stream, UNUSED const void *unused)
 			    attrs_number(&a.attrs, A_COUNT, 0));
 		else if (a.msg.type != AGENT_STDOUT &&
 		    a.msg.type != AGENT_STDERR)
-			return (nonsense());
+			return (guest_nonsense());
 		else if (write_output(a.msg.type == AGENT_STDOUT ?
 				 STDOUT_FILENO :
 				 STDERR_FILENO,
@@ -208,9 +202,9 @@ guest_expect_ok(int stream, UNUSED const void *unused)
 {
 	struct answer a;
 
-	if (!next_answer(stream, &a))
+	if (!guest_next(stream, &a))
 		return (plain_failure(&a));
-	return (a.msg.type == AGENT_OK ? 0 : nonsense());
+	return (a.msg.type == AGENT_OK ? 0 : guest_nonsense());
 }
 
 static int
@@ -230,10 +224,10 @@ guest_print_pid(int stream, const void *json)
 	struct answer a;
 	int pid;
 
-	if (!next_answer(stream, &a))
+	if (!guest_next(stream, &a))
 		return (a.status);
 	if ((pid = process_id(&a, AGENT_STARTED)) == 0)
-		return (nonsense());
+		return (guest_nonsense());
 	printf(*(const int *)json ? "{\n  \"pid\": %d\n}\n" : "%d\n", pid);
 	return (0);
 }
@@ -320,13 +314,13 @@ read_processes(int stream, json_t *list)
 	size_t total = 0;
 	int pid;
 
-	while (next_answer(stream, &a)) {
+	while (guest_next(stream, &a)) {
 		if (a.msg.type == AGENT_OK)
 			return (0);
 		if ((pid = process_id(&a, AGENT_PROCESS)) == 0 ||
 		    (total += a.msg.len) > LISTING_MAX ||
 		    json_array_size(list) >= PROCESSES_MAX)
-			return (nonsense());
+			return (guest_nonsense());
 		json_array_append_new(list, describe_process(pid, &a.attrs));
 	}
 	return (plain_failure(&a));

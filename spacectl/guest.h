@@ -3,6 +3,21 @@
 
 /* The readers' tasks for an agent's answers.  See struct reader_task. */
 
+#include "ipc/attr.h"
+#include "ipc/msg.h"
+
+struct answer {
+	struct msg msg;
+	struct attrs attrs;
+	int status; /* to return, once there is no next answer */
+};
+
+/* Returns whether there is a next answer, other than an error. */
+int guest_next(int stream, struct answer *a);
+
+/* Say that the agent has broken the protocol, and return FAILED. */
+int guest_nonsense(void);
+
 /* Copy a command's output to ours, and return its status. */
 int guest_relay(int stream, const void *unused);
 

@@ -24,7 +24,7 @@ enum attr_key {
 	A_SEED = ATTR_BYTES + 1,
 	A_CERTIFICATE, /* PEM */
 
-	A_BLOCKS = ATTR_BYTES + 32, /* an array of struct block_range */
+	A_BLOCKS = ATTR_BYTES + 32, /* each a struct range, of 4K blocks */
 
 	A_ARG = ATTR_STRING + 1,
 	A_ENV, /* KEY=VALUE */
@@ -59,6 +59,8 @@ enum attr_key {
 	A_APPROVAL = ATTR_STRING + 112,
 
 	A_TITLE = ATTR_STRING + 160,
+
+	A_LATER = ATTR_STRING + 224, /* a second SNAPSHOT */
 
 	A_BUILD_TAG = ATTR_STRING + 768,
 	A_BASE, /* a reference (proto/build.h) */

@@ -224,9 +224,4 @@ struct agent_gauge {
 	    busy_ticks; /* since its boot; older agents end before */
 };
 
-/* Blocks of 4K, from first up to but without end. */
-struct block_range {
-	uint64_t first, end;
-};
-
 #endif

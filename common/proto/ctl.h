@@ -161,8 +161,8 @@ enum ctl_msg {
 	 */
 	CTL_VOLUME_FILES = 56,
 	/*
-	 * {SANDBOX, SNAPSHOT?, TARGET?, PATH?, PATCH?}: compare SNAPSHOT, or
-	 * the sandbox's start, with the snapshot TARGET, or its present disks.
+	 * {SANDBOX, SNAPSHOT?, LATER?, PATH?, PATCH?}: compare SNAPSHOT, or
+	 * the sandbox's start, with LATER, or its present disks.
 	 */
 	CTL_DIFF,
 	CTL_GET_AT, /* {SANDBOX, SNAPSHOT, PATH, USER?}: as GET */

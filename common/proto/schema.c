@@ -117,6 +117,9 @@ static const struct field {
 	    "labels are KEY=VALUE in printable text, with up to 128 and 1024 "
 	    "bytes, and 64 at most",
 	    is_label },
+	{ A_LATER, 1, 1, NAME_SIZE - 1,
+	    "no such snapshot: that is neither a name nor an id", text_is_name,
+	    ERROR_NOT_FOUND },
 	{ A_MEMORY_SIZE, 1, MEMORY_MIN, MEMORY_MAX,
 	    "memory is from 64M to 1024G; give a unit, as in 2G" },
 	{ A_METHOD, 1, 1, 64, "a method has 1 to 64 printable bytes",
@@ -218,6 +221,8 @@ static const struct request {
 	{ CTL_VOLUME_FILES, { A_TARGET, A_METHOD, A_PATH },
 	    { A_DEPTH, A_UID, A_GID, A_MODE, A_FORCE } },
 	{ CTL_VOLUME_COMMIT, { A_TARGET } },
+	{ CTL_DIFF, { A_SANDBOX }, { A_SNAPSHOT, A_LATER, A_PATH, A_PATCH } },
+	{ CTL_GET_AT, { A_SANDBOX, A_SNAPSHOT, A_PATH }, { A_USER } },
 	{ CTL_SAMPLES, { A_SANDBOX } },
 	{ CTL_URL, { A_SANDBOX, A_PORT }, { A_CANCEL } },
 	{ CTL_HISTORY, { A_SANDBOX } },

@@ -249,12 +249,13 @@ remove_entry(const char *path, const struct stat *st UNUSED, int type UNUSED,
 }
 
 int
-boot_mount_overlay(const char *path, const char *image, const char *disk)
+boot_mount_overlay(
+    const char *path, const char *image, const char *disk, unsigned long flags)
 {
 	char *options = xasprintf("lowerdir=%s,upperdir=%s/upper,"
 				  "workdir=%s/work,redirect_dir=on,xino=on",
 	    image, disk, disk);
-	int rv = boot_mount("overlay", path, "overlay", MS_NOATIME, options);
+	int rv = boot_mount("overlay", path, "overlay", flags, options);
 
 	free(options);
 	return (rv);
@@ -273,7 +274,8 @@ enter_root(void)
 	    image_load(BOOT_IMAGE IMAGE_FILE), "read the image's " IMAGE_FILE);
 	mount_upper();
 	volumes_format();
-	boot_check(boot_mount_overlay("/root", BOOT_IMAGE, BOOT_DISK),
+	boot_check(
+	    boot_mount_overlay("/root", BOOT_IMAGE, BOOT_DISK, MS_NOATIME),
 	    "mount the root");
 	varlib_open();
 	toolbox_open();

@@ -21,7 +21,8 @@ void boot(void);
 char *boot_drive(char path[BOOT_DRIVE_SIZE], unsigned int drive);
 
 /* Mount at path the root that is made of an image and a disk, both mounted. */
-int boot_mount_overlay(const char *path, const char *image, const char *disk);
+int boot_mount_overlay(
+    const char *path, const char *image, const char *disk, unsigned long flags);
 
 /* Returns rv, unless it is -1: then says what failed, and reboots. */
 int boot_check(int rv, const char *fmt, ...) PRINTF_LIKE(2, 3);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "../../spacectl/diff.h"
 #include "../../spacectl/guest.h"
 #include "../../spacectl/reader.h"
 
@@ -26,7 +27,8 @@ check_printable(int fd)
 	lseek(fd, 0, SEEK_SET);
 	while ((n = read(fd, chunk, sizeof(chunk))) > 0)
 		while (n-- > 0)
-			if (chunk[n] < ' ' && chunk[n] != '\n')
+			if (chunk[n] < ' ' && chunk[n] != '\n' &&
+			    chunk[n] != '\t')
 				abort();
 }
 
@@ -34,7 +36,8 @@ int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static int (*const tasks[])(int, const void *) = { guest_relay,
-		guest_print_pid, guest_print_processes, guest_expect_ok };
+		guest_print_pid, guest_print_processes, guest_expect_ok,
+		diff_print_list, diff_print_patch };
 
 	static const int borrowed[] = { STDOUT_FILENO, STDERR_FILENO };
 	int saved[nitems(borrowed)], pair[2], out, json, status;
@@ -43,7 +46,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (size == 0 || size > INPUT_MAX)
 		return (0);
 	task = data[0] % nitems(tasks);
-	json = data[0] >> 7;
+	json = data[0] >> 7 || tasks[task] == diff_print_patch;
 	/* Give the reports somewhere to go. */
 	while (fcntl(READER_PEER, F_GETFD) == -1)
 		if (open("/dev/null", O_WRONLY) == -1)

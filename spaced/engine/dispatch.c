@@ -47,6 +47,8 @@ const struct route routes[] = {
 	{ CTL_VOLUME_REMOVE, volume_remove_request },
 	{ CTL_VOLUME_FILES, volume_files_request },
 	{ CTL_VOLUME_COMMIT, volume_commit_request },
+	{ CTL_DIFF, OP(OP_SYNC, diff_start) },
+	{ CTL_GET_AT, NAMED(get_at_request) },
 	{ CTL_SAMPLES, NAMED(samples_request) },
 	{ CTL_BUILD, build_request },
 	{ CTL_BUILD_START, NAMED(build_start_request) },

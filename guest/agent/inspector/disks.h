@@ -9,5 +9,9 @@
 #include "ipc/attr.h"
 
 const char *disks_mount_volume(const struct attrs *request);
+const char *disks_mount_snapshot(const struct attrs *request);
+
+/* This one gives compare.c its trees. */
+const char *disks_mount_pair(const struct attrs *request);
 
 #endif

@@ -12,6 +12,7 @@
 #include "../identity.h"
 #include "../volume_files.h"
 #include "../worker.h"
+#include "diff.h"
 #include "disks.h"
 #include "inspector.h"
 
@@ -27,6 +28,8 @@ inspect(struct conn *conn, const struct attrs *request)
 {
 	static const char *(*const mounts[])(const struct attrs *) = {
 		disks_mount_volume,
+		disks_mount_snapshot,
+		disks_mount_pair,
 	};
 	uint64_t count = attrs_number(request, A_COUNT, HAS_NOTHING);
 	const char *failed;
@@ -58,6 +61,10 @@ inspector_request(struct conn *conn, uint32_t type, const struct attrs *request)
 		inspect(conn, request);
 	else if (type == AGENT_VOLUME_FILES && has == HAS_VOLUME)
 		volume_files_open(conn, request);
+	else if (type == AGENT_GET && has == HAS_SNAPSHOT)
+		worker_get(conn, request);
+	else if (type == AGENT_DIFF && has == HAS_PAIR)
+		worker_start(conn, request, diff_serve);
 	else
 		conn_error(conn, ENOSYS,
 		    "this inspector lacks operation %u; run spaceimg kernel, "

@@ -365,7 +365,8 @@ stop(struct capture *c)
 	else if ((c->has_stopped_it = c->was_running))
 		guest_pause(c->cell,
 		    c->snapshot->kind != SNAPSHOT_TEMPORARY ||
-			    nattached(c) > 0 || !has_memory(c) ?
+			    nattached(c) > 0 ||
+			    (c->flags & (CAPTURE_DISKS | CAPTURE_FLUSH)) ?
 			GUEST_SYNC :
 			0,
 		    on_stopped, c);

@@ -7,6 +7,7 @@
 
 #define CAPTURE_LAST  0x1 /* if all goes well, leave a running cell paused */
 #define CAPTURE_DISKS 0x2 /* leave out its memory */
+#define CAPTURE_FLUSH 0x4 /* have the guest flush, even for a temporary one */
 
 /*
  * Publish the cell's state as snapshot, a new one that the caller holds.  Its

@@ -74,6 +74,7 @@ sandbox_entry(const struct sandbox *sb)
 	json_object_del(kept, "labels");
 	json_object_del(kept, "groups");
 	json_object_del(kept, "cell");
+	json_object_del(kept, "start");
 	json_object_del(shown, "stored");
 	json_object_del(shown, "store_error");
 	json_object_del(shown, "fenced");

@@ -46,10 +46,10 @@ audit_details(const struct snapshot *s)
 }
 
 static const struct error *
-lookup(const struct request *r, struct snapshot **found)
+lookup(const struct request *r, uint32_t key, struct snapshot **found)
 {
 	const char *own = r->sandbox != NULL ? r->sandbox->client : r->client;
-	const char *word = attrs_string(&r->args, A_SNAPSHOT);
+	const char *word = attrs_string(&r->args, key);
 	int best_rank = 1, rank, clash = 0;
 	struct snapshot *s;
 
@@ -94,7 +94,13 @@ catalog_may_load(const struct request *r, const struct snapshot *s)
 const struct error *
 catalog_loadable(const struct request *r, struct snapshot **found)
 {
-	const struct error *error = lookup(r, found);
+	return (catalog_find(r, A_SNAPSHOT, found));
+}
+
+const struct error *
+catalog_find(const struct request *r, uint32_t key, struct snapshot **found)
+{
+	const struct error *error = lookup(r, key, found);
 
 	return (error != NULL || *found == NULL ? error :
 						  catalog_may_load(r, *found));
@@ -298,7 +304,7 @@ forget_request(struct request *r)
 	struct snapshot *s;
 	json_t *forgotten;
 
-	if ((error = lookup(r, &s)) == NULL &&
+	if ((error = lookup(r, A_SNAPSHOT, &s)) == NULL &&
 	    (sb = sandbox_find(s->sandbox)) != NULL && sb->saved == s)
 		error = error_new(ERROR_CONFLICT,
 		    "sandbox %s is saved as snapshot %s; resume or destroy it "

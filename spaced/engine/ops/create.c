@@ -10,6 +10,7 @@
 #include "core/db.h"
 #include "core/network.h"
 #include "snapshot/attachment.h"
+#include "cell/capture.h"
 #include "cell/template.h"
 #include "store/courier.h"
 #include "sandbox/grants.h"
@@ -441,7 +442,10 @@ on_source_taken(void *arg, struct snapshot *s, const struct error *error)
 	on_start_made(b, s, error);
 }
 
-/* The source is occupied only until it has been snapshotted. */
+/*
+ * The source is occupied only until it has been snapshotted.  It flushes, or a
+ * diff would show what it had cached as the branches' work.
+ */
 void
 branch_start(struct op *op)
 {
@@ -478,5 +482,6 @@ branch_start(struct op *op)
 	if (source->cell == NULL)
 		on_source_taken(b, source->saved, NULL);
 	else
-		history_take(source, SNAPSHOT_TEMPORARY, on_source_taken, b);
+		history_capture(source, SNAPSHOT_TEMPORARY, CAPTURE_FLUSH,
+		    on_source_taken, b);
 }

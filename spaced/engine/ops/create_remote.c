@@ -14,6 +14,7 @@
 #include "store/courier.h"
 #include "store/fetch.h"
 #include "store/upload.h"
+#include "cell/capture.h"
 #include "sandbox/history.h"
 #include "sandbox/ports.h"
 #include "cluster/remote.h"
@@ -265,6 +266,7 @@ branch_elsewhere(struct op *op)
 	if (source->cell == NULL)
 		on_source_taken(s, source->saved, NULL);
 	else
-		history_take(source, SNAPSHOT_TEMPORARY, on_source_taken, s);
+		history_capture(source, SNAPSHOT_TEMPORARY, CAPTURE_FLUSH,
+		    on_source_taken, s);
 	return (1);
 }

@@ -61,6 +61,8 @@ op_fn snapshot_start, rollback_start;
 request_fn snapshots_request, forget_request;
 const struct error *catalog_loadable(
     const struct request *request, struct snapshot **found);
+const struct error *catalog_find(
+    const struct request *request, uint32_t key, struct snapshot **found);
 const struct error *catalog_may_load(
     const struct request *request, const struct snapshot *snapshot);
 
@@ -107,6 +109,10 @@ const struct error *groups_requested(
 /* idle.c */
 void idle_review(struct sandbox *sandbox);
 void idle_free(struct sandbox *sandbox);
+
+/* inspect.c */
+op_fn diff_start;
+request_fn get_at_request;
 
 /* metrics.c */
 request_fn metrics_request;

@@ -320,9 +320,8 @@ inspector_look(
 		.is_change = order->is_change };
 	LIST_INSERT_HEAD(&in->looks, l, entry);
 	audit_write_then(order->event,
-	    audit_subject(r->sandbox != NULL ? r->sandbox->id : NULL,
-		plan->client, r->uid),
-	    order->details, on_audited, l);
+	    audit_subject(order->sandbox, plan->client, r->uid), order->details,
+	    on_audited, l);
 }
 
 static void
@@ -340,7 +339,8 @@ static void
 on_ready(void *arg, struct cell *cell)
 {
 	struct inspector *in = arg;
-	struct buf body = { 0 }, ranges = { 0 };
+	struct ranges blocks = { 0 };
+	struct buf body = { 0 };
 
 	in->has_booted = 1;
 	attr_add_number(&body, A_TIME, wall_ms() * 1000000);
@@ -356,9 +356,10 @@ on_ready(void *arg, struct cell *cell)
 		if (in->sides == 1)
 			continue;
 		extents_between(
-		    cell->attached[i], cell->attached[i + 1], &ranges);
-		attr_add(&body, A_BLOCKS, ranges.data, ranges.len);
-		buf_free(&ranges);
+		    cell->attached[i], cell->attached[i + 1], &blocks);
+		attr_add(
+		    &body, A_BLOCKS, blocks.v, blocks.n * sizeof(*blocks.v));
+		ranges_free(&blocks);
 	}
 	call_agent(cell, AGENT_INSPECT, &body, MOUNT_WAIT, on_mounted, in);
 }
@@ -372,7 +373,11 @@ on_ended(void *arg, struct cell *cell)
 	in->cell = NULL;
 	end(in,
 	    failure(in,
-		error_new(ERROR_VM, "%s%s", cell->reason,
+		error_new(ERROR_VM, "%s%s%s",
+		    strstr(cell->reason, "EXT4-fs") != NULL ?
+			"its file system is corrupt: " :
+			"",
+		    cell->reason,
 		    in->has_booted || !cell->vmm_exited ? "" : AGENT_ADVICE)));
 }
 

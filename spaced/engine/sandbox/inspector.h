@@ -29,8 +29,10 @@ struct look_order {
 	unsigned int sides; /* the COUNT of AGENT_INSPECT */
 	uint32_t operation;
 	int is_change; /* it may change the volume that the inspector has */
-	const char
-	    *event; /* for the audit log, with details, which is used up */
+
+	/* Its line in the audit log.  sandbox may be NULL; details is used up.
+	 */
+	const char *event, *sandbox;
 	json_t *details;
 };
 

@@ -235,7 +235,7 @@ sandbox_destroy(struct sandbox *sb, uid_t uid, const char *reason)
 	buf_free(&sb->env);
 	next = *sb;
 	next.saved = sb->is_writer ? last_state(sb) : NULL;
-	next.fallback = NULL;
+	next.start = next.fallback = NULL;
 	next.tie = NULL;
 	/* A failed sandbox keeps its reason, which says more than this one. */
 	if (sb->state != SANDBOX_FAILED || sandbox_is_restarting(sb))

@@ -64,6 +64,9 @@ sandbox_record(const struct sandbox *sb)
 		json_object_set(record, "port_tokens", sb->port_tokens);
 	if (sb->source[0] != '\0')
 		json_object_set_new(record, "source", json_string(sb->source));
+	if (sb->start != NULL)
+		json_object_set_new(
+		    record, "start", json_string(sb->start->id));
 	if (sb->has_history)
 		json_object_set_new(record, "history", json_true());
 	if (sb->steps != NULL)
@@ -140,6 +143,7 @@ sandbox_apply(struct sandbox *sb, const struct sandbox *next)
 	replace(&old.steps, sb->steps);
 	replace(&old.port_tokens, sb->port_tokens);
 	snapshot_replace(&old.saved, sb->saved);
+	snapshot_replace(&old.start, sb->start);
 	snapshot_replace(&old.fallback, sb->fallback);
 	snapshot_replace(&old.checkpoint, sb->checkpoint);
 }
@@ -232,6 +236,8 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	record_copy(sb->head, sizeof(sb->head), record, "head");
 	snapshot_replace(
 	    &sb->saved, snapshot_find(record_text(record, "saved")));
+	snapshot_replace(
+	    &sb->start, snapshot_find(record_text(record, "start")));
 	sb->wake = wake;
 	sb->epoch = record_number(record, "epoch");
 	snapshot_replace(

@@ -60,6 +60,8 @@ commit(struct restoring *r)
 	next.wake = WAKE_NEVER;
 	next.reason = NULL;
 	next.saved = NULL;
+	if (r->op->kind == OP_CREATE)
+		next.start = s;
 	next.volumes = s->attachments;
 	sandbox_take_shape(&next, s);
 	strlcpy(next.head, snapshot_is_public(s) ? s->id : s->parent,

@@ -63,6 +63,7 @@ struct sandbox {
 	struct cell *cell;
 	struct cell *dead_cell; /* whose disk is being salvaged */
 	struct snapshot *saved; /* that holds its state while it has no cell */
+	struct snapshot *start; /* that it was made from, for a diff; or NULL */
 	enum sandbox_wake wake;
 	char head[ID_SIZE]; /* the listed snapshot that it goes on from */
 	struct snapshot *checkpoint; /* of the exec --rewind that is open */

@@ -1,0 +1,244 @@
+"""diff and cp --at, which read the stored disks in an inspector."""
+
+import hashlib
+import json
+import os
+import random
+import stat
+from pathlib import Path
+
+import pytest
+
+from api_fixtures import Api
+from harness import run, wait_for
+from snapshot_tools import branch, clear, events, snapshot, stopped, stored
+from terminal import Terminal
+
+slow = pytest.mark.slow
+
+SCRAMBLE = (Path(__file__).parents[1] / "lib/scramble.py").read_text()
+OF_THE_IMAGE = "/usr/share/git-core"
+ASPECTS = ("contents", "mode", "owner", "attributes")
+TYPES = {"file": "file", "folder": "directory", "link": "symlink"}
+
+# Stops ext4 at once, so that its journal is never emptied and the kernel writes no more.
+SHUT_DOWN = """python3 -Sc 'import fcntl, os
+fcntl.ioctl(os.open("/var/lib", 0), 0x8004587D, bytes([1, 0, 0, 0]))'"""
+
+
+@pytest.fixture(scope="module")
+def api(module_daemon):
+    templates = {"default": {"memory": "256M", "pool": 0}}
+    return Api(module_daemon(start=False, templates=templates))
+
+
+@pytest.fixture
+def daemon(api, borrow):
+    yield borrow(api.daemon, may_restart=True)
+    clear(api.daemon)
+    for volume in api.daemon.ctl("volume", "list", "-q").stdout.split():
+        api.daemon.ctl("volume", "rm", volume)
+    wait_for(lambda: not stored(api.daemon), "every layer to go")
+    assert " died" not in api.daemon.log()
+
+
+def diff(sandbox, *args):
+    """By path: "added", "removed", or what has changed."""
+    found = sandbox.daemon.json("diff", sandbox, *args)
+    changes = {c["path"]: ",".join(c["aspects"]) or c["change"] for c in found}
+    assert len(changes) == len(found)
+    return changes
+
+
+def scramble(sandbox, seed, count, *folders):
+    argv = ("python3", "-BS", "-c", SCRAMBLE, seed, count, *folders)
+    return json.loads(sandbox.exec(*argv).stdout)
+
+
+def as_reported(path):
+    """JSON cannot hold a name that is not UTF-8, so that one is escaped."""
+    if "\udcff" not in path:
+        return path
+    return "".join(c if c.isprintable() else f"\\x{ord(c) & 0xFF:02x}" for c in path)
+
+
+def expected(before, after):
+    changes = {}
+    for path in before.keys() | after.keys():
+        if path not in before or path not in after:
+            change = "added" if path in after else "removed"
+        elif before[path]["type"] != after[path]["type"]:
+            change = "type"
+        else:
+            change = ",".join(a for a in ASPECTS if before[path][a] != after[path][a])
+        if change:
+            changes[as_reported(path)] = change
+    return changes
+
+
+def as_git_sees(truth, top):
+    return {
+        path.removeprefix(top): (f["contents"], f["type"] == "link" or bool(f["mode"] & 0o100))
+        for path, f in truth.items()
+        if path.startswith(top) and f["type"] != "folder"
+    }
+
+
+def on_host(top):
+    found = {}
+    for at, folders, files in os.walk(top):
+        for path in (Path(at, name) for name in folders + files):
+            if not stat.S_ISDIR(mode := path.lstat().st_mode):
+                data = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+                digest = hashlib.sha1(data).hexdigest()
+                found[str(path).removeprefix(str(top))] = (digest, bool(mode & 0o100))
+    return found
+
+
+def test_diff_shows_what_changed_since_the_start(daemon):
+    sandbox = daemon.create()
+    sandbox.sh("echo more >>/etc/group; chmod 600 /etc/group; rm /etc/debian_version; mkdir /etc/d")
+    assert daemon.ctl("diff", sandbox, "--path", "/etc/").stdout.splitlines() == [
+        "added    directory /etc/d",
+        "removed  file      /etc/debian_version",
+        "changed  contents,mode /etc/group",
+        "changed  contents  /etc/hostname",
+        "changed  contents  /etc/hosts",
+        "changed  contents  /etc/machine-id",
+    ]
+    assert [event["path"] for event in events(sandbox, "diff")] == ["/etc/"]
+
+
+@slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("COUNT", 1))))
+def test_random_changes_are_all_found_and_git_applies_them(daemon, seed, tmp_path):
+    daemon.ctl("volume", "create", "data")
+    sandbox = daemon.create("--volume", "data:/data")
+    folders = ("/srv", OF_THE_IMAGE, "/var/lib/misc", "/data")
+    truths, snapshots = [], []
+    for step, count in enumerate((0, 150, random.Random(seed).choice((8, 150)))):
+        truths.append(scramble(sandbox, f"{seed} {step}", count, *folders))
+        snapshots.append(snapshot(sandbox, *["--cold"][: step % 2]))
+    for old, new in (0, 1), (1, 2), (2, 0):
+        assert diff(sandbox, snapshots[old], snapshots[new]) == expected(truths[old], truths[new])
+
+    for top in folders[1 - seed % 2 :: 2]:
+        copy = tmp_path / Path(top).name
+        daemon.ctl("cp", "--at", snapshots[1], f"{sandbox}:{top}", copy)
+        assert on_host(copy) == as_git_sees(truths[1], top)
+        patch = daemon.ctl("diff", "--patch", "--path", top, sandbox, *snapshots[1:], text=False)
+        run(["git", "apply", "--allow-empty"], input=patch.stdout, text=False, cwd=copy)
+        assert on_host(copy) == as_git_sees(truths[2], top)
+
+
+@slow
+def test_a_guest_cannot_hide_a_change(daemon):
+    sandbox = daemon.create()
+    sandbox.sh(
+        "mkdir -p /srv/deep/er /srv/covered; cd /srv; "
+        "for f in timed raw deep/er/raw covered/file kept; do echo honest >$f; done"
+    )
+    before = snapshot(sandbox)
+    sandbox.sh(
+        f"""set -e; cd /srv
+        cp -a timed /run/; echo wicked 1<>timed; touch -r /run/timed timed
+        cp -a covered /run/; echo wicked >covered/file; mount --bind /run/covered covered
+        sync; for f in raw deep/er/raw; do
+            block=$(debugfs -R "bmap /upper/srv/$f 0" /dev/vdb)
+            echo wicked | dd of=/dev/vdb bs=4096 seek=$block conv=sync oflag=direct
+        done
+        for tool in git diff find; do cp /bin/true /usr/bin/$tool; done
+        echo /no/such.so >/etc/ld.so.preload; cp /bin/true /init
+        umount -l /run/spaced/bin; {SHUT_DOWN}"""
+    )
+    changed = [f"/srv/{name}" for name in ("timed", "covered/file", "raw", "deep/er/raw")]
+    changed += [f"/usr/bin/{tool}" for tool in ("git", "diff", "find")]
+    added = {"/etc/ld.so.preload": "added", "/init": "added"}
+    assert diff(sandbox, before) == dict.fromkeys(changed, "contents") | added
+
+
+@slow
+def test_a_change_that_only_the_journal_holds_is_shown(daemon):
+    sandbox = daemon.create()
+    sandbox.sh("mkdir -p /srv/a/b; echo honest >/srv/a/b/file")
+    before = snapshot(sandbox)
+    sandbox.sh(f"chmod 4755 /srv/a/b/file; {SHUT_DOWN}")
+    after = snapshot(sandbox)
+    assert diff(sandbox, before, after) == diff(sandbox, after, before) == {"/srv/a/b/file": "mode"}
+
+
+@slow
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "dd if=/dev/zero of=/dev/vdb bs=4096 count=1 oflag=direct",
+        "dd if=/dev/urandom of=/dev/vdb bs=4096 count=1 oflag=direct"
+        " seek=$(debugfs -R 'bmap /upper/srv/folder 0' /dev/vdb)",
+        "debugfs -w -R 'clri /upper/srv/folder/file' /dev/vdb",
+        "debugfs -w -R 'sif /upper/srv/folder/file block[5] 4000000000' /dev/vdb",
+        "debugfs -w -R 'ln /upper/srv /upper/srv/folder/loop' /dev/vdb",
+        "printf 'unlink /upper\\nsymlink /upper lib\\n' | debugfs -w -f - /dev/vdb",
+    ],
+    ids=["superblock", "folder", "inode", "extent", "loop", "link"],
+)
+def test_a_corrupt_disk_gives_an_error(daemon, damage):
+    sandbox = daemon.create()
+    sandbox.sh("mkdir /srv/folder; echo honest >/srv/folder/file")
+    before = snapshot(sandbox)
+    sandbox.sh(f"{damage}; fsfreeze -f /var/lib; {damage}; true")
+    result = daemon.ctl("--json", "diff", sandbox, before, status=None)
+    assert result.returncode != 0 and not result.stdout.endswith("]\n")
+    assert "is corrupt" in result.stderr or "cannot read /srv/folder" in result.stderr
+    assert sandbox.show()["state"] == "running"
+
+
+@slow
+def test_hostile_names_and_contents_stay_text_on_a_terminal(daemon):
+    sandbox = daemon.create()
+    before = snapshot(sandbox)
+    sandbox.sh(
+        r"printf '\033]0;x\a\302\233\n' >/srv/$(printf 'a\033[2J\r\177\302\233\342\200\256')"
+    )
+    after = snapshot(sandbox)
+    for flags in [], ["--json"], ["--patch"]:
+        terminal = Terminal(daemon.command(("diff", *flags, sandbox, before, after), {}))
+        assert terminal.wait() == 0
+        terminal.read(0)
+        shown = terminal.unread.decode().replace("\r\n", "")
+        terminal.close()
+        assert "[2J" in shown and shown.isascii() and shown.isprintable()
+
+
+@slow
+def test_the_start_outlasts_a_save_a_restart_and_its_snapshot(daemon):
+    source = daemon.create()
+    source.sh("echo early >/srv/early")
+    sandbox = daemon.create("--from", start := snapshot(source))
+    source.sh("echo unflushed >/srv/unflushed")
+    (trial,) = branch(source, 1)
+    for each in sandbox, trial:
+        each.sh("echo late >/srv/late")
+    daemon.ctl("forget", start)
+    source.destroy()
+    daemon.ctl("pause", "--cold", sandbox)
+    with stopped(daemon):
+        pass
+    for each in sandbox, trial:
+        assert diff(each, "--path", "/srv") == {"/srv/late": "added"}
+    assert sandbox.show()["state"] == "saved"
+
+
+@slow
+def test_a_wrong_path_is_never_an_empty_diff(daemon):
+    sandbox = daemon.create()
+    sandbox.sh("mkdir -p /srv/.git; echo a >/srv/file")
+    before = snapshot(sandbox)
+    sandbox.sh("echo b >/srv/file; echo b >/srv/.git/config; mkfifo /srv/fifo")
+    pair = (sandbox, before, snapshot(sandbox))
+    for path, why in ("/no", "in neither"), ("/bin/sh", "is a link"), ("srv", "absolute"):
+        assert why in daemon.ctl("diff", "--path", path, *pair, status=1).stderr
+    assert diff(*pair, "--path", "/usr") == {}
+    for path in "/srv", "/srv/file":
+        patch = daemon.ctl("diff", "-p", "--path", path, *pair)
+        assert patch.stdout.endswith("a/file\n+++ b/file\n@@ -1 +1 @@\n-a\n+b\n")
+        assert ("lacks 2 of the changes" in patch.stderr) == (path == "/srv")
