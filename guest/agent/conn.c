@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -246,6 +247,19 @@ on_opening(int sock, short what UNUSED, void *arg)
 	}
 }
 
+/* Operations begin in the order sent, so that no freeze overtakes a command. */
+static int
+has_unread_opening(void)
+{
+	const struct conn *conn;
+
+	LIST_FOREACH(conn, &conns, entry)
+		if (conn->opening != NULL &&
+		    poll(&(struct pollfd){ conn->sock, POLLIN }, 1, 0) > 0)
+			return (1);
+	return (0);
+}
+
 static void
 on_acceptable(int listener, short what UNUSED, void *arg UNUSED)
 {
@@ -254,6 +268,8 @@ on_acceptable(int listener, short what UNUSED, void *arg UNUSED)
 	struct conn *conn;
 	int sock;
 
+	if (has_unread_opening())
+		return;
 	if ((sock = accept4(listener, (struct sockaddr *)&from, &len,
 		 SOCK_NONBLOCK | SOCK_CLOEXEC)) == -1) {
 		if (errno != EAGAIN && errno != ECONNABORTED) {

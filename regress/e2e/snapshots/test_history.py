@@ -131,6 +131,13 @@ def test_commands_side_by_side_each_get_a_step(sandbox):
 
 
 @slow
+def test_a_status_is_recorded_however_long_the_command_line(sandbox):
+    for status in range(20):
+        sandbox.exec("sh", "-c", f"exit {status}", *["x" * 100_000] * (status % 8), status=status)
+    wait_for(lambda: history(sandbox, "status") == list(range(20)), "the statuses", 20)
+
+
+@slow
 def test_old_steps_are_thinned_their_space_returns_and_the_start_stays(daemon):
     plain = daemon.create("--template", "brief", "--no-history")
     plain.exec("true")

@@ -17,13 +17,17 @@
 
 /* A cluster keeps the whole record in one value of etcd. */
 #define COMMAND_MAX 512
+#define ASKS_MAX    3
 #define UNQUOTED                                                      \
 	"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456" \
 	"789%+,-./:=@_"
 
 struct awaited {
 	struct sandbox *sandbox;
+	const struct cell *cell;
 	json_t *step;
+	uint64_t token;
+	int asks;
 };
 
 static void
@@ -83,11 +87,29 @@ step_checkpoint(const json_t *step)
 	return (s != NULL && s->listed ? s : NULL);
 }
 
+static reply_fn on_exit_status;
+
+static void
+ask_status(struct awaited *a)
+{
+	struct buf body = { 0 };
+
+	a->asks++;
+	attr_add_number(&body, A_TOKEN, a->token);
+	call_agent(a->sandbox->cell, AGENT_WAIT, &body, -1, on_exit_status, a);
+}
+
+/* The question can overtake a long command line, and a monitor can die. */
 static void
 on_exit_status(void *arg, struct reply *reply)
 {
 	struct awaited *a = arg;
 
+	if (reply->error != NULL && a->asks < ASKS_MAX &&
+	    a->sandbox->cell == a->cell && a->cell->state == CELL_READY) {
+		ask_status(a);
+		return;
+	}
 	if (reply->error == NULL) {
 		json_object_set_new(
 		    a->step, "status", json_integer(reply->status & 0xff));
@@ -103,11 +125,9 @@ void
 step_await_status(struct sandbox *sb, json_t *step, uint64_t token)
 {
 	struct awaited *a = xcalloc(1, sizeof(*a));
-	struct buf body = { 0 };
 
-	*a = (struct awaited){ sb, json_incref(step) };
-	attr_add_number(&body, A_TOKEN, token);
-	call_agent(sb->cell, AGENT_WAIT, &body, -1, on_exit_status, a);
+	*a = (struct awaited){ sb, sb->cell, json_incref(step), token };
+	ask_status(a);
 }
 
 json_t *
