@@ -16,7 +16,7 @@ CHATTER = re.compile(
     r"(\[\d+/\d+\] )?COMMIT.*|(--> )?[0-9a-f]{11,64}|Getting image source signatures|"
     r"Copying (blob|config) .*|Writing manifest.*|Storing signatures|Resolv(ing|ed) .*"
 )
-CAUSE = re.compile(r"(?:[Ee]rror:? )+(?:building at STEP \".*?\": )?(.*)")
+CAUSE = re.compile(r"(?:[Ee]rror:? )+(?:building at STEP \".*?\": |committing .*?\}: )?(.*)")
 EXIT = re.compile(r"while running runtime: exit status (\d+)")
 
 
@@ -54,6 +54,10 @@ class Build:
         except TimeoutError:
             why = f"{self.step.title} ran past the build's time limit"
             raise Failure(why, spoils=True) from None
+        if "history lists" in self.last and "--omit-history" not in options:
+            say("Starting again with no cache, since a base image does not list its history")
+            self.last = ""
+            return self.run(dockerfile, [*options, "--omit-history", "--no-cache"], steps)
         if buildah.returncode != 0:
             raise Failure(f"{self.step.title} failed: {self.cause(buildah)}", self.step.number)
         if self.last:
@@ -71,7 +75,7 @@ class Build:
             if self.is_news:
                 say("CACHED")
             self.is_news = False
-        elif line.startswith(("Error: ", "error building at STEP ")):
+        elif line.startswith(("Error: ", "error building at STEP ", "error committing ")):
             self.last = line
         elif not CHATTER.fullmatch(line):
             quote(line)

@@ -14,16 +14,16 @@ from store import HOME, WORK, forget_pulled, steps_user
 
 FORCED = HOME / "forced"  # by the hash of the steps up to one: the mark of its last forced run
 SCRIPTS = Path(__file__).parent
+MOUNTED = "/dev/e2b"  # the scripts, in a step's container, where they leave no trace
 DEFAULT_READY = "sleep 20"
 
 USER = re.compile(r"[\w.][\w.$-]*(:[\w.][\w.$-]*)?")
 NAME = re.compile(r"[^\s=\"'\\$]+")
 
 
-def script(name: str) -> str:
-    """Its comments would only make each change of them miss the cache."""
-    lines = (SCRIPTS / name).read_text().splitlines()
-    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+def one_line(command: str) -> str:
+    """As step.sh reads it. buildah's output is followed line by line, and quotes each step."""
+    return command.replace("\\", "\\\\").replace("\n", "\\n")
 
 
 def word(text: str, expands: bool = False) -> str:
@@ -43,7 +43,7 @@ class Recipe:
         self.request: dict[str, Any] = json.loads(text)
         self.lines: list[str] = []
         self.steps: list[Step] = []
-        self.options = ["--build-arg=E2B_NEWLINE=\n"]
+        self.options = ["--build-arg=E2B_NEWLINE=\n", f"--volume={SCRIPTS}:{MOUNTED}:ro"]
         self.step = Step(0)
         self.user = "user"  # of the steps
         self.acting = ""  # whom the Dockerfile has named last
@@ -60,7 +60,9 @@ class Recipe:
 
     def run_script(self, name: str, user: str, *words: str) -> None:
         self.become(user)
-        self.add("RUN " + json.dumps(["/bin/sh", "-c", script(name), "sh", *words]))
+        # A script's hash is given to it only so that a new one misses the cache.
+        version = hashlib.sha256((SCRIPTS / name).read_bytes()).hexdigest()[:16]
+        self.add("RUN " + json.dumps(["/bin/sh", f"{MOUNTED}/{name}", *words, version]))
 
     def mark(self, is_forced: bool, step: object) -> None:
         """A forced step gets a new label before it, which later builds repeat."""
@@ -86,7 +88,7 @@ class Recipe:
         self.add("WORKDIR /home/user")
 
     def do_run(self, command: str, user: str = "") -> None:
-        self.run_script("step.sh", checked(USER, user or self.user, "a user"), command)
+        self.run_script("step.sh", checked(USER, user or self.user, "a user"), one_line(command))
 
     def do_env(self, *pairs: str) -> None:
         if any("\n" in value for value in pairs):
@@ -143,7 +145,7 @@ class Recipe:
             settings = f"start={shlex.quote(start)} ready={shlex.quote(ready)}"
             program = CONTEXT / "start"
             CONTEXT.mkdir(exist_ok=True)
-            program.write_text(f"#!/bin/sh\n{settings}\n{script('start.sh')}\n")
+            program.write_text(f"#!/bin/sh\n{settings}\n{(SCRIPTS / 'start.sh').read_text()}")
             self.add("COPY --chmod=755 start /.spaced-start")
         self.add("ENTRYPOINT []")
         self.become(self.user)

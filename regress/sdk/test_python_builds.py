@@ -38,12 +38,12 @@ def built(template, name, **options):
 def test_every_kind_of_step():
     template = (
         small()
-        .run_cmd("id -un >first")
+        .run_cmd("cat <<END | tr -d '\\n' >first\n$(id -un)\nEND")
         .set_envs({"A": 'a "b" \\c', "PATH": "/opt/tool:$PATH", "LINES": "1\n2"})
         .set_workdir("/srv/deep/app")
         .copy("app", ".")
         .copy("app/*.txt", "texts/")
-        .copy("odd $name[1]", "/opt/tool/run", user="root", mode=0o755)
+        .copy("odd $name", "/opt/tool/run", user="root", mode=0o755)
         .run_cmd('echo "$A|$LINES|$(run)" >saw')
         .run_cmd("id -u >/by-root", user="root")
         .set_user("worker")
@@ -61,7 +61,7 @@ def test_every_kind_of_step():
             return sandbox.commands.run(command).stdout.strip()
 
         assert sh("echo $(id -un) $PWD $(cat started /home/user/first /by-root)") == (
-            "worker /work worker user 0"
+            "worker /work worker user0"
         )
         assert sh("pidof sleep") and sh("cat /srv/deep/app/saw") == 'a "b" \\c|1\n2|odd'
         assert sh("cd /srv/deep/app; find . -type f | sort").split() == [

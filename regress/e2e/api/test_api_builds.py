@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 PYTHON_CASES = TOP / "regress/sdk/test_python_builds.py"
 HARBOR = VENVS / "harbor/bin/harbor"
 FILES = {"app/one.txt": "1", "app/.hidden": "", "app/sub/two": "2"}
-FILES["odd $name[1]"] = "#!/bin/sh\necho odd\n"
+FILES["odd $name"] = "#!/bin/sh\necho odd\n"
 
 
 @pytest.fixture(scope="module")

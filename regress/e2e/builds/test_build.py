@@ -214,9 +214,10 @@ def test_bases_and_steps_go_through_the_gateway(host, world, origin, tmp_path):
     text = f"FROM {REGISTRY}/base\nRUN curl -sSf -o /fetched {URL}/file && cat /version >/saw\n"
     folder = context(tmp_path / "context", text)
 
-    def publish(version):
+    def publish(version, **options):
         files = [*layer, oci.entry("version", version)]
-        push(world, oci.oci_image(tmp_path / version.decode(), files, Env=[PATH]), "base")
+        source = oci.oci_image(tmp_path / version.decode(), files, Env=[PATH], **options)
+        push(world, source, "base")
 
     with registry(world, tmp_path):
         publish(b"one")
@@ -224,7 +225,7 @@ def test_bases_and_steps_go_through_the_gateway(host, world, origin, tmp_path):
             "must allow" in build(host, "pulled", *AGENTS, "--no-groups", folder, status=1).stderr
         )
         made = build(host, "pulled", *AGENTS, folder).stdout.strip()
-        publish(b"two")
+        publish(b"two", has_history=False)
         assert ran(build(host, "pulled", *AGENTS, folder)) == []
         assert inside(host, "pulled", "cat /saw", *AGENTS) == "one"
         build(host, "pulled", *AGENTS, "--pull", folder)

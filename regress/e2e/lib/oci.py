@@ -72,6 +72,7 @@ def oci_image(
     *layers: Sequence[Entry],
     packing: str = "+gzip",
     architecture: str = "amd64",
+    has_history: bool = True,
     **settings: object,
 ) -> str:
     """Write an OCI layout, and return its name for skopeo."""
@@ -90,7 +91,8 @@ def oci_image(
 
     tars = [archive(layer) for layer in layers]
     ids = [f"sha256:{hashlib.sha256(tar).hexdigest()}" for tar in tars]
-    config = {"os": "linux", "architecture": architecture, "config": settings}
+    config: dict[str, object] = {"os": "linux", "architecture": architecture, "config": settings}
+    config["history"] = [{"created": "2026-01-01T00:00:00Z"}] * len(tars) * has_history
     manifest = {
         "schemaVersion": 2,
         "config": blob("config.v1+json", config | {"rootfs": {"type": "layers", "diff_ids": ids}}),
