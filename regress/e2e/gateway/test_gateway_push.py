@@ -90,6 +90,7 @@ def test_git_pushes_only_the_allowed_refs_from_a_shallow_clone(repository):
     assert "refs/heads/main" in repo.guest.logged(verdict="deny", refs=[denied])["reason"]
 
 
+@pytest.mark.slow
 def test_a_pack_of_megabytes_and_a_list_of_thousands(repository):
     repo = repository(push=[AGENT])
     repo.guest.sh(f"""

@@ -22,6 +22,7 @@ GROUPS = {
     "extra": [rule(OTHER, ports=[80])],
     "guard": [rule(ports=[80], paths=["/private"], action="deny")],
     "masked": [rule(ports=[80], redact={"patterns": ["hello"]})],
+    "pushing": [rule(ports=[80], push=[])],
 }
 
 # Prints the status of each HOST/PATH, or "none".  An emulated curl would take seconds.
@@ -106,12 +107,13 @@ def serve_held(web):
 
 def test_a_group_that_restricts_is_never_dropped_unasked(daemon, web):
     serve_held(web)
-    sandbox = create(daemon, "open", "guard", "masked", **USER)
+    sandbox = create(daemon, "open", "guard", "masked", "pushing", **USER)
     assert reach(sandbox) == ["200", "403", "none"]
     renamed = without("guard") | {"guard2": GROUPS["guard"]}
     for groups, granted, name in (
         (renamed, renamed, "guard"),
         (without("masked"), without("masked"), "masked"),
+        (without("pushing"), without("pushing"), "pushing"),
         (GROUPS, without("guard"), "guard"),
     ):
         download = hold_open(sandbox, API)
@@ -124,7 +126,7 @@ def test_a_group_that_restricts_is_never_dropped_unasked(daemon, web):
         assert name in events(sandbox, "groups")[-1]["reason"]
         daemon.reload(groups=GROUPS, clients=granting(GROUPS))
         assert not withheld(sandbox)
-    assert len(events(sandbox, "groups")) == 6
+    assert len(events(sandbox, "groups")) == 8
 
     daemon.reload(groups=renamed, clients=granting(renamed))
     assert "spacectl groups" in daemon.ctl("show", sandbox, **USER).stdout
