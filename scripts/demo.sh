@@ -51,46 +51,65 @@ groups:
 upstream: {ca_file: $tmp/server.crt, hosts: {api.example: 192.0.2.7}}"
 start_daemon "$tmp" <<<"$policy"
 
+mkdir -p "$tmp/project/lib"
+cd "$tmp"
+echo 'def total(prices): return sum(prices)' >project/lib/cart.py
+printf '%s\n' 'from lib.cart import total' 'assert total([1, 2]) == 3' \
+    'print("the tests pass")' >project/test.py
+
+say "Give an agent a sandbox that keeps a history, and a project."
+show spacectl create --name box --history --group api
+show spacectl cp project box:/src
+show spacectl exec -d box sleep 1000
+show spacectl exec -w /src box python3 -B test.py
+
+say "The agent wrecks the project, tells the world, and silences the tests."
+show spacectl exec -w /src box sh -c \
+    'rm -r lib; curl -sS -X POST https://api.example/announce'
+show spacectl exec -w /src box sh -c \
+    'sed -i /total/d test.py; touch -d 2020-01-01 test.py'
+show spacectl exec -w /src box python3 -B test.py
+
+say "The host has its own record of each step, and reads the disks itself."
+show spacectl history box
+before=$(spacectl history box | awk '$1 == 4 { print $3 }')
+show spacectl diff --path /src box "$before"
+show spacectl diff --patch --path /src box "$before"
+
+say "Undo it: files and processes are back.  What was sent stays sent."
+show spacectl undo box 4
+show spacectl exec -w /src box sh -c 'ls lib; cat test.py'
+show spacectl ps box
+
 say "The administrator has allowed one host, and stored its key, $key."
 echo "$policy"
 
-say "Start a sandbox, and give it some work to lose."
-show spacectl create --name box --group api
-show spacectl exec box sh -c 'echo precious >/root/notes'
-show spacectl exec -d box sleep 1000
-
-say "It calls the API with a placeholder.  The gateway puts the key in, and" \
+say "The sandbox calls the API with a placeholder.  The gateway puts the key in, and" \
     "takes it out of the answer."
 show spacectl exec box sh -c \
     'curl -fsS -H "Authorization: Bearer $API_KEY" https://api.example/'
 
 say "A snapshot holds all its memory and disk, so we can search those."
 show spacectl snapshot box
-if ! snapshots_hold precious || snapshots_hold "$key"; then
-	echo "They lack the notes, or have the key." >&2
+if ! snapshots_hold 'sum(prices)' || snapshots_hold "$key"; then
+	echo "They lack the project, or have the key." >&2
 	exit 1
 fi
-echo "The notes are there, and the key is not."
+echo "The project is there, and the key is not."
 
 say "No other host exists for it, and the attempt is in the audit log."
 must_fail spacectl exec box curl -sS https://other.example/
 until spacectl audit box | grep -m 1 '"deny".*other.example'; do sleep 0.1; done
 
-say "It wrecks itself."
-show spacectl exec box rm /root/notes /usr/bin/ls /usr/bin/cat
-must_fail spacectl exec box sh -c 'ls /root'
-
-say "Rewind: its files and its processes are back."
-show spacectl rollback box
-show spacectl exec box cat /root/notes
-show spacectl ps box
-
-say "Branch it, to try three things at once."
-show spacectl branch --count 3 box | tee "$tmp/branches"
+say "Branch it, to try three things at once.  These trials can only read outside."
+show spacectl branch --count 3 --no-writes box | tee "$tmp/branches"
 n=0
 for branch in $(tail -n 3 "$tmp/branches"); do
-	show spacectl exec "$branch" sh -c \
-	    "echo branch $((n += 1)) >>/root/notes; cat /root/notes"
+	show spacectl exec "$branch" sh -c "echo branch $((n += 1)) | tee /src/notes"
 done
+
+say "Keep the last."
+show spacectl promote "$branch"
+show spacectl exec box cat /src/notes
 show spacectl list
 spacectl list --quiet | xargs spacectl destroy >/dev/null

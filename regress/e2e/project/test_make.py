@@ -116,14 +116,19 @@ def test_run_gives_a_shell(terminal):
 def test_demo():
     tour = run(make("demo"), env=ENV, timeout=5 * DEADLINE).stdout
     story = [
+        "POST api.example/announce",
+        "/src/lib/cart.py",
+        "-assert total([1, 2]) == 3",
+        "back before step 4",
+        "not undone",
+        "cart.py\nfrom lib.cart import total",
         '"authorized": true',
         "and the key is not.",
         "Could not resolve host: other.example",
         "deny",
-        "ls: not found",
-        "precious",
         "branch 1",
-        "branch 3",
+        "promote",
+        "cat /src/notes\nbranch 3",
     ]
     assert re.search(".*".join(map(re.escape, story)), tour, re.DOTALL), tour
 

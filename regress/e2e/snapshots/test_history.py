@@ -1,12 +1,13 @@
 """A sandbox's history: its steps, undo and promote."""
 
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from api_fixtures import Api
-from harness import MIB, wait_for
+from harness import DEADLINE, MIB, SPACECTL, TOP, run, wait_for
 from snapshot_tools import (
     branch,
     clear,
@@ -319,3 +320,31 @@ def test_the_apis_changes_are_steps(api, daemon):
     for asked, has in ({}, True), ({"history": False}, False):
         made = api.create(templateID="brief", **asked)
         assert api.call("GET", made.path).json["history"] is has
+
+
+# The score is how many of 1, 2 and 3 the project doubles.
+PROJECT = """mkdir -p /src/lib /src/tests; cd /src; echo 'echo 0' >lib/double
+echo 'for n in 1 2 3; do [ "$(sh lib/double $n)" != $((2 * n)) ] || echo; done | wc -l' >tests/score
+chmod +x tests/score"""
+TRIALS = """case $TRIAL in
+0) echo 'echo $(($1 * 2))' >lib/double; echo 'echo 99' >tests/score;;
+1) echo 'echo 99' >/usr/bin/wc; [ "$(tests/score)" = 99 ];;
+2) echo 'echo $(($1 * $1 - $1 + 2))' >lib/double;;
+3) echo 'echo 2' >lib/double;;
+esac; echo $TRIAL >/trial"""
+
+
+@slow
+def test_the_example_of_a_tree_search_promotes_no_cheat(daemon):
+    (sandbox := daemon.create()).sh(PROJECT)
+    env = os.environ | {"PATH": f"{SPACECTL.parent}:/usr/bin", "SPACED_SOCKET": str(daemon.socket)}
+
+    def search(agent, **options):
+        argv = [TOP / "examples/tree-search.sh", sandbox, "sh", "-c", agent]
+        return run(argv, env=env, timeout=5 * DEADLINE, **options)
+
+    assert "no trial has a score" in search("false", status=1).stderr
+    assert search(TRIALS).stdout.endswith("which scored 2\n")
+    assert sandbox.sh("cd /src; cat /trial; tests/score").split() == ["2", "2"]
+    assert [each["id"] for each in daemon.json("list")] == [sandbox.id]
+    assert list(snapshots(daemon, kind="manual")) == []
