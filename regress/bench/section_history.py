@@ -25,7 +25,8 @@ class Test(unittest.TestCase):
         for n in range(1, 41):
             self.assertEqual(importlib.import_module(f"m{n}").f(1), 1 + n)
 END
-echo __pycache__ >.gitignore; git init -q; git config user.name A; git config user.email a@example.com
+echo __pycache__ >.gitignore; git init -q
+git config user.name A; git config user.email a@example.com
 git add .; git commit -qm start; python3 -m unittest 2>/dev/null"""
 JOB = {
     "edit": "sed -i '1i # change {n}' m{module}.py",

@@ -220,3 +220,15 @@ def test_logs_are_the_sandboxs_own_lines_of_the_audit_log(api):
     for bad in {"limit": 1001}, {"level": "loud"}, {"direction": "up"}, {"cursor": "x"}:
         assert logs(**bad) == 400
     assert api.call("GET", f"/v2{other.path}/logs").status == 404
+
+
+@pytest.mark.slow
+def test_a_write_through_a_writer_with_history_is_a_step(api):
+    volume = Volume(api, "recorded")
+    writer = api.create(volumeMounts=[volume.mount], history=True)
+    volume.write("/file", b"text")
+    assert volume.call("GET", "file", "/file").body == b"text"
+    (step,) = api.call("GET", f"{writer.path}/history").json
+    assert step["command"] == f"write /file {volume.id}"
+    api.call("POST", f"{writer.path}/undo", {})
+    assert volume.call("GET", "file", "/file").status == 404

@@ -82,8 +82,8 @@ history_is_wanted(const struct request *r, int otherwise)
 static const char *
 kind_of(const struct request *r)
 {
-	static const char *const changes[] = { "write", "mkdir", "move",
-		"remove", "change" };
+	static const char *const reads[] = { "stat", "list", "read", "watch",
+		"watcher" };
 
 	switch (r->type) {
 	case CTL_EXEC:
@@ -92,8 +92,8 @@ kind_of(const struct request *r)
 		return ("cp");
 	case CTL_FILES:
 	case CTL_VOLUME_FILES:
-		return (index_of(attrs_string(&r->args, A_METHOD), changes,
-			    nitems(changes)) < nitems(changes) ?
+		return (index_of(attrs_string(&r->args, A_METHOD), reads,
+			    nitems(reads)) == nitems(reads) ?
 			"file" :
 			NULL);
 	case CTL_INTERPRET:
