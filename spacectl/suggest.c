@@ -31,7 +31,7 @@ print_list(FILE *out, const json_t *list, const char *margin)
 		json_dumpf(item, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
 	}
 	if (width <= LINE_WIDTH)
-		fputc(']', out);
+		fputs(width == 0 ? " []" : "]", out);
 }
 
 static void

@@ -28,6 +28,7 @@ size_t suggestion_omitted(const struct suggestion *s);
 
 /* In suggest_paths.c: a new array of few patterns for an object's keys. */
 json_t *suggest_paths(json_t *paths);
+json_t *suggest_refs(json_t *refs);
 
 /* In suggest.c: as a member of "groups" in spaced.yaml. */
 void suggest_print(FILE *out, const char *group, json_t *rules);

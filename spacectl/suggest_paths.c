@@ -54,8 +54,9 @@ fold(char **v, size_t n, size_t depth)
 	return (kept);
 }
 
-json_t *
-suggest_paths(json_t *paths)
+/* No folder that is fewer than depth_min deep becomes a pattern. */
+static json_t *
+patterns_for(json_t *paths, size_t depth_min)
 {
 	char **v = xcalloc(json_object_size(paths), sizeof(*v));
 	json_t *list = json_array(), *value;
@@ -65,15 +66,31 @@ suggest_paths(json_t *paths)
 	json_object_foreach(paths, path, value)
 		v[n++] = xstrdup(path);
 	qsort(v, n, sizeof(*v), compare);
-	for (size_t depth = DEPTH_MAX; depth > 0 && n > FEW; depth--)
+	for (size_t depth = DEPTH_MAX; depth >= depth_min && n > FEW; depth--)
 		n = fold(v, n, depth);
-	if (n > TOO_MANY)
-		json_array_append_new(list, json_string("/*"));
 	for (size_t i = 0; i < n; i++) {
-		if (n <= TOO_MANY)
-			json_array_append_new(list, json_string(v[i]));
+		json_array_append_new(list, json_string(v[i]));
 		free(v[i]);
 	}
 	free(v);
 	return (list);
+}
+
+json_t *
+suggest_paths(json_t *paths)
+{
+	json_t *list = patterns_for(paths, 1);
+
+	if (json_array_size(list) > TOO_MANY) {
+		json_array_clear(list);
+		json_array_append_new(list, json_string("/*"));
+	}
+	return (list);
+}
+
+/* A pattern for all of refs/heads would take in main, so it is a level down. */
+json_t *
+suggest_refs(json_t *refs)
+{
+	return (patterns_for(refs, 3));
 }

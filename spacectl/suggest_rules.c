@@ -12,10 +12,12 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "policy/policy_name.h"
+#include "policy/policy_path.h"
 #include "proto/gateway.h"
 #include "suggest.h"
 
 #define ITEMS_MAX 200000 /* hosts, paths, methods and refs, in all */
+#define REFS_MAX  256	 /* in a rule */
 #define TEXT_MAX  600
 #define CUT	  "..."
 
@@ -25,8 +27,14 @@
 #define INWARD_ALLOWED "INTERNAL: this opens an internal address"
 #define INWARD_DENIED \
 	"INTERNAL: this would open an internal address that was denied"
-#define BY_RULE "A rule denied this, or nobody approved it"
-#define WIDE	"WIDE: a path here matches most or all of the host"
+#define BARE \
+	"INTERNAL, perhaps: this would open an address that was never checked"
+#define NO_REFS                                                              \
+	"No push of a ref was allowed; list in push those that the job may " \
+	"move"
+#define MORE_REFS "More refs were pushed than push lists here"
+#define BY_RULE	  "A rule denied this, or nobody approved it"
+#define WIDE	  "WIDE: a path here matches most or all of the host"
 
 /*
  * sites has an object for each rule's keys other than methods and paths.  Its
@@ -157,26 +165,34 @@ add_lookup(struct suggestion *s, const json_t *event, const struct host *host)
 		was_refused(event)));
 }
 
+/*
+ * A rule for a bare address is its own grant of that network.  The log says
+ * whether one is internal only if its flow got as far as having an "address".
+ */
 static void
 note_address(json_t *keys, const json_t *event, const struct host *host)
 {
 	const char *reason = record_text(event, "reason");
-	int is_denied = !record_is(event, "verdict", "allow");
+	const char *checked = record_text(event, "address");
+	int is_off = !record_is(event, "verdict", "allow") || *checked == '\0';
+	const char *note = is_off ? INWARD_DENIED : INWARD_ALLOWED;
 	struct address address = host->address;
 	char text[ADDRESS_SIZE];
 
-	if ((!host->is_address &&
-		address_parse(&address, record_text(event, "address")) == -1) ||
-	    (!address_is_special(&address) &&
-		!begins(reason, "the address is") &&
-		strstr(reason, "internal address") == NULL))
+	if (!host->is_address && address_parse(&address, checked) == -1)
 		return;
+	if (!address_is_special(&address) &&
+	    !begins(reason, "the address is") &&
+	    strstr(reason, "internal address") == NULL) {
+		if (!host->is_address || !is_off)
+			return;
+		note = BARE;
+	}
 	if (!host->is_address)
 		json_object_set_new(keys, "networks",
 		    json_pack("[s]", address_format(text, &address)));
-	json_object_update_new(keys,
-	    json_pack("{ss sb}", "note",
-		is_denied ? INWARD_DENIED : INWARD_ALLOWED, "off", is_denied));
+	json_object_update_new(
+	    keys, json_pack("{ss sb}", "note", note, "off", is_off));
 }
 
 /* A ClientHello that was denied might have led to requests. */
@@ -304,31 +320,56 @@ is_wide(const json_t *paths)
 static int
 has_push(json_t *paths)
 {
+	char read[TEXT_MAX + 2];
 	const char *path;
 	json_t *value;
 
-	json_object_foreach(paths, path, value)
-		if (strstr(path, "git-receive-pack") != NULL)
+	json_object_foreach(paths, path, value) {
+		read[path_read(read, path, strnlen(path, sizeof(read) - 1),
+		    PATH_DECODE | PATH_DECODE_AGAIN)] = '\0';
+		if (strcasestr(read, "git-receive-pack") != NULL)
 			return (1);
+	}
 	return (0);
+}
+
+static void
+add_note(json_t *rule, const char *more)
+{
+	const char *note = record_text(rule, "note");
+
+	json_object_set_new(rule, "note",
+	    json_sprintf("%s%s%s", note, *note != '\0' ? ". " : "", more));
+}
+
+/* git probes with an empty push, which may be all that was allowed. */
+static void
+add_push(json_t *rule, json_t *refs)
+{
+	json_t *list = refs != NULL ? suggest_refs(refs) : json_array();
+
+	if (refs == NULL)
+		add_note(rule, NO_REFS);
+	if (json_array_size(list) > REFS_MAX)
+		add_note(rule, MORE_REFS);
+	while (json_array_size(list) > REFS_MAX)
+		json_array_remove(list, json_array_size(list) - 1);
+	json_object_set_new(rule, "push", list);
 }
 
 static json_t *
 rule_for(json_t *site, json_t *methods, json_t *paths)
 {
 	json_t *rule = json_copy(site), *refs = json_object_get(site, "refs");
-	const char *note = record_text(site, "note");
 
 	json_object_del(rule, "seen");
 	json_object_del(rule, "refs");
 	json_object_set_new(rule, "methods", names_of(methods));
 	json_object_set_new(rule, "paths", suggest_paths(paths));
-	if (refs != NULL && has_push(paths))
-		json_object_set_new(rule, "push", suggest_paths(refs));
+	if (has_push(paths))
+		add_push(rule, refs);
 	if (is_wide(json_object_get(rule, "paths")))
-		json_object_set_new(rule, "note",
-		    json_sprintf(
-			"%s%s%s", note, *note != '\0' ? ". " : "", WIDE));
+		add_note(rule, WIDE);
 	return (rule);
 }
 
