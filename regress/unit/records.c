@@ -1,10 +1,12 @@
 /* Records that another node, or damage, has filled with the unexpected. */
 
 #include <string.h>
+#include <unistd.h>
 
 #include "ipc/loop.h"
 #include "snapshot/snapshot.h"
 #include "sandbox/record.h"
+#include "sandbox/writes.h"
 #include "ops/ops.h"
 #include "common.h"
 
@@ -71,10 +73,40 @@ the_earliest_expiry_is_due_at_once(void **state UNUSED)
 	assert_non_null(op_find(sb, OP_EXPIRE));
 }
 
+/* The time, in milliseconds, at which the record is then to be saved. */
+static int64_t
+due_after_write(struct sandbox *sb, const char *path)
+{
+	static const struct cell cell;
+	json_t *event = json_pack("{ss ss}", "method", "PUT", "path", path);
+	struct timeval due;
+
+	writes_add(sb, &cell, event, 0);
+	json_decref(event);
+	assert_true(event_pending(sb->writes_due, EV_TIMEOUT, &due));
+	return (due.tv_sec * 1000 + due.tv_usec / 1000);
+}
+
+static void
+a_write_never_puts_off_the_record(void **state UNUSED)
+{
+	static struct sandbox sb;
+	int64_t first = due_after_write(&sb, "/a"), counted;
+
+	usleep(30000);
+	assert_in_range(due_after_write(&sb, "/b"), first - 10, first + 10);
+	assert_in_range(due_after_write(&sb, "/b"), first - 10, first + 10);
+	event_del(sb.writes_due);
+	counted = due_after_write(&sb, "/b");
+	assert_true(due_after_write(&sb, "/c") < counted);
+	loop_free(&sb.writes_due);
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_write_never_puts_off_the_record),
 		cmocka_unit_test(a_sandboxs_texts_are_cut_between_characters),
 		cmocka_unit_test(a_snapshots_texts_are_cut_between_characters),
 		cmocka_unit_test(the_earliest_expiry_is_due_at_once),

@@ -34,13 +34,29 @@ on_due(int fd UNUSED, short what UNUSED, void *arg)
 		sandbox_write(sb);
 }
 
+/* Milliseconds until the timer fires, or INT64_MAX if it is not set. */
+static int64_t
+time_left(struct event *timer)
+{
+	struct timeval due, now;
+
+	if (!event_pending(timer, EV_TIMEOUT, &due))
+		return (INT64_MAX);
+	event_base_gettimeofday_cached(loop_base(), &now);
+	return ((due.tv_sec - now.tv_sec) * 1000 +
+	    (due.tv_usec - now.tv_usec) / 1000);
+}
+
+/* A later write never puts off the saving of an earlier one. */
 static void
 write_soon(struct sandbox *sb, int is_new)
 {
+	int64_t wait = is_new ? NEW_WAIT : COUNT_WAIT;
+
 	if (sb->writes_due == NULL)
 		sb->writes_due = loop_timer(on_due, sb);
-	if (is_new || !event_pending(sb->writes_due, EV_TIMEOUT, NULL))
-		loop_add(sb->writes_due, is_new ? NEW_WAIT : COUNT_WAIT);
+	if (wait < time_left(sb->writes_due))
+		loop_add(sb->writes_due, wait);
 }
 
 static json_t *
