@@ -22,13 +22,13 @@
 #include "snapshot/folder.h"
 #include "cell/capture.h"
 #include "sandbox/inspector.h"
+#include "sandbox/inspector_state.h"
 #include "sandbox/quota.h"
 #include "sandbox/stream.h"
 #include "sandbox/volume.h"
 
-#define INSPECTOR_MEMORY (256 * MIB)
-#define PER_CLIENT	 4 /* that run at once; more wait */
-#define IDLE_MAX	 4 /* on the node */
+#define PER_CLIENT 4 /* that run at once; more wait */
+#define IDLE_MAX   4 /* on the node */
 
 /* In milliseconds. */
 #define LINGER	   20000
@@ -39,44 +39,6 @@
 	"; if spaced was upgraded, run spaceimg kernel, and then spacectl " \
 	"reload"
 
-struct look {
-	LIST_ENTRY(look) entry;
-	struct inspector *inspector;
-	enum { LOOK_AUDITING, LOOK_WAITING, LOOK_DIALLING, LOOK_OPEN } state;
-	struct request *request; /* until it is open */
-	struct conn *conn;	 /* from then on */
-	uint64_t token;
-	uint32_t operation, call;
-	int is_change; /* until its commit is asked for */
-};
-
-struct commit {
-	STAILQ_ENTRY(commit) entry;
-	done_fn *fn;
-	void *arg;
-};
-STAILQ_HEAD(commits, commit);
-
-struct inspector {
-	TAILQ_ENTRY(inspector) entry;
-	struct snapshot *plan;
-	unsigned int sides;
-	struct cell *cell;
-	int has_booted, is_ready;
-	struct error *end;  /* why it has ended, or NULL */
-	int64_t used_at;    /* monotonic */
-	uint64_t disk_mark; /* its cell's disk_used before space grew short */
-	LIST_HEAD(, look) looks;
-
-	/* For a volume. */
-	int is_unsaved;
-	struct snapshot *saving;
-	struct commits due, under_way;
-	struct requests parked;
-};
-
-static TAILQ_HEAD(inspectors, inspector) inspectors = TAILQ_HEAD_INITIALIZER(
-    inspectors); /* by their last use, earliest first */
 static struct event *review;
 
 static void balance(int, short, void *);
@@ -142,23 +104,6 @@ volume_id(const struct inspector *in)
 		"" :
 		record_text(
 		    json_array_get(in->plan->attachments, 0), "volume"));
-}
-
-static int
-is_changing(const struct inspector *in)
-{
-	const struct look *l;
-
-	LIST_FOREACH(l, &in->looks, entry)
-		if (l->is_change)
-			return (1);
-	return (in->is_unsaved || in->saving != NULL);
-}
-
-static int
-is_idle(const struct inspector *in)
-{
-	return (LIST_EMPTY(&in->looks) && !is_changing(in));
 }
 
 static void
@@ -472,37 +417,13 @@ inspector_await(struct request *r, const struct volume *v, int is_change)
 
 	TAILQ_FOREACH(in, &inspectors, entry)
 		if (strcmp(volume_id(in), v->id) == 0 &&
-		    (is_change && in->end == NULL ? !TAILQ_EMPTY(&in->parked) :
-						    is_changing(in))) {
+		    (is_change && in->end == NULL ?
+			    !TAILQ_EMPTY(&in->parked) :
+			    inspector_is_changing(in))) {
 			request_park(r, &in->parked);
 			return (1);
 		}
 	return (0);
-}
-
-uint64_t
-inspectors_memory(void)
-{
-	const struct inspector *in;
-	uint64_t memory = 0;
-
-	TAILQ_FOREACH(in, &inspectors, entry)
-		if (in->cell != NULL && in->end == NULL && !is_idle(in))
-			memory += INSPECTOR_MEMORY;
-	return (memory);
-}
-
-uint64_t
-inspectors_disk(const char *client)
-{
-	const struct inspector *in;
-	uint64_t disk = 0;
-
-	TAILQ_FOREACH(in, &inspectors, entry)
-		if (in->cell != NULL &&
-		    (client == NULL || strcmp(in->plan->client, client) == 0))
-			disk += in->cell->disk_used;
-	return (disk);
 }
 
 /* Whether its client may have one more, if need be in place of an idle one. */
@@ -517,7 +438,7 @@ take_turn(const struct inspector *wanted)
 		    strcmp(in->plan->client, wanted->plan->client) != 0)
 			continue;
 		running++;
-		if (idle == NULL && is_idle(in))
+		if (idle == NULL && inspector_is_idle(in))
 			idle = in;
 	}
 	if (running >= PER_CLIENT && idle != NULL)
@@ -596,7 +517,7 @@ review_one(struct inspector *in, size_t *idle)
 	if (in->end != NULL) {
 		in->is_unsaved = 0;
 		answer_commits(&in->due, in->end);
-	} else if (is_idle(in)) {
+	} else if (inspector_is_idle(in)) {
 		if (!in->is_ready || is_stale(in) || *idle > IDLE_MAX ||
 		    monotonic_ms() - in->used_at > LINGER) {
 			dismiss(in);
@@ -608,7 +529,7 @@ review_one(struct inspector *in, size_t *idle)
 		save(in);
 	else
 		watch_disk(in);
-	while (!is_changing(in) && !TAILQ_EMPTY(&in->parked))
+	while (!inspector_is_changing(in) && !TAILQ_EMPTY(&in->parked))
 		request_retry(TAILQ_FIRST(&in->parked));
 }
 
@@ -619,10 +540,11 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	size_t idle = 0;
 
 	TAILQ_FOREACH(in, &inspectors, entry)
-		idle += in->end == NULL && is_idle(in);
+		idle += in->end == NULL && inspector_is_idle(in);
 	TAILQ_FOREACH_SAFE(in, &inspectors, entry, next) {
 		review_one(in, &idle);
-		if (in->end == NULL || in->cell != NULL || !is_idle(in))
+		if (in->end == NULL || in->cell != NULL ||
+		    !inspector_is_idle(in))
 			continue;
 		TAILQ_REMOVE(&inspectors, in, entry);
 		snapshot_release(in->plan);

@@ -57,8 +57,4 @@ int inspector_await(
 /* The client has closed the stream with that token, or with 0 all. */
 void inspectors_release(const struct conn *conn, uint64_t token);
 
-/* The memory of those that are in use; the disk of one client's, or of all. */
-uint64_t inspectors_memory(void);
-uint64_t inspectors_disk(const char *client);
-
 #endif

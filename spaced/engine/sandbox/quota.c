@@ -7,7 +7,7 @@
 #include "core/settings.h"
 #include "cell/template.h"
 #include "sandbox/build.h"
-#include "sandbox/inspector.h"
+#include "sandbox/inspector_state.h"
 #include "sandbox/quota.h"
 #include "sandbox/sandbox.h"
 
