@@ -3,11 +3,13 @@
  * the administrator's; all that is asked about is the guest's word.
  */
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/util.h"
+#include "http/http.h"
 #include "policy/narrowing.h"
 #include "policy/policy.h"
 #include "policy/policy_path.h"
@@ -116,6 +118,7 @@ deny(struct verdict *verdict, const struct rule *rule, const char *reason)
 {
 	verdict->allow = verdict->proxy_resolves = verdict->guarded = 0;
 	verdict->is_by_default = verdict->is_safe = verdict->writes = 0;
+	verdict->is_fetch = 0;
 	verdict->ask = NULL;
 	verdict->reason = reason;
 	verdict->rule = rule;
@@ -570,22 +573,27 @@ target_path_len(const char *target, size_t len)
 	return (query == NULL ? len : (size_t)(query - target));
 }
 
-/* Whether, by HTTP's word or git's, it changes nothing. */
 static int
-only_reads(const struct policy_request *request)
+seems_a_fetch(const struct policy_request *request)
 {
 	static const char fetch[] = "/git-upload-pack";
 	const char *target = request->target;
 	size_t len = request->target_len, tail = strlen(fetch);
 
-	if (method_is(request, "POST", 0))
-		return (len >= tail && memchr(target, '?', len) == NULL &&
-		    memcmp(target + len - tail, fetch, tail) == 0 &&
-		    !path_may_end_early(target, len));
+	return (method_is(request, "POST", 0) && len >= tail &&
+	    memchr(target, '?', len) == NULL &&
+	    memcmp(target + len - tail, fetch, tail) == 0 &&
+	    !path_may_end_early(target, len));
+}
+
+/* Whether, by HTTP's word, it changes nothing. */
+static int
+only_reads(const struct policy_request *request)
+{
 	return (
 	    (method_is(request, "GET", 0) || method_is(request, "HEAD", 0) ||
 		method_is(request, "OPTIONS", 0)) &&
-	    !query_overrides_method(target, len));
+	    !query_overrides_method(request->target, request->target_len));
 }
 
 static int
@@ -610,8 +618,8 @@ policy_path(const struct policy *policy, const struct policy_request *request,
 		policy_readings(policy, request, len, verdict);
 }
 
-int
-policy_request(const struct policy *policy,
+static int
+policy_as_sent(const struct policy *policy,
     const struct policy_request *request, struct verdict *verdict)
 {
 	size_t len = target_path_len(request->target, request->target_len);
@@ -634,8 +642,11 @@ policy_request(const struct policy *policy,
 	guarded = verdict->guarded;
 	if (!verdict->is_opened_tunnel)
 		policy_path(policy, request, len, verdict);
-	if (!verdict_narrow(policy, request->host, verdict) ||
-	    (!only_reads(request) && !policy_write(policy, verdict)))
+	if (!verdict_narrow(policy, request->host, verdict))
+		return (0);
+	verdict->is_fetch = seems_a_fetch(request);
+	if (!verdict->is_fetch && !only_reads(request) &&
+	    !policy_write(policy, verdict))
 		return (0);
 
 	if ((verdict->credential != NULL ||
@@ -651,6 +662,66 @@ policy_request(const struct policy *policy,
 	verdict->guarded = guarded;
 	for (size_t i = 0; i < verdict->nrules; i++)
 		verdict->guarded |= redact_has_body(verdict->rules[i]->redact);
+	return (1);
+}
+
+int
+verdicts_are_alike(const struct verdict *a, const struct verdict *b)
+{
+	return (a->ask == NULL && b->ask == NULL && a->is_safe == b->is_safe &&
+	    a->credential == b->credential &&
+	    a->proxy_resolves == b->proxy_resolves && a->nrules == b->nrules &&
+	    memcmp(a->rules, b->rules, a->nrules * sizeof(a->rules[0])) == 0);
+}
+
+/* Servers take the value in any case, and a + in it for a space. */
+static int
+query_method_is_alike(const struct policy *policy,
+    const struct policy_request *request, const struct query_method *given,
+    const struct verdict *verdict)
+{
+	struct policy_request as = *request;
+	char method[3 * HTTP_METHOD_MAX];
+	struct verdict other;
+
+	if (given->len > sizeof(method))
+		return (0);
+	as.method = method;
+	as.method_len = path_read(
+	    method, given->value, given->len, PATH_DECODE);
+	for (size_t i = 0; i < as.method_len; i++)
+		method[i] = method[i] == '+' ?
+		    ' ' :
+		    (char)toupper((unsigned char)method[i]);
+	if (as.method_len == 0 ||
+	    (as.method_len == request->method_len &&
+		memcmp(method, request->method, as.method_len) == 0))
+		return (1);
+	return (http_is_token(method, as.method_len) &&
+	    policy_as_sent(policy, &as, &other) &&
+	    verdicts_are_alike(verdict, &other));
+}
+
+int
+policy_request(const struct policy *policy,
+    const struct policy_request *request, struct verdict *verdict)
+{
+	struct query_method given;
+	size_t count;
+
+	if (!policy_as_sent(policy, request, verdict))
+		return (0);
+	if (verdict->protocol != PROTOCOL_HTTP || verdict->is_opened_tunnel)
+		return (1);
+	count = query_methods(request->target, request->target_len, &given);
+	if (count > 1)
+		return (
+		    deny(verdict, NULL, "the query has more than one _method"));
+	if (count == 1 &&
+	    !query_method_is_alike(policy, request, &given, verdict))
+		return (deny(verdict, NULL,
+		    "the _method that the query asks for falls under other "
+		    "rules"));
 	return (1);
 }
 

@@ -27,6 +27,8 @@ struct verdict {
 	int is_spared; /* the narrowing allows the host, at any address */
 	int is_safe;   /* by a rule's word, it changes nothing outside */
 	int writes;    /* it may change something outside */
+	int is_fetch; /* it does not, provided that it is the git fetch it seems
+		       */
 	int is_by_default; /* it is denied for want of a rule */
 	int limits_push;   /* a rule for this host and port has a push */
 
@@ -83,10 +85,17 @@ int policy_connect(const struct policy *policy, const struct host *host,
 
 /*
  * One request.  It gives a credential only with request->tls.  For a host that
- * is not inspected, the verdict is that of policy_connect().
+ * is not inspected, the verdict is that of policy_connect().  A _method in its
+ * query must fare as its own method does.
  */
 int policy_request(const struct policy *policy,
     const struct policy_request *request, struct verdict *verdict);
+
+/*
+ * Whether two verdicts that allow treat a request just the same.  An approver
+ * is asked about only one of them, so neither may need approval.
+ */
+int verdicts_are_alike(const struct verdict *a, const struct verdict *b);
 
 /*
  * Given a verdict that allows, whether this address may serve it; if not, the

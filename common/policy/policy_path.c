@@ -238,24 +238,41 @@ path_may_end_early(const char *path, size_t len)
 	return (0);
 }
 
+/* PHP reads a dot in a name as an underscore. */
+static int
+names_method(const char *name, size_t len)
+{
+	static const char word[] = "method";
+	char read[3 * sizeof(word) + 1];
+
+	return (len < sizeof(read) &&
+	    path_read(read, name, len, PATH_DECODE) == 1 + strlen(word) &&
+	    (read[0] == '_' || read[0] == '.') &&
+	    strncasecmp(read + 1, word, strlen(word)) == 0);
+}
+
+size_t
+query_methods(const char *target, size_t len, struct query_method *last)
+{
+	const char *end = target + len, *p = memchr(target, '?', len), *name;
+	const char *equals;
+	size_t count = 0;
+
+	while (p != NULL && p < end) {
+		for (name = ++p; p < end && *p != '&' && *p != ';';)
+			p++;
+		equals = memchr(name, '=', p - name);
+		if (!names_method(name, (equals != NULL ? equals : p) - name))
+			continue;
+		count++;
+		last->value = equals != NULL ? equals + 1 : p;
+		last->len = p - last->value;
+	}
+	return (count);
+}
+
 int
 query_overrides_method(const char *target, size_t len)
 {
-	static const char override[] = "_method";
-	const char *end = target + len, *p = memchr(target, '?', len), *name;
-	char read[3 * sizeof(override)];
-
-	while (p != NULL && p < end) {
-		for (name = ++p;
-		     p < end && *p != '=' && *p != '&' && *p != ';';)
-			p++;
-		if ((size_t)(p - name) < sizeof(read) &&
-		    path_read(read, name, p - name, PATH_DECODE) ==
-			strlen(override) &&
-		    strncasecmp(read, override, strlen(override)) == 0)
-			return (1);
-		while (p < end && *p != '&' && *p != ';')
-			p++;
-	}
-	return (0);
+	return (query_methods(target, len, &(struct query_method){ 0 }) > 0);
 }

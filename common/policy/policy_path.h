@@ -46,4 +46,12 @@ int path_may_end_early(const char *path, size_t len);
 /* Whether a target's query has _method, as Rails and others heed it. */
 int query_overrides_method(const char *target, size_t len);
 
+struct query_method {
+	const char *value; /* within the target, and not decoded */
+	size_t len;
+};
+
+/* How many of those it has.  If any, *last is set. */
+size_t query_methods(const char *target, size_t len, struct query_method *last);
+
 #endif

@@ -8,6 +8,7 @@ POLICY_LIBS = -lyaml -lpcre2-8
 
 $(call fuzzer,narrowing)
 $(call fuzzer,push,proxyd/filter/push.c,$(POLICY_LIBS) -lz)
+$(call fuzzer,git_fetch,proxyd/filter/git_fetch.c,$(POLICY_LIBS) -lz)
 $(call fuzzer,aws,$(wildcard proxyd/filter/aws*.c),$(POLICY_LIBS) -lcrypto)
 $(foreach kind,unit fuzzer, \
 	$(call $(kind),egress,,$(POLICY_LIBS)) \

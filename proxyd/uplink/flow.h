@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "../filter/filter.h"
+#include "../filter/git_fetch.h"
 #include "../link.h"
 #include "record.h"
 #include "resolve.h"
@@ -86,6 +87,8 @@ struct flow {
 	const char *answer_type;
 
 	struct signing *signing; /* once it has been signed for AWS */
+
+	enum git_fetch fetch; /* with verdict.is_fetch: whether it is one */
 
 	/* For a git push. */
 	struct push *push;

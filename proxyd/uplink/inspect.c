@@ -5,6 +5,8 @@
 
 #include <sys/param.h>
 
+#include <strings.h>
+
 #include "base/util.h"
 #include "../filter/push.h"
 #include "approval.h"
@@ -40,6 +42,23 @@ inspect_free(struct flow *f)
 	spent -= f->charged;
 	push_free(f->push);
 	signing_free(f);
+}
+
+int
+inspect_coding(const struct head *head)
+{
+	int is_gzip = 0;
+
+	FIELDS_FOREACH(field, &head->fields) {
+		if (field.kind != FIELD_CONTENT_ENCODING ||
+		    strcasecmp(field.value, "identity") == 0)
+			continue;
+		if (is_gzip++ ||
+		    (strcasecmp(field.value, "gzip") != 0 &&
+			strcasecmp(field.value, "x-gzip") != 0))
+			return (-1);
+	}
+	return (is_gzip);
 }
 
 /* The body may be larger than edge's window, and wait for a 100. */
@@ -103,7 +122,8 @@ inspect_run(struct flow *f)
 		drain(f);
 		return;
 	}
-	if ((step = pushes_inspect(f)) == INSPECT_PASS)
+	if ((step = fetches_inspect(f)) == INSPECT_PASS &&
+	    (step = pushes_inspect(f)) == INSPECT_PASS)
 		step = signing_inspect(f);
 	if (step == INSPECT_WAIT)
 		ask_for_more(f);

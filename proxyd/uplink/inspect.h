@@ -24,6 +24,8 @@ int inspect_has_room(struct flow *f, size_t size);
 /* Of len bytes that have been sent, how many edge is still to be credited. */
 size_t inspect_repay(struct flow *f, size_t len);
 void inspect_free(struct flow *f);
+/* 1 for a body in gzip, 0 for none, and -1 for any other coding. */
+int inspect_coding(const struct head *head);
 
 #define INSPECT_NO_ROOM                                                    \
 	"the sandbox has 64 MiB of requests waiting to be judged; try it " \
@@ -32,6 +34,10 @@ void inspect_free(struct flow *f);
 /* Answer with body, which is taken, once the guest has sent all of its own. */
 void inspect_answer(
     struct flow *f, unsigned int status, const char *type, struct buf *body);
+
+/* fetches.c.  The last says that only its path is that of a git fetch. */
+enum inspection fetches_inspect(struct flow *f);
+int fetches_is_pretence(const struct flow *f);
 
 /* pushes.c.  The last sets f->verdict if a new grant denies the push. */
 enum inspection pushes_inspect(struct flow *f);

@@ -8,6 +8,7 @@
 
 #include <bsd/string.h>
 
+#include "base/util.h"
 #include "ipc/loop.h"
 #include "../filter/logpath.h"
 #include "../filter/push.h"
@@ -70,6 +71,43 @@ flow_describe(const struct flow *f)
 	return (r);
 }
 
+/* If its address gives the log more to say than its verdict does; or NULL. */
+static const char *
+remark_on_address(const struct flow *f)
+{
+	struct verdict verdict;
+
+	if (f->verdict.nrules == 0 || f->addresses.n == 0)
+		return (NULL);
+	verdict = f->verdict;
+	policy_address(grant->policy, &f->addresses.v[0], f->place.port,
+	    &grant->own, &verdict);
+	return (verdict.allow && verdict.reason != f->verdict.reason ?
+		verdict.reason :
+		NULL);
+}
+
+/*
+ * Each line that allows names the approver first, and says if the address is
+ * internal: spacectl suggest goes by both.  The text lasts until the next call.
+ */
+static const char *
+reason_to_allow(const struct flow *f, const char *outcome)
+{
+	static char text[EGRESS_TEXTS_MAX / EGRESS_NTEXTS];
+	const char *parts[] = { f->approval, remark_on_address(f), outcome };
+
+	text[0] = '\0';
+	for (size_t i = 0; i < nitems(parts); i++) {
+		if (parts[i] == NULL)
+			continue;
+		if (text[0] != '\0')
+			strlcat(text, "; ", sizeof(text));
+		strlcat(text, parts[i], sizeof(text));
+	}
+	return (text[0] != '\0' ? text : NULL);
+}
+
 void
 flow_record(struct flow *f, const char *reason)
 {
@@ -78,9 +116,8 @@ flow_record(struct flow *f, const char *reason)
 	if (f->verdict.allow && approval_is_lacking(f))
 		f->verdict = (struct verdict){ 0, UNAPPROVED, f->verdict.ask };
 	approval_withdraw(f);
-	r.texts[EGRESS_REASON] = reason == NULL && f->verdict.allow ?
-	    f->approval :
-	    reason;
+	r.texts[EGRESS_REASON] = f->verdict.allow ? reason_to_allow(f, reason) :
+						    reason;
 	if (f->addresses.n > 0)
 		f->logged = f->addresses.v[0];
 	record(&r, &f->verdict);
@@ -203,26 +240,13 @@ may_look_up(const struct flow *f)
 	return (1);
 }
 
-/* If its address gives the log more to say than its verdict does; or NULL. */
-static const char *
-reason_for(const struct flow *f)
-{
-	struct verdict verdict;
-
-	if (f->verdict.nrules == 0 || f->approval != NULL)
-		return (NULL);
-	verdict = f->verdict;
-	return (judge_addresses(f, &f->addresses, &verdict) ? verdict.reason :
-							      NULL);
-}
-
 static void
 go_by(struct flow *f, struct origin *origin)
 {
 	if (origin != NULL)
 		f->addresses = origin->addresses;
 	if (!f->recorded)
-		flow_record(f, reason_for(f));
+		flow_record(f, NULL);
 	flow_report_write(f);
 	if (origin != NULL)
 		origin_join(origin, f);

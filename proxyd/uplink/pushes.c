@@ -45,7 +45,7 @@ names_service(const char *text)
 
 /*
  * Whether any server might take the request for a push, and if so under which
- * rules.  Where no rule has "push", only the target is looked at.
+ * rules.  Where no rule has "push" or asks, only the target is looked at.
  */
 static int
 is_push(const struct flow *f, struct push_limits *limits)
@@ -57,7 +57,7 @@ is_push(const struct flow *f, struct push_limits *limits)
 	if ((head->flags & HEAD_END) || head->length == 0)
 		return (0);
 	found = names_service(target);
-	if (!f->verdict.limits_push) {
+	if (!f->verdict.limits_push && f->verdict.ask == NULL) {
 		*limits = (struct push_limits){ 0 };
 		return (found);
 	}
@@ -74,29 +74,12 @@ is_push(const struct flow *f, struct push_limits *limits)
 	return (found);
 }
 
-/* 1 for gzip, 0 for none, and -1 for any other coding. */
-static int
-coding_of(const struct head *head)
-{
-	int is_gzip = 0;
-
-	FIELDS_FOREACH(field, &head->fields) {
-		if (field.kind != FIELD_CONTENT_ENCODING ||
-		    strcasecmp(field.value, "identity") == 0)
-			continue;
-		if (is_gzip++ ||
-		    (strcasecmp(field.value, "gzip") != 0 &&
-			strcasecmp(field.value, "x-gzip") != 0))
-			return (-1);
-	}
-	return (is_gzip);
-}
-
 static enum push_status
 unreadable(struct flow *f, const char *error)
 {
 	push_free(f->push);
 	f->push = NULL;
+	f->has_refs = 0;
 	f->push_error = error;
 	inspect_has_room(f, f->body_credited);
 	return (PUSH_MALFORMED);
@@ -107,9 +90,11 @@ static enum push_status
 read_list(struct flow *f)
 {
 	size_t len = f->body.len - f->push_read;
-	int is_gzip = coding_of(&f->request.head);
+	int is_gzip = inspect_coding(&f->request.head);
 	enum push_status status;
 
+	if (f->has_refs)
+		return (PUSH_WHOLE);
 	if (f->push_error != NULL)
 		return (PUSH_MALFORMED);
 	if (is_gzip == -1)
@@ -170,6 +155,14 @@ judge_push(struct flow *f, const struct push_limits *limits)
 	const struct rule *rule = NULL;
 	const char *ref = NULL;
 
+	/* An approver would see no refs, and take it for git's empty probe. */
+	if (f->push_error != NULL && (rule = f->verdict.ask) != NULL) {
+		snprintf(why, sizeof(why),
+		    "its refs cannot be shown for approval: %s", f->push_error);
+		verdict_deny(&f->verdict, why);
+		f->verdict.rule = rule;
+		return (0);
+	}
 	if (limits->nrules == 0)
 		return (1);
 	if (!f->has_refs) {

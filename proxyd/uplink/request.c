@@ -5,10 +5,12 @@
 
 #include <string.h>
 
+#include "policy/policy_path.h"
 #include "../filter/inject.h"
 #include "flow.h"
 #include "grant.h"
 #include "headers.h"
+#include "inspect.h"
 #include "origin.h"
 
 void
@@ -102,13 +104,8 @@ fares_alike(const struct flow *f, const char *method, const char *target)
 	    strcmp(target, head->target) == 0)
 		return (1);
 	return (http_is_token(method, strlen(method)) &&
-	    judge_as(f, method, target, &other) && other.ask == NULL &&
-	    f->verdict.ask == NULL && other.is_safe == f->verdict.is_safe &&
-	    other.credential == f->verdict.credential &&
-	    other.proxy_resolves == f->verdict.proxy_resolves &&
-	    other.nrules == f->verdict.nrules &&
-	    memcmp(other.rules, f->verdict.rules,
-		other.nrules * sizeof(other.rules[0])) == 0);
+	    judge_as(f, method, target, &other) &&
+	    verdicts_are_alike(&other, &f->verdict));
 }
 
 /* Many servers take these fields for the method or the path. */
@@ -117,7 +114,8 @@ judge_overrides(struct flow *f)
 {
 	const struct head *head = &f->request.head;
 	const char *method = head->method, *target = head->target;
-	int methods = 0, targets = 0;
+	int methods = query_overrides_method(target, strlen(target));
+	int targets = 0;
 
 	FIELDS_FOREACH(field, &head->fields) {
 		if (field.kind == FIELD_METHOD_OVERRIDE) {
@@ -134,7 +132,8 @@ judge_overrides(struct flow *f)
 			    "the method or path that a header asks for "
 			    "falls under other rules"));
 	}
-	if (methods + targets > 0 || (head->flags & HEAD_WEBSOCKET))
+	if (methods + targets > 0 || (head->flags & HEAD_WEBSOCKET) ||
+	    fetches_is_pretence(f))
 		return (policy_write(grant->policy, &f->verdict));
 	return (1);
 }

@@ -576,6 +576,29 @@ deny_beats_ask_beats_allow(UNUSED void **state)
 }
 
 static void
+a_method_in_the_query_is_judged_too(UNUSED void **state)
+{
+	static const char *const refused[] = { "/a?_method=DELETE",
+		"/a?b;%5fMETHOD=%64elete&c", "/a?.method=DELETE",
+		"/a?_method=DELETE+", "/a?_method=DELETE%00",
+		"/a?_method=DELETE&_method=POST", "/vault/a?_method=PUT" };
+	static const char *const allowed[] = { "/a?_method=put",
+		"/a?_method=", "/a?_method", "/a?a_method=DELETE",
+		"/vault/a?_method=post" };
+
+	GROUPS("asking");
+	for (size_t i = 0; i < nitems(refused); i++)
+		assert_false(request("POST", "api.test", 443, refused[i]));
+	for (size_t i = 0; i < nitems(allowed); i++)
+		assert_true(request("POST", "api.test", 443, allowed[i]));
+	GROUPS("api");
+	assert_true(get("/a?_method=get"));
+	assert_false(get("/a?_method=PUT"));
+	GROUPS("trial");
+	assert_false(request("POST", "api.test", 443, "/chat/a?_method=PUT"));
+}
+
+static void
 only_reads_leave_a_trial(UNUSED void **state)
 {
 	static const struct {
@@ -652,6 +675,7 @@ main(void)
 		cmocka_unit_test(a_narrowing_never_widens),
 		cmocka_unit_test(a_narrowing_judges_addresses),
 		cmocka_unit_test(deny_beats_ask_beats_allow),
+		cmocka_unit_test(a_method_in_the_query_is_judged_too),
 		cmocka_unit_test(only_reads_leave_a_trial),
 	};
 

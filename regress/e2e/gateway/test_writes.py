@@ -20,14 +20,15 @@ RULES = [
 ]
 STAYS = "not undone, since it is outside the sandbox: "
 
-# send "METHOD PATH" [FIELDS [HOST]] prints the status.
+# send "METHOD PATH" [FIELDS [BODY]] prints the status.
 SEND = rf"""send() {{
     exec 3<>/dev/tcp/{API}/80
-    printf "%s HTTP/1.1\r\nHost: {API}\r\n$2\r\n" "$1" >&3
+    printf "%s HTTP/1.1\r\nHost: {API}\r\n$2\r\n$3" "$1" >&3
     read -r _ code _ <&3
     echo $code
 }}
 """
+FETCH = r"'Content-Type: application/x-git-upload-pack-request\r\nContent-Length: 4\r\n' 0000"
 UPGRADE = r"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 
 
@@ -77,7 +78,7 @@ def warned(done):
 def test_steps_list_their_writes_and_undo_names_them(daemon):
     sandbox = create(daemon, "--history")
     bash(sandbox, "send 'POST /mail?to=boss'; send 'POST /mail?to=all'")
-    bash(sandbox, "send 'GET /a'; send 'POST /chat'; send 'POST /r.git/git-upload-pack'")
+    bash(sandbox, f"send 'GET /a'; send 'POST /chat'; send 'POST /r/git-upload-pack' {FETCH}")
     bash(sandbox, "send 'DELETE /keys/3f2a9c1e77b04d5e9a410c6b8e2d7f13'")
     mail, delete = [("POST", API, "/mail?to=", 2)], [("DELETE", API, "/keys/*", 1)]
     assert [named(s["writes"]) for s in daemon.json("history", sandbox)] == [mail, [], delete]
@@ -150,15 +151,16 @@ def test_a_flood_of_writes_is_bounded_and_all_counted(daemon, web):
 @pytest.mark.once
 def test_only_reads_leave_a_trial(daemon, web, serve):
     shell, trial = serve(22), create(daemon, "--no-writes")
-    reads = "send 'GET /a'; send 'HEAD /a'; send 'POST /chat'; send 'POST /r/git-upload-pack'"
+    reads = f"""send 'GET /a'; send 'HEAD /a'; send 'POST /chat'
+        send 'POST /r/git-upload-pack' {FETCH}"""
     assert bash(trial, reads).stdout.split() == ["200"] * 4
     web.requests.clear()
     writes = rf"""send 'POST /a'; send 'DELETE /a'; send 'GET /a' '{UPGRADE}'
-        send 'GET /a?_method=PUT'
+        send 'GET /a?_method=PUT'; send 'POST /r/git-upload-pack'
         send 'GET /a' 'X-HTTP-Method-Override: PUT\r\n'; send 'POST /chat' 'X-Original-URL: /a\r\n'
         send 'POST /r/git-upload-pack' 'X-Original-URL: /a\r\n'; cat </dev/tcp/{SHELL}/22; false"""
     done = bash(trial, writes, status=1)
-    assert done.stdout.split() == ["403"] * 7 and "has --no-writes" in done.stderr
+    assert done.stdout.split() == ["403"] * 8 and "has --no-writes" in done.stderr
     assert web.requests == shell.connections == []
     assert trial.show()["no_writes"] and "no_writes:" in daemon.ctl("show", trial).stdout
 

@@ -28,6 +28,7 @@ KEYD_READY, KEYD_UPLINK, KEYD_GRANT, KEYD_CA, KEYD_GRANTED = 16, 32, 33, 48, 49
 SECRET, CLIENT_CERT, CA_KEY, CA_CERT, ROOTS, RESOLV_CONF, HOSTS = range(1, 8)
 EDGE_UPLINK, EDGE_TCP, EDGE_DNS, EDGE_NFLOG = range(1, 5)
 UPLINK_KEYD, UPLINK_AUDIT, UPLINK_EDGE = range(1, 4)
+UPLINK_APPROVE, UPLINK_ASK, UPLINK_WRITE = 5, 17, 19
 AUDIT_HEAD, AUDIT_LOG, AUDIT_ENGINE, AUDIT_UPLINK = 1, 2, 3, 18
 
 GATEWAY, GUEST = "192.0.0.1", "192.0.0.2"
@@ -74,13 +75,14 @@ def expect(channel: Channel, kind: int) -> Message:
     return message
 
 
-def discard(channel: Channel) -> None:
+def collect(channel: Channel, reports: list[Message]) -> None:
     """An uplink sends no write until the engine has room for its report."""
     with contextlib.suppress(OSError):
         while True:
             with contextlib.suppress(TimeoutError):
-                if not channel.sock.recv(65536):
+                if (message := channel.receive()) is None:
                     return
+                reports.append(message)
 
 
 def listener(network: Network, kind: int, port: int) -> socket.socket:
@@ -274,7 +276,10 @@ class Cell(Guest):
     def start_uplink(self) -> Channel:
         """Returns the channel that is for edge."""
         self.uplink = self.rig.start("uplink", self.rig.world.host)
-        threading.Thread(target=discard, args=[self.uplink.parent], daemon=True).start()
+        self.reports: list[Message] = []
+        threading.Thread(
+            target=collect, args=[self.uplink.parent, self.reports], daemon=True
+        ).start()
         subject = json.dumps({"sandbox": self.id, "client": "root", "uid": 0}).encode()
         with self.uplink.parent.introduce(UPLINK_KEYD).sock as end:
             self.rig.keyd.engine.send(KEYD_UPLINK, ident=self.number, fd=end.fileno())
@@ -317,6 +322,13 @@ class Cell(Guest):
             log.seek(self.log_start)
             events = [json.loads(line) for line in log if line.endswith(b"\n")]
         return [event for event in events if event["sandbox"] == self.id]
+
+    def reported(self, kind: int) -> list[Message]:
+        """What uplink has told the engine so far."""
+        return [message for message in self.reports if message.type == kind]
+
+    def approve(self, ask: Message) -> None:
+        self.uplink.parent.send(UPLINK_APPROVE, b"approved by root", ask.id)
 
     def role(self, name: str) -> Role:
         own = {"edge": self.edge, "uplink": self.uplink}
