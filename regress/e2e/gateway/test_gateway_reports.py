@@ -76,11 +76,13 @@ def test_a_push_that_cannot_be_read_is_not_offered(allow, origin):
         reply = post(guest, target, body, *fields).read()
         assert reply.status == 403 and b"cannot be shown for approval" in reply.body
     waiting = post(guest, "/rpc", COMMANDS, kind)
-    assert b"refs/heads/a" in (ask := asked(guest, 1)).body and origin.connections == []
+    ask = asked(guest, 1)
+    assert b"refs/heads/a" in ask.body and origin.connections == []
     guest.approve(ask)
     assert waiting.read().status == 200
 
 
+@pytest.mark.slow
 def test_an_approved_push_needs_no_more_room(allow, origin):
     guest = allow(rule(), rule(methods=["POST"], action="ask"))
     pack, line = bytes(24 << 10), packet(f"shallow {ID}")
