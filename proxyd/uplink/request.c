@@ -20,6 +20,8 @@ request_keep(
 	const struct head *head = &request->head;
 	struct msg copy = *msg;
 
+	/* The body may come while the request waits, before it is prepared. */
+	f->head.length = head->length;
 	f->body_ended = (head->flags & HEAD_END) != 0;
 	buf_add(&f->kept, msg->data, msg->len);
 	copy.data = f->kept.data;

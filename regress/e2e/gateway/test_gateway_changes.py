@@ -389,3 +389,23 @@ def test_nothing_is_left_behind_when_everyone_misbehaves_at_once(allow, serve, n
     for role, count in before.items():
         held = guest.process(role).descriptors
         wait_for(lambda held=held, count=count: len(held()) <= count, f"{role} to let go", PATIENCE)
+
+
+def test_a_body_is_held_to_its_length_while_a_token_is_awaited(allow, rig, origin, world):
+    """The test is edge here too."""
+    request, response, data, end, reset = 5, 17, 32, 33, 35
+    oauth = {"token_url": f"https://{OTHER}/token", "client_id": "agents"}
+    crm = {"file": world.file("secrets/crm", "token-0123456789\n", 0o600), "oauth": oauth}
+    guest = allow(rule(credential="crm"), credentials={"crm": crm})
+    rig.renew("crm", None)
+    edge = guest.running.enter_context(guest.as_edge())
+    start = struct.pack("<qII4sHH", 2, 0, 0, socket.inet_aton(ORIGIN), 443, 1)
+    for ident, body in enumerate([b"okGET /second HTTP/1.1\r\n\r\n", b"o"], 1):
+        edge.send(request, start + f"{API}\0POST\0{API}\0/\0".encode(), ident)
+        edge.send(data, body, ident)
+        edge.send(end, b"", ident)
+        while (message := edge.receive()).id != ident or message.type not in (response, reset):
+            pass
+        assert message.type == reset
+    guest.logged(verdict="deny", reason="the request's body is malformed")
+    assert not origin.connections
