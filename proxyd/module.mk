@@ -23,6 +23,7 @@ $(call fuzzer,hello,proxyd/edge/hello.c)
 $(call fuzzer,hostfiles,proxyd/uplink/hostfiles.c)
 $(call fuzzer,http1)
 $(call fuzzer,link,proxyd/link.c,-levent_core -ljansson)
+$(call unit,token,proxyd/token/answer.c,-ljansson)
 $(call fuzzer,token,proxyd/token/answer.c,-ljansson)
 $(call fuzzer,nflog,proxyd/edge/nflog.c)
 

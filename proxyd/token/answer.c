@@ -17,8 +17,9 @@
 #include "proto/gateway.h"
 #include "answer.h"
 
-#define YEAR	    (365 * 24 * 60 * 60)
-#define GITHUB_LIFE (60 * 60)
+#define YEAR		(365 * 24 * 60 * 60)
+#define GITHUB_LIFE	(60 * 60)
+#define UNREADABLE_LIFE 60 /* for an expiry in a form that is not known */
 
 static const char *
 text_of(const json_t *reply, const char *key)
@@ -28,21 +29,60 @@ text_of(const json_t *reply, const char *key)
 	return (text != NULL ? text : "");
 }
 
-static uint32_t
+/* Servers give numbers as strings too.  Returns 0 if it is neither. */
+static int
+read_number(const json_t *given, double *number)
+{
+	const char *text = json_string_value(given);
+	char *end;
+
+	if (text == NULL) {
+		*number = json_number_value(given);
+		return (json_is_number(given));
+	}
+	*number = strtod(text, &end);
+	return (end != text && *end == '\0');
+}
+
+/* Seconds since 1970, or RFC 3339.  Returns 0 if it is neither. */
+static int
+read_time(const json_t *given, double *when)
+{
+	const char *text = json_string_value(given);
+	struct tm tm = { 0 }, zone = { 0 };
+
+	if (read_number(given, when))
+		return (1);
+	if (text == NULL ||
+	    (text = strptime(text, "%Y-%m-%dT%H:%M:%S", &tm)) == NULL)
+		return (0);
+	strptime(text + strspn(text, ".0123456789"), "%z", &zone);
+	*when = (double)(timegm(&tm) - zone.tm_gmtoff);
+	return (1);
+}
+
+static int
+is_given(const json_t *value)
+{
+	return (value != NULL && !json_is_null(value));
+}
+
+/* In seconds; 0 if the server does not say, and -1 if it is over. */
+static int64_t
 life_of(const json_t *reply, int64_t now)
 {
-	const json_t *given = json_object_get(reply, "expires_in");
-	double seconds = json_is_string(given) ?
-	    strtod(json_string_value(given), NULL) :
-	    json_number_value(given);
-	struct tm tm = { 0 };
+	const json_t *in = json_object_get(reply, "expires_in");
+	const json_t *at = json_object_get(reply, "expires_at");
+	double seconds;
 
-	/* GitHub gives a time by its own clock, which ours may lag. */
-	if (given == NULL &&
-	    strptime(text_of(reply, "expires_at"), "%Y-%m-%dT%H:%M:%S", &tm) !=
-		NULL)
-		seconds = (double)MIN(timegm(&tm) - now, GITHUB_LIFE);
-	return (seconds > 0 ? (uint32_t)MAX(MIN(seconds, YEAR), 1) : 0);
+	if (!read_number(in, &seconds)) {
+		if (!read_time(at, &seconds))
+			return (
+			    is_given(in) || is_given(at) ? UNREADABLE_LIFE : 0);
+		/* GitHub gives a time by its own clock, which ours may lag. */
+		seconds = MIN(seconds - (double)now, GITHUB_LIFE);
+	}
+	return (seconds > 0 ? (int64_t)MAX(MIN(seconds, YEAR), 1) : -1);
 }
 
 static int
@@ -106,14 +146,21 @@ answer_read(struct answer *a, long status, const struct buf *body, int64_t now)
 	json_t *reply = json_loadb(
 	    body->len > 0 ? (const char *)body->data : "", body->len, 0, NULL);
 	const char *token = text_of(reply, "access_token");
+	int64_t life = life_of(reply, now);
 
 	*a = (struct answer){ TOKEN_WRITTEN };
 	if (*token == '\0')
 		token = text_of(reply, "token");
-	if (status >= 200 && status < 300 && is_usable(token)) {
-		buf_add(&a->token, token, strlen(token));
-		a->seconds = life_of(reply, now);
-	} else
+	if (status < 200 || status >= 300 || !is_usable(token))
 		read_error(a, status, reply);
+	else if (life == -1)
+		*a = (struct answer){ TOKEN_OUTAGE,
+			.why =
+			    "the token that it gave has already expired; check "
+			    "this host's clock, and the life of tokens there" };
+	else {
+		buf_add(&a->token, token, strlen(token));
+		a->seconds = life;
+	}
 	json_decref(reply);
 }
