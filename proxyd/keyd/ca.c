@@ -152,9 +152,13 @@ ca_load_cert(struct ca *ca, const struct buf *pem)
 		return ("its certificate is not for its key");
 	if (X509_check_ca(ca->cert) != 1)
 		return ("its certificate needs CA:TRUE and keyCertSign");
-	if (X509_cmp_current_time(X509_get0_notAfter(ca->cert)) <= 0)
-		return ("its certificate has expired");
 	return (NULL);
+}
+
+int
+ca_has_expired(const struct ca *ca)
+{
+	return (X509_cmp_current_time(X509_get0_notAfter(ca->cert)) <= 0);
 }
 
 void
@@ -163,6 +167,7 @@ ca_clear(struct ca *ca)
 	EVP_PKEY_free(ca->key);
 	X509_free(ca->cert);
 	buf_free(&ca->pem);
+	*ca = (struct ca){ 0 };
 }
 
 static int

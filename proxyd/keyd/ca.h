@@ -21,6 +21,7 @@ void ca_make_cert(const struct ca *ca, struct buf *pem);
 /* The key first.  Each returns what is wrong, or NULL. */
 const char *ca_load_key(struct ca *ca, const struct buf *pem);
 const char *ca_load_cert(struct ca *ca, const struct buf *pem);
+int ca_has_expired(const struct ca *ca);
 void ca_clear(struct ca *ca);
 
 /* Append a server's certificate in DER, for a point of LINK_KEY_SIZE bytes. */

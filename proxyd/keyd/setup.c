@@ -316,20 +316,31 @@ static void
 read_previous_ca(struct setup *s, enum keyd_file kind, int fd)
 {
 	struct ca *ca = &s->previous_cas[s->nprevious_cas];
+	size_t nread = s->nprevious_cas + s->nexpired_cas;
 	struct buf pem = { 0 };
-	const char *why = NULL;
+	const char *why = NULL, *path;
 
-	if (s->nprevious_cas == PREVIOUS_CAS_MAX)
+	if (nread == s->config->egress->nprevious_cas)
 		fatalx("parent: too many CAs");
+	path = s->config->egress->previous_cas[nread].cert;
 	if (read_file(s, "ca: previous: a file", fd, CERTS_MAX, &pem) == 0)
 		why = kind == KEYD_PREVIOUS_KEY ? ca_load_key(ca, &pem) :
 						  ca_load_cert(ca, &pem);
-	if (why != NULL)
-		fail(s, "ca: previous: %s: %s",
-		    s->config->egress->previous_cas[s->nprevious_cas].cert,
-		    why);
-	s->nprevious_cas += kind == KEYD_PREVIOUS_CERT;
 	secret_wipe(&pem);
+	if (why != NULL)
+		fail(s, "ca: previous: %s: %s", path, why);
+	if (kind == KEYD_PREVIOUS_KEY || s->error[0] != '\0')
+		return;
+	if (!ca_has_expired(ca)) {
+		s->nprevious_cas++;
+		return;
+	}
+	/* Time alone must not keep the daemon from starting. */
+	log_warnx("ca: previous: %s has expired, so its guests get the present "
+		  "CA; remove it from the list",
+	    path);
+	ca_clear(ca);
+	s->nexpired_cas++;
 }
 
 void
@@ -372,7 +383,9 @@ load_ca(struct setup *s, struct buf *key, struct buf *cert)
 		ca_make_cert(&s->ca, cert);
 		why = save(s->ca_cert_fd, cert);
 	}
-	return (why != NULL ? why : ca_load_cert(&s->ca, cert));
+	if (why != NULL || (why = ca_load_cert(&s->ca, cert)) != NULL)
+		return (why);
+	return (ca_has_expired(&s->ca) ? "its certificate has expired" : NULL);
 }
 
 static void

@@ -29,7 +29,7 @@ struct setup {
 	struct secret *secrets; /* one for each of its credentials */
 	struct scrub *scrub;	/* finds them all, once it is in force */
 	struct ca ca, previous_cas[PREVIOUS_CAS_MAX];
-	size_t nprevious_cas;
+	size_t nprevious_cas, nexpired_cas; /* the latter are not kept */
 	struct seal_key seal_keys[SEAL_KEYS];
 	int common; /* the sealed file for uplinks, once checked */
 	char error[CONFIG_ERROR_SIZE]; /* the first, or empty */

@@ -1,10 +1,13 @@
 """A new CA breaks no guest, not even a program that read its roots long ago."""
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
 
 from gateway_fixtures import URL, rule
 from gateway_guest import ConfigError
 from gateway_whole import Whole
+from gateway_world import Authority
 from harness import wait_for
 
 # It reads its roots once, and then fetches each URL that is written to a pipe.
@@ -85,3 +88,20 @@ def test_a_previous_ca_must_be_whole(gateway, world, tmp_path):
     ]:
         with pytest.raises(ConfigError, match=cause):
             gateway.reload(ca={"previous": [previous]})
+
+
+@pytest.mark.sanitized
+def test_an_expired_ca_is_skipped_only_if_it_is_a_previous_one(gateway, world, tmp_path):
+    old = Authority(tmp_path, "old")
+    old.cert.write_bytes(old.sign(old.name, old.key, x509.BasicConstraints(True, None), -1))
+    form = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    (key := old.cert.with_suffix(".key")).touch(0o600)
+    key.write_bytes(old.key.private_bytes(serialization.Encoding.PEM, *form))
+
+    gateway.reload(ca={"previous": [pair(old.cert), pair(gateway.ca)]})
+    wait_for(lambda: "old.crt has expired" in gateway.log(), "the warning")
+    mismatched = pair(gateway.ca) | {"cert": world.authority.cert}
+    with pytest.raises(ConfigError, match=r"world\.crt: its certificate is not for"):
+        gateway.reload(ca={"previous": [pair(old.cert), mismatched]})
+    with pytest.raises(ConfigError, match="ca: its certificate has expired"):
+        gateway.reload(ca=pair(old.cert))
