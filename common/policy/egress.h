@@ -82,8 +82,9 @@ struct rule {
 	char *name; /* for the audit log: its own, or GROUP:N counting from 1 */
 	int line;
 	int deny;
-	int asks;	      /* it allows once someone has approved */
-	int asks_on_any_port; /* it names none, though it allows only on 443 */
+	int asks; /* it allows once someone has approved */
+	/* Its ask or push does, as it names none.  It allows only on 443. */
+	int binds_on_any_port;
 	char *host; /* for host_matches(), or NULL for bare addresses */
 	struct networks networks;
 	struct port_range *ports;

@@ -259,8 +259,6 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 	rule->asks = strcmp(actions[n], "ask") == 0;
 	rule->protocol = ydoc_choice(
 	    doc, ynode_get(node, "protocol"), protocols);
-	rule->asks_on_any_port = rule->asks &&
-	    rule->protocol == PROTOCOL_HTTP && ynode_get(node, "ports") == NULL;
 	rule->is_safe = ydoc_choice(doc, ynode_get(node, "safe"), booleans);
 	rule->proxy_resolves = ydoc_choice(
 	    doc, ynode_get(node, "resolve"), resolvers);
@@ -281,6 +279,8 @@ read_rule(struct ydoc *doc, const struct ynode *node,
 	if ((item = ynode_get(node, "redact")) != NULL)
 		rule->redact = egress_read_redact(doc, item);
 	egress_read_push(doc, node, rule);
+	rule->binds_on_any_port = (rule->asks || rule->limits_push) &&
+	    rule->protocol == PROTOCOL_HTTP && ynode_get(node, "ports") == NULL;
 	check_rule(doc, node, egress, rule);
 }
 

@@ -217,12 +217,17 @@ rule_applies(const struct rule *rule, const struct host *host, uint16_t port)
 	return (rule_has_port(rule, port) && rule_has_host(rule, host));
 }
 
+static int
+rule_binds_port(const struct rule *rule, uint16_t port)
+{
+	return (rule->binds_on_any_port || rule_has_port(rule, port));
+}
+
 /* Whether it has a say in a request, which is more than to allow one. */
 static int
 rule_minds(const struct rule *rule, const struct policy_request *request)
 {
-	return (
-	    (rule->asks_on_any_port || rule_has_port(rule, request->port)) &&
+	return (rule_binds_port(rule, request->port) &&
 	    rule_has_host(rule, request->host));
 }
 
@@ -288,12 +293,12 @@ policy_choose(const struct policy *policy, const struct host *host,
 			continue;
 		known |= !rule->deny;
 		guarded |= rule->credential != NULL;
+		limits_push |= rule->limits_push && rule_binds_port(rule, port);
 		if (!rule_has_port(rule, port))
 			continue;
 		if (rule_denies_all(rule))
 			return (deny_by(verdict, rule));
 		inspect |= rule_needs_inspection(rule);
-		limits_push |= rule->limits_push;
 		if (!rule->deny && (best == NULL || rule_outranks(rule, best)))
 			best = rule;
 	}
@@ -777,7 +782,8 @@ policy_next_push_rule(const struct policy *policy, const struct host *host,
 	const struct rule *rule;
 
 	while ((rule = policy->rules[(*at)++]) != NULL)
-		if (rule->limits_push && rule_applies(rule, host, port))
+		if (rule->limits_push && rule_binds_port(rule, port) &&
+		    rule_has_host(rule, host))
 			break;
 	return (rule);
 }

@@ -221,6 +221,20 @@ def test_a_rule_binds_however_its_repository_is_named(allow, origin):
     assert post(guest, b"unparsed", "/theirs/a.git/git-receive-pack").body == b"hello"
 
 
+def test_a_rule_without_ports_binds_on_every_inspected_one(allow, serve):
+    server = serve(port=80)
+
+    def push(guest, body):
+        words = "--data-binary", "@-", f"http://{API}{PUSH}"
+        return guest.curl(*words, input=body, text=False).stdout
+
+    guest = allow(rule(ports=80), rule(paths="/acme/site.git/*", push=[AGENT]))
+    assert b"ng refs/heads/main" in push(guest, BAD) and server.connections == []
+    assert push(guest, GOOD) == b"hello"
+    assert push(allow(rule(ports=80), rule(ports=443, push=[AGENT])), BAD) == b"hello"
+    assert b"no rule allows this port" in push(allow(rule(push=[AGENT]), rule(WWW, ports=80)), GOOD)
+
+
 def test_a_push_under_way_is_judged_by_a_new_config(allow, origin, gateway):
     guest = allow(rule(push=["refs/*"]))
     peers = listing, packing = Peer(guest.tls(API)), Peer(guest.tls(API))
