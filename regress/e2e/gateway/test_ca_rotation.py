@@ -1,5 +1,7 @@
 """A new CA breaks no guest, not even a program that read its roots long ago."""
 
+import signal
+
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -74,6 +76,24 @@ def test_guests_keep_their_ca_until_they_boot_or_it_is_retired(allow, origin, ga
     gateway.reload(ca=pair(second))
     wait_for(lambda: saved.status(URL) == 200 and trusts(saved, second), "the new CA")
     assert "CERTIFICATE_VERIFY_FAILED" in old_program_gets(saved, "retired")
+
+
+@pytest.mark.slow
+def test_a_guest_that_slept_through_a_new_ca_and_a_restart_gets_it(allow, gateway, tmp_path):
+    daemon, second = gateway.daemon, tmp_path / "second.crt"
+    guest = allow(rule())
+    daemon.ctl("pause", guest.sandbox)
+    gateway.reload(ca=pair(second))
+    # This writes its record, which then names the new CA.
+    daemon.ctl("set", guest.sandbox, "--ttl", "1h")
+    daemon.stop(signal.SIGKILL)
+    daemon.start(wait=False)
+    assert guest.sandbox.show()["state"] == "paused"
+    daemon.ctl("pause", "--disk", guest.sandbox)
+    daemon.stop(signal.SIGKILL)
+    daemon.start(wait=False)
+    daemon.ctl("resume", guest.sandbox)
+    assert trusts(guest, second)
 
 
 @pytest.mark.sanitized

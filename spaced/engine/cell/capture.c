@@ -386,6 +386,7 @@ save_devices(struct capture *c)
 		    SLOWEST_SAVE;
 	c->snapshot->frozen = cell->frozen;
 	c->snapshot->ca = cell->ca;
+	c->snapshot->ca_in_doubt = cell->ca_in_doubt;
 	c->snapshot->machine.lacks_balloon = cell->machine.lacks_balloon;
 	c->was_in_doubt = cell->save_in_doubt;
 	cell->save_in_doubt = 1;

@@ -503,6 +503,7 @@ cell_start(struct snapshot *snapshot, enum cell_mode mode, int background)
 	cell->agent_wait = mode == CELL_RESTORE ? 2 * CALL_WAIT : BOOT_WAIT;
 	cell->steps_left = 2 + must_persist(cell);
 	cell->ca = mode == CELL_RESTORE ? snapshot->ca : 0;
+	cell->ca_in_doubt = mode == CELL_RESTORE && snapshot->ca_in_doubt;
 	prepare_snapshot(cell);
 	return (cell);
 }

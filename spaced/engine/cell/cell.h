@@ -82,7 +82,7 @@ struct cell {
 	struct gateway *gateway; /* private to gateway.c */
 	struct reports *reports; /* its uplink's, or NULL; set by gateway.c */
 	uint64_t ca;		 /* the hash of the CA that the guest trusts */
-	int ca_in_doubt;	 /* spaced may have ended before it was told */
+	int ca_in_doubt;	 /* the guest has not confirmed that one */
 
 	/* Set by drive.c. */
 	struct drive *drives[CELL_DRIVES];

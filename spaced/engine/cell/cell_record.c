@@ -16,6 +16,10 @@ cell_drive_serial(uint64_t serial, unsigned int drive)
 	return (serial + drive);
 }
 
+/*
+ * The CA is the one that the guest is to have, since no record is written when
+ * it gets that.  So an adopted cell's CA is in doubt until it is sent again.
+ */
 json_t *
 cell_record(const struct cell *cell)
 {

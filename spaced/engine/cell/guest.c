@@ -86,6 +86,7 @@ send_ca(struct cell *cell, struct buf claim, reply_fn *fn, void *arg)
 	const struct gateway_ca *ca = ca_for(cell->ca);
 	struct buf body = { 0 };
 
+	cell->ca_in_doubt = 1;
 	g->ca = ca->hash;
 	g->claim = claim;
 	attr_add(&body, A_CERTIFICATE, ca->pem.data, ca->pem.len);

@@ -40,6 +40,7 @@ struct snapshot {
 	json_t *origin;	  /* the VMM and CPU that its memory needs */
 	json_t *recipe;	  /* a template's inputs, to tell when to rebuild */
 	uint64_t ca;	  /* the hash of the CA that its guest trusts */
+	int ca_in_doubt;  /* or that it is still to be given */
 	int frozen;	  /* its workload does not run until it is claimed */
 	int is_disk_only; /* no memory or state, so it boots cold */
 	int no_writes;	  /* its sandbox had that, and so has any copy */

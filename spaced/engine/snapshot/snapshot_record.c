@@ -38,6 +38,8 @@ snapshot_record(const struct snapshot *s)
 	    json_pack("{so sb sI so}", "ca", json_hex(s->ca), "frozen",
 		s->frozen, "size", (json_int_t)s->size, "state_hash",
 		json_hex(s->state_hash)));
+	if (s->ca_in_doubt)
+		json_object_set_new(record, "ca_in_doubt", json_true());
 	json_object_update_new(record,
 	    json_pack("{sb ss ss ss ss}", "listed", s->listed, "name", s->name,
 		"client", s->client, "sandbox", s->sandbox, "parent",
@@ -109,6 +111,7 @@ snapshot_read_contents(struct snapshot *s, json_t *record)
 	take_member(&s->origin, record, "origin");
 	take_member(&s->recipe, record, "recipe");
 	s->ca = record_hex(record, "ca");
+	s->ca_in_doubt = record_flag(record, "ca_in_doubt");
 	s->frozen = record_flag(record, "frozen");
 	s->no_writes = record_flag(record, "no_writes");
 	s->is_disk_only = record_flag(record, "disk_only");
