@@ -1,10 +1,12 @@
 /*
  * Reading a push's commands, which are a guest's bytes.  Servers differ in what
- * they make of an odd list, so only the form that git itself sends is accepted.
+ * they make of an odd list, so it is accepted only where none could find
+ * another ref or option in it than git does.
  */
 
 #include <sys/param.h>
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +21,7 @@
 #define PACKET_MAX   65520
 #define INFLATE_STEP 16384
 #define GZIP_WINDOW  (16 + MAX_WBITS)
-#define HEX_DIGITS   "0123456789abcdef"
+#define HEX_DIGITS   "0123456789abcdefABCDEF"
 
 enum part {
 	PART_COMMANDS,
@@ -137,6 +139,14 @@ add_text(struct buf *b, const char *text, size_t len)
 }
 
 static void
+add_id(struct buf *b, const char *id, size_t len)
+{
+	add_text(b, id, len);
+	for (size_t i = b->len - 1 - len; i < b->len; i++)
+		b->data[i] = tolower(b->data[i]);
+}
+
+static void
 read_command(struct reader *r, const char *line)
 {
 	size_t len = id_length(line);
@@ -152,8 +162,8 @@ read_command(struct reader *r, const char *line)
 		return;
 	}
 	add_text(&r->push.refs, ref, strlen(ref));
-	add_text(&r->push.refs, line, len);
-	add_text(&r->push.refs, new, len);
+	add_id(&r->push.refs, line, len);
+	add_id(&r->push.refs, new, len);
 }
 
 static void
@@ -181,7 +191,11 @@ read_capabilities(struct reader *r, char *list)
 	}
 }
 
-/* Only the first command, or a certificate in its place, has capabilities. */
+/*
+ * git sends capabilities with the first command, and heeds them on any.  A
+ * server that does not can only find a ref with a NUL in it, or options for a
+ * pack.
+ */
 static void
 read_list_line(struct reader *r, char *line, size_t len)
 {
@@ -189,8 +203,7 @@ read_list_line(struct reader *r, char *line, size_t len)
 	int is_first = r->push.refs.len == 0;
 	size_t end = strlen(line);
 
-	if (end < len && is_first && id == NULL &&
-	    end + 1 + strlen(line + end + 1) == len)
+	if (end < len && id == NULL && end + 1 + strlen(line + end + 1) == len)
 		read_capabilities(r, line + end + 1);
 	else if (end < len)
 		fail(r, "the push has capabilities out of place");

@@ -3,6 +3,7 @@
  * judged before it is resolved, and each address before it is dialled.
  */
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,6 +88,18 @@ remark_on_address(const struct flow *f)
 		NULL);
 }
 
+static const char *
+remark_on_push(const struct flow *f)
+{
+	static char text[256];
+
+	if (f->push_error == NULL)
+		return (NULL);
+	snprintf(text, sizeof(text),
+	    "it may be a push, whose refs were not read: %s", f->push_error);
+	return (text);
+}
+
 /*
  * Each line that allows names the approver first, and says if the address is
  * internal: spacectl suggest goes by both.  The text lasts until the next call.
@@ -95,7 +108,8 @@ static const char *
 reason_to_allow(const struct flow *f, const char *outcome)
 {
 	static char text[EGRESS_TEXTS_MAX / EGRESS_NTEXTS];
-	const char *parts[] = { f->approval, remark_on_address(f), outcome };
+	const char *parts[] = { f->approval, remark_on_address(f),
+		remark_on_push(f), outcome };
 
 	text[0] = '\0';
 	for (size_t i = 0; i < nitems(parts); i++) {

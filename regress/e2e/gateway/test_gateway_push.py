@@ -201,6 +201,23 @@ def test_what_servers_might_read_differently_is_refused(allow, origin):
         assert origin.requests[-1].body == body
 
 
+def test_the_log_has_an_odd_pushs_refs_or_says_why_not(allow, origin):
+    def odd(ref):
+        last = f"{ZERO} {'AB' * 20} refs/heads/{ref}\0 report-status".ljust(0xAB - 4)
+        return packet(create("agent/a")) + b"00AB" + last.encode() + b"0000"
+
+    guest = allow(rule(), rule(paths="/acme/site.git/*", push=[AGENT]))
+    assert b"ng refs/heads/main" in post(guest, odd("main")).body
+    assert post(guest, odd("agent/b")).body == b"hello"
+    assert post(guest, odd("main"), free := "/free.git/git-receive-pack").body == b"hello"
+    main = {"ref": "refs/heads/main", "old": ZERO, "new": "ab" * 20}
+    assert guest.logged(path=free)["refs"][1] == main
+    assert post(guest, b"0001" + BAD, unread := "/unread.git/git-receive-pack").body == b"hello"
+    assert guest.logged(path=unread)["reason"] == (
+        "it may be a push, whose refs were not read: the push is not in git's packets"
+    )
+
+
 def test_a_rule_binds_however_its_repository_is_named(allow, origin):
     wider = rule(push=["refs/heads/*"], paths="/acme/*")
     guest = allow(rule(), wider, rule(paths="/acme/site.git/*", methods="GET", push=[AGENT]))
