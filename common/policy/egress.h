@@ -27,6 +27,7 @@ struct aws {
 	char *key_id; /* or NULL, if it comes with the secret */
 	struct strings services, regions; /* for pattern_matches() */
 	struct strings may_mint;	  /* SERVICE:CALL */
+	struct strings endpoints;	  /* of stores other than AWS's */
 };
 
 /* Whether it may go in a header, and the second also in a signature's scope. */

@@ -68,11 +68,32 @@ read_calls(struct ydoc *doc, const struct ynode *node, struct strings *list)
 	}
 }
 
+static void
+read_endpoints(struct ydoc *doc, const struct ynode *node, struct strings *list)
+{
+	const struct ynode *items;
+	size_t n = ydoc_words(doc, node, EGRESS_LIST_MAX, &items);
+	struct host host;
+	const char *name;
+
+	for (size_t i = 0; i < n; i++) {
+		name = ydoc_string(doc, &items[i], "");
+		if (host_parse(&host, name, strlen(name)) == -1)
+			ydoc_fail(doc, &items[i],
+			    "expected a store's host name, with no scheme, "
+			    "port "
+			    "or bucket, not \"%.64s\"",
+			    name);
+		else
+			strings_add(list, xstrdup(host.name));
+	}
+}
+
 void
 egress_read_aws(struct ydoc *doc, const struct ynode *node, struct aws *aws)
 {
 	static const char *const keys[] = { "key_id", "services", "regions",
-		"may_mint", NULL };
+		"may_mint", "endpoints", NULL };
 	const struct ynode *key_id = ynode_get(node, "key_id");
 
 	ydoc_keys(doc, node, keys);
@@ -85,6 +106,7 @@ egress_read_aws(struct ydoc *doc, const struct ynode *node, struct aws *aws)
 	read_names(doc, node, "services", "s3", &aws->services);
 	read_names(doc, node, "regions", "eu-west-1", &aws->regions);
 	read_calls(doc, ynode_get(node, "may_mint"), &aws->may_mint);
+	read_endpoints(doc, ynode_get(node, "endpoints"), &aws->endpoints);
 }
 
 void
@@ -94,4 +116,5 @@ egress_free_aws(struct aws *aws)
 	strings_free(&aws->services);
 	strings_free(&aws->regions);
 	strings_free(&aws->may_mint);
+	strings_free(&aws->endpoints);
 }

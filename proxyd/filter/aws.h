@@ -30,6 +30,18 @@ int aws_names_call_in_body(
 const char *aws_mints(const struct aws *aws, const struct aws_request *r,
     const struct head *head, const struct buf *body);
 
+/* The object that a request has the server read, in place of a body. */
+struct aws_source {
+	char bucket[AWS_NAME_SIZE]; /* empty if it names none */
+	char target[4096]; /* /KEY and any version, as in a GET of it */
+};
+
+/* aws_copy.c.  Returns why the source cannot be told, or NULL. */
+const char *aws_read_source(struct aws_source *s, const struct head *head);
+
+/* The end of host that is the name of one of S3's own endpoints, or NULL. */
+const char *aws_s3_endpoint(const char *host);
+
 /* aws_error.c.  Whether an error's text quotes what was signed. */
 int aws_error_echoes(const void *text, size_t len, const char *signature);
 

@@ -48,6 +48,11 @@ enum inspection signing_inspect(struct flow *f);
 int signing_may_go_on(struct flow *f);
 void signing_free(struct flow *f);
 
+/* copies.c, under an AWS credential.  Why its source is denied, or NULL. */
+const char *copies_check(const struct flow *f);
+/* If it is a copy, log the verdict on its source, as on a GET. */
+void copies_record(const struct flow *f);
+
 /* With f->signing: whether the head has been kept, and what became of it. */
 int signing_holds_reply(struct flow *f, const struct head *head);
 enum inspection signing_check_reply(struct flow *f);

@@ -135,6 +135,9 @@ flow_record(struct flow *f, const char *reason)
 	if (f->addresses.n > 0)
 		f->logged = f->addresses.v[0];
 	record(&r, &f->verdict);
+	if (f->verdict.allow && f->verdict.credential != NULL &&
+	    f->signing != NULL)
+		copies_record(f);
 	f->recorded = 1;
 	if (f->verdict.allow)
 		uplink_charge(1);

@@ -146,7 +146,9 @@ signing_inspect(struct flow *f)
 	if ((why = aws_read(&r, &f->head)) == NULL && !r.is_signed)
 		return (INSPECT_PASS);
 	if (why == NULL && (why = check_scope(c, &r)) == NULL &&
-	    needs_body(f, &r)) {
+	    (why = copies_check(f)) != NULL)
+		copies_record(f);
+	if (why == NULL && needs_body(f, &r)) {
 		if (f->head.length > (int64_t)HASHED_MAX ||
 		    f->body.len > HASHED_MAX) {
 			refuse(f, &r, 413, "EntityTooLarge",
@@ -175,11 +177,12 @@ signing_may_go_on(struct flow *f)
 {
 	const char *why;
 
-	if (f->signing == NULL ||
-	    (why = check_scope(f->verdict.credential, &f->signing->request)) ==
-		NULL)
+	if (f->signing == NULL)
 		return (1);
-	return (verdict_deny(&f->verdict, why));
+	if ((why = check_scope(f->verdict.credential, &f->signing->request)) ==
+	    NULL)
+		why = copies_check(f);
+	return (why == NULL || verdict_deny(&f->verdict, why));
 }
 
 int

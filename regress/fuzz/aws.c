@@ -34,6 +34,18 @@ sign(const struct aws_request *r, const struct head *head)
 	buf_free(&target);
 }
 
+static void
+read_source(const struct head *head)
+{
+	struct aws_source s;
+
+	if (aws_read_source(&s, head) == NULL && s.bucket[0] != '\0')
+		REQUIRE(strchr(s.bucket, '/') == NULL &&
+		    http_is_target(s.target) &&
+		    strstr(s.target, "/../") == NULL);
+	aws_s3_endpoint(head->target);
+}
+
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
@@ -50,6 +62,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	if ((used = http1_parse_request(&parser, &in, &head)) > 0 &&
 	    head.method != NULL && http_is_target(head.target) &&
 	    fields_are_valid(&head.fields)) {
+		read_source(&head);
 		buf_drop(&in, used);
 		if ((why = aws_read(&r, &head)) == NULL && r.is_signed &&
 		    (why = aws_mints(

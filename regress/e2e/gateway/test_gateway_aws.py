@@ -74,7 +74,7 @@ def store(world):
 @pytest.fixture
 def bucket(aws, store):
     """A guest, and the address of its S3."""
-    guest = aws(store.secret, store.tls_port, key_id=s3.KEY_ID)
+    guest = aws(store.secret, store.tls_port, key_id=s3.KEY_ID, endpoints=[API])
     return guest, f"https://{API}:{store.tls_port}"
 
 
@@ -132,7 +132,8 @@ def test_the_cli_and_its_errors(aws, bucket, store):
     cli = *ALONE, CLI, "--endpoint-url", url, "s3"
     guest.sh(f"mkdir tree && head -c {20 * MIB} /dev/urandom >tree/parts && echo a >tree/small")
     guest.run(*cli, "sync", "tree", "s3://spaced/tree")
-    guest.run(*cli, "sync", "s3://spaced/tree", "back")
+    guest.run(*cli, "cp", "--recursive", "s3://spaced/tree", "s3://spaced/too")
+    guest.run(*cli, "sync", "s3://spaced/too", "back")
     guest.run("diff", "-r", "tree", "back")
     said = guest.run(*cli, "--region", "eu-west-1", "ls", status=255).stderr
     assert "spaced gateway: credential aws does not list eu-west-1 in aws.regions" in said
@@ -211,12 +212,12 @@ for service, call, arguments in [
     run([PYTHON, "-c", VERIFY, KEY_ID, SECRET], input=json.dumps(sent))
 
 
-def ask(guest, service="s3", line="POST /", body=b"", **headers):
+def ask(guest, service="s3", line="POST /", body=b"", host=API, **headers):
     scope = f"any/20260101/{REGION}/{service}/aws4_request"
-    fields = {"Host": API, "Content-Length": len(body)}
+    fields = {"Host": host, "Content-Length": len(body)}
     fields["Authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}, Signature=0"
     fields |= {name.replace("_", "-"): value for name, value in headers.items()}
-    peer = Peer(guest.tls(API))
+    peer = Peer(guest.tls(host))
     peer.send_head(f"{line} HTTP/1.1", {k: v for k, v in fields.items() if v is not None}, body)
     return peer.read()
 
@@ -252,6 +253,84 @@ def test_what_cannot_be_signed_or_might_mint_is_not_sent(aws, origin):
         assert reply.status in (403, 413) and cause.encode() in reply.body, (cause, reply)
     assert origin.connections == []
     assert "sts:AssumeRole" in " ".join(line["reason"] for line in guest.events())
+
+
+@pytest.fixture
+def copier(world, allow):
+    """A guest with these rules, and a function that has it ask a host for a copy."""
+
+    def make(*rules, **keys):
+        keys = {"key_id": KEY_ID, "services": ["s3"], "regions": [REGION]} | keys
+        credential = {"file": world.file("secrets/aws", SECRET, 0o600), "aws": keys}
+        guest = allow(*rules, credentials={"aws": credential})
+
+        def copy(source, host=API, target="/open/new", **more):
+            return ask(guest, line=f"PUT {target}", host=host, x_amz_copy_source=source, **more)
+
+        return guest, copy
+
+    return make
+
+
+def test_a_copy_needs_a_get_of_its_source(copier, origin):
+    guest, copy = copier(
+        rule(paths="/open/*", credential="aws"),
+        rule(paths="/open/shut/*", action="deny"),
+        rule(paths="/open/asked/*", action="ask"),
+        rule(paths="/open/masked/*", redact={"patterns": "a"}),
+        rule(paths="/drop/*", methods="PUT", credential="aws"),
+        rule(paths="/public/*"),
+        endpoints=[API],
+    )
+    for cause, reply in [
+        (f"{API}/other/key is denied", copy("other/key")),
+        ("/drop/key is denied", copy("/drop/key")),
+        ("a rule denies it", copy("open%2Fshut/key")),
+        ("needs approval", copy("open/asked/key")),
+        ("redacts", copy("open/masked/key")),
+        ("same credential", copy("public/key")),
+        ("/other/key is", copy(None, target="/open/new?X-Amz-Copy-%53ource=other%2Fkey")),
+        ("cannot tell", copy("open/key", target="/open/new?x-amz-copy-source=other/key")),
+        ("cannot tell", copy(None, target="/open/new?x-amz-copy-source=open/a;/../../other/b")),
+        ("cannot tell", copy("open/../other/key")),
+        ("cannot tell", copy("open/%252e%252e%5cother/key")),
+        ("cannot tell", copy("open/a+b")),
+        ("cannot tell", copy("open/")),
+        ("cannot tell", copy("arn:aws:s3:us-east-1:1:accesspoint/open/object/key")),
+        ("rename", copy(None, x_amz_rename_source="open/key")),
+    ]:
+        assert reply.status == 403 and cause.encode() in reply.body, (cause, reply)
+    assert origin.connections == []
+    guest.logged(verdict="deny", method="GET", path="/other/key")
+
+    assert copy("/open/a%20b?versionId=1.x").body == b"hello"
+    assert copy(None, target="/open/new?x-amz-copy-source=open%2Fkey").body == b"hello"
+    source = guest.logged(verdict="allow", method="GET", path="/open/key", credential="aws")
+    assert "the source of a copy to /open/new" in source["reason"]
+
+
+def test_a_copys_source_is_found_in_the_stores_own_style(copier, origin):
+    # To this store, api is a bucket.
+    _, copy = copier(rule(credential="aws"))
+    assert b"aws.endpoints" in copy("api/key").body
+    _, copy = copier(rule(credential="aws"), endpoints=["example.test"])
+    assert b"www.example.test/key is denied" in copy("www/key").body
+    assert origin.connections == [] and copy("api/key").body == b"hello"
+
+    # The world's server has no certificate for these, so a copy that is allowed gets 502.
+    here, there = f"s3.{REGION}.amazonaws.com", "s3.eu-west-1.amazonaws.com"
+    point = f"s3-accesspoint.{REGION}.amazonaws.com"
+    _, copy = copier(
+        *(rule(host, credential="aws") for host in (f"my.s3.{here}", f"far.{there}", f"*.{point}")),
+        rule(here, paths="/by-path/*", credential="aws"),
+    )
+    for host, target in (f"my.s3.{here}", "/new"), (here, "/by-path/new"):
+        statuses = [
+            copy(f"{bucket}/key", host, target).status
+            for bucket in ("my.s3", "by-path", "far", "my", "other")
+        ]
+        assert statuses == [502, 502, 502, 403, 403]
+    assert copy("other/key", f"mine.{point}").status == 403
 
 
 def test_only_the_gateways_signature_arrives(aws, origin):
@@ -310,6 +389,7 @@ def test_an_error_that_quotes_the_signature_is_withheld(aws, origin):
         ({"regions": None}, "list the regions"),
         ({"services": ["S3"]}, "lower case"),
         ({"may_mint": ["AssumeRole"]}, "sts:AssumeRole"),
+        ({"endpoints": [URL]}, "no scheme"),
         ({"key_id": None}, "KEY_ID:SECRET"),
         ({"secret": f"{SECRET}\n{SESSION}\nmore"}, "not a session token"),
     ],
