@@ -8,21 +8,25 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from report import run, say
+from report import run
 
 WORK = Path("/var/tmp")
 HOME = Path("/var/lib/spaced")
-BASES = HOME / "bases"  # by pin: the id of that image here
+BASES = HOME / "bases"  # by pin: the erofs files that the host has sent, and notes on them
 PINS = HOME / "pins"  # by an image's id: the pins that it has left as
+LAYERS = HOME / "storage/overlay"
 INDEX = HOME / "storage/overlay-images/images.json"
 TEMPORARY = HOME / "tmp"
 SETTINGS = ".spaced-image"
 
-# /var/lib is the one place that is not on an overlay already.
+# /var/lib is the one place that is not on an overlay already. A mount of the layers' folder
+# on itself would hide the bases that are mounted in it.
 STORAGE_CONF = f"""[storage]
 driver = "overlay"
 graphroot = "{HOME}/storage"
 runroot = "/run/containers/storage"
+[storage.options.overlay]
+skip_mount_home = "true"
 """
 
 # What the host has not given is not to be asked of the builder's own port 443.
@@ -73,25 +77,36 @@ def settings_options(root: Path) -> list[str]:
     ]
 
 
-def take_in(name: str, pin: str) -> None:
-    """Make an image of the erofs file that the host has sent."""
-    say(f"Reading localhost/{name} into the cache")
-    what, source = f"read localhost/{name}", TEMPORARY / "base"
+def mount(pin: str, where: Path) -> None:
+    run("open a base", "mount", "-t", "erofs", "-o", "ro,loop", BASES / pin, where)
+
+
+def take_in(pin: str) -> None:
+    """Make an image to stand for the host's. Its one layer only marks a place to mount that."""
+    what, source = "take a base in", TEMPORARY / "base"
     source.mkdir(exist_ok=True)
-    container = run(what, "buildah", "from", "scratch")
-    root = run(what, "buildah", "mount", container)
-    run(what, "mount", "-t", "erofs", "-o", "ro,loop,nodev,nosuid", WORK / pin, source)
-    run(what, "cp", "--archive", "--no-target-directory", source, root)
+    mount(pin, source)
     options = settings_options(source)
     if os.path.lexists(source / ".spaced-start"):
         users = [option.partition("=")[2] for option in options if option.startswith("--user=")]
         (BASES / f"{pin}.user").write_text("".join(users) or "root")
     run(what, "umount", source)
-    (WORK / pin).unlink()
+    container = run(what, "buildah", "from", "scratch")
+    Path(run(what, "buildah", "mount", container), pin).touch()
     if options:
         run(what, "buildah", "config", *options, container)
     image = run(what, "buildah", "commit", "--quiet", "--rm", "--format=docker", container)
-    (BASES / pin).write_text(image)
+    (BASES / f"{pin}.image").write_text(image)
+
+
+def open_base(pin: str) -> str:
+    """Return its image's id. To unpack it, as buildah would, takes far longer than most builds."""
+    if not (BASES / f"{pin}.image").exists():
+        take_in(pin)
+    image = (BASES / f"{pin}.image").read_text()
+    (layer,) = (listed["layer"] for listed in images() if listed["id"] == image)
+    mount(pin, LAYERS / layer / "diff")
+    return image
 
 
 def steps_user(pin: str | None) -> str | None:
@@ -102,11 +117,11 @@ def steps_user(pin: str | None) -> str | None:
 
 def name_bases(pins: dict[str, str]) -> None:
     """Give the names under localhost to what they mean now, and to nothing else."""
-    wanted = {}
-    for name, pin in pins.items():
-        if not (BASES / pin).exists():
-            take_in(name, pin)
-        wanted[f"localhost/{name}" + ":latest" * (":" not in name)] = (BASES / pin).read_text()
+    opened = {pin: open_base(pin) for pin in set(pins.values())}
+    wanted = {
+        f"localhost/{name}" + ":latest" * (":" not in name): opened[pin]
+        for name, pin in pins.items()
+    }
     present = {name: image["id"] for image in images() for name in image.get("names", [])}
     for name, image in present.items():
         if name.startswith("localhost/") and name not in wanted:
@@ -156,6 +171,6 @@ def tidy() -> int:
     status |= subprocess.run(["find", WORK, TEMPORARY, "-mindepth", "1", "-delete"]).returncode
     usage = shutil.disk_usage(HOME)
     if usage.used > usage.total / 2:
-        subprocess.run(["umount", "--quiet", HOME / "storage/overlay"])
+        subprocess.run(["umount", "--quiet", *filter(Path.is_mount, LAYERS.glob("*/diff"))])
         status |= subprocess.run(["rm", "-rf", HOME]).returncode
     return status

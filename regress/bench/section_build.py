@@ -9,7 +9,7 @@ from figures import accel, heading, judge, paired, progress, row, running_daemon
 from harness import Daemon
 
 CACHED_OVER_FIRST_MAX = 0.2
-ROUNDS_MAX = 3
+ROUNDS_MAX = 2
 
 # An ordinary project's: an environment, its files, and a step that uses them.
 DOCKERFILE = """FROM localhost/default

@@ -335,7 +335,7 @@ on_base_sought(void *arg, struct reply *reply)
 		return;
 	}
 	base->fd = -1;
-	snprintf(path, sizeof(path), BUILDER_WORK "/" PIN_FORMAT, base->pin);
+	snprintf(path, sizeof(path), BUILDER_BASES "/" PIN_FORMAT, base->pin);
 	carry(w, MONITOR_FEED, fd, path, on_base_given);
 }
 
