@@ -81,7 +81,8 @@ struct sandbox {
 	/* writes.c's.  The first is in its record too, and grows in place. */
 	json_t *writes;
 	struct event *writes_due;
-	size_t writes_open; /* the first that may still grow */
+	int64_t writes_due_at; /* monotonic */
+	size_t writes_open;    /* the first that may still grow */
 	uint64_t writes_era[3];
 
 	unsigned int ncells; /* the current one, and those still going */

@@ -34,19 +34,6 @@ on_due(int fd UNUSED, short what UNUSED, void *arg)
 		sandbox_write(sb);
 }
 
-/* Milliseconds until the timer fires, or INT64_MAX if it is not set. */
-static int64_t
-time_left(struct event *timer)
-{
-	struct timeval due, now;
-
-	if (!event_pending(timer, EV_TIMEOUT, &due))
-		return (INT64_MAX);
-	event_base_gettimeofday_cached(loop_base(), &now);
-	return ((due.tv_sec - now.tv_sec) * 1000 +
-	    (due.tv_usec - now.tv_usec) / 1000);
-}
-
 /* A later write never puts off the saving of an earlier one. */
 static void
 write_soon(struct sandbox *sb, int is_new)
@@ -55,8 +42,11 @@ write_soon(struct sandbox *sb, int is_new)
 
 	if (sb->writes_due == NULL)
 		sb->writes_due = loop_timer(on_due, sb);
-	if (wait < time_left(sb->writes_due))
-		loop_add(sb->writes_due, wait);
+	if (evtimer_pending(sb->writes_due, NULL) &&
+	    sb->writes_due_at <= monotonic_ms() + wait)
+		return;
+	sb->writes_due_at = monotonic_ms() + wait;
+	loop_add(sb->writes_due, wait);
 }
 
 static json_t *
