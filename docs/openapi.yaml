@@ -610,6 +610,45 @@ paths:
           content:
             application/json: {schema: {type: array, items: &step {$ref: "#/components/schemas/Step"}}}
         default: *error
+  /sandboxes/{id}/diff:
+    parameters: *id
+    get:
+      summary: List the files that differ between two snapshots
+      parameters: &comparing
+        - {name: from, in: query, schema: *string, description: A snapshot; by default its start}
+        - {name: to, in: query, schema: *string, description: A snapshot; by default the present}
+        - {name: path, in: query, schema: *string, description: Only this file or folder}
+      responses:
+        "200":
+          description: The files, each folder before what is in it
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    path: *string
+                    change: {type: string, enum: [added, changed, removed]}
+                    type: {type: string, enum: [file, directory, symlink, special]}
+                    aspects:
+                      type: array
+                      items: {type: string, enum: [type, contents, mode, owner, attributes]}
+        default: *error
+  /sandboxes/{id}/patch:
+    parameters: *id
+    get:
+      summary: The same as a patch for git apply, relative to path
+      parameters: *comparing
+      responses: {"200": {description: The patch, content: *octets}, default: *error}
+  /sandboxes/{id}/file:
+    parameters: *id
+    get:
+      summary: Read a file as a snapshot has it
+      parameters:
+        - {name: at, in: query, required: true, schema: *string, description: The snapshot}
+        - {name: path, in: query, required: true, schema: *string}
+      responses: {"200": {description: Its bytes, content: *octets}, default: *error}
   /sandboxes/{id}/undo:
     parameters: *id
     post:

@@ -40,7 +40,7 @@ int rpc_is_broken(void);
 typedef int job_filter(int from, int to, const void *arg);
 
 struct job_spec {
-	const struct args *exec; /* as for command_exec() */
+	const struct args *exec; /* of the command exec, or diff */
 	const char *title;	 /* of its step; or NULL, if it only reads */
 	const void *input;	 /* or NULL */
 	size_t input_len;
@@ -97,6 +97,7 @@ void tools_execute(const struct mcp_use *use, const char *script,
 
 /* mcp_history.c */
 void tool_history(const struct mcp_use *use);
+void tool_diff(const struct mcp_use *use);
 void tool_undo(const struct mcp_use *use);
 
 /* mcp_file.c: the file tools. */

@@ -7,10 +7,12 @@
 #include "base/record.h"
 #include "base/util.h"
 #include "client.h"
+#include "commands.h"
 #include "mcp.h"
 #include "writes.h"
 
-#define STEPS_SHOWN 20
+#define DIFF_WORDS_MAX 7
+#define STEPS_SHOWN    20
 
 static void
 add_step(struct buf *text, const json_t *step)
@@ -55,6 +57,64 @@ tool_history(const struct mcp_use *use)
 	else
 		tools_answer(use, 0, "%.*s", (int)text.len, text.data);
 	buf_free(&text);
+	json_decref(steps);
+}
+
+/* Returns -1 once the call has been told that the step has no checkpoint. */
+static int
+add_checkpoint(const struct mcp_use *use, const json_t *steps, const char *name,
+    const char **argv, size_t *n)
+{
+	uint64_t wanted = tools_number(use, name, 0);
+	const json_t *step;
+	size_t i;
+
+	if (wanted == 0)
+		return (0);
+	json_array_foreach(steps, i, step)
+		if ((uint64_t)record_number(step, "step") == wanted &&
+		    *record_text(step, "snapshot") != '\0') {
+			argv[(*n)++] = record_text(step, "snapshot");
+			return (0);
+		}
+	tools_answer(use, 1,
+	    "%s must be a step that has a checkpoint; see the tool history",
+	    name);
+	return (-1);
+}
+
+void
+tool_diff(const struct mcp_use *use)
+{
+	const char *argv[DIFF_WORDS_MAX + 1] = { "diff" };
+	struct buf request;
+	struct args diff;
+	json_t *steps;
+	size_t n = 1;
+
+	if (tools_number(use, "until", 0) != 0 &&
+	    tools_number(use, "since", 0) == 0) {
+		tools_answer(use, 1, "until needs since");
+		return;
+	}
+	request = client_about(use->sandbox);
+	if ((steps = tools_ask(use, CTL_HISTORY, &request)) == NULL)
+		return;
+	if (record_flag(use->given, "patch"))
+		argv[n++] = "--patch";
+	if (tools_text(use, "path") != NULL) {
+		argv[n++] = "--path";
+		argv[n++] = tools_text(use, "path");
+	}
+	argv[n++] = use->sandbox;
+	if (add_checkpoint(use, steps, "since", argv, &n) == 0 &&
+	    add_checkpoint(use, steps, "until", argv, &n) == 0) {
+		if (args_parse(&diff, commands, (char **)argv) == -1)
+			tools_answer(use, 1, "%s", diff.why);
+		else
+			job_start(use->call, &(struct job_spec){ &diff });
+		args_free(&diff);
+	}
 	json_decref(steps);
 }
 

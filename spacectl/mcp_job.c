@@ -52,6 +52,7 @@ static pid_t
 fork_runner(const struct args *exec, int input, int output, int errors)
 {
 	pid_t parent = getpid(), pid;
+	sigset_t none;
 	int status;
 
 	if ((pid = fork()) != 0)
@@ -64,8 +65,13 @@ fork_runner(const struct args *exec, int input, int output, int errors)
 	    dup2(errors, STDERR_FILENO) == -1)
 		_exit(EXIT_SPACED);
 	closefrom(STDERR_FILENO + 1);
-	session_kill_on(SIGTERM);
-	status = command_exec(exec);
+	if (exec->command->fn == command_exec)
+		session_kill_on(SIGTERM);
+	else {
+		sigemptyset(&none);
+		sigprocmask(SIG_SETMASK, &none, NULL);
+	}
+	status = exec->command->fn(exec);
 	_exit(status == FAILED ? EXIT_SPACED : status);
 }
 

@@ -426,6 +426,17 @@ static const struct tool tools[] = {
 	    "List the sandbox's last steps by number, oldest first. Each command "
 	    "and each change to a file is a step.",
 	    { { "count", POSITIVE, 0, "How many. By default 20." }, SANDBOX } },
+	{ "diff", tool_diff, READS,
+	    "List the files that were added, removed or changed since the "
+	    "sandbox's start, or for a branch since it was copied. It reads the "
+	    "disk from outside, so it works however broken the sandbox is.",
+	    { { "since", POSITIVE, 0,
+		"Begin just before this step, from the tool history." },
+	      { "until", POSITIVE, 0,
+		"End just before this step. By default now." },
+	      { "path", WORD, 0, "Only this file or folder, which is absolute." },
+	      { "patch", BOOLEAN, 0, "Show the lines that differ." },
+	      SANDBOX } },
 	{ "undo", tool_undo, CHANGES,
 	    "Return the sandbox's files, memory and processes to just before a "
 	    "step, however broken it is. What was sent outside stays done. An "

@@ -36,6 +36,38 @@ def history(sandbox_id: str, *, api_key: str | None = None) -> list[dict[str, An
     return _list(_ask(sandbox_id, "history", None, api_key))
 
 
+def diff(
+    sandbox_id: str,
+    old: str | None = None,
+    new: str | None = None,
+    *,
+    path: str | None = None,
+    api_key: str | None = None,
+) -> list[dict[str, Any]]:
+    """The files that differ between two snapshots, by default the sandbox's start and now.
+
+    Each has path, change, type and aspects.
+    """
+    return _list(_get(sandbox_id, "diff", {"from": old, "to": new, "path": path}, api_key))
+
+
+def patch(
+    sandbox_id: str,
+    old: str | None = None,
+    new: str | None = None,
+    *,
+    path: str | None = None,
+    api_key: str | None = None,
+) -> bytes:
+    """As diff(), but a patch for git apply, whose names are relative to path."""
+    return _get(sandbox_id, "patch", {"from": old, "to": new, "path": path}, api_key)
+
+
+def read_at(sandbox_id: str, snapshot: str, path: str, *, api_key: str | None = None) -> bytes:
+    """A file as that snapshot has it."""
+    return _get(sandbox_id, "file", {"at": snapshot, "path": path}, api_key)
+
+
 def undo(sandbox_id: str, step: int | None = None, *, api_key: str | None = None) -> dict[str, Any]:
     """Return a sandbox to just before a step, by default its last.
 
@@ -78,6 +110,11 @@ def _list(reply: bytes) -> list[Any]:
         if isinstance(found := json.loads(reply), list):
             return found
     raise _stranger(reply)
+
+
+def _get(sandbox_id: str, route: str, query: dict[str, str | None], api_key: str | None) -> bytes:
+    given = urllib.parse.urlencode({name: text for name, text in query.items() if text is not None})
+    return _ask(sandbox_id, f"{route}?{given}", None, api_key)
 
 
 def _ask(

@@ -25,5 +25,5 @@ def rewind_tools(sandbox_id: str, *, api_key: str | None = None) -> list[BaseToo
 
 
 def history_tools(sandbox_id: str, *, api_key: str | None = None) -> list[BaseTool]:
-    """The tools history and undo, for that sandbox."""
+    """The tools history, diff and undo, for that sandbox."""
     return uncached(history_functions(sandbox_id, api_key))

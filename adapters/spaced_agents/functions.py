@@ -5,6 +5,8 @@ from typing import Any
 
 from . import api
 
+FILES_SHOWN = 200
+
 
 def rewind_functions(sandbox_id: str, api_key: str | None = None) -> list[Callable[..., str]]:
     """checkpoint and rewind for one sandbox.  They tell the model of a failure, and don't raise."""
@@ -39,7 +41,7 @@ def rewind_functions(sandbox_id: str, api_key: str | None = None) -> list[Callab
 
 
 def history_functions(sandbox_id: str, api_key: str | None = None) -> list[Callable[..., str]]:
-    """history and undo, for one sandbox that has a history.  They don't raise either."""
+    """history, diff and undo, for one sandbox that has a history.  They don't raise either."""
 
     def history(count: int = 20) -> str:
         """List the sandbox's last steps by number: each command, and each change to a file."""
@@ -48,6 +50,24 @@ def history_functions(sandbox_id: str, api_key: str | None = None) -> list[Calla
         except api.SpacedError as error:
             return f"Error: {error}"
         return "\n".join(map(describe, steps)) or "There are no steps."
+
+    def diff(since: int | None = None, path: str | None = None) -> str:
+        """List the files that have changed since the sandbox's start, or just before a step.
+
+        since is a number from the tool history, and path an absolute one to look beneath.
+        """
+        try:
+            steps = api.history(sandbox_id, api_key=api_key)
+            old = next((step["snapshot"] for step in steps if step["step"] == since), None)
+            if since is not None and old is None:
+                return "Error: since must be a step that has a checkpoint; see the tool history."
+            files = api.diff(sandbox_id, old, path=path, api_key=api_key)
+        except api.SpacedError as error:
+            return f"Error: {error}"
+        lines = [f"{file['change']} {file['path']!r}" for file in files[:FILES_SHOWN]]
+        if len(files) > FILES_SHOWN:
+            lines.append(f"and {len(files) - FILES_SHOWN} more; give a path to see fewer.")
+        return "\n".join(lines) or "No file has changed."
 
     def undo(step: int | None = None) -> str:
         """Return the sandbox to just before a step, by default the last, however broken it is.
@@ -64,7 +84,7 @@ def history_functions(sandbox_id: str, api_key: str | None = None) -> list[Calla
             for write in undone["not_undone"]
         )
 
-    return [history, undo]
+    return [history, diff, undo]
 
 
 def describe(step: dict[str, Any]) -> str:

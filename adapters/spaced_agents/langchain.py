@@ -11,5 +11,5 @@ def rewind_tools(sandbox_id: str, *, api_key: str | None = None) -> list[BaseToo
 
 
 def history_tools(sandbox_id: str, *, api_key: str | None = None) -> list[BaseTool]:
-    """The tools history and undo, for that sandbox."""
+    """The tools history, diff and undo, for that sandbox."""
     return [StructuredTool.from_function(f) for f in history_functions(sandbox_id, api_key)]

@@ -165,7 +165,11 @@ enum ctl_msg {
 	 * the sandbox's start, with LATER, or its present disks.
 	 */
 	CTL_DIFF,
-	CTL_GET_AT, /* {SANDBOX, SNAPSHOT, PATH, USER?}: as GET */
+	/*
+	 * {SANDBOX, SNAPSHOT, PATH, USER?, METHOD?}: as GET, or with the METHOD
+	 * "read" as FILES.
+	 */
+	CTL_GET_AT,
 
 	/*
 	 * {TOKEN}: the client has closed that stream, so the daemon may close

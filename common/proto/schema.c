@@ -222,7 +222,7 @@ static const struct request {
 	    { A_DEPTH, A_UID, A_GID, A_MODE, A_FORCE } },
 	{ CTL_VOLUME_COMMIT, { A_TARGET } },
 	{ CTL_DIFF, { A_SANDBOX }, { A_SNAPSHOT, A_LATER, A_PATH, A_PATCH } },
-	{ CTL_GET_AT, { A_SANDBOX, A_SNAPSHOT, A_PATH }, { A_USER } },
+	{ CTL_GET_AT, { A_SANDBOX, A_SNAPSHOT, A_PATH }, { A_USER, A_METHOD } },
 	{ CTL_SAMPLES, { A_SANDBOX } },
 	{ CTL_URL, { A_SANDBOX, A_PORT }, { A_CANCEL } },
 	{ CTL_HISTORY, { A_SANDBOX } },

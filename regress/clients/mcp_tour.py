@@ -29,7 +29,8 @@ async def tour(client: Any) -> None:
     assert await call("run", command="python3 add.py", workdir="src") == "42\n"
 
     await call("run", command="rm -r src")
-    assert (await call("history", count=1)).endswith(": rm -r src")
+    assert (last := await call("history", count=1)).endswith(": rm -r src")
+    assert "/src/add.py\n" in await call("diff", since=int(last.split(":")[0]))
     await call("undo")
 
     one, two = (await call("branch", count=2)).split()

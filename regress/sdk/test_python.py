@@ -750,8 +750,8 @@ def storage_of_metrics():
 def storage_of_logs():
     """The SDK has no method for them, only a generated call."""
     needs(e2b, "Volume")
-    from e2b.api.client.api.sandboxes import get_v_2_sandboxes_sandbox_id_logs as logs
     from e2b.api.client.api.sandboxes import get_sandboxes_sandbox_id_logs as old_logs
+    from e2b.api.client.api.sandboxes import get_v_2_sandboxes_sandbox_id_logs as logs
     from e2b.api.client_sync import get_api_client
 
     with Sandbox.create() as sandbox:

@@ -1,5 +1,4 @@
-/* The channel to the engine, which is trusted and is sent only sound requests.
- */
+/* The channel to the engine, which is trusted, and gets only sound requests. */
 
 #include <stdlib.h>
 
@@ -188,6 +187,14 @@ is_bad_build(const struct exchange *x, uint32_t code)
 	    x->asked <= CTL_BUILD_PRUNE);
 }
 
+/* Whether it is the sandbox's own VM that answers, and not an inspector. */
+static int
+needs_guest(const struct exchange *x)
+{
+	return (x->sandbox != NULL && x->asked != CTL_DIFF &&
+	    x->asked != CTL_GET_AT);
+}
+
 static int
 on_error(void *arg UNUSED, struct msg *msg)
 {
@@ -210,7 +217,7 @@ on_error(void *arg UNUSED, struct msg *msg)
 	else if (code == ERROR_NO_SANDBOX)
 		route_not_found(x, NULL);
 	else if (status != 403 && status != 503 && x->relay != NULL &&
-	    x->sandbox != NULL && x->trouble == NULL)
+	    needs_guest(x) && x->trouble == NULL)
 		route_look_again(x, text);
 	else
 		exchange_fail(x, status, "%s", text);
@@ -236,8 +243,7 @@ on_stream(void *arg UNUSED, struct msg *msg)
 		relay_note_kill(x, attrs_string(&list, A_TEXT));
 	else if (attrs_count(&list, A_TIMEOUT) > 0)
 		exchange_fail(x, 504, "%s", attrs_string(&list, A_TEXT));
-	else if (x->sandbox == NULL || x->asked == CTL_DIFF ||
-	    x->asked == CTL_GET_AT)
+	else if (!needs_guest(x))
 		exchange_fail(x, 500, "%s", attrs_string(&list, A_TEXT));
 	else
 		route_not_found(x, attrs_string(&list, A_TEXT));

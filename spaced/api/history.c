@@ -5,6 +5,7 @@
 #include "base/record.h"
 #include "base/util.h"
 #include "proto/ctl.h"
+#include "relay.h"
 #include "route.h"
 #include "sandboxes.h"
 
@@ -80,10 +81,68 @@ list_branches(struct exchange *x)
 	engine_ask(x, CTL_LIST, &(struct buf){ 0 }, on_listed);
 }
 
-#define OF_SANDBOX ROUTE_SANDBOX | ROUTE_EVEN_FAILED, DIALECT_REST
+static void
+add_param(
+    const struct exchange *x, const char *name, struct buf *args, uint32_t key)
+{
+	if (route_text(x->params, name) != NULL)
+		attr_add_string(args, key, route_text(x->params, name));
+}
+
+static void
+compare(struct exchange *x, enum job_kind kind)
+{
+	struct buf args = { 0 };
+
+	add_param(x, "from", &args, A_SNAPSHOT);
+	add_param(x, "to", &args, A_LATER);
+	add_param(x, "path", &args, A_PATH);
+	if (kind == JOB_DOWNLOAD)
+		attr_add_number(&args, A_PATCH, 1);
+	relay_open(x, CTL_DIFF, &args, &(struct job_start){ kind }, NULL);
+}
+
+static void
+list_differences(struct exchange *x)
+{
+	compare(x, JOB_DIFFERENCES);
+}
+
+static void
+get_patch(struct exchange *x)
+{
+	compare(x, JOB_DOWNLOAD);
+}
+
+static void
+read_file_at(struct exchange *x)
+{
+	struct buf args = { 0 };
+
+	if (route_text(x->params, "at") == NULL ||
+	    route_text(x->params, "path") == NULL) {
+		exchange_fail(x, 400, "give a snapshot as at, and a path");
+		return;
+	}
+	add_param(x, "at", &args, A_SNAPSHOT);
+	add_param(x, "path", &args, A_PATH);
+	attr_add_string(&args, A_METHOD, "read");
+	relay_open(
+	    x, CTL_GET_AT, &args, &(struct job_start){ JOB_DOWNLOAD }, NULL);
+}
+
+#define ANY_SANDBOX (ROUTE_SANDBOX | ROUTE_EVEN_FAILED)
+#define OF_SANDBOX  ANY_SANDBOX, DIALECT_REST
+#define COMPARING   "from:s to:s path:s"
 
 const struct route history_routes[] = {
 	{ "GET", "/sandboxes/*/history", list_steps, OF_SANDBOX },
+	{ "GET", "/sandboxes/*/diff", list_differences, OF_SANDBOX, NULL,
+	    COMPARING },
+	{ "GET", "/sandboxes/*/patch", get_patch, ANY_SANDBOX, DIALECT_BYTES,
+	    NULL, COMPARING },
+	{ "GET", "/sandboxes/*/file", read_file_at, ANY_SANDBOX, DIALECT_BYTES,
+	    NULL, "at:s path:s" },
 	{ "POST", "/sandboxes/*/undo", undo, OF_SANDBOX, "step:n memory:b" },
 	{ "GET", "/sandboxes/*/branches", list_branches, OF_SANDBOX },
 	{ "POST", "/sandboxes/*/promote", promote, OF_SANDBOX, "memory:b" },

@@ -38,8 +38,7 @@ volumes_add_mounts(struct exchange *x, struct buf *args)
 		if (!text_is_name(name) || !is_clean(path)) {
 			exchange_fail(x, 400,
 			    "each of volumeMounts needs a volume's name, and "
-			    "an "
-			    "absolute path with no colon or needless slash");
+			    "an absolute path with no colon or needless slash");
 			return (-1);
 		}
 		spec = xasprintf("%s:%s%s", name, path,

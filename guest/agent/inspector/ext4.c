@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/sparse.h"
 #include "base/util.h"
@@ -95,9 +96,10 @@ ext4_open(struct ext4 *fs, int fd)
 		return (-1);
 	memcpy(fs->super, first + sizeof(fs->super), sizeof(fs->super));
 	free(first);
-	if (!is_known(fs->super))
-		return (-1);
 	fs->blocks = ext4_u32(fs->super + S_BLOCKS);
+	if (!is_known(fs->super) ||
+	    (off_t)(fs->blocks * EXT4_BLOCK) > lseek(fd, 0, SEEK_END))
+		return (-1);
 	fs->groups = (fs->blocks - 1) / BLOCKS_PER_GROUP + 1;
 	fs->inodes_per_group = ext4_u32(fs->super + S_INODES_PER_GROUP);
 	fs->descriptors = ext4_read(

@@ -9,6 +9,7 @@
 
 #include "base/util.h"
 #include "proto/agent.h"
+#include "../files.h"
 #include "../identity.h"
 #include "../volume_files.h"
 #include "../worker.h"
@@ -63,6 +64,8 @@ inspector_request(struct conn *conn, uint32_t type, const struct attrs *request)
 		volume_files_open(conn, request);
 	else if (type == AGENT_GET && has == HAS_SNAPSHOT)
 		worker_get(conn, request);
+	else if (type == AGENT_FILES && has == HAS_SNAPSHOT)
+		files_open(conn, request);
 	else if (type == AGENT_DIFF && has == HAS_PAIR)
 		worker_start(conn, request, diff_serve);
 	else

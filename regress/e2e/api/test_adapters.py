@@ -63,11 +63,15 @@ def test_checkpoint_and_rewind(api, load):
 @pytest.mark.slow
 def test_history_undo_and_promote(api, load):
     agents, guest = load(), api.create(history=True)
-    history, undo = load(".functions").history_functions(guest.id)
+    history, diff, undo = load(".functions").history_functions(guest.id)
     assert history() == "There are no steps." and undo().startswith("Error")
     guest.sh("touch a")
     guest.sh("touch b")
     assert history(1) == "2: /bin/sh -c 'touch b'"
+    assert diff(2) == "added '/home/user/b'" and diff(9).startswith("Error")
+    first, second = (step["snapshot"] for step in agents.history(guest.id))
+    assert b"b/user/a\nnew file" in agents.patch(guest.id, first, second, path="/home")
+    assert agents.read_at(guest.id, second, "/home/user/a") == b""
     assert undo() == "Back before step 2: /bin/sh -c 'touch b'"
     assert agents.undo(guest.id, 3)["command"] == "undo 2"
     assert [step["kind"] for step in agents.history(guest.id)] == ["exec", "exec", "undo", "undo"]

@@ -14,6 +14,7 @@ import sys
 
 NAMES = [b"a", b"b", b"c.txt", b"d e", b"-f", b"g\nh", b"\x1b[2Ji", b'j"\\', b"k\xff", b"l\t"]
 NAMES += ["mü".encode(), b"n" * 200, b".wh.o", b" p "]
+CHANGES = ["new"] * 3 + ["rename", "edit"] * 2 + ["replace", "remove", "owner", "mode", "link"]
 TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 rng = random.Random(sys.argv[1])
@@ -30,8 +31,10 @@ def is_kind(path: bytes, kind: int) -> bool:
 
 
 def remove(path: bytes) -> None:
-    if os.path.lexists(path):
-        (shutil.rmtree if is_kind(path, stat.S_IFDIR) else os.remove)(path)
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.remove(path)
 
 
 def contents() -> bytes:
@@ -67,7 +70,7 @@ def change(top: bytes) -> None:
     paths = walk(top)
     folder = rng.choice([top, *(p for p in paths if is_kind(p, stat.S_IFDIR))])
     new, old = os.path.join(folder, rng.choice(NAMES)), rng.choice(paths or [top])
-    draw = rng.choice("new new new replace remove rename rename owner edit edit mode link".split())
+    draw = rng.choice(CHANGES)
     if draw == "new" or not paths:
         make(new)
     elif draw == "replace":

@@ -11,6 +11,7 @@ import pytest
 
 from api_fixtures import Api
 from harness import run, wait_for
+from mcp_client import Server
 from snapshot_tools import branch, clear, events, snapshot, stopped, stored
 from terminal import Terminal
 
@@ -19,7 +20,6 @@ slow = pytest.mark.slow
 SCRAMBLE = (Path(__file__).parents[1] / "lib/scramble.py").read_text()
 OF_THE_IMAGE = "/usr/share/git-core"
 ASPECTS = ("contents", "mode", "owner", "attributes")
-TYPES = {"file": "file", "folder": "directory", "link": "symlink"}
 
 # Stops ext4 at once, so that its journal is never emptied and the kernel writes no more.
 SHUT_DOWN = """python3 -Sc 'import fcntl, os
@@ -242,3 +242,56 @@ def test_a_wrong_path_is_never_an_empty_diff(daemon):
         patch = daemon.ctl("diff", "-p", "--path", path, *pair)
         assert patch.stdout.endswith("a/file\n+++ b/file\n@@ -1 +1 @@\n-a\n+b\n")
         assert ("lacks 2 of the changes" in patch.stderr) == (path == "/srv")
+
+
+@slow
+def test_the_api_compares_and_reads_only_a_clients_own(api, daemon):
+    guest, other = api.create(), api.create("others")
+    guest.sh("echo a >file")
+    old = api.call("POST", f"{guest.path}/checkpoints").json["snapshotID"]
+    guest.sh("echo b >file; ln -s file link")
+    new = api.call("POST", f"{guest.path}/checkpoints").json["snapshotID"]
+    assert api.call("POST", f"{guest.path}/pause").status == 204
+
+    def get(route, sandbox=guest, client="agents"):
+        return api.call("GET", f"{sandbox.path}/{route}", client=client)
+
+    pair = f"from={old}&to={new}"
+    assert get(f"diff?{pair}").json == [
+        {"path": "/home/user/file", "change": "changed", "type": "file", "aspects": ["contents"]},
+        {"path": "/home/user/link", "change": "added", "type": "symlink", "aspects": []},
+    ]
+    assert get(f"patch?{pair}&path=/home/user/file").body.endswith(b"@@\n-a\n+b\n")
+    assert get(f"diff?{pair}&path=/usr").json == []
+    assert get(f"patch?{pair}&path=/usr").body == b""
+    assert [file["change"] for file in get("diff?path=/home").json] == ["added", "added"]
+    assert get(f"file?at={old}&path=/home/user/file").body == b"a\n"
+    for route, status in {
+        f"file?at={old}&path=/home/user/link": 404,
+        f"file?at={old}&path=/home": 400,
+        "file?path=/etc/passwd": 400,
+        f"diff?{pair}&path=/no": 404,
+        "diff?from=nothing": 404,
+        "patch?path=..": 400,
+    }.items():
+        assert get(route).status == status, route
+    assert api.call("GET", guest.path).json["state"] == "paused"
+
+    for route in f"diff?from={old}", f"patch?to={old}", f"file?at={old}&path=/home/user/file":
+        assert get(route, client="others").status == 404
+        assert get(route, other, "others").status == 404
+        assert guest.call("GET", f"{guest.path}/{route}").status == 401
+
+
+@slow
+def test_mcp_compares_steps(daemon):
+    server = Server(daemon)
+    server.run("echo a >/srv/file")
+    server.run("printf 'b\\033\\n' >/srv/file")
+    server.run("rm -r /srv /bin")
+    assert server.call("diff", since=2, until=3) == "changed  contents  /srv/file\n"
+    assert server.call("diff", since=2, until=3, patch=True).endswith("-a\n+b\\x1b\n")
+    assert server.call("diff", path="/srv") == "removed  directory /srv\n"
+    assert "in neither" in server.call("diff", since=2, until=3, path="/no", fails=True)
+    assert "must be a step" in server.call("diff", since=9, fails=True)
+    assert "needs since" in server.call("diff", until=2, fails=True)

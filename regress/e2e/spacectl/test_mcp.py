@@ -39,7 +39,7 @@ def server(daemon):
 @pytest.mark.once
 def test_the_official_client_calls_every_tool_and_cancels_one(daemon, mode, version):
     tour = [VENVS / "mcp/bin/python", TOP / "regress/clients/mcp_tour.py", mode]
-    assert run([*tour, *daemon.command(["mcp"], {})]).stdout.strip() == version
+    assert run([*tour, *daemon.command(["mcp"], {})], timeout=300).stdout.strip() == version
     wait_for(lambda: daemon.json("list") == [], "its sandboxes to end with it")
 
 
@@ -294,6 +294,7 @@ def test_tools_reach_nothing_but_their_own(server, sandbox, daemon):
         "branch",
         "destroy",
         "history",
+        "diff",
         "undo",
         "promote",
     ):

@@ -1,5 +1,4 @@
-/* Jobs that describe, read and watch files, also a volume's; and the
- * interpreter. */
+/* Jobs that describe, read, compare and watch files; and the interpreter. */
 
 #include <sys/stat.h>
 
@@ -9,6 +8,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "proto/agent.h"
+#include "proto/difference.h"
 #include "job.h"
 
 static json_t *
@@ -167,6 +167,18 @@ on_volume_entry(
 }
 
 static int
+on_difference(struct job *job, const struct msg *msg, const struct attrs *list)
+{
+	json_t *difference;
+
+	if (msg->type != AGENT_DIFFERENCE ||
+	    (difference = difference_json(list)) == NULL)
+		return (on_done(job, msg, list));
+	job_add_item(job, difference);
+	return (0);
+}
+
+static int
 pass_request(struct job *job)
 {
 	if (job_pass_input(job, AGENT_DATA_MAX) > 0)
@@ -187,5 +199,6 @@ const struct job_ops watcher_ops = { .message = on_watcher };
 const struct job_ops volume_entry_ops = { .message = on_volume_entry,
 	.pump = pass_request };
 const struct job_ops volume_entries_ops = { "[", "]", on_volume_entry };
+const struct job_ops differences_ops = { "[", "]", on_difference };
 const struct job_ops interpret_ops = { .message = on_bytes,
 	.pump = pass_request };

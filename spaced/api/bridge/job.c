@@ -26,6 +26,7 @@ static const struct job_ops *const kinds[JOB_KINDS] = {
 	[JOB_CHANGES] = &changes_ops,
 	[JOB_VOLUME_ENTRY] = &volume_entry_ops,
 	[JOB_VOLUME_ENTRIES] = &volume_entries_ops,
+	[JOB_DIFFERENCES] = &differences_ops,
 	[JOB_INTERPRET] = &interpret_ops,
 	[JOB_PORT] = &port_ops,
 };
@@ -248,7 +249,7 @@ on_start(void *arg, struct msg *msg)
 		TAKE(AGENT_OK), TAKE(AGENT_ERROR), TAKE(AGENT_STARTED),
 		TAKE(AGENT_STDOUT), TAKE(AGENT_STDERR), TAKE(AGENT_EXIT),
 		TAKE(AGENT_PROCESS), TAKE(AGENT_CREDIT), TAKE(AGENT_DROPPED),
-		TAKE(AGENT_ENTRY), TAKE(AGENT_CHANGE),
+		TAKE(AGENT_ENTRY), TAKE(AGENT_CHANGE), TAKE(AGENT_DIFFERENCE),
 		{ 0 },
 	};
 	/* clang-format on */

@@ -146,6 +146,15 @@ audit_details(const struct inspection *n)
 	return (details);
 }
 
+static uint32_t
+operation_of(const struct inspection *n)
+{
+	if (n->count == 2)
+		return (AGENT_DIFF);
+	return (attrs_count(&n->request->args, A_METHOD) > 0 ? AGENT_FILES :
+							       AGENT_GET);
+}
+
 static void
 finish(struct inspection *n, const struct error *error)
 {
@@ -157,8 +166,7 @@ finish(struct inspection *n, const struct error *error)
 		request_fail(n->request, error);
 	else
 		inspector_look(n->request, plan,
-		    &(struct look_order){ n->count,
-			n->count == 1 ? AGENT_GET : AGENT_DIFF,
+		    &(struct look_order){ n->count, operation_of(n),
 			.event = n->count == 1 ? "cp" : "diff", n->sandbox,
 			audit_details(n) });
 	snapshot_release(plan);
@@ -256,11 +264,15 @@ void
 get_at_request(struct request *r)
 {
 	const char *user = env_user(&r->sandbox->env);
+	const char *method = attrs_string(&r->args, A_METHOD);
 	const struct error *error;
 	struct inspection *n;
-	struct snapshot *s;
+	struct snapshot *s = NULL;
 
-	if ((error = catalog_loadable(r, &s)) != NULL) {
+	error = method != NULL && strcmp(method, "read") != 0 ?
+	    error_new(ERROR_INVALID, "a snapshot can only be read") :
+	    catalog_loadable(r, &s);
+	if (error != NULL) {
 		request_fail(r, error);
 		return;
 	}

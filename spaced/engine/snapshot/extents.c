@@ -54,7 +54,7 @@ extents_between(struct layer *a, struct layer *b, struct ranges *r)
 	struct layer **higher;
 
 	while (a != b) {
-		higher = height(a) > height(b) ? &a : &b;
+		higher = b == NULL || height(a) > height(b) ? &a : &b;
 		if (add_layer(r, *higher) == -1) {
 			ranges_add(r, 0, BLOCKS_MAX);
 			break;
