@@ -21,6 +21,7 @@ components:
     key: {type: apiKey, in: header, name: X-API-Key}
     token: {type: apiKey, in: header, name: X-Access-Token}
     trafficToken: {type: apiKey, in: header, name: E2B-Traffic-Access-Token}
+    session: {type: apiKey, in: header, name: X-Session}
     volumeToken: {type: http, scheme: bearer}
     signature:
       type: apiKey
@@ -1213,3 +1214,167 @@ paths:
   /contexts/{id}/restart:
     parameters: *id
     post: {summary: Start a kernel afresh, security: *kernels, responses: *ended}
+
+  /spaced/session:
+    post:
+      summary: Trade a key, or a link's token in X-Session, for a session's token
+      security: &either [{key: []}, {session: []}]
+      responses: &native
+        "200": {description: As spacectl --json prints it, content: {application/json: {}}}
+        default: *error
+    get:
+      summary: Show the session, and its client's grants
+      security: *either
+      responses: *native
+    delete:
+      summary: End the session, or all of its client's
+      security: *either
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                all: *boolean
+      responses: *native
+  /spaced/status:
+    get:
+      summary: Describe the daemon
+      security: *either
+      responses: *native
+  /spaced/nodes:
+    get:
+      summary: List the cluster's nodes
+      security: *either
+      responses: *native
+  /spaced/builds:
+    get:
+      summary: List builds
+      security: *either
+      responses: *native
+  /spaced/builds/{id}:
+    parameters: *id
+    get:
+      summary: Show the build NAME:TAG, with a page of its log
+      security: *either
+      parameters:
+        - {name: after, in: query, schema: *integer, description: Lines to skip}
+      responses: *native
+  /spaced/audit:
+    get:
+      summary: The latest lines of the audit log that match, oldest first
+      security: *either
+      parameters:
+        - {name: sandbox, in: query, schema: *string, description: An id or a name}
+        - {name: event, in: query, schema: *string, description: Only this event}
+        - {name: denied, in: query, schema: *boolean, description: Only the gateway's denials}
+        - {name: search, in: query, schema: *string, description: Words that must all occur}
+        - {name: after, in: query, schema: *integer, description: A seq}
+        - {name: before, in: query, schema: *integer, description: A seq}
+        - {name: limit, in: query, schema: *integer, description: Up to 1000}
+      responses: *native
+  /spaced/sandboxes:
+    get:
+      summary: The total that match, and a page of sandboxes, newest first
+      security: *either
+      parameters:
+        - {name: search, in: query, schema: *string, description: Words that must all occur}
+        - {name: state, in: query, schema: *string, description: Ended ones are listed only by this}
+        - {name: source, in: query, schema: *string, description: Only branches of this id}
+        - {name: offset, in: query, schema: *integer, description: Sandboxes to skip}
+        - {name: limit, in: query, schema: *integer, description: Up to 1000}
+      responses: *native
+    post:
+      summary: Create a sandbox, which has no end without ttl
+      security: *either
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                template: *string
+                name: *string
+                labels: *map
+                groups: *strings
+                history: *boolean
+                no_writes: *boolean
+                ttl: *integer
+      responses: *native
+  /spaced/sandboxes/{id}:
+    parameters: *id
+    get:
+      summary: Show a sandbox
+      security: *either
+      responses: *native
+    delete:
+      summary: Destroy it
+      security: *either
+      responses: *native
+  /spaced/sandboxes/{id}/pause:
+    parameters: *id
+    post:
+      summary: Stop its processors, or with disk save it
+      security: *either
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                disk: *boolean
+      responses: *native
+  /spaced/sandboxes/{id}/resume:
+    parameters: *id
+    post:
+      summary: Let it run
+      security: *either
+      responses: *native
+  /spaced/sandboxes/{id}/restart:
+    parameters: *id
+    post:
+      summary: Boot it afresh from its disk
+      security: *either
+      responses: *native
+  /spaced/sandboxes/{id}/branch:
+    parameters: *id
+    post:
+      summary: Copy it
+      security: *either
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                count: *integer
+                no_writes: *boolean
+      responses: *native
+  /spaced/sandboxes/{id}/url:
+    parameters: *id
+    post:
+      summary: Make, show or revoke a port's token
+      security: *either
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                port: *integer
+                revoke: *boolean
+      responses: *native
+  /spaced/sandboxes/{id}/samples:
+    parameters: *id
+    get:
+      summary: What it has used, oldest first
+      security: *either
+      parameters:
+        - {name: last, in: query, schema: *integer, description: Only so many}
+      responses: *native
+  /spaced/sandboxes/{id}/suggest:
+    parameters: *id
+    get:
+      summary: Suggested egress rules, as yaml
+      security: *either
+      responses: *native

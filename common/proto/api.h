@@ -21,6 +21,8 @@
 #define URL_TOKEN_LEN  32	      /* hex digits */
 #define URL_TOKEN_NAME "spaced_token" /* in a query, and as a cookie */
 
+#define SESSION_TOKEN_LEN 32 /* hex digits */
+
 /* E2B's own services, which are the API's and not the guest's. */
 #define ENVD_PORT	 49983
 #define INTERPRETER_PORT 49999
@@ -46,6 +48,8 @@ enum api_msg {
 	/* To the engine. */
 	API_OPENED, /* the client's name, in place of CONTROL_OPENED */
 	API_DENIED, /* text for the audit log: who was turned away, and why */
+	/* The same as OPENED, with a session's token in place of a client. */
+	API_OPENED_SESSION,
 };
 
 /*

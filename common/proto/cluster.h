@@ -90,10 +90,12 @@ enum cluster_msg {
 	CLUSTER_LOST,
 };
 
+#define BY_SESSION 2 /* through the API, in a session that its node checks */
+
 /* A client, as identified by the engine of the node that it connected to. */
 struct caller {
 	uint32_t uid;
-	uint32_t by_key;     /* the client came through the API */
+	uint32_t by_key;     /* 1 if it came through the API, or BY_SESSION */
 	uint32_t is_relayed; /* an engine's own; not to be sent on again */
 	char client[NAME_SIZE];
 	/*

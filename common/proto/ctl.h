@@ -243,6 +243,19 @@ enum ctl_msg {
 	/* {TEMPLATE, NODE?}: OK with an array of the builds that have gone. */
 	CTL_TEMPLATE_REMOVE,
 	CTL_BUILD_PRUNE, /* {NODE?}: OK with {"freed": the cache's bytes} */
+
+	/*
+	 * {TTL?, TEXT?}: OK with a new session of the console, and its "token".
+	 * On the control socket it is a link, which is good only for one more
+	 * SIGN_IN, through api.  TEXT is root's report from doctor, in JSON.
+	 */
+	CTL_SIGN_IN = 200,
+	CTL_SESSION, /* {ALL?}: OK with the sender's; ALL adds its grants */
+	/*
+	 * {ALL?}: end the sender's session, or all of its client's, or for root
+	 * everyone's.  OK with {"ended": how many}.
+	 */
+	CTL_SIGN_OUT,
 };
 
 #endif

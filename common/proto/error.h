@@ -27,7 +27,8 @@ enum error_code {
 	ERROR_VM,	   /* the VM has ended, or its guest refused */
 	ERROR_TIMEOUT,	   /* the guest did not answer in time */
 	ERROR_HELPER,	   /* a cell's helper died; the guest is not to blame */
-	ERROR_NO_VOLUME = 32, /* or none that the client may see */
+	ERROR_NO_VOLUME = 32,  /* or none that the client may see */
+	ERROR_NO_SESSION = 48, /* it has ended, or there never was one */
 };
 
 /* Also the body of a CTL_ERROR, where the text has no NUL. */

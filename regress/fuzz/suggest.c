@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "../../spacectl/suggest.h"
+#include "policy/suggest.h"
 #include "egress_fuzz.h"
 
 /* The only reasons to refuse it: credentials are not known here. */

@@ -9,4 +9,4 @@ MODEL_WRAPPED = main op_request op_submit op_target op_commit config_parse confi
 $(call link,UNITS,unit/model,$(wildcard regress/model/*.c) spaced/engine/main.c \
 	$(filter-out $(MODEL_FAKED:%=spaced/engine/%.c),$(ENGINE_PARTS)), \
 	-T regress/model/engine.ld $(MODEL_WRAPPED:%=-Xlinker --wrap=%) \
-	-ljansson -lyaml -lpcre2-8 -lxxhash)
+	-ljansson -lyaml -lpcre2-8 -lxxhash -lmd)

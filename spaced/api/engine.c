@@ -49,8 +49,12 @@ connect_exchange(struct exchange *x, int as_visitor)
 		continue;
 	engine_attach(x, last);
 	x->asks_as_visitor = as_visitor;
-	peer_send(engine, API_OPENED, x->number, -1,
-	    as_visitor ? visitor : x->client, NAME_SIZE);
+	if (x->session != NULL)
+		peer_send(engine, API_OPENED_SESSION, x->number, -1, x->session,
+		    SESSION_TOKEN_LEN);
+	else
+		peer_send(engine, API_OPENED, x->number, -1,
+		    as_visitor ? visitor : x->client, NAME_SIZE);
 }
 
 void
@@ -208,7 +212,9 @@ on_error(void *arg UNUSED, struct msg *msg)
 	cause = ctl_error_text(msg);
 	text = xasprintf(
 	    "%s%s", cause, code == ERROR_MUST_BOOT ? CTL_BOOT_ADVICE : "");
-	if (ports_is_stranger(x))
+	if (code == ERROR_NO_SESSION)
+		route_deny(x, text);
+	else if (ports_is_stranger(x) && x->session == NULL)
 		ports_refuse(x, code);
 	else if (lacks_room(x, code))
 		exchange_fail(x, 429, NO_ROOM ": %s", text);

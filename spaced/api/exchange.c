@@ -39,7 +39,7 @@
 
 struct conn {
 	TAILQ_ENTRY(conn) entry;
-	struct conns *queue; /* while it has no exchange */
+	struct conns *queue; /* while it may be closed to make room */
 	struct wire *wire;
 	struct event *timer;
 	struct http1 parser;
@@ -238,6 +238,24 @@ read_body(struct conn *c, struct exchange *x)
 }
 
 static int
+send_lasting(struct conn *c, struct exchange *x)
+{
+	size_t len = x->unsent < (int64_t)WIRE_OUT_MAX ? (size_t)x->unsent :
+							 WIRE_OUT_MAX;
+
+	if (c->wire->deaf)
+		return (-1);
+	if (exchange_is_full(x))
+		return (0);
+	exchange_send(x, 200, x->lasting, len);
+	x->lasting += len;
+	loop_add(c->timer, STRANGER_IDLE);
+	if (x->unsent == 0)
+		exchange_end(x);
+	return (1);
+}
+
+static int
 step(struct conn *c)
 {
 	struct exchange *x = c->x;
@@ -260,6 +278,8 @@ step(struct conn *c)
 		(closing ? conn_linger : conn_rest)(c);
 		return (1);
 	}
+	if (x->lasting != NULL)
+		return (send_lasting(c, x));
 
 	/* What the engine is asked is seen through, whoever is left to hear. */
 	if (x->relay != NULL && (c->wire->eof || c->wire->deaf))
@@ -444,6 +464,8 @@ write_own_head(struct exchange *x, unsigned int status, int64_t length)
 	if (length != 0)
 		fields_add_text(&fields, "Content-Type",
 		    dialect_content_type(x->dialect, status));
+	if (x->session != NULL)
+		fields_add_text(&fields, "Cache-Control", "no-store");
 	if (x->next_token != NULL)
 		fields_add_text(&fields, "X-Next-Token", x->next_token);
 	x->status = status;
@@ -462,6 +484,15 @@ exchange_begin(struct exchange *x, unsigned int status, int64_t length,
 		x->body_ended = 0;
 	}
 	exchange_wake(x);
+}
+
+void
+exchange_reply_lasting(
+    struct exchange *x, const struct buf *body, struct fields fields)
+{
+	exchange_begin(x, 200, (int64_t)body->len, fields);
+	x->lasting = body->data;
+	enqueue(x->conn, &strangers);
 }
 
 static void

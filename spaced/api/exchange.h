@@ -48,6 +48,10 @@ struct exchange {
 	int by_cookie;
 	int is_head_passed;
 
+	/* sessions.c's.  NULL unless the request has a session's token. */
+	const char *session;
+	step_fn *on_known;
+
 	/* engine.c's */
 	LIST_ENTRY(exchange) asking;
 	uint32_t number; /* of its connection to the engine, or 0 */
@@ -82,6 +86,7 @@ struct exchange {
 	size_t body_max;
 	int whole, responding, chunked, is_bodiless, is_upgraded;
 	int64_t unsent; /* of the length that the answer has promised, or -1 */
+	const unsigned char *lasting; /* the rest of such a body, or NULL */
 	unsigned int flags, status;
 	int64_t began;
 };
@@ -123,6 +128,13 @@ void exchange_end(struct exchange *x);
  */
 void exchange_begin(struct exchange *x, unsigned int status, int64_t length,
     struct fields fields);
+
+/*
+ * A whole answer for anyone, whose body is never freed.  It goes in pieces, so
+ * that a stranger who does not read costs little, and can be closed for room.
+ */
+void exchange_reply_lasting(
+    struct exchange *x, const struct buf *body, struct fields fields);
 
 /* Whether the answer has begun, in a dialect that cannot end with an error. */
 int exchange_is_committed(const struct exchange *x);

@@ -22,6 +22,7 @@
 #define FOR_COMMANDS ""
 #define FOR_PORTS    "ports "
 #define FOR_VOLUME   "volume "
+#define FOR_SESSION  "session "
 
 struct clients {
 	struct client *v;
@@ -254,6 +255,21 @@ keys_check_volume_token(const char *token, const char *volume)
 
 	c = check_token(token, FOR_VOLUME, id);
 	return (c != NULL && strcmp(id, volume) == 0 ? c : NULL);
+}
+
+void
+keys_session_token(
+    char token[TOKEN_SIZE], const char *client, const char *session)
+{
+	make_token(token, find_client(client), FOR_SESSION, session);
+}
+
+const struct client *
+keys_check_session_token(const char *token)
+{
+	char id[NAME_SIZE];
+
+	return (check_token(token, FOR_SESSION, id));
 }
 
 char *

@@ -58,6 +58,11 @@ void keys_volume_token(
 const struct client *keys_check_volume_token(
     const char *token, const char *volume);
 
+/* The engine's token for a session, bound to the key that has opened it. */
+void keys_session_token(
+    char token[TOKEN_SIZE], const char *client, const char *session);
+const struct client *keys_check_session_token(const char *token);
+
 /* It has been destroyed. */
 void keys_forget(const char *client, const char *sandbox);
 

@@ -1,6 +1,6 @@
 /*
- * A sandbox's logs, which are its lines of the audit log.  So they are the
- * host's account, and the guest can neither forge nor remove any.
+ * What is read from the audit log: a sandbox's logs, a search, and suggested
+ * rules.  It is the host's account, which a guest can neither forge nor cut.
  */
 
 #include <stdlib.h>
@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "base/util.h"
 #include "ipc/peer.h"
+#include "policy/suggest.h"
 #include "proto/audit.h"
 #include "proto/ctl.h"
 #include "engine.h"
@@ -21,8 +22,15 @@
 #define LIMIT_MAX  1000
 #define ENTRY_COST 4 /* the memory of an entry, in lengths of its line */
 
+/* About the most that one takes, since it keeps only so many paths. */
+#define SUGGESTION_COST_MAX (128 * MIB)
+
 struct logs {
 	struct peer *audit;
+	void (*take)(struct exchange *x, const char *line, size_t len);
+	step_fn *finish;
+	struct suggestion *suggestion;
+	size_t suggested; /* bytes that the suggestion may hold */
 	uint64_t cursor, limit;
 	int is_backward;
 	enum level least;
@@ -90,9 +98,10 @@ on_lines(void *arg, struct msg *msg)
 	for (size_t left = msg->len;
 	     left > 0 && (end = memchr(line, '\n', left)) != NULL;
 	     left -= end + 1 - line, line = end + 1)
-		consider(x, line, end - line);
+		l->take(x, line, end - line);
 	if (share_take(x,
-		json_array_size(l->entries) * l->longest * ENTRY_COST) == 0 &&
+		json_array_size(l->entries) * l->longest * ENTRY_COST +
+		    l->suggested) == 0 &&
 	    !l->is_backward && json_array_size(l->entries) == l->limit)
 		reply(x);
 	return (0);
@@ -102,7 +111,7 @@ static int
 on_end(void *arg, struct msg *msg)
 {
 	if (msg->type == AUDIT_DONE)
-		reply(arg);
+		((struct exchange *)arg)->logs->finish(arg);
 	else if (msg->type == AUDIT_FAILED)
 		exchange_fail(
 		    arg, 503, "%.*s", (int)msg->len, (const char *)msg->data);
@@ -137,6 +146,8 @@ logs_end(struct exchange *x)
 		return;
 	peer_free(x->logs->audit);
 	json_decref(x->logs->entries);
+	if (x->logs->suggestion != NULL)
+		suggestion_free(x->logs->suggestion);
 	free(x->logs);
 	x->logs = NULL;
 }
@@ -171,17 +182,137 @@ read_query(const struct exchange *x, struct logs *l)
 	return (NULL);
 }
 
+static struct logs *
+logs_new(struct exchange *x,
+    void (*take)(struct exchange *, const char *, size_t), step_fn *finish)
+{
+	x->logs = xcalloc(1, sizeof(*x->logs));
+	*x->logs = (struct logs){ .take = take,
+		finish,
+		.limit = LIMIT_MAX,
+		.is_backward = 1,
+		.entries = json_array() };
+	return (x->logs);
+}
+
 static void
 read_logs(struct exchange *x)
 {
 	const char *why;
 
-	x->logs = xcalloc(1, sizeof(*x->logs));
-	x->logs->entries = json_array();
-	if ((why = read_query(x, x->logs)) != NULL)
+	if ((why = read_query(x, logs_new(x, consider, reply))) != NULL)
 		exchange_fail(x, 400, "%s", why);
 	else
 		engine_ask(x, CTL_AUDIT, &(struct buf){ 0 }, NULL);
+}
+
+static int
+has_words(const struct exchange *x, const char *line, size_t len)
+{
+	char words[ROUTE_SEARCH_MAX + 1], *rest = words, *word;
+	char *text = xasprintf("%.*s", (int)len, line);
+	char *chain = strstr(text, ",\"prev\":\"");
+
+	/* Any short run of digits is in some line's hashes. */
+	if (chain != NULL)
+		*chain = '\0';
+	record_copy(words, sizeof(words), x->params, "search");
+	while ((word = strsep(&rest, " ")) != NULL &&
+	    strcasestr(text, word) != NULL)
+		continue;
+	free(text);
+	return (word == NULL);
+}
+
+static void
+take_event(struct exchange *x, const char *line, size_t len)
+{
+	const char *name = route_text(x->params, "event");
+	struct logs *l = x->logs;
+	json_t *event;
+
+	if (!has_words(x, line, len) ||
+	    (event = json_loadb(line, len, 0, NULL)) == NULL)
+		return;
+	if ((name == NULL || record_is(event, "event", name)) &&
+	    (uint64_t)record_number(event, "seq") < l->cursor) {
+		json_array_append(l->entries, event);
+		l->longest = len > l->longest ? len : l->longest;
+	}
+	json_decref(event);
+	if (json_array_size(l->entries) > l->limit)
+		json_array_remove(l->entries, 0);
+}
+
+static void
+reply_events(struct exchange *x)
+{
+	exchange_reply(x, 200, json_incref(x->logs->entries));
+}
+
+static void
+search(struct exchange *x)
+{
+	struct logs *l = logs_new(x, take_event, reply_events);
+	struct buf args = { 0 };
+	uint64_t after = 0;
+
+	l->cursor = INT64_MAX;
+	if (route_check_search(x) == -1 ||
+	    route_param_number(x, "after", INT64_MAX, &after) == -1 ||
+	    route_param_number(x, "before", INT64_MAX, &l->cursor) == -1 ||
+	    route_param_number(x, "limit", LIMIT_MAX, &l->limit) == -1)
+		return;
+	attr_add_number(&args, A_AFTER, after);
+	attr_add_number(
+	    &args, A_DENIED, record_is(x->params, "denied", "true"));
+	if (route_text(x->params, "sandbox") != NULL)
+		attr_add_string(
+		    &args, A_SANDBOX, route_text(x->params, "sandbox"));
+	engine_ask(x, CTL_AUDIT, &args, NULL);
+}
+
+static void
+take_decision(struct exchange *x, const char *line, size_t len)
+{
+	json_t *event = json_loadb(line, len, 0, NULL);
+
+	suggestion_add(x->logs->suggestion, event);
+	json_decref(event);
+	if (x->logs->suggested < SUGGESTION_COST_MAX)
+		x->logs->suggested += len;
+}
+
+static void
+reply_suggestion(struct exchange *x)
+{
+	const struct suggestion *s = x->logs->suggestion;
+	json_t *rules = suggestion_rules(s);
+	char group[NAME_SIZE], *text = NULL;
+	size_t len = 0;
+	FILE *out;
+
+	snprintf(group, sizeof(group), "suggested-%.53s",
+	    record_text_or(x->sandbox, "name", x->subject));
+	if ((out = open_memstream(&text, &len)) == NULL)
+		fatal("open_memstream");
+	suggest_print(out, group, rules);
+	if (fclose(out) == EOF)
+		fatal("open_memstream");
+	exchange_reply(x, 200,
+	    json_pack("{so sI sI}", "yaml", dialect_string(text), "rules",
+		(json_int_t)json_array_size(rules), "omitted",
+		(json_int_t)suggestion_omitted(s)));
+	json_decref(rules);
+	free(text);
+}
+
+static void
+suggest(struct exchange *x)
+{
+	logs_new(x, take_decision, reply_suggestion)->suggestion =
+	    suggestion_new();
+	engine_ask(x, CTL_AUDIT, &(struct buf){ 0 }, NULL);
 }
 
 #define OF_ANY \
@@ -192,5 +323,9 @@ const struct route log_routes[] = {
 	    "cursor:s limit:s direction:s level:s search:s" },
 	{ "GET", "/sandboxes/*/logs", read_logs, OF_ANY, NULL,
 	    "start:s limit:s" },
+	{ "GET", "/spaced/audit", search,
+	    .params = "sandbox:s event:s denied:s search:s after:s before:s "
+		      "limit:s" },
+	{ "GET", "/spaced/sandboxes/*/suggest", suggest, OF_ANY },
 	{ 0 },
 };

@@ -17,6 +17,7 @@
 #include "ipc/role.h"
 #include "ipc/wire.h"
 #include "proto/api.h"
+#include "console.h"
 #include "engine.h"
 #include "keys.h"
 #include "ports.h"
@@ -106,6 +107,7 @@ main(int argc, char *argv[])
 	/* And OpenSSL its configuration, at the first hash. */
 	SSL_CTX_free(wire_tls_context(TLS_server_method()));
 
+	console_load();
 	wire_init();
 	confine_root();
 	confine_user(uid, 0, 0);

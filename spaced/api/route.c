@@ -4,12 +4,14 @@
  */
 
 #include <bsd/string.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/record.h"
 #include "base/units.h"
 #include "base/util.h"
 #include "proto/ctl.h"
+#include "console.h"
 #include "engine.h"
 #include "form.h"
 #include "keys.h"
@@ -17,6 +19,7 @@
 #include "relay.h"
 #include "route.h"
 #include "sandboxes.h"
+#include "sessions.h"
 #include "share.h"
 
 #define BEARER		"Bearer "
@@ -67,6 +70,28 @@ route_add_number(const json_t *object, const char *name, struct buf *args,
 }
 
 int
+route_param_number(
+    struct exchange *x, const char *name, uint64_t max, uint64_t *n)
+{
+	const char *text = route_text(x->params, name);
+
+	if (text == NULL || units_parse_number(text, 0, max, n) == 0)
+		return (0);
+	exchange_fail(
+	    x, 400, "%s must be a number from 0 to %" PRIu64, name, max);
+	return (-1);
+}
+
+int
+route_check_search(struct exchange *x)
+{
+	if (strlen(record_text(x->params, "search")) <= ROUTE_SEARCH_MAX)
+		return (0);
+	exchange_fail(x, 400, "search has %d bytes at most", ROUTE_SEARCH_MAX);
+	return (-1);
+}
+
+int
 route_check(struct exchange *x, json_t *object, const char *list)
 {
 	const char *key, *wanted;
@@ -105,8 +130,8 @@ is_called(const json_t *sandbox, const char *word)
 	    (name != NULL && strcmp(name, word) == 0));
 }
 
-static void
-deny(struct exchange *x, const char *why)
+void
+route_deny(struct exchange *x, const char *why)
 {
 	engine_report(x, why);
 	exchange_fail(x, 401, "%s", why);
@@ -137,7 +162,7 @@ on_shown(struct exchange *x, json_t *sandbox)
 	}
 	if ((flags & ROUTE_GUEST) && x->port == 0 && meant != NULL &&
 	    !is_called(sandbox, meant)) {
-		deny(x, "the access token is another sandbox's");
+		route_deny(x, "the access token is another sandbox's");
 		return;
 	}
 	x->sandbox = json_incref(sandbox);
@@ -262,20 +287,37 @@ match(struct exchange *x, const char *pattern)
 }
 
 static const struct route *
-find_route(struct exchange *x)
+find_in(struct exchange *x, const struct route *const *tables)
 {
-	static const struct route *const tables[] = { process_routes,
-		build_routes, template_routes, usage_routes, log_routes,
-		volume_routes, sandbox_routes, file_routes, snapshot_routes,
-		group_routes, approval_routes, history_routes, metrics_routes };
-
-	for (size_t i = 0; i < nitems(tables); i++)
-		for (const struct route *r = tables[i]; r->fn != NULL; r++)
+	for (; *tables != NULL; tables++)
+		for (const struct route *r = *tables; r->fn != NULL; r++)
 			if (strcmp(r->method, x->method) == 0 &&
 			    match(x, r->path))
 				return (r);
-	exchange_fail(
-	    x, 501, "%s %.200s is not supported by spaced", x->method, x->path);
+	return (NULL);
+}
+
+/* A session has none of the routes that give out tokens for longer than it. */
+static const struct route *
+find_route(struct exchange *x)
+{
+	static const struct route *const for_all[] = { process_routes,
+		log_routes, file_routes, approval_routes, history_routes,
+		native_routes, session_routes, NULL };
+	static const struct route *const for_keys[] = { build_routes,
+		template_routes, usage_routes, volume_routes, sandbox_routes,
+		snapshot_routes, group_routes, metrics_routes, NULL };
+	const struct route *r;
+
+	if ((r = find_in(x, for_all)) != NULL)
+		return (r);
+	if ((r = find_in(x, for_keys)) != NULL && x->session == NULL)
+		return (r);
+	if (r != NULL)
+		route_deny(x, "that route takes an API key, and no session");
+	else
+		exchange_fail(x, 501, "%s %.200s is not supported by spaced",
+		    x->method, x->path);
 	return (NULL);
 }
 
@@ -375,7 +417,7 @@ authenticate(struct exchange *x)
 		      "client's api_key_file";
 	}
 	if (client == NULL) {
-		deny(x, why);
+		route_deny(x, why);
 		return (-1);
 	}
 	strlcpy(x->client, client->name, sizeof(x->client));
@@ -404,21 +446,12 @@ check_encoding(struct exchange *x)
 	return (0);
 }
 
-void
-route_dispatch(struct exchange *x)
+static void
+read_request(struct exchange *x)
 {
-	const struct route *r;
+	const struct route *r = x->route;
 
-	if (ports_dispatch(x) || (r = x->route = find_route(x)) == NULL)
-		return;
-	x->dialect = r->dialect;
-	if ((x->params = form_parse_query(x->query ? x->query : "")) == NULL ||
-	    (x->subject != NULL && form_unescape(x->subject) == -1)) {
-		exchange_fail(x, 400, "the URL is malformed, or is not UTF-8");
-		return;
-	}
-	if (authenticate(x) == -1 || share_take(x, 0) == -1 ||
-	    check_encoding(x) == -1 ||
+	if (share_take(x, 0) == -1 || check_encoding(x) == -1 ||
 	    route_check(x, x->params, r->params) == -1)
 		return;
 	if (r->flags & ROUTE_RAW) {
@@ -431,4 +464,22 @@ route_dispatch(struct exchange *x)
 		exchange_read_whole(x,
 		    r->flags & ROUTE_LARGE ? ROUTE_INPUT_MAX : ROUTE_JSON_MAX,
 		    on_body);
+}
+
+void
+route_dispatch(struct exchange *x)
+{
+	if (ports_dispatch(x) || console_dispatch(x))
+		return;
+	x->session = exchange_field(x, SESSION_FIELD);
+	if ((x->route = find_route(x)) == NULL)
+		return;
+	x->dialect = x->route->dialect;
+	if ((x->params = form_parse_query(x->query ? x->query : "")) == NULL ||
+	    (x->subject != NULL && form_unescape(x->subject) == -1))
+		exchange_fail(x, 400, "the URL is malformed, or is not UTF-8");
+	else if (x->session != NULL)
+		sessions_authenticate(x, read_request);
+	else if (authenticate(x) == 0)
+		read_request(x);
 }

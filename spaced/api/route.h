@@ -5,8 +5,9 @@
 
 #include "exchange.h"
 
-#define ROUTE_JSON_MAX	(1 << 20)
-#define ROUTE_INPUT_MAX (8 << 20) /* of a message with a command's input */
+#define ROUTE_JSON_MAX	 (1 << 20)
+#define ROUTE_SEARCH_MAX 256
+#define ROUTE_INPUT_MAX	 (8 << 20) /* of a message with a command's input */
 
 #define ROUTE_SANDBOX	  0x01 /* its subject is a sandbox, which must exist */
 #define ROUTE_EVEN_FAILED 0x02
@@ -28,6 +29,7 @@ struct route {
 	int flags;
 	enum dialect dialect;
 	const char *fields, *params; /* as for form_check(); NULL is none */
+	uint32_t type;		     /* what a shared fn asks of the engine */
 };
 
 /* Each ends with a row of zeros. */
@@ -36,6 +38,7 @@ extern const struct route approval_routes[], history_routes[];
 extern const struct route process_routes[], file_routes[], metrics_routes[];
 extern const struct route volume_routes[], usage_routes[], log_routes[];
 extern const struct route build_routes[], template_routes[];
+extern const struct route native_routes[], session_routes[];
 
 /* Answer a request whose head has come, or ask for its body. */
 void route_dispatch(struct exchange *x);
@@ -52,6 +55,9 @@ void route_find_subject(struct exchange *x);
 /* No stream was opened, perhaps as the sandbox has just paused or ended. */
 void route_look_again(struct exchange *x, const char *trouble);
 
+/* Fail with status 401, and have the audit log say so. */
+void route_deny(struct exchange *x, const char *why);
+
 /* Fail in the words by which the SDKs know that a sandbox is gone. */
 void route_not_found(struct exchange *x, const char *reason);
 
@@ -64,6 +70,11 @@ const char *route_text(const json_t *object, const char *key);
 /* Add a member that is a number of such units, if there is one. */
 void route_add_number(const json_t *object, const char *name, struct buf *args,
     uint32_t key, uint64_t unit);
+
+/* These return as route_check().  *n stays if the query has no such member. */
+int route_param_number(
+    struct exchange *x, const char *name, uint64_t max, uint64_t *n);
+int route_check_search(struct exchange *x);
 
 /* Add each member of a map as KEY=VALUE.  Returns as route_check(). */
 int route_add_pairs(

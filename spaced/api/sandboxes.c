@@ -97,6 +97,12 @@ sandbox_json(const struct exchange *x, json_t *sb)
 		json_array_size(json_object_get(sb, "groups")) > 0, "lifecycle",
 		"onTimeout", route_text(sb, "lapse") != NULL ? "pause" : "kill",
 		"autoResume", sandbox_wakes(sb)));
+
+	/* These would outlast a session. */
+	if (x->session != NULL) {
+		json_object_del(value, "envdAccessToken");
+		json_object_del(value, "trafficAccessToken");
+	}
 	json_object_update_new(value,
 	    json_pack("{sb ss? sb sO*}", "history", record_flag(sb, "history"),
 		"sourceID", route_text(sb, "source"), "noWrites",

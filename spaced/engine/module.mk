@@ -2,7 +2,7 @@
 ENGINE_LAYERS = core snapshot cell store sandbox cluster ops
 ENGINE_PARTS = $(filter-out %/main.c,$(wildcard spaced/engine/*.c \
 	$(ENGINE_LAYERS:%=spaced/engine/%/*.c)))
-ENGINE_LIBS = -levent_core -ljansson -lsqlite3 -lyaml -lpcre2-8 -lxxhash
+ENGINE_LIBS = -levent_core -ljansson -lsqlite3 -lyaml -lpcre2-8 -lxxhash -lmd
 
 $(foreach d,spaced/engine regress,$(B)/obj/$d/%.o tidy/$d/%): \
     BASE_CFLAGS += -Ispaced/engine

@@ -113,6 +113,40 @@ on_closed(void *arg, struct msg *msg)
 	return (0);
 }
 
+static struct conn *
+conn_new(
+    struct peer *const *relay, uint32_t number, const void *ids, size_t size)
+{
+	struct conn *conn = xcalloc(1, sizeof(*conn));
+
+	conn->relay = *relay;
+	conn->number = number;
+	conn->nids = size / sizeof(*conn->ids);
+	conn->ids = memcpy(xcalloc(1, size), ids, size);
+	LIST_INSERT_HEAD(&conns, conn, entry);
+	return (conn);
+}
+
+/* The session says who it is.  With a wrong token, every request is refused. */
+static int
+on_opened_session(void *arg, struct msg *msg)
+{
+	char token[SESSION_TOKEN_LEN + 1] = "", id[SESSION_ID_SIZE];
+	const struct console_session *s;
+	struct conn *conn;
+	uint32_t uid;
+
+	session_id(id, memcpy(token, msg->data, SESSION_TOKEN_LEN));
+	uid = (s = session_get(id)) != NULL ? s->uid : NO_UID;
+	conn = conn_new(arg, msg->id, &uid, sizeof(uid));
+	conn->by_key = conn->by_session = 1;
+	if (s != NULL) {
+		strlcpy(conn->session, id, sizeof(conn->session));
+		strlcpy(conn->client, s->client, sizeof(conn->client));
+	}
+	return (0);
+}
+
 /* api and cluster name a client, and control gives a uid and its groups. */
 static int
 on_opened(void *arg, struct msg *msg)
@@ -132,17 +166,12 @@ on_opened(void *arg, struct msg *msg)
 		    (caller.by_key &&
 			strcmp(caller.client, VISITOR_CLIENT) == 0))))
 		return (-1);
-	conn = xcalloc(1, sizeof(*conn));
-	conn->relay = *(struct peer **)arg;
-	conn->number = msg->id;
-	conn->nids = size / sizeof(*conn->ids);
-	conn->ids = memcpy(
-	    xcalloc(1, size), has_ids ? msg->data : &caller.uid, size);
+	conn = conn_new(arg, msg->id, has_ids ? msg->data : &caller.uid, size);
 	strlcpy(conn->client, caller.client, sizeof(conn->client));
 	conn->by_key = caller.by_key != 0;
+	conn->by_session = caller.by_key == BY_SESSION;
 	conn->is_relayed = caller.is_relayed != 0;
 	conn->is_inbound = msg->type == CLUSTER_OPENED;
-	LIST_INSERT_HEAD(&conns, conn, entry);
 	return (0);
 }
 
@@ -159,7 +188,7 @@ on_denied(void *arg UNUSED, struct msg *msg)
 /* clang-format off */
 static const struct {
 	const char *name;
-	struct peer_handler own[3]; /* its messages besides requests */
+	struct peer_handler own[4]; /* its messages besides requests */
 } kinds[RELAYS] = {
 	{ "control", {
 	    { CONTROL_OPENED, BODY_AFTER(uint32_t[2],
@@ -168,6 +197,8 @@ static const struct {
 	    { CTL_RELEASE, BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request } } },
 	{ "api", {
 	    { API_OPENED, BODY_IS(char[NAME_SIZE]), NO_FD, on_opened },
+	    { API_OPENED_SESSION, BODY_IS(char[SESSION_TOKEN_LEN]), NO_FD,
+		on_opened_session },
 	    { CONTROL_CLOSED, BODY_NONE, NO_FD, on_closed },
 	    { API_DENIED, BODY_UPTO(PEER_TEXT_MAX), NO_FD, on_denied } } },
 	{ "cluster", {
@@ -185,6 +216,8 @@ relay_use(enum relay which, int channel)
 	struct peer_handler *table = xcalloc(n + nroutes + 1, sizeof(*table));
 
 	memcpy(table, kinds[which].own, sizeof(kinds[which].own));
+	while (table[n - 1].type == 0)
+		n--;
 	for (size_t i = 0; i < nroutes; i++)
 		table[n + i] = (struct peer_handler){ routes[i].type,
 			BODY_UPTO(CTL_REQUEST_MAX), NO_FD, on_request };

@@ -52,6 +52,8 @@ session_new(const struct request *r, int is_own, const char *node)
 	struct caller caller = { r->uid, r->conn != NULL && r->conn->by_key,
 		is_own };
 
+	if (r->conn != NULL && r->conn->by_session)
+		caller.by_key = BY_SESSION;
 	while (session_find(++last_number) != NULL)
 		continue;
 	*s = (struct session){ .number = last_number, r->conn, "", is_own };

@@ -191,7 +191,11 @@ conn_may_act_as(const struct conn *conn, const char *client)
 
 	if (conn_is_visitor(conn))
 		return (strcmp(client, VISITOR_CLIENT) == 0);
-	if (conn->by_key)
+	if (conn->by_session && !conn->is_inbound)
+		return (session_get(conn->session) != NULL &&
+		    (strcmp(conn->client, client) == 0 ||
+			strcmp(conn->client, ROOT_CLIENT) == 0));
+	if (conn->by_key && !conn->by_session)
 		return (c != NULL && c->api_key_file != NULL);
 	if (conn->is_inbound)
 		return (c != NULL || strcmp(conn->client, ROOT_CLIENT) == 0);
@@ -209,17 +213,51 @@ identify_visitor(struct request *r)
 	    "permission denied: a visitor may only reach a port"));
 }
 
-/* api may act only for clients with a key, and a node for any known client. */
+/* All that the console asks.  So even root's session cannot reload or drain. */
+static const uint32_t console_requests[] = { CTL_SIGN_IN, CTL_SESSION,
+	CTL_SIGN_OUT, CTL_STATUS, CTL_NODES, CTL_AUDIT, CTL_LIST, CTL_SHOW,
+	CTL_CREATE, CTL_SET, CTL_PAUSE, CTL_RESUME, CTL_RESTART, CTL_BRANCH,
+	CTL_DESTROY, CTL_SAMPLES, CTL_URL, CTL_HISTORY, CTL_UNDO, CTL_PROMOTE,
+	CTL_DIFF, CTL_GET_AT, CTL_EXEC, CTL_ATTACH, CTL_FEED, CTL_KILL,
+	CTL_FILES, CTL_APPROVALS, CTL_APPROVE, CTL_BUILDS, CTL_BUILD_LOG };
+
+/* A stream of the audit log cannot be taken back, so none may follow it. */
+static const struct error *
+check_session(const struct request *r)
+{
+	const struct console_session *s = session_get(r->conn->session);
+
+	if (s == NULL ||
+	    (s->kind == SESSION_LINK && r->type != CTL_SIGN_IN &&
+		r->type != CTL_SESSION))
+		return (error_new(ERROR_NO_SESSION, NO_SESSION));
+	for (size_t i = 0; i < nitems(console_requests); i++)
+		if (console_requests[i] == r->type &&
+		    attrs_count(&r->args, A_FOLLOW) == 0)
+			return (NULL);
+	return (error_new(ERROR_DENIED,
+	    "permission denied: a session of the console may not ask that"));
+}
+
+/*
+ * api may act only for clients with a key or a session, and a node for any
+ * known client.
+ */
 static const struct error *
 identify_relayed(struct request *r)
 {
 	const struct conn *conn = r->conn;
+	const struct error *error;
 
-	if (!conn_may_act_as(conn, conn->client) && conn->by_key)
+	if (conn->by_session && !conn->is_inbound &&
+	    (error = check_session(r)) != NULL)
+		return (error);
+	if (conn->by_key && !conn->by_session &&
+	    !conn_may_act_as(conn, conn->client))
 		return (error_new(ERROR_DENIED,
 		    "permission denied: client %s has no API key",
 		    conn->client));
-	r->is_admin = !conn->by_key && r->uid == 0 &&
+	r->is_admin = (!conn->by_key || conn->by_session) && r->uid == 0 &&
 	    strcmp(conn->client, ROOT_CLIENT) == 0;
 	if (!r->is_admin && config_client(config, conn->client) == NULL)
 		return (error_new(ERROR_DENIED,

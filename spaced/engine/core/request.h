@@ -15,15 +15,21 @@
 #include "proto/api.h"
 #include "proto/machine.h"
 #include "core/error.h"
+#include "core/session.h"
 
 #define ACCESS_ENDED "permission denied: a reload has ended your access"
+#define NO_SESSION                                                             \
+	"the session has ended, or the link was used or has expired; sign in " \
+	"again"
 
 struct conn {
 	LIST_ENTRY(conn) entry;
-	struct peer *relay;	    /* control, api or cluster */
-	char client[NAME_SIZE];	    /* as api or another node says; or empty */
-	int by_key;		    /* the client used some node's API */
-	int is_inbound, is_relayed; /* from another node; see cluster.h */
+	struct peer *relay;	/* control, api or cluster */
+	char client[NAME_SIZE]; /* as api or another node says; or empty */
+	int by_key;		/* the client used some node's API */
+	int by_session;		/* and did so in a session of the console */
+	char session[SESSION_ID_SIZE]; /* its id, if it is this node's */
+	int is_inbound, is_relayed;    /* from another node; see cluster.h */
 	uint32_t number;
 	uint32_t *ids; /* as in CONTROL_OPENED */
 	size_t nids;

@@ -59,6 +59,9 @@ describe_answer(const struct request *r, int is_approved)
 {
 	const char *verb = is_approved ? "approved" : "refused";
 
+	if (r->conn->by_session)
+		return (xasprintf("%s by %s%s, in the console", verb,
+		    r->is_admin ? "" : "client ", r->client));
 	if (r->is_admin)
 		return (xasprintf("%s by root", verb));
 	if (r->conn->by_key)

@@ -198,11 +198,25 @@ builds_request(struct request *r)
 	request_reply(r, list);
 }
 
+/* Root may name any client's build by its id. */
+static struct build *
+find_visible(const struct request *r, const struct reference *ref)
+{
+	struct build *b = build_find(r->client, ref);
+
+	if (b == NULL && r->is_admin)
+		TAILQ_FOREACH(b, &builds, entry)
+			if (build_is_of(b, b->client, ref->name) &&
+			    strcmp(b->id, ref->tag) == 0)
+				break;
+	return (b);
+}
+
 void
 build_log_request(struct request *r)
 {
 	const struct reference ref = reference_in(r);
-	const struct build *b = build_find(r->client, &ref);
+	const struct build *b = find_visible(r, &ref);
 	json_t *value;
 
 	if (b == NULL) {
@@ -248,16 +262,13 @@ template_tag_request(struct request *r)
 	request_promise(r, answer);
 }
 
-/* Root may name any client's build by its id. */
 static int
 is_doomed(
     const struct request *r, const struct reference *ref, const struct build *b)
 {
 	if (ref->tag[0] == '\0')
 		return (build_is_of(b, r->client, ref->name));
-	return (b == build_find(r->client, ref) ||
-	    (r->is_admin && build_is_of(b, b->client, ref->name) &&
-		strcmp(b->id, ref->tag) == 0));
+	return (b == find_visible(r, ref));
 }
 
 static struct build *

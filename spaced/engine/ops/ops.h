@@ -233,6 +233,10 @@ request_fn takeover_request;
 request_fn tie_request;
 void ties_end(const struct conn *closed);
 
+/* sessions.c.  The review is for a start and a reload. */
+request_fn sign_in_request, session_request, sign_out_request;
+void sessions_review(void);
+
 /* undo.c */
 op_fn undo_start, promote_start;
 void rollback_as_step(struct op *op, struct snapshot *snapshot);

@@ -182,9 +182,9 @@ status_request(struct request *r)
 	json_object_set_new(status, "space", space_json(hostdisk_measure()));
 	if (config->api.listen != NULL)
 		json_object_set_new(status, "api",
-		    json_pack("{ss ss?}", "scheme",
-			config->api.cert != NULL ? "https" : "http", "domain",
-			config->api.domain));
+		    json_pack("{ss ss ss?}", "listen", config->api.listen,
+			"scheme", config->api.cert != NULL ? "https" : "http",
+			"domain", config->api.domain));
 	if (this_node.is_clustered)
 		json_object_set_new(
 		    status, "cluster_error", json_error(node_trouble()));

@@ -97,6 +97,8 @@ recover_sandboxes(void)
 	volumes_load();
 	builds_load();
 	build_caches_load();
+	sessions_load();
+	sessions_review();
 	db_read(SANDBOXES, NULL, load, NULL);
 	ties_end(&lost_conn);
 	TAILQ_FOREACH(sb, &sandboxes, entry)

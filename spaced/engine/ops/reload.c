@@ -126,6 +126,7 @@ reload_done(const char *error)
 		return;
 	}
 	grants_review_all();
+	sessions_review();
 	remote_review();
 	TAILQ_FOREACH(sb, &sandboxes, entry) {
 		stream_review(sb);

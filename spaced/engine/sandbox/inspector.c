@@ -43,7 +43,7 @@ static struct event *review;
 
 static void balance(int, short, void *);
 
-static void
+void
 inspectors_review(void)
 {
 	if (TAILQ_EMPTY(&inspectors))

@@ -57,4 +57,7 @@ int inspector_await(
 /* The client has closed the stream with that token, or with 0 all. */
 void inspectors_release(const struct conn *conn, uint64_t token);
 
+/* Soon, end the looks that their clients may no longer have. */
+void inspectors_review(void);
+
 #endif

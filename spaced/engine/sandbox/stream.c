@@ -176,7 +176,9 @@ stream_review(struct sandbox *sb)
 	LIST_FOREACH_SAFE(s, &sb->streams, of_sandbox, next) {
 		if (s->conn == NULL || may_hold(s->conn, sb))
 			continue;
-		why = conn_is_visitor(s->conn) ? VISIT_ENDED : ACCESS_ENDED;
+		why = conn_is_visitor(s->conn) ? VISIT_ENDED :
+		    s->conn->by_session	       ? "the session has ended" :
+						 ACCESS_ENDED;
 		sandbox_audit(sb, "refuse", s->conn->ids[0], why, NULL);
 		tell_why(s, why, 0);
 		release(s);
