@@ -139,7 +139,7 @@ INSTALLED = \
 	$(foreach f,$(DATA),$(call installs,$f,$(f:$(B)/%=%),644)) \
 	$(foreach n,1 5 7 8,$(foreach f,$(wildcard man/*.$n), \
 	    $(call installs,$f,share/man/man$n/$(notdir $f),644))) \
-	$(foreach f,$(wildcard README.md etc/*.yaml docs/*.md docs/*.yaml), \
+	$(foreach f,$(wildcard README.md etc/*.yaml docs/*.md docs/*.png docs/*.yaml), \
 	    $(call installs,$f,share/doc/spaced/$(notdir $f),644)) \
 	$(call installs,etc/spaced.logrotate,share/doc/spaced/spaced.logrotate,644) \
 	$(call installs,etc/spacectl.bash,share/bash-completion/completions/spacectl,644) \
@@ -165,8 +165,8 @@ uninstall: not-running
 	@$(each_installed); do \
 		rm -fv "$(DESTDIR)$(PREFIX)/$$path" || exit; \
 	done
-	@for d in libexec/spaced share/spaced/build share/spaced \
-	    share/doc/spaced; do \
+	@for d in libexec/spaced share/spaced/build share/spaced/console \
+	    share/spaced share/doc/spaced; do \
 		[ ! -d "$(DESTDIR)$(PREFIX)/$$d" ] || \
 		    rmdir "$(DESTDIR)$(PREFIX)/$$d" || exit; \
 	done

@@ -73,5 +73,5 @@ clients:
   #   sandboxes: 50
   #   ports: token # or public
 
-# For E2B's SDKs and spacectl url; see api.md and ports.md.
+# For E2B's SDKs, spacectl url and spacectl ui; see api.md and console.md.
 # api: {listen: "127.0.0.1:3000"}

@@ -157,7 +157,7 @@ RUFF	= $(B)/ruff-$(RUFF_VERSION)/bin/ruff
 lint:
 	@$(DEPS) build lint
 	+@$(SUBMAKE) -k -Otarget lint-format lint-layers lint-shell lint-man \
-	    lint-python lint-tidy
+	    lint-python lint-console lint-tidy
 
 lint-format:
 	clang-format --dry-run --Werror $(call sources,*.[ch])

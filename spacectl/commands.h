@@ -79,6 +79,7 @@ int command_build(const struct args *args);
 int command_templates(const struct args *args);
 int command_cp(const struct args *args);
 int command_forward(const struct args *args);
+int command_ui(const struct args *args);
 int command_url(const struct args *args);
 int command_mcp(const struct args *args);
 int command_doctor(const struct args *args);

@@ -24,6 +24,7 @@
 #include "confine/uids.h"
 #include "client.h"
 #include "commands.h"
+#include "doctor.h"
 #include "output.h"
 #include "probe.h"
 
@@ -474,15 +475,11 @@ print_checks(const json_t *checks)
 	table_print(&t);
 }
 
-int
-command_doctor(const struct args *args)
+json_t *
+doctor_check(const json_t *status)
 {
-	json_t *checks = json_array(), *status, *report, *c;
-	int ok = 1;
-	size_t i;
+	json_t *checks = json_array();
 
-	client_set_patience(ANSWER_MS);
-	status = client_json(CTL_STATUS, NULL);
 	check_kernel(checks);
 	if (!record_is(json_object_get(status, "vmm"), "driver", "firecracker"))
 		check_ptrace(checks);
@@ -501,7 +498,18 @@ command_doctor(const struct args *args)
 	check_descriptors(checks);
 	check_leaks(checks);
 	check_daemon(checks, status);
+	return (checks);
+}
 
+int
+command_doctor(const struct args *args)
+{
+	json_t *checks, *status, *report, *c;
+	int ok = 1;
+	size_t i;
+
+	client_set_patience(ANSWER_MS);
+	checks = doctor_check(status = client_json(CTL_STATUS, NULL));
 	json_array_foreach(checks, i, c)
 		ok &= !record_is(c, "result", "fail");
 	report = json_pack("{sb so}", "ok", ok, "checks", checks);

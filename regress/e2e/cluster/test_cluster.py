@@ -149,6 +149,24 @@ def test_the_api_of_another_node(cluster):
         assert cluster.apis["a"].call("GET", f"/sandboxes/{sandbox}", client="others").status == 404
 
 
+def test_a_session_of_the_console_reaches_other_nodes(cluster):
+    sandbox, api = cluster["a"].create("--client", "agents", "--node", "b"), cluster.apis["a"]
+
+    def sign_in(**user):
+        link = {"X-Session": cluster["a"].json("ui", **user)["token"]}
+        token = api.send("POST", "/spaced/session", {}, link).json["token"]
+        return {"X-Session": token, "E2b-Sandbox-Id": sandbox.id}
+
+    with cluster.nodes["a"].enter():
+        root, other = sign_in(), sign_in(**as_user(USERS))
+        for headers, total, status in (root, 1, 200), (other, 0, 502):
+            assert api.send("GET", "/spaced/sandboxes", None, headers).json["total"] == total
+            assert api.send("GET", "/files?path=/etc/hostname", None, headers).status == status
+        assert len(api.send("GET", "/spaced/nodes", None, root).json) == 3
+    with cluster.nodes["b"].enter():
+        assert cluster.apis["b"].send("GET", "/spaced/status", None, root).status == 401
+
+
 def test_a_port_through_another_node(cluster):
     sandbox = port_fixtures.serve(cluster["a"].create("--client", "agents", "--node", "b"))
     api = cluster.apis["c"]

@@ -1,0 +1,11 @@
+// xterm.js 3, which Debian 12 has, behind the interface in lib/modules.d.ts.
+import { Terminal } from "xterm";
+import { fit } from "xterm/lib/addons/fit/fit";
+import "xterm/lib/xterm.css";
+
+export function openEmulator(element, options, onInput) {
+  const terminal = new Terminal({ ...options, rendererType: "dom" });
+  terminal.open(element);
+  terminal.on("data", onInput);
+  return { terminal, fit: () => fit(terminal) };
+}
