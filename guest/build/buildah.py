@@ -42,7 +42,7 @@ class Build:
         CONTEXT.mkdir(exist_ok=True)
         # The toolbox's crun has steps trust the gateway. The host has applied .dockerignore.
         argv = ["buildah", "build", "--layers", "--format=docker", "--network=host"]
-        argv += ["--runtime=/run/spaced/bin/crun", "--ignorefile=/dev/null"]
+        argv += ["--runtime=/run/spaced/bin/crun", "--ignorefile=/dev/null", "--pull=missing"]
         argv += [f"--file={path}", f"--iidfile={id_path}", *options, str(CONTEXT)]
         buildah = subprocess.Popen(
             argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -101,6 +101,9 @@ class Build:
             return f"exit status {found[1]}"
         found = CAUSE.fullmatch(self.last)
         cause = found[1] if found else f"buildah's exit status is {buildah.returncode}"
+        cause = cause.partition(" &imagebuilder.Step{")[0]
+        if cause.startswith(("no contents in", "no FROM", "no stages")):
+            return "the Dockerfile has no FROM"
         if "no such host" in cause:
             cause += "; one of the build's groups must allow that host"
         return cause
