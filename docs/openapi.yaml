@@ -619,6 +619,7 @@ paths:
         - {name: from, in: query, schema: *string, description: A snapshot; by default its start}
         - {name: to, in: query, schema: *string, description: A snapshot; by default the present}
         - {name: path, in: query, schema: *string, description: Only this file or folder}
+        - &unflushed {name: force, in: query, schema: {type: boolean}, description: Read even a disk that its guest did not flush}
       responses:
         "200":
           description: The files, each folder before what is in it
@@ -649,6 +650,7 @@ paths:
       parameters:
         - {name: at, in: query, required: true, schema: *string, description: The snapshot}
         - {name: path, in: query, required: true, schema: *string}
+        - *unflushed
       responses: {"200": {description: Its bytes, content: *octets}, default: *error}
   /sandboxes/{id}/undo:
     parameters: *id

@@ -53,5 +53,6 @@ $(call fuzzer,agent_image,guest/agent/image.c guest/agent/etc.c)
 $(call unit,tool_spec,guest/tool/spec.c,-ljansson)
 $(call fuzzer,tool_spec,guest/tool/spec.c,-ljansson)
 $(call fuzzer,tool_modules,guest/tool/modules.c)
-EXT4_PARTS = $(addprefix guest/agent/inspector/,ext4.c ext4_journal.c unchanged.c)
+EXT4_PARTS = $(addprefix guest/agent/inspector/,ext4.c ext4_journal.c \
+	ext4_orphans.c unchanged.c)
 $(call fuzzer,agent_ext4,$(EXT4_PARTS))

@@ -8,6 +8,7 @@
 
 #include "base/record.h"
 #include "base/text.h"
+#include "base/util.h"
 #include "proto/agent.h"
 #include "proto/difference.h"
 #include "client.h"
@@ -17,8 +18,7 @@
 #include "output.h"
 #include "reader.h"
 
-/* git apply refuses a patch that ends with this, so none is applied in part. */
-#define CUT_SHORT "\n@@ -1 +1 @@ spacectl: this patch is incomplete\n"
+#define PATCH_MAX (1023 * MIB) /* git apply takes no more */
 
 #define CHARACTER_MAX 4
 
@@ -99,31 +99,38 @@ print_escaped(struct buf *text, int is_end)
 	buf_drop(text, len);
 }
 
+/*
+ * git applies the first files of a patch that is cut short, whatever follows a
+ * cut in a binary file.  So only a terminal is given any before it is whole.
+ */
 int
 diff_print_patch(int stream, const void *arg)
 {
+	int is_terminal = *(const int *)arg, has_next;
 	struct buf text = { 0 };
-	int has_begun = 0, has_next;
 	uint64_t count;
 	struct answer a;
 
-	while (
-	    (has_next = guest_next(stream, &a)) && a.msg.type == AGENT_STDOUT) {
-		has_begun = 1;
-		if (*(const int *)arg) {
-			buf_add(&text, a.msg.data, a.msg.len);
+	while ((has_next = guest_next(stream, &a)) &&
+	    a.msg.type == AGENT_STDOUT && text.len + a.msg.len < PATCH_MAX) {
+		buf_add(&text, a.msg.data, a.msg.len);
+		if (is_terminal)
 			print_escaped(&text, 0);
-		} else
-			fwrite(a.msg.data, 1, a.msg.len, stdout);
 	}
-	print_escaped(&text, 1);
+	if (is_terminal)
+		print_escaped(&text, 1);
+	else if (has_next && a.msg.type == AGENT_OK && text.len > 0)
+		fwrite(text.data, 1, text.len, stdout);
 	buf_free(&text);
-	if (!has_next || a.msg.type != AGENT_OK) {
-		fputs(has_begun ? CUT_SHORT : "", stdout);
-		return (has_next	 ? guest_nonsense() :
-			a.status == LOST ? LOST :
-					   FAILED);
+	if (!has_next)
+		return (a.status == LOST ? LOST : FAILED);
+	if (a.msg.type == AGENT_STDOUT) {
+		log_warnx("the patch is over 1023M, too large for git; give a "
+			  "narrower --path");
+		return (FAILED);
 	}
+	if (a.msg.type != AGENT_OK)
+		return (guest_nonsense());
 	fflush(stdout);
 	if ((count = attrs_number(&a.attrs, A_COUNT, 0)) > 0)
 		log_warnx("the patch lacks %" PRIu64

@@ -216,6 +216,8 @@ tool_rollback(const struct mcp_use *use)
 	request = client_about(use->sandbox);
 	if (snapshot != NULL)
 		attr_add_string(&request, A_SNAPSHOT, snapshot);
+	if (!args_has(options, OPT_NO_HISTORY))
+		attr_add_number(&request, A_HISTORY, 1);
 	if ((result = tools_ask(use, CTL_ROLLBACK, &request)) == NULL)
 		return;
 	tools_answer(use, 0, "rolled back%s", writes = writes_describe(result));

@@ -135,12 +135,15 @@ enum agent_msg {
 	AGENT_INTERPRET,
 
 	/*
-	 * {COUNT, INDEX, PATH*, BLOCKS*}: have an inspector mount its disks.
-	 * OK. With a COUNT of 0 it has one volume, which becomes its root. With
-	 * 1 it has a snapshot's disk, and then a volume for each PATH, and its
-	 * root becomes what a boot would make of them.  With 2 it has each of
-	 * those twice, the earlier first, and BLOCKS says where each pair may
-	 * differ. INDEX is 1 if the earlier snapshot has an image of its own.
+	 * {COUNT, INDEX, PATH*, BLOCKS*, TARGET*, VOLUME*}: have an inspector
+	 * mount its disks.  OK. With a COUNT of 0 it has one volume, which
+	 * becomes its root. With 1 it has a snapshot's disk, and then a volume
+	 * for each PATH, and its root becomes what a boot would make of them.
+	 * With 2 it has each of those twice, the earlier first, and BLOCKS says
+	 * where each pair may differ. INDEX is 1 if the earlier snapshot has an
+	 * image of its own. Each TARGET is where a template's volume is
+	 * mounted; with a COUNT of 1 those are its first drives.  Each VOLUME
+	 * is the path of one left out.
 	 */
 	AGENT_INSPECT = 48,
 	/*

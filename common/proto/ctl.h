@@ -70,7 +70,7 @@ enum ctl_msg {
 	CTL_SNAPSHOT,  /* {SANDBOX, NAME?, COLD?}: OK with the snapshot */
 	CTL_SNAPSHOTS, /* {SANDBOX?}: OK with an array, oldest first */
 	CTL_FORGET,    /* {SNAPSHOT}: OK with the snapshot */
-	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?}: OK with the sandbox */
+	CTL_ROLLBACK,  /* {SANDBOX, SNAPSHOT?, COLD?, HISTORY?}: OK with it */
 	/*
 	 * {SANDBOX, COUNT?, LABEL*, TTL?, TIED?, NO_WRITES?}: OK with an array
 	 * of the new sandboxes.
@@ -162,7 +162,9 @@ enum ctl_msg {
 	CTL_VOLUME_FILES = 56,
 	/*
 	 * {SANDBOX, SNAPSHOT?, LATER?, PATH?, PATCH?}: compare SNAPSHOT, or
-	 * the sandbox's start, with LATER, or its present disks.
+	 * the sandbox's start, with LATER, or its present disks.  For this
+	 * and GET_AT, a disk that was not flushed brings a warning; or through
+	 * the API an error, unless there is FORCE.
 	 */
 	CTL_DIFF,
 	/*

@@ -43,8 +43,10 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 				    ext4_u16(data + 1) % EXT4_BLOCK) == -1)
 				abort();
 	}
-	if (ext4_open(&fs, fds[1]) == 0)
+	if (ext4_open(&fs, fds[1]) == 0) {
 		ext4_list_replayed(&fs, &differing);
+		ext4_list_orphaned(&fs, &differing);
+	}
 	ext4_close(&fs);
 	u = unchanged_find(fds, &differing);
 	for (uint64_t inode = 0; inode < BLOCKS; inode++)

@@ -1,6 +1,7 @@
 /* Requests about a sandbox's steps and branches, which E2B does not have. */
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/record.h"
 #include "base/util.h"
@@ -89,15 +90,33 @@ add_param(
 		attr_add_string(args, key, route_text(x->params, name));
 }
 
+/* Returns -1 with the exchange failed. */
+static int
+add_force(struct exchange *x, struct buf *args)
+{
+	const char *force = route_text(x->params, "force");
+
+	if (force == NULL || strcmp(force, "false") == 0)
+		return (0);
+	if (strcmp(force, "true") == 0) {
+		attr_add_number(args, A_FORCE, 1);
+		return (0);
+	}
+	exchange_fail(x, 400, "force must be true or false");
+	return (-1);
+}
+
 static void
 compare(struct exchange *x, enum job_kind kind)
 {
 	struct buf args = { 0 };
 
+	if (add_force(x, &args) == -1)
+		return;
 	add_param(x, "from", &args, A_SNAPSHOT);
 	add_param(x, "to", &args, A_LATER);
 	add_param(x, "path", &args, A_PATH);
-	if (kind == JOB_DOWNLOAD)
+	if (kind == JOB_PATCH)
 		attr_add_number(&args, A_PATCH, 1);
 	relay_open(x, CTL_DIFF, &args, &(struct job_start){ kind }, NULL);
 }
@@ -111,7 +130,7 @@ list_differences(struct exchange *x)
 static void
 get_patch(struct exchange *x)
 {
-	compare(x, JOB_DOWNLOAD);
+	compare(x, JOB_PATCH);
 }
 
 static void
@@ -124,6 +143,8 @@ read_file_at(struct exchange *x)
 		exchange_fail(x, 400, "give a snapshot as at, and a path");
 		return;
 	}
+	if (add_force(x, &args) == -1)
+		return;
 	add_param(x, "at", &args, A_SNAPSHOT);
 	add_param(x, "path", &args, A_PATH);
 	attr_add_string(&args, A_METHOD, "read");
@@ -133,7 +154,7 @@ read_file_at(struct exchange *x)
 
 #define ANY_SANDBOX (ROUTE_SANDBOX | ROUTE_EVEN_FAILED)
 #define OF_SANDBOX  ANY_SANDBOX, DIALECT_REST
-#define COMPARING   "from:s to:s path:s"
+#define COMPARING   "from:s to:s path:s force:s"
 
 const struct route history_routes[] = {
 	{ "GET", "/sandboxes/*/history", list_steps, OF_SANDBOX },
@@ -142,7 +163,7 @@ const struct route history_routes[] = {
 	{ "GET", "/sandboxes/*/patch", get_patch, ANY_SANDBOX, DIALECT_BYTES,
 	    NULL, COMPARING },
 	{ "GET", "/sandboxes/*/file", read_file_at, ANY_SANDBOX, DIALECT_BYTES,
-	    NULL, "at:s path:s" },
+	    NULL, "at:s path:s force:s" },
 	{ "POST", "/sandboxes/*/undo", undo, OF_SANDBOX, "step:n memory:b" },
 	{ "GET", "/sandboxes/*/branches", list_branches, OF_SANDBOX },
 	{ "POST", "/sandboxes/*/promote", promote, OF_SANDBOX, "memory:b" },

@@ -57,6 +57,7 @@ enum job_kind {
 	JOB_PORT,
 	JOB_VOLUME_ENTRIES,
 	JOB_DIFFERENCES,
+	JOB_PATCH,
 	JOB_KINDS,
 };
 

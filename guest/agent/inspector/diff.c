@@ -19,6 +19,7 @@
 #include "compare.h"
 #include "diff.h"
 #include "patch.h"
+#include "places.h"
 
 /* git apply takes a patch of under 1G, and its encoding adds a third. */
 #define PATCHED_MAX (512 * MIB)
@@ -165,6 +166,8 @@ diff_serve(const struct attrs *request)
 	const char *path = attrs_string(request, A_PATH);
 	struct buf body = { 0 };
 
+	if (places_doubt() != NULL)
+		worker_fail(ELOOP, "%s", places_doubt());
 	top = entry_path(path != NULL ? path : "/");
 	compare(top,
 	    attrs_number(request, A_PATCH, 0) ? send_patch : send_difference);

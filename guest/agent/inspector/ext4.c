@@ -13,11 +13,13 @@
 #define BLOCKS_PER_GROUP (8 * EXT4_BLOCK)
 #define DESCRIPTOR	 ((size_t)32)
 #define READS_MAX	 100000
+#define COPIES_READ_MAX	 8192 /* they stay in memory */
 
 /* The features that boot.c and volume.c ask for, and "needs recovery". */
-#define COMPAT	  0x22c
-#define INCOMPAT  0x246
-#define RO_COMPAT 0x7b
+#define COMPAT	       0x22c
+#define INCOMPAT       0x246
+#define RO_COMPAT      0x7b
+#define NEEDS_RECOVERY 0x4U
 
 /* Offsets in the superblock. */
 enum {
@@ -68,6 +70,37 @@ ext4_read(const struct ext4 *fs, uint64_t block, size_t count)
 	return (NULL);
 }
 
+int
+ext4_next_version(struct ext4 *fs, uint64_t block, size_t *cursor,
+    unsigned char data[EXT4_BLOCK])
+{
+	struct ext4_copy *copies = (struct ext4_copy *)fs->copies.data, *c;
+	size_t count = fs->copies.len / sizeof(*c);
+	unsigned char *own = NULL;
+
+	while (*cursor > 0 && *cursor <= count &&
+	    copies[*cursor - 1].block != block)
+		++*cursor;
+	if (*cursor > count)
+		return (0);
+	if (fs->reads_left == 0)
+		return (-1);
+	fs->reads_left--;
+	if ((*cursor)++ == 0) {
+		if ((own = ext4_read(fs, block, 1)) == NULL)
+			return (-1);
+		memcpy(data, own, EXT4_BLOCK);
+		free(own);
+		return (1);
+	}
+	if ((c = &copies[*cursor - 2])->data == NULL &&
+	    (++fs->copies_read > COPIES_READ_MAX ||
+		(c->data = ext4_read(fs, c->at, 1)) == NULL))
+		return (-1);
+	memcpy(data, c->data, EXT4_BLOCK);
+	return (1);
+}
+
 static int
 is_known(const unsigned char *s)
 {
@@ -110,6 +143,11 @@ ext4_open(struct ext4 *fs, int fd)
 void
 ext4_close(struct ext4 *fs)
 {
+	struct ext4_copy *copies = (struct ext4_copy *)fs->copies.data;
+
+	for (size_t i = 0; i < fs->copies.len / sizeof(*copies); i++)
+		free(copies[i].data);
+	buf_free(&fs->copies);
 	free(fs->descriptors);
 	fs->descriptors = NULL;
 }
@@ -120,6 +158,7 @@ ext4_are_alike(const struct ext4 *a, const struct ext4 *b)
 	static const struct range spans[] = {
 		{ 0x014, 0x02c }, /* the geometry */
 		{ 0x048, 0x060 }, /* the revision, and compatible features */
+		{ 0x064, 0x068 }, /* features that only writers need */
 		{ 0x0ec, 0x108 }, /* folders' hashes, and default options */
 		{ 0x15c, 0x164 }, /* inodes' extra size, and flags */
 		{ 0x200, 0x240 }, /* more options */
@@ -129,7 +168,22 @@ ext4_are_alike(const struct ext4 *a, const struct ext4 *b)
 		if (memcmp(a->super + spans[i].first, b->super + spans[i].first,
 			spans[i].end - spans[i].first) != 0)
 			return (0);
-	return (1);
+	return ((ext4_u32(a->super + S_INCOMPAT) | NEEDS_RECOVERY) ==
+	    (ext4_u32(b->super + S_INCOMPAT) | NEEDS_RECOVERY));
+}
+
+int
+ext4_is_still(const struct ext4 *before, const struct ext4 *after)
+{
+	/* The superblock begins with the counts of inodes and of blocks. */
+	return (ext4_are_alike(before, after) &&
+	    memcmp(before->super, after->super, S_BLOCKS + 4) == 0);
+}
+
+int
+ext4_needs_recovery(const struct ext4 *fs)
+{
+	return ((ext4_u32(fs->super + S_INCOMPAT) & NEEDS_RECOVERY) != 0);
 }
 
 struct ext4_table
@@ -145,12 +199,27 @@ ext4_table(const struct ext4 *fs, uint32_t group)
 	    ext4_u32(g + G_TABLE), fs->inodes_per_group - unused });
 }
 
+int
+ext4_table_may_move(struct ext4 *fs, uint32_t group)
+{
+	size_t at = group * DESCRIPTOR + G_TABLE, cursor = 0;
+	unsigned char block[EXT4_BLOCK];
+	int rv;
+
+	do
+		rv = ext4_next_version(fs, 1 + at / EXT4_BLOCK, &cursor, block);
+	while (rv == 1 &&
+	    ext4_u32(block + at % EXT4_BLOCK) == ext4_table(fs, group).block);
+	return (rv != 0);
+}
+
 static int
 list_node(struct ext4 *fs, const unsigned char *node, size_t size,
     uint32_t limit, struct ranges *data, struct ranges *other)
 {
 	uint32_t count = ext4_u16(node + 2), depth = ext4_u16(node + 6), len;
-	unsigned char *child;
+	unsigned char child[EXT4_BLOCK];
+	size_t cursor;
 	uint64_t block;
 	int rv = 0;
 
@@ -168,13 +237,13 @@ list_node(struct ext4 *fs, const unsigned char *node, size_t size,
 			continue;
 		}
 		block = (uint64_t)ext4_u16(e + 8) << 32 | ext4_u32(e + 4);
-		if (fs->reads_left == 0 || data->n > READS_MAX ||
-		    (child = ext4_read(fs, block, 1)) == NULL)
-			return (-1);
-		fs->reads_left--;
 		ranges_add(other, block, block + 1);
-		rv = list_node(fs, child, EXT4_BLOCK, depth, data, other);
-		free(child);
+		cursor = 0;
+		while ((rv = ext4_next_version(fs, block, &cursor, child)) == 1)
+			if (data->n > READS_MAX ||
+			    list_node(fs, child, EXT4_BLOCK, depth, data,
+				other) == -1)
+				return (-1);
 	}
 	return (rv);
 }

@@ -100,9 +100,10 @@ open_journal(struct ext4 *fs, struct journal *j)
 
 /* Returns how many tags it has, or -1 if one would change the journal. */
 static int
-add_tags(const struct journal *j, const unsigned char *d, struct ranges *blocks)
+add_tags(struct ext4 *fs, const struct journal *j, const unsigned char *d,
+    struct ranges *blocks)
 {
-	uint32_t flags = 0;
+	uint32_t flags = 0, copy = j->at;
 	uint64_t block;
 	int count = 0;
 
@@ -113,13 +114,18 @@ add_tags(const struct journal *j, const unsigned char *d, struct ranges *blocks)
 		if (block >= j->place.first && block < j->place.end)
 			return (-1);
 		ranges_add(blocks, block, block + 1);
+		if (++copy == j->length)
+			copy = j->first;
+		buf_add(&fs->copies,
+		    &(struct ext4_copy){ block, j->place.first + copy },
+		    sizeof(struct ext4_copy));
 	}
 	return (count);
 }
 
 /* Returns how many blocks it has passed, 0 at the end of the log, or -1. */
 static int
-step(const struct ext4 *fs, struct journal *j, struct ranges *blocks)
+step(struct ext4 *fs, struct journal *j, struct ranges *blocks)
 {
 	unsigned char *b = ext4_read(fs, j->place.first + j->at, 1);
 	int passed = 0;
@@ -128,7 +134,7 @@ step(const struct ext4 *fs, struct journal *j, struct ranges *blocks)
 		return (-1);
 	if (big(b) == MAGIC && big(b + H_SEQUENCE) == j->sequence) {
 		if (big(b + H_TYPE) == DESCRIPTOR)
-			passed = (passed = add_tags(j, b, blocks)) == -1 ?
+			passed = (passed = add_tags(fs, j, b, blocks)) == -1 ?
 			    -1 :
 			    passed + 1;
 		else

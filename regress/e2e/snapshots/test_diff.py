@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from api_fixtures import Api
-from harness import run, wait_for
+from harness import SPACEIMG, run, wait_for
 from mcp_client import Server
-from snapshot_tools import branch, clear, events, snapshot, stopped, stored
+from snapshot_tools import branch, clear, events, rewrite_record, snapshot, stopped, stored
 from terminal import Terminal
 
 slow = pytest.mark.slow
@@ -295,3 +295,155 @@ def test_mcp_compares_steps(daemon):
     assert "in neither" in server.call("diff", since=2, until=3, path="/no", fails=True)
     assert "must be a step" in server.call("diff", since=9, fails=True)
     assert "needs since" in server.call("diff", until=2, fails=True)
+
+
+@slow
+def test_no_part_of_a_patch_that_fails_is_given_out(api, daemon, tmp_path):
+    guest = api.create()
+    guest.sh("mkdir a b; echo a >a/text; head -c 600K /dev/urandom >a/z; truncate -s 513M z")
+    guest.sh("truncate -s 27M b/large")
+    to = api.call("POST", f"{guest.path}/checkpoints").json["snapshotID"]
+    start = daemon.ctl("diff", "-p", "--path", "/home", guest.id, status=1)
+    assert "too large for a patch" in start.stderr and start.stdout == ""
+
+    def patch(path):
+        return api.call("GET", f"{guest.path}/patch?to={to}&path=/home/user/{path}")
+
+    refused = patch("b")
+    assert refused.status == 413 and b"over 32M" in refused.body
+    run(["git", "apply"], input=patch("a").body, text=False, cwd=tmp_path)
+    assert (tmp_path / "z").stat().st_size == 600 << 10
+    guest.sh("rm -r b")
+    refused = api.call("GET", f"{guest.path}/patch?path=/home")
+    assert refused.status == 413 and b"over 512M" in refused.body
+
+
+@slow
+@pytest.mark.parametrize(
+    "trick",
+    [
+        "umount -l /var/lib; mv /var/lib /x; ln -s /srv/lib /var/lib",
+        "umount /data; rmdir /data; ln -s /srv/lib /data",
+        "mkdir /mnt/unmoved/misc",
+        "umount /var/lib/dpkg; rmdir /mnt/lib/dpkg; ln -s /srv/lib /mnt/lib/dpkg",
+    ],
+    ids=["varlib", "volume", "unmoved", "dpkg"],
+)
+def test_a_mount_point_that_has_moved_is_an_error(daemon, trick):
+    daemon.ctl("volume", "create", "data")
+    sandbox = daemon.create("--volume", "data:/data")
+    sandbox.sh("mkdir /srv/lib; mount /dev/vdb /mnt")
+    before = snapshot(sandbox, "--cold")
+    sandbox.sh(f"set -e; {trick}")
+    assert (
+        "the mount point /"
+        in daemon.ctl("diff", "--path", "/srv", sandbox, before, status=1).stderr
+    )
+
+
+@slow
+def test_a_volume_behind_a_link_and_the_overlays_work_are_compared(daemon):
+    daemon.ctl("volume", "create", "data")
+    sandbox = daemon.create("--volume", "data:/data")
+    sandbox.sh("set -e; umount /data; mv /data /srv/; ln -s srv/data /data; mount /dev/vdc /data")
+    before = snapshot(sandbox, "--cold")
+    sandbox.sh("set -e; mount /dev/vdb /mnt; touch /data/file /mnt/work/file")
+    pair = (sandbox, before, snapshot(sandbox, "--cold"))
+    assert diff(*pair, "--path", "/srv") == {"/srv/data/file": "added"}
+    assert diff(*pair, "--path", "/.spaced-disk") == {"/.spaced-disk/work/file": "added"}
+
+
+# Puts the volume's superblock, as it is now, in a transaction that awaits its replay.
+JOURNAL_SUPERBLOCK = r"""dd if=/dev/vdc of=/run/first bs=4096 count=1
+    printf 'jo\njw -b 0 /run/first\njc\n' | debugfs -w -f - /dev/vdc"""
+
+
+def after_tampering(daemon, script):
+    daemon.ctl("volume", "create", "data")
+    sandbox = daemon.create("--volume", "data:/data")
+    sandbox.sh("cd /data; for f in victim orphan $(seq 100); do echo honest >$f; done")
+    sandbox.sh("umount /data")
+    before = snapshot(sandbox, "--cold")
+    sandbox.sh(
+        f"""set -e
+        poke() {{ printf $2 | dd of=/dev/vdc bs=1 seek=$((1024 + $1)) conv=fsync; }}
+        {script}"""
+    )
+    return sandbox, before
+
+
+@slow
+def test_a_journal_cannot_disguise_another_geometry(daemon):
+    """With 64 inodes in a group, the kernel no longer finds the later files."""
+    pair = after_tampering(
+        daemon,
+        rf"""{JOURNAL_SUPERBLOCK}
+        n=$(($(dumpe2fs /dev/vdc | grep -c '^Group [0-9]') * 64))
+        poke 0 $(printf '\\%o' $((n % 256)) $((n / 256 % 256)) $((n / 65536)) 0)
+        poke 40 '\100\0\0\0'""",
+    )
+    error = daemon.ctl("diff", "--path", "/data", *pair, status=None).stderr
+    assert "is corrupt" in error or "cannot read /data/" in error
+
+
+@slow
+def test_an_orphan_that_zeroes_another_file_is_shown(daemon):
+    pair = after_tampering(
+        daemon,
+        rf"""block=$(debugfs -R 'bmap victim 0' /dev/vdc)
+        inode=$(debugfs -R 'stat orphan' /dev/vdc | sed -n 's/^Inode: \([0-9]*\).*/\1/p')
+        printf '%s\n' "sif orphan block[5] $block" 'sif orphan size 1' "ssv last_orphan $inode" |
+            debugfs -w -f - /dev/vdc
+        {JOURNAL_SUPERBLOCK}
+        poke 232 '\0\0\0\0'""",
+    )
+    assert diff(*pair, "--path", "/data") == {
+        "/data/orphan": "contents",
+        "/data/victim": "contents",
+    }
+
+
+@slow
+def test_a_first_step_is_not_the_start_without_history(daemon):
+    sandbox = daemon.create()
+    sandbox.sh("touch /early")
+    Server(daemon, sandbox).run("true")
+    with stopped(daemon):
+        rewrite_record(daemon, sandbox.id, "$.start", "", "sandboxes")
+    assert "name a snapshot" in daemon.ctl("diff", sandbox, status=1).stderr
+
+
+@slow
+def test_a_disk_that_was_not_flushed_is_said_to_be(api, daemon):
+    guest = api.create()
+    hang = (
+        "import ctypes, time; time.sleep(1); ctypes.CDLL(None).ptrace(16, 1, 0, 0); time.sleep(999)"
+    )
+    daemon.ctl("exec", "--user", "root", "--detach", guest.id, "python3", "-Sc", hang)
+    wait_for(
+        lambda: "did not flush" in daemon.ctl("diff", "--path", "/srv", guest.id).stderr,
+        "a warning",
+        timeout=120,
+    )
+    to = api.call("POST", f"{guest.path}/checkpoints").json["snapshotID"]
+    for route in f"diff?to={to}", f"patch?to={to}", f"file?at={to}&path=/etc/group":
+        refused = api.call("GET", f"{guest.path}/{route}")
+        assert refused.status == 409 and b"did not flush" in refused.body
+    assert api.call("GET", f"{guest.path}/diff?to={to}&path=/srv&force=true").json == []
+
+
+@slow
+def test_a_copy_has_the_templates_volumes(new_daemon, image_dir, tmp_path):
+    (corpus := tmp_path / "corpus").mkdir()
+    (corpus / "file").write_text("shared")
+    run([SPACEIMG, "-d", image_dir, "pack", "corpus", corpus])
+    settings = {"memory": "256M", "pool": 0, "volumes": {"/srv/data": "corpus"}}
+    daemon = new_daemon(image_dir=image_dir, templates={"default": settings})
+    daemon.ctl("volume", "create", "own")
+    sandbox = daemon.create("--volume", "own:/srv/own")
+    sandbox.sh("echo own >/srv/own/file")
+    daemon.ctl("cp", "--at", snapshot(sandbox, "--cold"), f"{sandbox}:/srv", tmp_path / "copy")
+    assert (tmp_path / "copy/data/file").read_text() == "shared"
+    assert (tmp_path / "copy/own/file").read_text() == "own\n"
+    sandbox.sh("set -e; umount /srv/data; rmdir /srv/data; ln -s /opt /srv/data")
+    assert "mount point /srv/data" in daemon.ctl("diff", "--path", "/opt", sandbox, status=1).stderr

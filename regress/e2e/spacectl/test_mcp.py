@@ -331,9 +331,16 @@ def test_history_is_on_by_default_and_has_no_reads(daemon, is_given):
     assert server.call("read_file", path="/file") == "one"
     server.call("undo")
     assert server.call("read_file", path="/file") == "two"
+    server.call("snapshot")
+    server.call("write_file", path="/file", content="three")
+    server.call("rollback")
+    server.call("undo")
+    assert server.call("read_file", path="/file") == "three"
 
     without = Server(daemon, "--no-history", *[daemon.create()] * is_given)
     without.run("true")
+    without.call("snapshot")
+    without.call("rollback")
     assert without.call("history") == "[no steps]"
 
 

@@ -11,6 +11,8 @@
 #include "proto/difference.h"
 #include "job.h"
 
+#define PATCH_MAX (PEER_QUEUE_MAX / 2)
+
 static json_t *
 time_json(const struct attrs *list, uint32_t key)
 {
@@ -178,6 +180,34 @@ on_difference(struct job *job, const struct msg *msg, const struct attrs *list)
 	return (0);
 }
 
+/* git would apply the start of a patch, so none leaves until it is whole. */
+static int
+on_patch(struct job *job, const struct msg *msg, const struct attrs *list)
+{
+	struct buf whole;
+
+	if (msg->type == AGENT_STDOUT) {
+		if (job->output.len + msg->len > PATCH_MAX)
+			job_fail(job, 413,
+			    "the patch is over 32M; give a narrower path, or "
+			    "use "
+			    "spacectl diff");
+		else
+			buf_add(&job->output, msg->data, msg->len);
+		return (0);
+	}
+	if (msg->type != AGENT_OK)
+		return (-1);
+	whole = job->output;
+	job->output = (struct buf){ 0 };
+	while (whole.len > JOB_QUEUE_HIGH) {
+		buf_move(&job->output, &whole, JOB_QUEUE_HIGH);
+		job_flush(job);
+	}
+	job->output = whole;
+	return (on_done(job, msg, list));
+}
+
 static int
 pass_request(struct job *job)
 {
@@ -200,5 +230,6 @@ const struct job_ops volume_entry_ops = { .message = on_volume_entry,
 	.pump = pass_request };
 const struct job_ops volume_entries_ops = { "[", "]", on_volume_entry };
 const struct job_ops differences_ops = { "[", "]", on_difference };
+const struct job_ops patch_ops = { .message = on_patch };
 const struct job_ops interpret_ops = { .message = on_bytes,
 	.pump = pass_request };

@@ -27,6 +27,7 @@ static const struct job_ops *const kinds[JOB_KINDS] = {
 	[JOB_VOLUME_ENTRY] = &volume_entry_ops,
 	[JOB_VOLUME_ENTRIES] = &volume_entries_ops,
 	[JOB_DIFFERENCES] = &differences_ops,
+	[JOB_PATCH] = &patch_ops,
 	[JOB_INTERPRET] = &interpret_ops,
 	[JOB_PORT] = &port_ops,
 };

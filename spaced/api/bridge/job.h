@@ -74,6 +74,6 @@ extern const struct job_ops done_ops, entry_ops, entries_ops, download_ops;
 extern const struct job_ops upload_ops, watch_ops, watcher_ops, changes_ops;
 extern const struct job_ops interpret_ops, port_ops;
 extern const struct job_ops volume_entry_ops, volume_entries_ops;
-extern const struct job_ops differences_ops;
+extern const struct job_ops differences_ops, patch_ops;
 
 #endif

@@ -399,6 +399,7 @@ save_devices(struct capture *c)
 static int
 copy_parts(struct capture *c)
 {
+	c->snapshot->is_unflushed = guest_is_unflushed(c->cell);
 	if (has_root(c))
 		copy_top(
 		    c, c->snapshot, c->parts[PART_DISK], c->parts[PART_MARKS]);

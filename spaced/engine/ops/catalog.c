@@ -350,7 +350,7 @@ rollback_start(struct op *op)
 			"may write; create a sandbox from it, or promote the "
 			"branch",
 			snapshot_title(s), sandbox_title(op->sandbox)));
-	else if (op->sandbox->has_history)
+	else if (history_is_wanted(op->request, op->sandbox->has_history))
 		rollback_as_step(op, s);
 	else
 		restore_audited(op, s, attrs_number(args, A_COLD, 0) != 0,

@@ -13,12 +13,17 @@
 #include "sandbox/steps.h"
 #include "ops/ops.h"
 
+#define UNFLUSHED                                                          \
+	"the guest was halted or did not answer, so it did not flush its " \
+	"disk, and its last writes may be missing"
+
 struct inspection {
 	struct request *request;
 	char sandbox[ID_SIZE], client[NAME_SIZE];
 	unsigned int count;
 	struct snapshot *sides[2]; /* held; the earlier first */
 	struct op *op;		   /* while the sandbox is being snapshotted */
+	json_t *left_out; /* the paths of volumes that the inspector lacks */
 };
 
 static struct inspection *
@@ -26,7 +31,7 @@ inspection_new(struct request *r, unsigned int count)
 {
 	struct inspection *n = xcalloc(1, sizeof(*n));
 
-	*n = (struct inspection){ r, .count = count };
+	*n = (struct inspection){ r, .count = count, .left_out = json_array() };
 	memcpy(n->sandbox, r->sandbox->id, sizeof(n->sandbox));
 	memcpy(n->client, r->sandbox->client, sizeof(n->client));
 	return (n);
@@ -48,6 +53,34 @@ is_plain(const char *path)
 	return (1);
 }
 
+static int
+index_at(const struct snapshot *s, const char *path)
+{
+	const json_t *a;
+	size_t i;
+
+	json_array_foreach(s->attachments, i, a)
+		if (record_is(a, "path", path))
+			return (i);
+	return (-1);
+}
+
+/* Whether one inspector has drives enough for all the volumes. */
+static int
+all_fit(const struct inspection *n)
+{
+	const struct machine *m = &n->sides[0]->machine;
+	size_t disks = 1 + m->nattached, i;
+	const json_t *a;
+
+	if (n->count == 1)
+		return (m->nvolumes + disks <= VOLUMES_MAX);
+	json_array_foreach(n->sides[1]->attachments, i, a)
+		disks += index_at(n->sides[0], record_text(a, "path")) == -1;
+	return ((m->image != n->sides[1]->machine.image) + 2 * disks <=
+	    VOLUMES_MAX);
+}
+
 /* Whether the request is about anything in the volume that is mounted there. */
 static int
 concerns(const struct inspection *n, const char *mount)
@@ -56,9 +89,8 @@ concerns(const struct inspection *n, const char *mount)
 	char *path;
 	int rv;
 
-	/* For a copy, a link may lead into any of them. */
-	if (given == NULL || !is_plain(given) ||
-	    (n->count == 1 && n->sides[0]->machine.nattached < VOLUMES_MAX))
+	/* A link may lead into any of them, or lead any of them there. */
+	if (given == NULL || !is_plain(given) || all_fit(n))
 		return (1);
 	path = xasprintf("%.*s",
 	    (int)strlen(given) - (given[strlen(given) - 1] == '/'), given);
@@ -73,18 +105,6 @@ describe(const char *name, const char *path, uint64_t size)
 {
 	return (json_pack("{ss ss sI}", "name", name, "path", path, "size",
 	    (json_int_t)size));
-}
-
-static int
-index_at(const struct snapshot *s, const char *path)
-{
-	const json_t *a;
-	size_t i;
-
-	json_array_foreach(s->attachments, i, a)
-		if (record_is(a, "path", path))
-			return (i);
-	return (-1);
 }
 
 /* A side that has no volume at that path gets a blank one. */
@@ -106,6 +126,26 @@ add_volume(struct snapshot *plan, const struct inspection *n, const json_t *a)
 	return (error);
 }
 
+/* A copy reads the template's volumes, and a diff only needs their places. */
+static void
+add_fixed_volumes(struct snapshot *plan, const struct inspection *n)
+{
+	const struct snapshot *s = n->sides[n->count - 1];
+	struct machine *m = &plan->machine;
+	json_t *path;
+	size_t i;
+
+	plan->mounts = json_array();
+	json_array_foreach(s->mounts, i, path) {
+		if (!json_is_string(path) || i >= s->machine.nvolumes ||
+		    (n->count == 1 && !concerns(n, json_string_value(path))))
+			continue;
+		json_array_append(plan->mounts, path);
+		if (n->count == 1)
+			m->volumes[m->nvolumes++] = s->machine.volumes[i];
+	}
+}
+
 static const struct error *
 add_disks(struct snapshot *plan, const struct inspection *n)
 {
@@ -118,16 +158,23 @@ add_disks(struct snapshot *plan, const struct inspection *n)
 	m->image = n->sides[n->count - 1]->machine.image;
 	if (n->sides[0]->machine.image != m->image)
 		m->volumes[m->nvolumes++] = n->sides[0]->machine.image;
+	add_fixed_volumes(plan, n);
 	for (side = 0; side < n->count && error == NULL; side++)
 		error = inspector_add_disk(plan,
 		    describe("/", "/", n->sides[side]->machine.disk),
 		    n->sides[side]);
 	for (side = 0; side < n->count; side++)
-		json_array_foreach(n->sides[side]->attachments, i, a)
-			if (error == NULL &&
-			    concerns(n, path = record_text(a, "path")) &&
-			    (side == 0 || index_at(n->sides[0], path) == -1))
+		json_array_foreach(n->sides[side]->attachments, i, a) {
+			path = record_text(a, "path");
+			if (error != NULL ||
+			    (side == 1 && index_at(n->sides[0], path) != -1))
+				continue;
+			if (concerns(n, path))
 				error = add_volume(plan, n, a);
+			else
+				json_array_append(
+				    n->left_out, json_object_get(a, "path"));
+		}
 	return (error);
 }
 
@@ -155,6 +202,29 @@ operation_of(const struct inspection *n)
 							       AGENT_GET);
 }
 
+/* The API has no way to warn, so its client must ask for such a disk. */
+static const struct error *
+check_flushed(const struct inspection *n)
+{
+	const struct request *r = n->request;
+	struct buf body = { 0 };
+
+	if (r->conn == NULL ||
+	    !(n->sides[0]->is_unflushed ||
+		n->sides[n->count - 1]->is_unflushed))
+		return (NULL);
+	if (r->conn->by_key)
+		return (attrs_number(&r->args, A_FORCE, 0) ?
+			NULL :
+			error_new(ERROR_CONFLICT,
+			    UNFLUSHED
+			    "; add force=true to read the disk as it is"));
+	attr_add_string(&body, A_TEXT, UNFLUSHED);
+	conn_send(r->conn, CTL_STREAM_END, &body);
+	buf_free(&body);
+	return (NULL);
+}
+
 static void
 finish(struct inspection *n, const struct error *error)
 {
@@ -162,13 +232,15 @@ finish(struct inspection *n, const struct error *error)
 
 	if (error != NULL ||
 	    (error = inspector_plan(n->client, &plan)) != NULL ||
-	    (error = add_disks(plan, n)) != NULL)
+	    (error = add_disks(plan, n)) != NULL ||
+	    (error = check_flushed(n)) != NULL)
 		request_fail(n->request, error);
 	else
 		inspector_look(n->request, plan,
 		    &(struct look_order){ n->count, operation_of(n),
 			.event = n->count == 1 ? "cp" : "diff", n->sandbox,
-			audit_details(n) });
+			audit_details(n), n->left_out });
+	json_decref(n->left_out);
 	snapshot_release(plan);
 	snapshot_release(n->sides[0]);
 	snapshot_release(n->sides[1]);
@@ -200,12 +272,16 @@ on_present(void *arg, struct snapshot *s, const struct error *error)
 	op_done(op, NULL);
 }
 
-/* A start stays on its node, but the first step's checkpoint moves too. */
+/*
+ * A start stays on its node, but the first step's checkpoint moves too. Without
+ * history of its own, a sandbox may have done anything before that step.
+ */
 static const struct error *
 find_start(const struct sandbox *sb, struct snapshot **found)
 {
 	if ((*found = sb->start) != NULL ||
-	    (*found = step_checkpoint(steps_find(sb, 1))) != NULL)
+	    (sb->has_history &&
+		(*found = step_checkpoint(steps_find(sb, 1))) != NULL))
 		return (NULL);
 	if (sb->state == SANDBOX_ENDED)
 		return (sandbox_wrong_state(sb));

@@ -207,21 +207,32 @@ on_audited(void *arg, json_t *event UNUSED)
 }
 
 static int
-has_plan(const struct inspector *in, const struct snapshot *plan)
+are_equal(const json_t *a, const json_t *b)
+{
+	return (a == b || json_equal(a, b));
+}
+
+static int
+has_plan(const struct inspector *in, const struct snapshot *plan,
+    const json_t *left_out)
 {
 	const struct snapshot *own = in->plan;
 
 	return (strcmp(own->client, plan->client) == 0 &&
 	    own->machine.image == plan->machine.image &&
-	    own->machine.volumes[0] == plan->machine.volumes[0] &&
+	    memcmp(own->machine.volumes, plan->machine.volumes,
+		sizeof(own->machine.volumes)) == 0 &&
+	    are_equal(own->mounts, plan->mounts) &&
+	    are_equal(in->left_out, left_out) &&
 	    json_equal(own->attachments, plan->attachments) &&
 	    memcmp(own->contents, plan->contents, sizeof(own->contents)) == 0);
 }
 
 /* A volume's inspector does not read its image, which a reload may change. */
 static struct inspector *
-find(const struct snapshot *plan, unsigned int sides)
+find(const struct snapshot *plan, const struct look_order *order)
 {
+	unsigned int sides = order->sides;
 	const char *id = record_text(
 	    json_array_get(plan->attachments, 0), "volume");
 	struct inspector *in;
@@ -230,7 +241,7 @@ find(const struct snapshot *plan, unsigned int sides)
 		if (in->end == NULL && in->sides == sides &&
 		    (sides == 0 ? strcmp(volume_id(in), id) == 0 &&
 				in->plan->contents[0] == plan->contents[0] :
-				  has_plan(in, plan)))
+				  has_plan(in, plan, order->left_out)))
 			break;
 	return (in);
 }
@@ -239,7 +250,7 @@ void
 inspector_look(
     struct request *r, struct snapshot *plan, const struct look_order *order)
 {
-	struct inspector *in = find(plan, order->sides);
+	struct inspector *in = find(plan, order);
 	struct look *l;
 
 	if (stream_refuses_more(r)) {
@@ -252,6 +263,7 @@ inspector_look(
 		in = xcalloc(1, sizeof(*in));
 		in->plan = snapshot_hold(plan);
 		in->sides = order->sides;
+		in->left_out = json_incref(order->left_out);
 		STAILQ_INIT(&in->due);
 		STAILQ_INIT(&in->under_way);
 		TAILQ_INIT(&in->parked);
@@ -281,6 +293,16 @@ on_mounted(void *arg, struct reply *reply)
 }
 
 static void
+add_paths(struct buf *body, uint32_t key, const json_t *paths)
+{
+	const json_t *path;
+	size_t i;
+
+	json_array_foreach(paths, i, path)
+		attr_add_string(body, key, json_string_value(path));
+}
+
+static void
 on_ready(void *arg, struct cell *cell)
 {
 	struct inspector *in = arg;
@@ -291,6 +313,8 @@ on_ready(void *arg, struct cell *cell)
 	attr_add_number(&body, A_TIME, wall_ms() * 1000000);
 	attr_add_number(&body, A_COUNT, in->sides);
 	attr_add_number(&body, A_INDEX, cell->machine.nvolumes);
+	add_paths(&body, A_TARGET, in->plan->mounts);
+	add_paths(&body, A_VOLUME, in->left_out);
 	for (size_t i = 0; in->sides > 0 && i < cell->machine.nattached;
 	     i += in->sides) {
 		if (i > 0)
@@ -548,6 +572,7 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 			continue;
 		TAILQ_REMOVE(&inspectors, in, entry);
 		snapshot_release(in->plan);
+		json_decref(in->left_out);
 		free(in->end);
 		free(in);
 	}

@@ -34,6 +34,8 @@ struct look_order {
 	 */
 	const char *event, *sandbox;
 	json_t *details;
+
+	json_t *left_out; /* the paths of volumes that it lacks, or NULL */
 };
 
 /* Answer the request with a stream, on which its attributes have been sent. */

@@ -30,6 +30,7 @@ struct inspector {
 	TAILQ_ENTRY(inspector) entry;
 	struct snapshot *plan;
 	unsigned int sides;
+	json_t *left_out; /* as in its first look_order */
 	struct cell *cell;
 	int has_booted, is_ready;
 	struct error *end;  /* why it has ended, or NULL */

@@ -43,6 +43,7 @@ struct snapshot {
 	int ca_in_doubt;  /* or that it is still to be given */
 	int frozen;	  /* its workload does not run until it is claimed */
 	int is_disk_only; /* no memory or state, so it boots cold */
+	int is_unflushed; /* its disks may lack writes that its memory has */
 	int no_writes;	  /* its sandbox had that, and so has any copy */
 	int has_grown;	  /* its disk is larger than its file system */
 	int64_t created;

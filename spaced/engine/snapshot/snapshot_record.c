@@ -47,6 +47,8 @@ snapshot_record(const struct snapshot *s)
 	json_object_set_new(record, "image_name", json_text(s->image));
 	if (s->is_disk_only)
 		json_object_set_new(record, "disk_only", json_true());
+	if (s->is_unflushed)
+		json_object_set_new(record, "unflushed", json_true());
 	if (s->no_writes)
 		json_object_set_new(record, "no_writes", json_true());
 	if (m->drops_flushes)
@@ -113,6 +115,7 @@ snapshot_read_contents(struct snapshot *s, json_t *record)
 	s->ca = record_hex(record, "ca");
 	s->ca_in_doubt = record_flag(record, "ca_in_doubt");
 	s->frozen = record_flag(record, "frozen");
+	s->is_unflushed = record_flag(record, "unflushed");
 	s->no_writes = record_flag(record, "no_writes");
 	s->is_disk_only = record_flag(record, "disk_only");
 	s->size = record_number(record, "size");
