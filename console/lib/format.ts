@@ -38,7 +38,10 @@ const capitalized = (word: string) =>
 
 export const titleOf = (sandbox: { id: string; name: string | null }) => sandbox.name ?? sandbox.id;
 
-export function placeOf({ host, port, path, query }: Target) {
-  const shown = port && port !== 80 && port !== 443 ? `:${port}` : "";
+export const verbOf = ({ method, protocol }: Target) =>
+  protocol === "dns" || !method ? protocol?.toUpperCase() : method;
+
+export function placeOf({ protocol, host, port, path, query }: Target) {
+  const shown = port && port !== 80 && port !== 443 && protocol !== "dns" ? `:${port}` : "";
   return oneLine(`${host ?? ""}${shown}${path ?? ""}${query ? `?${query}` : ""}`);
 }

@@ -1,5 +1,5 @@
 import { useState } from "react";
-import { clock, oneLine, placeOf, visible } from "../lib/format";
+import { clock, oneLine, placeOf, verbOf, visible } from "../lib/format";
 import { Link, useAddress } from "../lib/router";
 import type { AuditEvent } from "../lib/types";
 import { Await, Card, Choice, Empty, Page, Search, Table } from "../parts/basics";
@@ -13,8 +13,8 @@ function summaryOf(event: AuditEvent) {
   const others = Object.entries(event)
     .filter(([key, value]) => !COMMON.includes(key) && value !== null && typeof value !== "object")
     .map(([key, value]) => `${key}=${value}`);
-  const request = [event.verdict, event.method ?? event.protocol, placeOf(event)];
-  const words = event.argv ?? (event.event === "egress" ? request : others);
+  const request = [event.verdict, verbOf(event), placeOf(event)];
+  const words = event.argv ?? (event.host ? request : others);
   return oneLine([words.filter(Boolean).join(" "), event.reason].filter(Boolean).join(": "));
 }
 

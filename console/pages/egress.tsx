@@ -16,6 +16,9 @@ import {
 } from "../parts/basics";
 import { Older, useEvents } from "../parts/events";
 
+/** An allowed lookup says nothing that its request does not. The audit log's page has them. */
+const isTelling = (event: AuditEvent) => event.protocol !== "dns" || event.verdict === "deny";
+
 function Decision({ event }: { event: AuditEvent }) {
   const isDenied = event.verdict === "deny";
   const facts = [
@@ -98,11 +101,11 @@ export function Egress({ sandbox }: { sandbox: Sandbox }) {
         <Await of={list}>
           {(events) => (
             <>
-              {events.length === 0 ? (
+              {!events.some(isTelling) ? (
                 <Empty title="No requests">They appear here as the gateway decides on them.</Empty>
               ) : (
                 <Table heads={["-Time", "Verdict", "Request"]}>
-                  {events.map((event) => (
+                  {events.filter(isTelling).map((event) => (
                     <Decision key={event.seq} event={event} />
                   ))}
                 </Table>

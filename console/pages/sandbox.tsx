@@ -141,6 +141,7 @@ function Body({ sandbox, tab }: { sandbox: Sandbox; tab?: Tab }) {
 
 function Frame({ sandbox, name }: { sandbox: Sandbox; name: string }) {
   const tab = TABS.find((known) => known.name === name);
+  const source = useGet<Sandbox>(sandbox.source && `/spaced/sandboxes/${sandbox.source}`).data;
   useTitle(`${titleOf(sandbox)} · ${tab?.title ?? "Not found"}`);
   return (
     <>
@@ -150,7 +151,7 @@ function Frame({ sandbox, name }: { sandbox: Sandbox; name: string }) {
           <State is={sandbox.state} />
           {sandbox.source && (
             <Link className="chip accent" to={`/sandboxes/${sandbox.source}/history`}>
-              branch of {sandbox.source}
+              branch of {source ? titleOf(source) : sandbox.source}
             </Link>
           )}
           {sandbox.no_writes && <span className="chip">only reads leave</span>}

@@ -1,6 +1,6 @@
 import { createContext, type ReactNode, useContext, useEffect, useState } from "react";
 import { messageOf } from "../lib/api";
-import { placeOf, relative, sentence } from "../lib/format";
+import { placeOf, relative, sentence, verbOf } from "../lib/format";
 import { type Loaded, refresh } from "../lib/load";
 import { useTitle } from "../lib/router";
 import { Store, useStore } from "../lib/store";
@@ -146,7 +146,7 @@ export function Ago({ time }: { time: string }) {
 export function Request({ to }: { to: Target }) {
   return (
     <code className="request">
-      <b>{to.method ?? to.protocol?.toUpperCase()}</b> {placeOf(to)}
+      <b>{verbOf(to)}</b> {placeOf(to)}
     </code>
   );
 }

@@ -337,7 +337,7 @@ def test_the_terminal_and_files_and_a_restart_of_spaced(daemon, me, expect):
 def test_a_ports_page_cannot_use_the_session(daemon, me, expect):
     page, sandbox = me.page, create(daemon)
     sandbox.detach("cd /src; exec python3 -m http.server 8000")
-    wait_for(lambda: ":1F40" in sandbox.sh("cat /proc/net/tcp"), "the guest's server")
+    wait_for(lambda: ":1F40" in sandbox.sh("cat /proc/net/tcp*"), "the guest's server")
     me.open(f"/sandboxes/{sandbox}")
     me.button("Get link").click()
     with me.context.expect_page() as opened:
