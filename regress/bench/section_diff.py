@@ -23,7 +23,7 @@ for n in range({FILES}):
 
 def sample(sandbox: Sandbox, is_first: bool) -> float:
     daemon = sandbox.daemon
-    before = snapshot(sandbox, "--cold", timeout=10 * DEADLINE)
+    before = snapshot(sandbox, timeout=10 * DEADLINE)
     sandbox.sh("echo more >>/src/0/0")
     if is_first:
         found = daemon.json("diff", sandbox, before, timeout=10 * DEADLINE)

@@ -22,6 +22,9 @@
 #define SPAN_MAX 256
 #define GAP_MAX	 16
 
+/* So many blocks of files are compared at once. */
+#define CHUNK 128
+
 /* A folder's entry: an inode, its own length, the name's, a type, the name. */
 enum { E_LENGTH = 4, E_NAME_LENGTH = 6, E_NAME = 8 };
 
@@ -42,7 +45,8 @@ struct search {
 	struct unchanged *found;
 	struct ext4 fs[2];
 	struct ranges differing, data, other;
-	unsigned char *is_folder;
+	uint64_t size; /* of the smaller disk, in blocks */
+	unsigned char *is_folder, *is_compared, *is_equal;
 	struct buf folders; /* by inode */
 	struct buf blocks;
 };
@@ -71,13 +75,48 @@ unchanged_throughout(const struct unchanged *u, uint64_t inode)
 	return (u != NULL && inode < u->count && bit(u->throughout, inode));
 }
 
-static int
-may_differ(const struct search *s, const struct ranges *blocks)
+static void
+compare_chunk(struct search *s, uint64_t chunk)
 {
-	for (size_t i = 0; i < blocks->n; i++)
-		if (ranges_overlap(
-			&s->differing, blocks->v[i].first, blocks->v[i].end))
-			return (1);
+	uint64_t first = chunk * CHUNK, count = MIN(CHUNK, s->size - first);
+	unsigned char *a = ext4_read(&s->fs[0], first, count);
+	unsigned char *b = ext4_read(&s->fs[1], first, count);
+
+	for (size_t i = 0; i < count && a != NULL && b != NULL; i++)
+		set_bit(s->is_equal, first + i,
+		    memcmp(a + i * EXT4_BLOCK, b + i * EXT4_BLOCK,
+			EXT4_BLOCK) == 0);
+	set_bit(s->is_compared, chunk, 1);
+	free(a);
+	free(b);
+}
+
+/* Both layers may hold the same bytes, as two cold snapshots of one VM do. */
+static int
+is_equal(struct search *s, uint64_t block)
+{
+	if (block >= s->size)
+		return (0);
+	if (!ranges_overlap(&s->differing, block, block + 1))
+		return (1);
+	if (!bit(s->is_compared, block / CHUNK))
+		compare_chunk(s, block / CHUNK);
+	return (bit(s->is_equal, block));
+}
+
+static int
+may_differ(struct search *s, const struct ranges *blocks)
+{
+	const struct range *r;
+
+	for (size_t i = 0; i < blocks->n; i++) {
+		r = &blocks->v[i];
+		if (!ranges_overlap(&s->differing, r->first, r->end))
+			continue;
+		for (uint64_t block = r->first; block < r->end; block++)
+			if (!is_equal(s, block))
+				return (1);
+	}
 	return (0);
 }
 
@@ -91,7 +130,7 @@ add_folder(struct search *s, uint32_t inode)
 	for (size_t i = 0; i < s->data.n; i++) {
 		r = &s->data.v[i];
 		if ((count += r->end - r->first) > FOLDER_BLOCKS_MAX ||
-		    r->end > MIN(s->fs[0].blocks, s->fs[1].blocks))
+		    r->end > s->size)
 			return (0);
 	}
 	for (size_t i = 0; i < s->data.n; i++)
@@ -260,13 +299,15 @@ search(struct search *s, const struct ranges *differing)
 	u->itself = xcalloc(1, u->count / 8 + 1);
 	u->throughout = xcalloc(1, u->count / 8 + 1);
 	s->is_folder = xcalloc(1, u->count / 8 + 1);
+	s->size = MIN(s->fs[0].blocks, s->fs[1].blocks);
+	s->is_compared = xcalloc(1, s->size / CHUNK / 8 + 1);
+	s->is_equal = xcalloc(1, s->size / 8 + 1);
 	for (size_t i = 0; i < differing->n; i++)
 		ranges_add(
 		    &s->differing, differing->v[i].first, differing->v[i].end);
 
 	/* One of the disks may have grown. */
-	ranges_add(
-	    &s->differing, MIN(s->fs[0].blocks, s->fs[1].blocks), INT64_MAX);
+	ranges_add(&s->differing, s->size, INT64_MAX);
 	ranges_join(&s->differing, 0);
 	for (uint32_t group = 0; group < groups; group++)
 		search_group(s, group);
@@ -290,6 +331,8 @@ unchanged_find(const int fds[2], const struct ranges *differing)
 	buf_free(&s.folders);
 	buf_free(&s.blocks);
 	free(s.is_folder);
+	free(s.is_compared);
+	free(s.is_equal);
 	return (s.found);
 }
 
