@@ -274,7 +274,8 @@ match(struct exchange *x, const char *pattern)
 	size_t n = 0;
 
 	for (; *pattern != '\0'; pattern++)
-		if (*pattern == '*' && *path != '/' && *path != '\0')
+		if (*pattern == '*' && n < nitems(words) && *path != '/' &&
+		    *path != '\0')
 			path += strcspn(starts[n++] = path, "/");
 		else if (*pattern != *path++)
 			return (0);
