@@ -4,7 +4,7 @@ SPACECTL_PARTS = $(filter-out spacectl/main.c,$(wildcard spacectl/*.c))
 $(call program,bin/spacectl,spacectl/main.c $(SPACECTL_PARTS),$(SPACECTL_LIBS))
 
 $(call unit,args,$(SPACECTL_PARTS),$(SPACECTL_LIBS))
-$(call unit,suggest,$(SPACECTL_PARTS),$(SPACECTL_LIBS))
+$(call unit,suggest,,-ljansson -lyaml -lpcre2-8)
 $(call unit,tree)
 $(call fuzzer,args,$(SPACECTL_PARTS),$(SPACECTL_LIBS))
 $(call fuzzer,answers,$(SPACECTL_PARTS),$(SPACECTL_LIBS))

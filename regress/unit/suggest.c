@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../spacectl/suggest.h"
+#include "policy/suggest.h"
 #include "common.h"
 
 #define PUSH "/a.git/git-receive-pack"

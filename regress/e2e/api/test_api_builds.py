@@ -233,7 +233,10 @@ def test_harbor(api, world, origin, tmp_path):
 
     for name, task in TASKS.items():
         write_task(tmp_path / "tasks" / name, task)
-    layer = [*small_layer("/bin/bash", "/bin/tar", "/bin/install", "/usr/bin/curl"), oci.entry(BUNDLE[1:])]
+    layer = [
+        *small_layer("/bin/bash", "/bin/tar", "/bin/install", "/usr/bin/curl"),
+        oci.entry(BUNDLE[1:]),
+    ]
     rewards = {name: int(name != "unsolved") for name in TASKS}
     before = count("build")
     with registry(world, tmp_path):

@@ -150,9 +150,10 @@ def test_stages_arguments_and_bases_of_ones_own(host, tmp_path):
 @slow
 def test_the_default_image_is_a_base(world, new_daemon, tmp_path):
     daemon = new_daemon()
-    text = "FROM localhost/default\nUSER user\nRUN sudo sh -c 'git --version >/version; rm /usr/bin/rsync'\n"
+    text = "FROM localhost/default\nUSER user\nRUN sudo sh -c 'git -v >/version; rm /bin/rsync'\n"
     build(daemon, "debian", context(tmp_path, text))
-    assert inside(daemon, "debian", "cat /version; test ! -e /usr/bin/rsync; python3 -c 'print(1)'").startswith("git ver")
+    script = "cat /version; test ! -e /bin/rsync; python3 -c 'print(1)'"
+    assert inside(daemon, "debian", script).startswith("git version")
 
 
 @slow
