@@ -8,7 +8,8 @@ import { ask } from "../parts/dialog";
 import { MEASURES, Plot } from "../parts/plot";
 import { Labels } from "./sandboxes";
 
-const SDK_PORTS = [49983, 49999];
+// The guest's agent has the first, and E2B's SDKs the others.
+const OWN_PORTS = [1019, 49983, 49999];
 
 function Usage({ sandbox }: { sandbox: Sandbox }) {
   const samples = useGet<Sample[]>(`/spaced/sandboxes/${sandbox.id}/samples`, 5000).data ?? [];
@@ -89,7 +90,7 @@ function Ports({ sandbox }: { sandbox: Sandbox }) {
   const found = useLoad(key, (signal) => listening(sandbox.id, signal));
   const [added, setAdded] = useState<number[]>([]);
   const all = [...new Set([...added, ...(found.data ?? []).slice(0, 64)])].sort((a, b) => a - b);
-  const ports = all.filter((port) => !SDK_PORTS.includes(port));
+  const ports = all.filter((port) => !OWN_PORTS.includes(port));
 
   function add(event: FormEvent<HTMLFormElement>) {
     event.preventDefault();
