@@ -59,7 +59,10 @@ print_list(const json_t *list)
 
 	json_array_foreach(list, i, t) {
 		table_add(&table, "%s", field_text(t, "name"));
-		add_tags(&table, json_object_get(t, "tags"));
+		add_tags(&table,
+		    record_is(t, "state", "ready") ?
+			json_object_get(t, "tags") :
+			NULL);
 		table_add(&table, "%s", field_text(t, "id"));
 		table_add(&table, "%s", field_text(t, "client"));
 		table_add(&table, "%s", field_text(t, "state"));
@@ -113,6 +116,17 @@ list(const struct args *args)
 	return (0);
 }
 
+/* Docker's users repeat the template's name before a new tag. */
+static const char *
+bare_tag(const char *template, const char *word)
+{
+	size_t len = strcspn(template, ":");
+
+	return (strncmp(word, template, len) == 0 && word[len] == ':' ?
+		word + len + 1 :
+		word);
+}
+
 static int
 tag(const struct args *args)
 {
@@ -123,7 +137,8 @@ tag(const struct args *args)
 		    args, "templates tag takes a template, and its new tags"));
 	attr_add_string(&request, A_TEMPLATE, args->words[1]);
 	for (size_t i = 2; i < args->count; i++)
-		attr_add_string(&request, A_BUILD_TAG, args->words[i]);
+		attr_add_string(&request, A_BUILD_TAG,
+		    bare_tag(args->words[1], args->words[i]));
 	args_encode(args, OPT(NODE), &request);
 	return (ask(args, CTL_TEMPLATE_TAG, &request, print_reference));
 }

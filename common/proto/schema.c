@@ -81,7 +81,7 @@ static const struct field {
 	    is_reference },
 	{ A_BUILD_TAG, BUILT_TAGS_MAX, 1, NAME_SIZE - 1,
 	    "a tag has up to 63 letters, digits, '.', '_' and '-', and is not "
-	    "like a build's id; 64 at most",
+	    "like a build's id; a build has up to 64 tags",
 	    reference_is_new_tag },
 	{ A_CLIENT, 1, 1, NAME_SIZE - 1, "that is no client's name",
 	    text_is_name },

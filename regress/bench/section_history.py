@@ -74,7 +74,7 @@ class Bench:
     def undo(self, name: str, *step: object) -> None:
         """After a pause such as reading the step's output takes."""
         last = self.daemon.json("history", self.recorded)[-1]["snapshot"]
-        wait_for(lambda: snapshots(self.daemon)[last]["standby"], "the last step's standby")
+        wait_for(lambda: bool(snapshots(self.daemon)[last]["standby"]), "the last standby")
         quiesce(self.daemon)
         self.times[name] += time_ctl(self.daemon, "undo", self.recorded, *step)
 

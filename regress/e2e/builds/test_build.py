@@ -165,6 +165,7 @@ def test_a_failure_names_its_step_and_keeps_the_old_template(host, tmp_path):
     assert output == "why not" and done.stdout == ""
     assert last.startswith("step 3/3 (RUN printf") and last.endswith("failed: exit status 3")
     assert (builds(host)[-1]["state"], builds(host)[-1]["reason"]) == ("failed", last)
+    assert builds(host)[-1]["tags"] == []
     assert inside(host, "mended", "cat /file") == "old"
     mended = build(host, "mended", context(tmp_path, TINY + "RUN echo new >/file\nRUN true\n"))
     assert ran(mended) == ["RUN true"]
@@ -323,7 +324,8 @@ def test_tags_and_removal(host, tmp_path):
     old = build(host, "tagged", context(tmp_path, TINY + "RUN echo old >/file\n")).stdout.strip()
     build(host, "tagged", context(tmp_path, TINY + "RUN echo new >/file\n"))
     assert len(pins(host) - before) == 2
-    host.ctl("templates", "tag", old, "default", "stable")
+    host.ctl("templates", "tag", old, "default", "tagged:stable")
+    assert "the config's" in host.ctl("templates", "rm", "default", status=1).stderr
     assert [b["tags"] for b in builds(host)[-2:]] == [["default", "stable"], []]
     sandbox = host.create("--template=tagged")
     assert sandbox.show()["template"] == "localhost/tagged"

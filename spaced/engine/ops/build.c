@@ -73,6 +73,7 @@ building_end(struct building *w)
 		b->state = BUILD_FAILED;
 		b->ended = wall_ms();
 		b->image_size = 0;
+		json_array_clear(b->tags);
 		if (build_image(b) == w->pin)
 			templates_forget_image(w->pin);
 		snapshot_replace(&b->snapshot, NULL);

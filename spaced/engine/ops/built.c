@@ -29,6 +29,13 @@ unknown(const struct request *r, const struct reference *ref)
 {
 	const struct build *b = build_find(r->client, ref);
 
+	if (build_latest(r->client, ref->name) == NULL &&
+	    config_template(config, ref->name) != NULL &&
+	    request_may_use(r, ref->name))
+		return (error_new(ERROR_NOT_FOUND,
+		    "template %s is the config's, and not a built one; see "
+		    "templates in spaced.yaml(5)",
+		    ref->name));
 	if (build_latest(r->client, ref->name) == NULL)
 		return (error_new(ERROR_NOT_FOUND,
 		    "no such template%s%s: %s; see spacectl templates%s",
