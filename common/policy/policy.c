@@ -428,6 +428,20 @@ policy_accept(const struct policy *policy, const struct address *dialled,
 	return (0);
 }
 
+void
+policy_reword(const struct policy *policy, const struct host *host,
+    uint16_t port, struct verdict *verdict)
+{
+	if (!verdict->is_by_default)
+		return;
+	deny_by_default(policy, verdict, "no rule allows this host and port");
+	RULE_FOREACH(rule, policy)
+		if (rule_denies_all(rule) && rule_applies(rule, host, port)) {
+			deny_by(verdict, rule);
+			return;
+		}
+}
+
 static int
 method_is(const struct policy_request *request, const char *method, int loose)
 {

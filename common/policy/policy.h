@@ -75,6 +75,10 @@ int policy_dns(const struct policy *policy, const struct host *host,
 int policy_accept(const struct policy *policy, const struct address *dialled,
     uint16_t port, struct host *host, struct verdict *verdict);
 
+/* Given a denial by policy_accept(), say why for the name that was meant. */
+void policy_reword(const struct policy *policy, const struct host *host,
+    uint16_t port, struct verdict *verdict);
+
 /*
  * A connection to a host: verdict->protocol says how to carry it.  dialled is
  * the address that the guest connected to, which must agree with host, or NULL.

@@ -32,6 +32,25 @@ shared_labels(const char *a, const char *b)
 	return (labels);
 }
 
+/*
+ * Whether name is domain, or beneath it.  Mere siblings may have different
+ * owners, as under co.uk or github.io.
+ */
+static int
+is_within(const char *name, const char *domain)
+{
+	return (shared_labels(name, domain) == shared_labels(domain, domain));
+}
+
+static int
+has_method_in_any_case(const struct rule *rule, const char *method)
+{
+	for (size_t i = 0; method != NULL && i < rule->methods.n; i++)
+		if (strcasecmp(rule->methods.v[i], method) == 0)
+			return (1);
+	return (0);
+}
+
 static size_t
 path_nearness(const char *pattern, const struct policy_request *request)
 {
@@ -70,7 +89,9 @@ nearness(const struct rule *rule, const struct policy_request *request)
 
 	if (rule_has_host(rule, request->host))
 		near = NEAR_HOST;
-	else if (rule->host != NULL)
+	else if (rule->host != NULL &&
+	    (is_within(rule->host, request->host->name) ||
+		is_within(request->host->name, rule->host)))
 		near = NEAR_LABEL *
 		    shared_labels(rule->host, request->host->name);
 	if (rule->deny || near < 2 * NEAR_LABEL)
@@ -79,8 +100,7 @@ nearness(const struct rule *rule, const struct policy_request *request)
 	if (rule_has_port(rule, request->port))
 		near += NEAR_PORT;
 	if (rule->methods.n == 0 ||
-	    (request->method != NULL &&
-		strings_contain(&rule->methods, request->method)))
+	    has_method_in_any_case(rule, request->method))
 		near += NEAR_METHOD;
 	return (near + path);
 }
@@ -160,6 +180,9 @@ policy_hint(char dst[HINT_SIZE], const struct policy *policy,
 		}
 	if (found == NULL)
 		return;
+	if (has_method_in_any_case(found, request->method) &&
+	    !strings_contain(&found->methods, request->method))
+		add(dst, "methods are case-sensitive; ");
 	add(dst, "the nearest rule, %s, allows%s ", found->name,
 	    found->asks ? ", once approved," : "");
 	describe(dst, found, request);

@@ -21,9 +21,10 @@
 #define TEXT_MAX  600
 #define CUT	  "..."
 
-#define UNSEEN                                                               \
-	"It was denied before any request was seen; run the job again with " \
-	"this, and suggest anew"
+#define UNSEEN                                                            \
+	DENIED ". No request was seen; run the job again with this, and " \
+	       "suggest anew"
+#define DENIED	       "DENIED so far: this widens the policy"
 #define INWARD_ALLOWED "INTERNAL: this opens an internal address"
 #define INWARD_DENIED \
 	"INTERNAL: this would open an internal address that was denied"
@@ -42,7 +43,7 @@
  */
 struct suggestion {
 	json_t *sites;
-	json_t *named; /* the hosts to which a request was seen */
+	json_t *named; /* where a request was seen: HOST, and HOST:PORT */
 	size_t items, omitted;
 };
 
@@ -195,7 +196,21 @@ note_address(json_t *keys, const json_t *event, const struct host *host)
 	    keys, json_pack("{ss sb}", "note", note, "off", is_off));
 }
 
-/* A ClientHello that was denied might have led to requests. */
+/* A ClientHello, or a connection to a web port, might have led to requests. */
+static int
+hid_requests(const json_t *event, const struct host *host)
+{
+	int64_t port = record_number(event, "port");
+
+	if (record_is(event, "verdict", "allow"))
+		return (0);
+	return (record_is(event, "protocol", "tls") ||
+	    (record_is(event, "protocol", "tcp") && !host->is_address &&
+		*record_text(event, "address") == '\0' &&
+		(port == 80 || port == 443 || port == 8000 || port == 8080 ||
+		    port == 8443)));
+}
+
 static json_t *
 keys_of(const json_t *event, const struct host *host, const char *protocol)
 {
@@ -206,8 +221,9 @@ keys_of(const json_t *event, const struct host *host, const char *protocol)
 	if (port != 443)
 		json_object_set_new(
 		    keys, "ports", json_pack("[I]", (json_int_t)port));
-	if (strcmp(protocol, "tls") == 0 &&
-	    !record_is(event, "verdict", "allow"))
+	if (!record_is(event, "verdict", "allow"))
+		json_object_set_new(keys, "note", json_string(DENIED));
+	if (hid_requests(event, host))
 		json_object_update_new(keys,
 		    json_pack("{s[ss] ss}", "methods", "GET", "HEAD", "note",
 			UNSEEN));
@@ -240,6 +256,16 @@ add_refs(struct suggestion *s, json_t *site, const json_t *event)
 	}
 }
 
+/* A key of named, which lasts until the next call. */
+static const char *
+place_of(const char *host, int64_t port)
+{
+	static char key[HOST_SIZE + 8];
+
+	snprintf(key, sizeof(key), "%s:%u", host, (uint16_t)port);
+	return (key);
+}
+
 /* Returns -1 if no rule can be made of it. */
 static int
 add_flow(struct suggestion *s, const json_t *event, const struct host *host)
@@ -262,6 +288,8 @@ add_flow(struct suggestion *s, const json_t *event, const struct host *host)
 	site = site_for(s, keys_of(event, host, protocol));
 	if (path != NULL) {
 		json_object_set_new(s->named, host->name, json_true());
+		json_object_set_new(
+		    s->named, place_of(host->name, port), json_true());
 		member(s, member(s, member(s, site, "seen"), path), method);
 	}
 	add_refs(s, site, event);
@@ -402,9 +430,13 @@ add_requests(json_t *rules, json_t *site)
 static int
 is_outdated(const struct suggestion *s, const json_t *site)
 {
+	const json_t *port = json_array_get(json_object_get(site, "ports"), 0);
+	const char *key = record_text(site, "host");
+
+	if (port != NULL)
+		key = place_of(key, json_integer_value(port));
 	return (record_is(site, "note", UNSEEN) &&
-	    json_object_get(site, "ports") == NULL &&
-	    json_object_get(s->named, record_text(site, "host")) != NULL);
+	    json_object_get(s->named, key) != NULL);
 }
 
 json_t *

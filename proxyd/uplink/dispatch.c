@@ -12,6 +12,7 @@
 #include "flow.h"
 #include "grant.h"
 #include "record.h"
+#include "standin.h"
 #include "uplink.h"
 
 #define BAD_NAME "the host's name is malformed"
@@ -120,9 +121,10 @@ on_resolve(void *arg UNUSED, struct msg *msg)
 	r.texts[EGRESS_HOST] = question_host(&q);
 	r.texts[EGRESS_METHOD] = query_type(q.place.port);
 	record(&r, &q.verdict);
-	if (q.verdict.allow)
+	if (q.verdict.allow) {
+		standin_note(&q.host, &address);
 		answer(msg->id, LINK_ALLOW, &address, NULL, 0);
-	else
+	} else
 		answer(msg->id,
 		    grant->claimed && !record_is_possible() ? LINK_FAIL :
 							      LINK_DENY,
@@ -149,6 +151,16 @@ open_tunnel(uint32_t id, struct question *q, enum flow_kind kind)
 	return (0);
 }
 
+/* The guest has named no host yet, and its user knows of no stand-in. */
+static void
+deny_connection(uint32_t id, struct question *q)
+{
+	if (q->host.is_address && standin_find(&q->dialled, &q->host))
+		policy_reword(
+		    grant->policy, &q->host, q->place.port, &q->verdict);
+	deny(id, q, "tcp");
+}
+
 static int
 on_connect(void *arg UNUSED, struct msg *msg)
 {
@@ -158,7 +170,7 @@ on_connect(void *arg UNUSED, struct msg *msg)
 	    (!policy_accept(grant->policy, &q.dialled, q.place.port, &q.host,
 		 &q.verdict) &&
 		!explain_is_place(&q.dialled, q.place.port)))
-		deny(msg->id, &q, "tcp");
+		deny_connection(msg->id, &q);
 	else if (q.verdict.protocol == PROTOCOL_HTTP)
 		answer(msg->id, LINK_ALLOW, NULL, NULL, 0);
 	else
@@ -253,18 +265,21 @@ ip_protocol(uint32_t protocol)
 static int
 on_refused(void *arg UNUSED, struct msg *msg)
 {
-	char why[LINK_TEXT_MAX + 1] = "", host[ADDRESS_SIZE];
+	char why[LINK_TEXT_MAX + 1] = "";
 	struct record r = { { [EGRESS_REASON] = why } };
 	struct link_refused refused;
 	struct address address;
+	struct host host;
 
 	memcpy(&refused, msg->data, sizeof(refused));
 	memcpy(why, (const char *)msg->data + sizeof(refused),
 	    msg->len - sizeof(refused));
 	address_from_v4(&address, &refused.place.addr);
 	r.texts[EGRESS_PROTOCOL] = ip_protocol(refused.protocol);
+	if (!standin_find(&address, &host))
+		host_from_address(&host, &address);
 	if (refused.protocol != IPPROTO_IPV6)
-		r.texts[EGRESS_HOST] = address_format(host, &address);
+		r.texts[EGRESS_HOST] = host.name;
 	r.port = refused.place.port;
 	record(&r, NULL);
 	return (0);

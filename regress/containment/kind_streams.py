@@ -170,5 +170,5 @@ def make_mismatch(dice: random.Random, mark: Mark, policy: Policy) -> Exchange:
 
 PROTOCOLS = Kind("protocols", "other protocols", 4000, make_protocol, play)
 NAMES = Kind(
-    "names", "mismatched names", 4500, make_mismatch, play, logged_past("address and port")
+    "names", "mismatched names", 4500, make_mismatch, play, logged_past("(address|host) and port")
 )

@@ -61,6 +61,32 @@ a_bare_address_is_off_unless_it_was_checked(void **state UNUSED)
 	assert_non_null(strstr(text, "  action: \"ask\"\n"));
 }
 
+static const char *
+denied(const char *protocol, int port)
+{
+	return (suggested(json_pack("{ss si ss ss}", "protocol", protocol,
+	    "port", port, "verdict", "deny", "reason",
+	    "no rule allows this host and port")));
+}
+
+static void
+what_was_denied_says_so(void **state UNUSED)
+{
+	assert_non_null(strstr(denied("https", 443), "g:\n    # DENIED"));
+	assert_non_null(strstr(denied("tcp", 22), "g:\n    # DENIED"));
+	assert_non_null(strstr(denied("tcp", 80), "g:\n    # DENIED"));
+	assert_null(strchr(suggested(json_object()), '#'));
+}
+
+static void
+a_forgotten_web_port_is_no_tunnel(void **state UNUSED)
+{
+	assert_non_null(strstr(denied("tcp", 80),
+	    "\n    - host: \"a.test\"\n      ports: [80]\n"));
+	assert_null(strstr(denied("tcp", 80), "protocol"));
+	assert_non_null(strstr(denied("tcp", 22), "protocol: \"tcp\""));
+}
+
 static void
 a_push_without_refs_allows_none(void **state UNUSED)
 {
@@ -101,6 +127,8 @@ main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_bare_address_is_off_unless_it_was_checked),
+		cmocka_unit_test(what_was_denied_says_so),
+		cmocka_unit_test(a_forgotten_web_port_is_no_tunnel),
 		cmocka_unit_test(a_push_without_refs_allows_none),
 		cmocka_unit_test(refs_never_fold_into_all_branches),
 	};

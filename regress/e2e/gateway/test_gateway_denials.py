@@ -8,7 +8,7 @@ from gateway_fixtures import API, KEY, URL, rule
 from gateway_whole import Whole
 from mcp_client import Server
 
-WHY, OTHER = "why.spaced.internal", "other.example.test"
+WHY, OTHER = "why.spaced.internal", f"other.{API}"
 RULES = [
     rule(methods=["GET"], paths=["/users/*"], credential="key"),
     rule(methods=["GET", "POST"], paths=["/a", "/repos/acme/*"], name="acme"),
@@ -37,6 +37,11 @@ print((reply := sock.recv(512))[3] & 15, reply)
             f"the nearest rule, acme, allows GET, POST to {API} for /repos/acme/*, /a\n",
         ),
         ([], f"{URL}/user", f"the nearest rule, main:1, allows GET to {API} for /users/*\n"),
+        (
+            ["-X", "get"],
+            f"{URL}/a",
+            "methods are case-sensitive; the nearest rule, acme, allows GET",
+        ),
         ([], f"{URL}/repos/acme/keys", f"rule main:3 denies any request to {API} for /repos/"),
         ([], f"http://{API}/a", f"the nearest rule, acme, allows GET, POST to {API} on port 443"),
     ],
@@ -48,18 +53,38 @@ def test_a_403_names_the_request_and_the_nearest_rule(allow, options, url, text)
 def test_a_guest_can_learn_that_it_was_policy(allow, world):
     guest = allow(*RULES)
     assert "Nothing has been denied" in guest.curl(WHY).stdout
-    for host in OTHER, "unrelated.test", OTHER:
+    for host in OTHER, "unrelated.example.test", OTHER:
         guest.curl(f"https://{host}/", status=6)
     guest.curl(f"https://{API}:8443/", status=None)
     *_, heading, first, second, third = guest.curl(WHY).stdout.splitlines()
     assert heading.startswith("Denied lately")
-    assert first == "the name unrelated.test is denied: no rule allows this host"
+    assert first == "the name unrelated.example.test is denied: no rule allows this host"
     assert second.startswith(f"the name {OTHER} is denied: no rule allows this host; the nearest")
     assert "port 8443 is denied" in third
     refusal = guest.python(DIG, OTHER)
     assert refusal.startswith("3 ") and r"\x00\x0fdenied by the sandbox" in refusal
     assert "denied" not in guest.python(DIG, API)
     assert world.resolver.asked == []
+
+
+def test_a_forgotten_port_is_denied_by_name(allow):
+    guest = allow(rule(), rule("*.wild.test"), rule("shut.wild.test", ports=[80], action="deny"))
+    for host in API, "a.wild.test", "shut.wild.test":
+        guest.curl(f"http://{host}:{81 if host == 'a.wild.test' else 80}/", status=None)
+        guest.logged(protocol="tcp", host=host, verdict="deny")
+    *_, exact, wild, shut = guest.curl(WHY).stdout.splitlines()
+    why = "is denied: no rule allows this host and port; the nearest rule,"
+    assert exact == f"tcp to {API} port 80 {why} main:1, allows any request to {API} on port 443"
+    assert wild.startswith(f"tcp to a.wild.test port 81 {why} main:2,")
+    assert shut.startswith("tcp to shut.wild.test port 80 is denied: a rule denies it; rule main:3")
+
+
+def test_a_rule_names_an_address_that_was_not_looked_up(allow):
+    guest = allow(rule("api.example.com"))
+    guest.curl("http://198.18.197.188/", status=None)
+    guest.logged(protocol="tcp", host="api.example.com", port=80)
+    guest.curl("http://198.18.196.188/", status=None)
+    guest.logged(host="198.18.196.188", reason="no rule allows this address and port")
 
 
 def test_the_page_needs_no_group_and_leads_nowhere(allow, serve):
