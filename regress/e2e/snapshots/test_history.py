@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -60,6 +61,18 @@ def history(sandbox, key=None):
     return steps if key is None else [step[key] for step in steps]
 
 
+@slow
+def test_history_waits_for_a_status_but_not_for_a_command(daemon, sandbox):
+    daemon.ctl("exec", "--detach", sandbox, "sleep", "1000")
+    began = time.monotonic()
+    assert history(sandbox, "status") == [None]
+    assert time.monotonic() - began >= 0.3
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(history, sandbox, "status")
+        daemon.ctl("destroy", sandbox)
+        asked.result()
+
+
 @pytest.mark.sanitized
 def test_steps_are_listed_and_undone(daemon, sandbox, tmp_path):
     assert "no step to undo" in daemon.ctl("undo", sandbox, status=1).stderr
@@ -68,7 +81,8 @@ def test_steps_are_listed_and_undone(daemon, sandbox, tmp_path):
     daemon.ctl("cp", tmp_path / "file", f"{sandbox}:/a b")
     daemon.ctl("cp", f"{sandbox}:/a b", tmp_path / "back")
     sandbox.sh(f"{marking('two')}; rm /a*b; exit 3", status=3)
-    wait_for(lambda: history(sandbox, "status") == [0, None, 3], "the statuses")
+    assert history(sandbox, "status") == [0, None, 3]
+    assert "SNAPSHOT column" in daemon.ctl("diff", sandbox, "2", status=1).stderr
     steps = history(sandbox)
     assert [(step["step"], step["kind"]) for step in steps] == [(1, "exec"), (2, "cp"), (3, "exec")]
     assert (steps[0]["command"], steps[1]["command"]) == (f"sh -c '{marking('one')}'", "cp '/a b'")

@@ -6,6 +6,7 @@
 
 #include "base/name.h"
 #include "proto/cluster.h"
+#include "proto/ctl.h"
 #include "core/vmmd.h"
 #include "store/upload.h"
 #include "sandbox/build.h"
@@ -45,6 +46,12 @@ audit_details(const struct snapshot *s)
 	    "{ss so}", "snapshot", s->id, "name", json_text(s->name)));
 }
 
+static int
+looks_like_step(const char *word)
+{
+	return (strlen(word) <= 3 && word[strspn(word, "0123456789")] == '\0');
+}
+
 static const struct error *
 lookup(const struct request *r, uint32_t key, struct snapshot **found)
 {
@@ -59,6 +66,10 @@ lookup(const struct request *r, uint32_t key, struct snapshot **found)
 		    (rank = name_rank(word, s->id, s->name,
 			 strcmp(s->client, own) == 0, 0)) < best_rank)
 			continue;
+		/* diff would seem to have taken it for the step. */
+		if (r->type == CTL_DIFF && looks_like_step(word) &&
+		    strcmp(s->name, word) != 0)
+			continue;
 		clash = *found != NULL && rank == best_rank;
 		best_rank = rank;
 		*found = s;
@@ -70,8 +81,12 @@ lookup(const struct request *r, uint32_t key, struct snapshot **found)
 		    "on that volume's node",
 		    host.node, word));
 	if (*found == NULL)
-		return (error_new(ERROR_NOT_FOUND,
-		    "no such snapshot: %s; see spacectl snapshots", word));
+		return (
+		    error_new(ERROR_NOT_FOUND, "no such snapshot: %s; %s", word,
+			looks_like_step(word) ?
+			    "for a step, give the id in the SNAPSHOT column of "
+			    "spacectl history" :
+			    "see spacectl snapshots"));
 	if (clash)
 		return (error_new(ERROR_AMBIGUOUS,
 		    "%s is ambiguous: more than one snapshot matches; give the "

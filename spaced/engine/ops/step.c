@@ -64,10 +64,16 @@ step_begin(struct op *op, const char *kind, json_t *words, done_fn *fn)
 	mask_json(words, on_masked, t);
 }
 
+static void
+reply_with_steps(struct request *r)
+{
+	request_reply(r, steps_json(r->sandbox));
+}
+
 void
 history_request(struct request *r)
 {
-	request_reply(r, steps_json(r->sandbox));
+	steps_after_statuses(r, reply_with_steps);
 }
 
 int

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "ipc/loop.h"
 #include "proto/agent.h"
 #include "core/settings.h"
 #include "core/value.h"
@@ -18,6 +19,7 @@
 /* A cluster keeps the whole record in one value of etcd. */
 #define COMMAND_MAX 512
 #define ASKS_MAX    3
+#define STATUS_WAIT 300 /* milliseconds */
 #define UNQUOTED                                                      \
 	"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456" \
 	"789%+,-./:=@_"
@@ -28,7 +30,19 @@ struct awaited {
 	json_t *step;
 	uint64_t token;
 	int asks;
+	LIST_ENTRY(awaited) entry;
 };
+
+/* It ends with its sandbox's last awaited status, if not before. */
+struct waiter {
+	LIST_ENTRY(waiter) entry;
+	struct request *request;
+	request_fn *fn;
+	struct event *timer;
+};
+
+static LIST_HEAD(, awaited) statuses;
+static LIST_HEAD(, waiter) waiters;
 
 static void
 add_quoted(struct buf *line, const char *word)
@@ -87,6 +101,56 @@ step_checkpoint(const json_t *step)
 	return (s != NULL && s->listed ? s : NULL);
 }
 
+static int
+awaits_status(const struct sandbox *sb)
+{
+	const struct awaited *a;
+
+	LIST_FOREACH(a, &statuses, entry)
+		if (a->sandbox == sb)
+			return (1);
+	return (0);
+}
+
+static void
+end_wait(int fd UNUSED, short what UNUSED, void *arg)
+{
+	struct waiter *w = arg;
+
+	LIST_REMOVE(w, entry);
+	loop_free(&w->timer);
+	w->fn(w->request);
+	free(w);
+}
+
+void
+steps_after_statuses(struct request *r, request_fn *fn)
+{
+	struct waiter *w;
+
+	if (r->sandbox->state != SANDBOX_RUNNING ||
+	    !awaits_status(r->sandbox)) {
+		fn(r);
+		return;
+	}
+	w = xcalloc(1, sizeof(*w));
+	*w = (struct waiter){ .request = r, fn, loop_timer(end_wait, w) };
+	LIST_INSERT_HEAD(&waiters, w, entry);
+	loop_add(w->timer, STATUS_WAIT);
+}
+
+static void
+wake_waiters(const struct sandbox *sb)
+{
+	struct waiter *w, *next;
+
+	if (awaits_status(sb))
+		return;
+	LIST_FOREACH_SAFE(w, &waiters, entry, next)
+		if (w->request->sandbox == sb)
+			end_wait(-1, 0, w);
+}
+
 static reply_fn on_exit_status;
 
 static void
@@ -117,6 +181,8 @@ on_exit_status(void *arg, struct reply *reply)
 	}
 	if (a->step == steps_find(a->sandbox, 0))
 		history_step_ends(a->sandbox);
+	LIST_REMOVE(a, entry);
+	wake_waiters(a->sandbox);
 	json_decref(a->step);
 	free(a);
 }
@@ -127,6 +193,7 @@ step_await_status(struct sandbox *sb, json_t *step, uint64_t token)
 	struct awaited *a = xcalloc(1, sizeof(*a));
 
 	*a = (struct awaited){ sb, sb->cell, json_incref(step), token };
+	LIST_INSERT_HEAD(&statuses, a, entry);
 	ask_status(a);
 }
 

@@ -19,6 +19,12 @@ struct snapshot *step_checkpoint(const json_t *step);
 /* Have the step get the exit status of the command with that token. */
 void step_await_status(struct sandbox *sandbox, json_t *step, uint64_t token);
 
+/*
+ * Serve a request once its sandbox's steps have their statuses.  One that is on
+ * its way looks like that of a command that still runs, so the wait is brief.
+ */
+void steps_after_statuses(struct request *request, request_fn *fn);
+
 /* The step of that number, or with 0 the last; or NULL. */
 json_t *steps_find(const struct sandbox *sandbox, uint64_t number);
 
