@@ -10,12 +10,17 @@
 
 #include "base/record.h"
 #include "base/util.h"
+#include "proto/machine.h"
 #include "ask.h"
 #include "client.h"
 #include "commands.h"
 #include "output.h"
 
 #define POLL_MS 500
+
+/* A guest could swap its request for others, until one had a shorter prefix. */
+#define PREFIX_MIN 4
+#define WHOLE_ID   12 /* as ID_FORMAT writes one */
 
 /* The caller frees it. */
 static char *
@@ -119,18 +124,56 @@ command_approvals(const struct args *args)
 	return (ask(args, CTL_APPROVALS, NULL, print_list));
 }
 
+/* The daemon takes only whole ids, since every node hears an answer. */
+static int
+complete_id(char id[ID_SIZE], const char *prefix)
+{
+	size_t i, len = strlen(prefix), matches = 0;
+	json_t *list, *request;
+
+	if ((list = client_json(CTL_APPROVALS, NULL)) == NULL)
+		return (client_failed());
+	json_array_foreach(list, i, request)
+		if (strncmp(field_text(request, "id"), prefix, len) == 0) {
+			record_copy(id, ID_SIZE, request, "id");
+			matches++;
+		}
+	json_decref(list);
+	if (matches == 0)
+		log_warnx("no waiting request's id begins with %s; see "
+			  "spacectl approvals",
+		    prefix);
+	else if (len < PREFIX_MIN)
+		log_warnx("give at least %d characters of the request's id",
+		    PREFIX_MIN);
+	else if (matches > 1)
+		log_warnx("%s is ambiguous: more than one request matches; "
+			  "give the whole id",
+		    prefix);
+	else
+		return (0);
+	return (FAILED);
+}
+
 static int
 answer(const struct args *args, int is_approved)
 {
 	struct buf request = { 0 };
+	const char *id = args->words[0];
 	json_t *list, *answered;
+	char whole[ID_SIZE];
 
-	attr_add_string(&request, A_APPROVAL, args->words[0]);
+	if (strlen(id) < WHOLE_ID) {
+		if (complete_id(whole, id) != 0)
+			return (FAILED);
+		id = whole;
+	}
+	attr_add_string(&request, A_APPROVAL, id);
 	attr_add_number(&request, A_CANCEL, !is_approved);
 	if ((list = client_json(CTL_APPROVE, &request)) == NULL)
 		return (client_failed());
 	if ((answered = json_array_get(list, 0)) == NULL)
-		log_warnx("%s: " CTL_NOT_WAITING, args->words[0]);
+		log_warnx("%s: " CTL_NOT_WAITING, id);
 	else if (args_has(args, OPT_JSON))
 		output_json(answered);
 	else

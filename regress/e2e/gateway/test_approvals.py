@@ -106,7 +106,9 @@ def test_nothing_leaves_before_the_yes_and_it_is_for_one_request(daemon, sandbox
     (second,) = waiting(daemon)
     assert second["id"] != first["id"] and len(web.requests) == 1
     assert "no such request" in daemon.ctl("approve", first["id"], status=1).stderr
-    daemon.ctl("deny", second["id"])
+    assert "begins with nope;" in daemon.ctl("approve", "nope", status=1).stderr
+    assert "at least 4" in daemon.ctl("approve", second["id"][:3], status=1).stderr
+    assert daemon.ctl("deny", second["id"][:4]).stdout.strip() == second["id"]
     text = outcome(client)
     assert text.index("200 OK") < text.index("403") < text.index("refused by root")
     assert len(web.requests) == 1 and daemon.json("approvals") == []
