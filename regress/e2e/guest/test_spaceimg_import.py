@@ -188,10 +188,10 @@ def test_layers_reach_nothing_outside(tmp_path, escape):
     (out / "file").write_text("the host's own")
     before, images = state(), tmp_path / "images"
     source = oci_image(tmp_path / "oci", *ESCAPES[escape](out), Env=["PATH=/bin"])
-    refused = escape in ("hard link", "root")
-    done = imports(images, "image", source, status=int(refused))
+    # Releases of skopeo differ in which of these they refuse, and which they keep inside.
+    done = imports(images, "image", source, status=None)
     assert state() == before
-    if refused:
+    if done.returncode != 0:
         assert "cannot unpack" in done.stderr
     else:
         assert b"the host's own" not in (images / "image.erofs").read_bytes()
@@ -200,7 +200,7 @@ def test_layers_reach_nothing_outside(tmp_path, escape):
 def test_an_image_cannot_drive_the_terminal(tmp_path):
     trick = "\x1b]0;title\x07\x9b2J"
     for source in [
-        oci_image(tmp_path / "name", [hardlink(trick, "absent")]),
+        oci_image(tmp_path / "name", [entry(trick), entry(f"{trick}/under/a/file")]),
         oci_image(tmp_path / "platform", [entry("file")], architecture=trick),
     ]:
         errors = imports(tmp_path / "images", "image", source, status=1).stderr
