@@ -8,7 +8,6 @@
 #include "base/util.h"
 #include "ipc/loop.h"
 #include "flow.h"
-#include "grant.h"
 #include "inspect.h"
 #include "origin.h"
 #include "postgres.h"
@@ -585,18 +584,6 @@ reply_with(struct flow *f, struct head *head, const void *body)
 	flow_free(f);
 }
 
-/* A reason may quote the request, and a command can hand a guest a secret. */
-static const char *
-masked(const char *why)
-{
-	size_t len = strlen(why);
-
-	buf_drop(&filtered, filtered.len);
-	buf_add(&filtered, why, len + 1);
-	scrub_scan(scrub, (const unsigned char *)why, filtered.data, len, 1);
-	return ((const char *)filtered.data);
-}
-
 /* In the guest's own protocol where there is one, so that it can say why. */
 void
 reply_refuse(struct flow *f, struct failure failure)
@@ -608,7 +595,7 @@ reply_refuse(struct flow *f, struct failure failure)
 		send_cut(f);
 	else if (f->kind == FLOW_HTTP) {
 		body = http_refusal(
-		    &head, failure.status, failure.error, masked(failure.why));
+		    &head, failure.status, failure.error, failure.why);
 		reply_with(f, &head, body);
 		return;
 	} else if (f->kind == FLOW_POSTGRES && f->login_heard) {

@@ -140,6 +140,15 @@ uplink_lost(void *name UNUSED, const char *why UNUSED)
 	abort();
 }
 
+/* A refusal quotes the guest unmasked, so that it confirms no guess. */
+static int guest_said_secret;
+
+static int
+has_secret(const void *data, size_t len)
+{
+	return (memmem(data, len, SECRET, strlen(SECRET)) != NULL);
+}
+
 static void
 heard(const struct peer *peer, const struct msg *msg)
 {
@@ -148,7 +157,7 @@ heard(const struct peer *peer, const struct msg *msg)
 
 	if (peer == link_peer && msg->type == LINK_RESPONSE &&
 	    (link_parse_response(msg, &head) == -1 ||
-		memmem(msg->data, msg->len, SECRET, strlen(SECRET)) != NULL))
+		(!guest_said_secret && has_secret(msg->data, msg->len))))
 		abort();
 	if (peer != link_peer && msg->type == EGRESS_EVENT &&
 	    egress_event_json(&json, msg->data, msg->len) == -1)
@@ -212,10 +221,13 @@ step(uint8_t what, const uint8_t *body, size_t len)
 	else if (type == NEW_GRANT) {
 		origins_retire();
 		flows_review();
-	} else if (tell(link_peer,
-		       (struct msg){
-			   type, what >> STEP_BITS, body, len, -1 }) == -1)
-		return (-1);
+	} else {
+		guest_said_secret |= has_secret(body, len);
+		if (tell(link_peer,
+			(struct msg){
+			    type, what >> STEP_BITS, body, len, -1 }) == -1)
+			return (-1);
+	}
 	turn();
 	for (size_t i = 0; i < nservers; i++)
 		listen_as(&servers[i]);
@@ -231,6 +243,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 		return (0);
 	if (grant == NULL)
 		set_up();
+	guest_said_secret = 0;
 	for (size_t at = 0; at + 3 <= len; at += 3 + n) {
 		n = MIN(
 		    (size_t)(data[at + 1] | data[at + 2] << 8), len - at - 3);
