@@ -49,7 +49,7 @@ A_STDIN, A_TOKEN, A_PID, A_SIGNAL = NUMBER + 5, NUMBER + 10, NUMBER + 11, NUMBER
 A_COUNT, A_TIMEOUT = NUMBER + 17, NUMBER + 20
 A_GROUP = STRING + 15
 CTL_REWIND_BEGIN, CTL_REWIND_END = 17, 18
-CTL_GROUPS, CTL_RELEASE, CTL_STREAM_END = 19, 63, 67
+CTL_GROUPS, CTL_RELEASE, CTL_STREAM_END, CTL_DENIALS = 19, 63, 67, 160
 AGENT_ERROR, AGENT_STDOUT, AGENT_PROCESS, AGENT_CREDIT = 65, 67, 70, 71
 AGENT_STDIN, AGENT_SIGNAL = 96, 98
 TREE_FOLDER, TREE_FILE, TREE_SYMLINK, TREE_DATA = 128, 129, 130, 132
@@ -96,6 +96,10 @@ class Mock:
         body = value if isinstance(value, bytes) else json.dumps(value).encode()
         self.control.sendall(message(CTL_OK, body))
         return request
+
+    def deny_nothing(self):
+        """After a command that fails, spacectl asks what the gateway denied."""
+        assert self.answer([])[0] == CTL_DENIALS
 
     def give_stream(self, token=1):
         agent, theirs = socket.socketpair()
@@ -451,6 +455,7 @@ def test_check_follows_the_command_and_keeps_out_of_its_output(mock):
     failure = message(AGENT_EXIT, attr(A_STATUS, 3))
     mock.stream().sendall(STARTED + message(AGENT_STDOUT, b"noise\n") + failure)
     assert attr(A_ARG, "make test") in mock.request[1]
+    mock.deny_nothing()
     assert receive(mock.control)[0] == CTL_RELEASE
     reason = "the check exited with status 3"
     assert mock.answer({"rewound": True}) == (CTL_REWIND_END, attr(A_TEXT, reason))
@@ -463,6 +468,8 @@ def test_check_follows_the_command_and_keeps_out_of_its_output(mock):
 def test_status_stands_only_if_the_rewind_agrees_with_it(mock, status, rewound, ours):
     mock.start("exec", "--rewind", "box", "true").answer({})
     mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, status)))
+    if status:
+        mock.deny_nothing()
     kind, body = mock.answer({"rewound": rewound})
     assert kind == CTL_REWIND_END and bool(body) == bool(status)
     assert ("rewound" in mock.finish(ours)[1]) == (ours != 0)
@@ -471,6 +478,7 @@ def test_status_stands_only_if_the_rewind_agrees_with_it(mock, status, rewound, 
 def test_failed_rewind_is_reported(mock):
     mock.start("exec", "--rewind", "box", "false").answer({})
     mock.stream().sendall(STARTED + message(AGENT_EXIT, attr(A_STATUS, 1)))
+    mock.deny_nothing()
     receive(mock.control)
     mock.control.sendall(error(ERROR_NO_ROOM, "no room"))
     assert "status 1, but the rewind is not confirmed: no room" in mock.finish(125)[1]
