@@ -138,16 +138,17 @@ static void
 read_narrowing(struct ydoc *doc, const struct ynode *node, struct buf *json)
 {
 	const struct ynode *repositories = ynode_get(node, "repositories");
-	const struct ynode *permissions = ynode_get(node, "permissions"),
-			   *items;
+	const struct ynode *permissions = ynode_get(node, "permissions");
+	const struct ynode *items;
 	size_t n = ydoc_words(doc, repositories, EGRESS_LIST_MAX, &items);
-	size_t m = ydoc_map(doc, permissions, EGRESS_LIST_MAX);
+	size_t m = permissions == NULL ?
+	    0 :
+	    ydoc_map(doc, permissions, EGRESS_LIST_MAX);
 
 	if ((repositories != NULL && n == 0) || (permissions != NULL && m == 0))
 		ydoc_fail(doc, node,
 		    "GitHub takes an empty list for all; name some, or leave "
-		    "the "
-		    "key out");
+		    "the key out");
 	add(json, "{");
 	for (size_t i = 0; i < n && json->len <= BODY_MAX; i++) {
 		add(json, i == 0 ? "\"repositories\":[" : ",");

@@ -424,7 +424,7 @@ is_bad_argument(const struct client *c, uint32_t code)
 	const struct ask *a = &c->ask;
 	const struct snapshot *s = snapshot_find(a->snapshot);
 
-	if (a->verb == PROMOTE)
+	if (a->verb == PROMOTE && a->box != NULL)
 		return (a->box->source == NULL ||
 		    a->box->source->state == SANDBOX_ENDED ||
 		    (c->from == SANDBOX_FAILED && c->before.saved == NULL) ||

@@ -81,7 +81,7 @@ mount_image(unsigned int number, const char *path)
 const char *
 disks_mount_snapshot(const struct attrs *request)
 {
-	int trees[VOLUMES_AT_MOST], fixed[VOLUMES_AT_MOST];
+	int trees[VOLUMES_AT_MOST], fixed[VOLUMES_AT_MOST] = { 0 };
 	char drive[BOOT_DRIVE_SIZE];
 	unsigned int disk = DRIVE_FIRST_VOLUME + attrs_count(request, A_TARGET);
 	size_t count = 0, i = 0;

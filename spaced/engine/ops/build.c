@@ -247,14 +247,14 @@ describe_builder(struct machine *m)
 	const struct pin *kernel = settings_pin(PIN_KERNEL, "");
 	const struct pin *initramfs = settings_pin(PIN_INITRAMFS, "");
 
+	*m = (struct machine){ .accel = accel_wanted(),
+		.kernel = kernel->number,
+		.initramfs = initramfs->number,
+		.image = image->number };
 	if (image->number == 0 || kernel->number == 0 || initramfs->number == 0)
 		return (error_new(ERROR_FAILED,
 		    "this host has no image to build in; run spaceimg build "
 		    "default, and then spacectl reload"));
-	*m = (struct machine){ .accel = accel_wanted(),
-		kernel->number,
-		initramfs->number,
-		image->number };
 	return (accel_trouble());
 }
 

@@ -399,15 +399,17 @@ build_start_request(struct request *r)
 	uint64_t pin;
 	int is_kept;
 
-	if ((error = builds_lack_grant(r)) == NULL &&
-	    (w == NULL || w->build->state != BUILD_WAITING ||
-		r->sandbox->state != SANDBOX_RUNNING ||
-		strcmp(r->client, w->build->client) != 0))
-		error = error_new(ERROR_CONFLICT,
-		    "build %s is not waiting for you to start it",
-		    r->sandbox->id);
-	if (error != NULL) {
+	if ((error = builds_lack_grant(r)) != NULL) {
 		request_fail(r, error);
+		return;
+	}
+	if (w == NULL || w->build->state != BUILD_WAITING ||
+	    r->sandbox->state != SANDBOX_RUNNING ||
+	    strcmp(r->client, w->build->client) != 0) {
+		request_fail(r,
+		    error_new(ERROR_CONFLICT,
+			"build %s is not waiting for you to start it",
+			r->sandbox->id));
 		return;
 	}
 	ATTR_FOREACH(a, &r->args, A_BASE)

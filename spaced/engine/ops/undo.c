@@ -150,13 +150,13 @@ undo_start(struct op *op)
 static const struct error *
 find_source(const struct sandbox *branch, struct sandbox **source)
 {
+	*source = sandbox_find(branch->source);
 	if (branch->source[0] == '\0')
 		return (error_new(ERROR_CONFLICT, "it is not a branch%s",
 		    this_node.is_clustered ?
 			", or was made on another node than its source" :
 			""));
-	if ((*source = sandbox_find(branch->source)) == NULL ||
-	    (*source)->state == SANDBOX_ENDED)
+	if (*source == NULL || (*source)->state == SANDBOX_ENDED)
 		return (error_new(ERROR_CONFLICT,
 		    "its source, %s, has ended%s; go on with the branch itself",
 		    branch->source,
@@ -164,8 +164,7 @@ find_source(const struct sandbox *branch, struct sandbox **source)
 	return (NULL);
 }
 
-/* op is the branch's.  A crash before the destroy only leaves both sandboxes.
- */
+/* op is the branch's.  A crash before the destroy leaves both sandboxes. */
 static void
 on_promoted(void *arg, const struct error *error)
 {
