@@ -59,6 +59,7 @@ struct pool {
 	unsigned int target;	  /* standbys that it wants and has room for */
 	unsigned int size, nwaiters;
 	uint64_t last_waiter;
+	const void *expected; /* a caller that is about to wait, or NULL */
 	struct event *shrink;
 	TAILQ_HEAD(standbys, standby) standbys; /* oldest first */
 	TAILQ_HEAD(, waiter) waiters;
@@ -165,6 +166,26 @@ pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg)
 	note_demand(pool);
 	TAILQ_INSERT_TAIL(&pool->waiters, w, entry);
 	pool->nwaiters++;
+}
+
+void
+pool_expect(struct snapshot *snapshot, const void *arg)
+{
+	pool_of(snapshot)->expected = arg;
+}
+
+void
+pool_unexpect(struct snapshot *snapshot, const void *arg)
+{
+	if (snapshot->pool != NULL && snapshot->pool->expected == arg)
+		pool_expect(snapshot, NULL);
+}
+
+/* How many cells are needed now, or in a moment. */
+static unsigned int
+takers(const struct pool *pool)
+{
+	return (pool->nwaiters + (pool->expected != NULL));
 }
 
 int
@@ -291,7 +312,7 @@ on_command_rehearsed(void *arg, struct reply *reply)
 	if (cell->state != CELL_READY)
 		return;
 
-	if (++s->rehearsals < REHEARSALS || s->pool->nwaiters > 0) {
+	if (++s->rehearsals < REHEARSALS || takers(s->pool) > 0) {
 		rehearse(s, cell);
 		return;
 	}
@@ -322,7 +343,7 @@ rehearse(void *arg, struct cell *cell)
 {
 	struct standby *s = arg;
 
-	if (s->pool->nwaiters > 0)
+	if (takers(s->pool) > 0)
 		become_ready(s);
 	else
 		guest_claim(cell, "0", "standby", NULL, GUEST_REHEARSE,
@@ -421,7 +442,7 @@ hand_out(struct pool *pool)
 		serve(pool, detach(s), NULL);
 	}
 	TAILQ_FOREACH(s, &pool->standbys, entry)
-		if (awaited++ < pool->nwaiters)
+		if (awaited++ < takers(pool))
 			/* NOLINTNEXTLINE(*.Malloc): as in drop_standby(). */
 			cell_raise_priority(s->cell);
 
@@ -433,6 +454,11 @@ hand_out(struct pool *pool)
 			serve(pool, NULL,
 			    error_new(
 				ERROR_NO_ROOM, "spaced can start no more VMs"));
+
+	/* An expected caller meets any error itself, when it comes. */
+	if (pool->size < takers(pool) && starting < 2 * host.cpus &&
+	    pool->failures == 0 && hostdisk_lacks(0) == NULL)
+		add_standby(pool, 0);
 }
 
 /* Standbys of templates do not count against the limit on disk. */
@@ -503,9 +529,9 @@ balance(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 	}
 	share_room();
 	TAILQ_FOREACH_SAFE(pool, &pools, entry, next) {
-		while (pool->size > pool->target + pool->nwaiters)
+		while (pool->size > pool->target + takers(pool))
 			drop_standby(pool);
-		if (pool->most > 0 || pool->nwaiters > 0)
+		if (pool->most > 0 || takers(pool) > 0)
 			continue;
 		TAILQ_REMOVE(&pools, pool, entry);
 		pool->snapshot->pool = NULL;

@@ -10,6 +10,10 @@ typedef void pool_fn(void *arg, struct cell *cell, const struct error *error);
 
 void pool_take(struct snapshot *snapshot, pool_fn *fn, void *arg);
 
+/* Start a cell early for a pool_take() that is to come, or stop doing so. */
+void pool_expect(struct snapshot *snapshot, const void *arg);
+void pool_unexpect(struct snapshot *snapshot, const void *arg);
+
 /* Cancel the pool_take() with this arg.  Returns 1 if it was still waiting. */
 int pool_withdraw(struct snapshot *snapshot, const void *arg);
 

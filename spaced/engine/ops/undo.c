@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 #include "cell/capture.h"
+#include "cell/pool.h"
 #include "sandbox/history.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/quota.h"
@@ -53,6 +54,7 @@ on_checkpointed(void *arg, const struct error *error)
 	int has_nothing = sb->state == SANDBOX_FAILED && sb->cell == NULL &&
 	    sb->dead_cell == NULL && sb->saved == NULL;
 
+	pool_unexpect(op->snapshot, op);
 	if (sb->state == SANDBOX_ENDED)
 		on_replaced(op, sandbox_interruption(sb));
 	else if (error == NULL || has_nothing || op->kind == OP_ROLLBACK) {
@@ -87,10 +89,12 @@ replace(struct op *op, json_t *object)
 	const char *event = op_rules[op->kind].event;
 	const struct error *error = volumes_forbid(op->sandbox, op->snapshot);
 
-	if (error == NULL)
+	if (error == NULL) {
+		restore_expect(
+		    op, op->snapshot, record_flag(op->details, "cold"));
 		step_begin(op, event, json_pack("[sO]", event, object),
 		    on_checkpointed);
-	else
+	} else
 		op_done(op, error);
 	json_decref(object);
 }

@@ -233,6 +233,16 @@ restore(struct op *op, struct snapshot *s, int cold, const char *farewell,
 		begin(r, s, NULL);
 }
 
+/* Whatever would need a check or a wait is left to restore(). */
+void
+restore_expect(struct op *op, struct snapshot *s, int cold)
+{
+	if (!cold && !s->is_disk_only && !s->absent && pool_standbys(s) == 0 &&
+	    s->machine.memory <= sandbox_memory(op->sandbox) &&
+	    (s->kind == SNAPSHOT_TEMPLATE || folder_inspect(s, 0) == NULL))
+		pool_expect(s, op);
+}
+
 void
 restore_audited(struct op *op, struct snapshot *s, int cold,
     const char *farewell, done_fn *fn)

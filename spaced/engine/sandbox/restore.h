@@ -18,6 +18,9 @@ void restore(struct op *op, struct snapshot *snapshot, int cold,
 void restore_audited(struct op *op, struct snapshot *snapshot, int cold,
     const char *farewell, done_fn *fn);
 
+/* Load the new cell while op does other work.  pool_unexpect() ends that. */
+void restore_expect(struct op *op, struct snapshot *snapshot, int cold);
+
 /* Resume a saved sandbox, as a step of the operation that is running. */
 void restore_wake(struct sandbox *sandbox, uid_t uid, const char *reason,
     done_fn *fn, void *arg);
