@@ -72,3 +72,11 @@ buf_free(struct buf *b)
 	free(b->base);
 	memset(b, 0, sizeof(*b));
 }
+
+void
+buf_wipe(struct buf *b)
+{
+	if (b->base != NULL)
+		explicit_bzero(b->base, b->size);
+	buf_free(b);
+}

@@ -21,4 +21,7 @@ void buf_move(struct buf *to, struct buf *from, size_t len);
 /* Leaves the buffer empty and usable. */
 void buf_free(struct buf *b);
 
+/* As buf_free(), for a buffer that has held a secret: it is zeroed first. */
+void buf_wipe(struct buf *b);
+
 #endif

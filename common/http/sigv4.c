@@ -181,13 +181,6 @@ add_fields(struct buf *out, const struct buf *list, struct buf *names)
 	free(items);
 }
 
-static void
-wipe(struct buf *b)
-{
-	explicit_bzero(b->base, b->size);
-	buf_free(b);
-}
-
 /* The hash of the canonical request, and the names of the fields in it. */
 static void
 hash_request(char hex[SIGV4_HEX_SIZE], const struct sigv4_request *r,
@@ -222,8 +215,8 @@ hash_request(char hex[SIGV4_HEX_SIZE], const struct sigv4_request *r,
 	add(&text, "\n");
 	add(&text, r->payload);
 	sigv4_hash(hex, text.data, text.len);
-	wipe(&text);
-	wipe(&list);
+	buf_wipe(&text);
+	buf_wipe(&list);
 }
 
 /* Each part of the scope, and then the text, is keyed with the last result. */

@@ -81,8 +81,7 @@ basic_add(struct buf *out, struct buf *login)
 {
 	buf_add(out, "Basic ", strlen("Basic "));
 	base64_add(out, login->data, login->len);
-	explicit_bzero(login->base, login->size);
-	buf_free(login);
+	buf_wipe(login);
 }
 
 /*

@@ -551,8 +551,7 @@ scrub_value(struct scrub *scrub, const struct value *v)
 			add_hex(&work, "", v->secret[i], 2, digits[upper]);
 		scrub_take(scrub, &work);
 	}
-	explicit_bzero(work.base, work.size);
-	buf_free(&work);
+	buf_wipe(&work);
 }
 
 static void

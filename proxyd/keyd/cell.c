@@ -142,7 +142,7 @@ add_values(struct buf *body, const struct cell *cell)
 
 	if (seal_open(setup->seal_keys, &list, &values) == 0)
 		attr_add(body, GRANT_VALUES, values.data, values.len);
-	secret_wipe(&values);
+	buf_wipe(&values);
 }
 
 /*
@@ -181,7 +181,7 @@ send_grant(struct cell *cell)
 	cell->serial = 0;
 	peer_send(
 	    cell->uplink, KEYS_GRANT, cell->cookie, fd, body.data, body.len);
-	secret_wipe(&body);
+	buf_wipe(&body);
 }
 
 static void

@@ -107,8 +107,7 @@ seal_values(const struct seal_key keys[SEAL_KEYS], const struct attrs *list,
 	if (cipher(key, list, 1, sealed, plain.data, plain.len) == -1)
 		fatalx("AES-256-GCM failed");
 	base64_add(text, sealed, HEAD_SIZE + plain.len + TAG_SIZE);
-	explicit_bzero(plain.base, plain.size);
-	buf_free(&plain);
+	buf_wipe(&plain);
 	free(sealed);
 }
 

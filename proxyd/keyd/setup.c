@@ -38,14 +38,6 @@ fail(struct setup *s, const char *fmt, ...)
 	return (-1);
 }
 
-void
-secret_wipe(struct buf *b)
-{
-	if (b->base != NULL)
-		explicit_bzero(b->base, b->size);
-	buf_free(b);
-}
-
 /* The room is taken at once, so that growing leaves no copy behind. */
 static int
 read_file(struct setup *s, const char *what, int fd, size_t max, struct buf *b)
@@ -53,7 +45,7 @@ read_file(struct setup *s, const char *what, int fd, size_t max, struct buf *b)
 	char size[UNITS_SIZE];
 	ssize_t n;
 
-	secret_wipe(b);
+	buf_wipe(b);
 	buf_reserve(b, max + 1);
 	if (fd_nonblock(fd) == -1)
 		return (fail(s, "%s: %s", what, strerror(errno)));
@@ -118,7 +110,7 @@ prepare_password(struct secret *secret)
 		*value = prepared;
 		return (NULL);
 	}
-	secret_wipe(&prepared);
+	buf_wipe(&prepared);
 	return (why);
 }
 
@@ -160,7 +152,7 @@ check_secret(struct setup *s, const struct credential *c, struct secret *secret)
 	struct buf *value = &secret->value;
 	const char *why = NULL;
 
-	secret_wipe(&secret->original);
+	buf_wipe(&secret->original);
 	trim_secret(value);
 	if (value->len == 0)
 		why = "its secret is empty";
@@ -293,7 +285,7 @@ read_seal_key(struct setup *s, enum keyd_file kind, int fd)
 		     &file) == -1)
 		fail(
 		    s, "%s is under %d bytes; restore it", what, SEAL_KEY_SIZE);
-	secret_wipe(&file);
+	buf_wipe(&file);
 }
 
 struct setup *
@@ -326,7 +318,7 @@ read_previous_ca(struct setup *s, enum keyd_file kind, int fd)
 	if (read_file(s, "ca: previous: a file", fd, CERTS_MAX, &pem) == 0)
 		why = kind == KEYD_PREVIOUS_KEY ? ca_load_key(ca, &pem) :
 						  ca_load_cert(ca, &pem);
-	secret_wipe(&pem);
+	buf_wipe(&pem);
 	if (why != NULL)
 		fail(s, "ca: previous: %s: %s", path, why);
 	if (kind == KEYD_PREVIOUS_KEY || s->error[0] != '\0')
@@ -399,8 +391,8 @@ check_ca(struct setup *s)
 		0 &&
 	    (why = load_ca(s, &key, &cert)) != NULL)
 		fail(s, "ca: %s", why);
-	secret_wipe(&key);
-	secret_wipe(&cert);
+	buf_wipe(&key);
+	buf_wipe(&cert);
 }
 
 static void
@@ -430,8 +422,8 @@ withdraw(struct setup *s, struct secret *secret)
 	if (s->error[0] != '\0')
 		log_warnx("%s; requests that need it will fail", s->error);
 	s->error[0] = '\0';
-	secret_wipe(&secret->value);
-	secret_wipe(&secret->original);
+	buf_wipe(&secret->value);
+	buf_wipe(&secret->original);
 }
 
 int
@@ -471,7 +463,7 @@ keep_recent(struct buf recent[SCRUB_KEPT], const struct buf *value)
 		if (recent[i].len == value->len &&
 		    memcmp(recent[i].data, value->data, value->len) == 0)
 			gone = i;
-	secret_wipe(&recent[gone]);
+	buf_wipe(&recent[gone]);
 	for (size_t i = gone; i < SCRUB_KEPT - 1; i++)
 		recent[i] = recent[i + 1];
 	recent[SCRUB_KEPT - 1] = (struct buf){ 0 };
@@ -565,12 +557,12 @@ setup_free(struct setup *s)
 		return;
 	for (size_t i = 0;
 	     s->config != NULL && i < s->config->egress->ncredentials; i++) {
-		secret_wipe(&s->secrets[i].value);
-		secret_wipe(&s->secrets[i].client_cert);
-		secret_wipe(&s->secrets[i].original);
+		buf_wipe(&s->secrets[i].value);
+		buf_wipe(&s->secrets[i].client_cert);
+		buf_wipe(&s->secrets[i].original);
 		for (size_t j = 0; j < SCRUB_KEPT; j++) {
-			secret_wipe(&s->secrets[i].recent[j]);
-			secret_wipe(&s->secrets[i].originals[j]);
+			buf_wipe(&s->secrets[i].recent[j]);
+			buf_wipe(&s->secrets[i].originals[j]);
 		}
 	}
 	free(s->secrets);

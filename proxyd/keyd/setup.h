@@ -53,7 +53,4 @@ void setup_succeed(struct setup *setup, struct setup *old);
 /* Replace a secret; with -1, or if fd holds no good one, by none. */
 void setup_renew(struct setup *setup, const char *name, int fd);
 
-/* Overwrite and free. */
-void secret_wipe(struct buf *b);
-
 #endif

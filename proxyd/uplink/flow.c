@@ -54,9 +54,7 @@ flow_free(struct flow *f)
 	loop_free(&f->continue_timer);
 	buf_free(&f->waiting_text);
 	postgres_free(f->login);
-	if (f->fields.len > 0)
-		explicit_bzero(f->fields.data, f->fields.len);
-	buf_free(&f->fields);
+	buf_wipe(&f->fields);
 	buf_free(&f->kept);
 	buf_free(&f->body);
 	buf_free(&f->body_trailers);

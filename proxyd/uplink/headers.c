@@ -43,9 +43,7 @@ site_find(const struct host *host)
 static void
 site_clear(struct site *site)
 {
-	if (site->fields.base != NULL)
-		explicit_bzero(site->fields.base, site->fields.size);
-	buf_free(&site->fields);
+	buf_wipe(&site->fields);
 	site->count = site->is_lost = 0;
 }
 

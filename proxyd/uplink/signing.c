@@ -124,8 +124,7 @@ sign(struct flow *f, const struct aws_request *r)
 		wall_ms() / 1000 },
 	    &fields, s->signature);
 
-	explicit_bzero(f->fields.base, f->fields.size);
-	buf_free(&f->fields);
+	buf_wipe(&f->fields);
 	f->fields = fields;
 	f->head.fields = fields_of(&f->fields);
 	s->request = *r;

@@ -69,8 +69,7 @@ hear_parent(void)
 	}
 	s3_use_key(attrs_string(&list, SETUP_STORE_KEY),
 	    attrs_string(&list, SETUP_TOKEN));
-	explicit_bzero(store.base, store.size);
-	buf_free(&store);
+	buf_wipe(&store);
 	return (msg.fd);
 }
 

@@ -105,8 +105,7 @@ sigv4_headers(const char *method, const char *address, const struct buf *body)
 	fields = fields_of(&added);
 	FIELDS_FOREACH(field, &fields)
 		list = add_header(list, field.name, field.value);
-	explicit_bzero(added.data, added.len);
-	buf_free(&added);
+	buf_wipe(&added);
 	free(host);
 	free(target);
 	return (list);

@@ -16,14 +16,6 @@
 #include "secret.h"
 #include "state.h"
 
-void
-access_wipe(struct buf *b)
-{
-	if (b->base != NULL)
-		explicit_bzero(b->base, b->size);
-	buf_free(b);
-}
-
 int
 access_read_file(const char *what, const char *path, size_t max,
     struct buf *text, char error[CONFIG_ERROR_SIZE])
@@ -110,7 +102,7 @@ read_client(struct access *access, const char *path,
 		rv = 0;
 	}
 done:
-	access_wipe(&key);
+	buf_wipe(&key);
 	free(what);
 	return (rv);
 }
@@ -124,7 +116,7 @@ add_file(struct buf *body, uint32_t key, const char *what, const char *path,
 
 	if ((rv = access_read_file(what, path, API_PEM_MAX, &text, error)) == 0)
 		attr_add(body, key, text.data, text.len);
-	access_wipe(&text);
+	buf_wipe(&text);
 	return (rv);
 }
 
@@ -175,10 +167,10 @@ void
 access_free(struct access *access)
 {
 	for (size_t i = 0; i < access->nclients; i++)
-		access_wipe(&access->clients[i]);
+		buf_wipe(&access->clients[i]);
 	free(access->clients);
-	access_wipe(&access->tls);
-	access_wipe(&access->node);
+	buf_wipe(&access->tls);
+	buf_wipe(&access->node);
 	couriers_free(&access->couriers);
 }
 

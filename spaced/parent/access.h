@@ -24,7 +24,6 @@ void access_free(struct access *access);
 /* A file of less than max bytes; what is the config's name for it. */
 int access_read_file(const char *what, const char *path, size_t max,
     struct buf *text, char error[CONFIG_ERROR_SIZE]);
-void access_wipe(struct buf *text);
 
 /* The same socket each time, so that connections wait through a restart. */
 int access_listener(const struct config *config);

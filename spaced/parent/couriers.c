@@ -67,7 +67,7 @@ read_store_key(struct buf *body, const char *path, char *error)
 		    "%s: %s: expected a line ACCESS_KEY_ID:SECRET_KEY, and "
 		    "perhaps a second with a session token",
 		    what, path);
-	access_wipe(&text);
+	buf_wipe(&text);
 	return (rv);
 }
 
@@ -88,7 +88,7 @@ read_snapshot_key(struct buf *body, const char *path, char *error)
 	}
 	if (rv == 0)
 		attr_add(body, SETUP_SNAPSHOT_KEY, text.data, text.len);
-	access_wipe(&text);
+	buf_wipe(&text);
 	return (rv);
 }
 
@@ -153,6 +153,6 @@ couriers_share_snapshot_key(
 void
 couriers_free(struct courier_setup *s)
 {
-	access_wipe(&s->whole);
-	access_wipe(&s->key);
+	buf_wipe(&s->whole);
+	buf_wipe(&s->key);
 }

@@ -14,13 +14,6 @@
 static struct requests waiting = TAILQ_HEAD_INITIALIZER(waiting);
 
 static void
-wipe(struct buf *b)
-{
-	explicit_bzero(b->data, b->len);
-	buf_free(b);
-}
-
-static void
 drop_values(struct request *r)
 {
 	struct buf rest = { 0 };
@@ -28,7 +21,7 @@ drop_values(struct request *r)
 	ATTR_FOREACH(a, &r->args, 0)
 		if (a.key != A_SECRET && a.key != A_SEALED)
 			attr_add(&rest, a.key, a.value, a.len);
-	wipe(&r->body);
+	buf_wipe(&r->body);
 	r->body = rest;
 	r->args = (struct attrs){ rest.data, rest.len };
 }
@@ -69,7 +62,7 @@ seal_request(struct request *r, const char *owner)
 		peer_send(peers.keyd, KEYD_SEAL, 0, -1, list.data, list.len);
 		TAILQ_INSERT_TAIL(&waiting, r, entry);
 	}
-	wipe(&list);
+	buf_wipe(&list);
 }
 
 int
