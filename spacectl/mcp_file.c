@@ -255,13 +255,13 @@ on_page(struct task *t, const struct file_report *page, const char *data)
 	note_page(page);
 	buf_add(&text, data, page->len);
 	if (!page->is_utf8)
-		buf_add(&text, not_text, strlen(not_text));
+		buf_add_text(&text, not_text);
 	if (page->is_cut) {
 		note = xasprintf(NOTE
 		    "the file has %" PRIu64 " bytes and is "
 		    "cut short here; go on with offset %" PRIu64 "]",
 		    page->version.size, page->stop);
-		buf_add(&text, note, strlen(note));
+		buf_add_text(&text, note);
 		free(note);
 	}
 	rpc_answer(&t->call, 0,

@@ -28,13 +28,13 @@ add_step(struct buf *text, const json_t *step)
 	    record_number(step, "step"), record_text(step, "command"),
 	    status != NULL ? status : "",
 	    *record_text(step, "snapshot") == '\0' ? " [no checkpoint]" : "");
-	buf_add(text, line, strlen(line));
+	buf_add_text(text, line);
 	free(status);
 	free(line);
 	json_array_foreach(json_object_get(step, "writes"), i, write) {
 		line = write_describe(write);
-		buf_add(text, "\n" WRITE_INDENT, strlen("\n" WRITE_INDENT));
-		buf_add(text, line, strlen(line));
+		buf_add_text(text, "\n" WRITE_INDENT);
+		buf_add_text(text, line);
 		free(line);
 	}
 }

@@ -254,7 +254,7 @@ tool_branch(const struct mcp_use *use)
 		id = field_text(branch, "id");
 		json_object_set_new(branches, id, json_true());
 		buf_add(&ids, "\n", i > 0);
-		buf_add(&ids, id, strlen(id));
+		buf_add_text(&ids, id);
 	}
 	tools_answer(use, 0, "%.*s", (int)ids.len, ids.data);
 	buf_free(&ids);
@@ -284,7 +284,7 @@ tool_branches(const struct mcp_use *use)
 			field_text(sb, "source"),
 		    json_is_false(ends) ? ", kept as " : "",
 		    json_is_false(ends) ? field_text(sb, "name") : "");
-		buf_add(&text, line, strlen(line));
+		buf_add_text(&text, line);
 		free(line);
 	}
 	if (text.len == 0)

@@ -33,7 +33,7 @@ add_joined(struct table *t, json_t *items)
 	}
 	json_object_foreach(items, key, item) {
 		buf_add(&text, ",", text.len > 0);
-		buf_add(&text, key, strlen(key));
+		buf_add_text(&text, key);
 		buf_add(&text, "=", 1);
 		buf_add(
 		    &text, json_string_value(item), json_string_length(item));

@@ -242,7 +242,7 @@ command_ssh_config(const struct args *args)
 
 	if (make_settings(args, "root", settings) == FAILED)
 		return (FAILED);
-	buf_add(&text, heading, strlen(heading));
+	buf_add_text(&text, heading);
 	for (size_t i = 0; i < SETTINGS; i++) {
 		buf_add(&text, "\t", 1);
 		buf_add(&text, settings[i], strlen(settings[i]));

@@ -39,8 +39,8 @@ writes_describe(const json_t *answer)
 
 	json_array_foreach(json_object_get(answer, "writes"), i, write) {
 		line = write_describe(write);
-		buf_add(&text, "\n" STAYS, strlen("\n" STAYS));
-		buf_add(&text, line, strlen(line));
+		buf_add_text(&text, "\n" STAYS);
+		buf_add_text(&text, line);
 		free(line);
 	}
 	buf_add(&text, "", 1);

@@ -44,6 +44,12 @@ buf_add(struct buf *b, const void *data, size_t len)
 }
 
 void
+buf_add_text(struct buf *b, const char *text)
+{
+	buf_add(b, text, strlen(text));
+}
+
+void
 buf_move(struct buf *to, struct buf *from, size_t len)
 {
 	struct buf empty = *to;

@@ -14,6 +14,7 @@ struct buf {
 /* Room for len more bytes at the back; add those that you fill to b->len. */
 void *buf_reserve(struct buf *b, size_t len);
 void buf_add(struct buf *b, const void *data, size_t len);
+void buf_add_text(struct buf *b, const char *text); /* without its NUL */
 void buf_drop(struct buf *b, size_t len);
 /* Add the first len bytes of from, and drop them; with no copy if it can. */
 void buf_move(struct buf *to, struct buf *from, size_t len);

@@ -8,7 +8,7 @@
 static void
 add(struct buf *out, char *line)
 {
-	buf_add(out, line, strlen(line));
+	buf_add_text(out, line);
 	free(line);
 }
 

@@ -21,12 +21,6 @@ struct item {
 };
 
 static void
-add(struct buf *b, const char *text)
-{
-	buf_add(b, text, strlen(text));
-}
-
-static void
 to_hex(char hex[SIGV4_HEX_SIZE], const unsigned char sum[SUM_SIZE])
 {
 	for (size_t i = 0; i < SUM_SIZE; i++)
@@ -63,12 +57,12 @@ add_normal_path(struct buf *out, const char *path, size_t len)
 			while (out->len > start && out->data[--out->len] != '/')
 				continue;
 		} else if (n > 1 || (n == 1 && path[at] != '.')) {
-			add(out, "/");
+			buf_add_text(out, "/");
 			query_encode(out, path + at, n);
 		}
 	}
 	if (out->len == start || path[len - 1] == '/')
-		add(out, "/");
+		buf_add_text(out, "/");
 }
 
 /* The pairs of a list of fields, in an array that the caller frees. */
@@ -120,10 +114,10 @@ add_query(struct buf *out, const char *query)
 	}
 	items = sorted_items(&list, compare_parameters, &n);
 	for (size_t i = 0; i < n; i++) {
-		add(out, i > 0 ? "&" : "");
-		add(out, items[i].name);
-		add(out, "=");
-		add(out, items[i].value);
+		buf_add_text(out, i > 0 ? "&" : "");
+		buf_add_text(out, items[i].name);
+		buf_add_text(out, "=");
+		buf_add_text(out, items[i].value);
 	}
 	free(items);
 	buf_free(&list);
@@ -153,7 +147,7 @@ add_words(struct buf *out, const char *text)
 	size_t start = out->len, len;
 
 	while ((len = strcspn(text += strspn(text, " \t"), " \t")) > 0) {
-		add(out, out->len > start ? " " : "");
+		buf_add_text(out, out->len > start ? " " : "");
 		buf_add(out, text, len);
 		text += len;
 	}
@@ -167,12 +161,12 @@ add_fields(struct buf *out, const struct buf *list, struct buf *names)
 
 	for (size_t i = 0; i < n; i++) {
 		if (i > 0 && strcasecmp(items[i].name, items[i - 1].name) == 0)
-			add(out, ",");
+			buf_add_text(out, ",");
 		else {
-			add(out, "\n");
+			buf_add_text(out, "\n");
 			add_lower(out, items[i].name);
-			add(out, ":");
-			add(names, i > 0 ? ";" : "");
+			buf_add_text(out, ":");
+			buf_add_text(names, i > 0 ? ";" : "");
 			add_lower(names, items[i].name);
 		}
 		add_words(out, items[i].value);
@@ -200,20 +194,20 @@ hash_request(char hex[SIGV4_HEX_SIZE], const struct sigv4_request *r,
 		    strcasecmp(field.name, "content-md5") == 0)
 			fields_add_field(&list, &field);
 
-	add(&text, r->method);
-	add(&text, "\n");
+	buf_add_text(&text, r->method);
+	buf_add_text(&text, "\n");
 	if (sigv4_is_s3(r->service))
 		buf_add(&text, r->target, path_len);
 	else
 		add_normal_path(&text, r->target, path_len);
-	add(&text, "\n");
+	buf_add_text(&text, "\n");
 	if (r->target[path_len] == '?')
 		add_query(&text, r->target + path_len + 1);
 	add_fields(&text, &list, names);
-	add(&text, "\n\n");
-	add(&text, (const char *)names->data);
-	add(&text, "\n");
-	add(&text, r->payload);
+	buf_add_text(&text, "\n\n");
+	buf_add_text(&text, (const char *)names->data);
+	buf_add_text(&text, "\n");
+	buf_add_text(&text, r->payload);
 	sigv4_hash(hex, text.data, text.len);
 	buf_wipe(&text);
 	buf_wipe(&list);

@@ -5,12 +5,6 @@
 #include "http/write1.h"
 
 void
-write1_text(struct buf *out, const char *s)
-{
-	buf_add(out, s, strlen(s));
-}
-
-void
 write1_number(struct buf *out, uint64_t n, unsigned int base)
 {
 	char digits[20], *end = digits + sizeof(digits), *p = end;
@@ -41,24 +35,24 @@ write1_fields(struct buf *out, const struct head *head, int chunked)
 {
 	write_each(out, &head->fields);
 	if (chunked)
-		write1_text(out, "Transfer-Encoding: chunked\r\n");
+		buf_add_text(out, "Transfer-Encoding: chunked\r\n");
 	else if (head->length != -1) {
-		write1_text(out, "Content-Length: ");
+		buf_add_text(out, "Content-Length: ");
 		write1_number(out, head->length, 10);
-		write1_text(out, "\r\n");
+		buf_add_text(out, "\r\n");
 	}
 	if (head->flags & HEAD_CONTINUE)
-		write1_text(out, "Expect: 100-continue\r\n");
+		buf_add_text(out, "Expect: 100-continue\r\n");
 	if (head->flags & HEAD_WEBSOCKET)
-		write1_text(
+		buf_add_text(
 		    out, "Upgrade: websocket\r\nConnection: Upgrade\r\n");
 	else if (head->flags & HEAD_CLOSE)
-		write1_text(out, "Connection: close\r\n");
+		buf_add_text(out, "Connection: close\r\n");
 	else if (head->flags & HEAD_HTTP10)
-		write1_text(out, "Connection: keep-alive\r\n");
+		buf_add_text(out, "Connection: keep-alive\r\n");
 	else if (head->flags & HEAD_TRAILERS)
-		write1_text(out, "TE: trailers\r\nConnection: TE\r\n");
-	write1_text(out, "\r\n");
+		buf_add_text(out, "TE: trailers\r\nConnection: TE\r\n");
+	buf_add_text(out, "\r\n");
 }
 
 void
@@ -66,17 +60,17 @@ write1_data(struct buf *out, int chunked, const void *data, size_t len)
 {
 	if (chunked && len > 0) {
 		write1_number(out, len, 16);
-		write1_text(out, "\r\n");
+		buf_add_text(out, "\r\n");
 	}
 	buf_add(out, data, len);
 	if (chunked && len > 0)
-		write1_text(out, "\r\n");
+		buf_add_text(out, "\r\n");
 }
 
 void
 write1_last_chunk(struct buf *out, const struct fields *trailers)
 {
-	write1_text(out, "0\r\n");
+	buf_add_text(out, "0\r\n");
 	write_each(out, trailers);
-	write1_text(out, "\r\n");
+	buf_add_text(out, "\r\n");
 }

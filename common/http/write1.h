@@ -5,7 +5,6 @@
 
 #include "http/http.h"
 
-void write1_text(struct buf *out, const char *s);
 void write1_number(struct buf *out, uint64_t n, unsigned int base);
 
 /*

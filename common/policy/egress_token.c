@@ -20,12 +20,6 @@
 #define GITHUB_NAME \
 	"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
 
-static void
-add(struct buf *b, const char *text)
-{
-	buf_add(b, text, strlen(text));
-}
-
 static const char *
 need(struct ydoc *doc, const struct ynode *map, const char *key)
 {
@@ -72,9 +66,9 @@ read_url(struct ydoc *doc, const struct ynode *node, const char *url,
 static void
 add_parameter(struct buf *form, const char *name, const char *value)
 {
-	add(form, "&");
+	buf_add_text(form, "&");
 	query_encode(form, name, strlen(name));
-	add(form, "=");
+	buf_add_text(form, "=");
 	query_encode(form, value, strlen(value));
 }
 
@@ -99,11 +93,11 @@ read_oauth(struct ydoc *doc, const struct ynode *node, struct token_source *t,
 	    *path == '\0' ? xstrdup("/") :
 			    xasprintf("%.*s", (int)strcspn(path, "?"), path));
 
-	add(form, "grant_type=client_credentials");
+	buf_add_text(form, "grant_type=client_credentials");
 	n = ydoc_list(doc, ynode_get(node, "scope"), EGRESS_LIST_MAX, &items);
 	for (size_t i = 0; i < n && form->len <= BODY_MAX; i++) {
 		word = ydoc_string(doc, &items[i], "");
-		add(form, i == 0 ? "&scope=" : "%20");
+		buf_add_text(form, i == 0 ? "&scope=" : "%20");
 		query_encode(form, word, strlen(word));
 	}
 	n = ydoc_map(doc, params, EGRESS_LIST_MAX);
@@ -128,9 +122,9 @@ add_name(struct ydoc *doc, const struct ynode *node, const char *name,
 		    "\"%.64s\" is not a name; give a repository's without its "
 		    "owner",
 		    name);
-	add(json, "\"");
-	add(json, name);
-	add(json, "\"");
+	buf_add_text(json, "\"");
+	buf_add_text(json, name);
+	buf_add_text(json, "\"");
 }
 
 /* Without either key, a token has all that the installation has. */
@@ -149,20 +143,20 @@ read_narrowing(struct ydoc *doc, const struct ynode *node, struct buf *json)
 		ydoc_fail(doc, node,
 		    "GitHub takes an empty list for all; name some, or leave "
 		    "the key out");
-	add(json, "{");
+	buf_add_text(json, "{");
 	for (size_t i = 0; i < n && json->len <= BODY_MAX; i++) {
-		add(json, i == 0 ? "\"repositories\":[" : ",");
+		buf_add_text(json, i == 0 ? "\"repositories\":[" : ",");
 		add_name(doc, &items[i], ydoc_string(doc, &items[i], ""), json);
 	}
-	add(json, n == 0 ? "" : m == 0 ? "]" : "],");
+	buf_add_text(json, n == 0 ? "" : m == 0 ? "]" : "],");
 	for (size_t i = 0; i < m && json->len <= BODY_MAX; i++) {
 		items = &permissions->items[i];
-		add(json, i == 0 ? "\"permissions\":{" : ",");
+		buf_add_text(json, i == 0 ? "\"permissions\":{" : ",");
 		add_name(doc, items, items->key, json);
-		add(json, ":");
+		buf_add_text(json, ":");
 		add_name(doc, items, ydoc_string(doc, items, ""), json);
 	}
-	add(json, m > 0 ? "}}" : "}");
+	buf_add_text(json, m > 0 ? "}}" : "}");
 }
 
 static void

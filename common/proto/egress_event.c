@@ -22,12 +22,6 @@ static const struct {
 };
 
 static void
-add(struct buf *out, const char *s)
-{
-	buf_add(out, s, strlen(s));
-}
-
-static void
 add_string(struct buf *out, const char *s)
 {
 	static char printable[4 * EGRESS_TEXTS_MAX + 1];
@@ -65,14 +59,14 @@ add_refs(struct buf *out, const char *p, const char *end)
 		"{\"ref\":", ",\"old\":", ",\"new\":"
 	};
 
-	add(out, ",\"refs\":[");
+	buf_add_text(out, ",\"refs\":[");
 	while (p < end) {
 		for (size_t i = 0; i < EGRESS_REF_TEXTS; i++) {
-			add(out, keys[i]);
+			buf_add_text(out, keys[i]);
 			add_string(out, p);
 			p += strlen(p) + 1;
 		}
-		add(out, p < end ? "}," : "}]");
+		buf_add_text(out, p < end ? "}," : "}]");
 	}
 }
 
@@ -96,16 +90,16 @@ egress_event_json(struct buf *out, const void *body, size_t len)
 	    event.allowed > 1)
 		return (-1);
 
-	add(out,
+	buf_add_text(out,
 	    event.allowed ? "\"verdict\":\"allow\"" : "\"verdict\":\"deny\"");
 	snprintf(number, sizeof(number), ",\"port\":%u", event.port);
-	add(out, number);
+	buf_add_text(out, number);
 	for (int i = 0; i < EGRESS_NTEXTS; i++) {
 		if (*texts[i] == '\0' && !members[i].always)
 			continue;
-		add(out, members[i].key);
+		buf_add_text(out, members[i].key);
 		if (*texts[i] == '\0')
-			add(out, "null");
+			buf_add_text(out, "null");
 		else
 			add_string(out, texts[i]);
 	}

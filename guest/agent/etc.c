@@ -219,12 +219,6 @@ etc_find_account(struct account *account, const char *spec, const char *passwd,
 	return (ACCOUNT_FOUND);
 }
 
-static void
-add_text(struct buf *out, const char *s)
-{
-	buf_add(out, s, strlen(s));
-}
-
 void
 etc_rename_host(struct buf *out, const char *hosts, const char *name)
 {
@@ -238,11 +232,11 @@ etc_rename_host(struct buf *out, const char *hosts, const char *name)
 		    NULL)
 			continue;
 		buf_add(out, line.p, line.len);
-		add_text(out, "\n");
+		buf_add_text(out, "\n");
 	}
-	add_text(out, HOSTS_OWN);
-	add_text(out, name);
-	add_text(out, HOSTS_MARK "\n");
+	buf_add_text(out, HOSTS_OWN);
+	buf_add_text(out, name);
+	buf_add_text(out, HOSTS_MARK "\n");
 }
 
 void
@@ -253,13 +247,13 @@ etc_add_assignment(struct buf *out, const char *setting)
 	if (len == 0 || setting[len] != '=' || isdigit((unsigned char)*setting))
 		return;
 	buf_add(out, setting, len);
-	add_text(out, "=\"");
+	buf_add_text(out, "=\"");
 	for (const char *p = setting + len + 1; *p != '\0'; p++) {
 		if (strchr("\"$\\`", *p) != NULL)
-			add_text(out, "\\");
+			buf_add_text(out, "\\");
 		buf_add(out, p, 1);
 	}
-	add_text(out, "\"\n");
+	buf_add_text(out, "\"\n");
 }
 
 int
@@ -275,9 +269,9 @@ etc_replace_cert(
 	for (; *old != '\0' && (found = strstr(bundle, old)) != NULL;
 	     bundle = found + strlen(old))
 		buf_add(out, bundle, found - bundle);
-	add_text(out, bundle);
+	buf_add_text(out, bundle);
 	if (out->len > 0 && out->data[out->len - 1] != '\n')
-		add_text(out, "\n");
-	add_text(out, pem);
+		buf_add_text(out, "\n");
+	buf_add_text(out, pem);
 	return (1);
 }

@@ -24,7 +24,7 @@ replace(const char *text, const char *old, const char *new)
 	for (; (found = strstr(text, old)) != NULL;
 	     text = found + strlen(old)) {
 		buf_add(&out, text, found - text);
-		buf_add(&out, new, strlen(new));
+		buf_add_text(&out, new);
 	}
 	buf_add(&out, text, strlen(text) + 1);
 	return ((char *)out.base);

@@ -21,12 +21,12 @@ write_head(struct guest *g, const struct head *head, int chunked)
 {
 	struct buf *out = &g->wire->out;
 
-	write1_text(out, "HTTP/1.1 ");
+	buf_add_text(out, "HTTP/1.1 ");
 	write1_number(out, head->status, 10);
-	write1_text(out, " ");
-	write1_text(out,
+	buf_add_text(out, " ");
+	buf_add_text(out,
 	    *head->reason != '\0' ? head->reason : http_reason(head->status));
-	write1_text(out, "\r\n");
+	buf_add_text(out, "\r\n");
 	write1_fields(out, head, chunked);
 }
 
@@ -47,7 +47,7 @@ refuse(struct guest *g, unsigned int status, const char *error, const char *why)
 		body = http_refusal(&head, status, error, why);
 		head.flags = HEAD_CLOSE;
 		write_head(g, &head, 0);
-		write1_text(&g->wire->out, body);
+		buf_add_text(&g->wire->out, body);
 	}
 	guest_finish(g);
 }

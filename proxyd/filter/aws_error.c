@@ -61,7 +61,7 @@ aws_error(const struct aws_request *r, const struct head *head,
 		body = xasprintf("{\"__type\":\"%s\",\"code\":\"%s\","
 				 "\"message\":\"%s\"}\n",
 		    code, code, text);
-	buf_add(out, body, strlen(body));
+	buf_add_text(out, body);
 	free(body);
 	free(text);
 	return (is_xml ? "application/xml" : "application/json");

@@ -79,7 +79,7 @@ swap(struct injection *in, const char *text, size_t len, struct buf *out)
 static void
 basic_add(struct buf *out, struct buf *login)
 {
-	buf_add(out, "Basic ", strlen("Basic "));
+	buf_add_text(out, "Basic ");
 	base64_add(out, login->data, login->len);
 	buf_wipe(login);
 }
@@ -184,7 +184,7 @@ inject_finish(struct injection *in, struct buf *out)
 		return (NULL);
 	in->sent = 1;
 	if (c->kind == CREDENTIAL_BASIC) {
-		buf_add(&login, c->basic_user, strlen(c->basic_user));
+		buf_add_text(&login, c->basic_user);
 		buf_add(&login, ":", 1);
 		buf_add(&login, in->secret, in->secret_len);
 		basic_add(out, &login);
@@ -194,6 +194,6 @@ inject_finish(struct injection *in, struct buf *out)
 	buf_add(out, c->value, mark - c->value);
 	buf_add(out, in->secret, in->secret_len);
 	mark += strlen(SECRET_MARK);
-	buf_add(out, mark, strlen(mark));
+	buf_add_text(out, mark);
 	return (c->header);
 }

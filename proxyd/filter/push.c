@@ -403,7 +403,7 @@ add_packet(struct buf *out, const char *prefix, const void *data, size_t len)
 
 	snprintf(digits, sizeof(digits), "%04zx%s",
 	    LENGTH_SIZE + strlen(prefix) + len, prefix);
-	buf_add(out, digits, strlen(digits));
+	buf_add_text(out, digits);
 	buf_add(out, data, len);
 }
 

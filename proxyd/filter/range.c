@@ -278,7 +278,7 @@ add_delimiter(const struct range *r, struct buf *out)
 {
 	const char *text = delimiter(r, r->next);
 
-	buf_add(out, text, strlen(text));
+	buf_add_text(out, text);
 }
 
 int

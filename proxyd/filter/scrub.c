@@ -481,7 +481,7 @@ static void
 add_hex(struct buf *work, const char *before, unsigned int n, int width,
     const char *digits)
 {
-	buf_add(work, before, strlen(before));
+	buf_add_text(work, before);
 	while (width-- > 0)
 		buf_add(work, &digits[n >> 4 * width & 0xf], 1);
 }

@@ -159,7 +159,7 @@ answer_read(struct answer *a, long status, const struct buf *body, int64_t now)
 			    "the token that it gave has already expired; check "
 			    "this host's clock, and the life of tokens there" };
 	else {
-		buf_add(&a->token, token, strlen(token));
+		buf_add_text(&a->token, token);
 		a->seconds = life;
 	}
 	json_decref(reply);

@@ -31,12 +31,6 @@ setting(const struct fetch *f, enum token_key key)
 	return (attrs_string(&f->settings, key));
 }
 
-static void
-add(struct buf *b, const char *text)
-{
-	buf_add(b, text, strlen(text));
-}
-
 /* A list of lines; the process ends soon, and frees none. */
 static struct curl_slist *
 with(struct curl_slist *list, struct buf *line)
@@ -53,8 +47,8 @@ with_text(struct curl_slist *list, const char *start, const char *rest)
 {
 	struct buf line = { 0 };
 
-	add(&line, start);
-	add(&line, rest);
+	buf_add_text(&line, start);
+	buf_add_text(&line, rest);
 	return (with(list, &line));
 }
 
@@ -63,10 +57,10 @@ add_address(struct buf *entry, const char *address, int is_first)
 {
 	int is_v6 = strchr(address, ':') != NULL;
 
-	add(entry, is_first ? ":" : ",");
-	add(entry, is_v6 ? "[" : "");
-	add(entry, address);
-	add(entry, is_v6 ? "]" : "");
+	buf_add_text(entry, is_first ? ":" : ",");
+	buf_add_text(entry, is_v6 ? "[" : "");
+	buf_add_text(entry, address);
+	buf_add_text(entry, is_v6 ? "]" : "");
 }
 
 /* libcurl would start a thread for it. */
@@ -83,7 +77,7 @@ resolve(const struct fetch *f, CURL *easy, struct answer *a)
 		return (0);
 	snprintf(text, sizeof(text), "%s:%u", host,
 	    (unsigned int)attrs_number(&f->settings, TOKEN_PORT, 0));
-	add(&entry, text);
+	buf_add_text(&entry, text);
 	ATTR_FOREACH(fixed, &f->settings, TOKEN_ADDRESS)
 		add_address(&entry, fixed.value, n++ == 0);
 	if (n == 0 && (rv = getaddrinfo(host, NULL, &hints, &list)) != 0) {
@@ -116,10 +110,10 @@ set_proxy(const struct fetch *f, CURL *easy)
 		SET(easy, PROXYPASSWORD, f->proxy_secret);
 	} else if (value != NULL &&
 	    (mark = strstr(value, SECRET_MARK)) != NULL) {
-		add(&line, "Proxy-Authorization: ");
+		buf_add_text(&line, "Proxy-Authorization: ");
 		buf_add(&line, value, mark - value);
-		add(&line, f->proxy_secret);
-		add(&line, mark + strlen(SECRET_MARK));
+		buf_add_text(&line, f->proxy_secret);
+		buf_add_text(&line, mark + strlen(SECRET_MARK));
 		SET(easy, PROXYHEADER, with(NULL, &line));
 	}
 }
@@ -199,16 +193,16 @@ ask_oauth(const struct fetch *f, CURL *easy, int in_form, struct answer *a)
 	const char *client = setting(f, TOKEN_CLIENT);
 	struct buf login = { 0 }, line = { 0 };
 
-	add(&login, in_form ? setting(f, TOKEN_BODY) : "");
-	add(&login, in_form ? "&client_id=" : "");
+	buf_add_text(&login, in_form ? setting(f, TOKEN_BODY) : "");
+	buf_add_text(&login, in_form ? "&client_id=" : "");
 	query_encode(&login, client, strlen(client));
-	add(&login, in_form ? "&client_secret=" : ":");
+	buf_add_text(&login, in_form ? "&client_secret=" : ":");
 	query_encode(&login, f->secret, strlen(f->secret));
 	if (in_form) {
 		buf_add(&login, "", 1);
 		post(easy, headers, (const char *)login.data, a);
 	} else {
-		add(&line, "Authorization: Basic ");
+		buf_add_text(&line, "Authorization: Basic ");
 		base64_add(&line, login.data, login.len);
 		post(easy, with(headers, &line), setting(f, TOKEN_BODY), a);
 	}

@@ -27,7 +27,7 @@ join_cookies(const struct fields *fields)
 			fields_add_field(&joined, &field);
 			continue;
 		}
-		write1_text(&cookies, cookies.len > 0 ? "; " : "");
+		buf_add_text(&cookies, cookies.len > 0 ? "; " : "");
 		buf_add(&cookies, field.value, field.value_len);
 	}
 	if (cookies.len > 0)
@@ -54,14 +54,14 @@ send_head(struct origin *o, struct exchange *x, struct flow *f)
 		head.authority = authority;
 	}
 	buf_reserve(out, head.fields.len + 512);
-	write1_text(out, head.method);
-	write1_text(out, o->forwarded ? " http://" : " ");
-	write1_text(out, o->forwarded ? head.authority : "");
-	write1_text(
+	buf_add_text(out, head.method);
+	buf_add_text(out, o->forwarded ? " http://" : " ");
+	buf_add_text(out, o->forwarded ? head.authority : "");
+	buf_add_text(
 	    out, o->forwarded && *head.target == '*' ? "" : head.target);
-	write1_text(out, " HTTP/1.1\r\nHost: ");
-	write1_text(out, head.authority);
-	write1_text(out, "\r\n");
+	buf_add_text(out, " HTTP/1.1\r\nHost: ");
+	buf_add_text(out, head.authority);
+	buf_add_text(out, "\r\n");
 	x->chunked = !(head.flags & HEAD_END) && head.length == -1;
 	write1_fields(out, &head, x->chunked);
 	x->sent_head = 1;

@@ -178,16 +178,16 @@ ask_proxy(struct origin *o)
 	}
 	o->dial->step = DIAL_PROXY_ANSWER;
 	origin_authority(authority, &o->host, o->port);
-	write1_text(out, "CONNECT ");
-	write1_text(out, authority);
-	write1_text(out, " HTTP/1.1\r\nHost: ");
-	write1_text(out, authority);
+	buf_add_text(out, "CONNECT ");
+	buf_add_text(out, authority);
+	buf_add_text(out, " HTTP/1.1\r\nHost: ");
+	buf_add_text(out, authority);
 	if (request_proxy_login(o->dial->proxy->credential, &login) == 0) {
-		write1_text(out, "\r\nProxy-Authorization: ");
+		buf_add_text(out, "\r\nProxy-Authorization: ");
 		buf_add(out, login.data, login.len);
 		explicit_bzero(login.data, login.len);
 	}
-	write1_text(out, "\r\n\r\n");
+	buf_add_text(out, "\r\n\r\n");
 	buf_free(&login);
 }
 

@@ -161,12 +161,6 @@ explain_is_place(const struct address *dialled, uint16_t port)
 	return (port == WHY_PORT && address_equal(dialled, &own));
 }
 
-static void
-add_text(struct buf *b, const char *text)
-{
-	buf_add(b, text, strlen(text));
-}
-
 int
 explain_serve(struct flow *f)
 {
@@ -182,14 +176,14 @@ explain_serve(struct flow *f)
 		return (0);
 	record(&r, &(struct verdict){ 1, ANSWERS_ITSELF });
 	f->recorded = 1;
-	add_text(&body, PREAMBLE);
-	add_text(&body,
+	buf_add_text(&body, PREAMBLE);
+	buf_add_text(&body,
 	    kept[KEPT - 1] != NULL ? "Denied lately, the latest last:\n" :
 				     "Nothing has been denied lately.\n");
 	for (size_t i = 0; i < KEPT; i++)
 		if (kept[i] != NULL) {
-			add_text(&body, kept[i]);
-			add_text(&body, "\n");
+			buf_add_text(&body, kept[i]);
+			buf_add_text(&body, "\n");
 		}
 	fields_add_text(&fields, "Content-Type", "text/plain; charset=utf-8");
 	fields_add_text(&fields, "Cache-Control", "no-store");

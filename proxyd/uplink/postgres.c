@@ -94,7 +94,7 @@ add_string(struct buf *b, const char *s)
 static void
 add_message(struct buf *out, const char *type, struct buf *body)
 {
-	buf_add(out, type, strlen(type));
+	buf_add_text(out, type);
 	add32(out, body->len + 4);
 	buf_add(out, body->data, body->len);
 	buf_free(body);
@@ -121,7 +121,7 @@ add_error(struct buf *to_guest, const char *code, const char *reason)
 	add_string(&body, "VFATAL");
 	buf_add(&body, "C", 1);
 	add_string(&body, code);
-	buf_add(&body, "Mspaced: ", strlen("Mspaced: "));
+	buf_add_text(&body, "Mspaced: ");
 	add_string(&body, reason);
 	add_string(&body, "");
 	add_message(to_guest, "E", &body);

@@ -15,26 +15,20 @@
 /* The loop waits meanwhile.  PostgreSQL's default is 4096. */
 #define ITERATIONS_MAX 1000000
 
-static void
-add_text(struct buf *b, const char *s)
-{
-	buf_add(b, s, strlen(s));
-}
-
 void
 scram_first(struct scram *scram, const char *user, const char *nonce,
     const void *cert_hash, size_t len, struct buf *out)
 {
 	const char *header = len > 0 ? "p=tls-server-end-point,," : "n,,";
 
-	add_text(&scram->binding, header);
+	buf_add_text(&scram->binding, header);
 	buf_add(&scram->binding, cert_hash, len);
-	add_text(&scram->transcript, "n=");
-	add_text(&scram->transcript, user);
-	add_text(&scram->transcript, ",r=");
+	buf_add_text(&scram->transcript, "n=");
+	buf_add_text(&scram->transcript, user);
+	buf_add_text(&scram->transcript, ",r=");
 	scram->nonce_at = scram->transcript.len;
-	add_text(&scram->transcript, nonce);
-	add_text(out, header);
+	buf_add_text(&scram->transcript, nonce);
+	buf_add_text(out, header);
 	buf_add(out, scram->transcript.data, scram->transcript.len);
 }
 
@@ -99,7 +93,7 @@ scram_prove(struct scram *scram, const unsigned char *salted, struct buf *out)
 	if (ok) {
 		for (size_t i = 0; i < SCRAM_KEY_LEN; i++)
 			k.proof[i] ^= k.client[i];
-		add_text(out, ",p=");
+		buf_add_text(out, ",p=");
 		base64_add(out, k.proof, SCRAM_KEY_LEN);
 	}
 	explicit_bzero(&k, sizeof(k));
@@ -128,13 +122,13 @@ scram_final(struct scram *scram, const void *password, size_t password_len,
 		salted) != 1)
 		goto done;
 
-	add_text(out, "c=");
+	buf_add_text(out, "c=");
 	base64_add(out, scram->binding.data, scram->binding.len);
-	add_text(out, ",r=");
+	buf_add_text(out, ",r=");
 	buf_add(out, nonce.value, nonce.len);
-	add_text(said, ",");
+	buf_add_text(said, ",");
 	buf_add(said, message, len);
-	add_text(said, ",");
+	buf_add_text(said, ",");
 	buf_add(said, out->data + start, out->len - start);
 	rv = scram_prove(scram, salted, out);
 done:

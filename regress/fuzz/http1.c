@@ -32,18 +32,18 @@ read_head(struct reader *r)
 	if (!fields_are_whole(&h.fields) || !fields_are_valid(&h.fields))
 		abort();
 	if (r->response) {
-		write1_text(&r->head, "HTTP/1.1 ");
+		buf_add_text(&r->head, "HTTP/1.1 ");
 		write1_number(&r->head, h.status, 10);
-		write1_text(&r->head, " ");
-		write1_text(&r->head, h.reason);
+		buf_add_text(&r->head, " ");
+		buf_add_text(&r->head, h.reason);
 	} else {
-		write1_text(
+		buf_add_text(
 		    &r->head, strcmp(h.method, "CONNECT") ? h.method : "C");
-		write1_text(&r->head, " ");
-		write1_text(&r->head, h.target);
-		write1_text(&r->head, " HTTP/1.1\r\nHost: x");
+		buf_add_text(&r->head, " ");
+		buf_add_text(&r->head, h.target);
+		buf_add_text(&r->head, " HTTP/1.1\r\nHost: x");
 	}
-	write1_text(&r->head, "\r\n");
+	buf_add_text(&r->head, "\r\n");
 	r->chunked = r->parser.state == HTTP1_CHUNK_SIZE;
 	h.flags = 0;
 	write1_fields(&r->head, &h, r->chunked);

@@ -105,7 +105,7 @@ dialect_add_failure(
 	json_t *error;
 
 	if (dialect == DIALECT_LINES) {
-		buf_add(out, why, strlen(why));
+		buf_add_text(out, why);
 		return (status);
 	}
 	error = json_pack("{so so}", "code",

@@ -402,7 +402,7 @@ exchange_read_pieces(struct exchange *x, size_t max, step_fn *fn)
 	x->body_max = max;
 	x->on_body = fn;
 	if (x->flags & HEAD_CONTINUE)
-		write1_text(
+		buf_add_text(
 		    &x->conn->wire->out, "HTTP/1.1 100 Continue\r\n\r\n");
 	x->flags &= ~HEAD_CONTINUE;
 }
@@ -446,11 +446,11 @@ write_head(struct exchange *x, unsigned int status, int64_t length,
 		x->flags |= HEAD_CLOSE;
 	head.flags = x->is_upgraded ? HEAD_WEBSOCKET :
 				      x->flags & (HEAD_CLOSE | HEAD_HTTP10);
-	write1_text(out, "HTTP/1.1 ");
+	buf_add_text(out, "HTTP/1.1 ");
 	write1_number(out, status, 10);
-	write1_text(out, " ");
-	write1_text(out, http_reason(status));
-	write1_text(out, "\r\n");
+	buf_add_text(out, " ");
+	buf_add_text(out, http_reason(status));
+	buf_add_text(out, "\r\n");
 	write1_fields(out, &head, x->chunked);
 }
 

@@ -276,19 +276,19 @@ write_request_head(const struct exchange *x, struct buf *out)
 	head.flags = relay_may_share(x) ?
 	    0 :
 	    HEAD_CLOSE | (x->flags & HEAD_WEBSOCKET);
-	write1_text(out, x->method);
-	write1_text(out, " ");
-	write1_text(out, x->path);
+	buf_add_text(out, x->method);
+	buf_add_text(out, " ");
+	buf_add_text(out, x->path);
 	if (x->query != NULL) {
-		write1_text(out, "?");
-		write1_text(out, x->query);
+		buf_add_text(out, "?");
+		buf_add_text(out, x->query);
 	}
-	write1_text(out, " HTTP/1.1\r\nHost: ");
-	write1_text(out, x->authority);
-	write1_text(out, "\r\n");
+	buf_add_text(out, " HTTP/1.1\r\nHost: ");
+	buf_add_text(out, x->authority);
+	buf_add_text(out, "\r\n");
 	if (exchange_has_tls() &&
 	    exchange_field(x, "X-Forwarded-Proto") == NULL)
-		write1_text(out, "X-Forwarded-Proto: https\r\n");
+		buf_add_text(out, "X-Forwarded-Proto: https\r\n");
 	write1_fields(out, &head, is_chunked(x));
 }
 

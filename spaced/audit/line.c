@@ -106,12 +106,6 @@ add_text(const char *text, size_t len, void *out)
 }
 
 static void
-add_string(struct buf *out, const char *s)
-{
-	buf_add(out, s, strlen(s));
-}
-
-static void
 add_json(struct buf *out, const json_t *value, size_t flags)
 {
 	if (json_dump_callback(value, add_text, out, DUMP_FLAGS | flags) == -1)
@@ -121,9 +115,9 @@ add_json(struct buf *out, const json_t *value, size_t flags)
 static void
 add_hash(struct buf *out, const char *label, const char hash[HASH_LEN])
 {
-	add_string(out, label);
+	buf_add_text(out, label);
 	buf_add(out, hash, HASH_LEN);
-	add_string(out, "\"");
+	buf_add_text(out, "\"");
 }
 
 void
@@ -132,16 +126,16 @@ line_members(struct buf *out, json_t *event)
 	json_t *value;
 
 	for (size_t i = 0; i < nitems(leading); i++) {
-		add_string(out, ",\"");
-		add_string(out, leading[i]);
-		add_string(out, "\":");
+		buf_add_text(out, ",\"");
+		buf_add_text(out, leading[i]);
+		buf_add_text(out, "\":");
 		value = json_object_get(event, leading[i]);
 		add_json(
 		    out, value != NULL ? value : json_null(), JSON_ENCODE_ANY);
 		json_object_del(event, leading[i]);
 	}
 	if (json_object_size(event) > 0) {
-		add_string(out, ",");
+		buf_add_text(out, ",");
 		add_json(out, event, JSON_EMBED);
 	}
 }
@@ -159,12 +153,12 @@ line_seal(
 		text_time(time, time_ms = ms);
 	snprintf(text, sizeof(text), OPENING "%" PRIu64 ",\"time\":\"%s\"",
 	    ++last->seq, time);
-	add_string(out, text);
+	buf_add_text(out, text);
 	buf_add(out, members->data, members->len);
 	add_hash(out, PREV, last->hash);
 	digest(last->hash, out->data + start, out->len - start);
 	add_hash(out, HASH, last->hash);
-	add_string(out, CLOSING);
+	buf_add_text(out, CLOSING);
 }
 
 void

@@ -49,7 +49,7 @@ log_count(struct tally *t, struct counter *c)
 	if (c->count == 0)
 		return;
 	snprintf(text, sizeof(text), ",\"%s\":%u", t->member, c->count);
-	buf_add(&c->event, text, strlen(text));
+	buf_add_text(&c->event, text);
 	share_charge(t->share, writer_add_members(&c->event));
 	c->event.len = len;
 	c->count = 0;

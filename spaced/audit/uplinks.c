@@ -152,7 +152,7 @@ static const struct buf *
 own_event(struct uplink *u, char *text)
 {
 	u->members.len = u->subject_len;
-	buf_add(&u->members, text, strlen(text));
+	buf_add_text(&u->members, text);
 	free(text);
 	return (&u->members);
 }

@@ -57,7 +57,7 @@ compare_add(const struct tree *t)
 static void
 extend_path(const char *separator, const char *name)
 {
-	buf_add(&path, separator, strlen(separator));
+	buf_add_text(&path, separator);
 	buf_add(&path, name, strlen(name) + 1);
 	path.len--;
 }

@@ -64,7 +64,7 @@ job_flush(struct job *job)
 void
 job_add_text(struct job *job, const char *text)
 {
-	buf_add(&job->output, text, strlen(text));
+	buf_add_text(&job->output, text);
 }
 
 void

@@ -95,7 +95,7 @@ take_string(struct job *job)
 		if (!marks[i])
 			buf_add(&out, job->text.data + i, 1);
 		else if (i == 0 || !marks[i - 1])
-			buf_add(&out, MASK, strlen(MASK));
+			buf_add_text(&out, MASK);
 	s = printable(out.data, out.len, 4 * out.len);
 	buf_free(&out);
 	buf_drop(&job->text, len + 1);

@@ -70,7 +70,7 @@ join(json_t *words)
 		buf_add(&line, " ", i > 0);
 		if (json_array_size(words) == 1 ||
 		    (*s != '\0' && s[strspn(s, UNQUOTED)] == '\0'))
-			buf_add(&line, s, strlen(s));
+			buf_add_text(&line, s);
 		else
 			add_quoted(&line, s);
 	}
