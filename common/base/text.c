@@ -92,6 +92,18 @@ text_is_name(const char *s)
 	return (i > 0 && i < NAME_SIZE);
 }
 
+int
+text_begins(const char *text, const char *prefix)
+{
+	return (strncmp(text, prefix, strlen(prefix)) == 0);
+}
+
+const char *
+text_after(const char *text, const char *prefix)
+{
+	return (text_begins(text, prefix) ? text + strlen(prefix) : NULL);
+}
+
 void
 text_time(char dst[TIME_SIZE], int64_t ms)
 {

@@ -23,6 +23,10 @@ int text_is_printable(const char *s);
 /* Up to 63 letters, digits, '.', '_' and '-', led by a letter or digit. */
 int text_is_name(const char *s);
 
+/* Whether text begins with prefix; and what follows the prefix, or NULL. */
+int text_begins(const char *text, const char *prefix);
+const char *text_after(const char *text, const char *prefix);
+
 /* Milliseconds since 1970 as RFC 3339, in UTC. */
 void text_time(char dst[TIME_SIZE], int64_t ms);
 

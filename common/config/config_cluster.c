@@ -27,12 +27,6 @@ need(struct ydoc *doc, const struct ynode *map, const char *key)
 	return (node);
 }
 
-static int
-begins(const char *s, const char *prefix)
-{
-	return (strncmp(s, prefix, strlen(prefix)) == 0);
-}
-
 /* Without its last slashes.  *rest is what follows the scheme. */
 static char *
 read_url(struct ydoc *doc, const struct ynode *node, const char **rest)
@@ -42,9 +36,9 @@ read_url(struct ydoc *doc, const struct ynode *node, const char **rest)
 
 	while (len > 0 && url[len - 1] == '/')
 		url[--len] = '\0';
-	*rest = begins(url, "https://") ? url + 8 :
-	    begins(url, "http://")	? url + 7 :
-					  "";
+	*rest = text_begins(url, "https://") ? url + 8 :
+	    text_begins(url, "http://")	     ? url + 7 :
+					       "";
 
 	/* It is not quoted, since it may hold a password. */
 	if (**rest == '\0' || **rest == '/' || len > URL_MAX ||
@@ -69,8 +63,9 @@ read_etcd(struct ydoc *doc, const struct ynode *node, struct strings *urls)
 		strings_add(urls, url = read_url(doc, &items[i], &rest));
 		if (strchr(rest, '/') != NULL)
 			ydoc_fail(doc, &items[i], "etcd's URL has no path");
-		if (begins(url, "http://") && !begins(rest, "127.0.0.1:") &&
-		    !begins(rest, "[::1]:"))
+		if (text_begins(url, "http://") &&
+		    !text_begins(rest, "127.0.0.1:") &&
+		    !text_begins(rest, "[::1]:"))
 			ydoc_fail(doc, &items[i],
 			    "off loopback, anyone could answer for etcd; use "
 			    "https://");

@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "config/config_read.h"
 #include "policy/egress_read.h"
+#include "proto/volume.h"
 
 #define TEMPLATES_MAX 1024
 #define SETUP_MAX     1024
@@ -79,15 +80,6 @@ read_env(struct ydoc *doc, const struct ynode *node, struct strings *env)
 	}
 }
 
-static int
-is_within(const char *path, const char *folder)
-{
-	size_t len = strlen(folder);
-
-	return (strncmp(path, folder, len) == 0 &&
-	    (path[len] == '\0' || path[len] == '/'));
-}
-
 static void
 read_volumes(
     struct ydoc *doc, const struct ynode *node, struct template_config *t)
@@ -107,17 +99,18 @@ read_volumes(
 		t->volumes[i].image = config_name(
 		    doc, item, ydoc_string(doc, item, ""));
 		for (const char *p = path; (p = strstr(p, "/..")) != NULL; p++)
-			if (is_within(p, "/.."))
+			if (volume_path_is_within(p, "/.."))
 				ydoc_fail(
 				    doc, item, "write the path without \"..\"");
 		for (size_t j = 0; j < nitems(reserved); j++)
-			if (is_within(path, reserved[j]))
+			if (volume_path_is_within(path, reserved[j]))
 				ydoc_fail(doc, item,
 				    "%s belongs to the guest's kernel",
 				    reserved[j]);
 		for (size_t j = 0; j < i; j++) {
 			other = t->volumes[j].path;
-			if (is_within(path, other) || is_within(other, path))
+			if (volume_path_is_within(path, other) ||
+			    volume_path_is_within(other, path))
 				ydoc_fail(doc, item,
 				    "overlaps the volume at %.64s on line %d",
 				    other, node->items[j].line);

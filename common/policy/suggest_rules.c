@@ -71,12 +71,6 @@ suggestion_omitted(const struct suggestion *s)
 	return (s->omitted);
 }
 
-static int
-begins(const char *text, const char *prefix)
-{
-	return (strncmp(text, prefix, strlen(prefix)) == 0);
-}
-
 /* Whether it means the same between double quotes, to YAML and to a rule. */
 static int
 is_plain(const char *text, size_t len)
@@ -138,9 +132,9 @@ wants_a_rule(const json_t *event)
 	const char *reason = record_text(event, "reason");
 
 	return (record_is(event, "verdict", "allow") ||
-	    begins(reason, "no rule allows this") ||
-	    begins(reason, "the sandbox has no egress rules") ||
-	    begins(reason, "the address is"));
+	    text_begins(reason, "no rule allows this") ||
+	    text_begins(reason, "the sandbox has no egress rules") ||
+	    text_begins(reason, "the address is"));
 }
 
 static int
@@ -148,8 +142,9 @@ was_refused(const json_t *event)
 {
 	const char *reason = record_text(event, "reason");
 
-	return (begins(reason, "a rule denies") ||
-	    begins(reason, "refused by") || begins(reason, "it needs"));
+	return (text_begins(reason, "a rule denies") ||
+	    text_begins(reason, "refused by") ||
+	    text_begins(reason, "it needs"));
 }
 
 static void
@@ -183,7 +178,7 @@ note_address(json_t *keys, const json_t *event, const struct host *host)
 	if (!host->is_address && address_parse(&address, checked) == -1)
 		return;
 	if (!address_is_special(&address) &&
-	    !begins(reason, "the address is") &&
+	    !text_begins(reason, "the address is") &&
 	    strstr(reason, "internal address") == NULL) {
 		if (!host->is_address || !is_off)
 			return;
@@ -227,12 +222,12 @@ keys_of(const json_t *event, const struct host *host, const char *protocol)
 		json_object_update_new(keys,
 		    json_pack("{s[ss] ss}", "methods", "GET", "HEAD", "note",
 			UNSEEN));
-	else if (!begins(protocol, "http"))
+	else if (!text_begins(protocol, "http"))
 		json_object_set_new(keys, "protocol", json_string(protocol));
 	if (text_is_name(credential))
 		json_object_set_new(
 		    keys, "credential", json_string(credential));
-	if (begins(record_text(event, "reason"), "approved by"))
+	if (text_begins(record_text(event, "reason"), "approved by"))
 		json_object_set_new(keys, "action", json_string("ask"));
 	if (was_refused(event))
 		json_object_update_new(
@@ -250,7 +245,7 @@ add_refs(struct suggestion *s, json_t *site, const json_t *event)
 
 	json_array_foreach(json_object_get(event, "refs"), i, item) {
 		ref = record_text(item, "ref");
-		if (begins(ref, "refs/") && is_plain(ref, strlen(ref)) &&
+		if (text_begins(ref, "refs/") && is_plain(ref, strlen(ref)) &&
 		    strchr(ref, '*') == NULL)
 			member(s, member(s, site, "refs"), ref);
 	}

@@ -15,10 +15,7 @@
 const char *
 reference_built_name(const char *template)
 {
-	size_t len = strlen(BUILT_PREFIX);
-
-	return (
-	    strncmp(template, BUILT_PREFIX, len) == 0 ? template + len : NULL);
+	return (text_after(template, BUILT_PREFIX));
 }
 
 int

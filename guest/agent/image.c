@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "base/util.h"
 #include "etc.h"
 #include "image.h"
@@ -19,20 +20,11 @@
 static char *user, *cwd;
 static struct buf environment, folders, entrypoint, command;
 
-/* NULL if the setting has another key. */
-static const char *
-after(const char *setting, const char *key)
-{
-	size_t len = strlen(key);
-
-	return (strncmp(setting, key, len) == 0 ? setting + len : NULL);
-}
-
-/* Likewise, and also if it is empty. */
+/* The setting's value; or NULL if it is empty, or if it has another key. */
 static const char *
 value_of(const char *setting, const char *key)
 {
-	const char *value = after(setting, key);
+	const char *value = text_after(setting, key);
 
 	return (value != NULL && *value != '\0' ? value : NULL);
 }
@@ -52,9 +44,9 @@ apply(const char *setting)
 		attr_add_string(&environment, A_ENV, value);
 	else if ((value = value_of(setting, "volume=")) != NULL)
 		attr_add_string(&folders, A_PATH, value);
-	else if ((value = after(setting, "entrypoint=")) != NULL)
+	else if ((value = text_after(setting, "entrypoint=")) != NULL)
 		attr_add_string(&entrypoint, A_ARG, value);
-	else if ((value = after(setting, "cmd=")) != NULL)
+	else if ((value = text_after(setting, "cmd=")) != NULL)
 		attr_add_string(&command, A_ARG, value);
 }
 

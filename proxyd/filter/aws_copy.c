@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "base/util.h"
 #include "http/query.h"
 #include "policy/policy_path.h"
@@ -174,12 +175,6 @@ aws_read_source(struct aws_source *s, const struct head *head)
 	return (why);
 }
 
-static int
-begins(const char *text, const char *prefix)
-{
-	return (strncmp(text, prefix, strlen(prefix)) == 0);
-}
-
 /* A bucket's name may have such a label too, so the last one counts. */
 const char *
 aws_s3_endpoint(const char *host)
@@ -194,12 +189,12 @@ aws_s3_endpoint(const char *host)
 		return (NULL);
 	for (const char *p = host; p != NULL; p = strchr(p, '.')) {
 		p += *p == '.';
-		if (begins(p, "s3.") || begins(p, "s3-") ||
-		    begins(p, "s3express-"))
+		if (text_begins(p, "s3.") || text_begins(p, "s3-") ||
+		    text_begins(p, "s3express-"))
 			found = p;
 	}
 	for (size_t i = 0; found != NULL && i < nitems(others); i++)
-		if (begins(found, others[i]))
+		if (text_begins(found, others[i]))
 			return (NULL);
 	return (found);
 }

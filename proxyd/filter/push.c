@@ -14,6 +14,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "base/text.h"
 #include "base/util.h"
 #include "push.h"
 
@@ -85,15 +86,6 @@ fail(struct reader *r, const char *why)
 	r->push.error = why;
 }
 
-/* What follows prefix in text, or NULL. */
-static const char *
-after(const char *text, const char *prefix)
-{
-	size_t len = strlen(prefix);
-
-	return (strncmp(text, prefix, len) == 0 ? text + len : NULL);
-}
-
 /* The length of the object id with which text begins, or 0. */
 static size_t
 id_length(const char *text)
@@ -120,7 +112,7 @@ is_ref(const char *ref)
 		".lock/" };
 	size_t len = strlen(ref);
 
-	if (after(ref, "refs/") == NULL || len > PUSH_REF_MAX ||
+	if (text_after(ref, "refs/") == NULL || len > PUSH_REF_MAX ||
 	    has_control(ref) || strpbrk(ref, " ~^:?*[\\") != NULL ||
 	    strchr("/.", ref[len - 1]) != NULL ||
 	    strcmp(ref + len - strlen(".lock"), ".lock") == 0)
@@ -199,7 +191,7 @@ read_capabilities(struct reader *r, char *list)
 static void
 read_list_line(struct reader *r, char *line, size_t len)
 {
-	const char *id = after(line, "shallow ");
+	const char *id = text_after(line, "shallow ");
 	int is_first = r->push.refs.len == 0;
 	size_t end = strlen(line);
 
@@ -224,7 +216,7 @@ read_list_line(struct reader *r, char *line, size_t len)
 static int
 read_cert_line(struct reader *r, const char *line)
 {
-	int begins_signature = after(line, "-----BEGIN ") != NULL;
+	int begins_signature = text_after(line, "-----BEGIN ") != NULL;
 
 	if (r->part == PART_CERT_SIGNATURE &&
 	    strcmp(line, "push-cert-end") == 0) {
@@ -240,8 +232,8 @@ read_cert_line(struct reader *r, const char *line)
 	case PART_CERT_HEADER:
 		if (*line == '\0')
 			r->part = PART_CERT_COMMANDS;
-		else if (after(line, "push-option ") != NULL)
-			read_option(r, after(line, "push-option "));
+		else if (text_after(line, "push-option ") != NULL)
+			read_option(r, text_after(line, "push-option "));
 		return (begins_signature ? -1 : 0);
 	case PART_CERT_COMMANDS:
 		if (begins_signature)

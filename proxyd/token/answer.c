@@ -13,6 +13,7 @@
 
 #include <jansson.h>
 
+#include "base/record.h"
 #include "base/util.h"
 #include "proto/gateway.h"
 #include "answer.h"
@@ -20,14 +21,6 @@
 #define YEAR		(365 * 24 * 60 * 60)
 #define GITHUB_LIFE	(60 * 60)
 #define UNREADABLE_LIFE 60 /* for an expiry in a form that is not known */
-
-static const char *
-text_of(const json_t *reply, const char *key)
-{
-	const char *text = json_string_value(json_object_get(reply, key));
-
-	return (text != NULL ? text : "");
-}
 
 /* Servers give numbers as strings too.  Returns 0 if it is neither. */
 static int
@@ -108,12 +101,12 @@ read_error(struct answer *a, long status, const json_t *reply)
 		{ "invalid_grant", "check the client's settings there" },
 		{ "invalid_request", "check the scope and the params" },
 	};
-	const char *error = text_of(reply, "error"), *name = "";
+	const char *error = record_text(reply, "error"), *name = "";
 	const char *advice = "check the credential's settings";
 
 	if (status >= 500 || status == 408 || status == 429 ||
 	    strcmp(error, "temporarily_unavailable") == 0 ||
-	    strcasestr(text_of(reply, "message"), "rate limit") != NULL) {
+	    strcasestr(record_text(reply, "message"), "rate limit") != NULL) {
 		a->outcome = TOKEN_OUTAGE;
 		snprintf(
 		    a->why, sizeof(a->why), "the server answered %ld", status);
@@ -145,12 +138,12 @@ answer_read(struct answer *a, long status, const struct buf *body, int64_t now)
 {
 	json_t *reply = json_loadb(
 	    body->len > 0 ? (const char *)body->data : "", body->len, 0, NULL);
-	const char *token = text_of(reply, "access_token");
+	const char *token = record_text(reply, "access_token");
 	int64_t life = life_of(reply, now);
 
 	*a = (struct answer){ TOKEN_WRITTEN };
 	if (*token == '\0')
-		token = text_of(reply, "token");
+		token = record_text(reply, "token");
 	if (status < 200 || status >= 300 || !is_usable(token))
 		read_error(a, status, reply);
 	else if (life == -1)

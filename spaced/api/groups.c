@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/record.h"
+#include "base/text.h"
 #include "base/util.h"
 #include "policy/narrowing.h"
 #include "proto/ctl.h"
@@ -22,10 +23,7 @@
 static const char *
 group_of(const json_t *item)
 {
-	const char *rule = json_string_value(item);
-	size_t len = strlen(GROUP_PREFIX);
-
-	return (strncmp(rule, GROUP_PREFIX, len) == 0 ? rule + len : NULL);
+	return (text_after(json_string_value(item), GROUP_PREFIX));
 }
 
 static int

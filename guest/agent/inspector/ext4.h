@@ -13,9 +13,8 @@
 #include "base/buf.h"
 #include "base/ranges.h"
 
-#define EXT4_BLOCK	((size_t)4096)
-#define EXT4_INODE	((size_t)256)
-#define EXT4_ROOT_INODE 2
+#define EXT4_BLOCK ((size_t)4096)
+#define EXT4_INODE ((size_t)256)
 
 struct ext4 {
 	int fd;
