@@ -28,7 +28,6 @@ static const struct syscall_rule api_syscalls[] = {
 	ALLOW(recvfrom),
 	ALLOW_MASKED(sendto, 3, MSG_FASTOPEN, 0),
 	ALLOW(setsockopt),
-	ALLOW_IF(socketpair, 0, AF_UNIX), /* channels to bridges */
 
 	/* Red Hat's OpenSSL looks for its ciphers at each new context. */
 	REFUSE(openat, ENOENT),

@@ -35,27 +35,16 @@
 
 struct self self;
 
+/* It dials other nodes with the calls that syscalls_curl allows for etcd. */
 /* clang-format off */
 static const struct syscall_rule cluster_syscalls[] = {
-	/* It dials other nodes and etcd, but no local socket. */
-	ALLOW_IF(socket, 0, AF_INET), ALLOW_IF(socket, 0, AF_INET6),
-	ALLOW_MASKED(socketpair, 1, 0xf, SOCK_STREAM),
-	ALLOW(accept4), ALLOW(connect), ALLOW(recvfrom), ALLOW(sendto),
-	ALLOW(getsockopt), ALLOW(setsockopt),
-	ALLOW_IF(fcntl, 1, F_SETFL),
-	ALLOW(rt_sigaction),
-
-	REFUSE(access, ENOENT), /* Red Hat's OpenSSL, for its ciphers */
+	ALLOW(accept4), /* other nodes */
 	ALLOW(timer_settime), /* the lease's watchdog */
 
-	/* libcurl looks names up in a thread, which asks nscd first. */
+	/* libcurl looks names up in a thread. */
 	REFUSE(clone3, ENOSYS),
 	ALLOW_MASKED(clone, 0, CLONE_THREAD, CLONE_THREAD),
 	ALLOW(rseq), ALLOW(set_robust_list),
-	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_UNIX },
-	{ SYSCALL_ANSWER, SCMP_SYS(socket), EACCES, 0, UINT32_MAX, AF_NETLINK },
-	ALLOW(openat), ALLOW(newfstatat), ALLOW(lseek),
-	ALLOW(sendmmsg), ALLOW_IF(ioctl, 1, FIONREAD),
 #ifdef SANITIZE
 	ALLOW(sched_getaffinity),
 #endif
@@ -173,8 +162,8 @@ main(int argc, char *argv[])
 	confine_root();
 	confine_user(uid, 0, 0);
 	confine_files((struct file_rule[]){ { "/", FILES_READ }, { NULL } });
-	confine_syscalls((const struct syscall_rule *[]){
-	    syscalls_base, syscalls_loop, cluster_syscalls, NULL });
+	confine_syscalls((const struct syscall_rule *[]){ syscalls_base,
+	    syscalls_loop, syscalls_curl, cluster_syscalls, NULL });
 
 	if (role_is_on_trial()) {
 		http_client_post(

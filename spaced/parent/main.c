@@ -1,6 +1,6 @@
 /*
  * The parent.  It stays root, and so reads nothing but the administrator's
- * files, three bodiless messages from the engine, and keyd's verdicts.
+ * files, a few numbers from the engine, and the verdicts of keyd and token.
  */
 
 #include <sys/prctl.h>

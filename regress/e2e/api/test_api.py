@@ -442,8 +442,15 @@ def test_upload_that_fails_leaves_the_file_as_it_was(api, guest):
     assert guest.sh("cat up/hard; stat -c ' %a' up/old; readlink up/soft") == "fresh 750\nold"
 
 
-@pytest.mark.parametrize("role", ["api", "bridge"])
-def test_role_is_confined(api, guest, role, monkeypatch):
+@pytest.mark.parametrize(
+    ("role", "call"),
+    [
+        pytest.param("api", confinement.SYS_TCP_SOCKET, id="api"),
+        pytest.param("api", confinement.SYS_UNIX_SOCKETPAIR, id="api-pair", marks=pytest.mark.slow),
+        pytest.param("bridge", confinement.SYS_TCP_SOCKET, id="bridge"),
+    ],
+)
+def test_role_is_confined(api, guest, role, call, monkeypatch):
     allowed = confinement.Allowed("", f"{confinement.LOOP}|TCP")
     monkeypatch.setitem(confinement.TABLE, role, allowed)
     daemon, sandbox = api.daemon, Sandbox(api.daemon, guest.id)
@@ -458,7 +465,7 @@ def test_role_is_confined(api, guest, role, monkeypatch):
         assert process.pid in daemon.cgroup_pids()
     with traced(process) as tracee:
         assert tracee.attempt(*confinement.SYS_GETPID) == process.pid
-        assert tracee.attempt(*confinement.SYS_TCP_SOCKET) is signal.SIGSYS
+        assert tracee.attempt(*call) is signal.SIGSYS
 
     # Either is started again, and the token still holds.
     wait_for(lambda: f"{role} died: Bad system call" in daemon.log(), "its death to be noticed")

@@ -17,6 +17,7 @@ SYS_CHROOT_NOWHERE = (161, 0)
 SYS_OF_THE_OTHER_VMM = (110,) if DRIVER == "firecracker" else (27, 0, 0, 0)  # getppid, mincore
 
 SYS_TCP_SOCKET = (41, 2, 1, 0)
+SYS_UNIX_SOCKETPAIR = (53, 1, 1, 0, 0)
 
 # Of an event loop.
 LOOP = r"UNIX-STREAM|pipe|\[eventpoll\]|\[timerfd\]"
