@@ -25,6 +25,19 @@ record_is(const json_t *record, const char *key, const char *text)
 	return (strcmp(record_text(record, key), text) == 0);
 }
 
+int
+record_list_has(const json_t *list, const char *text)
+{
+	const json_t *item;
+	size_t i;
+
+	json_array_foreach(list, i, item)
+		if (json_is_string(item) &&
+		    strcmp(json_string_value(item), text) == 0)
+			return (1);
+	return (0);
+}
+
 void
 record_copy(char *dst, size_t size, const json_t *record, const char *key)
 {

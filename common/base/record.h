@@ -24,6 +24,9 @@ void record_copy(char *dst, size_t size, const json_t *record, const char *key);
 /* Whether the member reads as this text. */
 int record_is(const json_t *record, const char *key, const char *text);
 
+/* Whether an array, which may be NULL, has this text among its items. */
+int record_list_has(const json_t *list, const char *text);
+
 /* These read a member that is missing or of another type as otherwise. */
 const char *record_text_or(
     const json_t *record, const char *key, const char *otherwise);

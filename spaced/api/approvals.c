@@ -5,15 +5,9 @@
 #include "route.h"
 
 static void
-on_listed(struct exchange *x, json_t *list)
-{
-	exchange_reply(x, 200, json_incref(list));
-}
-
-static void
 list(struct exchange *x)
 {
-	engine_ask(x, CTL_APPROVALS, &(struct buf){ 0 }, on_listed);
+	engine_ask(x, CTL_APPROVALS, &(struct buf){ 0 }, engine_pass_answer);
 }
 
 static void

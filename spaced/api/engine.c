@@ -89,6 +89,12 @@ engine_ask(struct exchange *x, uint32_t type, struct buf *args, answer_fn *fn)
 	buf_free(args);
 }
 
+void
+engine_pass_answer(struct exchange *x, json_t *value)
+{
+	exchange_reply(x, 200, json_incref(value));
+}
+
 uint32_t
 engine_detach(struct exchange *x)
 {

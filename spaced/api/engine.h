@@ -19,6 +19,9 @@ void engine_ask(
     struct exchange *x, uint32_t type, struct buf *args, answer_fn *fn);
 void engine_close(struct exchange *x);
 
+/* An answer_fn that gives the client the value as it is. */
+void engine_pass_answer(struct exchange *x, json_t *value);
+
 /*
  * Take an exchange's connection, with its stream, out of it.  The number that
  * is returned must then be given to another exchange, or hung up.

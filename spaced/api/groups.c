@@ -29,14 +29,10 @@ group_of(const json_t *item)
 static int
 denies_everywhere(const struct exchange *x, json_t *network)
 {
-	json_t *item;
-	size_t i;
-
-	json_array_foreach(json_object_get(network, "denyOut"), i, item)
-		if (strcmp(json_string_value(item), EVERYWHERE) == 0)
-			return (1);
-	return (json_is_false(
-	    json_object_get(x->request, "allow_internet_access")));
+	return (
+	    record_list_has(json_object_get(network, "denyOut"), EVERYWHERE) ||
+	    json_is_false(
+		json_object_get(x->request, "allow_internet_access")));
 }
 
 /* Returns how many there are, or -1 with the exchange failed. */

@@ -11,22 +11,9 @@
 #include "sandboxes.h"
 
 static void
-on_steps(struct exchange *x, json_t *steps)
-{
-	exchange_reply(x, 200, json_incref(steps));
-}
-
-static void
 list_steps(struct exchange *x)
 {
-	engine_ask(x, CTL_HISTORY, &(struct buf){ 0 }, on_steps);
-}
-
-static void
-add_cold(const struct exchange *x, struct buf *args)
-{
-	if (json_is_false(json_object_get(x->request, "memory")))
-		attr_add_number(args, A_COLD, 1);
+	engine_ask(x, CTL_HISTORY, &(struct buf){ 0 }, engine_pass_answer);
 }
 
 static void
@@ -46,7 +33,7 @@ undo(struct exchange *x)
 	if (json_is_integer(json_object_get(x->request, "step")))
 		attr_add_number(
 		    &args, A_STEP, record_number(x->request, "step"));
-	add_cold(x, &args);
+	route_add_cold(x, &args);
 	engine_ask(x, CTL_UNDO, &args, on_undone);
 }
 
@@ -55,7 +42,7 @@ promote(struct exchange *x)
 {
 	struct buf args = { 0 };
 
-	add_cold(x, &args);
+	route_add_cold(x, &args);
 	engine_ask(x, CTL_PROMOTE, &args, sandbox_reply);
 }
 
@@ -90,28 +77,12 @@ add_param(
 		attr_add_string(args, key, route_text(x->params, name));
 }
 
-/* Returns -1 with the exchange failed. */
-static int
-add_force(struct exchange *x, struct buf *args)
-{
-	const char *force = route_text(x->params, "force");
-
-	if (force == NULL || strcmp(force, "false") == 0)
-		return (0);
-	if (strcmp(force, "true") == 0) {
-		attr_add_number(args, A_FORCE, 1);
-		return (0);
-	}
-	exchange_fail(x, 400, "force must be true or false");
-	return (-1);
-}
-
 static void
 compare(struct exchange *x, enum job_kind kind)
 {
 	struct buf args = { 0 };
 
-	if (add_force(x, &args) == -1)
+	if (route_add_force(x, &args) == -1)
 		return;
 	add_param(x, "from", &args, A_SNAPSHOT);
 	add_param(x, "to", &args, A_LATER);
@@ -143,7 +114,7 @@ read_file_at(struct exchange *x)
 		exchange_fail(x, 400, "give a snapshot as at, and a path");
 		return;
 	}
-	if (add_force(x, &args) == -1)
+	if (route_add_force(x, &args) == -1)
 		return;
 	add_param(x, "at", &args, A_SNAPSHOT);
 	add_param(x, "path", &args, A_PATH);

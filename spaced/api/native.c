@@ -58,12 +58,6 @@ add_member(struct exchange *x, struct buf *args, const struct member *m)
 }
 
 static void
-reply(struct exchange *x, json_t *value)
-{
-	exchange_reply(x, 200, json_incref(value));
-}
-
-static void
 ask(struct exchange *x)
 {
 	struct buf args = { 0 };
@@ -73,13 +67,13 @@ ask(struct exchange *x)
 			buf_free(&args);
 			return;
 		}
-	engine_ask(x, x->route->type, &args, reply);
+	engine_ask(x, x->route->type, &args, engine_pass_answer);
 }
 
 static void
 show(struct exchange *x)
 {
-	reply(x, x->sandbox);
+	engine_pass_answer(x, x->sandbox);
 }
 
 static int
@@ -161,7 +155,7 @@ on_samples(struct exchange *x, json_t *samples)
 		return;
 	while (json_array_size(samples) > last)
 		json_array_remove(samples, 0);
-	reply(x, samples);
+	engine_pass_answer(x, samples);
 }
 
 static void
@@ -180,7 +174,7 @@ read_build(struct exchange *x)
 		return;
 	attr_add_string(&args, A_TEMPLATE, x->subject);
 	attr_add_number(&args, A_AFTER, after);
-	engine_ask(x, CTL_BUILD_LOG, &args, reply);
+	engine_ask(x, CTL_BUILD_LOG, &args, engine_pass_answer);
 }
 
 #define ONE (ROUTE_SANDBOX | ROUTE_EVEN_FAILED)

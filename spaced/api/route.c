@@ -69,6 +69,28 @@ route_add_number(const json_t *object, const char *name, struct buf *args,
 		attr_add_number(args, key, record_number(object, name) * unit);
 }
 
+void
+route_add_cold(const struct exchange *x, struct buf *args)
+{
+	if (json_is_false(json_object_get(x->request, "memory")))
+		attr_add_number(args, A_COLD, 1);
+}
+
+int
+route_add_force(struct exchange *x, struct buf *args)
+{
+	const char *force = route_text(x->params, "force");
+
+	if (force == NULL || strcmp(force, "false") == 0)
+		return (0);
+	if (strcmp(force, "true") == 0) {
+		attr_add_number(args, A_FORCE, 1);
+		return (0);
+	}
+	exchange_fail(x, 400, "force must be true or false");
+	return (-1);
+}
+
 int
 route_param_number(
     struct exchange *x, const char *name, uint64_t max, uint64_t *n)

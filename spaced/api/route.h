@@ -71,6 +71,12 @@ const char *route_text(const json_t *object, const char *key);
 void route_add_number(const json_t *object, const char *name, struct buf *args,
     uint32_t key, uint64_t unit);
 
+/* Add COLD if the request has "memory": false. */
+void route_add_cold(const struct exchange *x, struct buf *args);
+
+/* Add FORCE if the query has force=true.  Returns as route_check(). */
+int route_add_force(struct exchange *x, struct buf *args);
+
 /* These return as route_check().  *n stays if the query has no such member. */
 int route_param_number(
     struct exchange *x, const char *name, uint64_t max, uint64_t *n);

@@ -453,8 +453,7 @@ pause_sandbox(struct exchange *x)
 		engine_ask(x, CTL_SET, &args, sandbox_reply_nothing);
 	} else {
 		attr_add_number(&args, A_DISK, 1);
-		if (is_off(x->request, "memory"))
-			attr_add_number(&args, A_COLD, 1);
+		route_add_cold(x, &args);
 		attr_add_number(&args, A_TTL, 0);
 		engine_ask(x, CTL_PAUSE, &args, sandbox_reply_nothing);
 	}
@@ -492,8 +491,7 @@ sandbox_wake(struct exchange *x, answer_fn *fn)
 {
 	struct buf args = { 0 };
 
-	if (is_off(x->request, "memory"))
-		attr_add_number(&args, A_COLD, 1);
+	route_add_cold(x, &args);
 	x->on_resumed = fn;
 	engine_ask(x, CTL_RESUME, &args, on_resumed);
 }

@@ -34,8 +34,7 @@ take(struct exchange *x)
 	struct buf args = { 0 };
 	char *made_up;
 
-	if (json_is_false(json_object_get(x->request, "memory")))
-		attr_add_number(&args, A_COLD, 1);
+	route_add_cold(x, &args);
 	made_up = xasprintf(MADE_UP "%08x%08x", arc4random(), arc4random());
 	attr_add_string(&args, A_NAME, name != NULL ? name : made_up);
 	free(made_up);
@@ -138,8 +137,7 @@ roll_back(struct exchange *x)
 
 	if (snapshot != NULL)
 		attr_add_string(&args, A_SNAPSHOT, snapshot);
-	if (json_is_false(json_object_get(x->request, "memory")))
-		attr_add_number(&args, A_COLD, 1);
+	route_add_cold(x, &args);
 	engine_ask(x, CTL_ROLLBACK, &args, sandbox_reply);
 }
 

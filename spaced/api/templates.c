@@ -96,13 +96,7 @@ template_build_status(const json_t *build)
 static int
 has_tag(const json_t *build, const char *wanted)
 {
-	json_t *tag;
-	size_t i;
-
-	json_array_foreach(json_object_get(build, "tags"), i, tag)
-		if (strcmp(json_string_value(tag), wanted) == 0)
-			return (1);
-	return (0);
+	return (record_list_has(json_object_get(build, "tags"), wanted));
 }
 
 static json_t *

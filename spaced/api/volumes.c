@@ -155,7 +155,7 @@ add_params(struct exchange *x, struct buf *args)
 		uint32_t key;
 	} numbers[] = { { "uid", A_UID }, { "gid", A_GID }, { "mode", A_MODE },
 		{ "depth", A_DEPTH } };
-	const char *force = route_text(x->params, "force"), *text;
+	const char *text;
 	uint64_t n;
 
 	for (size_t i = 0; i < nitems(numbers); i++) {
@@ -170,11 +170,7 @@ add_params(struct exchange *x, struct buf *args)
 		}
 		attr_add_number(args, numbers[i].key, n);
 	}
-	if (force != NULL && strcmp(force, "true") == 0)
-		attr_add_number(args, A_FORCE, 1);
-	else if (force != NULL && strcmp(force, "false") != 0)
-		exchange_fail(x, 400, "force must be true or false");
-	return (x->answered ? -1 : 0);
+	return (route_add_force(x, args));
 }
 
 static void

@@ -32,18 +32,6 @@ struct attaching {
 	void *arg;
 };
 
-static int
-index_of_path(const json_t *list, const char *path)
-{
-	const json_t *a;
-	size_t i;
-
-	json_array_foreach(list, i, a)
-		if (record_is(a, "path", path))
-			return (i);
-	return (-1);
-}
-
 /* A folder comes before what is in it, and so is mounted first. */
 static void
 plan_add(struct plan *p, json_t *a, struct snapshot *contents)
@@ -82,7 +70,7 @@ cannot_add(const struct plan *p, const struct volume *v,
 		if (record_is(a, "volume", v->id))
 			return (error_new(ERROR_INVALID,
 			    "volume %s is given twice", v->name));
-	if (index_of_path(p->list, spec->path) != -1)
+	if (attachments_index(p->list, spec->path) != -1)
 		return (error_new(ERROR_INVALID,
 		    "two volumes are to be at %.512s", spec->path));
 	if (writer == NULL || spec->is_read_only)
@@ -135,7 +123,7 @@ make_plan(struct plan *p, const struct request *r, const struct snapshot *base,
 		plan_add(p, describe(v, &spec, sb), v->contents);
 	}
 	json_array_foreach(base->attachments, i, a)
-		if (index_of_path(p->list, record_text(a, "path")) == -1) {
+		if (attachments_index(p->list, record_text(a, "path")) == -1) {
 			json_object_del(a = json_copy(a), "writer");
 			json_object_set(a, "inherited", json_true());
 			plan_add(p, a, base->contents[i]);

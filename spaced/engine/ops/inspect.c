@@ -7,10 +7,12 @@
 #include "proto/ctl.h"
 #include "proto/volume.h"
 #include "core/mask.h"
+#include "snapshot/attachment.h"
 #include "store/fetch.h"
 #include "sandbox/history.h"
 #include "sandbox/inspector.h"
 #include "sandbox/steps.h"
+#include "sandbox/stream.h"
 #include "ops/ops.h"
 
 #define UNFLUSHED                                                          \
@@ -53,18 +55,6 @@ is_plain(const char *path)
 	return (1);
 }
 
-static int
-index_at(const struct snapshot *s, const char *path)
-{
-	const json_t *a;
-	size_t i;
-
-	json_array_foreach(s->attachments, i, a)
-		if (record_is(a, "path", path))
-			return (i);
-	return (-1);
-}
-
 /* Whether one inspector has drives enough for all the volumes. */
 static int
 all_fit(const struct inspection *n)
@@ -76,7 +66,8 @@ all_fit(const struct inspection *n)
 	if (n->count == 1)
 		return (m->nvolumes + disks <= VOLUMES_MAX);
 	json_array_foreach(n->sides[1]->attachments, i, a)
-		disks += index_at(n->sides[0], record_text(a, "path")) == -1;
+		disks += attachments_index(n->sides[0]->attachments,
+			     record_text(a, "path")) == -1;
 	return ((m->image != n->sides[1]->machine.image) + 2 * disks <=
 	    VOLUMES_MAX);
 }
@@ -117,7 +108,8 @@ add_volume(struct snapshot *plan, const struct inspection *n, const json_t *a)
 	int i;
 
 	for (size_t side = 0; side < n->count && error == NULL; side++) {
-		i = index_at(s = n->sides[side], path);
+		s = n->sides[side];
+		i = attachments_index(s->attachments, path);
 		error = inspector_add_disk(plan,
 		    describe(record_text(a, "name"), path,
 			i != -1 ? s->machine.attached[i] : DISK_MIN),
@@ -167,7 +159,9 @@ add_disks(struct snapshot *plan, const struct inspection *n)
 		json_array_foreach(n->sides[side]->attachments, i, a) {
 			path = record_text(a, "path");
 			if (error != NULL ||
-			    (side == 1 && index_at(n->sides[0], path) != -1))
+			    (side == 1 &&
+				attachments_index(
+				    n->sides[0]->attachments, path) != -1))
 				continue;
 			if (concerns(n, path))
 				error = add_volume(plan, n, a);
@@ -207,7 +201,6 @@ static const struct error *
 check_flushed(const struct inspection *n)
 {
 	const struct request *r = n->request;
-	struct buf body = { 0 };
 
 	if (r->conn == NULL ||
 	    !(n->sides[0]->is_unflushed ||
@@ -219,9 +212,7 @@ check_flushed(const struct inspection *n)
 			error_new(ERROR_CONFLICT,
 			    UNFLUSHED
 			    "; add force=true to read the disk as it is"));
-	attr_add_string(&body, A_TEXT, UNFLUSHED);
-	conn_send(r->conn, CTL_STREAM_END, &body);
-	buf_free(&body);
+	stream_warn_conn(r->conn, UNFLUSHED);
 	return (NULL);
 }
 

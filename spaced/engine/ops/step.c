@@ -148,11 +148,10 @@ on_opened(void *arg, uint64_t token)
 	op_done(op, NULL);
 }
 
-/* The API would take this for the report of a kill. */
+/* api is not told, since it takes every warning for the report of a kill. */
 static void
 warn_of_gap(const struct conn *conn, const json_t *step)
 {
-	struct buf body = { 0 };
 	char *text;
 
 	if (conn->by_key || *record_text(step, "error") == '\0')
@@ -160,9 +159,7 @@ warn_of_gap(const struct conn *conn, const json_t *step)
 	text = xasprintf("this step has no checkpoint, so it cannot be undone "
 			 "by itself: %s",
 	    record_text(step, "error"));
-	attr_add_string(&body, A_TEXT, text);
-	conn_send(conn, CTL_STREAM_END, &body);
-	buf_free(&body);
+	stream_warn_conn(conn, text);
 	free(text);
 }
 

@@ -193,22 +193,10 @@ build_is_of(const struct build *b, const char *client, const char *name)
 	    strcmp(b->client, client) == 0);
 }
 
-static int
-is_among(const json_t *list, const char *text)
-{
-	const json_t *item;
-	size_t i;
-
-	json_array_foreach(list, i, item)
-		if (strcmp(json_string_value(item), text) == 0)
-			return (1);
-	return (0);
-}
-
 int
 build_has_tag(const struct build *b, const char *tag)
 {
-	return (is_among(b->tags, tag));
+	return (record_list_has(b->tags, tag));
 }
 
 struct build *
@@ -244,10 +232,11 @@ retagged(const struct build *b, json_t *tags, int is_given)
 	size_t i;
 
 	json_array_foreach(b->tags, i, tag)
-		if (!is_among(tags, json_string_value(tag)))
+		if (!record_list_has(tags, json_string_value(tag)))
 			json_array_append(result, tag);
 	json_array_foreach(tags, i, tag)
-		if (is_given && !is_among(result, json_string_value(tag)))
+		if (is_given &&
+		    !record_list_has(result, json_string_value(tag)))
 			json_array_append(result, tag);
 	return (result);
 }

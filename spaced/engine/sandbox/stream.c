@@ -208,23 +208,30 @@ stream_is_held_by(const struct sandbox *sb, const struct conn *conn)
 	return (0);
 }
 
+void
+stream_warn_conn(const struct conn *conn, const char *text)
+{
+	struct buf body = { 0 };
+
+	attr_add_string(&body, A_TEXT, text);
+	conn_send(conn, CTL_STREAM_END, &body);
+	buf_free(&body);
+}
+
 static void
 warn(struct sandbox *sb, const char *why, int commands_only)
 {
 	char *text = xasprintf("sandbox %s: %s", sandbox_title(sb), why);
-	struct buf body = { 0 };
 	const struct stream *s;
 
-	attr_add_string(&body, A_TEXT, text);
 	LIST_FOREACH(s, &sb->streams, of_sandbox) {
 		if (s->conn == NULL ||
 		    (commands_only &&
 			(s->operation != AGENT_EXEC || s->conn->by_key)))
 			continue;
-		conn_send(s->conn, CTL_STREAM_END, &body);
+		stream_warn_conn(s->conn, text);
 		peer_flush(s->conn->relay);
 	}
-	buf_free(&body);
 	free(text);
 }
 

@@ -20,6 +20,9 @@ void stream_review(struct sandbox *sandbox);
 int stream_is_in_use(const struct sandbox *sandbox);
 int stream_is_held_by(const struct sandbox *sandbox, const struct conn *conn);
 
+/* Send one client a warning, which ends none of its streams. */
+void stream_warn_conn(const struct conn *conn, const char *text);
+
 /* Tell the streams' clients of something that may make their commands fail. */
 void stream_warn_all(struct sandbox *sandbox, const char *why);
 

@@ -16,6 +16,18 @@ is_well_formed(const json_t *a)
 }
 
 int
+attachments_index(const json_t *list, const char *path)
+{
+	const json_t *a;
+	size_t i;
+
+	json_array_foreach(list, i, a)
+		if (record_is(a, "path", path))
+			return (i);
+	return (-1);
+}
+
+int
 attachments_set(struct snapshot *s, json_t *list)
 {
 	struct machine *m = &s->machine;

@@ -21,6 +21,9 @@
 /* Describe the snapshot's attachments.  Returns -1 if the list is malformed. */
 int attachments_set(struct snapshot *snapshot, json_t *list);
 
+/* The index of the attachment that is mounted at path, or -1. */
+int attachments_index(const json_t *list, const char *path);
+
 /* Give a new snapshot the attachments of another, and their contents. */
 void attachments_copy(struct snapshot *to, const struct snapshot *from);
 
