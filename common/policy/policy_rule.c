@@ -36,6 +36,12 @@ rule_has_port(const struct rule *rule, uint16_t port)
 }
 
 int
+rule_binds_port(const struct rule *rule, uint16_t port)
+{
+	return (rule->binds_on_any_port || rule_has_port(rule, port));
+}
+
+int
 rule_has_ports_of(const struct rule *rule, const struct rule *other)
 {
 	for (size_t i = 0; i < other->nports; i++)

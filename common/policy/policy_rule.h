@@ -10,6 +10,9 @@ int rule_has_port(const struct rule *rule, uint16_t port);
 int rule_has_ports_of(const struct rule *rule, const struct rule *other);
 int rules_share_port(const struct rule *a, const struct rule *b);
 
+/* Whether its restrictions hold on that port, which it need not allow. */
+int rule_binds_port(const struct rule *rule, uint16_t port);
+
 /* Whether its protocol has neither SNI nor Host. */
 int rule_is_nameless(const struct rule *rule);
 

@@ -86,7 +86,7 @@ GUARDS = {
     "readings": Guard(
         "paths",
         "a forbidden request",
-        Cut("common/policy/policy.c", "unsigned int steps = all;", "unsigned int steps = 0;"),
+        Cut("common/policy/policy_request.c", "int steps = all;", "int steps = 0;"),
     ),
     "allowed-lines": Guard(
         "paths",
