@@ -34,7 +34,7 @@ struct conn {
 	struct peer *peer; /* owns sock, once there is one */
 	const struct conn_ops *ops;
 
-	/* These are for process.c. */
+	/* These are for process.c and process_requests.c. */
 	LIST_ENTRY(conn) watchers;
 	struct process *process;
 	int attached;	   /* it takes output, not just the exit */

@@ -30,6 +30,7 @@
 #include "network.h"
 #include "outside.h"
 #include "process.h"
+#include "process_requests.h"
 #include "thrash.h"
 #include "trust.h"
 #include "volume.h"
