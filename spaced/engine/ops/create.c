@@ -257,7 +257,6 @@ create_from(struct request *r, struct snapshot *s)
 	const struct template_config *tc = config_template(config, s->template);
 	const char *name = attrs_string(&r->args, A_NAME);
 	json_t *labels = NULL, *groups = NULL;
-	const struct template_config *t;
 	const struct error *error;
 	struct sandbox *sb = NULL;
 	struct batch *b;
@@ -274,9 +273,8 @@ create_from(struct request *r, struct snapshot *s)
 	else {
 		b = batch_new(r, 1, r->client, s, labels, groups);
 		sb = b->members[0]->sandbox;
-		t = config_template(config, s->template);
 		sb->has_history = history_is_wanted(
-		    r, t != NULL && t->history.is_on);
+		    r, tc != NULL && tc->history.is_on);
 		strlcpy(sb->name, name != NULL ? name : "", sizeof(sb->name));
 		buf_add(&sb->env, s->env.data, s->env.len);
 		if (s->kind == SNAPSHOT_TEMPLATE && tc != NULL)

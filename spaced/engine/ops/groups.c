@@ -13,18 +13,6 @@
 #include "cluster/registry.h"
 #include "ops/ops.h"
 
-static void
-add_once(json_t *groups, const char *name)
-{
-	json_t *other;
-	size_t i;
-
-	json_array_foreach(groups, i, other)
-		if (strcmp(json_string_value(other), name) == 0)
-			return;
-	json_array_append_new(groups, json_string(name));
-}
-
 const struct error *
 groups_requested(const struct request *r, json_t **groups)
 {
@@ -50,7 +38,8 @@ groups_requested(const struct request *r, json_t **groups)
 	    json_strings(&client->default_groups) :
 	    json_array();
 	ATTR_FOREACH(a, &r->args, A_GROUP)
-		add_once(*groups, a.value);
+		if (!record_list_has(*groups, a.value))
+			json_array_append_new(*groups, json_string(a.value));
 	return (NULL);
 }
 
