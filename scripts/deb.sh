@@ -14,6 +14,8 @@ tar -c --exclude-vcs --anchored --exclude=./build \
 # make exports its command line, which is not meant for the copy.
 (cd "$copy" && env -u MAKEFLAGS -u B -u IMAGES -u PREFIX -u DESTDIR \
     dpkg-buildpackage --build=binary --no-sign) >&2
+# The manual installs spaced_*.deb, which must not match an earlier version too.
+rm -f "$build"/spaced*.deb
 mv "$build"/deb/*.deb "$build"
 rm -rf "$build/deb"
 ls "$build"/spaced_*.deb

@@ -1,17 +1,22 @@
 """Installing: from git, and as Debian's package under systemd."""
 
+import gzip
 import os
 import re
 import shutil
 import signal
 import socket
+import urllib.request
 from pathlib import Path
 
 import pytest
 
 import harness
 import lab
-from harness import BUILD, DEADLINE, SPACECTL, TOP, run, run_fetching, wait_for
+from harness import BUILD, DEADLINE, IMAGES, SPACECTL, TOP, VMM, run, run_fetching, wait_for
+from overlay_host import overlay_host
+from release import package_release
+from snapshot_tools import change, checksums, mark, marked, snapshot, start_keeper
 from test_make import ENV, make
 
 pytestmark = pytest.mark.once
@@ -85,6 +90,70 @@ def package():
 @pytest.mark.slow
 def test_lintian_finds_no_error(package):
     run(["lintian", "--allow-root", "--fail-on", "error", package], timeout=BUILD_DEADLINE)
+
+
+@pytest.mark.slow
+def test_the_package_holds_every_program_the_console_and_the_guides(package, tmp_path):
+    run(["dpkg-deb", "--extract", package, tmp_path])
+    for folder in "bin", "sbin", "libexec/spaced", "share/spaced/console", "share/spaced/build":
+        assert set(os.listdir(tmp_path / "usr" / folder)) == set(os.listdir(BUILD / folder))
+    assert (tmp_path / "usr/share/spaced/console/console.js").stat().st_size > 100_000
+    docs = tmp_path / "usr/share/doc/spaced"
+    assert set(os.listdir(TOP / "docs")) - set(os.listdir(docs)) == set()
+    changelog = gzip.decompress((docs / "changelog.gz").read_bytes())
+    assert changelog == (TOP / "CHANGELOG.md").read_bytes()
+
+
+@pytest.mark.slow
+def test_the_package_upgrades_the_running_release(package, new_daemon, monkeypatch):
+    old, daemon = package_release(), new_daemon(start=False)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    monkeypatch.setattr(harness, "SPACECTL", daemon.dir / "upper/usr/bin/spacectl")
+    with overlay_host(daemon) as shell:
+        shell(f"""dpkg --force-confmiss --force-confnew --install {old}
+            systemctl stop spaced
+            mkdir -p /var/lib/spaced/images
+            cp {IMAGES}/default.erofs /var/lib/spaced/images
+            sed -i -e 's|^socket:.*|socket: {daemon.socket}|' -e 's/pool: 2/pool: 0/' \\
+                -e 's/accel: auto/accel: {VMM.get("accel", "kvm")}/' \\
+                -e '$a api: {{listen: "{address}"}}' /etc/spaced/spaced.yaml""")
+        shell("spaceimg kernel", fetching=True)
+        shell("systemctl start spaced")
+        daemon.settle()
+        config = (daemon.dir / "config/spaced.yaml").read_text()
+        earlier = start_keeper(running := daemon.create())
+        snapshot(running, "--name", "named")
+        later = change(running, "later")
+        mark(asleep := daemon.create(), "asleep")
+        daemon.ctl("pause", "--disk", asleep)
+        log, old_agent = daemon.audit(), running.sh("md5sum </proc/1/exe")
+        daemon.ctl("history", running, status=2)
+
+        shell(f"{BUILD}/sbin/spaced -n")
+        shell(f"apt-get -y install -o Dpkg::Options::=--force-confold {package}")
+        assert (daemon.dir / "config/spaced.yaml").read_text() == config
+        running.wait_state("running")
+        assert checksums(running) == later != earlier
+        assert asleep.show()["state"] == "saved"
+
+        shell("spaceimg kernel", fetching=True)
+        shell("spacectl reload")
+        daemon.settle()
+        new_agent = shell("md5sum </usr/libexec/spaced/spaced-agent").stdout.strip()
+        assert daemon.create().sh("md5sum </proc/1/exe") == new_agent != old_agent
+        daemon.ctl("resume", asleep)
+        assert marked(asleep) == "asleep"
+        daemon.ctl("rollback", running, "named")
+        assert checksums(running) == earlier
+        assert daemon.audit()[: len(log)] == log
+        daemon.ctl("audit", "--verify")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        installed = daemon.dir / "upper/usr/share/spaced/console"
+        for name in "", "console.js", "console.css", "icon.svg":
+            with opener.open(f"http://{address}/ui/{name}", timeout=DEADLINE) as served:
+                assert served.read() == (installed / (name or "index.html")).read_bytes()
+        daemon.destroy_sandboxes()
 
 
 @pytest.mark.slow
