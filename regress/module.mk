@@ -62,6 +62,8 @@ harbor:
 		$(B)/venv/harbor/bin/pip install --quiet -r regress/venv/harbor.txt; \
 	fi
 
+RUN_TESTS = $(HARNESS) regress/run.py --only '$(ONLY)' $(if $(RESUME),--resume)
+
 test-setup: root
 	@$(DEPS) build run test
 	+@$(SUBMAKE) all units images $(IMAGES)/work.erofs \
@@ -69,8 +71,7 @@ test-setup: root
 
 test: test-setup
 	+@$(SUBMAKE) B=$(B)/sanitize SANITIZE=1 all units
-	@$(HARNESS) regress/run.py --only '$(ONLY)' \
-	    release=$(B) sanitize=$(B)/sanitize
+	@$(RUN_TESTS) release=$(B) sanitize=$(B)/sanitize
 
 clients:
 	+@$(SUBMAKE) $(IMAGES)/clients.erofs
@@ -87,7 +88,7 @@ test-slow: test-setup seaweedfs
 	+@$(SUBMAKE) $(IMAGES)/services.erofs
 	+@$(if $(filter $(ONLY),$(LAB_WORDS) cluster package),,$(SUBMAKE) clients)
 	+@$(if $(filter-out $(LAB_WORDS),$(ONLY)),,$(SUBMAKE) minimal-images)
-	@$(HARNESS) regress/run.py --slow --only '$(ONLY)' release=$(B)
+	@$(RUN_TESTS) --slow release=$(B)
 	+@$(if $(ONLY)$(filter 13.%,$(file </etc/debian_version)),, \
 	    $(SUBMAKE) test-debian13-all)
 
@@ -117,7 +118,8 @@ test-debian13: debian13-build images
 	    regress/e2e/cluster/test_courier.py -k "test_hosts or are_signed"
 
 test-debian13-all: $(DEBIAN13)/made
-	@$(IN_DEBIAN13) make WERROR=1 ONLY='$(ONLY)' -k test test-slow
+	@$(IN_DEBIAN13) make WERROR=1 ONLY='$(ONLY)' RESUME='$(RESUME)' \
+	    -k test test-slow
 
 SOAK_MINUTES ?= 30
 soak: test-setup
