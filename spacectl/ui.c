@@ -1,5 +1,6 @@
 /* ui: a link that signs its caller in to the web console. */
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -29,22 +30,52 @@ add_findings(struct buf *request, const json_t *status)
 	free(text);
 }
 
+static int
+is_host(const char *authority, const char *host)
+{
+	size_t len = strlen(host);
+
+	return (strncmp(authority, host, len) == 0 &&
+	    (authority[len] == '\0' || authority[len] == ':'));
+}
+
 /*
- * The wildcard name and certificate that ports need cover "console." too.  A
- * browser sends a fragment to no server.
+ * Without TLS the link has the very address that api holds.  A browser would
+ * try both of localhost's, and any user may listen on the other and be given
+ * the link.  The ports' wildcard name and certificate cover "console." too.
  */
+static char *
+authority_of(const json_t *api)
+{
+	const char *domain = record_text(api, "domain");
+	const char *listen = record_text(api, "listen");
+	const char *port = strrchr(listen, ':');
+	char name[HOST_NAME_MAX + 1] = "";
+
+	if (*domain == '\0' || port == NULL) {
+		if ((is_host(listen, "0.0.0.0") || is_host(listen, "[::]")) &&
+		    gethostname(name, sizeof(name)) == 0)
+			return (
+			    xasprintf("%s%s", name, port != NULL ? port : ""));
+		return (xstrdup(listen));
+	}
+	if (!record_is(api, "scheme", "https"))
+		return (xasprintf("%.*s%s", (int)(port - listen), listen,
+		    domain + strcspn(domain, ":")));
+	return (xasprintf(
+	    "%s%s", is_host(domain, "localhost") ? "" : "console.", domain));
+}
+
+/* A browser sends a fragment to no server. */
 static json_t *
 url_of(const json_t *api, const char *token)
 {
-	const char *domain = record_text(api, "domain");
-	size_t len = strcspn(domain, ":");
-	int is_own = len > 0 &&
-	    (len != strlen("localhost") ||
-		strncmp(domain, "localhost", len) != 0);
+	char *authority = authority_of(api);
+	json_t *url = json_sprintf("%s://%s/ui/#link=%s",
+	    record_text(api, "scheme"), authority, token);
 
-	return (json_sprintf("%s://%s%s/ui/#link=%s",
-	    record_text(api, "scheme"), is_own ? "console." : "",
-	    len > 0 ? domain : record_text(api, "listen"), token));
+	free(authority);
+	return (url);
 }
 
 int
