@@ -103,6 +103,9 @@ make_room(const char *client)
 static const struct error *
 draft_from_link(struct console_session *draft, struct console_session *link)
 {
+	/* It may have expired since the request was let in. */
+	if (link == NULL)
+		return (error_new(ERROR_NO_SESSION, NO_SESSION));
 	if (link->kind != SESSION_LINK)
 		return (error_new(ERROR_DENIED,
 		    "permission denied: a session cannot open another"));
@@ -130,7 +133,7 @@ draft_anew(struct console_session *draft, const struct request *r)
 		return (error_new(ERROR_INVALID,
 		    "the console is served by the API, which is off; add "
 		    "\"api: {}\" to spaced.yaml and restart spaced"));
-	if (draft->ttl == 0 || draft->ttl > TTL_MAX)
+	if (draft->ttl <= 0 || draft->ttl > TTL_MAX)
 		return (error_new(ERROR_INVALID,
 		    "a session must end, and lasts 24 hours at most"));
 	return (NULL);
