@@ -509,10 +509,9 @@ cell_start_role(unsigned int number, enum cell_uid who, int channel)
 }
 
 void
-cell_start_node_saver(int channel)
+cell_start_alone(enum cell_uid who, int channel)
 {
-	node_start_saver(
-	    setup.libexec, uid_base + UID_NODE_SAVER, channel, helpers_log);
+	node_start(setup.libexec, who, uid_base, channel, helpers_log);
 }
 
 /* Without CAP_SYS_PTRACE this works on no process but the cell's VMM. */

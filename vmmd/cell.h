@@ -19,7 +19,8 @@ void cell_create(
 void cell_start_role(unsigned int number, enum cell_uid who, int channel);
 void cell_persist(unsigned int number);
 
-void cell_start_node_saver(int channel);
+/* Start a saver or a bridge that belongs to no cell. */
+void cell_start_alone(enum cell_uid who, int channel);
 
 /* Become that helper, with the capabilities that it needs to confine itself. */
 _Noreturn void cell_exec_role(

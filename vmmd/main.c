@@ -173,9 +173,14 @@ on_dial(void *arg UNUSED, struct msg *msg)
 }
 
 static int
-on_saver(void *arg UNUSED, struct msg *msg)
+on_alone(void *arg UNUSED, struct msg *msg)
 {
-	cell_start_node_saver(msg->fd);
+	uint32_t who;
+
+	memcpy(&who, msg->data, sizeof(who));
+	if (who != UID_SAVER && who != UID_BRIDGE)
+		return (-1);
+	cell_start_alone(who, msg->fd);
 	return (0);
 }
 
@@ -275,7 +280,7 @@ static const struct peer_handler engine_handlers[] = {
 	{ VMMD_OPEN, BODY_IS(struct vmmd_open), NO_FD, on_open },
 	{ VMMD_PEEK, BODY_IS(uint32_t), NO_FD, on_peek },
 	{ VMMD_DIAL, BODY_IS(uint32_t), NO_FD, on_dial },
-	{ VMMD_SAVER, BODY_NONE, WITH_FD, on_saver },
+	{ VMMD_ALONE, BODY_IS(uint32_t), WITH_FD, on_alone },
 	{ VMMD_NETWORK, BODY_NONE, NO_FD, on_network },
 	{ VMMD_HURRY, BODY_NONE, NO_FD, on_hurry },
 	{ VMMD_STILL, BODY_NONE, NO_FD, on_still },

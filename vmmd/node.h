@@ -1,9 +1,10 @@
 #ifndef NODE_H
 #define NODE_H
 
-#include <sys/types.h>
+#include "confine/uids.h"
 
-/* Start a saver that belongs to no cell.  On failure its channel closes. */
-void node_start_saver(const char *libexec, uid_t uid, int channel, int log);
+/* Start a saver or a bridge of no cell's.  On failure its channel closes. */
+void node_start(const char *libexec, enum cell_uid who, uid_t uid_base,
+    int channel, int log);
 
 #endif

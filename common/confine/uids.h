@@ -19,8 +19,9 @@ enum daemon_uid {
 	UID_CLUSTER,
 	UID_SENDER, /* the couriers */
 	UID_FETCHER,
-	UID_NODE_SAVER, /* the savers that belong to no cell */
-	UID_TOKEN,	/* those that fetch credentials' tokens */
+	UID_NODE_SAVER,	 /* the savers that belong to no cell */
+	UID_TOKEN,	 /* those that fetch credentials' tokens */
+	UID_NODE_BRIDGE, /* the bridges that belong to no cell */
 };
 enum cell_uid {
 	UID_VMM,

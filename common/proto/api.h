@@ -58,7 +58,10 @@ enum api_msg {
  * channel of one of the bridge's jobs.
  */
 enum engine_bridge_msg {
-	/* On the bridge's own channel, with a new job's channel. */
+	/*
+	 * On the bridge's own channel, with a new job's channel.  If the id is
+	 * 1, the bridge ends with that job.
+	 */
 	BRIDGE_JOB = 2080,
 	/* First on the job's channel, with the stream to the agent. */
 	BRIDGE_STREAM,

@@ -39,7 +39,7 @@ enum audit_msg {
 
 	/* To a reader. */
 	AUDIT_LINES = 48, /* whole lines, at most AUDIT_LINES_MAX bytes */
-	AUDIT_DONE,	  /* text: empty, or what was verified */
+	AUDIT_DONE,	  /* text: what was verified, or the last seq read */
 	AUDIT_FAILED,	  /* text */
 	AUDIT_WARNING,	  /* text, before any lines */
 };

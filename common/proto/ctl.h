@@ -258,6 +258,8 @@ enum ctl_msg {
 	 * everyone's.  OK with {"ended": how many}.
 	 */
 	CTL_SIGN_OUT,
+	/* {SANDBOX}: STREAM, a bridge's job that has its lines of the log. */
+	CTL_SUGGEST,
 };
 
 #endif

@@ -213,6 +213,7 @@ static const struct request {
 	{ CTL_SIGN_IN, { 0 }, { A_TTL, A_TEXT } },
 	{ CTL_SESSION, { 0 }, { A_ALL } },
 	{ CTL_SIGN_OUT, { 0 }, { A_ALL } },
+	{ CTL_SUGGEST, { A_SANDBOX } },
 	{ CTL_APPROVALS },
 	{ CTL_APPROVE, { A_APPROVAL }, { A_CANCEL } },
 	{ CTL_NODES },

@@ -39,7 +39,7 @@ enum vmmd_msg {
 	 */
 	VMMD_KEEP,
 	VMMD_DIAL,  /* uint32_t, a drive: FILE, its channel, or FAILED */
-	VMMD_SAVER, /* the channel for a saver that belongs to no cell */
+	VMMD_ALONE, /* as START, for a saver or a bridge that is no cell's */
 	VMMD_STILL, /* stop the VMM of a cell that is soon to be destroyed */
 
 	/* To the engine.  First a FOUND for each cell of an earlier run. */

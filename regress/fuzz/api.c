@@ -20,6 +20,7 @@
 #include "ipc/msg.h"
 #include "ipc/wire.h"
 #include "proto/api.h"
+#include "proto/audit.h"
 #include "proto/control.h"
 #include "proto/ctl.h"
 #include "proto/ctl_error.h"
@@ -47,6 +48,10 @@
 	"\"template\":\"default\",\"lapse\":\"sleep\",\"labels\":{},"        \
 	"\"groups\":[],\"created\":\"2026-01-01T00:00:00.000Z\",\"expires\"" \
 	":\"2026-01-02T00:00:00.000Z\"}"
+
+#define LOGGED                                                      \
+	"{\"v\":1,\"seq\":7,\"time\":\"2026-01-01T00:00:00.000Z\"," \
+	"\"event\":\"exec\",\"sandbox\":\"" ID "\",\"argv\":[\"ls\"]}\n"
 
 static int flags, listener = -1, pending, client, engine, job = -1;
 static struct buf answers, store;
@@ -133,6 +138,18 @@ answer_with_job(const struct msg *msg)
 }
 
 static void
+answer_with_log(const struct msg *msg)
+{
+	int far, near = make_pair(SOCK_STREAM, &far);
+
+	msg_write(near, AUDIT_LINES, 0, -1, LOGGED, strlen(LOGGED));
+	msg_write(near, AUDIT_DONE, 0, -1, "9", 1);
+	msg_write(engine, CTL_STREAM, msg->id, far, NULL, 0);
+	close(near);
+	close(far);
+}
+
+static void
 answer_with_error(const struct msg *msg)
 {
 	struct buf body = { 0 };
@@ -167,8 +184,12 @@ serve(void)
 	if ((flags & STRANGER) ||
 	    ((flags & ENGINE_FAILS) && msg.type != CTL_SHOW))
 		answer_with_error(&msg);
-	else if (msg.type >= CTL_EXEC && msg.type < CTL_RELEASE)
+	else if ((msg.type >= CTL_EXEC && msg.type < CTL_RELEASE) ||
+	    msg.type == CTL_DIFF || msg.type == CTL_GET_AT ||
+	    msg.type == CTL_SUGGEST)
 		answer_with_job(&msg);
+	else if (msg.type == CTL_AUDIT)
+		answer_with_log(&msg);
 	else
 		answer_with_json(&msg);
 	return (1);

@@ -197,12 +197,12 @@ is_bad_build(const struct exchange *x, uint32_t code)
 	    x->asked <= CTL_BUILD_PRUNE);
 }
 
-/* Whether it is the sandbox's own VM that answers, and not an inspector. */
+/* Whether it is the sandbox's own VM that answers, and no other helper. */
 static int
 needs_guest(const struct exchange *x)
 {
 	return (x->sandbox != NULL && x->asked != CTL_DIFF &&
-	    x->asked != CTL_GET_AT);
+	    x->asked != CTL_GET_AT && x->asked != CTL_SUGGEST);
 }
 
 static int

@@ -282,7 +282,8 @@ step(struct conn *c)
 		return (send_lasting(c, x));
 
 	/* What the engine is asked is seen through, whoever is left to hear. */
-	if (x->relay != NULL && (c->wire->eof || c->wire->deaf))
+	if ((x->relay != NULL || x->logs != NULL) &&
+	    (c->wire->eof || c->wire->deaf))
 		return (-1);
 	if (x->relay != NULL && !exchange_is_full(x))
 		relay_resume(x);

@@ -1,8 +1,10 @@
 /*
- * What is read from the audit log: a sandbox's logs, a search, and suggested
- * rules.  It is the host's account, which a guest can neither forge nor cut.
+ * What is read from the audit log: a sandbox's logs, and a search.  It is the
+ * host's account, which a guest can neither forge nor cut.
  */
 
+#include <ctype.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +12,6 @@
 #include "base/units.h"
 #include "base/util.h"
 #include "ipc/peer.h"
-#include "policy/suggest.h"
 #include "proto/audit.h"
 #include "proto/ctl.h"
 #include "engine.h"
@@ -22,15 +23,15 @@
 #define LIMIT_MAX  1000
 #define ENTRY_COST 4 /* the memory of an entry, in lengths of its line */
 
-/* About the most that one takes, since it keeps only so many paths. */
-#define SUGGESTION_COST_MAX (128 * MIB)
+/* What follows a line's event: two hashes. */
+#define CHAIN_LEN (strlen(",\"prev\":\"\",\"hash\":\"\"}") + 128)
 
 struct logs {
 	struct peer *audit;
 	void (*take)(struct exchange *x, const char *line, size_t len);
 	step_fn *finish;
-	struct suggestion *suggestion;
-	size_t suggested; /* bytes that the suggestion may hold */
+	char *words; /* of a search, as the log would write them */
+	int is_past; /* the lines to come are not wanted */
 	uint64_t cursor, limit;
 	int is_backward;
 	enum level least;
@@ -100,21 +101,37 @@ on_lines(void *arg, struct msg *msg)
 	     left -= end + 1 - line, line = end + 1)
 		l->take(x, line, end - line);
 	if (share_take(x,
-		json_array_size(l->entries) * l->longest * ENTRY_COST +
-		    l->suggested) == 0 &&
-	    !l->is_backward && json_array_size(l->entries) == l->limit)
-		reply(x);
+		json_array_size(l->entries) * l->longest * ENTRY_COST) == 0 &&
+	    (l->is_past ||
+		(!l->is_backward && json_array_size(l->entries) == l->limit)))
+		l->finish(x);
 	return (0);
+}
+
+static uint64_t
+number_at(const char *text, size_t len)
+{
+	uint64_t n = 0;
+
+	for (size_t i = 0; i < len && isdigit((unsigned char)text[i]); i++)
+		n = n * 10 + (text[i] - '0');
+	return (n);
 }
 
 static int
 on_end(void *arg, struct msg *msg)
 {
+	struct exchange *x = arg;
+
+	/* With this, a poll that found nothing need not read it all again. */
+	if (msg->type == AUDIT_DONE && x->logs->words != NULL && msg->len > 0)
+		x->next_token = xasprintf(
+		    "%" PRIu64, number_at(msg->data, msg->len));
 	if (msg->type == AUDIT_DONE)
-		((struct exchange *)arg)->logs->finish(arg);
+		x->logs->finish(x);
 	else if (msg->type == AUDIT_FAILED)
 		exchange_fail(
-		    arg, 503, "%.*s", (int)msg->len, (const char *)msg->data);
+		    x, 503, "%.*s", (int)msg->len, (const char *)msg->data);
 	return (0);
 }
 
@@ -146,8 +163,7 @@ logs_end(struct exchange *x)
 		return;
 	peer_free(x->logs->audit);
 	json_decref(x->logs->entries);
-	if (x->logs->suggestion != NULL)
-		suggestion_free(x->logs->suggestion);
+	free(x->logs->words);
 	free(x->logs);
 	x->logs = NULL;
 }
@@ -207,39 +223,55 @@ read_logs(struct exchange *x)
 }
 
 static int
-has_words(const struct exchange *x, const char *line, size_t len)
+has_words(const char *text, const char *words)
 {
-	char words[ROUTE_SEARCH_MAX + 1], *rest = words, *word;
-	char *text = xasprintf("%.*s", (int)len, line);
-	char *chain = strstr(text, ",\"prev\":\"");
+	char *copy = xstrdup(words), *rest = copy, *word;
+	int found = 1;
 
-	/* Any short run of digits is in some line's hashes. */
-	if (chain != NULL)
-		*chain = '\0';
-	record_copy(words, sizeof(words), x->params, "search");
-	while ((word = strsep(&rest, " ")) != NULL &&
-	    strcasestr(text, word) != NULL)
-		continue;
-	free(text);
-	return (word == NULL);
+	while (found && (word = strsep(&rest, " ")) != NULL)
+		found = strcasestr(text, word) != NULL;
+	free(copy);
+	return (found);
 }
 
+/* The log's own fields lead each line, so the first such label is the one. */
+static const char *
+after_label(const char *text, const char *label)
+{
+	const char *found = strstr(text, label);
+
+	return (found != NULL ? found + strlen(label) : "");
+}
+
+static int
+is_event(const char *text, const char *name)
+{
+	const char *own = after_label(text, ",\"event\":\"");
+
+	return (name == NULL ||
+	    (strncmp(own, name, strlen(name)) == 0 &&
+		own[strlen(name)] == '"'));
+}
+
+/* Lines stay text until the end, since most give way to later ones. */
 static void
 take_event(struct exchange *x, const char *line, size_t len)
 {
-	const char *name = route_text(x->params, "event");
+	char *text = xasprintf("%.*s", (int)len, line);
+	const char *seq = after_label(text, ",\"seq\":");
 	struct logs *l = x->logs;
-	json_t *event;
 
-	if (!has_words(x, line, len) ||
-	    (event = json_loadb(line, len, 0, NULL)) == NULL)
-		return;
-	if ((name == NULL || record_is(event, "event", name)) &&
-	    (uint64_t)record_number(event, "seq") < l->cursor) {
-		json_array_append(l->entries, event);
+	l->is_past = number_at(seq, strlen(seq)) >= l->cursor;
+
+	/* Any short run of digits is in some line's hashes. */
+	if (len > CHAIN_LEN)
+		text[len - CHAIN_LEN] = '\0';
+	if (!l->is_past && is_event(text, route_text(x->params, "event")) &&
+	    has_words(text, l->words)) {
+		json_array_append_new(l->entries, json_stringn(line, len));
 		l->longest = len > l->longest ? len : l->longest;
 	}
-	json_decref(event);
+	free(text);
 	if (json_array_size(l->entries) > l->limit)
 		json_array_remove(l->entries, 0);
 }
@@ -247,7 +279,29 @@ take_event(struct exchange *x, const char *line, size_t len)
 static void
 reply_events(struct exchange *x)
 {
-	exchange_reply(x, 200, json_incref(x->logs->entries));
+	json_t *events = json_array(), *line;
+	size_t i;
+
+	json_array_foreach(x->logs->entries, i, line)
+		json_array_append_new(events,
+		    json_loads(json_string_value(line), JSON_ALLOW_NUL, NULL));
+	exchange_reply(x, 200, events);
+}
+
+/* The log is plain ASCII, with JSON's escapes.  The caller frees it. */
+static char *
+as_logged(const char *search)
+{
+	json_t *value = json_string(search);
+	char *quoted = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+	char *words;
+
+	if (quoted == NULL)
+		fatalx("out of memory");
+	words = xasprintf("%.*s", (int)strlen(quoted) - 2, quoted + 1);
+	json_decref(value);
+	free(quoted);
+	return (words);
 }
 
 static void
@@ -263,6 +317,7 @@ search(struct exchange *x)
 	    route_param_number(x, "before", INT64_MAX, &l->cursor) == -1 ||
 	    route_param_number(x, "limit", LIMIT_MAX, &l->limit) == -1)
 		return;
+	l->words = as_logged(record_text(x->params, "search"));
 	attr_add_number(&args, A_AFTER, after);
 	attr_add_number(
 	    &args, A_DENIED, record_is(x->params, "denied", "true"));
@@ -270,49 +325,6 @@ search(struct exchange *x)
 		attr_add_string(
 		    &args, A_SANDBOX, route_text(x->params, "sandbox"));
 	engine_ask(x, CTL_AUDIT, &args, NULL);
-}
-
-static void
-take_decision(struct exchange *x, const char *line, size_t len)
-{
-	json_t *event = json_loadb(line, len, 0, NULL);
-
-	suggestion_add(x->logs->suggestion, event);
-	json_decref(event);
-	if (x->logs->suggested < SUGGESTION_COST_MAX)
-		x->logs->suggested += len;
-}
-
-static void
-reply_suggestion(struct exchange *x)
-{
-	const struct suggestion *s = x->logs->suggestion;
-	json_t *rules = suggestion_rules(s);
-	char group[NAME_SIZE], *text = NULL;
-	size_t len = 0;
-	FILE *out;
-
-	snprintf(group, sizeof(group), "suggested-%.53s",
-	    record_text_or(x->sandbox, "name", x->subject));
-	if ((out = open_memstream(&text, &len)) == NULL)
-		fatal("open_memstream");
-	suggest_print(out, group, rules);
-	if (fclose(out) == EOF)
-		fatal("open_memstream");
-	exchange_reply(x, 200,
-	    json_pack("{so sI sI}", "yaml", dialect_string(text), "rules",
-		(json_int_t)json_array_size(rules), "omitted",
-		(json_int_t)suggestion_omitted(s)));
-	json_decref(rules);
-	free(text);
-}
-
-static void
-suggest(struct exchange *x)
-{
-	logs_new(x, take_decision, reply_suggestion)->suggestion =
-	    suggestion_new();
-	engine_ask(x, CTL_AUDIT, &(struct buf){ 0 }, NULL);
 }
 
 #define OF_ANY \
@@ -326,6 +338,5 @@ const struct route log_routes[] = {
 	{ "GET", "/spaced/audit", search,
 	    .params = "sandbox:s event:s denied:s search:s after:s before:s "
 		      "limit:s" },
-	{ "GET", "/spaced/sandboxes/*/suggest", suggest, OF_ANY },
 	{ 0 },
 };

@@ -11,6 +11,7 @@
 #include "base/util.h"
 #include "proto/ctl.h"
 #include "engine.h"
+#include "relay.h"
 #include "route.h"
 
 #define PAGE_MAX 1000
@@ -177,6 +178,16 @@ read_build(struct exchange *x)
 	engine_ask(x, CTL_BUILD_LOG, &args, engine_pass_answer);
 }
 
+static void
+suggest(struct exchange *x)
+{
+	struct job_start job = { JOB_SUGGEST };
+
+	snprintf(job.path, sizeof(job.path), "suggested-%.53s",
+	    record_text_or(x->sandbox, "name", x->subject));
+	relay_open(x, CTL_SUGGEST, &(struct buf){ 0 }, &job, NULL);
+}
+
 #define ONE (ROUTE_SANDBOX | ROUTE_EVEN_FAILED)
 
 const struct route native_routes[] = {
@@ -202,5 +213,7 @@ const struct route native_routes[] = {
 	    .fields = "port:n revoke:b", .type = CTL_URL },
 	{ "GET", "/spaced/sandboxes/*/samples", list_samples, ONE,
 	    .params = "last:s" },
+	{ "GET", "/spaced/sandboxes/*/suggest", suggest,
+	    ONE | ROUTE_EVEN_ENDED },
 	{ 0 },
 };

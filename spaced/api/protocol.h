@@ -58,6 +58,7 @@ enum job_kind {
 	JOB_VOLUME_ENTRIES,
 	JOB_DIFFERENCES,
 	JOB_PATCH,
+	JOB_SUGGEST, /* reads the audit log; path names the new group */
 	JOB_KINDS,
 };
 

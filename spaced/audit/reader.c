@@ -134,8 +134,13 @@ on_turn(int fd UNUSED, short what UNUSED, void *arg)
 		answer(r, AUDIT_FAILED, r->verify.verdict);
 	else if (writer_trouble() != NULL)
 		answer(r, AUDIT_FAILED, writer_trouble());
-	else
+	else if (r->request.verify)
 		answer(r, AUDIT_DONE, r->verify.verdict);
+	else {
+		peer_sendf(
+		    r->peer, AUDIT_DONE, 0, "%" PRIu64, r->verify.end.seq);
+		r->answered = 1;
+	}
 }
 
 static void

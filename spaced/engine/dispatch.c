@@ -27,6 +27,7 @@ const struct route routes[] = {
 	{ CTL_METRICS, metrics_request },
 	{ CTL_RELOAD, reload_request },
 	{ CTL_AUDIT, audit_request },
+	{ CTL_SUGGEST, NAMED(suggest_request) },
 	{ CTL_SNAPSHOT, OP(OP_SNAPSHOT, snapshot_start) },
 	{ CTL_SNAPSHOTS, snapshots_request },
 	{ CTL_FORGET, forget_request },

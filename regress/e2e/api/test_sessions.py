@@ -2,11 +2,15 @@
 
 import http.client
 import json
+import os
 import signal
 import socket
+import time
+import urllib.parse
 
 import pytest
 
+import confinement
 from api_fixtures import Api, frame
 from harness import DEADLINE, as_user, wait_for
 
@@ -28,8 +32,9 @@ class Session:
 
 
 def link(api, *args, **user):
+    """It has api's own address and not localhost, whose other address anyone may listen on."""
     address, _, token = api.daemon.ctl("ui", *args, **user).stdout.strip().partition("#link=")
-    assert address == f"http://localhost:{api.address[1]}/ui/"
+    assert address == f"{api.url}/ui/"
     return {"X-Session": token}
 
 
@@ -99,9 +104,15 @@ def test_a_session_ends_with_what_granted_it(api):
     api.daemon.reload(clients=api.clients)
     assert [session.holds() for session in (keyed, other, person)] == [False, True, False]
 
-    person = by_link(api, **as_user(PEOPLE))
-    api.daemon.ctl("ui", "--revoke", **as_user(PEOPLE))
-    assert other.holds() and not person.holds()
+    keyed, person = by_key(api), by_link(api, **as_user(PEOPLE))
+    api.daemon.reload(clients={"others": api.clients["others"]})
+    api.daemon.reload(clients=api.clients)
+    assert [session.holds() for session in (keyed, other, person)] == [False, True, False]
+
+    for args, user in ((), as_user(PEOPLE)), (("--client", "people"), {}):
+        person = by_link(api, **as_user(PEOPLE))
+        api.daemon.ctl(*args, "ui", "--revoke", **user)
+        assert other.holds() and not person.holds()
     api.daemon.ctl("ui", "--revoke")
     assert not other.holds()
 
@@ -173,6 +184,16 @@ def test_a_client_reaches_only_its_own_and_root_all(api):
     assert own.call("GET", f"/spaced/audit?limit=1&before={second['seq']}").json == [first]
     assert own.call("GET", f"/spaced/audit?after={first['seq']}").json[0] == second
 
+    # A poll goes on from where the last one stopped reading, though that one found nothing.
+    search = "/spaced/audit?event=exec&search=" + urllib.parse.quote('CAFé"\\')
+    nothing = own.call("GET", search)
+    read_to = int(nothing.headers["X-Next-Token"])
+    assert nothing.json == [] and read_to >= second["seq"]
+    api.daemon.ctl("exec", made["id"], "echo", 'café"\\')
+    (found,) = own.call("GET", f"{search}&after={read_to}").json
+    assert found["argv"][0] == "echo" and other.call("GET", search).json == []
+    assert own.call("GET", f"/spaced/audit?search={found['hash'][:12]}").json == []
+
     # What the routes would let through, the engine refuses.
     assert root.call("GET", "/contexts", **guest).status == 403
 
@@ -182,9 +203,11 @@ def test_roots_session_outlasts_a_crash_and_its_end_cuts_its_streams(api):
     sandbox, lasting, gone = api.daemon.create(), by_link(api), by_link(api)
     assert "kernel" in json.dumps(lasting.call("GET", SESSION).json["doctor"])
     gone.call("DELETE", SESSION)
+    lapsing = by_link(api, "--ttl", "2s")
     api.daemon.stop(signal.SIGKILL)
+    time.sleep(2)
     api.daemon.start()
-    assert lasting.holds() and not gone.holds()
+    assert lasting.holds() and not gone.holds() and not lapsing.holds()
 
     brief = by_link(api, "--ttl", "15s")
     connection = http.client.HTTPConnection(*api.address, timeout=DEADLINE)
@@ -195,4 +218,40 @@ def test_roots_session_outlasts_a_crash_and_its_end_cuts_its_streams(api):
     said = connection.getresponse().read()
     connection.close()
     assert b'"pid"' in said and b'"error"' in said and not brief.holds() and lasting.holds()
-    wait_for(lambda: "it has expired" in api.daemon.audit_log.read_text(), "the audit line")
+    wait_for(lambda: api.daemon.audit_log.read_text().count("it has expired") == 2, "both lines")
+
+
+def test_rules_are_suggested_by_a_bridge_that_has_nothing_else(api, monkeypatch):
+    """The lines quote a guest, so the process that has the keys must not make rules of them."""
+    daemon, guest = api.daemon, api.create()
+    route = f"/spaced/sandboxes/{guest.id}/suggest"
+    daemon.ctl("exec", guest.id, "getent", "hosts", "wanted.example", status=None)
+    daemon.ctl("destroy", guest.id)
+
+    def bridges():
+        return [process for process in daemon.processes() if process.role == "bridge"]
+
+    # While the log does not answer they stay, and a client can have only so many.
+    audit, asking = daemon.process("audit"), [api.connect() for _ in range(4)]
+    os.kill(audit.pid, signal.SIGSTOP)
+    try:
+        for connection in asking:
+            connection.request("GET", route, None, {"X-API-Key": api.keys["agents"]})
+        wait_for(lambda: len(bridges()) == 4, "four bridges")
+        assert api.call("GET", route).status == 503
+        monkeypatch.setitem(confinement.TABLE, "bridge", confinement.Allowed("", confinement.LOOP))
+        inherited = int(daemon.process("vmmd").status()["Seccomp_filters"])
+        for bridge in bridges():
+            wait_for(lambda b=bridge: int(b.status()["Seccomp_filters"]) > inherited, "its filter")
+            confinement.check_identity(daemon, bridge)
+            confinement.check_root(bridge)
+            confinement.check_descriptors(daemon, bridge)
+            assert bridge.namespace("net") != os.readlink("/proc/self/ns/net")
+        asking.pop().close()
+        wait_for(lambda: len(bridges()) == 3, "the end of the one whose client left")
+    finally:
+        os.kill(audit.pid, signal.SIGCONT)
+    for connection in asking:
+        assert "wanted.example" in json.load(connection.getresponse())["yaml"]
+        connection.close()
+    wait_for(lambda: bridges() == [], "their end")

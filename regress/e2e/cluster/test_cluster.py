@@ -163,6 +163,9 @@ def test_a_session_of_the_console_reaches_other_nodes(cluster):
             assert api.send("GET", "/spaced/sandboxes", None, headers).json["total"] == total
             assert api.send("GET", "/files?path=/etc/hostname", None, headers).status == status
         assert len(api.send("GET", "/spaced/nodes", None, root).json) == 3
+        assert (
+            api.send("GET", f"/spaced/sandboxes/{sandbox}/suggest", None, root).json["rules"] == 0
+        )
     with cluster.nodes["b"].enter():
         assert cluster.apis["b"].send("GET", "/spaced/status", None, root).status == 401
 

@@ -122,7 +122,7 @@ def describe(daemon: Daemon, process: Process, fd: int, target: str) -> str:
 def check_descriptors(daemon: Daemon, process: Process) -> None:
     pattern = TABLE[process.role].descriptors.replace("CELL", str(process.cell))
     standard = "/dev/null|LOG" if process.cell is None else "/dev/null|pipe"
-    standard = "/dev/null|pipe" if process.role == "saver" else standard
+    standard = "/dev/null|pipe" if process.role in ("saver", "bridge") else standard
     standard = pattern if process.role == "vmm" else standard
     for fd, target in process.descriptors().items():
         try:

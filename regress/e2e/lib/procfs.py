@@ -84,7 +84,11 @@ def identify(pid: int, offset: int) -> Process:
     """Name a process by its uid's place in the block."""
     cell, roles = (
         None,
-        dict(enumerate([*DAEMON_ROLES, "api", "cluster", "courier", "courier", "saver", "token"])),
+        dict(
+            enumerate(
+                [*DAEMON_ROLES, "api", "cluster", "courier", "courier", "saver", "token", "bridge"]
+            )
+        ),
     )
     if offset >= UIDS_PER_DAEMON:
         cell, offset = divmod(offset - UIDS_PER_DAEMON, UIDS_PER_CELL)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "ipc/loop.h"
@@ -30,6 +31,7 @@ static const struct job_ops *const kinds[JOB_KINDS] = {
 	[JOB_PATCH] = &patch_ops,
 	[JOB_INTERPRET] = &interpret_ops,
 	[JOB_PORT] = &port_ops,
+	[JOB_SUGGEST] = &suggest_ops,
 };
 
 /* The job itself stays until api closes its channel. */
@@ -310,6 +312,8 @@ on_api_closed(void *arg, const char *why UNUSED)
 {
 	struct job *job = arg;
 
+	if (job->is_only)
+		_exit(0);
 	leave_agent(job);
 	peer_free(job->api);
 	if (job->ops != NULL && job->ops->release != NULL)
@@ -331,7 +335,7 @@ on_api_drained(void *arg)
 		job->ops->run(job);
 }
 
-void
+struct job *
 job_new(int channel)
 {
 	static const struct peer_handler handlers[] = {
@@ -347,4 +351,5 @@ job_new(int channel)
 
 	job->stream = -1;
 	job->api = peer_new(channel, &ops, job);
+	return (job);
 }

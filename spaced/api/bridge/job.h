@@ -38,16 +38,18 @@ struct job {
 	struct buf input, output;
 	int input_ended, input_closed; /* by api, and towards the agent */
 	int answering;		       /* some output has left */
+	int is_only;		       /* the process ends with it */
 	size_t items;
 
 	int started, has_terminal; /* of a process */
 	uint64_t uncredited;
 	struct upload *upload;
 	struct port *port;
+	struct suggestion *suggestion;
 };
 
 /* The job owns channel. */
-void job_new(int channel);
+struct job *job_new(int channel);
 
 /* These use up value. */
 void job_add_item(struct job *job, json_t *value);
@@ -74,6 +76,6 @@ extern const struct job_ops done_ops, entry_ops, entries_ops, download_ops;
 extern const struct job_ops upload_ops, watch_ops, watcher_ops, changes_ops;
 extern const struct job_ops interpret_ops, port_ops;
 extern const struct job_ops volume_entry_ops, volume_entries_ops;
-extern const struct job_ops differences_ops, patch_ops;
+extern const struct job_ops differences_ops, patch_ops, suggest_ops;
 
 #endif

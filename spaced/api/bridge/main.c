@@ -17,7 +17,7 @@
 static int
 on_job(void *arg UNUSED, struct msg *msg)
 {
-	job_new(msg->fd);
+	job_new(msg->fd)->is_only = msg->id == 1;
 	msg->fd = -1;
 	return (0);
 }

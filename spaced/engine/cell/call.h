@@ -93,6 +93,9 @@ void journal_start(void);
  */
 int bridge_job(struct cell *cell, int sock);
 
+/* The same with a new bridge, which is no cell's and ends with that one job. */
+int bridge_lone_job(const char *client, int sock);
+
 /* For cell.c. */
 void calls_start_monitor(struct cell *cell);
 void calls_opened(struct cell *cell, struct msg *msg);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "confine/uids.h"
 #include "ipc/loop.h"
 #include "core/value.h"
 #include "core/vmmd.h"
@@ -71,7 +72,7 @@ worker_orders(struct worker *w)
 		error_keep(&w->orders.error,
 		    error_new(ERROR_FAILED, "%s", strerror(errno)));
 	else {
-		vmmd_start_saver(pair[1]);
+		vmmd_start_alone(UID_SAVER, pair[1]);
 		w->orders.saver = peer_new(pair[0], &ops, w);
 	}
 	return (&w->orders);

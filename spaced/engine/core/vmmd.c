@@ -45,7 +45,7 @@ vmmd_sync_answered(void *arg UNUSED, struct msg *msg)
 }
 
 void
-vmmd_start_saver(int channel)
+vmmd_start_alone(uint32_t who, int channel)
 {
-	peer_send(peers.vmmd, VMMD_SAVER, 0, channel, NULL, 0);
+	peer_send(peers.vmmd, VMMD_ALONE, 0, channel, &who, sizeof(who));
 }

@@ -14,7 +14,7 @@ void vmmd_sync_database(done_fn *fn, void *arg);
 /* The handler of VMMD_SYNCED, for the table in cell.c. */
 int vmmd_sync_answered(void *arg, struct msg *msg);
 
-/* vmmd takes the channel, for a saver that belongs to no cell. */
-void vmmd_start_saver(int channel);
+/* vmmd takes the channel, for a UID_SAVER or UID_BRIDGE of no cell's. */
+void vmmd_start_alone(uint32_t who, int channel);
 
 #endif

@@ -141,7 +141,7 @@ void save_submit(struct sandbox *sandbox, enum op_kind kind,
 
 /* query.c */
 request_fn list_request, show_request, console_request, status_request,
-    audit_request;
+    audit_request, suggest_request;
 
 /* recover.c */
 void recover_sandboxes(void); /* read their records, and adopt their cells */

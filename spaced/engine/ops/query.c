@@ -6,6 +6,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "proto/ctl.h"
 #include "proto/monitor.h"
@@ -13,6 +14,7 @@
 #include "core/hostdisk.h"
 #include "core/network.h"
 #include "snapshot/accel.h"
+#include "cell/call.h"
 #include "cell/template.h"
 #include "sandbox/quota.h"
 #include "ops/ops.h"
@@ -191,6 +193,34 @@ status_request(struct request *r)
 	request_reply(r, status);
 }
 
+/* Returns the stream of those lines, or -1 with the request failed. */
+static int
+open_log(struct request *r, struct audit_read *query, const char *sandbox)
+{
+	int pair[2];
+
+	strlcpy(query->sandbox, sandbox, sizeof(query->sandbox));
+	strlcpy(
+	    query->client, r->is_admin ? "" : r->client, sizeof(query->client));
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
+		request_failf(
+		    r, ERROR_FAILED, "socketpair: %s", strerror(errno));
+		return (-1);
+	}
+	audit_read(query, pair[0]);
+	return (pair[1]);
+}
+
+static void
+send_stream(struct request *r, int stream)
+{
+	struct buf body = { 0 };
+
+	attr_add_number(&body, A_TOKEN, 0);
+	request_send(r, CTL_STREAM, stream, body.data, body.len);
+	buf_free(&body);
+}
+
 void
 audit_request(struct request *r)
 {
@@ -201,8 +231,7 @@ audit_request(struct request *r)
 		attrs_number(&r->args, A_DENIED, 0) };
 	const struct error *error;
 	struct sandbox *sb;
-	struct buf body = { 0 };
-	int pair[2];
+	int stream;
 
 	if (query.verify && !r->is_admin) {
 		request_failf(
@@ -218,16 +247,23 @@ audit_request(struct request *r)
 		}
 		word = sb->id;
 	}
-	strlcpy(query.sandbox, word != NULL ? word : "", sizeof(query.sandbox));
-	strlcpy(
-	    query.client, r->is_admin ? "" : r->client, sizeof(query.client));
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1) {
-		request_failf(
-		    r, ERROR_FAILED, "socketpair: %s", strerror(errno));
+	if ((stream = open_log(r, &query, word != NULL ? word : "")) != -1)
+		send_stream(r, stream);
+}
+
+/* The lines quote a guest's hosts and paths, which api must not parse. */
+void
+suggest_request(struct request *r)
+{
+	int stream, job;
+
+	if ((stream = open_log(r, &(struct audit_read){ 0 }, r->sandbox->id)) ==
+	    -1)
 		return;
-	}
-	audit_read(&query, pair[0]);
-	attr_add_number(&body, A_TOKEN, 0);
-	request_send(r, CTL_STREAM, pair[1], body.data, body.len);
-	buf_free(&body);
+	job = bridge_lone_job(r->client, stream);
+	close(stream);
+	if (job == -1)
+		request_failf(r, ERROR_BUSY, API_TOO_MANY);
+	else
+		send_stream(r, job);
 }
