@@ -12,7 +12,7 @@ import { SandboxPages } from "./pages/sandbox";
 import { Sandboxes } from "./pages/sandboxes";
 import { SignIn } from "./pages/sign-in";
 import { BuildLog, Templates } from "./pages/templates";
-import { Action, Ago, Await, Empty, Page, SessionContext, Toast } from "./parts/basics";
+import { Action, Ago, Await, Empty, Guard, Page, SessionContext, Toast } from "./parts/basics";
 import { Dialogs } from "./parts/dialog";
 import "./style.css";
 
@@ -95,13 +95,15 @@ function Console({ session }: { session: Session }) {
         </div>
       </header>
       <main tabIndex={-1}>
-        {pages.find(([name]) => name === section)?.[2] ?? (
-          <Page title="Not found">
-            <Empty title="There is no such page">
-              <Link to="/">Go to the sandboxes</Link>
-            </Empty>
-          </Page>
-        )}
+        <Guard key={`${section}/${word}`}>
+          {pages.find(([name]) => name === section)?.[2] ?? (
+            <Page title="Not found">
+              <Empty title="There is no such page">
+                <Link to="/">Go to the sandboxes</Link>
+              </Empty>
+            </Page>
+          )}
+        </Guard>
       </main>
       <Dialogs />
     </SessionContext.Provider>

@@ -4,6 +4,7 @@
 import { Store } from "./store";
 
 const STORED = "spaced.session";
+const ANSWER_MAX = 64 << 20; // a guest decides how long a listing or a diff is
 export const SESSION = "/spaced/session";
 
 export const token = new Store(localStorage.getItem(STORED));
@@ -81,16 +82,31 @@ export async function request(path: string, options: Options = {}): Promise<Resp
   throw new ApiError(response.status, failure.message ?? `status ${response.status}`);
 }
 
-export async function call<T>(path: string, options: Options = {}): Promise<T> {
-  const response = await request(path, options);
-  return response.json().catch(() => {
-    throw new ApiError(502, "the answer was cut short");
-  });
+export async function jsonOf<T>(response: Response): Promise<T> {
+  let isWhole = true;
+  try {
+    const body = await textOf(response, ANSWER_MAX);
+    isWhole = body.isWhole;
+    return JSON.parse(isWhole ? body.text : "");
+  } catch {
+    const why = isWhole ? "was cut short" : "is too large to show; look at a smaller folder";
+    throw new ApiError(502, `the answer ${why}`);
+  }
 }
 
-/** Trade an API key, or a link's token, for a session. Neither is kept. */
+export async function call<T>(path: string, options: Options = {}): Promise<T> {
+  return jsonOf(await request(path, options));
+}
+
+/**
+ * Trade an API key, or a link's token, for a session. Neither is kept. The session that it replaces
+ * is ended, since nobody could sign out of it any more.
+ */
 export async function signIn(headers: Record<string, string>) {
+  const old = token.value;
   setToken((await call<{ token: string }>(SESSION, { body: {}, headers })).token);
+  if (old)
+    await request(SESSION, { method: "DELETE", headers: { "X-Session": old } }).catch(() => {});
 }
 
 export async function* chunksOf(response: Response) {
@@ -104,15 +120,19 @@ export async function* chunksOf(response: Response) {
   }
 }
 
-/** The text of an answer, up to about max characters. */
-export async function readText(path: string, max: number, options: Options) {
+async function textOf(response: Response, max: number) {
   const decoder = new TextDecoder();
   let text = "";
-  for await (const chunk of chunksOf(await request(path, options))) {
+  for await (const chunk of chunksOf(response)) {
     text += decoder.decode(chunk, { stream: true });
     if (text.length > max) return { text, isWhole: false };
   }
-  return { text, isWhole: true };
+  return { text: text + decoder.decode(), isWhole: true };
+}
+
+/** The text of an answer, up to about max characters. */
+export async function readText(path: string, max: number, options: Options) {
+  return textOf(await request(path, options), max);
 }
 
 /** A blob's address is of this origin, so a guest's file gets a type that no browser shows. */

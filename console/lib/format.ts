@@ -1,10 +1,13 @@
 import type { Target } from "./types";
 
-const UNSEEN = /(?![\t\n])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+// Variation selectors and fillers can carry whole programs. One that makes an emoji is let through.
+const UNSEEN = /(\p{Extended_Pictographic}\uFE0F|[\t\n])|[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/gu;
 
 /** Spell out the characters with which a guest could hide or reorder what a reviewer reads. */
 export function visible(text: string) {
-  return text.replace(UNSEEN, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
+  return text.replace(UNSEEN, (c, isPlain) =>
+    isPlain ? c : `\\u{${c.codePointAt(0)?.toString(16)}}`,
+  );
 }
 
 /** The same for a name, in which a line break is no more to be trusted. */

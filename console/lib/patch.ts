@@ -13,22 +13,31 @@ export interface Line {
   partner?: string;
 }
 
-/** git writes the bytes of an unusual name in octal, between quotes. */
+const byte = (digits: string, radix: number) => String.fromCharCode(Number.parseInt(digits, radix));
+
+/** A list of differences spells the bytes of a name that is not UTF-8 in this way. */
+export const SPELT = /\\x([0-9a-f]{2})/g;
+
+// A real name can look spelt. Both then have one key, so that neither can stand in for the other.
+const unspell = (bytes: string) => bytes.replace(SPELT, (_, hex: string) => byte(hex, 16));
+
+/** The key in splitPatch's answer for a name from a list of differences. */
+export const keyOf = (name: string) =>
+  unspell(Array.from(new TextEncoder().encode(name), (n) => String.fromCharCode(n)).join(""));
+
+/** An inspector writes the bytes of an unusual name in octal, between quotes. */
 function unquote(name: string) {
   if (!name.startsWith('"')) return name;
-  const bytes = name.slice(1, -1).replace(/\\([0-7]{3}|.)/g, (_, code: string) => {
-    return code.length === 3 ? String.fromCharCode(Number.parseInt(code, 8)) : code;
-  });
-  return new TextDecoder().decode(Uint8Array.from(bytes, (c) => c.charCodeAt(0)));
+  return name.slice(1, -1).replace(/\\([0-7]{3})/g, (_, octal: string) => byte(octal, 8));
 }
 
-/** Each file's parts, by its name. A file whose type changed has two. */
+/** Each file's parts, by its key. A file whose type changed has two. */
 export function splitPatch(patch: string) {
   const files = new Map<string, string[]>();
   for (const part of `\n${patch}`.split("\ndiff --git ").slice(1)) {
     const names = part.split("\n", 1)[0] ?? "";
-    const name = unquote(names.slice(0, (names.length - 1) / 2)).slice("a/".length);
-    files.set(name, [...(files.get(name) ?? []), part]);
+    const key = unspell(unquote(names.slice(0, (names.length - 1) / 2)).slice("a/".length));
+    files.set(key, [...(files.get(key) ?? []), part]);
   }
   return files;
 }
@@ -55,6 +64,7 @@ export function linesOf(part: string): Line[] {
   const head = start === -1 ? part : part.slice(0, start);
   const modes = /\nold mode \d\d\d(\d+)\nnew mode \d\d\d(\d+)/.exec(head);
   const lines: Line[] = modes ? [{ sign: "\\", text: `Mode ${modes[1]} → ${modes[2]}` }] : [];
+  if (head.includes("\nnew file mode 100755")) lines.push({ sign: "\\", text: "Executable" });
   if (head.includes("\nGIT binary patch\n")) lines.push({ sign: "\\", text: "Binary file" });
   if (start === -1) return lines;
 

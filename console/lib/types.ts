@@ -135,6 +135,7 @@ export interface Status {
   api: { scheme: string; domain: string | null };
   audit_error: string | null;
   accel_error: string | null;
+  seccomp_error?: string;
   cluster_error?: string | null;
 }
 

@@ -40,6 +40,9 @@ function Waiting({ request, place }: { request: Approval; place: number }) {
         )}
         <span>client {request.client}</span>
         <span>rule {request.rule}</span>
+        <span>
+          {request.protocol}, port {request.port}
+        </span>
         <Ago time={request.created} />
       </div>
       {session.isRoot || session.approves.includes(request.client) ? (

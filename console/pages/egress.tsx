@@ -102,7 +102,9 @@ export function Egress({ sandbox }: { sandbox: Sandbox }) {
           {(events) => (
             <>
               {!events.some(isTelling) ? (
-                <Empty title="No requests">They appear here as the gateway decides on them.</Empty>
+                <Empty title={events.length > 0 ? "Only lookups here" : "No requests"}>
+                  Requests appear as the gateway decides on them.
+                </Empty>
               ) : (
                 <Table heads={["-Time", "Verdict", "Request"]}>
                   {events.filter(isTelling).map((event) => (

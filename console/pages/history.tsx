@@ -123,7 +123,7 @@ function StepEntry({ step, isChosen }: { step: Step; isChosen: boolean }) {
   return (
     <li className={step.status ? "failed" : ""}>
       <Link
-        to={to({ step: step.step, file: "", files: 0 })}
+        to={to({ step: step.step, file: "", files: 0, force: "" })}
         aria-current={isChosen ? "step" : undefined}
       >
         <span className="knot">{step.step}</span>
@@ -216,7 +216,8 @@ export function History({ sandbox }: { sandbox: Sandbox }) {
 export function Changes({ sandbox }: { sandbox: Sandbox }) {
   const { param, to: changed } = useAddress();
   const [from, to, path] = [param("from"), param("to"), param("path")];
-  const go = (change: Record<string, string>) => navigate(changed({ ...change, files: 0 }));
+  const go = (change: Record<string, string>) =>
+    navigate(changed({ ...change, files: 0, force: "" }));
   const points = (useSteps(sandbox).data ?? []).flatMap((step): [string, string][] =>
     step.snapshot ? [[step.snapshot, `before step ${step.step}: ${gist(step).slice(0, 40)}`]] : [],
   );

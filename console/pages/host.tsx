@@ -58,7 +58,7 @@ function Doctor() {
   checks.sort((a, b) => RESULTS.indexOf(a.result) - RESULTS.indexOf(b.result));
   const when = doctor && (
     <small>
-      Checked <Ago time={doctor.time} />, by <code>spacectl ui</code>
+      Checked <Ago time={doctor.time} />; each link of <code>spacectl ui</code> checks anew
     </small>
   );
   return (
@@ -98,7 +98,12 @@ export function Host() {
           const { used, limits, space } = status;
           return (
             <>
-              {[status.audit_error, status.accel_error, status.cluster_error].map(
+              {[
+                status.audit_error,
+                status.accel_error,
+                status.seccomp_error,
+                status.cluster_error,
+              ].map(
                 (error) =>
                   error && (
                     <Note key={error} tone="bad">

@@ -6,7 +6,7 @@ import { counted, sentence, titleOf } from "../lib/format";
 import { LIVE, useGet } from "../lib/load";
 import { Link, navigate, useTitle } from "../lib/router";
 import type { Sandbox } from "../lib/types";
-import { Action, Await, Card, Empty, Note, Page, State, tell } from "../parts/basics";
+import { Action, Await, Card, Empty, Guard, Note, Page, State, tell } from "../parts/basics";
 import { ask, Tick } from "../parts/dialog";
 import { Egress } from "./egress";
 import { Files } from "./files";
@@ -172,7 +172,9 @@ function Frame({ sandbox, name }: { sandbox: Sandbox; name: string }) {
           </Link>
         ))}
       </nav>
-      <Body sandbox={sandbox} tab={tab} />
+      <Guard key={`${sandbox.id}/${name}`}>
+        <Body sandbox={sandbox} tab={tab} />
+      </Guard>
     </>
   );
 }

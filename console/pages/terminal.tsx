@@ -27,11 +27,13 @@ async function follow(
   report: (state: string) => void,
 ) {
   for (let starts = isNew; !signal.aborted; starts = false) {
+    let hasJoined = false;
     try {
       for await (const text of shell.join(signal, starts ? sizeOf(emulator) : undefined)) {
         emulator.terminal.write(text);
         if (text.length > PACE / 2) await sleep(text.length / PACE);
         if (text !== "") continue;
+        hasJoined = true;
         report("");
         shell.resize(sizeOf(emulator));
         if (!starts)
@@ -39,9 +41,9 @@ async function follow(
       }
       return "The shell has ended.";
     } catch (error) {
-      if (error instanceof ApiError && error.status === 404) {
-        return starts ? messageOf(error) : "The shell has ended.";
-      }
+      const status = error instanceof ApiError ? error.status : 0;
+      if (starts && !hasJoined && status !== 0) return messageOf(error);
+      if (status === 404) return "The shell has ended.";
       report(`${sentence(messageOf(error))}. Reconnecting…`);
       await sleep(RETRY);
     }

@@ -1,6 +1,6 @@
-import { createContext, type ReactNode, useContext, useEffect, useState } from "react";
+import { Component, createContext, type ReactNode, useContext, useEffect, useState } from "react";
 import { messageOf } from "../lib/api";
-import { placeOf, relative, sentence, verbOf } from "../lib/format";
+import { oneLine, placeOf, relative, sentence, verbOf } from "../lib/format";
 import { type Loaded, refresh } from "../lib/load";
 import { useTitle } from "../lib/router";
 import { Store, useStore } from "../lib/store";
@@ -121,6 +121,23 @@ export function Await<T>(props: { of: Loaded<T>; doing?: string; children(data: 
       {data === undefined && !error && <div className="loading">{props.doing ?? "Loading"}…</div>}
     </>
   );
+}
+
+/** Without this, an answer that a page cannot draw would take the whole console with it. */
+export class Guard extends Component<{ children: ReactNode }, { error?: string }> {
+  state: { error?: string } = {};
+
+  static getDerivedStateFromError = (error: unknown) => ({ error: messageOf(error) });
+
+  render() {
+    if (this.state.error === undefined) return this.props.children;
+    return (
+      <Note tone="bad">
+        <span>This cannot be shown: {oneLine(this.state.error)}</span>
+        <Action run={() => this.setState({ error: undefined })}>Try again</Action>
+      </Note>
+    );
+  }
 }
 
 const TONES: Record<string, string[]> = {

@@ -3,7 +3,7 @@ import { messageOf } from "../lib/api";
 import { sentence } from "../lib/format";
 import { refresh } from "../lib/load";
 import { Store, useStore } from "../lib/store";
-import { Note } from "./basics";
+import { Note, tell } from "./basics";
 
 interface Question {
   title: string;
@@ -33,7 +33,8 @@ function Dialog({ asked }: { asked: Question }) {
       await asked.run(new FormData(event.currentTarget));
       element.current?.close();
     } catch (thrown) {
-      setError(messageOf(thrown));
+      if (element.current?.open) setError(messageOf(thrown));
+      else tell(messageOf(thrown), true);
     }
     setBusy(false);
     refresh();

@@ -4,7 +4,7 @@ import { useMemo, useState } from "react";
 import { download, readText, withQuery } from "../lib/api";
 import { counted, oneLine, titleOf, visible } from "../lib/format";
 import { useGet, useLoad } from "../lib/load";
-import { type Line, linesOf, piecesOf, splitPatch } from "../lib/patch";
+import { keyOf, type Line, linesOf, piecesOf, SPELT, splitPatch } from "../lib/patch";
 import { useAddress } from "../lib/router";
 import type { Difference, Sandbox } from "../lib/types";
 import { Action, Await, Card, Empty, Note, Pager, pageWithin, Search, State } from "./basics";
@@ -14,18 +14,27 @@ const OPEN = 12; // so many files start with their lines shown
 const LINES = 400; // of a file, at a time
 const LINE_MAX = 2000;
 const PATCH_MAX = 2 << 20;
+const UNFLUSHED = "The guest did not flush its disk, so its last writes may be missing.";
 
 interface Span {
   sandbox: Sandbox;
   from: string;
   to: string;
   path: string;
+  /** "true" to read a disk that its guest did not flush. */
+  force?: string;
 }
 
-const routeOf = ({ sandbox, from, to, path }: Span, what: string) =>
-  withQuery(`/sandboxes/${sandbox.id}/${what}`, { from, to, path });
+const routeOf = ({ sandbox, from, to, path, force = "" }: Span, what: string) =>
+  withQuery(`/sandboxes/${sandbox.id}/${what}`, { from, to, path, force });
 
-const baseOf = (path: string) => path.slice(path.lastIndexOf("/") + 1);
+const folderOf = (path: string) => path.slice(0, path.lastIndexOf("/") + 1);
+
+/** The key of a file in the patch of top, which is the file itself or a folder above it. */
+function keyIn(top: string, path: string) {
+  const folder = top === path ? folderOf(path) : top.replace(/\/*$/, "/");
+  return path.startsWith(folder) ? keyOf(path.slice(folder.length)) : "";
+}
 
 function usePatch(span: Span | null) {
   const route = span && routeOf(span, "patch");
@@ -74,11 +83,15 @@ function Lines({ parts }: { parts: string[] }) {
 
 /** A file that the patch of them all did not have. */
 function OwnLines({ span, file }: { span: Span; file: Difference }) {
-  const patch = usePatch({ ...span, path: file.path });
+  // A name that is not UTF-8 cannot be asked for, but its folder can.
+  const spelt = file.path.search(SPELT);
+  const path = spelt === -1 ? file.path : folderOf(file.path.slice(0, spelt));
+  const patch = usePatch({ ...span, path });
   return (
     <Await of={patch}>
       {({ files, isWhole }) => {
-        const parts = files.get(baseOf(file.path));
+        const parts = files.get(keyIn(path, file.path));
+        if (!parts && !isWhole) return <Note tone="warn">Download the patch to read this.</Note>;
         if (!parts) return <p className="remark">A patch cannot hold this change.</p>;
         return (
           <>
@@ -124,17 +137,18 @@ function File(props: { span: Span; file: Difference; isOpen: boolean; parts?: st
 function Files({ span, all }: { span: Span; all: Difference[] }) {
   const { param, set } = useAddress();
   const filter = param("file");
-  const files = all.filter((file) => file.path.toLowerCase().includes(filter.toLowerCase()));
+  const files = useMemo(
+    () => all.filter((file) => file.path.toLowerCase().includes(filter.toLowerCase())),
+    [all, filter],
+  );
   const page = pageWithin(param("files"), files.length, PAGE);
 
   // One request serves a small change. A large one is read a file at a time, as they are opened.
   const isSmall = all.length <= PAGE;
   const patch = usePatch(isSmall ? span : null);
-  const top = span.path.replace(/\/*$/, "/");
   function partsOf({ path }: Difference) {
     if (isSmall && !patch.data && !patch.error) return null;
-    const name = path.startsWith(top) ? path.slice(top.length) : baseOf(path);
-    return patch.data?.isWhole ? patch.data.files.get(name) : undefined;
+    return patch.data?.isWhole ? patch.data.files.get(keyIn(span.path, path)) : undefined;
   }
 
   return (
@@ -147,7 +161,7 @@ function Files({ span, all }: { span: Span; all: Difference[] }) {
       {files.length === 0 && <Empty title="No path matches" />}
       {files.slice(page * PAGE, (page + 1) * PAGE).map((file, i) => (
         <File
-          key={file.path}
+          key={`${i} ${file.path}`}
           {...{ span, file }}
           isOpen={isSmall && i < OPEN}
           parts={partsOf(file)}
@@ -159,7 +173,9 @@ function Files({ span, all }: { span: Span; all: Difference[] }) {
 }
 
 /** An empty from is the sandbox's start, and an empty to the present. */
-export function Diff(span: Span) {
+export function Diff(asked: Span) {
+  const { param, set } = useAddress();
+  const span = { ...asked, force: param("force") === "true" ? "true" : "" };
   const route = routeOf(span, "diff");
   const list = useGet<Difference[]>(route);
   const count = list.data?.length ?? 0;
@@ -174,15 +190,23 @@ export function Diff(span: Span) {
         </>
       }
     >
-      <Await of={list} doing="Comparing the disks">
-        {(all) =>
-          count > 0 ? (
-            <Files key={route} span={span} all={all} />
-          ) : (
-            <Empty title="No file changed" />
-          )
-        }
-      </Await>
+      {span.force && <Note tone="warn">{UNFLUSHED}</Note>}
+      {list.error?.message.includes("force=true") ? (
+        <Note tone="warn">
+          <span>{UNFLUSHED}</span>
+          <Action run={() => set({ force: "true" })}>Compare anyway</Action>
+        </Note>
+      ) : (
+        <Await of={list} doing="Comparing the disks">
+          {(all) =>
+            count > 0 ? (
+              <Files key={route} span={span} all={all} />
+            ) : (
+              <Empty title="No file changed" />
+            )
+          }
+        </Await>
+      )}
     </Card>
   );
 }

@@ -4,10 +4,12 @@ With SPACED_SCREENSHOTS set to a folder, each page is saved there: wide and narr
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import signal
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -18,11 +20,13 @@ from build_fixtures import PATIENCE, building_api, context, image_dir, small_lay
 from gateway_fixtures import API, rule
 from gateway_whole import Whole
 from harness import DEADLINE, VENVS, as_user, run, wait_for
+from snapshot_tools import stopped
 
 pytestmark = pytest.mark.slow
 
 AGENTS, REVIEWERS = 54341, 54342
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 375, "height": 720}
+DOMAIN = "sandboxes.test"
 HOSTILE = "<img src=x onerror=alert(1)>"
 TEMPLATES = {"default": {"memory": "192M", "pool": 0, "pool_max": 0}}
 HTTP = rf"""#!/bin/bash
@@ -55,7 +59,8 @@ def playwright(world):
         with world.host.enter():
             driver = stack.enter_context(sync_api.sync_playwright())
         path = shutil.which("chromium-headless-shell")
-        yield sync_api.expect, driver.chromium.launch(executable_path=path)
+        names = [f"--host-resolver-rules=MAP *.{DOMAIN} 127.0.0.1"]
+        yield sync_api.expect, driver.chromium.launch(executable_path=path, args=names)
 
 
 @pytest.fixture
@@ -68,7 +73,9 @@ class Browser:
 
     def __init__(self, browser):
         permissions = ["clipboard-read", "clipboard-write"]
-        self.context = browser.new_context(viewport=WIDE, permissions=permissions)
+        self.context = browser.new_context(
+            viewport=WIDE, permissions=permissions, ignore_https_errors=True
+        )
         self.context.set_default_timeout(1000 * DEADLINE)
         self.page, self.faults, self.top = self.context.new_page(), [], ""
         self.page.on("pageerror", lambda error: self.faults.append(error.stack))
@@ -78,6 +85,7 @@ class Browser:
     def sign_in(self, daemon, **user):
         link = daemon.ctl("ui", **user).stdout.strip()
         self.top = link.partition("/#")[0]
+        self.page.goto("about:blank")
         self.page.goto(link)
         self.button("Sign out").wait_for()
         return link
@@ -187,6 +195,8 @@ def test_signing_in_and_out(api, daemon, browse, expect):
     for text in "landlock", "in no cluster", "File system", "Standbys":
         root.sees(text)
     root.look("host")
+    root.sign_in(daemon)
+    assert "sign-out" in [line["event"] for line in daemon.audit() if line["client"] == "root"]
     daemon.ctl("ui", "--revoke")
     root.sees("Your session has ended")
 
@@ -278,7 +288,7 @@ echo 'Totals count each item, and are never negative.' >NEWS; http POST /v1/depl
     me.confirm("Undo")
     assert sandbox.sh("cat /src/shop/cart.py") == CART.strip()
 
-    text = f"{HOSTILE}\u202e\r+++ b/other\x0c@@ -1 +1 @@"
+    text = f"{HOSTILE}\u202e\r+++ b/other\x0c@@ -1 +1 @@\U000e0101\u3164 \u26a0\ufe0f"
     write = 'printf "%s\\n" "$1" >"/src/$0"', f'{HOSTILE}"é\n', text
     daemon.ctl("exec", branch, "--", "sh", "-c", *write)
     me.follow(f"Branch {branch}")
@@ -286,7 +296,9 @@ echo 'Totals count each item, and are never negative.' >NEWS; http POST /v1/depl
     me.button("Compare").click()
     me.sees("1 file changed")
     me.sees(f'/src/{HOSTILE}"é\\n')
-    me.sees(HOSTILE + r"\u{202e}\u{d}+++ b/other\u{c}@@ -1 +1 @@")
+    me.sees(
+        HOSTILE + r"\u{202e}\u{d}+++ b/other\u{c}@@ -1 +1 @@\u{e0101}\u{3164}" + " \u26a0\ufe0f"
+    )
     me.look("changes")
     me.follow("History")
     expect(page.locator(".command")).to_contain_text(HOSTILE)
@@ -307,7 +319,11 @@ def test_the_terminal_and_files_and_a_restart_of_spaced(daemon, me, expect):
     me.look("files")
     me.follow(HOSTILE)
     expect(page.locator("pre")).to_have_text(HOSTILE)
+    me.open(f"/sandboxes/{sandbox}/files?path=/etc/profile")
+    me.sees("export PATH")
     me.look("file")
+    me.open(f"/sandboxes/{sandbox}/files?path=/src/data")
+    me.sees("not text")
 
     def enter(line, answer):
         page.locator(".screen").click()
@@ -334,7 +350,28 @@ def test_the_terminal_and_files_and_a_restart_of_spaced(daemon, me, expect):
     me.sees("The shell has ended")
 
 
-def test_a_ports_page_cannot_use_the_session(daemon, me, expect):
+@pytest.fixture
+def tls_daemon(world, new_daemon, tmp_path):
+    files = {"cert": tmp_path / "api.crt", "key": tmp_path / "api.key"}
+    options = f"-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=*.{DOMAIN}"
+    run(["openssl", "req", *options.split(), "-out", files["cert"], "-keyout", files["key"]])
+    made = Api(daemon := new_daemon(start=False, templates=TEMPLATES), start=False, **files)
+    clients = daemon.config["clients"]
+    clients["agents"]["unix_group"] = AGENTS
+    section = daemon.config["api"] | {"domain": f"{DOMAIN}:{made.address[1]}"}
+    daemon.configure(clients=clients, api=section)
+    Whole(world, daemon)
+    return daemon
+
+
+@pytest.mark.parametrize(
+    ("fixture", "top"),
+    [("daemon", "http://127.0.0.1:"), ("tls_daemon", f"https://console.{DOMAIN}:")],
+    ids=["loopback", "tls"],
+)
+def test_a_ports_page_cannot_use_the_session(request, browse, expect, fixture, top):
+    daemon, me = request.getfixturevalue(fixture), browse()
+    assert me.sign_in(daemon, **as_user(AGENTS)).startswith(top)
     page, sandbox = me.page, create(daemon)
     sandbox.detach("cd /src; exec python3 -m http.server 8000")
     wait_for(lambda: ":1F40" in sandbox.sh("cat /proc/net/tcp*"), "the guest's server")
@@ -371,6 +408,7 @@ def test_egress_approvals_and_the_audit_log(daemon, me, browse, serve, expect):
     web, page, sandbox = serve(80), me.page, create(daemon)
     me.open(f"/sandboxes/{sandbox}/egress")
     me.sees("No requests")
+    page.wait_for_event("request", lambda request: "&after=" in request.url)
     sandbox.sh("http GET /v1/orders; http PUT /v1/prices; http GET / cdn.other.test", status=None)
     expect(page.get_by_role("row").filter(has_text="/v1/orders")).to_contain_text("allowed")
     expect(page.get_by_role("row").filter(has_text="/v1/prices")).to_contain_text("denied")
@@ -422,26 +460,97 @@ def test_ten_thousand_files(daemon, me, expect):
     expect(me.page.locator(".plus code")).to_have_text("10000")
 
 
-def test_long_lists_are_paged(daemon, me, expect):
-    """The lists are made up here: no test's host runs 2000 guests, and 500 steps at most stay."""
-    page, sandbox = me.page, create(daemon, "--history")
-    shown, (step,) = sandbox.show() | {"state": "saved"}, daemon.json("history", sandbox)
+def test_a_guest_cannot_keep_a_change_from_review(daemon, me, expect):
+    page, sandbox = me.page, create(daemon)
+    # The list spells the first two names alike.
+    sandbox.sh(r"""cd /src/shop; echo hidden >"$(printf 'a\377')"; echo decoy >'a\xff'
+        mkdir "$(printf 'b\376')"; echo deep >"$(printf 'b\376')/run"; chmod +x b*/run""")
+    me.open(f"/sandboxes/{sandbox}/changes?path=/src")
+    for text in "hidden", "decoy", "deep", "Executable":
+        me.sees(text)
 
-    def sandboxes(route):
-        offset, limit = map(int, re.search(r"offset=(\d+)&limit=(\d+)", route.request.url).groups())
-        some = [shown | {"id": f"{n}", "name": f"box{n}"} for n in range(2000)][offset:][:limit]
-        route.fulfill(json={"total": 2000, "sandboxes": some})
+    # With so many files each is read by itself; and the agent now hangs, so nothing is flushed.
+    sandbox.sh("cd /src; seq 100 | split -l 1; sync")
+    hang = (
+        "import ctypes, time; time.sleep(1); ctypes.CDLL(None).ptrace(16, 1, 0, 0); time.sleep(999)"
+    )
+    daemon.ctl("exec", "--user", "root", "--detach", sandbox, "python3", "-Sc", hang)
+    wait_for(
+        lambda: "did not flush" in daemon.ctl("diff", "--path", "/srv", sandbox).stderr,
+        "a warning",
+        timeout=PATIENCE,
+    )
+    to = daemon.ctl("snapshot", sandbox).stdout.strip()
+    me.open(f"/sandboxes/{sandbox}/changes?path=/src&to={to}&file=run")
+    me.button("Compare anyway").click()
+    page.get_by_role("button", name="run").click()
+    expect(page.locator(".plus code")).to_have_text("deep")
+    me.sees("may be missing")
+    me.look("unflushed")
 
-    page.route(re.compile(r"/spaced/sandboxes\?offset"), sandboxes)
-    steps = [step | {"step": n, "command": f"make {n}", "snapshot": None} for n in range(1, 1001)]
-    page.route(re.compile(r"\d/sandboxes/\w+/history"), lambda route: route.fulfill(json=steps))
+
+def test_a_bad_answer_spoils_only_its_own_page(daemon, me):
+    """The answers are made up, as by a bridge that its guest has taken."""
+    page, sandbox = me.page, create(daemon)
+    page.route("**/ListDir", lambda route: route.fulfill(json={"entries": [{"name": "odd"}]}))
+    me.open(f"/sandboxes/{sandbox}/files")
+    me.sees("This cannot be shown")
+    page.add_init_script(
+        """const real = fetch, pull = (stream) => stream.enqueue(new Uint8Array(1 << 20));
+        window.fetch = async (url, how) =>
+          url.endsWith("/ListDir") ? new Response(new ReadableStream({ pull })) : real(url, how);"""
+    )
+    page.reload()
+    me.sees("too large to show")
+    me.follow("Terminal")
+    page.route("**/Start", lambda route: route.fulfill(status=429, json={"message": "not now"}))
+    me.button("Open a shell").click()
+    me.sees("Not now")
+
+    # A failure is told even if its dialog has been closed.
+    held = []
+    page.route("**/restart", lambda route: held.append(route))
+    me.button("Restart").click()
+    with page.expect_request("**/restart"):
+        page.get_by_role("dialog").get_by_role("button", name="Restart").click()
+    me.button("Close").click()
+    held[0].fulfill(status=500, json={"message": "it broke"})
+    me.sees("It broke")
+
+
+def test_two_thousand_sandboxes_and_a_thousand_steps(world, new_daemon, browse, expect):
+    """No test's host runs so many guests, so the daemon is given copies of a saved one's record."""
+    Api(daemon := new_daemon(start=False, templates=TEMPLATES), start=False)
+    Whole(world, daemon)
+    sandbox = daemon.create("--history", "--label", "note=" + 200 * "n")
+    sandbox.exec("true")
+    daemon.ctl("pause", "--disk", sandbox)
+    file = daemon.state_dir / "engine/state.db"
+    with stopped(daemon), contextlib.closing(sqlite3.connect(file)) as db, db:
+        ((text, data),) = db.execute("SELECT record, data FROM sandboxes")
+        record = json.loads(text)
+        (step,) = record.pop("steps")
+        steps = [step | {"step": n, "command": f"make {n} " + 500 * "x"} for n in range(1, 1001)]
+        db.execute("UPDATE sandboxes SET record = ?", [json.dumps(record | {"steps": steps})])
+        for n in range(1, 2000):
+            copy = record | {"name": f"box{n}", "created": record["created"] + n}
+            db.execute(
+                "INSERT INTO sandboxes VALUES (?, ?, ?)", (f"{n:012}", json.dumps(copy), data)
+            )
+
+    (me := browse()).sign_in(daemon)
+    page = me.page
     me.open("/sandboxes?page=78")
     me.button("Next").click()
-    me.sees("box1999")
+    me.sees(re.compile("1,976.2,000 of 2,000"))
     expect(page.locator("tbody tr")).to_have_count(25)
+    me.look("many")
+    page.get_by_role("searchbox").fill("box1999")
+    expect(page.locator("tbody tr")).to_have_count(1)
     me.open(f"/sandboxes/{sandbox}/history?page=19&step=7")
-    expect(page.locator(".command")).to_have_text("make 7")
+    expect(page.locator(".command")).to_contain_text("make 7 ")
     expect(page.locator(".timeline li")).to_have_count(50)
+    me.look("steps")
 
 
 def test_a_builds_log_is_live(world, new_daemon, browse, expect, tmp_path):
