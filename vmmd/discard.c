@@ -29,7 +29,7 @@ struct child {
 
 /* Two, so that a client's sync does not wait for a large removal. */
 static struct child remover = { -1 }, syncer = { -1 };
-static struct buf queue; /* of uint64_t */
+static struct buf queue, removing; /* of uint64_t */
 static struct peer *engine;
 static size_t syncs_queued, syncs_begun;
 
@@ -112,12 +112,26 @@ start_what_is_queued(void)
 {
 	if (remover.pidfd == -1 && queue.len > 0) {
 		start(&remover, remove_queued);
-		buf_free(&queue);
+		removing = queue;
+		queue = (struct buf){ 0 };
 	}
 	if (syncer.pidfd == -1 && syncs_queued > 0) {
 		start(&syncer, sync_database);
 		syncs_begun = syncs_queued;
 		syncs_queued = 0;
+	}
+}
+
+/* A child that was killed, as for lack of memory, leaves its work to the next.
+ */
+static void
+requeue(const struct child *child)
+{
+	if (child == &remover)
+		buf_add(&queue, removing.data, removing.len);
+	else {
+		syncs_queued += syncs_begun;
+		syncs_begun = 0;
 	}
 }
 
@@ -135,6 +149,10 @@ reap(struct child *child)
 		    child == &syncer ? "syncer" : "remover",
 		    sigsys_strsignal(info.si_pid, SIGSYS));
 	}
+	if (info.si_code == CLD_KILLED && info.si_status == SIGKILL)
+		requeue(child);
+	if (child == &remover)
+		buf_free(&removing);
 	for (; child == &syncer && syncs_begun > 0; syncs_begun--)
 		peer_send(engine, VMMD_SYNCED,
 		    info.si_code == CLD_EXITED ? info.si_status : EINTR, -1,

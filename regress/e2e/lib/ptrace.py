@@ -110,6 +110,22 @@ def traced(process: Process) -> Iterator[Tracee]:
         tracee.release()
 
 
+def kill_next_child(process: Process, cause: Callable[[], object]) -> None:
+    """Kill the child that the process forks next, before that has done anything."""
+    ptrace(SEIZE, process.pid, O_FORK)
+    parent, child = Tracee(process), ctypes.c_ulong()
+    try:
+        cause()
+        while (status := parent.wait()) >> 16 not in FORK_EVENTS:
+            ptrace(CONT, parent.pid, signal_to_deliver(status))
+        ptrace(GETEVENTMSG, parent.pid, ctypes.addressof(child))
+        os.kill(child.value, signal.SIGKILL)
+        while os.WIFSTOPPED(Tracee(Process(child.value, process.role)).wait()):
+            pass
+    finally:
+        parent.release()
+
+
 def seize_with_children(process: Process) -> None:
     ptrace(SEIZE, process.pid, O_SYSGOOD | O_FORK | O_VFORK | O_CLONE | O_EXEC)
 
