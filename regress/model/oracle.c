@@ -385,7 +385,9 @@ oracle_succeeded(struct client *c, json_t *value)
 	if (is_own_change && !was_disturbed(c) && !b->sandbox->is_unwritten)
 		CHECK(record_matches(b), "a %s succeeds unrecorded",
 		    verb_names[verb]);
-	if (verb == GROUPS || (verb == REWIND_UNDO && b->tie == NULL))
+	if (verb == GROUPS || verb == SET ||
+	    (verb == DESTROY && c->events > 0) ||
+	    (verb == REWIND_UNDO && b->tie == NULL))
 		CHECK(database_has_synced(c->written),
 		    "a %s would not outlast a power cut", verb_names[verb]);
 	if (verb == SNAPSHOT)
@@ -489,7 +491,8 @@ oracle_failed(struct client *c, uint32_t code, const char *text)
 	/* These change first, and can then fail to be confirmed. */
 	if (verb == EXEC || verb == GROUPS || verb == DESTROY ||
 	    verb == REWIND_UNDO ||
-	    (verb == RESUME && c->from == SANDBOX_PAUSED))
+	    (verb == RESUME && c->from == SANDBOX_PAUSED) ||
+	    (world.has_struck[FAULT_SYNC] && strstr(text, "it is done, but")))
 		return;
 	CHECK((c->events == 0 && c->promotions == 0) ||
 		(verb == PROMOTE && world.has_struck[FAULT_SYNC]),

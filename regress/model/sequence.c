@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "proto/parent.h"
+#include "core/db.h"
 #include "core/node.h"
 #include "sandbox/history.h"
 #include "sandbox/volume.h"
@@ -461,6 +462,26 @@ run_supervision(void)
 	}
 }
 
+/* A saved sandbox's destroy is not recorded, but the end of its snapshot is. */
+static void
+run_lost_record(void)
+{
+	char saved[ID_SIZE];
+
+	ask_and_wait(connection(0), plain(CREATE, NULL));
+	ask_and_wait(connection(0), plain(SAVE, boxes));
+	come_to_rest();
+	strlcpy(saved, boxes->sandbox->saved->id, sizeof(saved));
+	world.rate[FAULT_WRITE] = 1000;
+	ask_and_wait(connection(0), plain(DESTROY, boxes));
+	world.rate[FAULT_WRITE] = 0;
+	db_delete(SNAPSHOTS, saved);
+	fault_note(FAULT_CRASH);
+	start_engine();
+	come_to_rest();
+	CHECK(boxes->state == SANDBOX_FAILED, "it has not failed");
+}
+
 void
 sequence_run(uint64_t seed)
 {
@@ -481,6 +502,8 @@ sequence_run(uint64_t seed)
 		run_expiry_in_rewind();
 	else if (seed == 1)
 		run_supervision();
+	else if (seed == 2)
+		run_lost_record();
 	else
 		run_random();
 	come_to_rest();

@@ -4,12 +4,13 @@ import os
 import random
 import signal
 import time
+from functools import partial
 
 import pytest
 
 from harness import DEADLINE, MIB, Sandbox, wait_for
 from procfs import DAEMON_ROLES, VM_ROLES
-from ptrace import traced
+from ptrace import kill_next_child, traced
 from snapshot_tools import (
     change,
     checksums,
@@ -80,6 +81,36 @@ def test_naming_a_saved_sandbox_is_durable_and_holds_nobody_up(volume):
     assert client.wait(DEADLINE) == 0
     volume.cut_power()
     assert daemon.start().create("--from", "named").sh("cat /mark") == "kept"
+
+
+@slow
+@pytest.mark.parametrize("verb", ["destroy", "forget", "set"])
+def test_a_power_cut_does_not_take_back_what_was_removed(volume, verb):
+    daemon = volume.daemon
+    sandbox = daemon.create("--ttl", "1h")
+    assert sandbox.works()
+    if verb == "forget":
+        snapshot(sandbox, "--name", "gone")
+        daemon.settle()
+    daemon.ctl(verb, *{"destroy": [sandbox], "forget": ["gone"], "set": [sandbox, "--ttl=0"]}[verb])
+    volume.cut_power()
+    left = [each["expires"] is not None for each in daemon.start().json("list")]
+    assert left == {"destroy": [], "forget": [True], "set": [False]}[verb]
+    assert not snapshots(daemon, kind="manual")
+
+
+@slow
+def test_a_sync_or_a_removal_whose_process_is_killed_is_done_again(volume):
+    daemon = volume.daemon
+    snapshot(sandbox := daemon.create(), "--name", "large")
+    sandbox.destroy()
+    for line in ["volume", "create", "synced"], ["forget", "large"]:
+        wait_for(lambda: all(p.cell is None for p in daemon.processes()), "the cells to go")
+        wait_for(lambda: not daemon.process("vmmd").children(), "vmmd to be idle")
+        kill_next_child(daemon.process("vmmd"), partial(daemon.spawn, *line))
+        assert daemon.clients[-1].wait(DEADLINE) == 0
+    wait_for(lambda: not stored(daemon), "its files to go", timeout=30)
+    daemon.ctl("volume", "rm", "synced")
 
 
 def cell_bytes(sandbox):

@@ -333,7 +333,7 @@ forget_request(struct request *r)
 	audit_write(
 	    "forget", s->sandbox, s->client, r->uid, NULL, audit_details(s));
 	if ((error = history_unlist(s)) == NULL)
-		request_reply(r, json_incref(forgotten));
+		request_promise(r, json_incref(forgotten));
 	else
 		request_fail(r,
 		    error_wrap(error, "it is forgotten only until a restart"));

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "core/vmmd.h"
 #include "cell/guest.h"
 #include "sandbox/lifecycle.h"
 #include "sandbox/record.h"
@@ -17,16 +16,12 @@
 #define UNFLUSHED \
 	"its guest did not flush, so its volumes may lack its last writes"
 
-/* Or a power cut could bring back a writer whose volume was said to be free. */
+/* The sync comes last, as a writer's volumes are free only once its VM is gone.
+ */
 static void
-on_cells_gone(void *arg, const struct error *error)
+on_cells_gone(void *op, const struct error *error)
 {
-	struct op *op = arg;
-
-	if (error == NULL && json_array_size(op->sandbox->volumes) > 0)
-		vmmd_sync_database(op_done, op);
-	else
-		op_done(op, error);
+	op_promise(op, error);
 }
 
 static void

@@ -160,7 +160,7 @@ pause_start(struct op *op)
 			next.reason = NULL;
 		if (ends_ttl(op))
 			next.expires = 0;
-		op_done(op, sandbox_commit(sb, &next));
+		op_promise(op, sandbox_commit(sb, &next));
 	}
 }
 

@@ -65,6 +65,12 @@ untie(struct sandbox *next, const struct request *r)
 
 /* The change stands even if the guest is in no state to hear of its name. */
 static void
+on_guest_told(void *op, struct reply *ignored UNUSED)
+{
+	op_promise(op, NULL);
+}
+
+static void
 change(void *arg, json_t *answer UNUSED, const struct error *error)
 {
 	struct op *op = arg;
@@ -100,9 +106,9 @@ change(void *arg, json_t *answer UNUSED, const struct error *error)
 		    op->details, "resize", json_sizes(next.resize));
 	if ((error = op_commit(op, &next)) == NULL && name != NULL &&
 	    sb->state == SANDBOX_RUNNING)
-		sandbox_claim_guest(sb, sb->cell, op_done_anyway, op);
+		sandbox_claim_guest(sb, sb->cell, on_guest_told, op);
 	else
-		op_done(op, error);
+		op_promise(op, error);
 }
 
 void

@@ -380,6 +380,24 @@ op_done_anyway(void *op, struct reply *ignored UNUSED)
 	op_done(op, NULL);
 }
 
+static void
+on_promised(void *op, const struct error *error)
+{
+	op_done(op,
+	    error == NULL ?
+		NULL :
+		error_wrap(error, "it is done, but a power cut may undo it"));
+}
+
+void
+op_promise(struct op *op, const struct error *error)
+{
+	if (error == NULL)
+		vmmd_sync_database(on_promised, op);
+	else
+		op_done(op, error);
+}
+
 void
 op_refuse(struct op *op, const struct error *error)
 {

@@ -88,6 +88,9 @@ void op_await_cells(struct op *op, done_fn *fn);
 struct op *op_running(const struct sandbox *sandbox, enum op_kind kind);
 struct op *op_find(const struct sandbox *sandbox, enum op_kind kind);
 
+/* op_done(), but a success first waits until it would outlast a power cut. */
+void op_promise(struct op *op, const struct error *error);
+
 /* Whether the sandbox has no operation, and no VM that is ending. */
 int sandbox_is_quiet(const struct sandbox *sandbox);
 
