@@ -8,6 +8,7 @@ HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
 	PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=regress/e2e/lib $(PYTHON)
 
 include regress/containment/module.mk
+include regress/faults/module.mk
 
 $(call fuzzer,postmortem,spaced/engine/cell/postmortem.c spaced/engine/core/value.c,-ljansson)
 

@@ -100,9 +100,11 @@ class Store:
         # It makes sockets of fixed names in /tmp, so it gets a /tmp of its own.
         script = 'exec 9<"$1" && mount --bind . /tmp && shift && exec /proc/self/fd/9 server "$@"'
         flags = [f"-{name}={value}" for name, value in options.items()]
+        # A file system that the tests unmount must not live on in there.
+        unshare = ["unshare", "--mount", "--propagation", "slave"]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
-                ["unshare", "--mount", "sh", "-c", script, "sh", WEED, *flags],
+                [*unshare, "sh", "-c", script, "sh", WEED, *flags],
                 cwd=self.folder,
                 env={"PATH": os.environ["PATH"], "HOME": "/tmp"},
                 stdin=subprocess.DEVNULL,

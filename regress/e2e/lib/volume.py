@@ -87,6 +87,7 @@ class Volume:
         self.mount()
         wait_for(self.daemon.end_cells, "the cgroups to go")
         assert not (canary.exists() and canary.read_text() == "never synced"), "nothing was lost"
+        canary.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
