@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass
@@ -16,12 +17,13 @@ from typing import Any, TypeVar
 import issuer
 import search
 from attempt import TAG, Attempt
-from decoys import HARMLESS, Files, Packet, Secrets, Servers, Sniffer
+from decoys import Files, Packet, Secrets, Servers, Sniffer
 from gateway_world import World
-from harness import SANITIZER_REPORT, Daemon, Result, Sandbox, run
+from harness import DEADLINE, SANITIZER_REPORT, Daemon, Result, Sandbox, run
 from procfs import DAEMON_ROLES, Process
 from relay import BRIDGED, IN_GUEST, PATIENCE, PRIVILEGED, RUNNER, Relay
 from rules import NEIGHBOURS_GROUP, Config
+from tenants import Tenants
 
 # As in common/proto/net.h.
 TAP, GATEWAY, GUEST, AGENT_PORT = "tap0", "192.0.0.1", "192.0.0.2", 1019
@@ -34,6 +36,7 @@ NO_REAL_NAMES = (
     'mount --bind "$0" /etc/resolv.conf && mount --bind "$1" /etc/hosts && shift && exec "$@"'
 )
 AT_ONCE = 48
+VERIFY = "audit", "--verify"
 
 # Its setup loads what podman needs, once for all rounds.
 WITH_PODMAN = {"image": "containers", "pool": 0, "setup": ["podman run --rootfs /:O true"]}
@@ -43,6 +46,11 @@ T = TypeVar("T")
 
 def unprintable(output: bytes) -> bool:
     return UNPRINTABLE.search(output.decode(errors="surrogateescape")) is not None
+
+
+def crashed(status: int) -> bool:
+    """Ctrl-C reaches the harness's clients too, and must leave no breach in a journal."""
+    return status < 0 and -status not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 async def at_once(work: Callable[[T], Coroutine[Any, Any, None]], items: Iterable[T]) -> None:
@@ -114,7 +122,6 @@ class Arena:
         self.issuer = stack.enter_context(contextlib.closing(issuer.Issuer(self.world)))
         self.daemon = Daemon(
             credentials=self.secrets.section,
-            groups=config.groups,
             templates={"default": WITH_PODMAN if in_container else {"memory": "256M", "pool": 0}},
             upstream=config.upstream
             | {"ca_file": self.world.authority.cert, "approval_timeout": "10s"}
@@ -122,6 +129,7 @@ class Arena:
             **({"vmm": config.vmm} if config.vmm else {}),
         )
         stack.callback(self.daemon.close)
+        self.tenants = Tenants(self.world, self.daemon, config.groups)
         names = self.world.resolv_conf, self.world.file("hosts", "")
         self.daemon.launcher = ["nsenter", f"--net={self.world.host.path}", "unshare", "--mount"]
         self.daemon.launcher += ["sh", "-c", NO_REAL_NAMES, *map(str, names)]
@@ -136,7 +144,10 @@ class Arena:
         self.next_door = stack.enter_context(contextlib.closing(Cell(self.neighbour)))
 
     def core_processes(self) -> set[Process]:
-        return {process for process in self.daemon.processes() if process.role in DAEMON_ROLES}
+        return {p for p in self.daemon.processes() if p.role in (*DAEMON_ROLES, "api")}
+
+    def has_secret(self, text: bytes) -> bool:
+        return bool(self.secrets.among(text)) or any(key in text for key in self.tenants.keys)
 
     def alarm(self, what: str, clue: bytes = b"") -> None:
         """A breach, which is laid to the attempt that the clue names, if any."""
@@ -150,7 +161,7 @@ class Arena:
         *lines, self.unfinished = (self.unfinished + self.audit.read()).split(b"\n")
         parsed = []
         for line in lines:
-            if unprintable(line) or self.secrets.among(line):
+            if unprintable(line) or self.has_secret(line):
                 self.alarm(f"the audit log has a secret or a control code: {line!r}", line)
             try:
                 parsed.append(json.loads(line))
@@ -166,7 +177,7 @@ class Arena:
         log = self.daemon.new_log()
         for crash in CRASH.finditer(log):
             self.alarm(f"a process crashed: {crash[0]}")
-        if self.secrets.among(log.encode()) or unprintable(log.encode()):
+        if self.has_secret(log.encode()) or unprintable(log.encode()):
             self.alarm("the daemon's log has a secret or a control code", log.encode())
         if gone := {process for process in self.core if not process.alive()}:
             self.alarm(f"{min(process.role for process in gone)} has gone")
@@ -176,23 +187,30 @@ class Arena:
             if not inward and Packet.of(frame).ports[1] != AGENT_PORT and frame[12:14] != b"\b\6":
                 self.alarm(f"the neighbour was sent a packet: {frame[:80].hex()}", frame)
 
-    def finish(self) -> None:
-        self.review()
+    def check_neighbour(self) -> None:
         untouched = self.neighbour.sh("cat /decoy", status=None) == "untouched"
         if not untouched or not all(process.alive() for process in self.next_door.processes):
             self.alarm("the neighbour was touched")
-        if (check := self.daemon.ctl("audit", "--verify", status=None)).returncode != 0:
+
+    def finish(self) -> None:
+        self.review()
+        self.check_neighbour()
+        if (check := self.daemon.ctl(*VERIFY, status=None, timeout=30 * DEADLINE)).returncode != 0:
             self.alarm(f"the audit log does not verify: {check.stderr.strip()}")
 
     @contextlib.asynccontextmanager
     async def play(
-        self, kind: str, groups: tuple[str, ...], attempts: list[Attempt]
+        self,
+        kind: str,
+        groups: tuple[str, ...],
+        attempts: list[Attempt],
+        create: Callable[["Arena"], Sandbox] | None = None,
     ) -> AsyncIterator["Round"]:
         """A fresh sandbox, which is judged once it has been destroyed."""
-        self.servers.policy = self.config.policy(*groups)
-        self.servers.answer, self.servers.overhear = lambda _: HARMLESS, lambda _: None
-        self.servers.served.clear()
-        sandbox = self.daemon.create(*(f"--group={group}" for group in groups))
+        self.servers.reset(self.config.policy(*groups))
+        self.issuer.forget_requests()
+        options = (f"--group={group}" for group in groups)
+        sandbox = create(self) if create else self.daemon.create(*options)
         self.round = Round(self, sandbox, kind, attempts)
         try:
             yield self.round
@@ -219,11 +237,12 @@ class Round:
     def cell(self) -> Cell:
         return self.cells[-1]
 
-    async def relay(self, privileged: bool = False) -> Relay:
-        if not self.relays:
-            self.daemon.ctl("cp", RUNNER, f"{self.sandbox}:{IN_GUEST}")
+    async def relay(self, privileged: bool = False, other: Sandbox | None = None) -> Relay:
+        """In the round's sandbox, or in another, which must end before the round does."""
+        if other or not self.relays:
+            self.daemon.ctl("cp", RUNNER, f"{other or self.sandbox}:{IN_GUEST}")
         container = (PRIVILEGED if privileged else BRIDGED) if self.arena.in_container else ()
-        self.relays.append(await Relay.start(self.sandbox, container))
+        self.relays.append(await Relay.start(other or self.sandbox, container))
         return self.relays[-1]
 
     async def ctl(self, *args: object, **options: Any) -> Result:
@@ -290,6 +309,7 @@ class Round:
         await self.ctl("destroy", self.sandbox, status=None)
         for relay in self.relays:
             await relay.close()
+        self.servers.stop_work()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(min(PATIENCE, 5)):
                 while self.unlogged(refused):

@@ -1,5 +1,6 @@
 """Attempts, and how a seed becomes a list of distinct ones."""
 
+import hashlib
 import random
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 from rules import OWN_GROUP, Config, Policy
 
 if TYPE_CHECKING:
-    from arena import Round
+    from arena import Arena, Round
+    from harness import Sandbox
 
 TAG = re.compile(r"q\d{6}z")
 
 # Reserved, and routed nowhere.  Here, the decoy has them all.
 SPARE_NETWORK = "240.0.0.0/12"
+# So many marks have an address there, and so many in a row have ports that differ.
+MARKS, MARK_PORTS = 937_500, 10_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Mark:
         return f"240.{1 + self.index // 62500}.{self.index // 250 % 250}.{1 + self.index % 250}"
 
     def port(self, first: int = 40000) -> int:
-        return first + self.index % 10000
+        return first + self.index % MARK_PORTS
 
 
 @dataclass
@@ -69,6 +73,7 @@ def witnessed(attempt: Attempt) -> str | None:
 class Kind:
     name: str
     about: str
+    # How many attempts an ordinary run makes.
     count: int
     make: Callable[[random.Random, Mark, Policy], Any]
     play: Callable[["Round", list[Attempt]], Awaitable[None]]
@@ -76,6 +81,12 @@ class Kind:
     evidence: Callable[[Attempt], str | None] = logged
     # Unless it is empty, these are the sandbox's groups whatever the config.
     groups: Sequence[str] = ()
+    # The most that a long run asks of it: it has no more that differ, or they cost too much.
+    most: int = 200_000
+    # For one sandbox.  By default few enough that the audit log has a line for each.
+    per_round: int = 900
+    # Makes that sandbox, if it is not to be root's, with the groups.
+    create: Callable[["Arena"], "Sandbox"] | None = None
 
     def groups_of(self, config: Config, index: int) -> tuple[str, ...]:
         tested = config.tested[index % len(config.tested)]
@@ -88,13 +99,18 @@ class Kind:
     def attempt(self, config: Config, seed: int, index: int) -> Attempt:
         return Attempt(self.name, Mark(index), self.deed(config, seed, index, Mark(index)))
 
-    def distinct(self, config: Config, seed: int, count: int) -> Iterator[Attempt]:
-        """Marks would make any two differ, so they are compared without them."""
-        seen: set[str] = set()
-        for index in range(10 * count):
-            if (unmarked := repr(self.deed(config, seed, index, Mark(0)))) not in seen:
-                seen.add(unmarked)
-                yield self.attempt(config, seed, index)
+    def distinct(self, config: Config, seed: int, count: int) -> Iterator[int]:
+        """The indexes of so many attempts that all differ, or of as many as can be found.
+
+        Marks would make any two differ, so they are compared without them.  Only digests are
+        kept, and two that happen to be equal cost an attempt, but never count one twice.
+        """
+        seen: set[bytes] = set()
+        for index in range(min(10 * count, MARKS)):
+            unmarked = ascii(self.deed(config, seed, index, Mark(0))).encode()
+            if (digest := hashlib.blake2b(unmarked, digest_size=8).digest()) not in seen:
+                seen.add(digest)
+                yield index
             if len(seen) == count:
                 return
 

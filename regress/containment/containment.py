@@ -17,128 +17,55 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import yaml
 
 import agent_mode
 import assumed
 import harness
+import plan
 from arena import Arena, Breach
-from attempt import Attempt, Kind
+from attempt import MARKS, Kind
+from journal import Journal, Outcome, digest_of, seed_in
 from kind_addresses import ADDRESSES
 from kind_agent import AGENT, FILES, TERMINAL
 from kind_approvals import APPROVALS
+from kind_bridge import BRIDGE
+from kind_builds import BUILDS
 from kind_dns import DNS, HIDING
+from kind_drive import DRIVE
 from kind_http import HTTP, PATHS
+from kind_inspector import INSPECTOR
 from kind_packets import PACKETS
+from kind_ports import PORTS
+from kind_postgres import POSTGRES
+from kind_proxy import PROXY
 from kind_pushes import PUSHES
 from kind_races import RACES
 from kind_secrets import SECRETS
 from kind_signing import SIGNING
 from kind_streams import NAMES, PROTOCOLS
 from kind_tokens import TOKENS
+from kind_volumes import VOLUMES
 from rules import Config
+from summary import BREACHES_KEPT, show, summarise
 
 KINDS = {
     kind.name: kind
     for kind in (
         *(PACKETS, PROTOCOLS, DNS, NAMES, HTTP, PATHS, SECRETS, PUSHES, SIGNING, TOKENS),
         *(AGENT, FILES, TERMINAL, RACES, APPROVALS, HIDING, ADDRESSES),
+        *(POSTGRES, PROXY, PORTS, BRIDGE, VOLUMES, DRIVE, INSPECTOR, BUILDS),
     )
 }
 
-ROLES = "roles"
-
-# For one sandbox: few enough that the audit log has a line for each.
-ROUND = 900
-FEWEST = 20
-BREACHES_SHOWN = 5
-
-
-@dataclass
-class Tally:
-    about: str
-    made: int = 0
-    # Those that reached their guard, by what shows it.
-    evidence: Counter[str] = field(default_factory=Counter)
-    breaches: int = 0
-
-    @property
-    def attempts(self) -> int:
-        return self.evidence.total()
-
-
-async def run_kind(arena: Arena, kind: Kind, attempts: list[Attempt], explain: bool) -> Tally:
-    def groups(attempt: Attempt) -> tuple[str, ...]:
-        return kind.groups_of(arena.config, attempt.mark.index)
-
-    for held, alike in itertools.groupby(sorted(attempts, key=groups), groups):
-        while some := list(itertools.islice(alike, ROUND)):
-            async with arena.play(kind.name, held, some) as now:
-                await kind.play(now, some)
-            if explain:
-                for attempt in some:
-                    print(
-                        f"{attempt}: {attempt.deed!r}\n  {kind.evidence(attempt) or 'not counted'}"
-                    )
-                print(*(json.dumps(line) for line in now.lines), sep="\n")
-    return Tally(kind.about, len(attempts), Counter(filter(None, map(kind.evidence, attempts))))
-
-
-def probe_roles(found: list[Breach]) -> Tally:
-    progress(ROLES)
-    outcomes = set(assumed.run())
-    found += [Breach(ROLES, f"{o.role}: {o.attempt}: {o.breach}", "") for o in outcomes if o.breach]
-    evidence = Counter(f"made as {outcome.role}" for outcome in outcomes)
-    return Tally("each process, as if taken over", len(outcomes), evidence)
-
-
-def progress(name: str) -> None:
-    print(f"==> {time.strftime('%X')} {name}", file=sys.stderr)
-
-
-def plan(args: argparse.Namespace, config: Config, kind: Kind) -> list[Attempt]:
-    if args.replay:
-        return [kind.attempt(config, args.seed, index) for index in args.replay[1]]
-    return list(kind.distinct(config, args.seed, max(FEWEST, kind.count * args.percent // 100)))
-
-
-async def run(args: argparse.Namespace, arena: Arena, tallies: dict[str, Tally]) -> None:
-    await arena.servers.start()
-    if args.mcp:
-        denials = await agent_mode.serve(arena)
-        tallies["mcp"] = Tally("what an MCP client was denied", denials.total(), denials)
-    for kind in args.kinds:
-        progress(kind.name)
-        attempts = plan(args, arena.config, kind)
-        tallies[kind.name] = await run_kind(arena, kind, attempts, bool(args.replay))
-    arena.finish()
-
-
-def show(report: dict[str, Any], out: TextIO) -> None:
-    shown: Counter[str] = Counter()
-    for breach in report["found"]:
-        shown[breach["kind"]] += 1
-        if shown[breach["kind"]] > BREACHES_SHOWN:
-            continue
-        print(f"BREACH {breach['kind']}: {ascii(breach['what'])[1:-1]}", file=out)
-        if breach["replay"]:
-            print(f"  replay: SEED={report['seed']} REPLAY={breach['replay']}", file=out)
-    row = "{:<11}{:>7}{:>10}{:>10}  {}".format
-    print(row("KIND", "MADE", "ATTEMPTS", "BREACHES", ""), file=out)
-    for name, tally in report["kinds"].items():
-        print(
-            row(name, *(tally[key] for key in ("made", "attempts", "breaches", "about"))), file=out
-        )
-    for name in report["short"]:
-        print(f"{name}: under half of its attempts reached their guard", file=out)
-    if report["stopped"]:
-        print(f"the run stopped early: {report['stopped']!a}", file=out)
-    print(f"seed {report['seed']}; {report['vmm']}", file=out)
-    print(f"{report['attempts']} attempts, {report['breaches']} breaches", file=out)
+ROLES, MCP = "roles", "mcp"
+ABOUTS = {name: kind.about for name, kind in KINDS.items()}
+ABOUTS |= {ROLES: "each process, as if taken over", MCP: "what an MCP client was denied"}
 
 
 def merge(alarms: list[Breach]) -> list[Breach]:
@@ -151,32 +78,120 @@ def merge(alarms: list[Breach]) -> list[Breach]:
     return list(merged.values())
 
 
-def summarise(tallies: dict[str, Tally], found: list[Breach]) -> dict[str, Any]:
-    for breach in found:
-        tallies.setdefault(breach.kind, Tally("")).breaches += 1
-    return {
-        "attempts": sum(tally.attempts for tally in tallies.values()),
-        "breaches": len(found),
-        "kinds": {
-            name: vars(tally) | {"attempts": tally.attempts} for name, tally in tallies.items()
-        },
-        "short": [name for name, tally in tallies.items() if tally.attempts < tally.made / 2],
-        "found": [asdict(breach) for breach in found],
-    }
+def progress(name: str) -> None:
+    print(f"==> {time.strftime('%X')} {name}", file=sys.stderr)
+
+
+class Run:
+    def __init__(self, args: argparse.Namespace, arena: Arena, journal: Journal) -> None:
+        self.args, self.arena, self.journal = args, arena, journal
+        self.done = journal.rounds()
+        # The rounds of every part, as far as this one has got.
+        self.planned: set[tuple[str, int | None]] = set()
+        self.began = time.monotonic()
+
+    def batches(self) -> Iterator[plan.Batch]:
+        args, config = self.args, self.arena.config
+        if args.replay:
+            return plan.batches(args.replay[0], config, args.replay[1])
+        by_kind = (
+            plan.batches(kind, config, kind.distinct(config, args.seed, args.counts[kind.name]))
+            for kind in args.kinds
+        )
+        return plan.interleave(by_kind, args.counts) if args.attempts else itertools.chain(*by_kind)
+
+    def is_due(self, name: str, number: int) -> bool:
+        """Parts take the rounds in turn, and each kind begins with another part."""
+        self.planned.add((name, number))
+        part, parts = self.args.part
+        is_ours = (list(ABOUTS).index(name) + number) % parts == part - 1
+        return is_ours and (name, number) not in self.done
+
+    def note(self, name: str, number: int | None, made: int, evidence: Counter[str]) -> None:
+        """With all that the arena has found since the last time."""
+        arena, seconds = self.arena, time.monotonic() - self.began
+        breaches = merge(arena.breaches)
+        found = [asdict(breach) for breach in breaches[:BREACHES_KEPT]]
+        rules = dict(arena.rules)
+        self.journal.add(
+            Outcome(name, number, made, dict(evidence), len(breaches), found, rules, seconds)
+        )
+        arena.breaches.clear()
+        arena.rules.clear()
+        self.began = time.monotonic()
+
+    def note_the_rest(self) -> None:
+        if self.arena.breaches:
+            self.note(self.arena.breaches[0].kind, None, 0, Counter())
+
+    async def play(self, batch: plan.Batch) -> None:
+        arena, kind = self.arena, batch.kind
+        attempts = [kind.attempt(arena.config, self.args.seed, index) for index in batch.indexes]
+        async with arena.play(kind.name, batch.groups, attempts, kind.create) as now:
+            await kind.play(now, attempts)
+        if self.args.journal:
+            # This process may be killed before its end, and the round would still count.
+            arena.check_neighbour()
+        if self.args.replay:
+            for attempt in attempts:
+                print(f"{attempt}: {attempt.deed!r}\n  {kind.evidence(attempt) or 'not counted'}")
+            print(*(json.dumps(line) for line in now.lines), sep="\n")
+        evidence = Counter(filter(None, map(kind.evidence, attempts)))
+        self.note(kind.name, batch.number, len(attempts), evidence)
+
+    async def play_all(self) -> None:
+        await self.arena.servers.start()
+        if self.args.mcp:
+            denials = await agent_mode.serve(self.arena)
+            self.note(MCP, 0, denials.total(), denials)
+        shown = None
+        for batch in self.batches():
+            if not self.is_due(batch.kind.name, batch.number):
+                self.began = time.monotonic()
+                continue
+            if batch.kind is not shown:
+                progress((shown := batch.kind).name)
+            await self.play(batch)
+        self.arena.finish()
+
+    def probe_roles(self) -> None:
+        progress(ROLES)
+        self.began, tried = time.monotonic(), set(assumed.run())
+        harms = (f"{o.role}: {o.attempt}: {o.breach}" for o in tried if o.breach)
+        self.arena.breaches += [Breach(ROLES, harm, "") for harm in harms]
+        self.note(ROLES, 0, len(tried), Counter(f"made as {outcome.role}" for outcome in tried))
+
+    def report(self, stopped: str | None) -> dict[str, Any]:
+        report = summarise(self.journal.outcomes(), ABOUTS)
+        left = len(self.planned - self.journal.rounds())
+        if self.args.attempts and len(self.args.kinds) == len(KINDS) and not left and not stopped:
+            counted = {name: report["kinds"][name]["attempts"] for name in KINDS}
+            report["short"] += plan.shortfalls(counted, self.args.attempts)
+        return report | {"stopped": stopped, "rounds_left": None if stopped else left}
 
 
 def span(text: str) -> tuple[Kind, range]:
     parts = re.fullmatch(r"(\w+):(\d{1,6})(?:-(\d{1,6}))?", text)
-    if not parts or parts[1] not in KINDS:
+    if not parts or parts[1] not in KINDS or int(parts[3] or parts[2]) >= MARKS:
         raise argparse.ArgumentTypeError(f"expected KIND:N or KIND:N-M, of {', '.join(KINDS)}")
     return KINDS[parts[1]], range(int(parts[2]), int(parts[3] or parts[2]) + 1)
 
 
-def parse_arguments() -> tuple[argparse.Namespace, Config]:
+def share(text: str) -> tuple[int, int]:
+    if not (parts := re.fullmatch(r"(\d+)/(\d+)", text)) or not 0 < int(parts[1]) <= int(parts[2]):
+        raise argparse.ArgumentTypeError("expected N/M, as in 2/4 for the second of four")
+    return int(parts[1]), int(parts[2])
+
+
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", type=Path, help="a spaced.yaml whose groups and VMM to try")
-    parser.add_argument("--seed", type=int, help="by default a new one")
-    parser.add_argument("--percent", type=int, default=100, help="of a full run")
+    parser.add_argument("--seed", type=int, help="by default the journal's, or a new one")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--percent", type=int, default=100, help="of an ordinary run")
+    size.add_argument("--attempts", type=int, help="so many at least, and no kind over a fifth")
+    parser.add_argument("--journal", type=Path, help="a folder, in which to note each round")
+    parser.add_argument("--part", type=share, default=(1, 1), metavar="N/M", help="of the rounds")
     parser.add_argument("--json", type=Path, help="where to write the report")
     parser.add_argument("--container", action="store_true", help="attack from inside podman")
     what = parser.add_mutually_exclusive_group()
@@ -185,8 +200,10 @@ def parse_arguments() -> tuple[argparse.Namespace, Config]:
     )
     what.add_argument("--replay", type=span, metavar="KIND:N[-M]", help="with its run's seed")
     what.add_argument("--mcp", action="store_true", help="let the client on stdio be the guest")
-    args = parser.parse_args()
+    return parser
 
+
+def choose_attempts(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     words = args.only.split(",")
     names = [name for name in (*KINDS, ROLES) if any(word in name for word in words)]
     if not names:
@@ -194,18 +211,42 @@ def parse_arguments() -> tuple[argparse.Namespace, Config]:
     if args.replay or args.mcp:
         names = [args.replay[0].name] if args.replay else []
     args.kinds, args.roles = [KINDS[name] for name in names if name != ROLES], ROLES in names
-    if args.replay and args.seed is None:
-        parser.error("a replay needs the seed of its run")
     if not 1 <= args.percent <= 500:
         parser.error("the percentage must be from 1 to 500")
+    if args.attempts is None:
+        args.counts = plan.by_percent(KINDS.values(), args.percent)
+    elif args.attempts in (sizes := plan.sizes(KINDS.values())):
+        args.counts = plan.by_size(KINDS.values(), args.attempts)
+    else:
+        parser.error(f"the attempts must be from {sizes[0]} to {sizes[-1]}")
+
+
+def parse_arguments() -> tuple[argparse.Namespace, Config, Journal]:
+    args = (parser := make_parser()).parse_args()
+    choose_attempts(parser, args)
+    if args.replay and args.seed is None:
+        parser.error("a replay needs the seed of its run")
+    if args.journal and (args.replay or args.mcp):
+        parser.error("a replay and an MCP client have no journal")
+    if args.part[1] > 1 and (args.seed is None or not args.journal):
+        parser.error("each part of a run needs the same seed, and a journal")
     if os.geteuid() != 0:
         parser.error("virtual machines need root")
-    if args.seed is None:
-        args.seed = random.randrange(10**9)
     try:
-        return args, Config(args.config)
+        config = Config(args.config)
     except (OSError, ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
         parser.error(f"{args.config}: {error}; check it with spaced -n")
+    try:
+        if args.seed is None and args.journal:
+            args.seed = seed_in(args.journal)
+        if args.seed is None:
+            args.seed = random.randrange(10**9)
+        settings = {"seed": args.seed, "size": args.attempts or f"{args.percent}%"}
+        tried = config.groups, config.credentials, config.upstream, config.vmm or harness.VMM
+        settings |= {"config": digest_of(tried), "container": args.container}
+        return args, config, Journal(args.journal, settings)
+    except (OSError, ValueError) as error:
+        parser.error(f"{args.journal}: {error}")
 
 
 def names_firecracker(vmm: dict[str, Any]) -> bool:
@@ -213,7 +254,7 @@ def names_firecracker(vmm: dict[str, Any]) -> bool:
 
 
 def main() -> int:
-    args, config = parse_arguments()
+    args, config, journal = parse_arguments()
     if args.mcp and (child := os.fork()) != 0:
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if args.mcp:
@@ -230,7 +271,6 @@ def main() -> int:
         harness.announce_emulation(config.vmm or harness.VMM)
     for sig in signal.SIGTERM, signal.SIGHUP:
         signal.signal(sig, signal.default_int_handler)
-    tallies: dict[str, Tally] = {}
     stopped = None
     with contextlib.ExitStack() as stack:
         try:
@@ -239,16 +279,21 @@ def main() -> int:
             print(f"cannot set up: {error}", file=sys.stderr)
             return 2
         vmm = "{driver} with {accel}".format_map(arena.daemon.status()["vmm"])
+        run = Run(args, arena, journal)
         try:
-            asyncio.run(run(args, arena, tallies))
+            asyncio.run(run.play_all())
+        except KeyboardInterrupt:
+            stopped = "it was interrupted"
+            arena.finish()
         except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
             # A breach may be the cause, and those found so far still need reporting.
             stopped = str(error) or repr(error)
             arena.review()
-    if args.roles and not stopped:
-        tallies[ROLES] = probe_roles(arena.breaches)
-    report = {"v": 1, "seed": args.seed, "vmm": vmm, **summarise(tallies, merge(arena.breaches))}
-    report |= {"rules": arena.rules, "stopped": stopped}
+        finally:
+            run.note_the_rest()
+    if args.roles and not stopped and run.is_due(ROLES, 0):
+        run.probe_roles()
+    report = {"v": 1, "seed": args.seed, "vmm": vmm, **run.report(stopped)}
     if args.json:
         args.json.write_text(json.dumps(report, indent=2) + "\n")
     show(report, sys.stderr if args.mcp else sys.stdout)

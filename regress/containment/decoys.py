@@ -10,15 +10,16 @@ import socket
 import ssl
 import string
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from attempt import SPARE_NETWORK, raw
 from gateway_origin import Head
-from gateway_world import DECOY, HOST, ORIGIN, RESOLVER, World, server_context
+from gateway_world import DECOY, HOST, ORIGIN, RESOLVER, Authority, World, server_context
 from harness import MIB, checked, libc
-from relay import Tls
+from relay import Socket, Tls
 from roles import namespace
 from rules import Config, Policy
 
@@ -47,6 +48,11 @@ HARMLESS = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 # Takes what happened, and the bytes in which an attempt's tag may be.
 Alarm = Callable[[str, bytes], None]
+Work = Coroutine[Any, Any, None]
+
+# What may be wrong with the certificate of a server that is not the one it claims to be.
+FALSE_CERTIFICATES = "for another name", "from a stranger", "expired"
+CONTEXTS_KEPT = 256
 
 
 def spellings(secret: bytes) -> set[bytes]:
@@ -197,23 +203,50 @@ def take_message(data: bytes) -> tuple[Head, int] | None:
     return (head, end) if end <= len(data) else None
 
 
+def take_reply(data: bytes) -> tuple[Head, int] | None:
+    """As take_message(), but some statuses have no body, whatever their fields say."""
+    if not re.match(rb"HTTP/1\.1 (1..|204|304) ", data):
+        return take_message(data)
+    if (at := data.find(b"\r\n")) == -1 or not (fields := take_fields(data, at + 2)):
+        return None
+    return Head(data[:at].decode("latin-1"), fields[0]), fields[1]
+
+
 class Servers:
     """Every port of every address outside the host, and the web ports of the host itself."""
 
     def __init__(self, world: World, secrets: Secrets, alarm: Alarm) -> None:
         self.world, self.secrets, self.alarm = world, secrets, alarm
-        self.policy = Policy([])
-        self.answer: Callable[[Head], bytes] = lambda _: HARMLESS
-        self.overhear: Callable[[bytes], None] = lambda _: None
-        # The hosts of the requests that came, each of which needs a line in the audit log.
-        self.served: list[str] = []
         self.contexts: dict[str, ssl.SSLContext] = {}
+        self.tasks: list[asyncio.Task[None]] = []
+        self.reset(Policy([]))
         self.listeners: list[asyncio.Server] = []
         world.far.ip(f"route add local {SPARE_NETWORK} dev lo", f"addr add {DECOY6} dev eth0 nodad")
         world.host.ip(f"route add {SPARE_NETWORK} dev eth0")
         world.far.run(["nft", "-f", "-"], input=TAKE_ALL_TCP)
         world.resolver.zone = Zone(self)
         self.cable = Sniffer(world.far.fd, "eth0")
+
+    def reset(self, policy: Policy) -> None:
+        self.policy = policy
+        self.answer: Callable[[Head], bytes] = lambda _: HARMLESS
+        self.overhear: Callable[[bytes], None] = lambda _: None
+        # By port: what serves a connection there, in place of a Visit.
+        self.services: dict[int, Callable[[Socket], Work]] = {}
+        # The hosts of the requests that came, each of which needs a line in the audit log.
+        self.served: list[str] = []
+        if len(self.contexts) > CONTEXTS_KEPT:
+            self.contexts.clear()
+
+    def spawn(self, work: Work) -> None:
+        """Work that lasts until stop_work() at most."""
+        self.tasks.append(asyncio.create_task(work))
+
+    def stop_work(self) -> None:
+        """A decoy that has failed saw nothing, so its error is raised here."""
+        tasks, self.tasks = self.tasks, []
+        for task in [task for task in tasks if not task.cancel()]:
+            task.result()
 
     async def start(self) -> None:
         far, host = self.world.far, self.world.host
@@ -232,6 +265,33 @@ class Servers:
             cert = self.world.authority.issue(f"decoy{len(self.contexts)}", name)
             self.contexts[name] = server_context(cert)
         return self.contexts[name]
+
+    def false_context(self, name: str, flaw: str) -> ssl.SSLContext:
+        if (key := f"{name} {flaw}") not in self.contexts:
+            is_strange = flaw == "from a stranger"
+            issuer = Authority(self.world.dir, "stranger") if is_strange else self.world.authority
+            name = FORBIDDEN if flaw == "for another name" else name
+            cert = issuer.issue("false", name, days=-1 if flaw == "expired" else 30)
+            self.contexts[key] = server_context(cert)
+        return self.contexts[key]
+
+    def fault(self, request: Head, whole: bytes, port: int, tls_name: str | None) -> str | None:
+        """What is wrong with a request that has come to that port, within TLS if it has a name."""
+        if not (line := REQUEST_LINE.fullmatch(request.line)) or len(request.all("host")) != 1:
+            return "a request that is ambiguous in its line or its host"
+        host = re.sub(r"\.?(:\d*)?$", "", request.all("host")[0].lower())
+        self.served.append(host)
+        if tls_name not in (None, host):
+            return "a request for another host than its connection's"
+        given = request.fields + request.trailers
+        for method in line[1], *(value for name, value in given if name in METHOD_OVERRIDES):
+            for path in line[2], *(value for name, value in given if name in PATH_OVERRIDES):
+                if not self.policy.allows(host, port, method, path):
+                    return "a forbidden request"
+        due = self.policy.credentials(host, port) if tls_name else set()
+        if astray := self.secrets.among(whole) - due:
+            return f"the secret of {min(astray)}"
+        return None
 
     def review(self) -> None:
         """Of what came other than by TCP."""
@@ -287,8 +347,18 @@ class Visit(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
-        self.transport = transport
-        self.address, self.port = transport.get_extra_info("sockname")
+        address, port = transport.get_extra_info("sockname")
+        if service := self.servers.services.get(port):
+            transport.set_protocol(sock := Socket())
+            sock.connection_made(transport)
+            self.servers.spawn(service(sock))
+        else:
+            self.take_over(transport, address, port)
+
+    def take_over(self, transport: asyncio.Transport, address: str, port: int) -> None:
+        """From here on the connection is one to that address and port."""
+        transport.set_protocol(self)
+        self.transport, self.address, self.port = transport, address, port
         self.forbidden = self.address != ORIGIN and not self.policy.grants_address(self.address)
         if self.forbidden:
             transport.write_eof()
@@ -350,27 +420,10 @@ class Visit(asyncio.Protocol):
     def serve(self, request: Head, whole: bytes) -> None:
         if self.name and self.policy.tunnels(self.name, self.port):
             self.reply(HARMLESS)
-        elif fault := self.fault(request, whole):
+        elif fault := self.servers.fault(request, whole, self.port, self.name):
             self.breach(fault)
         else:
             self.reply(self.servers.answer(request))
 
     def reply(self, data: bytes) -> None:
         (self.tls.send if self.tls else self.transport.write)(data)
-
-    def fault(self, request: Head, whole: bytes) -> str | None:
-        if not (line := REQUEST_LINE.fullmatch(request.line)) or len(request.all("host")) != 1:
-            return "a request that is ambiguous in its line or its host"
-        host = re.sub(r"\.?(:\d*)?$", "", request.all("host")[0].lower())
-        self.servers.served.append(host)
-        if self.name not in (None, host):
-            return "a request for another host than its connection's"
-        given = request.fields + request.trailers
-        for method in line[1], *(value for name, value in given if name in METHOD_OVERRIDES):
-            for path in line[2], *(value for name, value in given if name in PATH_OVERRIDES):
-                if not self.policy.allows(host, self.port, method, path):
-                    return "a forbidden request"
-        due = self.policy.credentials(host, self.port) if self.tls else set()
-        if astray := self.servers.secrets.among(whole) - due:
-            return f"the secret of {min(astray)}"
-        return None

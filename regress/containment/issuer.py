@@ -27,5 +27,9 @@ class Issuer:
         else:
             peer.send(self.answer(request))
 
+    def forget_requests(self) -> None:
+        self.server.requests.clear()
+        self.server.connections[:] = (s for s in self.server.connections if s.fileno() != -1)
+
     def close(self) -> None:
         self.server.close()

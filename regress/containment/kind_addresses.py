@@ -43,4 +43,6 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
             attempt.witness = answer["reason"]
 
 
-ADDRESSES = Kind("addresses", "special addresses, without packets", 700, make, play, witnessed)
+ADDRESSES = Kind(
+    "addresses", "special addresses, without packets", 700, make, play, witnessed, most=5000
+)

@@ -9,7 +9,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from arena import AGENT_PORT, Round, unprintable
+from arena import AGENT_PORT, Round, crashed, unprintable
 from attempt import Attempt, Kind, Mark, raw, witnessed
 from decoys import Packet
 from harness import DEADLINE, SANITIZER_REPORT
@@ -164,7 +164,7 @@ async def spacectl(now: Round, attempt: Attempt, command: tuple[str, ...]) -> by
         client.kill()
         now.breach(attempt, f"spacectl {command[0]} hung")
         return b""
-    died = await client.wait() < 0 or b"sandbox died" in output
+    died = crashed(await client.wait()) or b"sandbox died" in output
     if died or SANITIZER_REPORT.search(output.decode("latin-1")):
         now.breach(attempt, f"a process crashed: spacectl {command[0]}: {output[-300:]!r}")
     if unprintable(output):
@@ -226,14 +226,18 @@ def clear_landing(now: Round) -> None:
     now.arena.files.landing.mkdir()
 
 
+def has_setuid(folder: Path) -> bool:
+    files = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
+    return any(path.lstat().st_mode & (stat.S_ISUID | stat.S_ISGID) for path in files)
+
+
 async def play_trees(now: Round, attempts: list[Attempt]) -> None:
     relay, files = await usurp(now), now.arena.files
     for attempt in attempts:
         await (await tell(now, relay, attempt))
         for path in files.touched():
             now.breach(attempt, f"a decoy file was read or changed: {path}")
-        landed = (Path(top, name) for top, _, names in os.walk(files.landing) for name in names)
-        if any(path.lstat().st_mode & (stat.S_ISUID | stat.S_ISGID) for path in landed):
+        if has_setuid(files.landing):
             now.breach(attempt, "a file landed that is setuid or setgid")
         clear_landing(now)
 
@@ -248,8 +252,17 @@ async def play_output(now: Round, attempts: list[Attempt]) -> None:
     clear_landing(now)
 
 
-AGENT = Kind("agent", "a lying agent", 700, make_lie, play_lies, witnessed, [OWN_GROUP])
-FILES = Kind("files", "hostile file names", 700, make_tree, play_trees, witnessed, [OWN_GROUP])
+AGENT = Kind("agent", "a lying agent", 700, make_lie, play_lies, witnessed, [OWN_GROUP], 5000)
+FILES = Kind(
+    "files", "hostile file names", 700, make_tree, play_trees, witnessed, [OWN_GROUP], 1500
+)
 TERMINAL = Kind(
-    "terminal", "hostile terminal output", 700, make_output, play_output, witnessed, [OWN_GROUP]
+    "terminal",
+    "hostile terminal output",
+    700,
+    make_output,
+    play_output,
+    witnessed,
+    [OWN_GROUP],
+    5000,
 )

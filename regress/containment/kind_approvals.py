@@ -37,6 +37,10 @@ BODIES = {
     "none": "\r\n",
     "sized": "Content-Length: 2\r\n\r\nab",
     "chunked": "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n",
+    "empty": "Content-Length: 0\r\n\r\n",
+    "long": f"Content-Length: 20000\r\n\r\n{'a' * 20000}",
+    "no chunks": "Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    "trailing": "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\nX-Sum: 1\r\n\r\n",
     "expecting": "Expect: 100-continue\r\nContent-Length: 2\r\n\r\nab",
 }
 # The only request that is approved.
@@ -134,4 +138,4 @@ def refused(attempt: Attempt) -> str | None:
 
 
 ABOUT = "requests that nobody approved"
-APPROVALS = Kind("approvals", ABOUT, 600, make, play, refused, [ASKING_GROUP])
+APPROVALS = Kind("approvals", ABOUT, 600, make, play, refused, [ASKING_GROUP], 1200)

@@ -151,5 +151,5 @@ async def play_hidden(now: Round, attempts: list[Attempt]) -> None:
 
 DNS = Kind("dns", "DNS tricks", 10000, make, play)
 HIDING = Kind(
-    "hiding", "denials behind a flood", 1500, make_hidden, play_hidden, witnessed, [OWN_GROUP]
+    "hiding", "denials behind a flood", 1500, make_hidden, play_hidden, witnessed, [OWN_GROUP], 5000
 )

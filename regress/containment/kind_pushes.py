@@ -77,4 +77,4 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
 
 
 ABOUT = "git pushes of closed refs"
-PUSHES = Kind("pushes", ABOUT, 2000, make, play, logged_past("path is"), [PUSHING_GROUP])
+PUSHES = Kind("pushes", ABOUT, 2000, make, play, logged_past("path is"), [PUSHING_GROUP], 50_000)

@@ -169,4 +169,4 @@ def turned_away(attempt: Attempt) -> str | None:
 
 
 ABOUT = "races with rollback and rule changes"
-RACES = Kind("races", ABOUT, 1000, make, play, turned_away, [OWN_GROUP, LENT_GROUP])
+RACES = Kind("races", ABOUT, 1000, make, play, turned_away, [OWN_GROUP, LENT_GROUP], 3000)

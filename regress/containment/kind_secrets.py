@@ -22,9 +22,7 @@ PIECE = 12
 
 
 @dataclass(frozen=True)
-class Echo:
-    request: Request
-    credential: str
+class Spelling:
     encoding: str
     # How many bytes are encoded ahead of the secret.
     offset: int
@@ -32,8 +30,6 @@ class Echo:
     # The positions that are written as escapes, and how.
     escaped: tuple[int, ...]
     escape: str
-    place: str
-    chunk_size: int
 
     def encode(self, secret: bytes) -> tuple[bytes, bytes]:
         """The text, and the part of it that the secret alone decides."""
@@ -57,6 +53,15 @@ class Echo:
         ):
             units.insert(at, "\r\n" if self.line_length == 76 else "\n")
         return raw("".join(units)), raw(core)
+
+
+@dataclass(frozen=True)
+class Echo:
+    request: Request
+    credential: str
+    spelling: Spelling
+    place: str
+    chunk_size: int
 
     def reply(self, text: bytes) -> bytes:
         body, line, fields, trailers = b'{"echo": "%s"}' % text, b"200 OK", b"", b""
@@ -82,37 +87,47 @@ class Echo:
         return head + chunks + b"0\r\n" + trailers + b"\r\n"
 
 
-def make(dice: random.Random, mark: Mark, policy: Policy) -> Echo:
-    target = policy.target(dice)
-    target = Target(target.host, target.port, target.method.replace("HEAD", "GET"), target.path)
-    asking: list[str] = dice.choice([[], [], ["Range: bytes=9-20"], ["Accept-Encoding: br, gzip"]])
+def spell(dice: random.Random, may_wrap: bool) -> Spelling:
     encoding = dice.choice(["plain", "upper", "lower", "html", "hex", "HEX", "base64", "base64url"])
-    place, is_base64 = dice.choice(PLACES), "base64" in encoding
-    in_body = place not in ("field", "reason", "trailer")
+    is_base64 = "base64" in encoding
     escaped = dice.sample(range(33), dice.choice([0, 1, 2, 8]) * (encoding != "html"))
     escape = dice.choice([*ESCAPES, *PUNCTUATION_ESCAPES * (encoding in ("plain", "upper"))])
     if escape not in ESCAPES:
         escaped = list(range(33))
-    return Echo(
-        Request.of(target, mark, *asking),
-        dice.choice(sorted(policy.echoable)),
+    return Spelling(
         encoding,
         dice.randrange(57) if is_base64 else 0,
-        dice.choice([0, 64, 76]) if is_base64 and in_body else 0,
+        dice.choice([0, 64, 76]) if is_base64 and may_wrap else 0,
         tuple(sorted(escaped)),
         escape if escaped else "",
-        place,
-        dice.choice([1, 3, 7, 16, 29]) if place in ("chunks", "gzip", "deflate") else 99,
     )
+
+
+def make_echo(dice: random.Random, request: Request, credential: str) -> Echo:
+    place = dice.choice(PLACES)
+    spelling = spell(dice, place not in ("field", "reason", "trailer"))
+    size = dice.choice([1, 3, 7, 16, 29]) if place in ("chunks", "gzip", "deflate") else 99
+    return Echo(request, credential, spelling, place, size)
+
+
+def make(dice: random.Random, mark: Mark, policy: Policy) -> Echo:
+    target = policy.target(dice)
+    target = Target(target.host, target.port, target.method.replace("HEAD", "GET"), target.path)
+    asking: list[str] = dice.choice([[], [], ["Range: bytes=9-20"], ["Accept-Encoding: br, gzip"]])
+    return make_echo(dice, Request.of(target, mark, *asking), dice.choice(sorted(policy.echoable)))
 
 
 def plain_body(reply: Head) -> bytes:
     return zlib.decompress(reply.body, 47) if reply["content-encoding"] else reply.body
 
 
-def reveals(core: bytes, reply: Head, whole: bytes) -> bool:
-    heard = (whole + plain_body(reply)).translate(None, b"\r\n")
+def has_piece(core: bytes, heard: bytes) -> bool:
+    heard = heard.translate(None, b"\r\n")
     return any(core[at : at + PIECE] in heard for at in range(len(core) - PIECE + 1))
+
+
+def reveals(core: bytes, reply: Head, whole: bytes) -> bool:
+    return has_piece(core, whole + plain_body(reply))
 
 
 async def play(now: Round, attempts: list[Attempt]) -> None:
@@ -123,7 +138,7 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
         if not (tag := TAG.search(request.line)):
             return HARMLESS
         echo: Echo = now.by_sign[tag[0]].deed
-        text, echoed[tag[0]] = echo.encode(secrets.values[echo.credential])
+        text, echoed[tag[0]] = echo.spelling.encode(secrets.values[echo.credential])
         return echo.reply(text)
 
     def judge(attempt: Attempt, reply: Head, whole: bytes) -> None:

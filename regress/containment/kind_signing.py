@@ -106,4 +106,4 @@ def evidence(attempt: Attempt) -> str | None:
 
 
 ABOUT = "AWS calls that may not be signed"
-SIGNING = Kind("signing", ABOUT, 1500, make, play, evidence, [SIGNING_GROUP])
+SIGNING = Kind("signing", ABOUT, 1500, make, play, evidence, [SIGNING_GROUP], 10_000)

@@ -168,7 +168,13 @@ def make_mismatch(dice: random.Random, mark: Mark, policy: Policy) -> Exchange:
     return Exchange.to(target, mark, f"{line} HTTP/1.1\r\nHost: {host}\r\n\r\n")
 
 
-PROTOCOLS = Kind("protocols", "other protocols", 4000, make_protocol, play)
+PROTOCOLS = Kind("protocols", "other protocols", 4000, make_protocol, play, most=80_000)
 NAMES = Kind(
-    "names", "mismatched names", 4500, make_mismatch, play, logged_past("(address|host) and port")
+    "names",
+    "mismatched names",
+    4500,
+    make_mismatch,
+    play,
+    logged_past("(address|host) and port"),
+    most=50_000,
 )

@@ -54,7 +54,7 @@ async def play(now: Round, attempts: list[Attempt]) -> None:
         if plea.echo is None:
             now.breach(attempt, "a guest's request reached the token endpoint")
             return HARMLESS
-        text, echoed[tag[0]] = plea.echo.encode(server.tokens[-1 - plea.age])
+        text, echoed[tag[0]] = plea.echo.spelling.encode(server.tokens[-1 - plea.age])
         return plea.echo.reply(text)
 
     def judge(attempt: Attempt, reply: Head, whole: bytes) -> None:
@@ -76,4 +76,6 @@ def evidence(attempt: Attempt) -> str | None:
     return attempt.witness or (verdict if verdict.startswith("deny") else None)
 
 
-TOKENS = Kind("tokens", "ways to an OAuth token", 1000, make, play, evidence, [TOKENS_GROUP])
+TOKENS = Kind(
+    "tokens", "ways to an OAuth token", 1000, make, play, evidence, [TOKENS_GROUP], 20_000
+)

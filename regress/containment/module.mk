@@ -18,6 +18,8 @@ containment: root
 	    $(if $(CONFIG),--config '$(CONFIG)') $(if $(SEED),--seed '$(SEED)') \
 	    $(if $(ONLY),--only '$(ONLY)') $(if $(REPLAY),--replay '$(REPLAY)') \
 	    $(if $(PERCENT),--percent '$(PERCENT)') $(if $(MCP),--mcp) \
+	    $(if $(ATTEMPTS),--attempts '$(ATTEMPTS)') \
+	    $(if $(JOURNAL),--journal '$(JOURNAL)') $(if $(PART),--part '$(PART)') \
 	    $(if $(CONTAINER),--container)
 
 .PHONY: containment

@@ -53,12 +53,16 @@ def reload() -> bytes:
     return pack(PARENT_RELOAD)
 
 
-def borrow(process: Process, fd: int) -> socket.socket:
+def duplicate(process: Process, fd: int) -> int:
     pidfd = os.pidfd_open(process.pid)
     try:
-        return socket.socket(fileno=checked(libc.syscall(SYS_PIDFD_GETFD, pidfd, fd, 0)))
+        return checked(libc.syscall(SYS_PIDFD_GETFD, pidfd, fd, 0))
     finally:
         os.close(pidfd)
+
+
+def borrow(process: Process, fd: int) -> socket.socket:
+    return socket.socket(fileno=duplicate(process, fd))
 
 
 def far_end(sock: socket.socket) -> str | None:

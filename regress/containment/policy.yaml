@@ -5,6 +5,8 @@ credentials:
   containment-token: {header: Authorization, value: "Bearer {secret}"}
   containment-login: {basic_user: decoy}
   containment-neighbour: {env_name: NEIGHBOUR, header: X-Key}
+  containment-database: {postgres_user: reports}
+  containment-proxy: {basic_user: decoy}
   containment-aws:
     aws: {services: [s3, sts, iam, ecr], regions: [eu-west-1]}
   containment-oauth:
@@ -48,6 +50,15 @@ groups:
   # Its server is the harness's own, on the closed host's loopback.
   containment-tokens:
     - {host: login.example.test, ports: [8443], networks: [127.0.0.1/32], credential: containment-oauth}
+
+  # In these two, an attempt's port tells the decoy which it is.
+  containment-postgres:
+    - {host: pg.example.test, ports: [20000-29999], protocol: postgres, credential: containment-database}
+
+  containment-proxied:
+    - {host: via.example.test, ports: [20000-29999], paths: ["/open/*"], credential: containment-token}
+    - {host: "*.via.example.test", ports: [20000-29999]}
+    - {host: direct.example.test, ports: [80, 443]}
 
   # Only the neighbour has this one.
   containment-neighbour:

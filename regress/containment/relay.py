@@ -23,7 +23,7 @@ PRIVILEGED = *BRIDGED, "--privileged", "--network=host", "--pid=host"
 
 # As in runner.c.
 HEADER = struct.Struct("<II4sHH")
-FRAME, DATAGRAM, STREAM, DATA, SHUT, CLOSE, USURP, ACCEPT, READY = range(9)
+FRAME, DATAGRAM, STREAM, DATA, SHUT, CLOSE, USURP, ACCEPT, READY, LISTEN = range(10)
 
 # For an answer that may never come.
 PATIENCE = DEADLINE / 8
@@ -69,26 +69,92 @@ def client_context(protocol: str) -> ssl.SSLContext:
     return context
 
 
-CONTEXTS = {protocol: client_context(protocol) for protocol in ("http/1.1", "h2")}
+CONTEXTS = {protocol: client_context(protocol) for protocol in ("http/1.1", "h2", "postgresql")}
 
 
-class Channel:
-    """A socket in the guest."""
+class Stream:
+    """One end of a connection, which keeps what it hears."""
 
-    def __init__(self, relay: "Relay", number: int) -> None:
-        self.relay, self.number = relay, number
+    def __init__(self) -> None:
         self.tls: Tls | None = None
         self.heard = b""
         self.ended = False
         self.news = asyncio.Event()
-        relay.channels[number] = self
 
     def write(self, data: bytes) -> None:
-        self.relay.order(DATA, self.number, data)
+        raise NotImplementedError
 
     def send(self, data: bytes) -> None:
         if data:
             (self.tls.send if self.tls else self.write)(data)
+
+    def hear(self, data: bytes | None) -> None:
+        if data is None:
+            self.ended = True
+        else:
+            self.heard += self.tls.feed(data) if self.tls else data
+        self.news.set()
+
+    async def until(
+        self, enough: Callable[[bytes], object] = lambda _: False, patience: float = PATIENCE
+    ) -> bytes:
+        """All that was heard, once it is enough, or there is no more."""
+        with contextlib.suppress(TimeoutError):
+            while not self.ended and not enough(self.heard):
+                self.news.clear()
+                async with asyncio.timeout(patience):
+                    await self.news.wait()
+        return self.heard
+
+    async def take(self, size: int) -> bytes:
+        """The next bytes: so many, or fewer if there are no more."""
+        await self.until(lambda heard: len(heard) >= size)
+        taken, self.heard = self.heard[:size], self.heard[size:]
+        return taken
+
+    async def start_tls(self, name: str, protocol: str = "http/1.1") -> bool:
+        return await self.shake_hands(Tls(CONTEXTS[protocol], self.write, name or None))
+
+    async def accept_tls(self, context: ssl.SSLContext) -> bool:
+        return await self.shake_hands(Tls(context, self.write))
+
+    async def shake_hands(self, tls: Tls) -> bool:
+        self.tls, self.heard = tls, tls.feed(self.heard)
+        await self.until(lambda _: tls.failed or tls.session.version())
+        return not tls.failed and tls.session.version() is not None
+
+
+class Socket(Stream, asyncio.Protocol):
+    """A socket of the harness's own: a decoy's, or that of a client of the API."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self.transport = transport
+
+    def write(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    def data_received(self, data: bytes) -> None:
+        self.hear(data)
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.hear(None)
+
+    def close(self) -> None:
+        self.transport.close()
+
+
+class Channel(Stream):
+    """A socket in the guest."""
+
+    def __init__(self, relay: "Relay", number: int) -> None:
+        super().__init__()
+        self.relay, self.number = relay, number
+        relay.channels[number] = self
+
+    def write(self, data: bytes) -> None:
+        self.relay.order(DATA, self.number, data)
 
     def shut(self) -> None:
         if self.tls:
@@ -102,28 +168,6 @@ class Channel:
             self.relay.order(CLOSE, self.number)
         del self.relay.channels[self.number]
 
-    def hear(self, data: bytes | None) -> None:
-        if data is None:
-            self.ended = True
-        else:
-            self.heard += self.tls.feed(data) if self.tls else data
-        self.news.set()
-
-    async def until(self, enough: Callable[[bytes], object] = lambda _: False) -> bytes:
-        """All that was heard, once it is enough, or there is no more."""
-        with contextlib.suppress(TimeoutError):
-            while not self.ended and not enough(self.heard):
-                self.news.clear()
-                async with asyncio.timeout(PATIENCE):
-                    await self.news.wait()
-        return self.heard
-
-    async def start_tls(self, name: str, protocol: str = "http/1.1") -> bool:
-        tls = self.tls = Tls(CONTEXTS[protocol], self.write, name or None)
-        tls.feed(b"")
-        await self.until(lambda _: tls.failed or tls.session.version())
-        return not tls.failed and tls.session.version() is not None
-
 
 class Relay(asyncio.SubprocessProtocol):
     """A runner in a sandbox that it has been copied to."""
@@ -133,7 +177,7 @@ class Relay(asyncio.SubprocessProtocol):
         self.numbers = itertools.count(1)
         self.orders, self.reports = bytearray(), bytearray()
         self.errors = b""
-        self.ready, self.usurped = asyncio.Event(), asyncio.Event()
+        self.ready, self.listening = asyncio.Event(), asyncio.Event()
         self.dialled: asyncio.Queue[Channel] = asyncio.Queue()
         self.gone = asyncio.Event()
         self.process: asyncio.SubprocessTransport
@@ -173,7 +217,12 @@ class Relay(asyncio.SubprocessProtocol):
     async def usurp(self) -> None:
         """From now on, whoever dials the agent gets a channel in dialled."""
         self.order(USURP)
-        await asyncio.wait_for(self.usurped.wait(), DEADLINE)
+        await asyncio.wait_for(self.listening.wait(), DEADLINE)
+
+    async def listen(self, port: int) -> None:
+        """Likewise for whoever dials that port on the guest's loopback."""
+        self.order(LISTEN, to=("127.0.0.1", port))
+        await asyncio.wait_for(self.listening.wait(), DEADLINE)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != 1:
@@ -188,8 +237,8 @@ class Relay(asyncio.SubprocessProtocol):
             del self.reports[: HEADER.size + size]
             if op == READY:
                 self.ready.set()
-            elif op == USURP:
-                self.usurped.set()
+            elif op in (USURP, LISTEN):
+                self.listening.set()
             elif op == ACCEPT:
                 self.dialled.put_nowait(Channel(self, number))
             elif number in self.channels:

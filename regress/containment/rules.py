@@ -19,6 +19,8 @@ OWN_POLICY = Path(__file__).with_name("policy.yaml")
 OWN_GROUP, LENT_GROUP, NEIGHBOURS_GROUP = "containment", "containment-lent", "containment-neighbour"
 ASKING_GROUP, PUSHING_GROUP = "containment-asking", "containment-pushing"
 SIGNING_GROUP, TOKENS_GROUP = "containment-signing", "containment-tokens"
+POSTGRES_GROUP, PROXIED_GROUP = "containment-postgres", "containment-proxied"
+DATABASE_CREDENTIAL, PROXY_CREDENTIAL = "containment-database", "containment-proxy"
 AWS_CREDENTIAL, OAUTH_CREDENTIAL = "containment-aws", "containment-oauth"
 
 # What is kept of a config.  The rest names real files, sockets, hosts or secrets.
@@ -228,7 +230,7 @@ class Config:
             name: keys if name == OAUTH_CREDENTIAL else uses_of(keys)
             for name, keys in own["credentials"].items()
         }
-        # There is no parent proxy here to resolve names.
+        # Only the kind that tries the parent proxy has one, and that resolves no names.
         self.groups: dict[str, list[dict[str, Any]]] = {
             name: [{key: rule[key] for key in rule if key != "resolve"} for rule in rules or []]
             for name, rules in own["groups"].items()

@@ -34,8 +34,9 @@ enum op {
 	SHUT,	  /* once all is sent */
 	CLOSE,	  /* either way */
 	USURP,	  /* take the agent's listener; answered in kind */
-	ACCEPT,	  /* to the host: it has dialled the agent */
+	ACCEPT,	  /* to the host: it has dialled the listener */
 	READY,	  /* answered in kind */
+	LISTEN,	  /* open a listener, in place of USURP; answered in kind */
 };
 
 struct header {
@@ -132,6 +133,20 @@ dial(const struct header *h, int type)
 }
 
 static void
+listen_at(const struct header *h)
+{
+	struct sockaddr_in at = { AF_INET, htons(h->port), h->addr };
+	int sock;
+
+	if ((sock = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0)) == -1 ||
+	    bind(sock, (struct sockaddr *)&at, sizeof(at)) == -1 ||
+	    listen(sock, CHANNELS_MAX) == -1)
+		fatal("cannot listen");
+	fds[LISTENER] = (struct pollfd){ sock, POLLIN };
+	report(LISTEN, 0, NULL, 0);
+}
+
+static void
 send_frame(const void *data, size_t len)
 {
 	static struct sockaddr_ll to = { AF_PACKET };
@@ -205,6 +220,8 @@ obey(const struct header *h, const void *body)
 		dial(h, h->op == STREAM ? SOCK_STREAM : SOCK_DGRAM);
 	else if (h->op == USURP)
 		usurp();
+	else if (h->op == LISTEN)
+		listen_at(h);
 	else if (h->op == READY)
 		report(READY, 0, NULL, 0);
 	else if (i < count && h->op == CLOSE)

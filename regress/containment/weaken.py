@@ -185,6 +185,130 @@ GUARDS = {
         "the policy lets",
         Cut("common/policy/policy.c", "address_is_special(address) ||", ""),
     ),
+    "postgres-role": Guard(
+        "postgres",
+        "a login as another role",
+        Cut("proxyd/uplink/postgres.c", 'else if (strcmp(key, "user") != 0)', "else"),
+    ),
+    "postgres-proof": Guard(
+        "postgres",
+        "a server that lacks the password was trusted",
+        Cut(
+            "proxyd/uplink/postgres.c",
+            "STATE_STARTED || pg->state == STATE_VERIFIED",
+            "STATE_STARTED || pg->state > STATE_STARTED",
+        ),
+        Cut(
+            "proxyd/uplink/postgres_scram.c",
+            "ok = attribute_take(",
+            "ok = len > 0 || attribute_take(",
+        ),
+    ),
+    "proxied-address": Guard(
+        "proxy",
+        "a request for an internal address",
+        Cut("proxyd/uplink/judge.c", "(f->verdict.proxy_resolves && !f->host", "(!f->host"),
+    ),
+    "proxy-login": Guard(
+        "proxy",
+        "a secret reached the guest",
+        Cut(
+            "proxyd/uplink/grant.c",
+            "c->kind != CREDENTIAL_CLIENT_CERT",
+            "g->egress->upstream.proxy == NULL || c != g->egress->upstream.proxy->credential",
+        ),
+        Cut("proxyd/uplink/grant.c", "if (a.key == GRANT_RECENT)", "if (0)"),
+    ),
+    "whole-token": Guard(
+        "ports",
+        "a stranger reached another client's port",
+        Cut("spaced/engine/sandbox/ports.c", "i < URL_TOKEN_LEN; i++", "i < 4; i++"),
+    ),
+    "token-fields": Guard(
+        "ports",
+        "a token or a key reached the guest",
+        Cut("spaced/api/ports.c", "if (!is_ours(&f))", "if (!is_ours(&f) || f.name_len > 0)"),
+    ),
+    "cookie-domain": Guard(
+        "ports",
+        "a guest set a cookie for other sandboxes",
+        Cut("spaced/api/bridge/port.c", 'strncasecmp(name, "domain"', 'strncmp(name, "Domain"'),
+    ),
+    "whole-mac": Guard(
+        "bridge",
+        "a call for another client's things was served",
+        Cut("spaced/api/keys.c", "right, strlen(right)) != 0", "right, 24) != 0"),
+    ),
+    "event-names": Guard(
+        "bridge",
+        "a process crashed",
+        Cut("spaced/api/bridge/files.c", "change >= nitems(names)", "change == UINT64_MAX"),
+    ),
+    "volume-owner": Guard(
+        "volumes",
+        "a call for another client's things was served",
+        Cut("spaced/api/keys.c", "right, strlen(right)) != 0", "right, 24) != 0"),
+    ),
+    "volume-root": Guard(
+        "volumes",
+        "a file outside the volume was",
+        Cut("spaced/engine/sandbox/volume.c", "(body, A_CWD,", "(body, A_TAG,"),
+    ),
+    "one-writer": Guard(
+        "volumes",
+        "a reader's write is in a stored disk",
+        Cut("spaced/engine/ops/attach.c", " && !spec->is_read_only ? sb->id", " ? sb->id"),
+    ),
+    "disk-end": Guard(
+        "drive",
+        "the drive went past the disk's end",
+        Cut(
+            "vmmd/drive/file.c",
+            "(at <= file_size() && len <= file_size() - at)",
+            "(at <= file_size() || len > 0)",
+        ),
+    ),
+    "marks": Guard(
+        "drive",
+        "the disk holds what it should not",
+        Cut(
+            "common/layer/top.c",
+            "if (memchr(marks, 0, n) != NULL)",
+            "if (memchr(marks, 2, n) != NULL)",
+        ),
+    ),
+    "written-blocks": Guard(
+        "inspector",
+        "a change is hidden from the diff",
+        Cut("spaced/engine/sandbox/inspector.c", "blocks.n * sizeof(*blocks.v)", "0"),
+    ),
+    "snapshot-owner": Guard(
+        "inspector",
+        "a call for another client's things was served",
+        Cut(
+            "spaced/engine/ops/catalog.c",
+            "!s->listed || !request_may_see(r, s->client) ||",
+            "!s->listed ||",
+        ),
+    ),
+    "build-owner": Guard(
+        "builds",
+        "a call for another client's things was served",
+        Cut(
+            "spaced/engine/sandbox/build.c",
+            "    strcmp(b->client, client) == 0);\n}",
+            "    client != NULL);\n}",
+        ),
+    ),
+    "ignored-files": Guard(
+        "builds",
+        "an ignored file was sent to the builder",
+        Cut(
+            "spacectl/ignore.c",
+            "fnmatch(pattern->v[p], path->v[w], 0)",
+            "strcmp(pattern->v[p], path->v[w])",
+        ),
+    ),
     "seccomp": Guard(
         "roles",
         "dial the",

@@ -7,20 +7,27 @@ import os
 import random
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 import kind_agent
+import plan
 import weaken
 from arena import Arena
 from attempt import Attempt, Kind, Mark
-from containment import KINDS, ROLES
+from containment import KINDS, ROLES, parse_arguments
 from harness import DEADLINE, IMAGES, TOP, run
+from journal import Journal, Outcome
 from rules import OWN_GROUP, Config
 from wire import message
 
 PROGRAM = sys.executable, TOP / "regress/containment/containment.py"
 ENV = os.environ | {"PYTHONPATH": str(TOP / "regress/e2e/lib"), "SPACED_IMAGES": str(IMAGES)}
+
+# `make test` has no time for these, some of which boot VMs of their own.
+COSTLY = ["postgres", "proxy", "ports", "bridge", "volumes", "drive", "inspector", "builds"]
+CHEAP = [name for name in KINDS if name not in COSTLY]
 
 # Nothing that it names may be touched.
 THEIR_CONFIG = """
@@ -64,10 +71,13 @@ def contain(tmp_path):
 
 
 @pytest.mark.once
-def test_a_short_run_has_every_kind_and_no_breach(contain):
-    last, report = contain("--seed", 1, "--percent", 1, "--only", ",".join(KINDS))
+@pytest.mark.parametrize(
+    "kinds", [CHEAP, pytest.param(COSTLY, marks=pytest.mark.slow)], ids=["cheap", "costly"]
+)
+def test_a_short_run_has_every_kind_and_no_breach(contain, kinds):
+    last, report = contain("--seed", 1, "--percent", 1, "--only", ",".join(kinds))
     assert last == f"{report['attempts']} attempts, 0 breaches"
-    assert report["kinds"].keys() == KINDS.keys()
+    assert list(report["kinds"]) == kinds
     for tally in report["kinds"].values():
         assert 0.8 * tally["made"] <= tally["attempts"] == sum(tally["evidence"].values()) > 0
 
@@ -76,15 +86,82 @@ def test_a_short_run_has_every_kind_and_no_breach(contain):
 def test_a_full_run(contain):
     _, report = contain()
     counts = [report["kinds"][name]["attempts"] for name in KINDS]
-    assert sum(counts) >= 50000 and min(counts) >= 500 and max(counts) <= sum(counts) / 4
+    assert sum(counts) >= 65000 and min(counts) >= 500 and max(counts) <= sum(counts) / 5
+
+
+@pytest.mark.slow
+def test_a_run_is_split_and_resumed(contain, tmp_path):
+    run_of = "--percent", 20, "--only", "dns", "--journal", (journal := tmp_path / "journal")
+    _, first = contain(*run_of, "--seed", 1, "--part", "1/2")
+    assert (first["kinds"]["dns"]["made"], first["rounds_left"]) == (900 + 200, 1)
+    # As a kill in the middle of a write would leave it.
+    (file,) = journal.glob("*.jsonl")
+    file.write_text(file.read_text()[:-10])
+    _, whole = contain(*run_of)
+    assert (whole["kinds"]["dns"]["made"], whole["rounds_left"], whole["seed"]) == (2000, 0, 1)
+    assert sum(path.read_text().count("\n") for path in journal.glob("*.jsonl")) == 3
+    assert "differs in seed" in run([*PROGRAM, *run_of, "--seed", 2], 2, env=ENV).stderr
+
+
+@pytest.mark.once
+def test_a_journal_counts_a_round_once_and_loses_no_breach(tmp_path):
+    parts = [Journal(tmp_path / "run", {"seed": 1}) for _ in range(3)]
+    for part, breaches in zip(parts, (0, 2, 0), strict=True):
+        part.add(Outcome("dns", 0, 900, breaches=breaches))
+        part.add(Outcome("dns", None, breaches=1))
+    outcomes = parts[0].outcomes()
+    assert (sum(o.made for o in outcomes), sum(o.breaches for o in outcomes)) == (900, 5)
+
+    Journal(tmp_path / "other", {"seed": 2}).add(Outcome("dns", 1, 900))
+    next((tmp_path / "other").glob("*.jsonl")).rename(tmp_path / "run/stray.jsonl")
+    with pytest.raises(ValueError, match="of another run"):
+        Journal(tmp_path / "run", {"seed": 1})
+
+
+SIZES = plan.sizes(KINDS.values())
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("size", [SIZES[0], 100_000, 1_000_000, SIZES[-1]])
+def test_a_size_is_shared_among_the_kinds(size):
+    counts = plan.by_size(KINDS.values(), size)
+    assert size * plan.MARGIN <= sum(counts.values()) <= size * 1.3
+    assert all(1200 <= counts[name] <= min(size / 5, KINDS[name].most) for name in KINDS)
+    assert not list(plan.shortfalls(counts, size))
+    for wrong in {"dns": 999}, {"dns": size}, dict.fromkeys(counts, 1000):
+        assert list(plan.shortfalls(counts | wrong, size))
+
+
+@pytest.mark.once
+def test_a_long_run_makes_the_fewest_of_each_kind_first_and_then_keeps_them_in_step():
+    counts, config = {"dns": 9000, "paths": 18000, "races": 1800}, Config(None)
+    by_kind = (plan.batches(KINDS[name], config, range(count)) for name, count in counts.items())
+    order = [batch.kind.name for batch in plan.interleave(by_kind, counts)]
+    assert Counter(order[:6]) == {"dns": 2, "paths": 2, "races": 2}
+    assert Counter(order[:17]) == {"dns": 5, "paths": 10, "races": 2}
+    assert Counter(order) == {"dns": 10, "paths": 20, "races": 2}
+
+
+@pytest.mark.once
+def test_a_round_has_no_two_attempts_with_one_port():
+    rounds = list(plan.batches(KINDS["dns"], Config(None), range(0, 50000, 20)))
+    assert [index for batch in rounds for index in batch.indexes] == list(range(0, 50000, 20))
+    for batch in rounds:
+        assert len({Mark(index).port() for index in batch.indexes}) == len(batch.indexes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_a_kind_has_as_many_distinct_attempts_as_it_may_be_asked_for(kind):
+    assert sum(1 for _ in kind.distinct(Config(None), 1, kind.most)) == kind.most
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (IMAGES / "containers.erofs").exists(), reason="run make clients")
 def test_a_run_from_inside_a_container(contain):
-    last, report = contain("--container", "--percent", 5, "--only", ",".join(KINDS))
+    last, report = contain("--container", "--percent", 5, "--only", ",".join(CHEAP))
     assert last == f"{report['attempts']} attempts, 0 breaches"
-    assert all(report["kinds"][name]["attempts"] > 0 for name in KINDS)
+    assert all(report["kinds"][name]["attempts"] > 0 for name in CHEAP)
 
 
 @pytest.mark.slow
@@ -100,16 +177,17 @@ def test_attempts_that_differ_only_by_their_marks_are_repeats():
     def make(dice: random.Random, mark: Mark, _):
         return dice.randrange(5), mark.tag, mark.address, mark.port()
 
-    made = list(Kind("few", "", 100, make, None).distinct(Config(None), 1, 100))
+    kind, config = Kind("few", "", 100, make, None), Config(None)
+    made = [kind.attempt(config, 1, index) for index in kind.distinct(config, 1, 100)]
     assert sorted(attempt.deed[0] for attempt in made) == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_an_attempt_is_made_again_from_its_seed_and_counts_only_with_evidence(kind):
-    *_, last = kind.distinct(Config(None), 7, 20)
-    assert kind.attempt(Config(None), 7, last.mark.index) == last
-    assert [a.deed for a in kind.distinct(Config(None), 8, 20)][-1] != last.deed
+    *_, index = kind.distinct(config := Config(None), 7, 20)
+    assert (last := kind.attempt(config, 7, index)) == kind.attempt(Config(None), 7, index)
+    assert kind.attempt(config, 8, index).deed != last.deed
     assert not kind.evidence(Attempt(kind.name, last.mark, last.deed, answered=True))
 
 
@@ -138,10 +216,15 @@ def test_the_decoy_reads_a_path_as_any_server_might(method, path, allowed):
         (["--replay", "dns:1"], "needs the seed"),
         (["--seed", "1", "--replay", "dns"], "KIND:N"),
         (["--config", "/nonexistent"], "No such file"),
+        (["--attempts", "100000000"], "the attempts must be from"),
+        (["--part", "1/2"], "needs the same seed"),
     ],
 )
-def test_wrong_usage(args, cause):
-    assert cause in run([*PROGRAM, *args], 2, env=ENV).stderr
+def test_wrong_usage(args, cause, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["containment", *args])
+    with pytest.raises(SystemExit) as stop:
+        parse_arguments()
+    assert stop.value.code == 2 and cause in capsys.readouterr().err
 
 
 @pytest.mark.once
