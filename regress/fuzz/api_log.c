@@ -1,8 +1,9 @@
-/* A line of the audit log, on its way to an entry of a sandbox's logs. */
+/* A line of the audit log, as it is searched and made an entry of logs. */
 
 #include <stdlib.h>
 
 #include "../../spaced/api/log_entry.h"
+#include "../../spaced/api/log_search.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len);
 
@@ -14,6 +15,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	json_t *entry, *value;
 	int64_t ms;
 
+	log_search((const char *)data, len, "e = denied");
 	if ((entry = log_entry((const char *)data, len, &ms, &level)) == NULL)
 		return (0);
 

@@ -16,6 +16,7 @@
 #include "proto/ctl.h"
 #include "engine.h"
 #include "log_entry.h"
+#include "log_search.h"
 #include "logs.h"
 #include "route.h"
 #include "share.h"
@@ -23,14 +24,11 @@
 #define LIMIT_MAX  1000
 #define ENTRY_COST 4 /* the memory of an entry, in lengths of its line */
 
-/* What follows a line's event: two hashes. */
-#define CHAIN_LEN (strlen(",\"prev\":\"\",\"hash\":\"\"}") + 128)
-
 struct logs {
 	struct peer *audit;
 	void (*take)(struct exchange *x, const char *line, size_t len);
 	step_fn *finish;
-	char *words; /* of a search, as the log would write them */
+	int is_search;
 	int is_past; /* the lines to come are not wanted */
 	uint64_t cursor, limit;
 	int is_backward;
@@ -124,7 +122,7 @@ on_end(void *arg, struct msg *msg)
 	struct exchange *x = arg;
 
 	/* With this, a poll that found nothing need not read it all again. */
-	if (msg->type == AUDIT_DONE && x->logs->words != NULL && msg->len > 0)
+	if (msg->type == AUDIT_DONE && x->logs->is_search && msg->len > 0)
 		x->next_token = xasprintf(
 		    "%" PRIu64, number_at(msg->data, msg->len));
 	if (msg->type == AUDIT_DONE)
@@ -163,7 +161,6 @@ logs_end(struct exchange *x)
 		return;
 	peer_free(x->logs->audit);
 	json_decref(x->logs->entries);
-	free(x->logs->words);
 	free(x->logs);
 	x->logs = NULL;
 }
@@ -222,18 +219,6 @@ read_logs(struct exchange *x)
 		engine_ask(x, CTL_AUDIT, &(struct buf){ 0 }, NULL);
 }
 
-static int
-has_words(const char *text, const char *words)
-{
-	char *copy = xstrdup(words), *rest = copy, *word;
-	int found = 1;
-
-	while (found && (word = strsep(&rest, " ")) != NULL)
-		found = strcasestr(text, word) != NULL;
-	free(copy);
-	return (found);
-}
-
 /* The log's own fields lead each line, so the first such label is the one. */
 static const char *
 after_label(const char *text, const char *label)
@@ -262,12 +247,8 @@ take_event(struct exchange *x, const char *line, size_t len)
 	struct logs *l = x->logs;
 
 	l->is_past = number_at(seq, strlen(seq)) >= l->cursor;
-
-	/* Any short run of digits is in some line's hashes. */
-	if (len > CHAIN_LEN)
-		text[len - CHAIN_LEN] = '\0';
 	if (!l->is_past && is_event(text, route_text(x->params, "event")) &&
-	    has_words(text, l->words)) {
+	    log_search(line, len, record_text(x->params, "search"))) {
 		json_array_append_new(l->entries, json_stringn(line, len));
 		l->longest = len > l->longest ? len : l->longest;
 	}
@@ -288,22 +269,6 @@ reply_events(struct exchange *x)
 	exchange_reply(x, 200, events);
 }
 
-/* The log is plain ASCII, with JSON's escapes.  The caller frees it. */
-static char *
-as_logged(const char *search)
-{
-	json_t *value = json_string(search);
-	char *quoted = json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-	char *words;
-
-	if (quoted == NULL)
-		fatalx("out of memory");
-	words = xasprintf("%.*s", (int)strlen(quoted) - 2, quoted + 1);
-	json_decref(value);
-	free(quoted);
-	return (words);
-}
-
 static void
 search(struct exchange *x)
 {
@@ -317,7 +282,7 @@ search(struct exchange *x)
 	    route_param_number(x, "before", INT64_MAX, &l->cursor) == -1 ||
 	    route_param_number(x, "limit", LIMIT_MAX, &l->limit) == -1)
 		return;
-	l->words = as_logged(record_text(x->params, "search"));
+	l->is_search = 1;
 	attr_add_number(&args, A_AFTER, after);
 	attr_add_number(
 	    &args, A_DENIED, record_is(x->params, "denied", "true"));

@@ -14,4 +14,5 @@ $(call fuzzer,api_form,spaced/api/form.c spaced/api/dialect.c,-ljansson -lcrypto
 $(call fuzzer,api_visit,spaced/api/visit.c)
 $(call fuzzer,bridge,$(BRIDGE_PARTS),$(BRIDGE_LIBS))
 $(call fuzzer,multipart,spaced/api/bridge/multipart.c)
-$(call fuzzer,api_log,spaced/api/log_entry.c spaced/api/form.c,-ljansson -lcrypto)
+$(call fuzzer,api_log,spaced/api/log_entry.c spaced/api/log_search.c \
+	spaced/api/form.c,-ljansson -lcrypto)

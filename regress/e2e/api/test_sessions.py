@@ -192,7 +192,8 @@ def test_a_client_reaches_only_its_own_and_root_all(api):
     api.daemon.ctl("exec", made["id"], "echo", 'café"\\')
     (found,) = own.call("GET", f"{search}&after={read_to}").json
     assert found["argv"][0] == "echo" and other.call("GET", search).json == []
-    assert own.call("GET", f"/spaced/audit?search={found['hash'][:12]}").json == []
+    for words, wanted in ("argv=echo", [found]), (found["hash"][:12], []), ("argv", []):
+        assert own.call("GET", f"/spaced/audit?search={words}").json == wanted
 
     # What the routes would let through, the engine refuses.
     assert root.call("GET", "/contexts", **guest).status == 403
