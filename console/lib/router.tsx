@@ -14,7 +14,11 @@ export function navigate(to: string, replace = false) {
   history[replace ? "replaceState" : "pushState"](null, "", TOP + to);
   address.set(here());
   if (path !== location.pathname) scrollTo(0, 0);
+  requestAnimationFrame(() => document.activeElement === document.body && focusPage());
 }
+
+/** Without this, the keyboard starts again from the top when what had the focus has gone. */
+export const focusPage = () => document.querySelector("main")?.focus({ preventScroll: true });
 
 export function useAddress() {
   const [path = "", query] = useStore(address).split("?");

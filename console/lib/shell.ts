@@ -46,7 +46,7 @@ export class Shell {
 
   constructor(
     private sandbox: string,
-    private tag: string,
+    readonly tag: string,
   ) {}
 
   private ask(method: string, more: object) {
@@ -78,8 +78,8 @@ export class Shell {
     throw new ApiError(502, "the connection to the shell was lost");
   }
 
-  /** One request at a time keeps the keys in order. What cannot be sent now is dropped. */
-  async type(text: string) {
+  /** One request at a time keeps the keys in order. Keys that cannot be sent now are dropped. */
+  async type(text: string, onDropped: () => void) {
     this.unsent += text;
     if (this.isSending) return;
     this.isSending = true;
@@ -87,13 +87,13 @@ export class Shell {
       const bytes = new TextEncoder().encode(this.unsent);
       this.unsent = "";
       const pty = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
-      await this.ask("SendInput", { input: { pty } }).catch(() => {});
+      await this.ask("SendInput", { input: { pty } }).catch(onDropped);
     }
     this.isSending = false;
   }
 
   resize(size: Size) {
-    this.ask("Update", { pty: { size } }).catch(() => {});
+    return this.ask("Update", { pty: { size } }).catch(() => {});
   }
 
   kill() {

@@ -2,7 +2,7 @@ import { useEffect, useState } from "react";
 import { call } from "../lib/api";
 import { oneLine } from "../lib/format";
 import type { Loaded } from "../lib/load";
-import { Link } from "../lib/router";
+import { focusPage, Link } from "../lib/router";
 import type { Approval } from "../lib/types";
 import { Action, Ago, Await, Card, Empty, Page, Request, tell, useSession } from "../parts/basics";
 
@@ -22,6 +22,7 @@ function Waiting({ request, place }: { request: Approval; place: number }) {
   async function answer(verb: "approve" | "deny") {
     await call(`/approvals/${request.id}/${verb}`, { method: "POST" });
     tell(verb === "approve" ? "Approved" : "Denied");
+    focusPage();
   }
 
   return (

@@ -56,16 +56,22 @@ function Row({ event }: { event: AuditEvent }) {
 export function Audit() {
   const { param, set } = useAddress();
   const [search, event, before] = [param("search"), param("event"), param("before")];
-  const list = useEvents({ search, event, before }, 5000);
+  const sandbox = param("sandbox");
+  const list = useEvents({ search, sandbox, event, before }, 5000);
   const kinds = KINDS.split(" ").map((kind): [string, string] => [kind, kind]);
   return (
     <Page title="Audit log">
       <Card>
         <div className="tools">
           <Search
-            label="Id, command or host"
+            label="Command, host or path"
             value={search}
             set={(search) => set({ search, before: "" })}
+          />
+          <Search
+            label="Sandbox's name or id"
+            value={sandbox}
+            set={(sandbox) => set({ sandbox, before: "" })}
           />
           <Choice
             label="Event"

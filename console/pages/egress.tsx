@@ -1,7 +1,7 @@
 import { clock, counted, oneLine, visible } from "../lib/format";
-import { useGet } from "../lib/load";
-import { useAddress } from "../lib/router";
-import type { AuditEvent, Sandbox } from "../lib/types";
+import { LIVE, useGet } from "../lib/load";
+import { Link, useAddress } from "../lib/router";
+import type { Approval, AuditEvent, Sandbox } from "../lib/types";
 import {
   Action,
   Await,
@@ -9,6 +9,7 @@ import {
   Choice,
   Copy,
   Empty,
+  Note,
   Request,
   Search,
   State,
@@ -22,7 +23,7 @@ const isTelling = (event: AuditEvent) => event.protocol !== "dns" || event.verdi
 function Decision({ event }: { event: AuditEvent }) {
   const isDenied = event.verdict === "deny";
   const facts = [
-    isDenied && event.reason,
+    event.reason !== "a rule allows it" && event.reason,
     event.rule && `rule ${event.rule}`,
     event.credential && `credential ${event.credential}`,
     event.count && `${event.count} times`,
@@ -75,6 +76,18 @@ function Suggestion({ sandbox }: { sandbox: Sandbox }) {
   );
 }
 
+/** The log has a request only once it is decided on. */
+function Held({ sandbox }: { sandbox: Sandbox }) {
+  const all = useGet<Approval[]>("/approvals", LIVE).data ?? [];
+  const count = all.filter((request) => request.sandbox === sandbox.id).length;
+  if (count === 0) return null;
+  return (
+    <Note tone="warn">
+      <Link to="/approvals">{counted(count, "request waits", "requests wait")} for approval</Link>
+    </Note>
+  );
+}
+
 export function Egress({ sandbox }: { sandbox: Sandbox }) {
   const { param, set } = useAddress();
   const [search, denied, before] = [param("search"), param("denied"), param("before")];
@@ -98,6 +111,7 @@ export function Egress({ sandbox }: { sandbox: Sandbox }) {
             set={(denied) => set({ denied, before: "" })}
           />
         </div>
+        <Held sandbox={sandbox} />
         <Await of={list}>
           {(events) => (
             <>

@@ -69,17 +69,19 @@ function Port({ sandbox, port, api }: { sandbox: Sandbox; port: number; api: Sta
   return (
     <li>
       <code>{port}</code>
-      {url ? (
-        <div className="row">
-          <a className="button primary" href={url} target="_blank" rel="noopener noreferrer">
-            Open
-          </a>
-          <Copy text={url} />
-          <Action run={revoke}>Revoke</Action>
-        </div>
-      ) : (
-        <Action run={share}>Get link</Action>
-      )}
+      <div className="row">
+        {url ? (
+          <>
+            <a className="button primary" href={url} target="_blank" rel="noopener noreferrer">
+              Open
+            </a>
+            <Copy text={url} />
+          </>
+        ) : (
+          <Action run={share}>Get link</Action>
+        )}
+        <Action run={revoke}>Revoke</Action>
+      </div>
     </li>
   );
 }
@@ -89,8 +91,8 @@ function Ports({ sandbox }: { sandbox: Sandbox }) {
   const key = sandbox.state === "running" ? sandbox.id : null;
   const found = useLoad(key, (signal) => listening(sandbox.id, signal));
   const [added, setAdded] = useState<number[]>([]);
-  const all = [...new Set([...added, ...(found.data ?? []).slice(0, 64)])].sort((a, b) => a - b);
-  const ports = all.filter((port) => !OWN_PORTS.includes(port));
+  const servers = (found.data ?? []).filter((port) => !OWN_PORTS.includes(port)).slice(0, 64);
+  const ports = [...new Set([...added, ...servers])].sort((a, b) => a - b);
 
   function add(event: FormEvent<HTMLFormElement>) {
     event.preventDefault();
@@ -108,7 +110,11 @@ function Ports({ sandbox }: { sandbox: Sandbox }) {
             <>
               {key && (
                 <Await of={found}>
-                  {() => ports.length === 0 && <Empty title="Nothing is listening" />}
+                  {() =>
+                    ports.length === 0 && (
+                      <Empty title="Nothing was listening">Refresh looks again.</Empty>
+                    )
+                  }
                 </Await>
               )}
               <ul className="items">

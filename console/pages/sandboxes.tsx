@@ -1,3 +1,4 @@
+import { useEffect } from "react";
 import { call, withQuery } from "../lib/api";
 import { oneLine, titleOf } from "../lib/format";
 import { LIVE, useGet, useLoad } from "../lib/load";
@@ -10,8 +11,10 @@ import {
   Card,
   Choice,
   Empty,
+  Note,
   Page,
   Pager,
+  pageWithin,
   Search,
   State,
   Table,
@@ -36,6 +39,9 @@ function CreateForm() {
         Name
         <input name="name" placeholder="Optional" autoComplete="off" />
       </label>
+      {status.data?.templates.length === 0 && built.length === 0 && (
+        <Note tone="warn">This client is granted no template, so it cannot create a sandbox.</Note>
+      )}
       <div className="pair">
         <Await of={status}>
           {({ templates }) => (
@@ -88,7 +94,7 @@ function labelsOf(text: string) {
   const lines = text.split("\n").filter((line) => line.trim() !== "");
   return Object.fromEntries(
     lines.map((line) => {
-      const [, key, value] = /^([^=]+)=(.*)$/.exec(line.trim()) ?? [];
+      const [, key, value] = /^([^=]+?)\s*=\s*(.*)$/.exec(line.trim()) ?? [];
       if (!key) throw new Error(`A label is key=value, which "${line}" is not.`);
       return [key, value];
     }),
@@ -190,6 +196,10 @@ export function Sandboxes() {
   const page = Math.max(0, Number.parseInt(param("page"), 10) || 0);
   const route = withQuery("/spaced/sandboxes", { search, state, offset: page * PAGE, limit: PAGE });
   const list = useGet<SandboxPage>(route, LIVE);
+  const within = list.data ? pageWithin(param("page"), list.data.total, PAGE) : page;
+  useEffect(() => {
+    if (within !== page) set({ page: within });
+  });
   const button = (
     <Action kind="primary" run={create}>
       New sandbox

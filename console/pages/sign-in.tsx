@@ -7,6 +7,8 @@ import { Note } from "../parts/basics";
 
 const WRONG = "That is no client's key.";
 
+const focus = (field: HTMLElement | null) => field?.focus();
+
 export function SignIn() {
   const [isBusy, setBusy] = useState(false);
   const why = useStore(notice);
@@ -31,7 +33,7 @@ export function SignIn() {
         <div role="status">{why && <Note tone="warn">{sentence(why)}</Note>}</div>
         <label>
           API key
-          <input name="key" type="password" autoComplete="current-password" required />
+          <input ref={focus} name="key" type="password" autoComplete="current-password" required />
         </label>
         <button type="submit" className="button primary" aria-busy={isBusy}>
           Sign in

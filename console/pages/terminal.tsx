@@ -4,9 +4,11 @@ import { ApiError, messageOf } from "../lib/api";
 import { sentence } from "../lib/format";
 import { Shell } from "../lib/shell";
 import type { Sandbox } from "../lib/types";
-import { Action, Card, Empty } from "../parts/basics";
+import { Action, Card, Empty, tell } from "../parts/basics";
 
 const RETRY = 1500;
+const REDRAW = 300;
+const JOINED = "\r\n\x1b[2m[joined again, perhaps with output missing; Ctrl+L redraws]\x1b[0m\r\n";
 const PACE = 1000; // characters a millisecond, so that a flood waits in the guest and not here
 const OPTIONS = {
   fontFamily: '"JetBrains Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace',
@@ -17,6 +19,33 @@ const OPTIONS = {
 
 const sizeOf = ({ terminal }: Emulator) => ({ rows: terminal.rows, cols: terminal.cols });
 const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** The latest shell's screen is kept, so that a visit to another page loses no scrollback. */
+let kept: { tag: string; element: HTMLElement; emulator: Emulator } | undefined;
+
+function attach(shell: Shell, host: HTMLElement) {
+  if (kept?.tag !== shell.tag) {
+    kept?.emulator.terminal.dispose();
+    const element = host.appendChild(document.createElement("div"));
+    const warn = () => tell("Some keys did not reach the shell", true);
+    const emulator = openEmulator(element, OPTIONS, (text) => shell.type(text, warn));
+    emulator.terminal.attachCustomKeyEventHandler(
+      (event) => !(event.shiftKey && event.key === "Tab"),
+    );
+    kept = { tag: shell.tag, element, emulator };
+  }
+  host.append(kept.element);
+  return kept.emulator;
+}
+
+/** A change of size makes a shell draw its prompt again, with any half-typed line. */
+async function redraw(shell: Shell, emulator: Emulator) {
+  const { rows, cols } = sizeOf(emulator);
+  emulator.terminal.write(JOINED);
+  await shell.resize({ rows, cols: cols + 1 });
+  await sleep(REDRAW);
+  await shell.resize(sizeOf(emulator));
+}
 
 /** Show the shell until it ends, joining it again whenever the connection is lost. */
 async function follow(
@@ -35,9 +64,8 @@ async function follow(
         if (text !== "") continue;
         hasJoined = true;
         report("");
-        shell.resize(sizeOf(emulator));
-        if (!starts)
-          emulator.terminal.write("\r\n\x1b[2m[joined again; press Enter for a prompt]\x1b[0m\r\n");
+        if (starts) shell.resize(sizeOf(emulator));
+        else redraw(shell, emulator);
       }
       return "The shell has ended.";
     } catch (error) {
@@ -60,16 +88,13 @@ function Screen(props: { shell: Shell; isNew: boolean; onEnd(why: string): void 
   useEffect(() => {
     const host = element.current as HTMLElement;
     const stop = new AbortController();
-    const emulator = openEmulator(host, OPTIONS, (text) => shell.type(text));
+    const emulator = attach(shell, host);
     const observer = new ResizeObserver(() => {
       const { rows, cols } = sizeOf(emulator);
       emulator.fit();
       const size = sizeOf(emulator);
       if (size.rows !== rows || size.cols !== cols) shell.resize(size);
     });
-    emulator.terminal.attachCustomKeyEventHandler(
-      (event) => !(event.shiftKey && event.key === "Tab"),
-    );
     emulator.fit();
     emulator.terminal.focus();
     observer.observe(host);
@@ -79,7 +104,6 @@ function Screen(props: { shell: Shell; isNew: boolean; onEnd(why: string): void 
     return () => {
       stop.abort();
       observer.disconnect();
-      emulator.terminal.dispose();
     };
   }, [shell, isNew]);
 
@@ -93,9 +117,7 @@ function Screen(props: { shell: Shell; isNew: boolean; onEnd(why: string): void 
         </>
       }
     >
-      <div className="screen">
-        <div ref={element} />
-      </div>
+      <div className="screen" ref={element} />
     </Card>
   );
 }
