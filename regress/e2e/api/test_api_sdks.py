@@ -44,6 +44,7 @@ class Sdks:
 
     def __init__(self, api):
         self.api, self.argv, self.child = api, None, None
+        self.logged = len(api.daemon.log())
 
     def close(self):
         if self.child is not None:
@@ -68,7 +69,7 @@ class Sdks:
         if outcome == "skipped":
             pytest.skip(text)
         assert outcome == "passed", text
-        assert " died" not in self.api.daemon.log()
+        assert " died" not in self.api.daemon.log()[self.logged :]
 
     def python(self, release, case):
         self.check(case, "/", VENVS / release / "bin/python", PYTHON_CASES)
