@@ -22,10 +22,10 @@ EXIT = re.compile(r"while running runtime: exit status (\d+)")
 
 @dataclass
 class Step:
-    """As its author wrote it. One with no title is a detail of the step before."""
+    """As its author wrote it. One of the SDKs' steps may be several instructions."""
 
     number: int | None
-    title: str = ""
+    title: str
 
 
 class Build:
@@ -33,7 +33,7 @@ class Build:
         self.missing = missing
         self.step = Step(None, "the build")
         self.last = ""
-        self.is_news = False  # nothing has been said yet of how the step went
+        self.ends_step = False  # a step is cached only if its last instruction is
 
     def run(self, dockerfile: bytes, options: list[str], steps: list[Step] | None = None) -> str:
         """Return the image's id. steps says what each instruction stands for."""
@@ -72,9 +72,8 @@ class Build:
         if found := STEP.fullmatch(line):
             self.begin(found, steps)
         elif line.startswith("--> Using cache"):
-            if self.is_news:
+            if self.ends_step:
                 say("CACHED")
-            self.is_news = False
         elif line.startswith(("Error: ", "error building at STEP ", "error committing ")):
             self.last = line
         elif not CHATTER.fullmatch(line):
@@ -85,10 +84,12 @@ class Build:
         if steps is None:
             where = f"stage {stage}, step" if stage else "step"
             step = Step(int(number) - 1, f"{where} {number}{total or ''} ({shortened(text)})")
+            self.ends_step = True
         else:
-            step = steps[min(int(number), len(steps)) - 1]
-        if step.title and step != self.step:
-            self.step, self.is_news = step, True
+            step, *later = steps[min(int(number), len(steps)) - 1 :]
+            self.ends_step = step not in later
+        if step != self.step:
+            self.step = step
             say(f"==> {step.title}")
 
     def cause(self, buildah: "subprocess.Popen[bytes]") -> str:

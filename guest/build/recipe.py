@@ -43,8 +43,8 @@ class Recipe:
         self.request: dict[str, Any] = json.loads(text)
         self.lines: list[str] = []
         self.steps: list[Step] = []
-        self.options = ["--build-arg=E2B_NEWLINE=\n", f"--volume={SCRIPTS}:{MOUNTED}:ro"]
-        self.step = Step(0)
+        self.options = [f"--volume={SCRIPTS}:{MOUNTED}:ro"]
+        self.step = Step(0, "the base")
         self.user = "user"  # of the steps
         self.acting = ""  # whom the Dockerfile has named last
         self.inherited = steps_user(pins.get(self.request["from"].removeprefix("localhost/")))
@@ -92,6 +92,7 @@ class Recipe:
 
     def do_env(self, *pairs: str) -> None:
         if any("\n" in value for value in pairs):
+            self.options.append("--build-arg=E2B_NEWLINE=\n")
             self.add("ARG E2B_NEWLINE")
         names = [checked(NAME, name, "a variable's name") for name in pairs[::2]]
         values = [word(value, expands=True) for value in pairs[1::2]]

@@ -31,6 +31,7 @@ def built(template, name, **options):
     lines = []
     info = Template.build(template, name, on_build_logs=lines.append, **SMALL, **options)
     texts = [line.message for line in lines] + [""]
+    assert not any("E2B_NEWLINE" in text for text in texts)
     ran = (a for a, b in pairwise(texts) if b != "CACHED")
     return info, [text.partition(" (")[2][:-1] for text in ran if text.startswith("==> step")]
 
@@ -87,8 +88,11 @@ def test_the_cache_and_skipping_it():
     def plain():
         return small().run_cmd(draw("a")).run_cmd(draw("b"))
 
+    # This caches the change of user with which the next build's first step begins.
+    built(small().run_cmd("true"), "drawn")
     count, first = drawn(plain())
-    assert count == 2 and drawn(plain()) == (0, first)
+    assert count == 2
+    assert drawn(plain()) == (0, first)
     count, second = drawn(small().run_cmd(draw("a")).skip_cache().run_cmd(draw("b")))
     assert count == 1 and second[0] == first[0] and second[1] != first[1]
     assert drawn(plain()) == (0, second)
