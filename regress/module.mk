@@ -138,6 +138,17 @@ bench: test-setup seaweedfs mitmproxy
 	@$(HARNESS) regress/bench/bench.py --only '$(ONLY)' \
 	    $(if $(ROUNDS),--rounds $(ROUNDS))
 
+# Each pass installs and builds what it needs, so that its failure is reported.
+report: root
+	+@$(call set_up,build run containment)
+	@$(HARNESS) regress/host_report.py --out '$(or $(REPORT),$(B)/report.md)' \
+	    --bench '$(BENCH)' --kinds '$(KINDS)' \
+	    $(if $(ROUNDS),--rounds '$(ROUNDS)') \
+	    $(if $(PERCENT),--percent '$(PERCENT)') \
+	    $(if $(FAULTS),--faults '$(FAULTS)') $(if $(SEED),--seed '$(SEED)') \
+	    -- $(MAKE_COMMAND) --no-print-directory B='$(B)' IMAGES='$(IMAGES)'
+.PHONY: report
+
 FUZZ_NAMES = $(foreach name,$(notdir $(FUZZERS)), \
 	$(if $(findstring $(or $(ONLY),$(name)),$(name)),$(name)))
 

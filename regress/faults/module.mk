@@ -6,6 +6,7 @@ faults: root $(if $(filter 3,$(NODES)),seaweedfs)
 	@$(HARNESS) regress/faults/faults.py --only "$(ONLY)" \
 	    --json '$(or $(JSON),$(B)/faults.json)' \
 	    $(if $(FAULTS),--faults '$(FAULTS)') $(if $(SEED),--seed '$(SEED)') \
+	    $(if $(FOLDER),--folder '$(FOLDER)') \
 	    $(if $(NODES),--nodes '$(NODES)') $(if $(REPLAY),--replay '$(REPLAY)')
 
 .PHONY: faults

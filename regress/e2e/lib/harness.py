@@ -52,7 +52,8 @@ CLONE_NEWNS, CLONE_NEWNET = 0x20000, 0x40000000
 # Runs its arguments where /dev lacks kvm.
 WITHOUT_KVM = [
     *("unshare", "--mount", "sh", "-ec"),
-    """mount -t tmpfs none /dev/shm; mkdir /dev/shm/net; ln -s /proc/self/fd /dev/shm/fd
+    """mount -t tmpfs none /dev/shm; mkdir /dev/shm/net /dev/shm/shm
+    ln -s /proc/self/fd /dev/shm/fd
     cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/fuse /dev/shm
     cp -a /dev/net/tun /dev/shm/net
     mount --move /dev/shm /dev; exec "$@" """,
