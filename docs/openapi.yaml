@@ -636,6 +636,11 @@ paths:
                     aspects:
                       type: array
                       items: {type: string, enum: [type, contents, mode, owner, attributes]}
+                    mode: {type: string, description: In octal}
+                    owner: {type: string, description: "uid:gid"}
+                    old_mode: {type: string, description: Only if it was changed}
+                    old_owner: {type: string, description: Only if it was changed}
+                    path_hex: {type: string, description: The bytes of a path that is not UTF-8}
         default: *error
   /sandboxes/{id}/patch:
     parameters: *id

@@ -46,7 +46,7 @@ def diff(
 ) -> list[dict[str, Any]]:
     """The files that differ between two snapshots, by default the sandbox's start and now.
 
-    Each has path, change, type and aspects.
+    Each has path, change, type, aspects, mode and owner, as from spacectl diff --json.
     """
     return _list(_get(sandbox_id, "diff", {"from": old, "to": new, "path": path}, api_key))
 

@@ -127,6 +127,9 @@ enum attr_key {
 	A_CHANGE_TIME,
 	A_PATCH,
 	A_ASPECTS,
+	A_OLD_MODE,
+	A_OLD_UID,
+	A_OLD_GID,
 };
 
 /* A list that attrs_parse() has checked.  It points into the message. */

@@ -7,7 +7,10 @@
 
 #include "ipc/attr.h"
 
-/* Its STATUS.  Its MODE is the later file's, unless that was removed. */
+/*
+ * Its STATUS.  Its MODE, UID and GID are the later file's, unless that was
+ * removed.  A changed file also has OLD_MODE, OLD_UID and OLD_GID.
+ */
 enum difference { DIFFERENCE_ADDED, DIFFERENCE_CHANGED, DIFFERENCE_REMOVED };
 
 /* Its ASPECTS, if it was changed.  A new type comes alone. */
@@ -18,8 +21,8 @@ enum difference { DIFFERENCE_ADDED, DIFFERENCE_CHANGED, DIFFERENCE_REMOVED };
 #define ASPECT_ATTRIBUTES 0x10 /* extended ones, such as ACLs */
 
 /*
- * {"path", "change", "type", "aspects"}, or NULL if it makes no sense.  A path
- * that is not UTF-8 is escaped.
+ * The object that spacectl(1) describes under diff, or NULL if the list makes
+ * no sense.
  */
 json_t *difference_json(const struct attrs *list);
 

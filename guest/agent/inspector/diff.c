@@ -50,6 +50,13 @@ send_difference(const struct change *c)
 		is_removed ? DIFFERENCE_REMOVED :
 			     DIFFERENCE_CHANGED);
 	attr_add_number(&body, A_MODE, c->st[!is_removed].st_mode);
+	attr_add_number(&body, A_UID, c->st[!is_removed].st_uid);
+	attr_add_number(&body, A_GID, c->st[!is_removed].st_gid);
+	if (!is_added && !is_removed) {
+		attr_add_number(&body, A_OLD_MODE, c->st[0].st_mode);
+		attr_add_number(&body, A_OLD_UID, c->st[0].st_uid);
+		attr_add_number(&body, A_OLD_GID, c->st[0].st_gid);
+	}
 	attr_add_number(
 	    &body, A_ASPECTS, is_added || is_removed ? 0 : c->aspects);
 	buf_add(&unsent, &(struct msg_header){ body.len, AGENT_DIFFERENCE },

@@ -258,8 +258,10 @@ def test_the_api_compares_and_reads_only_a_clients_own(api, daemon):
 
     pair = f"from={old}&to={new}"
     assert get(f"diff?{pair}").json == [
-        {"path": "/home/user/file", "change": "changed", "type": "file", "aspects": ["contents"]},
-        {"path": "/home/user/link", "change": "added", "type": "symlink", "aspects": []},
+        {"path": "/home/user/file", "change": "changed", "type": "file", "aspects": ["contents"]}
+        | {"mode": "644", "owner": "1000:1000", "old_mode": "644", "old_owner": "1000:1000"},
+        {"path": "/home/user/link", "change": "added", "type": "symlink", "aspects": []}
+        | {"mode": "777", "owner": "1000:1000"},
     ]
     assert get(f"patch?{pair}&path=/home/user/file").body.endswith(b"@@\n-a\n+b\n")
     assert get(f"diff?{pair}&path=/usr").json == []
