@@ -12,7 +12,17 @@ import { SandboxPages } from "./pages/sandbox";
 import { Sandboxes } from "./pages/sandboxes";
 import { SignIn } from "./pages/sign-in";
 import { BuildLog, Templates } from "./pages/templates";
-import { Action, Ago, Await, Empty, Guard, Page, SessionContext, Toast } from "./parts/basics";
+import {
+  Action,
+  Ago,
+  Await,
+  Empty,
+  Guard,
+  Page,
+  SessionContext,
+  Toast,
+  tell,
+} from "./parts/basics";
 import { Dialogs } from "./parts/dialog";
 import "./style.css";
 
@@ -118,9 +128,20 @@ function SignedIn() {
 
 /** A link's token leaves the address, and so the browser's history, before it is used. */
 function takeLink() {
-  const link = /^#link=([0-9a-f]+)$/.exec(location.hash)?.[1] ?? null;
+  const link = /^#link=(.+)$/.exec(location.hash)?.[1] ?? null;
   if (link) history.replaceState(null, "", location.pathname + location.search);
   return link;
+}
+
+/** One who is signed in already stays so, and must not take the old session for the new one. */
+async function enter(link: string) {
+  try {
+    if (!/^[0-9a-f]{32}$/.test(link)) throw new Error("that link is not whole; copy all of it");
+    await signIn({ "X-Session": link });
+  } catch (error) {
+    if (token.value) tell(`${messageOf(error)}. Your earlier session goes on.`, true);
+    else notice.set(messageOf(error));
+  }
 }
 
 function App() {
@@ -130,10 +151,7 @@ function App() {
 
   useEffect(() => addEventListener("hashchange", () => setLink(takeLink())), []);
   useEffect(() => {
-    if (!link) return;
-    signIn({ "X-Session": link })
-      .catch((error) => notice.set(messageOf(error)))
-      .finally(() => setLink(null));
+    if (link) enter(link).finally(() => setLink(null));
   }, [link]);
 
   return (

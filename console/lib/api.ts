@@ -1,6 +1,7 @@
 // Calls to the API. The session's token is in this origin's storage and goes in a header, so no
 // other page can have the browser send it.
 
+import { byteString, spellOut } from "./bytes";
 import { Store } from "./store";
 
 const STORED = "spaced.session";
@@ -83,15 +84,18 @@ export async function request(path: string, options: Options = {}): Promise<Resp
 }
 
 export async function jsonOf<T>(response: Response): Promise<T> {
-  let isWhole = true;
+  const decoder = new TextDecoder();
+  let why = "was cut short";
   try {
-    const body = await textOf(response, ANSWER_MAX);
-    isWhole = body.isWhole;
-    return JSON.parse(isWhole ? body.text : "");
+    const body = await join(response, ANSWER_MAX, (bytes) =>
+      decoder.decode(bytes, { stream: true }),
+    );
+    if (body.isWhole) return JSON.parse(body.text);
+    why = "is too large to show; look at a smaller folder";
   } catch {
-    const why = isWhole ? "was cut short" : "is too large to show; look at a smaller folder";
-    throw new ApiError(502, `the answer ${why}`);
+    // The connection broke, or the text ends in the middle.
   }
+  throw new ApiError(502, `the answer ${why}`);
 }
 
 export async function call<T>(path: string, options: Options = {}): Promise<T> {
@@ -120,19 +124,19 @@ export async function* chunksOf(response: Response) {
   }
 }
 
-async function textOf(response: Response, max: number) {
-  const decoder = new TextDecoder();
+async function join(response: Response, max: number, decode: (bytes: Uint8Array) => string) {
   let text = "";
   for await (const chunk of chunksOf(response)) {
-    text += decoder.decode(chunk, { stream: true });
+    text += decode(chunk);
     if (text.length > max) return { text, isWhole: false };
   }
-  return { text: text + decoder.decode(), isWhole: true };
+  return { text, isWhole: true };
 }
 
-/** The text of an answer, up to about max characters. */
+/** The text of an answer, up to about max bytes. */
 export async function readText(path: string, max: number, options: Options) {
-  return textOf(await request(path, options), max);
+  const { text, isWhole } = await join(await request(path, options), max, byteString);
+  return { text: spellOut(text), isWhole };
 }
 
 /** A blob's address is of this origin, so a guest's file gets a type that no browser shows. */

@@ -1,6 +1,8 @@
 // Reading git's patches. Their contents are a guest's.
 
 import { diffWordsWithSpace, parsePatch } from "diff";
+import { byteString } from "./bytes";
+import type { Difference } from "./types";
 
 const WORDS_MAX = 400; // the longest line whose changed words are marked
 
@@ -15,15 +17,30 @@ export interface Line {
 
 const byte = (digits: string, radix: number) => String.fromCharCode(Number.parseInt(digits, radix));
 
-/** A list of differences spells the bytes of a name that is not UTF-8 in this way. */
-export const SPELT = /\\x([0-9a-f]{2})/g;
+const bytesOf = (text: string) => byteString(new TextEncoder().encode(text));
 
-// A real name can look spelt. Both then have one key, so that neither can stand in for the other.
-const unspell = (bytes: string) => bytes.replace(SPELT, (_, hex: string) => byte(hex, 16));
+export const folderOf = (path: string) => path.slice(0, path.lastIndexOf("/") + 1);
 
-/** The key in splitPatch's answer for a name from a list of differences. */
-export const keyOf = (name: string) =>
-  unspell(Array.from(new TextEncoder().encode(name), (n) => String.fromCharCode(n)).join(""));
+/** The key of a file in the patch of top, which is the file itself or a folder above it. */
+export function keyIn(top: string, file: Difference) {
+  const path = file.path_hex?.replace(/../g, (hex) => byte(hex, 16)) ?? bytesOf(file.path);
+  const folder = bytesOf(top) === path ? folderOf(path) : bytesOf(top).replace(/\/*$/, "/");
+  return path.startsWith(folder) ? path.slice(folder.length) : "";
+}
+
+/** How many of these changes a patch of top cannot hold in full. */
+export function countLeftOut(top: string, all: Difference[]) {
+  const filled = new Set(all.map(({ path }) => folderOf(path)));
+  const isGits = (mode?: string) => mode === "644" || mode === "755";
+  return all.filter((file) => {
+    const { type, aspects, change, mode } = file;
+    if (type === "special" || /(^|\/)\.git(\/|$)/i.test(keyIn(top, file))) return true;
+    if (aspects.includes("owner") || aspects.includes("attributes")) return true;
+    if (type === "directory") return aspects.includes("mode") || !filled.has(`${file.path}/`);
+    if (aspects.includes("mode")) return !isGits(mode) || !isGits(file.old_mode);
+    return type === "file" && change === "added" && !isGits(mode);
+  }).length;
+}
 
 /** An inspector writes the bytes of an unusual name in octal, between quotes. */
 function unquote(name: string) {
@@ -31,15 +48,20 @@ function unquote(name: string) {
   return name.slice(1, -1).replace(/\\([0-7]{3})/g, (_, octal: string) => byte(octal, 8));
 }
 
-/** Each file's parts, by its key. A file whose type changed has two. */
-export function splitPatch(patch: string) {
+/**
+ * Each file's parts, by the bytes of its name. A file whose type changed has two. Unless the patch
+ * is whole, the file named by cut lacks its end.
+ */
+export function splitPatch(patch: string, isWhole: boolean) {
   const files = new Map<string, string[]>();
+  let key = "";
   for (const part of `\n${patch}`.split("\ndiff --git ").slice(1)) {
+    if (!part.includes("\n")) break;
     const names = part.split("\n", 1)[0] ?? "";
-    const key = unspell(unquote(names.slice(0, (names.length - 1) / 2)).slice("a/".length));
+    key = unquote(names.slice(0, (names.length - 1) / 2)).slice("a/".length);
     files.set(key, [...(files.get(key) ?? []), part]);
   }
-  return files;
+  return { files, cut: isWhole ? null : key };
 }
 
 function pairUp(lines: Line[]) {
@@ -62,9 +84,7 @@ const BREAKS = /(?![\t\n])\p{Cc}/gu;
 export function linesOf(part: string): Line[] {
   const start = part.indexOf("\n@@ ");
   const head = start === -1 ? part : part.slice(0, start);
-  const modes = /\nold mode \d\d\d(\d+)\nnew mode \d\d\d(\d+)/.exec(head);
-  const lines: Line[] = modes ? [{ sign: "\\", text: `Mode ${modes[1]} → ${modes[2]}` }] : [];
-  if (head.includes("\nnew file mode 100755")) lines.push({ sign: "\\", text: "Executable" });
+  const lines: Line[] = [];
   if (head.includes("\nGIT binary patch\n")) lines.push({ sign: "\\", text: "Binary file" });
   if (start === -1) return lines;
 

@@ -4,7 +4,7 @@ import { ApiError, call, chunksOf, request } from "./api";
 
 const HEADER = 5;
 const FRAME_MAX = 4 << 20;
-const LOGIN = "command -v bash >/dev/null && exec bash -il; exec sh -il";
+export const LOGIN = "command -v bash >/dev/null && exec bash -il; exec sh -il";
 
 export interface Size {
   rows: number;

@@ -81,6 +81,11 @@ export interface Difference {
   change: "added" | "changed" | "removed";
   type: string;
   aspects: string[];
+  mode: string;
+  owner: string;
+  old_mode?: string;
+  old_owner?: string;
+  path_hex?: string;
 }
 
 export interface Approval extends Target {

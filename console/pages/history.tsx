@@ -1,8 +1,9 @@
-import { type FormEvent, useState } from "react";
+import { type FormEvent, Fragment, useEffect, useRef, useState } from "react";
 import { call, withQuery } from "../lib/api";
 import { counted, oneLine, sentence, titleOf, visible } from "../lib/format";
 import { LIVE, useGet } from "../lib/load";
 import { Link, navigate, useAddress } from "../lib/router";
+import { LOGIN } from "../lib/shell";
 import type { Sandbox, SandboxPage, Step, Write } from "../lib/types";
 import {
   Action,
@@ -26,13 +27,32 @@ const PAGE = 50;
 const useSteps = ({ id }: Sandbox) => useGet<Step[]>(`/sandboxes/${id}/history`, LIVE);
 
 /** Most commands come wrapped in a shell, which only gets in the way of a short title. */
-function gist({ command }: Step) {
+export function gist({ command }: Step) {
   const script = /^(?:\S*\/)?(?:ba)?sh (?:-l )?-l?c '((?:[^']|'\\'')*)'$/.exec(command)?.[1];
+  if (script === LOGIN) return "Shell";
   return oneLine(script?.replace(/'\\''/g, "'") ?? command);
 }
 
+/** The steps that an undo has taken back, unless it was itself undone. */
+function undoneOf(steps: Step[]) {
+  const undone = new Set<number>();
+  let from = Number.POSITIVE_INFINITY;
+  for (const { step, kind, command } of [...steps].reverse()) {
+    if (step >= from) undone.add(step);
+    else if (kind === "undo") from = Number(command.split(" ")[1]);
+  }
+  return undone;
+}
+
+/** The steps right after this one that are no longer kept, in words, if there are any. */
+function gapAfter({ step }: Step, steps: Step[]) {
+  const last = (steps.find((other) => other.step > step)?.step ?? step + 1) - 1;
+  if (last === step) return "";
+  return last === step + 1 ? `Step ${last} is` : `Steps ${step + 1} to ${last} are`;
+}
+
 function Outcome({ step }: { step: Step }) {
-  if (step.status === null) return step.kind === "exec" ? <span>no status</span> : null;
+  if (step.status === null) return step.kind === "exec" ? <span>no exit seen</span> : null;
   return <span className={step.status === 0 ? "" : "failure"}>exit {step.status}</span>;
 }
 
@@ -49,7 +69,9 @@ function Writes({ writes }: { writes: Write[] }) {
 }
 
 function undo(sandbox: Sandbox, step: Step, steps: Step[]) {
-  const writes = steps.filter((other) => other.step >= step.step).flatMap((other) => other.writes);
+  const later = steps.filter((other) => other.step >= step.step);
+  const writes = later.flatMap((other) => other.writes);
+  const gap = later.map((other) => gapAfter(other, later)).find(Boolean);
   ask({
     title: `Return to before step ${step.step}?`,
     verb: "Undo",
@@ -65,6 +87,11 @@ function undo(sandbox: Sandbox, step: Step, steps: Step[]) {
               What was sent outside stays done:
               <Writes writes={writes} />
             </div>
+          </Note>
+        )}
+        {gap && (
+          <Note tone="warn">
+            {gap} no longer kept, so more may have been sent outside. The audit log has it all.
           </Note>
         )}
       </>
@@ -118,19 +145,25 @@ function Detail({ sandbox, step, steps }: { sandbox: Sandbox; step: Step; steps:
   );
 }
 
-function StepEntry({ step, isChosen }: { step: Step; isChosen: boolean }) {
+function StepEntry(props: { step: Step; isChosen: boolean; isUndone: boolean }) {
+  const { step, isChosen, isUndone } = props;
   const { to } = useAddress();
+  const element = useRef<HTMLLIElement>(null);
+  useEffect(() => {
+    if (isChosen) element.current?.scrollIntoView({ block: "nearest" });
+  }, [isChosen]);
   return (
-    <li className={step.status ? "failed" : ""}>
+    <li ref={element} className={step.status ? "failed" : ""}>
       <Link
         to={to({ step: step.step, file: "", files: 0, force: "" })}
         aria-current={isChosen ? "step" : undefined}
       >
         <span className="knot">{step.step}</span>
-        <code>{gist(step)}</code>
+        <code className={isUndone ? "undone" : ""}>{gist(step)}</code>
         <span className="facts">
           <Ago time={step.time} />
           <Outcome step={step} />
+          {isUndone && <span>undone</span>}
           {step.writes.length > 0 && (
             <span className="caution">{counted(step.writes.length, "outside write")}</span>
           )}
@@ -162,12 +195,14 @@ function Timeline({ sandbox, steps }: { sandbox: Sandbox; steps: Step[] }) {
   const timeOf = (entry: Step | Sandbox) =>
     Date.parse("step" in entry ? entry.time : entry.created);
   const entries = [...steps, ...branches].reverse().sort((a, b) => timeOf(b) - timeOf(a));
-  const page = pageWithin(param("page"), entries.length, PAGE);
+  const undone = undoneOf(steps);
 
   // Without a choice, the page stays on the step that was the last when it opened.
   const [first] = useState(steps[steps.length - 1]?.step);
   const wanted = Number(param("step")) || first || steps[0]?.step;
   const chosen = steps.find(({ step }) => step === wanted);
+  const place = chosen && param("step") ? entries.indexOf(chosen) : 0;
+  const page = pageWithin(param("page") || `${Math.floor(place / PAGE)}`, entries.length, PAGE);
 
   if (entries.length === 0) {
     return (
@@ -184,17 +219,29 @@ function Timeline({ sandbox, steps }: { sandbox: Sandbox; steps: Step[] }) {
     <div className="split">
       <Card>
         <ol className="timeline" aria-label="Steps and branches">
-          {entries
-            .slice(page * PAGE, (page + 1) * PAGE)
-            .map((entry) =>
-              "step" in entry ? (
-                <StepEntry key={entry.step} step={entry} isChosen={entry === chosen} />
-              ) : (
-                <BranchEntry key={entry.id} branch={entry} />
-              ),
-            )}
+          {entries.slice(page * PAGE, (page + 1) * PAGE).map((entry) =>
+            "step" in entry ? (
+              <Fragment key={entry.step}>
+                {gapAfter(entry, steps) && (
+                  <li className="gap">{gapAfter(entry, steps)} no longer kept</li>
+                )}
+                <StepEntry
+                  step={entry}
+                  isChosen={entry === chosen}
+                  isUndone={undone.has(entry.step)}
+                />
+              </Fragment>
+            ) : (
+              <BranchEntry key={entry.id} branch={entry} />
+            ),
+          )}
         </ol>
-        <Pager page={page} size={PAGE} total={entries.length} go={(page) => set({ page })} />
+        <Pager
+          page={page}
+          size={PAGE}
+          total={entries.length}
+          go={(page) => set({ page: `${page}` })}
+        />
       </Card>
       {chosen ? (
         <Detail key={chosen.step} sandbox={sandbox} step={chosen} steps={steps} />

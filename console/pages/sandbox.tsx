@@ -5,12 +5,12 @@ import { call } from "../lib/api";
 import { counted, sentence, titleOf } from "../lib/format";
 import { LIVE, useGet } from "../lib/load";
 import { Link, navigate, useTitle } from "../lib/router";
-import type { Sandbox } from "../lib/types";
+import type { Sandbox, Step } from "../lib/types";
 import { Action, Await, Card, Empty, Guard, Note, Page, State, tell } from "../parts/basics";
 import { ask, Tick } from "../parts/dialog";
 import { Egress } from "./egress";
 import { Files } from "./files";
-import { Changes, History } from "./history";
+import { Changes, gist, History } from "./history";
 import { Overview } from "./overview";
 import { Terminal } from "./terminal";
 
@@ -56,16 +56,38 @@ function branch(sandbox: Sandbox) {
   });
 }
 
+/** A branch's Changes are against the moment of branching, so they do not show what it replaces. */
+function Replaced({ branch }: { branch: Sandbox }) {
+  const source = useGet<Sandbox>(`/spaced/sandboxes/${branch.source}`).data;
+  const steps = useGet<Step[]>(`/sandboxes/${branch.source}/history`).data ?? [];
+  const since = steps.filter(({ time }) => Date.parse(time) > Date.parse(branch.created));
+  const last = since[since.length - 1];
+  return (
+    <>
+      <p>
+        <b>{source ? titleOf(source) : branch.source}</b> takes on this branch's state, in place of
+        all that it has done since the branching, and the branch ends. It is checkpointed first, so
+        an undo there takes this back.
+      </p>
+      {last && (
+        <Note tone="warn">
+          <div>
+            It has moved on. This replaces its work up to:
+            <code className="block request">{gist(last)}</code>
+          </div>
+        </Note>
+      )}
+    </>
+  );
+}
+
 function promote(sandbox: Sandbox) {
   ask({
     title: `Promote ${titleOf(sandbox)}?`,
     verb: "Promote",
     body: (
       <>
-        <p>
-          Its source takes on its state, and this branch ends. The source is checkpointed first, so
-          an undo there takes it back.
-        </p>
+        <Replaced branch={sandbox} />
         <Tick name="cold">Take only the disk, which is what Changes shows, and boot from it</Tick>
       </>
     ),
@@ -112,9 +134,11 @@ function Actions({ sandbox }: { sandbox: Sandbox }) {
           Promote
         </Action>
       )}
-      <Action run={() => act(sandbox, isRunning ? "pause" : "resume")}>
-        {isRunning ? "Pause" : "Resume"}
-      </Action>
+      {sandbox.state !== "starting" && (
+        <Action run={() => act(sandbox, isRunning ? "pause" : "resume")}>
+          {isRunning ? "Pause" : "Resume"}
+        </Action>
+      )}
       {sandbox.state !== "failed" && <Action run={() => branch(sandbox)}>Branch</Action>}
       <Action run={() => restart(sandbox)}>Restart</Action>
       <Action kind="wary" run={() => destroy(sandbox)}>

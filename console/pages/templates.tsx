@@ -112,14 +112,21 @@ export function Templates() {
 type Logged = Build & { log: { text: string }[] };
 
 /** It follows the end, unless the reader has scrolled away from there. */
-function Log({ log }: Logged) {
+function Log({ log, state }: Logged) {
   const element = useRef<HTMLPreElement>(null);
   const isAtEnd = useRef(true);
   const [shown, setShown] = useState(LINES);
   useLayoutEffect(() => {
     if (isAtEnd.current) element.current?.scrollTo(0, element.current.scrollHeight);
   });
-  if (log.length === 0) return <Empty title="No output" />;
+  if (log.length === 0 && (state === "ready" || state === "failed")) {
+    return (
+      <Empty title="Its output is not kept">
+        Only the newest builds have theirs, until spaced stops.
+      </Empty>
+    );
+  }
+  if (log.length === 0) return <Empty title="No output yet" />;
   return (
     <>
       {log.length > shown && (

@@ -4,16 +4,26 @@ import { useMemo, useState } from "react";
 import { download, readText, withQuery } from "../lib/api";
 import { counted, oneLine, titleOf, visible } from "../lib/format";
 import { useGet, useLoad } from "../lib/load";
-import { keyOf, type Line, linesOf, piecesOf, SPELT, splitPatch } from "../lib/patch";
+import {
+  countLeftOut,
+  folderOf,
+  keyIn,
+  type Line,
+  linesOf,
+  piecesOf,
+  splitPatch,
+} from "../lib/patch";
 import { useAddress } from "../lib/router";
 import type { Difference, Sandbox } from "../lib/types";
-import { Action, Await, Card, Empty, Note, Pager, pageWithin, Search, State } from "./basics";
+import { Action, Await, Card, Empty, Note, Pager, pageWithin, Search, State, tell } from "./basics";
 
 const PAGE = 100;
 const OPEN = 12; // so many files start with their lines shown
 const LINES = 400; // of a file, at a time
 const LINE_MAX = 2000;
 const PATCH_MAX = 2 << 20;
+const GIT_LACKS =
+  'git takes no owner, attribute, special file or empty folder, no mode but "executable", and nothing in .git';
 const UNFLUSHED = "The guest did not flush its disk, so its last writes may be missing.";
 
 interface Span {
@@ -28,19 +38,11 @@ interface Span {
 const routeOf = ({ sandbox, from, to, path, force = "" }: Span, what: string) =>
   withQuery(`/sandboxes/${sandbox.id}/${what}`, { from, to, path, force });
 
-const folderOf = (path: string) => path.slice(0, path.lastIndexOf("/") + 1);
-
-/** The key of a file in the patch of top, which is the file itself or a folder above it. */
-function keyIn(top: string, path: string) {
-  const folder = top === path ? folderOf(path) : top.replace(/\/*$/, "/");
-  return path.startsWith(folder) ? keyOf(path.slice(folder.length)) : "";
-}
-
 function usePatch(span: Span | null) {
   const route = span && routeOf(span, "patch");
   return useLoad(route, async (signal) => {
     const { text, isWhole } = await readText(route ?? "", PATCH_MAX, { signal });
-    return { files: splitPatch(text), isWhole };
+    return splitPatch(text, isWhole);
   });
 }
 
@@ -84,18 +86,19 @@ function Lines({ parts }: { parts: string[] }) {
 /** A file that the patch of them all did not have. */
 function OwnLines({ span, file }: { span: Span; file: Difference }) {
   // A name that is not UTF-8 cannot be asked for, but its folder can.
-  const spelt = file.path.search(SPELT);
-  const path = spelt === -1 ? file.path : folderOf(file.path.slice(0, spelt));
+  const path = file.path_hex ? folderOf(file.path.split("\\x", 1)[0] ?? "") : file.path;
   const patch = usePatch({ ...span, path });
   return (
     <Await of={patch}>
-      {({ files, isWhole }) => {
-        const parts = files.get(keyIn(path, file.path));
-        if (!parts && !isWhole) return <Note tone="warn">Download the patch to read this.</Note>;
+      {({ files, cut }) => {
+        const key = keyIn(path, file);
+        const parts = files.get(key);
+        if (!parts && cut !== null)
+          return <Note tone="warn">Download the patch to read this.</Note>;
         if (!parts) return <p className="remark">A patch cannot hold this change.</p>;
         return (
           <>
-            {!isWhole && <Note tone="warn">Only its start is shown. Download the patch.</Note>}
+            {cut === key && <Note tone="warn">Only its start is shown. Download the patch.</Note>}
             <Lines parts={parts} />
           </>
         );
@@ -104,19 +107,48 @@ function OwnLines({ span, file }: { span: Span; file: Difference }) {
   );
 }
 
+const USUAL_MODES: Record<string, string> = { file: "644", directory: "755", symlink: "777" };
+
+/** These come from the list, since a patch has no owners and only two modes. */
+function Remarks({ file }: { file: Difference }) {
+  const { type, aspects, change, mode, owner } = file;
+  const isNew = change === "added" || aspects.includes("type");
+  const bits = change === "removed" || type !== "file" ? 0 : Number.parseInt(mode, 8);
+  const [uid, gid] = owner.split(":");
+  const remarks = [
+    aspects.includes("type") ? `now a ${type}` : type !== "file" && type,
+    aspects.includes("mode") && `mode ${file.old_mode} → ${mode}`,
+    isNew && mode !== USUAL_MODES[type] && `mode ${mode}`,
+    change === "changed" && owner !== file.old_owner && `owner ${file.old_owner} → ${owner}`,
+    aspects.includes("attributes") && "attributes",
+    bits & 0o4000 && `setuid ${uid}`,
+    bits & 0o2000 && `setgid ${gid}`,
+  ];
+  return (
+    <small className={bits & 0o6000 ? "caution" : ""}>{remarks.filter(Boolean).join(", ")}</small>
+  );
+}
+
+const hasLines = ({ type, change, aspects }: Difference) =>
+  aspects.includes("type") ||
+  ((type === "file" || type === "symlink") &&
+    (change !== "changed" || aspects.includes("contents")));
+
+/** parts is null while the patch of all files loads, and absent if that does not have this one. */
 function File(props: { span: Span; file: Difference; isOpen: boolean; parts?: string[] | null }) {
   const { span, file, parts } = props;
-  const [isOpen, setOpen] = useState(props.isOpen);
-  const hasLines = file.type === "file" || file.type === "symlink";
-  const remarks = [file.type, ...file.aspects].filter((w) => w !== "file" && w !== "contents");
+
+  // A file's own patch boots an inspector, so it waits until it is asked for.
+  const [choice, setOpen] = useState<boolean>();
+  const isOpen = choice ?? (props.isOpen && parts !== undefined);
   const head = (
     <>
       <code>{oneLine(file.path)}</code>
-      <small>{remarks.join(", ")}</small>
+      <Remarks file={file} />
       <State is={file.change} />
     </>
   );
-  if (!hasLines) return <div className="file-head">{head}</div>;
+  if (!hasLines(file)) return <div className="file-head">{head}</div>;
   return (
     <div className="file">
       <button
@@ -145,10 +177,11 @@ function Files({ span, all }: { span: Span; all: Difference[] }) {
 
   // One request serves a small change. A large one is read a file at a time, as they are opened.
   const isSmall = all.length <= PAGE;
-  const patch = usePatch(isSmall ? span : null);
-  function partsOf({ path }: Difference) {
+  const patch = usePatch(isSmall && all.some(hasLines) ? span : null);
+  function partsOf(file: Difference) {
     if (isSmall && !patch.data && !patch.error) return null;
-    return patch.data?.isWhole ? patch.data.files.get(keyIn(span.path, path)) : undefined;
+    const key = keyIn(span.path, file);
+    return patch.data?.cut === key ? undefined : patch.data?.files.get(key);
   }
 
   return (
@@ -179,7 +212,13 @@ export function Diff(asked: Span) {
   const route = routeOf(span, "diff");
   const list = useGet<Difference[]>(route);
   const count = list.data?.length ?? 0;
-  const save = () => download(routeOf(span, "patch"), `${titleOf(span.sandbox)}.patch`);
+
+  async function save() {
+    await download(routeOf(span, "patch"), `${titleOf(span.sandbox)}.patch`);
+    const lacking = countLeftOut(span.path, list.data ?? []);
+    if (lacking > 0) tell(`The patch lacks ${lacking} of the changes: ${GIT_LACKS}`, true);
+  }
+
   return (
     <Card
       title={count > 0 ? `${counted(count, "file")} changed` : "Files"}

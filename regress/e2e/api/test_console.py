@@ -191,6 +191,11 @@ def test_signing_in_and_out(api, daemon, browse, expect):
     stranger.button("Sign out").click()
     stranger.sees("You have signed out")
 
+    for used, text in (link[:-2], "link is not whole"), (link, "the link was used"):
+        root.page.goto(used)
+        root.sees(re.compile(f"{text}.*earlier session goes on"))
+    root.button("Dismiss").click()
+
     root.follow("Host")
     for text in "landlock", "in no cluster", "File system", "Standbys":
         root.sees(text)
@@ -287,6 +292,8 @@ echo 'Totals count each item, and are never negative.' >NEWS; http POST /v1/depl
     me.look("undo")
     me.confirm("Undo")
     assert sandbox.sh("cat /src/shop/cart.py") == CART.strip()
+    expect(page.locator(".undone")).to_contain_text(["cat /src/shop", "grep -n", "fix --deploy"])
+    expect(page.locator(".undone")).to_have_count(3)
 
     text = f"{HOSTILE}\u202e\r+++ b/other\x0c@@ -1 +1 @@\U000e0101\u3164 \u26a0\ufe0f"
     write = 'printf "%s\\n" "$1" >"/src/$0"', f'{HOSTILE}"é\n', text
@@ -303,6 +310,8 @@ echo 'Totals count each item, and are never negative.' >NEWS; http POST /v1/depl
     me.follow("History")
     expect(page.locator(".command")).to_contain_text(HOSTILE)
     me.button("Promote").click()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile("fix-checkout.*has moved on"))
+    me.look("promote")
     me.confirm("Promote")
     me.sees(f"promote {branch}")
     assert HOSTILE in sandbox.sh("ls /src")
@@ -482,15 +491,26 @@ def test_ten_thousand_files(daemon, me, expect):
 
 def test_a_guest_cannot_keep_a_change_from_review(daemon, me, expect):
     page, sandbox = me.page, create(daemon)
-    # The list spells the first two names alike.
+    sandbox.sh(r"""cd /src/shop; printf 'caf\351\n' >menu; touch key tool; chmod 755 key tool""")
+    old = daemon.ctl("snapshot", sandbox).stdout.strip()
+    # The list spells the first two names alike. The last file is too large for one patch of all.
     sandbox.sh(r"""cd /src/shop; echo hidden >"$(printf 'a\377')"; echo decoy >'a\xff'
-        mkdir "$(printf 'b\376')"; echo deep >"$(printf 'b\376')/run"; chmod +x b*/run""")
-    me.open(f"/sandboxes/{sandbox}/changes?path=/src")
-    for text in "hidden", "decoy", "deep", "Executable":
+        mkdir "$(printf 'b\376')" empty; echo deep >"$(printf 'b\376')/run"; chmod +x b*/run
+        printf 'caf\350\n' >menu; chmod 600 key; chown 7:8 tool; chmod 4755 tool
+        seq 600000 >z""")
+    me.open(f"/sandboxes/{sandbox}/changes?path=/src&from={old}")
+    lines = page.locator(".plus code, .minus code")
+    expect(lines).to_have_text(["decoy", "hidden", "deep", r"caf\xe9", r"caf\xe8"])
+    for text in "mode 755 → 600", "mode 755 → 4755, owner 0:0 → 7:8, setuid 7":
         me.sees(text)
+    me.download(me.button("Download patch"))
+    me.sees("The patch lacks 3 of the changes")
+    me.look("modes")
+    page.get_by_role("button", name="/src/shop/z").click()
+    me.sees("Only its start is shown")
 
     # With so many files each is read by itself; and the agent now hangs, so nothing is flushed.
-    sandbox.sh("cd /src; seq 100 | split -l 1; sync")
+    sandbox.sh("cd /src; rm shop/z; seq 100 | split -l 1; sync")
     hang = (
         "import ctypes, time; time.sleep(1); ctypes.CDLL(None).ptrace(16, 1, 0, 0); time.sleep(999)"
     )
@@ -550,7 +570,8 @@ def test_two_thousand_sandboxes_and_a_thousand_steps(world, new_daemon, browse, 
         ((text, data),) = db.execute("SELECT record, data FROM sandboxes")
         record = json.loads(text)
         (step,) = record.pop("steps")
-        steps = [step | {"step": n, "command": f"make {n} " + 500 * "x"} for n in range(1, 1001)]
+        steps = [step | {"step": n, "command": f"make {n} " + 500 * "x"} for n in range(1, 1003)]
+        del steps[1:3]
         db.execute("UPDATE sandboxes SET record = ?", [json.dumps(record | {"steps": steps})])
         for n in range(1, 2000):
             copy = record | {"name": f"box{n}", "created": record["created"] + n}
@@ -568,10 +589,15 @@ def test_two_thousand_sandboxes_and_a_thousand_steps(world, new_daemon, browse, 
     me.look("many")
     page.get_by_role("searchbox").fill("box1999")
     expect(page.locator("tbody tr")).to_have_count(1)
-    me.open(f"/sandboxes/{sandbox}/history?page=19&step=7")
+    me.open(f"/sandboxes/{sandbox}/history?step=7")
     expect(page.locator(".command")).to_contain_text("make 7 ")
-    expect(page.locator(".timeline li")).to_have_count(50)
+    expect(page.locator(".timeline a")).to_have_count(50)
+    expect(page.locator(".timeline [aria-current]")).to_be_in_viewport()
+    me.sees("Steps 2 to 3 are no longer kept")
     me.look("steps")
+    me.open(f"/sandboxes/{sandbox}/history?step=1")
+    me.button("Undo to before this").click()
+    expect(page.get_by_role("dialog")).to_contain_text("more may have been sent outside")
 
 
 def test_a_builds_log_is_live(world, new_daemon, browse, expect, tmp_path):
