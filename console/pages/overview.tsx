@@ -20,7 +20,7 @@ function Usage({ sandbox }: { sandbox: Sandbox }) {
         <Card
           key={measure.name}
           title={measure.name}
-          actions={last && measure.show(measure.used(last))}
+          actions={last && sandbox.state === "running" && measure.show(measure.used(last))}
         >
           {last ? (
             <Plot samples={samples} measure={measure} />
