@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -133,7 +134,7 @@ def show(summary: Result, args: argparse.Namespace) -> None:
         print(f"{kind:28}{tally['faults']:7}{tally['in_request']:14}{each:14.1f}")
     print("\nThey met:", ", ".join(f"{n} {name}" for name, n in summary["actions"].most_common()))
     for seed, failure in summary["failures"].items():
-        only = f" ONLY='{args.only}'" * bool(args.only)
+        only = f" ONLY={shlex.quote(args.only)}" * bool(args.only)
         print(f"\n{failure}\n  The trace is {trace_path(args, seed)}.", end="  ")
         print(f"To replay: sudo make faults NODES={args.nodes} REPLAY={seed}{only}")
     print(

@@ -57,6 +57,7 @@ class Box:
 
     promoted_over: "Box | None" = None  # whose state it has become, if it is gone
     moves: int = 0
+    losses: int = 0  # of its node, after which another resumed it
 
     def __str__(self) -> str:
         return f"box {self.number} ({self.id or 'with no id'})"

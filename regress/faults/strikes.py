@@ -242,7 +242,8 @@ def lose_node(has_power: bool, scene: Scene) -> None:
 
 def note_adoption(scene: Scene, box: Box, last: Snapshot, stored: set[str]) -> None:
     """It goes on from that snapshot or a later one, and its former node keeps what it had."""
-    name = f"lost-{box.id}"
+    box.losses += 1
+    name = f"lost-{box.id}" + f"-{box.losses}" * (box.losses > 1)
     for snapshot in scene.ledger.snapshots.values():
         if snapshot.name not in stored:
             snapshot.owner = None

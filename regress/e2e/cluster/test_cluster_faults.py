@@ -311,6 +311,19 @@ def test_a_node_is_killed(cluster):
     assert turns(cluster, sandbox) == f"c{home}"
 
 
+def test_each_loss_of_a_sandbox_leaves_a_snapshot_with_its_own_name(cluster):
+    sandbox = cluster["a"].create("--node", "c")
+    stored_snapshot(sandbox)
+    for lost, heir in "cb", "bc":
+        sandbox.sh(f"echo {lost} >/note; sync")
+        cluster.bury(lost)
+        cluster["a"].ctl("resume", "--node", heir, sandbox)
+        cluster.start()
+    wait_for(lambda: f"lost-{sandbox}-2" in names(cluster), "its second state to be kept")
+    assert note_kept_of(cluster, sandbox) == "c"
+    assert cluster["a"].create("--from", f"lost-{sandbox}-2").sh("cat /note") == "b"
+
+
 def test_a_dead_nodes_snapshots(cluster):
     sandbox = cluster["a"].create("--node", "c")
     for name in "first", "second":

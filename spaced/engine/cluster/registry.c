@@ -316,7 +316,12 @@ keep_last_state(struct sandbox *sb, const json_t *taken)
 
 	if (s == NULL && ((s = sb->saved) == NULL || was_taken(s, taken)))
 		return;
-	if (s->name[0] == '\0')
+
+	/* Other nodes may have kept its state from earlier losses. */
+	if (s->name[0] == '\0' && sb->revivals > 0)
+		snprintf(s->name, sizeof(s->name), "lost-%s-%u", sb->id,
+		    sb->revivals + 1);
+	else if (s->name[0] == '\0')
 		snprintf(s->name, sizeof(s->name), "lost-%s", sb->id);
 	sandbox_audit(sb, "snapshot", NO_UID,
 	    "another node has resumed it from an older snapshot",

@@ -109,6 +109,7 @@ make_sandbox(struct takeover *a, const struct snapshot *s)
 		return (NULL);
 	if (sb->created == 0)
 		sb->created = wall_ms();
+	sb->revivals += !record_flag(a->found, "offered");
 
 	/*
 	 * The supervisor must not replace that disk with an older checkpoint.

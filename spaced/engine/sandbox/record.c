@@ -73,6 +73,9 @@ sandbox_record(const struct sandbox *sb)
 		json_object_set(record, "steps", sb->steps);
 	if (sb->writes != NULL)
 		json_object_set(record, "writes", sb->writes);
+	if (sb->revivals > 0)
+		json_object_set_new(
+		    record, "revivals", json_integer(sb->revivals));
 	if (sb->is_public)
 		json_object_set_new(record, "public", json_true());
 	if (sb->tie_is_renewable)
@@ -240,6 +243,7 @@ sandbox_import(const char *id, json_t *record, const struct buf *env)
 	    &sb->start, snapshot_find(record_text(record, "start")));
 	sb->wake = wake;
 	sb->epoch = record_number(record, "epoch");
+	sb->revivals = record_number(record, "revivals");
 	snapshot_replace(
 	    &sb->fallback, snapshot_find(record_text(record, "fallback")));
 	sb->tie = record_flag(record, "tied") ? &lost_conn : NULL;

@@ -68,6 +68,7 @@ struct sandbox {
 	char head[ID_SIZE]; /* the listed snapshot that it goes on from */
 	struct snapshot *checkpoint; /* of the exec --rewind that is open */
 	int64_t epoch; /* the supervisor ignores checkpoints from before this */
+	unsigned int revivals;	   /* how often it was taken from a lost node */
 	struct snapshot *fallback; /* the supervisor's, until it has one */
 	const struct conn *tie;	   /* it ends with this connection */
 	int tie_is_renewable;
