@@ -22,6 +22,9 @@
 #define INSPECTOR_VARIABLE "spaced_inspector"
 #define INSPECTOR_OPTION   " " INSPECTOR_VARIABLE "=1"
 
+/* An agent that writes this to the console asks to be booted again. */
+#define AGENT_NO_TIMER "has no timer"
+
 /* The order of a guest's drives: vda, vdb, vdc... */
 enum { DRIVE_IMAGE, DRIVE_UPPER, DRIVE_FIRST_VOLUME };
 

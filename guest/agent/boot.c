@@ -3,6 +3,7 @@
  * root, and expects nothing of the image.
  */
 
+#include <sys/klog.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/stat.h>
@@ -33,6 +34,8 @@
 
 #define DRIVES_MAX	  26
 #define SUPERBLOCK_OFFSET 1024
+#define KLOG_READ_ALL	  3
+#define KLOG_SIZE	  (256 * 1024)
 #define EXT4_HAS_ERRORS	  0x2
 #define UPPER_BLOCK	  4096
 
@@ -290,9 +293,30 @@ enter_root(void)
 	boot_check(chroot("."), "change the root");
 }
 
+/*
+ * An emulated kernel measures its only timer as it boots, and gives it up if
+ * the host stalls the VM just then.  Its first sleep would never end.
+ */
+static void
+check_timer(void)
+{
+	static const char mark[] = "APIC frequency too slow";
+	char *log = xcalloc(1, KLOG_SIZE);
+
+	if (klogctl(KLOG_READ_ALL, log, KLOG_SIZE - 1) > 0 &&
+	    strstr(log, mark) != NULL) {
+		log_warnx("the kernel %s, since the host was too busy",
+		    AGENT_NO_TIMER);
+		for (;;)
+			pause();
+	}
+	free(log);
+}
+
 void
 boot_drives(void)
 {
+	check_timer();
 	umask(022);
 	load_modules();
 	boot_check(

@@ -7,19 +7,20 @@
 #include "base/buf.h"
 #include "base/util.h"
 #include "ipc/loop.h"
+#include "proto/agent.h"
 #include "proto/monitor.h"
 #include "console.h"
 
 /* A serial port delivers a byte at a time; let them gather. */
 #define READ_PAUSE 20 /* milliseconds */
 #define CHUNK	   4096
-#define OVERLAP	   16
+#define OVERLAP	   16 /* at least the longest mark */
 
 static char ring[CONSOLE_SIZE];
 static uint64_t total;
 static int fifo;
 static struct event *readable, *rested;
-static void (*on_halted)(void);
+static void (*on_halted)(void), (*on_no_timer)(void);
 
 void
 console_add(const void *data, size_t len)
@@ -34,35 +35,37 @@ console_add(const void *data, size_t len)
 	}
 }
 
-/* A guest that halts, or under Firecracker powers off, leaves its VMM alive. */
+/* A mark may begin in the end of the last chunk, but must end in this one. */
 static int
-says_halted(const char *text, size_t len)
+says(const char *chunk, size_t len, const char *mark)
 {
-	static const char *const marks[] = { "System halted", "Power down" };
+	size_t before = strlen(mark) - 1;
 
-	for (size_t i = 0; i < nitems(marks); i++)
-		if (memmem(text, len, marks[i], strlen(marks[i])) != NULL)
-			return (1);
-	return (0);
+	return (memmem(chunk - before, before + len, mark, before + 1) != NULL);
 }
 
-/* Each chunk is searched with the end of the last, which may split a mark. */
+/* A guest that halts, or under Firecracker powers off, leaves its VMM alive. */
 static void
 drain(void)
 {
 	static char window[OVERLAP + CHUNK];
-	int has_halted = 0;
+	char *chunk = window + OVERLAP;
+	int has_halted = 0, has_no_timer = 0;
 	ssize_t n;
 
-	for (size_t taken = 0; taken < sizeof(ring) &&
-	     (n = read(fifo, window + OVERLAP, CHUNK)) > 0;
+	for (size_t taken = 0;
+	     taken < sizeof(ring) && (n = read(fifo, chunk, CHUNK)) > 0;
 	     taken += n) {
-		console_add(window + OVERLAP, n);
-		has_halted |= says_halted(window, OVERLAP + n);
+		console_add(chunk, n);
+		has_halted |= says(chunk, n, "System halted") ||
+		    says(chunk, n, "Power down");
+		has_no_timer |= says(chunk, n, AGENT_NO_TIMER);
 		memmove(window, window + n, OVERLAP);
 	}
 	if (has_halted)
 		on_halted();
+	if (has_no_timer)
+		on_no_timer();
 }
 
 static void
@@ -79,9 +82,10 @@ on_rested(int fd UNUSED, short what UNUSED, void *arg UNUSED)
 }
 
 void
-console_open(void (*halted)(void))
+console_open(void (*halted)(void), void (*no_timer)(void))
 {
 	on_halted = halted;
+	on_no_timer = no_timer;
 
 	/* Being a writer too, it never sees an end. */
 	if ((fifo = open(

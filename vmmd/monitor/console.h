@@ -5,8 +5,11 @@
 
 #include "ipc/peer.h"
 
-/* halted runs at the words of a kernel that halts or powers off. */
-void console_open(void (*halted)(void));
+/*
+ * halted runs at the words of a kernel that halts or powers off, and no_timer
+ * at AGENT_NO_TIMER.
+ */
+void console_open(void (*halted)(void), void (*no_timer)(void));
 void console_add(const void *data, size_t len);
 
 /* With whatever has not been read yet. */

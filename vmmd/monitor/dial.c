@@ -47,6 +47,7 @@ struct dial {
 
 static LIST_HEAD(, dial) dials;
 static struct peer *engine;
+static int has_connected;
 
 static void connect_agent(struct dial *);
 
@@ -257,6 +258,7 @@ on_connected(int sock, short what, void *arg)
 			strerror(error != 0 ? error : errno));
 		return;
 	}
+	has_connected = 1;
 	d->agent = peer_new(copy, &agent_ops, d);
 	if (d->type == MONITOR_DIAL)
 		peer_pause(d->agent);
@@ -350,4 +352,10 @@ dial_shutdown_all(void)
 	LIST_FOREACH(d, &dials, entry)
 		if (d->type == MONITOR_DIAL && d->sock != -1)
 			shutdown(d->sock, SHUT_RDWR);
+}
+
+int
+dial_has_connected(void)
+{
+	return (has_connected);
 }

@@ -24,4 +24,8 @@ extern const struct driver firecracker_driver, qemu_driver;
 /* fn runs, between calls, when QEMU has stopped the VM for lack of space. */
 void qemu_on_stall(void (*fn)(void));
 
+/* Boot the kernel again. */
+const char *qemu_reset(void);
+void qemu_quit(void);
+
 #endif

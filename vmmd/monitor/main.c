@@ -18,8 +18,11 @@
 #include "dial.h"
 #include "driver.h"
 
+#define RESETS_MAX 3
+
 static const struct driver *driver = &qemu_driver;
 static struct peer *engine;
+static int is_boot;
 
 static int
 on_driver(void *arg UNUSED, struct msg *msg)
@@ -43,6 +46,7 @@ on_drive(void *arg UNUSED, struct msg *msg)
 	case MONITOR_START:
 		memcpy(&start, msg->data, sizeof(start));
 		start.kernel_options[sizeof(start.kernel_options) - 1] = '\0';
+		is_boot = !start.restore;
 		why = driver->start(&start);
 		break;
 	case MONITOR_PAUSE:
@@ -89,6 +93,18 @@ static void
 on_halted(void)
 {
 	peer_send(engine, MONITOR_HALTED, 0, -1, NULL, 0);
+}
+
+/* Any program can print this, so it counts only during a boot. */
+static void
+on_no_timer(void)
+{
+	static int resets;
+
+	if (driver != &qemu_driver || !is_boot || dial_has_connected())
+		return;
+	if (resets++ >= RESETS_MAX || qemu_reset() != NULL)
+		qemu_quit();
 }
 
 static void
@@ -138,7 +154,7 @@ main(int argc, char *argv[])
 
 	confine_root();
 	confine_user(uid, 0, 0);
-	console_open(on_halted);
+	console_open(on_halted, on_no_timer);
 	qemu_on_stall(on_stalled);
 	confine_files(NULL);
 	confine_syscalls((const struct syscall_rule *[]){

@@ -145,6 +145,24 @@ qemu_pause(void)
 	return (execute("stop", ""));
 }
 
+/* At any other time, a reset ends QEMU. */
+const char *
+qemu_reset(void)
+{
+	const char *why;
+
+	if ((why = execute("set-action", "\"reboot\":\"reset\"")) != NULL ||
+	    (why = execute("system_reset", "")) != NULL)
+		return (why);
+	return (execute("set-action", "\"reboot\":\"shutdown\""));
+}
+
+void
+qemu_quit(void)
+{
+	execute("quit", "");
+}
+
 /* Despite its name it needs no Xen: it is a migration without the memory. */
 static const char *
 qemu_save(const struct monitor_save *save UNUSED)

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import DEADLINE, MIB, wait_for
+from harness import DEADLINE, MIB, VMM, wait_for
 from ptrace import caught_saver, traced
 from snapshot_tools import clear, events, folder, snapshot, snapshots, stored
 
@@ -183,3 +183,39 @@ def test_a_stop_whose_saver_dies_keeps_the_disk_and_fails(daemon, sandbox):
     assert "could not save it" in sandbox.show()["reason"]
     daemon.ctl("resume", sandbox)
     assert sandbox.sh("cat /late") == "cached"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(VMM.get("driver") == "firecracker", reason="its guests have a second timer")
+class TestABootWithNoTimer:
+    """No test can stall a VM at just the right moment, so these supply the words that follow."""
+
+    def with_options(self, options):
+        return VMM | {"kernel_options": f"{VMM.get('kernel_options', '')} {options}"}
+
+    def test_is_done_again(self, new_daemon):
+        daemon = new_daemon(templates=TEMPLATES, vmm=self.with_options("loglevel=7"))
+        sandbox = daemon.create()
+        boot_id = sandbox.sh(f"echo kept >/file; echo has no timer >/dev/console; {BOOT_ID}")
+        wait_for(lambda: "no timer" in daemon.ctl("console", sandbox).stdout, "the console")
+        assert sandbox.sh(BOOT_ID) == boot_id
+
+        old = {p.cell for p in daemon.processes("vmm")}
+        restart = daemon.spawn("restart", sandbox)
+        vmm = wait_for(
+            lambda: next((p for p in daemon.processes("vmm") if p.cell not in old), None), "a VM"
+        )
+        # QEMU writes the console a byte at a time.
+        io = vmm.dir / "io"
+        wait_for(lambda: int(io.read_text().split("syscw:")[1].split()[0]) > 3000, "its kernel")
+        (daemon.process("monitor", vmm.cell).dir / "root/console").write_text("has no timer\n")
+        assert restart.wait(DEADLINE) == 0
+        assert daemon.ctl("console", sandbox).stdout.count("Linux version") == 2
+        snapshot(sandbox)
+        daemon.ctl("rollback", sandbox)
+        assert sandbox.sh("sleep 0.1; cat /file") == "kept"
+
+    def test_is_given_up_in_the_end(self, new_daemon):
+        daemon = new_daemon(start=False, vmm=self.with_options("APIC frequency too slow"))
+        daemon.start(wait=False)
+        assert "has no timer" in daemon.ctl("status", "--wait", DEADLINE, status=None).stderr
