@@ -218,6 +218,8 @@ class Arena:
         finally:
             for cell in self.round.cells:
                 cell.close()
+            for relay in self.round.relays:
+                await relay.abandon()
         self.round = None
 
 

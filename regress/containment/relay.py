@@ -254,3 +254,8 @@ class Relay(asyncio.SubprocessProtocol):
         await asyncio.wait_for(self.gone.wait(), DEADLINE)
         self.process.close()
         assert b"runner:" not in self.errors, self.errors
+
+    async def abandon(self) -> None:
+        """A round that is cut short must not leave its spacectl to outlive the event loop."""
+        self.process.close()
+        await self.gone.wait()

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -17,8 +18,10 @@ import weaken
 from arena import Arena
 from attempt import Attempt, Kind, Mark
 from containment import KINDS, ROLES, parse_arguments
-from harness import DEADLINE, IMAGES, TOP, run
+from harness import DEADLINE, IMAGES, TOP, run, wait_for
 from journal import Journal, Outcome
+from procfs import Process
+from relay import IN_GUEST
 from rules import OWN_GROUP, Config
 from wire import message
 
@@ -101,6 +104,30 @@ def test_a_run_is_split_and_resumed(contain, tmp_path):
     assert (whole["kinds"]["dns"]["made"], whole["rounds_left"], whole["seed"]) == (2000, 0, 1)
     assert sum(path.read_text().count("\n") for path in journal.glob("*.jsonl")) == 3
     assert "differs in seed" in run([*PROGRAM, *run_of, "--seed", 2], 2, env=ENV).stderr
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_keeps_its_rounds_and_ends_cleanly(tmp_path):
+    argv = *PROGRAM, "--percent", "500", "--only", "dns", "--journal", tmp_path
+    with subprocess.Popen(argv, stdout=-1, stderr=subprocess.STDOUT, text=True, env=ENV) as child:
+
+        def is_in_a_later_round():
+            if not any(tmp_path.glob("*.jsonl")):
+                return False
+            for pid in Process(child.pid, "harness").children():
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    if IN_GUEST in Process(pid, "spacectl").argv():
+                        return True
+            return False
+
+        try:
+            wait_for(is_in_a_later_round, "a second round")
+        finally:
+            child.terminate()
+        output = child.communicate(timeout=DEADLINE)[0]
+    assert child.returncode == 2 and "it was interrupted" in output, output
+    assert re.search(r"\n[1-9]\d*00 attempts, 0 breaches\n$", output), output
+    assert "closed" not in output and "Traceback" not in output, output
 
 
 @pytest.mark.once
