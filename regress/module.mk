@@ -10,7 +10,8 @@ HARNESS	= SPACED_BUILD=$(B) SPACED_IMAGES=$(IMAGES) SPACED_VENVS=$(B)/venv \
 include regress/containment/module.mk
 include regress/faults/module.mk
 
-$(call fuzzer,postmortem,spaced/engine/cell/postmortem.c spaced/engine/core/value.c,-ljansson)
+$(call fuzzer,postmortem,spaced/engine/cell/postmortem.c spaced/engine/core/value.c, \
+	-ljansson -lyaml -lpcre2-8)
 
 $(IMAGES)/work.erofs: IMAGE_PACKAGES = gcc libc6-dev make vim-tiny
 $(IMAGES)/browser.erofs: IMAGE_PACKAGES = chromium-headless-shell \

@@ -8,4 +8,4 @@ $(call fuzzer,listing,spaced/courier/listing.c)
 $(call fuzzer,manifest,spaced/courier/manifest.c)
 $(call fuzzer,seal,spaced/courier/seal.c spaced/courier/trouble.c,-lcrypto -lzstd)
 $(call fuzzer,record,spaced/engine/snapshot/snapshot_record.c spaced/engine/core/value.c, \
-	-ljansson)
+	-ljansson -lyaml -lpcre2-8)

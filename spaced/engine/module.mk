@@ -13,7 +13,7 @@ include regress/model/module.mk
 $(call fuzzer,sandbox_record,$(ENGINE_PARTS), \
 	$(ENGINE_LIBS) -Xlinker --wrap=log_warnx)
 $(call fuzzer,transcript,spaced/engine/core/transcript.c \
-	spaced/engine/core/value.c,-ljansson)
+	spaced/engine/core/value.c,-ljansson -lyaml -lpcre2-8)
 $(call fuzzer,reports,$(ENGINE_PARTS),$(ENGINE_LIBS))
 $(call fuzzer,url,spaced/engine/core/url.c)
 $(call unit,mask_pattern,spaced/engine/core/mask_pattern.c,-lpcre2-8)
