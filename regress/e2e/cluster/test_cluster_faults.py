@@ -324,6 +324,24 @@ def test_each_loss_of_a_sandbox_leaves_a_snapshot_with_its_own_name(cluster):
     assert cluster["a"].create("--from", f"lost-{sandbox}-2").sh("cat /note") == "b"
 
 
+def has_unread_message(node, processes):
+    lines = run([*node.inside, "ss", "-xpH"]).stdout.splitlines()
+    return any(line.split()[2] != "0" for line in lines for p in processes if f"={p.pid}," in line)
+
+
+def test_a_copy_on_another_node_is_undone_if_its_client_has_gone(cluster):
+    stored_snapshot(source := cluster["c"].create("--node", "c"), "--name", "base")
+    seen = len(cluster["a"].audit())
+    with couriers_stopped(cluster["a"]) as couriers:
+        client = cluster["c"].spawn("create", "--from", "base", "--node", "a")
+        wait_for(lambda: has_unread_message(cluster.nodes["a"], couriers), "the fetch to begin")
+        client.kill()
+        client.wait()
+        assert cluster["c"].answers()
+    wait_for(lambda: "create" in [e["event"] for e in cluster["a"].audit()[seen:]], "a create")
+    wait_for(lambda: [s["id"] for s in cluster["a"].json("list")] == [source.id], "its end")
+
+
 def test_a_dead_nodes_snapshots(cluster):
     sandbox = cluster["a"].create("--node", "c")
     for name in "first", "second":

@@ -108,6 +108,11 @@ on_made(void *arg, json_t *sandbox, const struct error *error)
 	}
 	if (--s->awaited > 0)
 		return;
+
+	/* The other node's client is this node, so it cannot tell. */
+	if (s->request->conn == NULL)
+		error_keep(
+		    &s->error, error_new(ERROR_FAILED, "its client has gone"));
 	if (s->error == NULL || (s->awaited = json_array_size(s->made)) == 0) {
 		finish(s);
 		return;
