@@ -62,7 +62,7 @@ class Audit(Role):
 
     def read(self, **request):
         lines, end = self.answer(**request)
-        assert (end.type, end.body) == (DONE, b"")
+        assert end.type == DONE and all(line["seq"] <= int(end.body) for line in lines)
         return lines
 
     def seqs(self, **request):

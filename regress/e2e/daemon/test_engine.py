@@ -20,7 +20,7 @@ from wire import attr, message
 slow = pytest.mark.slow
 TEMPLATES = {"default": {"memory": "128M", "pool": 0}}
 
-CTL_SET, CTL_POLICY = 4, 20
+CTL_SET, CTL_PAUSE, CTL_RESUME, CTL_POLICY = 4, 5, 6, 20
 CONTROL_OPENED, CONTROL_CLOSED = 1026, 1027
 PIDFD_GETFD = 438
 
@@ -59,25 +59,33 @@ def relabel(sandbox, labels, times):
             assert wire.receive(client)[0] == wire.CTL_OK
 
 
+def write_unsynced(sandbox, times):
+    """Unlike a change of labels, these write the sandbox's record and do not wait for vmmd."""
+    with connect(sandbox.daemon) as client:
+        for request in (CTL_PAUSE, CTL_RESUME) * (times // 2):
+            client.sendall(message(request, attr(wire.A_SANDBOX, sandbox.id)))
+            assert wire.receive(client)[0] == wire.CTL_OK
+
+
 def test_the_journal_is_emptied_only_after_vmmd_has_synced_it(daemon, sandbox):
     def written():
         return (daemon.state_dir / "engine/state.db").stat().st_mtime_ns
 
-    assert sandbox.works()  # so its create no longer waits for vmmd
+    relabel(sandbox, 64, 1)
     with traced(daemon.process("vmmd")):
         sandbox.show()
         before = written()
-        relabel(sandbox, 64, 80)
+        write_unsynced(sandbox, 80)
         assert written() == before
     wait_for(lambda: written() != before, "the journal to be emptied")
 
 
 @slow
 def test_the_journal_is_bounded_without_vmmd(daemon, sandbox):
-    assert sandbox.works()
+    relabel(sandbox, 64, 1)
     with traced(daemon.process("vmmd")):
-        relabel(sandbox, 64, 400)
-    assert (daemon.state_dir / "engine/state.db-wal").stat().st_size < 20 * MIB
+        write_unsynced(sandbox, 400)
+    assert 8 * MIB < (daemon.state_dir / "engine/state.db-wal").stat().st_size < 20 * MIB
 
 
 @pytest.mark.skipif(SANITIZED, reason="ASan holds on to what was freed")

@@ -16,8 +16,7 @@
 #define UNFLUSHED \
 	"its guest did not flush, so its volumes may lack its last writes"
 
-/* The sync comes last, as a writer's volumes are free only once its VM is gone.
- */
+/* A writer's volumes are free only once its VM is gone, so the sync is last. */
 static void
 on_cells_gone(void *op, const struct error *error)
 {
