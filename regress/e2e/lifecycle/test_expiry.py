@@ -37,9 +37,9 @@ def test_a_pause_in_the_last_second_keeps_the_sandbox(api, daemon):
         pauses = []
 
         def pause():
-            daemon.ctl("set", sandbox, "--ttl", "3s")
             pauses.append(pool.submit(api.call, "POST", f"{guest.path}/pause"))
 
+        daemon.ctl("set", sandbox, "--ttl", "3s")
         with caught_saver(daemon, cause=pause):
             outlast_ttl(sandbox)
     assert pauses[0].result().status == 204
@@ -51,12 +51,8 @@ def test_a_pause_in_the_last_second_keeps_the_sandbox(api, daemon):
 @pytest.mark.once
 def test_a_snapshot_in_the_last_second_is_made_and_a_later_request_is_too_late(daemon):
     mark(sandbox := daemon.create(), "kept")
-
-    def ask():
-        daemon.ctl("set", sandbox, "--ttl", "3s")
-        daemon.spawn("snapshot", "--name", "last", sandbox)
-
-    with caught_saver(daemon, cause=ask):
+    daemon.ctl("set", sandbox, "--ttl", "3s")
+    with caught_saver(daemon, "snapshot", "--name", "last", sandbox):
         outlast_ttl(sandbox)
         early, late = daemon.clients[-1], daemon.spawn("set", sandbox, "--ttl", "1h")
     assert (early.wait(DEADLINE), late.wait(DEADLINE)) == (0, 1)
