@@ -60,6 +60,7 @@ static char *killed_file; /* see CTL_KILLED_SUFFIX */
 static int one_was_killed;
 static char *token_libexec;
 static uid_t token_uid;
+static int listener = -1; /* the control socket */
 
 /* By a rename, so that no client reads half of it. */
 static void
@@ -363,6 +364,7 @@ children_start(const struct state *state, const struct setup *setup,
 		 state->dir, "audit.head", O_RDWR | O_CREAT, 0600)) == -1)
 		fatal("state_dir: audit.head");
 	watch_for_kills(setup->config);
+	listener = state->listener;
 	free(token_libexec);
 	token_libexec = xstrdup(setup->vmmd.libexec);
 	token_uid = state->uid_base + UID_TOKEN;
@@ -414,6 +416,18 @@ children_start_keyd(const struct setup *setup)
 	return (channel);
 }
 
+/* Or they would wait for ever, if it is at accepting them that control dies. */
+static void
+turn_clients_away(void)
+{
+	int fd;
+
+	for (int i = 0; i < SOMAXCONN &&
+	     (fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) != -1;
+	     i++)
+		close(fd);
+}
+
 static void
 report_end(const struct child *child, int status)
 {
@@ -429,6 +443,8 @@ report_end(const struct child *child, int status)
 	if (WTERMSIG(status) == SIGSYS) {
 		publish_kill(text);
 		one_was_killed = 1;
+		if (child == &children[UID_CONTROL])
+			turn_clients_away();
 	}
 }
 

@@ -110,6 +110,15 @@ def test_the_error_the_log_and_doctor_name_the_call(take_out, new_daemon, progra
 
 
 @pytest.mark.slow
+def test_no_client_waits_for_a_control_that_cannot_accept(take_out, new_daemon):
+    """Once the daemon has been ready, it starts such a control again and again."""
+    take_out("control", "accept4")
+    (daemon := new_daemon(start=False)).launch()
+    wait_for(lambda: "template default is ready" in daemon.log(), "the daemon to start")
+    assert "control died: Bad system call" in daemon.ctl("list", status=1).stderr
+
+
+@pytest.mark.slow
 def test_a_running_sandboxs_user_is_told(take_out, new_daemon, tmp_path):
     take_out("uplink", "connect")
     take_out("spacectl", "getdents64")
