@@ -104,7 +104,9 @@ def traced(process: Process) -> Iterator[Tracee]:
     ptrace(SEIZE, process.pid, O_SYSGOOD)
     tracee = Tracee(process)
     try:
-        assert tracee.interrupt() >> 16, "a signal came first"
+        # A signal, such as that of a child's end, may stop it first.
+        while not (status := tracee.interrupt()) >> 16:
+            ptrace(CONT, tracee.pid, signal_to_deliver(status))
         yield tracee
     finally:
         tracee.release()
