@@ -122,8 +122,7 @@ start_what_is_queued(void)
 	}
 }
 
-/* A child that was killed, as for lack of memory, leaves its work to the next.
- */
+/* A child that is killed, as for lack of memory, leaves its work to another. */
 static void
 requeue(const struct child *child)
 {

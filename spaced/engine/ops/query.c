@@ -251,7 +251,7 @@ audit_request(struct request *r)
 		send_stream(r, stream);
 }
 
-/* The lines quote a guest's hosts and paths, which api must not parse. */
+/* Making rules parses a guest's hosts and paths, so api must not do it. */
 void
 suggest_request(struct request *r)
 {
